@@ -1,0 +1,198 @@
+//! ELF executables. Like Linux, we read the file header and program headers and nothing else.
+
+use std::ops::Range;
+
+use goblin::container::{Container, Ctx, Endian};
+use goblin::elf::header::{self, Header};
+use goblin::elf::program_header::{self as ph, ProgramHeader};
+
+use crate::{Error, PAGE_SIZE};
+
+const HEADER_SIZE: u64 = 64;
+const ADDRESS_LIMIT: u64 = 1 << 47;
+
+/// Addresses are as linked; a position-independent file has a bias added to each.
+#[derive(Debug, PartialEq)]
+pub struct Elf {
+    pub position_independent: bool,
+    pub entry: u64,
+    /// Never empty.
+    pub segments: Vec<Segment>,
+    /// What the bias must be a multiple of.
+    pub alignment: u64,
+    pub interpreter: Option<Vec<u8>>,
+    pub program_headers: u64,
+    pub program_header_count: u16,
+    pub executable_stack: bool,
+}
+
+/// Whole pages to map. The first `file_bytes` come from the file, and the rest are zero.
+#[derive(Debug, PartialEq)]
+pub struct Segment {
+    pub pages: Range<u64>,
+    pub file_offset: u64,
+    pub file_bytes: u64,
+    /// Whether the page in which the file's bytes end must be cleared from there on.
+    pub has_bss: bool,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+}
+
+impl Elf {
+    pub const PROGRAM_HEADER_SIZE: u64 = 56;
+
+    pub(crate) fn parse(file: &[u8]) -> Result<Self, Error> {
+        let header = parse_header(file)?;
+        require(file, header.e_phoff, u64::from(header.e_phnum) * Self::PROGRAM_HEADER_SIZE)?;
+        let layout = Ctx::new(Container::Big, Endian::Little);
+        let headers = ProgramHeader::parse(file, header.e_phoff as usize, header.e_phnum.into(), layout)
+            .map_err(|_| Error::Damaged("unreadable program headers"))?;
+        let of_type = |kind| headers.iter().filter(move |entry| entry.p_type == kind);
+        let loads = || of_type(ph::PT_LOAD).filter(|load| load.p_memsz > 0);
+
+        let segments = loads().map(|load| Segment::new(file, load)).collect::<Result<Vec<_>, _>>()?;
+        if segments.is_empty() {
+            return Err(Error::Damaged("nothing to load"));
+        }
+        let program_headers = loads()
+            .find(|load| header.e_phoff.checked_sub(load.p_offset).is_some_and(|at| at < load.p_filesz))
+            .map_or(0, |load| load.p_vaddr + (header.e_phoff - load.p_offset));
+        let alignments = loads().map(|load| load.p_align).filter(|align| align.is_power_of_two());
+        Ok(Self {
+            position_independent: header.e_type == header::ET_DYN,
+            entry: header.e_entry,
+            segments,
+            alignment: alignments.fold(PAGE_SIZE, u64::max),
+            interpreter: of_type(ph::PT_INTERP).next().map(|entry| interpreter(file, entry)).transpose()?,
+            program_headers,
+            program_header_count: header.e_phnum,
+            executable_stack: of_type(ph::PT_GNU_STACK).any(ProgramHeader::is_executable),
+        })
+    }
+
+    /// The pages from the lowest segment to the highest.
+    pub fn extent(&self) -> Range<u64> {
+        let start = self.segments.iter().map(|segment| segment.pages.start).min();
+        let end = self.segments.iter().map(|segment| segment.pages.end).max();
+        start.unwrap_or(0)..end.unwrap_or(0)
+    }
+}
+
+impl Segment {
+    fn new(file: &[u8], load: &ProgramHeader) -> Result<Self, Error> {
+        let end = load.p_vaddr.checked_add(load.p_memsz).filter(|&end| end < ADDRESS_LIMIT);
+        let end = end.ok_or(Error::Damaged("a segment lies outside the address space"))?;
+        if load.p_filesz > load.p_memsz {
+            return Err(Error::Damaged("a segment is larger in the file than in memory"));
+        }
+        let lead = load.p_vaddr % PAGE_SIZE;
+        let (file_offset, file_bytes) = if load.p_filesz == 0 {
+            (0, 0)
+        } else if load.p_offset % PAGE_SIZE == lead {
+            require(file, load.p_offset, load.p_filesz)?;
+            (load.p_offset - lead, lead + load.p_filesz)
+        } else {
+            return Err(Error::Damaged("a segment is misaligned"));
+        };
+        Ok(Self {
+            pages: load.p_vaddr - lead..end.next_multiple_of(PAGE_SIZE),
+            file_offset,
+            file_bytes,
+            has_bss: load.p_memsz > load.p_filesz,
+            readable: load.is_read(),
+            writable: load.is_write(),
+            executable: load.is_executable(),
+        })
+    }
+}
+
+fn parse_header(file: &[u8]) -> Result<Header, Error> {
+    require(file, 0, HEADER_SIZE)?;
+    let header = goblin::elf::Elf::parse_header(file).map_err(|_| Error::Damaged("unreadable ELF header"))?;
+    if !matches!(header.e_machine, header::EM_X86_64 | header::EM_386) {
+        return Err(Error::WrongMachine(header::machine_to_str(header.e_machine)));
+    }
+    if header.e_machine == header::EM_386 || header.e_ident[header::EI_CLASS] != header::ELFCLASS64 {
+        return Err(Error::ThirtyTwoBit);
+    }
+    match header.e_type {
+        header::ET_EXEC | header::ET_DYN if u64::from(header.e_phentsize) == Elf::PROGRAM_HEADER_SIZE => {
+            Ok(header)
+        }
+        header::ET_REL => Err(Error::NotAProgram("object file")),
+        header::ET_CORE => Err(Error::NotAProgram("core dump")),
+        _ => Err(Error::Damaged("unknown file type or program header size")),
+    }
+}
+
+fn interpreter(file: &[u8], entry: &ProgramHeader) -> Result<Vec<u8>, Error> {
+    require(file, entry.p_offset, entry.p_filesz)?;
+    match std::ffi::CStr::from_bytes_until_nul(&file[entry.file_range()]) {
+        Ok(path) if !path.is_empty() => Ok(path.to_bytes().to_vec()),
+        _ => Err(Error::Damaged("the interpreter's name is malformed")),
+    }
+}
+
+fn require(file: &[u8], offset: u64, length: u64) -> Result<(), Error> {
+    let (actual, needed) = (file.len() as u64, offset.saturating_add(length));
+    if actual < needed { Err(Error::Truncated { actual, needed }) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A static program with one segment: 0x100 bytes of file and 0x2000 of memory, at 0x400000.
+    fn program() -> Vec<u8> {
+        let mut file = vec![0; 0x100];
+        let mut put = |at: usize, bytes: &[u8]| file[at..at + bytes.len()].copy_from_slice(bytes);
+        put(0, b"\x7fELF\x02\x01\x01");
+        put(16, &[2, 0, 62, 0, 1]);
+        put(24, &0x400078_u64.to_le_bytes());
+        put(32, &[64]);
+        put(54, &[56, 0, 1]);
+        put(64, &[1, 0, 0, 0, 6]);
+        put(80, &0x400000_u64.to_le_bytes());
+        put(96, &0x100_u64.to_le_bytes());
+        put(104, &0x2000_u64.to_le_bytes());
+        file
+    }
+
+    #[test]
+    fn a_segment_covers_whole_pages() {
+        let elf = Elf::parse(&program()).unwrap();
+        assert_eq!((elf.entry, elf.program_headers, elf.extent()), (0x400078, 0x400040, 0x400000..0x402000));
+        let segment = &elf.segments[0];
+        assert_eq!((segment.file_bytes, segment.has_bss, segment.writable), (0x100, true, true));
+    }
+
+    #[test]
+    fn every_truncation_is_reported() {
+        let file = program();
+        for length in 4..file.len() {
+            assert!(matches!(Elf::parse(&file[..length]), Err(Error::Truncated { .. })), "at {length}");
+        }
+    }
+
+    #[test]
+    fn other_machines_are_named() {
+        let mut file = program();
+        file[18] = 183;
+        assert_eq!(Elf::parse(&file), Err(Error::WrongMachine("AARCH64")));
+        file[18] = 3;
+        assert_eq!(Elf::parse(&file), Err(Error::ThirtyTwoBit));
+    }
+
+    #[test]
+    fn a_damaged_header_never_yields_a_segment_out_of_bounds() {
+        for (at, value) in (4..120).flat_map(|at| [(at, 0), (at, 0x80), (at, 0xff)]) {
+            let mut file = program();
+            file[at] = value;
+            for segment in Elf::parse(&file).map(|elf| elf.segments).unwrap_or_default() {
+                assert!(segment.file_offset + segment.file_bytes <= file.len() as u64);
+                assert!(segment.pages.end <= ADDRESS_LIMIT);
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+use std::io::Write;
+use std::process::ExitCode;
+
+use emumassif::internal::{Outcome, Request, SetupError, help, one_line, parse, run};
+use emumassif_syscalls::{ExitStatus, StartError, die_by};
+
+/// A bad command line, as in Valgrind. The others are those of `env` and `timeout`.
+const BAD_USAGE: u8 = 1;
+const PROFILER_FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+fn main() -> ExitCode {
+    let options = match parse(std::env::args_os().skip(1)) {
+        Ok(Request::Profile(options)) => options,
+        Ok(Request::Help) => return print(&help()),
+        Ok(Request::Version) => return print(concat!("emumassif ", env!("CARGO_PKG_VERSION"), "\n")),
+        Err(message) => return fail(&message, BAD_USAGE),
+    };
+    match run(*options) {
+        Ok(Outcome::Ended(ExitStatus::Exited(code))) => code.into(),
+        Ok(Outcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
+        Ok(Outcome::Failed) => PROFILER_FAILED.into(),
+        Err(error) => {
+            let status = match error {
+                SetupError::Program(StartError::NotFound(_)) => NOT_FOUND,
+                SetupError::Program(StartError::NotExecutable(_)) => NOT_EXECUTABLE,
+                _ => BAD_USAGE,
+            };
+            fail(&error.to_string(), status)
+        }
+    }
+}
+
+fn print(text: &str) -> ExitCode {
+    // A reader that has seen enough is no failure.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    ExitCode::SUCCESS
+}
+
+fn fail(message: &str, status: u8) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "emumassif: {}", one_line(message));
+    status.into()
+}

@@ -1,0 +1,42 @@
+//! Puts the engine's translation buffer within 2 GiB of our code, so that it calls us directly.
+//!
+//! Linux gives a new mapping the highest gap that fits. With every large gap above the executable held,
+//! the buffer lands just below it.
+
+/// Runs `create`, during which the engine maps its buffer.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[allow(unsafe_code)]
+pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
+    const BUFFER_SIZE: usize = 1 << 30;
+    /// Address space that is taken and has no memory behind it.
+    struct Held(*mut libc::c_void, usize);
+
+    impl Drop for Held {
+        fn drop(&mut self) {
+            // SAFETY: the mapping is ours, and nothing points into it.
+            unsafe { libc::munmap(self.0, self.1) };
+        }
+    }
+
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it writes one `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    let our_code = super::decode::survey as *const () as usize;
+    let (mut held, mut size) = (Vec::new(), 1_usize << 46);
+    // Under `ulimit -v` the held space would leave none for the buffer.
+    while size >= BUFFER_SIZE && limit.rlim_cur == libc::RLIM_INFINITY {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the host chooses the address, so no existing memory is replaced.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), size, libc::PROT_NONE, flags, -1, 0) };
+        match (start != libc::MAP_FAILED).then(|| Held(start, size)) {
+            Some(gap) if start.addr() > our_code => held.push(gap),
+            _ => size /= 2,
+        }
+    }
+    create()
+}
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
+    create()
+}

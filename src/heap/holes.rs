@@ -1,0 +1,181 @@
+//! The pieces that tile the heap, and the rings in which the free ones wait.
+//!
+//! Which hole a request gets decides its usable size, so the order here is exactly Massif's.
+
+use std::ops::{Index, IndexMut};
+
+use emumassif_syscalls::Addr;
+
+use crate::profile::SiteId;
+
+/// Where the classes above 63 begin, in units of 16 bytes. Below that, each size is its own class.
+#[rustfmt::skip]
+const CLASS_STARTS: [u64; 48] = [
+    64, 67, 70, 74, 77, 81, 85, 90, 94, 99, 104, 109, 114, 120, 126, 133, 139, 153, 169, 185, 204, 224, 247, 272,
+    299, 329, 362, 398, 438, 482, 530, 583, 641, 770, 924, 1109, 1331, 1597, 1916, 2300, 2760, 3312, 3974, 4769,
+    5723, 6868, 8241, 9890,
+];
+const CLASSES: usize = 64 + CLASS_STARTS.len();
+/// A ring is given up after this many holes that are too small.
+const MOST_MISSES: usize = 99;
+/// How far either way a ring's new start is looked for.
+const START_SEARCH: usize = 5;
+
+fn class_of(usable: u64) -> usize {
+    match usable / 16 {
+        units @ ..64 => units as usize,
+        9890.. => CLASSES - 1,
+        units => 63 + CLASS_STARTS.partition_point(|&start| start <= units),
+    }
+}
+
+/// Never zero, so that an `Option` of it is no larger.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PieceId(std::num::NonZeroU32);
+
+#[derive(Clone, Copy)]
+pub struct Piece {
+    /// The pointer that the guest gets.
+    pub address: Addr,
+    pub usable: u64,
+    /// Its neighbours in its region.
+    pub below: Option<PieceId>,
+    pub above: Option<PieceId>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy)]
+pub enum State {
+    /// With its neighbours in its ring.
+    Hole { previous: PieceId, next: PieceId },
+    /// `site` is the root for a block that is ignored.
+    Block { requested: u64, site: SiteId, has_own_region: bool },
+}
+
+impl State {
+    /// For a piece between rings, or not yet handed out.
+    pub const IN_TRANSIT: Self = Self::Block { requested: 0, site: SiteId::ROOT, has_own_region: false };
+}
+
+#[derive(Clone)]
+pub struct Pieces {
+    all: Vec<Piece>,
+    unused: Vec<PieceId>,
+    ring_starts: [Option<PieceId>; CLASSES],
+    /// One bit per ring that has a hole.
+    occupied: u128,
+}
+
+impl Index<PieceId> for Pieces {
+    type Output = Piece;
+    fn index(&self, id: PieceId) -> &Piece {
+        &self.all[id.0.get() as usize - 1]
+    }
+}
+
+impl IndexMut<PieceId> for Pieces {
+    fn index_mut(&mut self, id: PieceId) -> &mut Piece {
+        &mut self.all[id.0.get() as usize - 1]
+    }
+}
+
+impl Pieces {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), unused: Vec::new(), ring_starts: [None; CLASSES], occupied: 0 }
+    }
+
+    pub fn create(&mut self, piece: Piece) -> PieceId {
+        if let Some(id) = self.unused.pop() {
+            self[id] = piece;
+            return id;
+        }
+        self.all.push(piece);
+        PieceId(
+            u32::try_from(self.all.len())
+                .ok()
+                .and_then(std::num::NonZeroU32::new)
+                .expect("memory runs out first"),
+        )
+    }
+
+    pub fn destroy(&mut self, id: PieceId) {
+        self.unused.push(id);
+    }
+
+    pub fn is_hole(&self, id: PieceId) -> bool {
+        matches!(self[id].state, State::Hole { .. })
+    }
+
+    fn links(&self, hole: PieceId) -> (PieceId, PieceId) {
+        let State::Hole { previous, next } = self[hole].state else { unreachable!("rings hold only holes") };
+        (previous, next)
+    }
+
+    fn link(&mut self, first: PieceId, second: PieceId) {
+        if let State::Hole { next, .. } = &mut self[first].state {
+            *next = second;
+        }
+        if let State::Hole { previous, .. } = &mut self[second].state {
+            *previous = first;
+        }
+    }
+
+    /// Makes a piece a hole, at the end of its ring.
+    pub fn join(&mut self, id: PieceId) {
+        let class = class_of(self[id].usable);
+        self[id].state = State::Hole { previous: id, next: id };
+        let start = *self.ring_starts[class].get_or_insert(id);
+        self.occupied |= 1 << class;
+        self.link(self.links(start).0, id);
+        self.link(id, start);
+    }
+
+    /// Takes a hole out of its ring, which then starts at the lowest hole nearby.
+    pub fn leave(&mut self, id: PieceId) {
+        let (class, (previous, next)) = (class_of(self[id].usable), self.links(id));
+        self[id].state = State::IN_TRANSIT;
+        if previous == id {
+            self.ring_starts[class] = None;
+            self.occupied &= !(1 << class);
+            return;
+        }
+        self.link(previous, next);
+        let (mut lowest, mut backwards, mut forwards) = (previous, previous, previous);
+        for _ in 0..START_SEARCH {
+            (backwards, forwards) = (self.links(backwards).0, self.links(forwards).1);
+            lowest = [lowest, backwards, forwards]
+                .into_iter()
+                .min_by_key(|&hole| self[hole].address)
+                .unwrap_or(lowest);
+            if backwards == forwards {
+                break;
+            }
+        }
+        self.ring_starts[class] = Some(lowest);
+    }
+
+    /// The first hole that is large enough, from the request's own class upwards.
+    pub fn find(&mut self, size: u64) -> Option<PieceId> {
+        let mut classes = self.occupied & u128::MAX << class_of(size);
+        while classes != 0 {
+            let class = classes.trailing_zeros() as usize;
+            classes &= classes - 1;
+            let start = self.ring_starts[class]?;
+            let (mut hole, mut misses) = (start, 0);
+            loop {
+                if self[hole].usable >= size {
+                    return Some(hole);
+                }
+                (hole, misses) = (self.links(hole).1, misses + 1);
+                if hole == start {
+                    break;
+                }
+                if misses == MOST_MISSES && class != CLASSES - 1 {
+                    self.ring_starts[class] = Some(self.links(start).1);
+                    break;
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,243 @@
+//! Places blocks where Massif would, so that usable sizes, and so extra bytes, come out the same.
+//!
+//! All bookkeeping is here rather than in guest memory, where an overflow could damage it.
+
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
+use hashbrown::HashTable;
+
+use super::holes::{Piece, PieceId, Pieces, State};
+use crate::profile::{Block, SiteId};
+
+pub const MINIMUM_ALIGNMENT: u64 = 16;
+const REGION_SIZE: u64 = 4 << 20;
+/// Unused bytes between two pieces, before a region's first piece, and in a region with one piece.
+const SPACING: u64 = 32;
+const REGION_LEAD: u64 = 48;
+const REGION_OVERHEAD: u64 = 64;
+/// Larger than the address space, and small enough that sums cannot overflow.
+const IMPOSSIBLE_SIZE: u64 = 1 << 48;
+
+#[derive(Clone)]
+pub struct Placement {
+    pieces: Pieces,
+    /// The live blocks by address.
+    blocks: HashTable<PieceId>,
+    /// The first piece of the region that was last emptied, which is kept in case it is needed again.
+    emptied: Option<PieceId>,
+    mapped_bytes: u64,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { pieces: Pieces::new(), blocks: HashTable::new(), emptied: None, mapped_bytes: 0 }
+    }
+}
+
+/// The table takes its bucket from the low bits and its tag from the high ones. Neighbouring blocks get
+/// neighbouring buckets, which saves cache misses.
+fn hash(address: Addr) -> u64 {
+    let mix = |value: u64| value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let bucket = (mix(address.0 >> 12) >> 24) + (address.0 >> 5 & 127);
+    mix(address.0) & 0xff << 56 | bucket
+}
+
+impl Placement {
+    /// Returns the address and the block, unless memory has run out. `alignment` is a power of two.
+    pub fn allocate(
+        &mut self,
+        memory: &mut Memory,
+        requested: u64,
+        alignment: u64,
+        site: impl FnOnce(&Memory) -> SiteId,
+    ) -> Option<(Addr, Block)> {
+        if requested.max(alignment) >= IMPOSSIBLE_SIZE {
+            return None;
+        }
+        let size = requested.next_multiple_of(MINIMUM_ALIGNMENT);
+        let (id, has_own_region) = if alignment > MINIMUM_ALIGNMENT {
+            let (padded, _) = self.carve(memory, size + alignment + SPACING, false)?;
+            let start = self.pieces[padded].address.0;
+            let aligned = self.split(padded, (start + SPACING).next_multiple_of(alignment) - SPACING - start);
+            self.pieces.join(padded);
+            (aligned, false)
+        } else {
+            self.carve(memory, size, true)?
+        };
+        let site = site(memory);
+        self.pieces[id].state = State::Block { requested, site, has_own_region };
+        let Piece { address, usable, .. } = self.pieces[id];
+        self.blocks.insert_unique(hash(address), id, |&other| hash(self.pieces[other].address));
+        Some((address, Block { site, requested, usable }))
+    }
+
+    /// A piece of at least `size` bytes, and whether it has a region to itself.
+    fn carve(&mut self, memory: &mut Memory, size: u64, may_own_region: bool) -> Option<(PieceId, bool)> {
+        let id = match self.pieces.find(size) {
+            Some(hole) => hole,
+            None => {
+                let whole = self.add_region(
+                    memory,
+                    (size + REGION_OVERHEAD).next_multiple_of(PAGE_SIZE).max(REGION_SIZE),
+                )?;
+                if may_own_region && size + REGION_OVERHEAD > REGION_SIZE {
+                    return Some((whole, true));
+                }
+                self.pieces.join(whole);
+                whole
+            }
+        };
+        self.pieces.leave(id);
+        if self.pieces[id].usable - size >= SPACING {
+            let surplus = self.split(id, size);
+            self.pieces.join(surplus);
+        }
+        Some((id, false))
+    }
+
+    /// Cuts a piece down to `size`, and returns a new piece for the rest.
+    fn split(&mut self, id: PieceId, size: u64) -> PieceId {
+        let Piece { address, usable, above, .. } = self.pieces[id];
+        let (address, usable) = (address + size + SPACING, usable - size - SPACING);
+        let rest =
+            self.pieces.create(Piece { address, usable, below: Some(id), above, state: State::IN_TRANSIT });
+        (self.pieces[id].usable, self.pieces[id].above) = (size, Some(rest));
+        above.into_iter().for_each(|above| self.pieces[above].below = Some(rest));
+        rest
+    }
+
+    fn add_region(&mut self, memory: &mut Memory, size: u64) -> Option<PieceId> {
+        self.remember_emptied(memory, None);
+        let address = memory.map_anonymous(size).ok()? + REGION_LEAD;
+        self.mapped_bytes += size;
+        Some(self.pieces.create(Piece {
+            address,
+            usable: size - REGION_OVERHEAD,
+            below: None,
+            above: None,
+            state: State::IN_TRANSIT,
+        }))
+    }
+
+    fn remove_region(&mut self, memory: &mut Memory, whole: PieceId) {
+        let (start, size) =
+            (self.pieces[whole].address - REGION_LEAD, self.pieces[whole].usable + REGION_OVERHEAD);
+        memory.unmap(start..start + size);
+        self.mapped_bytes -= size;
+        self.pieces.destroy(whole);
+    }
+
+    /// Also unmaps the region that was remembered before, if it is still empty.
+    fn remember_emptied(&mut self, memory: &mut Memory, region: Option<PieceId>) {
+        let earlier = std::mem::replace(&mut self.emptied, region).filter(|&earlier| Some(earlier) != region);
+        if let Some(earlier) =
+            earlier.filter(|&first| self.pieces.is_hole(first) && self.pieces[first].above.is_none())
+        {
+            self.pieces.leave(earlier);
+            self.remove_region(memory, earlier);
+        }
+    }
+
+    fn block(&self, id: PieceId) -> Block {
+        let Piece { usable, state: State::Block { requested, site, .. }, .. } = self.pieces[id] else {
+            unreachable!("the table holds only blocks")
+        };
+        Block { site, requested, usable }
+    }
+
+    fn find(&self, address: Addr) -> Option<PieceId> {
+        self.blocks.find(hash(address), |&id| self.pieces[id].address == address).copied()
+    }
+
+    /// The live block that starts at `address`.
+    pub fn get(&self, address: Addr) -> Option<Block> {
+        self.find(address).map(|id| self.block(id))
+    }
+
+    /// Gives a live block another requested size, within its usable size, and another site.
+    pub fn relabel(&mut self, address: Addr, block: Block) {
+        if let Some(State::Block { requested, site, .. }) =
+            self.find(address).map(|id| &mut self.pieces[id].state)
+        {
+            (*requested, *site) = (block.requested, block.site);
+        }
+    }
+
+    /// Returns the block, if there was one.
+    pub fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<Block> {
+        let (mut id, _) =
+            self.blocks.find_entry(hash(address), |&id| self.pieces[id].address == address).ok()?.remove();
+        let block = self.block(id);
+        if let State::Block { has_own_region: true, .. } = self.pieces[id].state {
+            self.remove_region(memory, id);
+            return Some(block);
+        }
+        self.pieces.join(id);
+        if let Some(above) = self.pieces[id].above.filter(|&above| self.pieces.is_hole(above)) {
+            self.merge([id, above], id, above);
+        }
+        if let Some(below) = self.pieces[id].below.filter(|&below| self.pieces.is_hole(below)) {
+            self.merge([id, below], below, id);
+            id = below;
+        }
+        if self.pieces[id].below.is_none() && self.pieces[id].above.is_none() {
+            self.remember_emptied(memory, Some(id));
+        }
+        Some(block)
+    }
+
+    /// Grows `lower` over `upper`. The order in which they leave their rings matters.
+    fn merge(&mut self, leaving: [PieceId; 2], lower: PieceId, upper: PieceId) {
+        leaving.into_iter().for_each(|hole| self.pieces.leave(hole));
+        let Piece { usable, above, .. } = self.pieces[upper];
+        self.pieces[lower].usable += SPACING + usable;
+        self.pieces[lower].above = above;
+        above.into_iter().for_each(|above| self.pieces[above].below = Some(lower));
+        self.pieces.destroy(upper);
+        self.pieces.join(lower);
+    }
+
+    /// The bytes in all regions, and those that live blocks can use.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.mapped_bytes, self.blocks.iter().map(|&id| self.pieces[id].usable).sum())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_mapped_and_never_overlap() {
+        let (mut memory, mut placement) = (Memory::new().unwrap(), Placement::default());
+        let mut live: BTreeMap<Addr, u64> = BTreeMap::new();
+        let mut seed = 1_u64;
+        let mut random = |below: u64| {
+            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (seed >> 33) % below
+        };
+        for _ in 0..20_000 {
+            if let Some(&address) = live.keys().nth(random(600) as usize) {
+                assert_eq!(
+                    placement.release(&mut memory, address).map(|block| block.usable),
+                    live.remove(&address)
+                );
+                assert!(placement.release(&mut memory, address).is_none());
+                continue;
+            }
+            let scale = random(24);
+            let (size, alignment) = (random(1 << scale), 16 << random(40).saturating_sub(30));
+            let (address, block) =
+                placement.allocate(&mut memory, size, alignment, |_| SiteId::ROOT).unwrap();
+            assert!(address.0.is_multiple_of(alignment) && block.usable >= size);
+            assert!(memory.read::<u8>((address + block.usable).into()).is_ok());
+            assert!(
+                live.range(..=address).next_back().is_none_or(|(&start, &usable)| start + usable < address)
+            );
+            assert!(live.range(address..).next().is_none_or(|(&start, _)| address + block.usable < start));
+            live.insert(address, block.usable);
+        }
+        assert_eq!(placement.usage().1, live.values().sum::<u64>());
+    }
+}

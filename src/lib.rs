@@ -1,0 +1,26 @@
+//! A reproducible heap profiler for x86-64 Linux programs, which writes Massif's profiles.
+//!
+//! The product is the `emumassif` command. This library is its inside, and has no stable API.
+
+mod cpu;
+mod heap;
+mod options;
+mod profile;
+mod report;
+mod session;
+mod stacks;
+mod symbols;
+
+/// For this package's own binaries and benchmarks.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cpu::{Action, Cpu, Watcher};
+    pub use crate::heap::Placement;
+    pub use crate::options::{Request, help, parse};
+    pub use crate::profile::{
+        Block, FrameId, FrameNames, Header, Moment, Profile, Settings, SiteId, one_line,
+    };
+    pub use crate::session::{Outcome, SetupError, run};
+    pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
+    pub use crate::symbols::Modules;
+}

@@ -1,0 +1,95 @@
+//! The command line, which is Valgrind's: options first, then the program and its arguments.
+
+mod pattern;
+mod table;
+
+use std::ffi::OsString;
+
+pub use pattern::{Pattern, glob_matches};
+pub use table::help;
+
+use crate::profile::Settings;
+use crate::stacks::Naming;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+pub struct Options {
+    pub command: Vec<OsString>,
+    /// Massif's own options as they were given, for the profile's `desc:` line.
+    pub described: Vec<String>,
+    pub profile: Settings,
+    pub naming: Naming,
+    pub depth: usize,
+    pub allocation_functions: Vec<String>,
+    pub ignored_functions: Vec<String>,
+    pub alignment: u64,
+    pub out_file: Pattern,
+    pub log_file: Option<Pattern>,
+    pub verbosity: Verbosity,
+    pub run_libc_freeres: bool,
+    pub run_cxx_freeres: bool,
+    pub trace_children: bool,
+    pub skipped_children: Vec<String>,
+    pub skipped_children_by_argument: Vec<String>,
+    pub child_silent_after_fork: bool,
+    pub strace: bool,
+    pub time_slice: u64,
+}
+
+pub enum Request {
+    Profile(Box<Options>),
+    Help,
+    Version,
+}
+
+impl Options {
+    fn new() -> Result<Self, String> {
+        Ok(Self {
+            command: Vec::new(),
+            described: Vec::new(),
+            profile: Settings::default(),
+            naming: Naming { inlined_calls: true },
+            depth: 30,
+            allocation_functions: Vec::new(),
+            ignored_functions: Vec::new(),
+            alignment: 16,
+            out_file: Pattern::new("massif.out.%p")?,
+            log_file: None,
+            verbosity: Verbosity::Normal,
+            run_libc_freeres: true,
+            run_cxx_freeres: true,
+            trace_children: false,
+            skipped_children: Vec::new(),
+            skipped_children_by_argument: Vec::new(),
+            child_silent_after_fork: false,
+            strace: false,
+            time_slice: 100_000,
+        })
+    }
+}
+
+/// An error is one line for the user.
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, String> {
+    let (mut options, mut arguments) = (Options::new()?, arguments.into_iter().peekable());
+    while let Some(argument) = arguments.next_if(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
+        match argument
+            .to_str()
+            .ok_or_else(|| format!("bad option {}: it is not UTF-8", argument.display()))?
+        {
+            "--" => break,
+            "-h" | "--help" => return Ok(Request::Help),
+            "--version" => return Ok(Request::Version),
+            option => table::apply(&mut options, option)?,
+        }
+    }
+    options.command = arguments.collect();
+    if options.command.is_empty() {
+        return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
+    }
+    Ok(Request::Profile(Box::new(options)))
+}

@@ -1,0 +1,99 @@
+//! Who holds how much, now and at the exact peak, at a constant cost per event.
+
+use std::rc::Rc;
+
+use super::{Block, Moment, SiteId, Totals};
+
+const CHUNK: usize = 256;
+
+/// Requested bytes by site. Copies share their chunks, so a detailed snapshot costs only what changes.
+#[derive(Clone, Default)]
+pub(super) struct SiteBytes {
+    chunks: Vec<Rc<[u64; CHUNK]>>,
+    /// How many sites existed.
+    sites: usize,
+}
+
+impl SiteBytes {
+    fn get(&self, index: usize) -> u64 {
+        self.chunks.get(index / CHUNK).map_or(0, |chunk| chunk[index % CHUNK])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        (0..self.sites).map(|index| self.get(index))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Peak {
+    pub totals: Totals,
+    pub blocks: u64,
+    pub when: Moment,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Ledger {
+    totals: Totals,
+    blocks: u64,
+    bytes: SiteBytes,
+    peak: Peak,
+    peaks_seen: u64,
+    /// A site's bytes at a peak, and which peak. It is noted just before the site first changes after
+    /// that peak, so a site with an older note still holds what it held then.
+    noted: Vec<(u64, u64)>,
+}
+
+impl Ledger {
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn peak(&self) -> Peak {
+        self.peak
+    }
+
+    #[inline]
+    pub fn add(&mut self, block: Block, admin: u64, now: Moment) {
+        *self.bytes_mut(block.site) += block.requested;
+        self.totals.heap += block.requested;
+        self.totals.extra += admin + block.usable - block.requested;
+        self.blocks += 1;
+        if self.totals.heap > self.peak.totals.heap {
+            self.peak = Peak { totals: self.totals, blocks: self.blocks, when: now };
+            self.peaks_seen += 1;
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, block: Block, admin: u64) {
+        *self.bytes_mut(block.site) -= block.requested;
+        self.totals.heap -= block.requested;
+        self.totals.extra -= admin + block.usable - block.requested;
+        self.blocks -= 1;
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self, site: SiteId) -> &mut u64 {
+        let index = site.index();
+        if index >= self.noted.len() {
+            self.bytes.chunks.resize_with(index / CHUNK + 1, || Rc::new([0; CHUNK]));
+            self.noted.resize(self.bytes.chunks.len() * CHUNK, (0, 0));
+        }
+        let bytes = &mut Rc::make_mut(&mut self.bytes.chunks[index / CHUNK])[index % CHUNK];
+        if self.noted[index].1 != self.peaks_seen {
+            self.noted[index] = (*bytes, self.peaks_seen);
+        }
+        bytes
+    }
+
+    pub fn bytes_at_peak(&self, site: SiteId) -> u64 {
+        match self.noted.get(site.index()) {
+            Some(&(bytes, peak)) if peak == self.peaks_seen => bytes,
+            _ => self.bytes.get(site.index()),
+        }
+    }
+
+    pub fn site_bytes(&self, sites: usize) -> SiteBytes {
+        SiteBytes { chunks: self.bytes.chunks.clone(), sites }
+    }
+}

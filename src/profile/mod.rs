@@ -1,0 +1,186 @@
+//! The profile itself: accounting, the choice of snapshots, and Massif's file. It knows nothing of the guest.
+
+mod ledger;
+mod massif_file;
+mod schedule;
+mod tree;
+
+use ledger::{Ledger, Peak, SiteBytes};
+pub use massif_file::{Header, one_line};
+use schedule::Schedule;
+pub use tree::{CallTree, FrameId, FrameNames, SiteId};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimeUnit {
+    Instructions,
+    Milliseconds,
+    Bytes,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    /// False for `--heap=no`.
+    pub heap: bool,
+    pub admin_bytes: u64,
+    pub time_unit: TimeUnit,
+    /// Percentages.
+    pub threshold: f64,
+    pub peak_inaccuracy: f64,
+    pub detailed_frequency: u32,
+    pub max_snapshots: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            heap: true,
+            admin_bytes: 8,
+            time_unit: TimeUnit::Instructions,
+            threshold: 1.0,
+            peak_inaccuracy: 1.0,
+            detailed_frequency: 10,
+            max_snapshots: 100,
+        }
+    }
+}
+
+/// When something happened, counted from the start of the program.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub instructions: u64,
+    pub nanoseconds: u64,
+}
+
+impl Moment {
+    /// An instruction takes a nanosecond.
+    pub fn after(self, instructions: u64) -> Self {
+        Self { instructions: self.instructions + instructions, nanoseconds: self.nanoseconds + instructions }
+    }
+}
+
+/// A live block, as the profile counts it.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub site: SiteId,
+    pub requested: u64,
+    pub usable: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub heap: u64,
+    pub extra: u64,
+    pub stacks: u64,
+}
+
+impl Totals {
+    pub fn sum(self) -> u64 {
+        self.heap + self.extra + self.stacks
+    }
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub time: u64,
+    pub totals: Totals,
+    /// `None` unless it is detailed.
+    detail: Option<SiteBytes>,
+    pub is_peak: bool,
+}
+
+#[derive(Clone)]
+pub struct Profile {
+    settings: Settings,
+    pub tree: CallTree,
+    ledger: Ledger,
+    schedule: Schedule,
+    /// The clock of `--time-unit=B`.
+    bytes_moved: u64,
+}
+
+impl Profile {
+    pub fn new(settings: Settings) -> Self {
+        let schedule = Schedule::new(&settings);
+        let mut profile =
+            Self { settings, tree: CallTree::new(), ledger: Ledger::default(), schedule, bytes_moved: 0 };
+        profile.ordinary_opportunity(Moment::default());
+        profile
+    }
+
+    pub fn allocate(&mut self, now: Moment, block: Block) {
+        self.change(now, None, Some(block));
+    }
+
+    pub fn release(&mut self, now: Moment, block: Block) {
+        self.before_shrinking(now);
+        self.change(now, Some(block), None);
+    }
+
+    /// For a smaller block, call [`Self::before_shrinking`] first, before its new site is in the tree.
+    pub fn resize(&mut self, now: Moment, old: Block, new: Block) {
+        self.change(now, Some(old), Some(new));
+    }
+
+    #[inline]
+    fn change(&mut self, now: Moment, old: Option<Block>, new: Option<Block>) {
+        if !self.settings.heap {
+            return;
+        }
+        let before = self.ledger.totals().sum();
+        old.into_iter().for_each(|block| self.ledger.remove(block, self.settings.admin_bytes));
+        new.into_iter().for_each(|block| self.ledger.add(block, self.settings.admin_bytes, now));
+        self.bytes_moved += self.ledger.totals().sum().abs_diff(before);
+        self.ordinary_opportunity(now);
+    }
+
+    fn time(&self, now: Moment) -> u64 {
+        match self.settings.time_unit {
+            TimeUnit::Instructions => now.instructions,
+            TimeUnit::Milliseconds => now.nanoseconds / 1_000_000,
+            TimeUnit::Bytes => self.bytes_moved,
+        }
+    }
+
+    fn ordinary_opportunity(&mut self, now: Moment) {
+        if self.schedule.is_due(self.time(now)) {
+            self.take_snapshot(now, false);
+        }
+    }
+
+    /// The only moment at which Massif looks for a peak.
+    pub fn before_shrinking(&mut self, now: Moment) {
+        if self.schedule.is_new_peak(self.ledger.totals().sum()) {
+            self.take_snapshot(now, true);
+        }
+    }
+
+    #[cold]
+    fn take_snapshot(&mut self, now: Moment, is_peak: bool) {
+        let is_detailed = self.settings.heap && (is_peak || self.schedule.wants_detail());
+        let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.len()));
+        self.schedule.add(Snapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak });
+    }
+
+    pub fn snapshots(&self) -> &[Snapshot] {
+        self.schedule.snapshots()
+    }
+
+    /// The exact maximum of requested bytes.
+    pub fn peak(&self) -> Peak {
+        self.ledger.peak()
+    }
+
+    /// The bytes that each innermost frame held at the exact peak, largest first.
+    pub fn holders_at_peak(&self, names: &dyn FrameNames) -> Vec<(FrameId, u64)> {
+        let bytes = self.tree.with_callers(self.tree.sites().map(|site| self.ledger.bytes_at_peak(site)));
+        let innermost = self.tree.sites().filter(|&site| self.tree.callee(site) == Some(SiteId::ROOT));
+        let mut holders: Vec<_> =
+            innermost.map(|site| (self.tree.frame(site), bytes[site.index()])).collect();
+        holders.retain(|&(_, bytes)| bytes > 0);
+        holders.sort_by_key(|&(frame, bytes)| (std::cmp::Reverse(bytes), names.address(frame)));
+        holders
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,80 @@
+use super::*;
+
+struct Numbered;
+
+impl FrameNames for Numbered {
+    fn address(&self, frame: FrameId) -> u64 {
+        frame.0.into()
+    }
+
+    fn labels(&self, frame: FrameId) -> Vec<String> {
+        vec![format!("f{}\n", frame.0)]
+    }
+}
+
+fn in_bytes() -> Profile {
+    Profile::new(Settings { time_unit: TimeUnit::Bytes, ..Settings::default() })
+}
+
+fn block(profile: &mut Profile, frame: u32, requested: u64) -> Block {
+    Block { site: profile.tree.intern(&[FrameId(frame)]), requested, usable: requested.next_multiple_of(16) }
+}
+
+#[test]
+fn the_exact_peak_keeps_its_holders_while_they_change() {
+    let mut profile = in_bytes();
+    let (mut live, mut highest): (Vec<(u32, Block)>, Vec<(u32, Block)>) = Default::default();
+    let sum = |blocks: &[(u32, Block)], frame: Option<u32>| {
+        blocks
+            .iter()
+            .filter(|live| frame.is_none_or(|frame| live.0 == frame))
+            .map(|live| live.1.requested)
+            .sum::<u64>()
+    };
+    let mut seed = 7_u32;
+    for _ in 0..5000 {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        let (frame, pick) = (seed >> 29, seed as usize >> 8);
+        if live.is_empty() || pick.is_multiple_of(2) {
+            let block = block(&mut profile, frame, pick as u64 % 500);
+            profile.allocate(Moment::default(), block);
+            live.push((frame, block));
+        } else {
+            profile.release(Moment::default(), live.swap_remove(pick % live.len()).1);
+        }
+        if sum(&live, None) > sum(&highest, None) {
+            highest = live.clone();
+        }
+        let holders = profile.holders_at_peak(&Numbered);
+        assert_eq!(holders.iter().map(|holder| holder.1).sum::<u64>(), sum(&highest, None));
+        assert!(holders.iter().all(|&(frame, bytes)| bytes == sum(&highest, Some(frame.0))));
+    }
+    assert_eq!(profile.peak().totals.heap, sum(&highest, None));
+}
+
+#[test]
+fn gaps_past_four_gigabytes_keep_snapshots_spread_out() {
+    let mut profile = in_bytes();
+    let large = block(&mut profile, 1, (1 << 32) - 8 - 8);
+    for _ in 0..10_000 {
+        profile.allocate(Moment::default(), large);
+        profile.release(Moment::default(), large);
+    }
+    let times: Vec<u64> = profile.snapshots().iter().skip(3).map(|snapshot| snapshot.time).collect();
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] > 50 << 32), "{times:?}");
+}
+
+#[test]
+fn guest_text_cannot_add_lines_to_the_file() {
+    let mut profile = in_bytes();
+    let block = block(&mut profile, 255, 100);
+    profile.allocate(Moment::default(), block);
+    profile.release(Moment::default(), block);
+    let mut file = Vec::new();
+    profile
+        .write_massif(&mut file, &Header { options: &[], command: "prog a\nsnapshot=9" }, &Numbered)
+        .unwrap();
+    let file = String::from_utf8(file).unwrap();
+    assert!(file.starts_with("desc: (none)\ncmd: prog a\\nsnapshot=9\ntime_unit: B\n"));
+    assert!(file.contains("\n n0: 100 0xFF: f255\\n\n#---"));
+}

@@ -1,0 +1,231 @@
+//! One run: turns of the CPU, the kernel's events, and each profile's end.
+
+mod endings;
+mod log;
+mod output;
+mod space;
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
+
+use emumassif_syscalls::{
+    Addr, Config, Event, ExitStatus, Fault, Kernel, Pid, Program, SpaceId, StartError, Stop, Turn,
+};
+
+use crate::cpu::{self, Cpu};
+use crate::options::{Options, glob_matches};
+use crate::stacks::{Frames, Trimming};
+use crate::symbols::Objects;
+use log::Log;
+use space::Space;
+
+/// Why the program was never started.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Program(#[from] StartError),
+    #[error("{0}")]
+    Other(String),
+}
+
+pub enum Outcome {
+    /// The first process's status.
+    Ended(ExitStatus),
+    /// The profiler ended the run or lost a profile, and has said why.
+    Failed,
+}
+
+struct Session {
+    options: Options,
+    kernel: Kernel,
+    cpu: Cpu,
+    log: Log,
+    objects: Objects,
+    frames: Frames,
+    trimming: Rc<Trimming>,
+    spaces: BTreeMap<SpaceId, Space>,
+    /// What `%p` is for each process.
+    labels: BTreeMap<Pid, String>,
+    processes_seen: u32,
+    /// Instructions in programs that are profiled, and in those that are not.
+    profiled_instructions: u64,
+    unprofiled_instructions: u64,
+    first_exec_was_untraced: bool,
+    has_failed: bool,
+}
+
+pub fn run(options: Options) -> Result<Outcome, SetupError> {
+    let host_pid = std::process::id().to_string();
+    output::check_writable(&options.out_file.expand(&host_pid, &mut 0)).map_err(SetupError::Other)?;
+    let config = Config {
+        time_slice: options.time_slice,
+        trace: options.strace,
+        own_files: output::own_files(&options),
+    };
+    let arguments = options.command.iter().cloned().map(OsStringExt::into_vec).collect();
+    let environment =
+        std::env::vars_os().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=')).collect();
+    let mut kernel = Kernel::start(config, arguments, environment)?;
+    let mut session = Session {
+        log: Log::open(&options, &host_pid).map_err(SetupError::Other)?,
+        cpu: Cpu::new(kernel.memory())
+            .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
+        objects: Objects::default(),
+        frames: Frames::new(options.naming.clone()),
+        trimming: Rc::new(Trimming {
+            depth: options.depth,
+            allocation_functions: options.allocation_functions.clone(),
+            ignored_functions: options.ignored_functions.clone(),
+        }),
+        spaces: BTreeMap::new(),
+        labels: BTreeMap::from([(kernel.current_ids().1, host_pid)]),
+        processes_seen: 1,
+        profiled_instructions: 0,
+        unprofiled_instructions: 0,
+        first_exec_was_untraced: false,
+        has_failed: false,
+        kernel,
+        options,
+    };
+    Ok(session.run())
+}
+
+impl Session {
+    fn run(&mut self) -> Outcome {
+        loop {
+            self.handle_events();
+            let turn = self.kernel.next_turn();
+            self.handle_events();
+            match turn {
+                Turn::Run { budget } => self.run_thread(budget),
+                Turn::Ending(status) => self.on_ending(status),
+                Turn::Deadlock { has_handlers } => self.on_deadlock(has_handlers),
+                Turn::Finished(status) => return self.on_finished(status),
+            }
+        }
+    }
+
+    fn run_thread(&mut self, budget: u64) {
+        let now = self.kernel.now();
+        let space = self.spaces.get_mut(&self.kernel.current_space()).expect("every space is announced");
+        let (executed, stop) = self.cpu.run(
+            self.kernel.running(),
+            budget,
+            now,
+            &mut space.watcher(now, &mut self.frames, &mut self.log),
+        );
+        space.instructions += executed;
+        *if space.profiler.is_some() {
+            &mut self.profiled_instructions
+        } else {
+            &mut self.unprofiled_instructions
+        } += executed;
+        if let Stop::Fault(fault) = stop {
+            self.explain_fault(fault);
+        }
+        self.kernel.stopped(executed, stop);
+    }
+
+    /// Warns of a fault that is due to our CPU rather than to the program.
+    fn explain_fault(&mut self, fault: Fault) {
+        const OLD_SYSCALL: Fault = Fault::Exception(0x80);
+        let (context, memory) = self.kernel.running();
+        let at = Addr(context.regs.rip);
+        let what = match fault {
+            Fault::INVALID_OPCODE => match cpu::unsupported_instruction(memory, at) {
+                Some((instruction, extension)) => format!("the {extension} instruction `{instruction}`"),
+                None => return,
+            },
+            OLD_SYSCALL => "the 32-bit syscall instruction `int 0x80`".to_owned(),
+            _ => return,
+        };
+        let space = &self.spaces[&self.kernel.current_space()];
+        let frame = self.frames.intern(&space.modules, at);
+        let function = self.frames.function(frame).unwrap_or("an unnamed function");
+        let signal = if fault == OLD_SYSCALL { "SIGSEGV" } else { "SIGILL" };
+        self.log.warn_once(format!(
+            "{what} at {at} in {function} is not supported, so the program gets {signal}; \
+             build it for x86-64-v2 or lower"
+        ));
+    }
+
+    fn handle_events(&mut self) {
+        for event in self.kernel.take_events() {
+            match event {
+                Event::Started { space, pid, program, previous } => {
+                    self.on_started(space, pid, program, previous)
+                }
+                Event::Forked { parent, space, pid } => {
+                    let label = self.label(pid);
+                    let child = self.spaces[&parent].fork(pid, label);
+                    self.spaces.insert(space, child);
+                }
+                Event::Dropped { space } => drop(self.spaces.remove(&space)),
+                Event::Mapped { space, range, code: Some((file, offset)) } => {
+                    let module = self.objects.module(file, offset, range.start);
+                    let entry_points = self
+                        .spaces
+                        .get_mut(&space)
+                        .zip(module)
+                        .map(|(space, module)| space.add_code(range, module));
+                    entry_points
+                        .into_iter()
+                        .flatten()
+                        .for_each(|address| self.cpu.watch(self.kernel.memory(), address));
+                }
+                Event::Mapped { .. } => {}
+                Event::Unmapped { space, range } => {
+                    self.spaces.get_mut(&space).into_iter().for_each(|space| space.remove_code(&range))
+                }
+                Event::Warning(text) => self.log.warn_once(text),
+                Event::Note(text) => self.log.detail(&text),
+                Event::Trace(text) => self.log.always(&text),
+            }
+        }
+    }
+
+    /// The host's pid for the first process, and that with `-N` for the Nth after it.
+    fn label(&mut self, pid: Pid) -> String {
+        let next = || {
+            self.processes_seen += 1;
+            format!("{}-{}", std::process::id(), self.processes_seen - 1)
+        };
+        self.labels.entry(pid).or_insert_with(next).clone()
+    }
+
+    fn on_started(&mut self, id: SpaceId, pid: Pid, program: Program, previous: Option<SpaceId>) {
+        let previous = previous.and_then(|previous| self.spaces.get(&previous));
+        let is_profiled =
+            previous.is_none_or(|previous| previous.profiler.is_some() && self.follows(&program));
+        if previous.is_some_and(|previous| {
+            previous.profiler.is_some() && previous.owner == pid && !previous.is_forked
+        }) && !self.options.trace_children
+        {
+            self.first_exec_was_untraced = true;
+            self.log.warn_once(format!(
+                "the program replaced itself with {}, so there is no profile; use --trace-children=yes to profile that",
+                String::from_utf8_lossy(&program.path)
+            ));
+        }
+        let mut space = Space::new(pid, self.label(pid), program, self.kernel.now());
+        if is_profiled {
+            self.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
+            space.start_profiling(&self.options, self.trimming.clone());
+        }
+        self.spaces.insert(id, space);
+    }
+
+    /// Whether profiling goes on into a program that a profiled one execs.
+    fn follows(&self, program: &Program) -> bool {
+        let any_match =
+            |globs: &[String], text: &[u8]| globs.iter().any(|glob| glob_matches(glob.as_bytes(), text));
+        self.options.trace_children
+            && !any_match(&self.options.skipped_children, &program.path)
+            && !program
+                .arguments
+                .iter()
+                .skip(1)
+                .any(|argument| any_match(&self.options.skipped_children_by_argument, argument))
+    }
+}

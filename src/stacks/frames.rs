@@ -1,0 +1,159 @@
+//! Every code address that any process's stacks have held, with its unwind rule and its names.
+
+use std::cell::OnceCell;
+
+use emumassif_syscalls::{Addr, Memory};
+use rustc_hash::FxHashMap;
+
+use super::cfi::Cfi;
+use super::unwind::{Cursor, Rule, Stack};
+use crate::profile::{FrameId, FrameNames};
+use crate::symbols::{Module, Modules, Object, SourceLine, demangle};
+
+/// `mov $15, %rax; syscall`: how every libc returns from a signal handler.
+const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+const STARTUP_FUNCTIONS: [&str; 3] = ["__libc_start_call_main", "__libc_start_main", "_start"];
+pub(super) const BELOW_MAIN: &str = "(below main)";
+
+#[derive(Clone)]
+pub struct Naming {
+    pub inlined_calls: bool,
+}
+
+struct Frame {
+    address: Addr,
+    module: Option<Module>,
+    rule: OnceCell<Rule>,
+    function: OnceCell<Option<String>>,
+    calls: OnceCell<Vec<Call>>,
+}
+
+/// One function that an address lies in: an inlined one, or the real one.
+pub struct Call {
+    pub function: Option<String>,
+    pub source: Option<SourceLine>,
+}
+
+pub struct Frames {
+    naming: Naming,
+    frames: Vec<Frame>,
+    /// By address, object, and address in the object.
+    ids: FxHashMap<(Addr, Option<(*const Object, u64)>), FrameId>,
+    cfi: FxHashMap<*const Object, Cfi>,
+}
+
+impl Frames {
+    pub fn new(naming: Naming) -> Self {
+        Self { naming, frames: Vec::new(), ids: FxHashMap::default(), cfi: FxHashMap::default() }
+    }
+
+    pub fn intern(&mut self, modules: &Modules, address: Addr) -> FrameId {
+        let module = modules.find(address);
+        let key = (address, module.map(|module| (std::ptr::from_ref(module.object), module.linked(address))));
+        *self.ids.entry(key).or_insert_with(|| {
+            let (rule, function, calls) = Default::default();
+            self.frames.push(Frame { address, module, rule, function, calls });
+            FrameId(self.frames.len() as u32 - 1)
+        })
+    }
+
+    /// The frame at a cursor's address, and the rule for its caller. `inner` is the rule that led here.
+    pub(super) fn step(
+        &mut self,
+        modules: &Modules,
+        memory: &Memory,
+        address: Addr,
+        inner: Rule,
+    ) -> (FrameId, Rule) {
+        // A signal interrupts before an instruction, rather than returning after one.
+        let executing = self.intern(modules, if inner == Rule::Signal { address + 1 } else { address });
+        let frame = &self.frames[executing.index()];
+        let next = frame.address + 1;
+        let rule = *frame.rule.get_or_init(|| {
+            if memory
+                .peek_page(next)
+                .is_some_and(|page| page[next.page_offset()..].starts_with(&SIGNAL_RETURN))
+            {
+                return Rule::Signal;
+            }
+            let described = frame.module.and_then(|module| {
+                let elf = module.object.elf()?;
+                let cfi = self.cfi.entry(module.object).or_insert_with(|| Cfi::new(module.object, elf));
+                cfi.rule_at(module.linked(frame.address))
+            });
+            described.unwrap_or(Rule::FRAME_POINTER)
+        });
+        (self.intern(modules, address), rule)
+    }
+
+    /// A thread's stack for people to read: its innermost frames, and none below `main`.
+    pub fn backtrace(&mut self, modules: &Modules, memory: &Memory, mut cursor: Cursor) -> Vec<FrameId> {
+        const LIMIT: usize = 24;
+        let (mut stack, mut frames, mut rule) = (Stack::new(memory), Vec::new(), Rule::Outermost);
+        loop {
+            let frame;
+            (frame, rule) = self.step(modules, memory, cursor.at, rule);
+            // A call through a wild pointer has pushed its return address and nothing else.
+            if frames.is_empty() && memory.peek_page(cursor.at).is_none() {
+                rule = Rule::AT_ENTRY;
+            }
+            frames.push(frame);
+            let is_last = frames.len() == LIMIT || matches!(self.function(frame), Some("main" | BELOW_MAIN));
+            match cursor.caller(rule, &mut stack) {
+                Some(caller) if !is_last => cursor = caller,
+                _ => return frames,
+            }
+        }
+    }
+
+    /// The real function, as it is printed.
+    pub fn function(&self, id: FrameId) -> Option<&str> {
+        let frame = &self.frames[id.index()];
+        let name = frame.function.get_or_init(|| {
+            let symbol =
+                frame.module.and_then(|module| module.object.function_at(module.linked(frame.address)))?;
+            let is_startup = symbol.split('@').next().is_some_and(|bare| STARTUP_FUNCTIONS.contains(&bare));
+            Some(if is_startup { BELOW_MAIN.to_owned() } else { demangle(&symbol) })
+        });
+        name.as_deref()
+    }
+
+    /// The inlined functions from the innermost outwards, and then the real one.
+    pub fn calls(&self, id: FrameId) -> &[Call] {
+        let frame = &self.frames[id.index()];
+        frame.calls.get_or_init(|| {
+            let place = frame.module.map(|module| (module.object, module.linked(frame.address)));
+            let mut source = place.and_then(|(object, address)| object.line_at(address));
+            let inlined = place
+                .filter(|_| self.naming.inlined_calls)
+                .map(|(object, address)| object.inlined_at(address));
+            let inlined = inlined.into_iter().flatten();
+            let mut calls: Vec<Call> = inlined
+                .map(|call| Call {
+                    function: call.function,
+                    source: std::mem::replace(&mut source, call.called_from),
+                })
+                .collect();
+            calls.push(Call { function: self.function(id).map(String::from), source });
+            calls
+        })
+    }
+}
+
+impl FrameNames for Frames {
+    fn address(&self, id: FrameId) -> u64 {
+        self.frames[id.index()].address.0
+    }
+
+    fn labels(&self, id: FrameId) -> Vec<String> {
+        let label = |call: &Call| {
+            let function = call.function.as_deref().unwrap_or("???");
+            match (&call.source, self.frames[id.index()].module) {
+                (Some(SourceLine { file, line }), _) => format!("{function} ({file}:{line})"),
+                (None, Some(module)) => format!("{function} (in {})", module.object.path().display()),
+                (None, None) => function.to_owned(),
+            }
+        };
+        self.calls(id).iter().map(label).collect()
+    }
+}

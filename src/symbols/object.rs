@@ -1,0 +1,84 @@
+//! One executable or library, and everything that is known about its addresses.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use emumassif_syscalls::MappedFile;
+
+use super::debug_file::{self, DebugFile};
+use super::dwarf::{Dwarf, InlinedCall};
+use super::functions::Functions;
+use super::{Elf, SourceLine};
+
+/// Addresses here are as linked.
+pub struct Object {
+    file: Rc<MappedFile>,
+    elf: Elf,
+    debug_file: OnceCell<Option<DebugFile>>,
+    functions: OnceCell<Functions>,
+    dwarf: OnceCell<Dwarf>,
+}
+
+impl Object {
+    pub(super) fn open(file: Rc<MappedFile>) -> Option<&'static Self> {
+        let elf = Elf::parse(file.map().ok()?)?;
+        let (debug_file, functions, dwarf) = Default::default();
+        Some(Box::leak(Box::new(Self { file, elf, debug_file, functions, dwarf })))
+    }
+
+    pub(super) fn is_for(&self, file: &MappedFile) -> bool {
+        self.file.is_same_as(file)
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.file.path()))
+    }
+
+    /// `None` once the file has been overwritten in place. Nothing that was read from it may be used then.
+    pub fn elf(&self) -> Option<&Elf> {
+        self.file.is_intact().then_some(&self.elf)
+    }
+
+    fn debug_file(&self) -> Option<&DebugFile> {
+        self.debug_file.get_or_init(|| debug_file::separate(&self.elf, self.path())).as_ref()
+    }
+
+    /// The file that holds a debug section: the object itself, or its separate debug file.
+    pub fn holder_of(&self, section: &str) -> Option<(&Elf, &Path)> {
+        let own = Some((self.elf()?, self.path())).filter(|(elf, _)| elf.section_address(section).is_some());
+        own.or_else(|| self.debug_file().map(|file| (&file.elf, file.path.as_path())))
+    }
+
+    /// The symbol, still mangled.
+    pub fn function_at(&self, address: u64) -> Option<String> {
+        let elf = self.elf()?;
+        let read = || {
+            Functions::new(
+                elf.functions().chain(self.debug_file().into_iter().flat_map(|file| file.elf.functions())),
+            )
+        };
+        self.functions
+            .get_or_init(read)
+            .name_at(address)
+            .map(|name| String::from_utf8_lossy(name).into_owned())
+    }
+
+    fn dwarf(&self) -> Option<&Dwarf> {
+        let (elf, path) = self.holder_of(".debug_info")?;
+        Some(self.dwarf.get_or_init(|| {
+            Dwarf::new(elf, debug_file::supplement(elf, path).as_ref().map(|file| &file.elf))
+        }))
+    }
+
+    pub fn line_at(&self, address: u64) -> Option<SourceLine> {
+        self.dwarf()?.line_at(address)
+    }
+
+    /// Innermost first.
+    pub fn inlined_at(&self, address: u64) -> Vec<InlinedCall> {
+        self.dwarf().map(|dwarf| dwarf.inlined_at(address)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,61 @@
+super::guest_struct! {
+    /// The general registers in the order of their encoding, then the instruction pointer.
+    pub struct Registers {
+        pub rax: u64,
+        pub rcx: u64,
+        pub rdx: u64,
+        pub rbx: u64,
+        pub rsp: u64,
+        pub rbp: u64,
+        pub rsi: u64,
+        pub rdi: u64,
+        pub r8: u64,
+        pub r9: u64,
+        pub r10: u64,
+        pub r11: u64,
+        pub r12: u64,
+        pub r13: u64,
+        pub r14: u64,
+        pub r15: u64,
+        pub rip: u64,
+    }
+
+    /// x87 and SSE state as `fxsave` lays it out, which is also how signal frames hold it.
+    pub struct FpuState {
+        pub control: u16,
+        pub status: u16,
+        /// One bit per physical x87 register, set when it is in use.
+        pub tags: u16,
+        pub opcode: u16,
+        pub instruction: u64,
+        pub operand: u64,
+        pub mxcsr: u32,
+        pub mxcsr_mask: u32,
+        pub st: [[u64; 2]; 8],
+        pub xmm: [[u64; 2]; 16],
+        pub reserved: [u64; 12],
+    }
+
+    /// Everything that the CPU holds for one thread.
+    pub struct Context {
+        pub regs: Registers,
+        pub rflags: u64,
+        pub fs_base: u64,
+        pub gs_base: u64,
+        pub fpu: FpuState,
+    }
+}
+
+impl FpuState {
+    /// The state that programs and signal handlers start with: all exceptions masked.
+    pub fn initial() -> Self {
+        Self { control: 0x37f, mxcsr: 0x1f80, mxcsr_mask: 0xffff, ..Self::default() }
+    }
+}
+
+impl Context {
+    pub fn at_entry(rip: u64, rsp: u64) -> Self {
+        let regs = Registers { rip, rsp, ..Registers::default() };
+        Self { regs, rflags: 0x202, fs_base: 0, gs_base: 0, fpu: FpuState::initial() }
+    }
+}

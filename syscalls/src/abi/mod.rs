@@ -1,0 +1,51 @@
+//! x86-64 Linux's numbers and layouts, spelled out so that none depends on the host.
+//!
+//! A constant that only one call knows, such as an `fcntl` command, stands beside that call.
+
+mod address;
+mod context;
+mod errno;
+mod files;
+mod signal;
+mod time;
+
+pub use address::{Access, Addr, PAGE_SIZE, Prot, Ptr};
+pub use context::{Context, FpuState, Registers};
+pub use errno::Errno;
+pub use files::{Events, Fd, FileKind, IoVec, OpenFlags, Stat};
+pub use signal::{ActionFlags, AltStack, SigAction, SigInfo, SigSet, Signal};
+pub use time::{Nanos, Timespec, Timeval};
+
+/// The id of a thread, a process, a process group or a session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(pub i32);
+
+impl std::fmt::Display for Pid {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// Declares structs that are copied to and from guest memory as they are.
+macro_rules! guest_struct {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[repr(C)]
+        $item
+    )*};
+}
+pub(crate) use guest_struct;
+
+/// The text before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}
+
+/// A fixed-size, NUL-terminated field holding as much of `text` as fits.
+pub fn text_field<const N: usize>(text: &[u8]) -> [u8; N] {
+    let mut field = [0; N];
+    let length = text.len().min(N - 1);
+    field[..length].copy_from_slice(&text[..length]);
+    field
+}

@@ -1,0 +1,138 @@
+//! A process's table of descriptors.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::locks::ProcessLocks;
+use super::{File, OpenFile};
+use crate::Kernel;
+use crate::abi::{Errno, Fd, OpenFlags, Ptr};
+use crate::host;
+use crate::tasks::Resource;
+
+#[derive(Clone)]
+pub(super) struct Slot {
+    pub file: Rc<OpenFile>,
+    pub close_on_exec: bool,
+}
+
+#[derive(Default)]
+pub struct Descriptors {
+    slots: BTreeMap<Fd, Slot>,
+    /// No descriptor below this is free.
+    lowest_free: i32,
+    pub(super) locks: ProcessLocks,
+}
+
+impl Descriptors {
+    /// A child has the same files, but none of its parent's record locks.
+    pub fn for_child(&self) -> Self {
+        Self { slots: self.slots.clone(), lowest_free: self.lowest_free, locks: ProcessLocks::default() }
+    }
+
+    pub fn get(&self, fd: Fd) -> Result<&Rc<OpenFile>, Errno> {
+        self.slots.get(&fd).map(|slot| &slot.file).ok_or(Errno::EBADF)
+    }
+
+    pub(super) fn slot(&mut self, fd: Fd) -> Result<&mut Slot, Errno> {
+        self.slots.get_mut(&fd).ok_or(Errno::EBADF)
+    }
+
+    pub fn numbers(&self) -> Vec<Fd> {
+        self.slots.keys().copied().collect()
+    }
+
+    fn first_free(&mut self, lowest: Fd) -> Fd {
+        let start = lowest.0.max(self.lowest_free);
+        let taken = self
+            .slots
+            .range(Fd(start)..)
+            .zip(start..)
+            .take_while(|((fd, _), number)| fd.0 == *number)
+            .count();
+        let free = start + taken as i32;
+        if lowest.0 <= self.lowest_free {
+            self.lowest_free = free;
+        }
+        Fd(free)
+    }
+
+    pub(super) fn replace(&mut self, fd: Fd, file: Rc<OpenFile>, close_on_exec: bool) {
+        let _ = self.close(fd);
+        self.slots.insert(fd, Slot { file, close_on_exec });
+    }
+
+    pub fn close(&mut self, fd: Fd) -> Result<(), Errno> {
+        let slot = self.slots.remove(&fd).ok_or(Errno::EBADF)?;
+        self.lowest_free = self.lowest_free.min(fd.0);
+        self.locks.on_close(&slot.file);
+        Ok(())
+    }
+
+    pub fn close_on_exec(&mut self) {
+        for fd in self.numbers() {
+            if self.slots[&fd].close_on_exec {
+                let _ = self.close(fd);
+            }
+        }
+    }
+}
+
+impl Kernel {
+    /// The file behind a descriptor, which must be usable for more than naming a path.
+    pub(crate) fn file(&self, fd: Fd) -> Result<Rc<OpenFile>, Errno> {
+        Some(self.file_or_path(fd)?)
+            .filter(|file| !file.flags().contains(OpenFlags::PATH))
+            .ok_or(Errno::EBADF)
+    }
+
+    pub(crate) fn file_or_path(&self, fd: Fd) -> Result<Rc<OpenFile>, Errno> {
+        self.process().descriptors.get(fd).cloned()
+    }
+
+    pub(crate) fn free_descriptor(&mut self, lowest: Fd) -> Result<Fd, Errno> {
+        let fd = self.process_mut().descriptors.first_free(lowest);
+        if (fd.0 as u64) < self.limit(Resource::OPEN_FILES) { Ok(fd) } else { Err(Errno::EMFILE) }
+    }
+
+    pub(crate) fn install(
+        &mut self,
+        file: Rc<OpenFile>,
+        lowest: Fd,
+        close_on_exec: bool,
+    ) -> Result<Fd, Errno> {
+        let fd = self.free_descriptor(lowest)?;
+        self.process_mut().descriptors.replace(fd, file, close_on_exec);
+        Ok(fd)
+    }
+
+    pub(crate) fn install_new(&mut self, file: Rc<dyn File>, flags: OpenFlags) -> Result<Fd, Errno> {
+        self.install(OpenFile::new(file, flags), Fd(0), flags.contains(OpenFlags::CLOEXEC))
+    }
+
+    /// Installs both ends of a pipe or a socket pair, or neither.
+    pub(crate) fn install_pair(
+        &mut self,
+        ends: [(Rc<dyn File>, OpenFlags); 2],
+        out: Ptr<[i32; 2]>,
+    ) -> Result<(), Errno> {
+        let [first, second] = ends.map(|(file, flags)| self.install_new(file, flags));
+        let result = first.and_then(|first| self.memory.write(out, [first.0, second?.0]));
+        for fd in [first, second].into_iter().flatten().filter(|_| result.is_err()) {
+            self.process_mut().descriptors.close(fd)?;
+        }
+        result
+    }
+
+    pub(crate) fn inherit_descriptors(&mut self) -> Descriptors {
+        let mut descriptors = Descriptors::default();
+        for (number, fd) in host::inherited_descriptors() {
+            if let Ok(flags) = fd.flags()
+                && let Ok(file) = self.wrap_host_file(fd, None)
+            {
+                descriptors.replace(Fd(number), OpenFile::new(file, flags), false);
+            }
+        }
+        descriptors
+    }
+}

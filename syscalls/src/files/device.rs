@@ -1,0 +1,141 @@
+//! Files whose contents we make up: the memory devices, and the text files of /proc and /sys.
+
+use std::cell::{Cell, RefCell};
+use std::io::SeekFrom;
+use std::rc::Rc;
+
+use super::{File, seek_within};
+use crate::Kernel;
+use crate::abi::{Errno, Pid, Stat};
+use crate::memory::SharedPages;
+use crate::procfs::Entry;
+
+/// The value is the minor device number; the major one is 1.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Device {
+    Null = 3,
+    Zero = 5,
+    Full = 7,
+    Random = 8,
+    Urandom = 9,
+}
+
+impl Device {
+    pub const NAMES: [(&str, Self); 5] = [
+        ("null", Self::Null),
+        ("zero", Self::Zero),
+        ("full", Self::Full),
+        ("random", Self::Random),
+        ("urandom", Self::Urandom),
+    ];
+
+    pub(super) fn open(self, stat: Stat) -> OpenDevice {
+        OpenDevice { device: self, stat }
+    }
+}
+
+pub(super) struct OpenDevice {
+    device: Device,
+    stat: Stat,
+}
+
+impl File for OpenDevice {
+    fn stat(&self, _: &mut Kernel) -> Result<Stat, Errno> {
+        Ok(self.stat)
+    }
+
+    fn name(&self) -> Vec<u8> {
+        let name = Device::NAMES.iter().find(|pair| pair.1 == self.device).map_or("", |pair| pair.0);
+        format!("/dev/{name}").into_bytes()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        match self.device {
+            Device::Null => return Ok(0),
+            Device::Zero | Device::Full => buffer.fill(0),
+            Device::Random | Device::Urandom => k.random.fill(buffer),
+        }
+        Ok(buffer.len())
+    }
+
+    fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        if self.device == Device::Full { Err(Errno::ENOSPC) } else { Ok(bytes.len()) }
+    }
+
+    fn read_at(&self, k: &mut Kernel, buffer: &mut [u8], _: u64) -> Result<usize, Errno> {
+        self.read(k, buffer)
+    }
+
+    fn write_at(&self, k: &mut Kernel, bytes: &[u8], _: u64) -> Result<usize, Errno> {
+        self.write(k, bytes)
+    }
+
+    fn seek(&self, _: SeekFrom) -> Result<u64, Errno> {
+        Ok(0)
+    }
+
+    fn pages(&self, _: &mut Kernel, _: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+        if self.device == Device::Zero { Ok(None) } else { Err(Errno::ENODEV) }
+    }
+}
+
+pub(super) struct Generated {
+    path: Vec<u8>,
+    stat: Stat,
+    text: RefCell<Vec<u8>>,
+    was_read: Cell<bool>,
+    position: Cell<u64>,
+    /// The thread that a write renames.
+    thread: Option<Pid>,
+}
+
+impl Generated {
+    pub fn new(path: Vec<u8>, stat: Stat, text: Vec<u8>, thread: Option<Pid>) -> Self {
+        Self {
+            path,
+            stat,
+            text: RefCell::new(text),
+            was_read: Cell::new(false),
+            position: Cell::new(0),
+            thread,
+        }
+    }
+}
+
+impl File for Generated {
+    fn stat(&self, _: &mut Kernel) -> Result<Stat, Errno> {
+        Ok(self.stat)
+    }
+
+    fn name(&self) -> Vec<u8> {
+        self.path.clone()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        let count = self.read_at(k, buffer, self.position.get())?;
+        self.position.update(|position| position + count as u64);
+        Ok(count)
+    }
+
+    fn read_at(&self, k: &mut Kernel, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        // Monitors keep the file open, and read it from the start for fresh figures.
+        if self.was_read.replace(true)
+            && offset == 0
+            && let Entry::Text(text) | Entry::ThreadName(_, text) =
+                k.own_entry(&self.path).or(Err(Errno::ESRCH))?
+        {
+            self.text.replace(text);
+        }
+        let text = self.text.borrow();
+        std::io::Read::read(&mut text.get(offset as usize..).unwrap_or_default(), buffer).map_err(Errno::from)
+    }
+
+    fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        k.task_or_self(self.thread.ok_or(Errno::EINVAL)?)?.name = bytes[..bytes.len().min(15)].to_vec();
+        Ok(bytes.len())
+    }
+
+    fn seek(&self, to: SeekFrom) -> Result<u64, Errno> {
+        seek_within(&self.position, 0, to)
+    }
+}

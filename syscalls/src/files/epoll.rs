@@ -1,0 +1,215 @@
+//! `epoll`, per epoll(7).
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+
+use super::poll::{apply_mask, from_milliseconds, read_timeout};
+use super::{Edges, File, OpenFile};
+use crate::abi::{Errno, Events, Fd, Nanos, OpenFlags, Ptr, SigSet, Stat, Timespec, guest_struct};
+use crate::tasks::{Probe, Wait};
+use crate::{Kernel, Sys};
+
+const ONE_SHOT: u32 = 1 << 30;
+const EDGE_TRIGGERED: u32 = 1 << 31;
+/// Linux's limit on epolls that watch epolls.
+const NESTING_LIMIT: usize = 4;
+
+guest_struct! {
+    /// `epoll_event`, which is packed on x86-64.
+    pub struct EpollEvent {
+        events: u32,
+        data: [u32; 2],
+    }
+}
+
+struct Interest {
+    /// The interest ends with the open file, not with the descriptor.
+    file: Weak<OpenFile>,
+    request: EpollEvent,
+    is_spent: bool,
+    /// The edges that were last reported, in each direction.
+    seen_input: Option<u64>,
+    seen_output: Option<u64>,
+}
+
+impl Interest {
+    fn ready(&self, k: &Kernel, probe: &mut Probe) -> Option<(Events, Edges)> {
+        let file = self.file.upgrade().filter(|_| !self.is_spent)?;
+        let (wanted, edges) = (Events::from_bits_truncate(self.request.events), file.edges(k)?);
+        let (input, output) = (self.seen_input != Some(edges.input), self.seen_output != Some(edges.output));
+        let fresh = match self.request.events & EDGE_TRIGGERED {
+            0 => Events::all(),
+            _ if !input && !output => return None,
+            _ => (!Events::WRITABLE).when(input) | Events::WRITABLE.when(output) | Events::ALWAYS,
+        };
+        let ready = file.ready(k, wanted & fresh, probe);
+        // An edge in one direction reports everything that holds.
+        (!ready.is_empty()).then(|| (ready | file.ready(k, wanted, probe), edges))
+    }
+}
+
+/// A descriptor, and the order in which open files were added under that number.
+type Key = (Fd, u64);
+
+pub struct Epoll {
+    inode: u64,
+    interests: RefCell<BTreeMap<Key, Interest>>,
+    added: Cell<u64>,
+    /// Where the next report starts, so that a small buffer starves nobody.
+    resume_at: Cell<Key>,
+}
+
+impl Epoll {
+    fn ready(&self, k: &Kernel, probe: &mut Probe, most: usize) -> Vec<(Key, Events, Edges)> {
+        let interests = self.interests.borrow();
+        let in_turn = interests.range(self.resume_at.get()..).chain(interests.range(..self.resume_at.get()));
+        let ready = in_turn.filter_map(|(&key, interest)| {
+            interest.ready(k, probe).map(|(events, edges)| (key, events, edges))
+        });
+        ready.take(most).collect()
+    }
+
+    /// Whether `other` is this epoll, or lies below it, or the nesting is too deep to tell.
+    fn reaches(&self, other: &Self, depth: usize) -> bool {
+        let interests = self.interests.borrow();
+        let mut nested =
+            interests.values().filter_map(|interest| interest.file.upgrade()?.downcast::<Self>());
+        std::ptr::eq(self, other)
+            || depth > NESTING_LIMIT
+            || nested.any(|nested| nested.reaches(other, depth + 1))
+    }
+}
+
+impl File for Epoll {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        Ok(k.synthetic_stat(self.inode, 0o600))
+    }
+
+    fn name(&self) -> Vec<u8> {
+        b"anon_inode:[eventpoll]".to_vec()
+    }
+
+    fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {
+        Events::READABLE.when(!self.ready(k, probe, 1).is_empty())
+    }
+
+    fn edges(&self, k: &Kernel) -> Option<Edges> {
+        let interests = self.interests.borrow();
+        let all = interests.values().filter_map(|interest| interest.file.upgrade()?.edges(k));
+        Some(Edges {
+            input: all.fold(self.added.get(), |sum, edges| {
+                sum.wrapping_add(edges.input).wrapping_add(edges.output)
+            }),
+            output: 0,
+        })
+    }
+}
+
+pub fn epoll_create(k: &mut Kernel, size: i32) -> Sys<Fd> {
+    if size <= 0 { Err(Errno::EINVAL.into()) } else { epoll_create1(k, OpenFlags::empty()) }
+}
+
+pub fn epoll_create1(k: &mut Kernel, flags: OpenFlags) -> Sys<Fd> {
+    if !OpenFlags::CLOEXEC.contains(flags) {
+        return Err(Errno::EINVAL.into());
+    }
+    let epoll = Epoll {
+        inode: k.new_inode(),
+        interests: RefCell::default(),
+        added: Cell::new(0),
+        resume_at: Cell::new((Fd(0), 0)),
+    };
+    Ok(k.install_new(Rc::new(epoll), flags | OpenFlags::RDWR)?)
+}
+
+pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr<EpollEvent>) -> Sys<()> {
+    const ADD: i32 = 1;
+    const DELETE: i32 = 2;
+    const MODIFY: i32 = 3;
+    let (epoll, file) = (k.file(epoll)?, k.file(fd)?);
+    file.edges(k).ok_or(Errno::EPERM)?;
+    let epoll = epoll.downcast::<Epoll>().ok_or(Errno::EINVAL)?;
+    if let Some(nested) =
+        file.downcast::<Epoll>().filter(|nested| operation == ADD && nested.reaches(&epoll, 1))
+    {
+        return Err(if Rc::ptr_eq(&nested, &epoll) { Errno::EINVAL } else { Errno::ELOOP }.into());
+    }
+    let mut interests = epoll.interests.borrow_mut();
+    let (file, same_number) = (Rc::downgrade(&file), (fd, 0)..=(fd, u64::MAX));
+    interests.extract_if(same_number.clone(), |_, interest| interest.file.strong_count() == 0).for_each(drop);
+    let existing =
+        interests.range(same_number).find(|(_, interest)| interest.file.ptr_eq(&file)).map(|(&key, _)| key);
+    let key = match (operation, existing) {
+        (ADD, None) => (fd, epoll.added.replace(epoll.added.get() + 1)),
+        (ADD, Some(_)) => return Err(Errno::EEXIST.into()),
+        (DELETE | MODIFY, _) => existing.ok_or(Errno::ENOENT)?,
+        _ => return Err(Errno::EINVAL.into()),
+    };
+    if operation == DELETE {
+        interests.remove(&key);
+    } else {
+        let request = k.memory.read(request)?;
+        interests
+            .insert(key, Interest { file, request, is_spent: false, seen_input: None, seen_output: None });
+    }
+    Ok(())
+}
+
+pub fn epoll_wait(k: &mut Kernel, fd: Fd, out: Ptr<EpollEvent>, room: i32, timeout: i32) -> Sys<usize> {
+    wait(k, fd, out, room, from_milliseconds(timeout))
+}
+
+pub fn epoll_pwait(
+    k: &mut Kernel,
+    fd: Fd,
+    out: Ptr<EpollEvent>,
+    room: i32,
+    timeout: i32,
+    mask: Ptr<SigSet>,
+    set_size: usize,
+) -> Sys<usize> {
+    apply_mask(k, mask, set_size)?;
+    epoll_wait(k, fd, out, room, timeout)
+}
+
+pub fn epoll_pwait2(
+    k: &mut Kernel,
+    fd: Fd,
+    out: Ptr<EpollEvent>,
+    room: i32,
+    timeout: Ptr<Timespec>,
+    mask: Ptr<SigSet>,
+    set_size: usize,
+) -> Sys<usize> {
+    let timeout = read_timeout(k, timeout)?;
+    apply_mask(k, mask, set_size)?;
+    wait(k, fd, out, room, timeout)
+}
+
+fn wait(k: &mut Kernel, fd: Fd, out: Ptr<EpollEvent>, room: i32, timeout: Option<Nanos>) -> Sys<usize> {
+    let epoll = k.file_of_call(fd)?.downcast::<Epoll>().filter(|_| room > 0).ok_or(Errno::EINVAL)?;
+    let deadline = k.deadline_after(timeout);
+    let ready = k.probe(|probe| epoll.ready(k, probe, room as usize));
+    if ready.is_empty() && !k.has_passed(deadline) {
+        return Err(Wait::until(move |k, probe| !epoll.ready(k, probe, 1).is_empty())
+            .or_until(deadline)
+            .into());
+    }
+    let mut interests = epoll.interests.borrow_mut();
+    for (index, &(key, events, edges)) in ready.iter().enumerate() {
+        let Some(interest) = interests.get_mut(&key) else { continue };
+        k.memory.write(out.at(index), EpollEvent { events: events.bits(), ..interest.request })?;
+        interest.is_spent = interest.request.events & ONE_SHOT != 0;
+        if events.intersects(!Events::WRITABLE) {
+            interest.seen_input = Some(edges.input);
+        }
+        if events.intersects(Events::WRITABLE | Events::ALWAYS) {
+            interest.seen_output = Some(edges.output);
+        }
+        if ready.len() == room as usize {
+            epoll.resume_at.set((key.0, key.1 + 1));
+        }
+    }
+    Ok(ready.len())
+}

@@ -1,0 +1,251 @@
+//! Descriptors that deliver events: `eventfd`, `timerfd` and `signalfd`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use zerocopy::IntoBytes;
+
+use super::{Edges, File};
+use crate::abi::{Errno, Events, Fd, OpenFlags, Ptr, SigInfo, SigSet, Signal, Stat, Timespec, guest_struct};
+use crate::signals::calls::check_set_size;
+use crate::tasks::Probe;
+use crate::time::ClockKind;
+use crate::time::timers::{Schedule, Setting};
+use crate::{Kernel, Sys};
+
+/// These share one inode in Linux too.
+fn anonymous_stat(k: &Kernel) -> Result<Stat, Errno> {
+    Ok(k.synthetic_stat(1, 0o600))
+}
+
+fn install(k: &mut Kernel, file: impl File, flags: u32) -> Sys<Fd> {
+    let flags = OpenFlags::from_bits_retain(flags);
+    if !(OpenFlags::CLOEXEC | OpenFlags::NONBLOCK).contains(flags) {
+        return Err(Errno::EINVAL.into());
+    }
+    Ok(k.install_new(Rc::new(file), flags | OpenFlags::RDWR)?)
+}
+
+/// Reads an eight-byte counter, where zero means that the reader must wait.
+fn read_counter(buffer: &mut [u8], take: impl FnOnce() -> u64) -> Result<usize, Errno> {
+    let out = buffer.first_chunk_mut().ok_or(Errno::EINVAL)?;
+    *out = Some(take()).filter(|&count| count > 0).ok_or(Errno::EAGAIN)?.to_le_bytes();
+    Ok(out.len())
+}
+
+struct EventFd {
+    count: Cell<u64>,
+    is_semaphore: bool,
+    edges: Cell<Edges>,
+}
+
+impl File for EventFd {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        anonymous_stat(k)
+    }
+
+    fn name(&self) -> Vec<u8> {
+        b"anon_inode:[eventfd]".to_vec()
+    }
+
+    fn read(&self, _: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        read_counter(buffer, || {
+            let taken = self.count.get().min(if self.is_semaphore { 1 } else { u64::MAX });
+            self.count.update(|count| count - taken);
+            self.edges.update(|edges| Edges { output: edges.output + u64::from(taken > 0), ..edges });
+            taken
+        })
+    }
+
+    fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        let added =
+            bytes.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)).filter(|&added| added != u64::MAX);
+        let sum = self.count.get().saturating_add(added.ok_or(Errno::EINVAL)?);
+        self.count.set(Some(sum).filter(|&sum| sum != u64::MAX).ok_or(Errno::EAGAIN)?);
+        self.edges.update(|edges| Edges { input: edges.input + 1, ..edges });
+        Ok(size_of::<u64>())
+    }
+
+    fn poll(&self, _: &Kernel, _: Events, _: &mut Probe) -> Events {
+        Events::READABLE.when(self.count.get() > 0) | Events::WRITABLE.when(self.count.get() < u64::MAX - 1)
+    }
+
+    fn edges(&self, _: &Kernel) -> Option<Edges> {
+        Some(self.edges.get())
+    }
+}
+
+pub fn eventfd(k: &mut Kernel, initial: u32) -> Sys<Fd> {
+    eventfd2(k, initial, 0)
+}
+
+pub fn eventfd2(k: &mut Kernel, initial: u32, flags: u32) -> Sys<Fd> {
+    const SEMAPHORE: u32 = 1;
+    let file = EventFd {
+        count: Cell::new(initial.into()),
+        is_semaphore: flags & SEMAPHORE != 0,
+        edges: Cell::default(),
+    };
+    install(k, file, flags & !SEMAPHORE)
+}
+
+struct TimerFd {
+    clock: ClockKind,
+    /// In instants. It is only brought up to date by a read.
+    schedule: Cell<Schedule>,
+    rearmings: Cell<u64>,
+}
+
+impl TimerFd {
+    fn setting(&self, k: &Kernel) -> Setting {
+        let mut schedule = self.schedule.get();
+        schedule.catch_up(k.clock.now());
+        schedule.remaining(k.clock.now()).map(Timespec::from)
+    }
+}
+
+impl File for TimerFd {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        anonymous_stat(k)
+    }
+
+    fn name(&self) -> Vec<u8> {
+        b"anon_inode:[timerfd]".to_vec()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        read_counter(buffer, || {
+            let mut schedule = self.schedule.get();
+            let count = schedule.catch_up(k.clock.now());
+            self.schedule.set(schedule);
+            self.rearmings.update(|rearmings| rearmings + 1);
+            count
+        })
+    }
+
+    fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {
+        let expires = self.schedule.get().expires;
+        expires.into_iter().filter(|&time| time > k.clock.now()).for_each(|time| probe.changes_at(time));
+        Events::READABLE.when(k.has_passed(expires))
+    }
+
+    fn edges(&self, _: &Kernel) -> Option<Edges> {
+        Some(Edges { input: self.rearmings.get(), output: 0 })
+    }
+}
+
+pub fn timerfd_create(k: &mut Kernel, clock: i32, flags: u32) -> Sys<Fd> {
+    let clock =
+        Some(k.clock_kind(clock)?).filter(|clock| matches!(clock, ClockKind::Date | ClockKind::Monotonic));
+    install(
+        k,
+        TimerFd { clock: clock.ok_or(Errno::EINVAL)?, schedule: Cell::default(), rearmings: Cell::new(0) },
+        flags,
+    )
+}
+
+pub fn timerfd_settime(k: &mut Kernel, fd: Fd, flags: u32, new: Ptr<Setting>, old: Ptr<Setting>) -> Sys<()> {
+    const ABSOLUTE: u32 = 1;
+    let timer = k.file(fd)?.downcast::<TimerFd>().filter(|_| flags <= 3).ok_or(Errno::EINVAL)?;
+    let (previous, new) = (timer.setting(k), k.memory.read(new)?);
+    timer.schedule.set(Schedule::new(new, |time| match timer.clock {
+        _ if flags & ABSOLUTE == 0 => k.clock.now().saturating_add(time),
+        ClockKind::Date => k.clock.instant_of(time),
+        _ => time,
+    })?);
+    timer.rearmings.update(|rearmings| rearmings + 1);
+    Ok(k.memory.write_optional(old, previous)?)
+}
+
+pub fn timerfd_gettime(k: &mut Kernel, fd: Fd, out: Ptr<Setting>) -> Sys<()> {
+    let setting = k.file(fd)?.downcast::<TimerFd>().ok_or(Errno::EINVAL)?.setting(k);
+    Ok(k.memory.write(out, setting)?)
+}
+
+struct SignalFd {
+    wanted: Cell<SigSet>,
+    reads: Cell<u64>,
+}
+
+guest_struct! {
+    /// `signalfd_siginfo`.
+    struct SignalRecord {
+        number: i32,
+        errno: i32,
+        code: i32,
+        pid_and_uid: [u32; 2],
+        fd: u32,
+        timer: u32,
+        band: u32,
+        overrun: u32,
+        trap: u32,
+        status: u32,
+        value_as_int: u32,
+        value: u64,
+        rest: [u64; 9],
+    }
+}
+
+impl From<SigInfo> for SignalRecord {
+    fn from(info: SigInfo) -> Self {
+        let ([first, value, ..], mut record) =
+            (info.fields, Self { number: info.number, code: info.code, ..Self::default() });
+        let halves = [first as u32, (first >> 32) as u32];
+        match info.code {
+            SigInfo::TIMER => [record.timer, record.overrun] = halves,
+            _ => record.pid_and_uid = halves,
+        }
+        match info.signal() {
+            Signal::CHLD if info.code > 0 => record.status = value as u32,
+            _ => (record.value_as_int, record.value) = (value as u32, value),
+        }
+        record
+    }
+}
+
+impl File for SignalFd {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        anonymous_stat(k)
+    }
+
+    fn name(&self) -> Vec<u8> {
+        b"anon_inode:[signalfd]".to_vec()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        const SIZE: usize = size_of::<SignalRecord>();
+        if buffer.len() < SIZE {
+            return Err(Errno::EINVAL);
+        }
+        self.reads.update(|reads| reads + 1);
+        let signals = std::iter::from_fn(|| k.take_signal(self.wanted.get()));
+        let filled = buffer
+            .chunks_exact_mut(SIZE)
+            .zip(signals)
+            .map(|(out, info)| out.copy_from_slice(SignalRecord::from(info).as_bytes()));
+        Some(filled.count() * SIZE).filter(|&length| length > 0).ok_or(Errno::EAGAIN)
+    }
+
+    fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {
+        probe.expects_signal = true;
+        Events::READABLE.when(!(k.pending_for(probe.task) & self.wanted.get()).is_empty())
+    }
+
+    fn edges(&self, _: &Kernel) -> Option<Edges> {
+        Some(Edges { input: self.reads.get(), output: 0 })
+    }
+}
+
+pub fn signalfd(k: &mut Kernel, fd: Fd, wanted: Ptr<SigSet>, set_size: usize) -> Sys<Fd> {
+    signalfd4(k, fd, wanted, set_size, 0)
+}
+
+pub fn signalfd4(k: &mut Kernel, fd: Fd, wanted: Ptr<SigSet>, set_size: usize, flags: u32) -> Sys<Fd> {
+    check_set_size(set_size)?;
+    let wanted = k.memory.read(wanted)? & !SigSet::UNBLOCKABLE;
+    if fd == Fd(-1) {
+        return install(k, SignalFd { wanted: Cell::new(wanted), reads: Cell::new(0) }, flags);
+    }
+    k.file(fd)?.downcast::<SignalFd>().ok_or(Errno::EINVAL)?.wanted.set(wanted);
+    Ok(fd)
+}

@@ -1,0 +1,174 @@
+//! What `stat` shows in place of the host's inode numbers, device numbers, block counts and recent times.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::Kernel;
+use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat, Timespec};
+use crate::host::{FileKey, HostPath, Metadata};
+use crate::time::START_DATE;
+
+/// The device of everything that is not a host file.
+const OWN_DEVICE: u64 = 1;
+
+/// Files that the profiler writes. One run's must not change the next run, so listings omit them.
+#[derive(Clone)]
+pub struct OwnFiles {
+    pub directory: PathBuf,
+    pub matches: NameTest,
+}
+
+type NameTest = Rc<dyn Fn(&[u8]) -> bool>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Times {
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub changed: Timespec,
+}
+
+impl Times {
+    fn all(time: Timespec) -> Self {
+        Self { accessed: time, modified: time, changed: time }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inodes {
+    /// Numbered in the order in which the guest meets them.
+    numbers: FxHashMap<FileKey, u64>,
+    named: FxHashMap<Vec<u8>, u64>,
+    devices: Vec<u64>,
+    last_number: u64,
+    /// Of the files that were changed in this run.
+    times: FxHashMap<FileKey, Times>,
+    own_files: Vec<(FileKey, NameTest)>,
+}
+
+impl Inodes {
+    pub fn new(own_files: &[OwnFiles]) -> Self {
+        let mut inodes = Self { last_number: 100, ..Self::default() };
+        for own in own_files {
+            let directory = own.directory.join(".").into_os_string().into_encoded_bytes();
+            if let Ok(Metadata { key, .. }) = HostPath::absolute(directory).metadata() {
+                inodes.own_files.push((key, own.matches.clone()));
+                inodes.times.insert(key, Times::all((START_DATE - 1).into()));
+            }
+        }
+        inodes
+    }
+
+    pub fn is_own_file(&self, directory: FileKey, name: &[u8]) -> bool {
+        self.own_files.iter().any(|(key, matches)| *key == directory && matches(name))
+    }
+
+    pub fn fresh_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn number(&mut self, key: FileKey) -> u64 {
+        *self.numbers.entry(key).or_insert_with(|| {
+            self.last_number += 1;
+            self.last_number
+        })
+    }
+
+    /// The number of a file in /proc, /sys or /dev.
+    pub fn number_of_path(&mut self, path: &[u8]) -> u64 {
+        *self.named.entry(path.to_vec()).or_insert_with(|| {
+            self.last_number += 1;
+            self.last_number
+        })
+    }
+
+    /// A new file gets a new number, whether or not the host has reused one.
+    pub fn created(&mut self, key: FileKey, date: Nanos) {
+        self.numbers.remove(&key);
+        self.times.insert(key, Times::all(date.into()));
+    }
+
+    /// The times of a file that is being changed.
+    pub fn touch(&mut self, key: FileKey, modified_before: Timespec, date: Nanos) -> &mut Times {
+        let times = self.times.entry(key).or_insert(Times::all(modified_before));
+        times.changed = date.into();
+        times
+    }
+
+    pub fn modified(&mut self, key: FileKey, date: Nanos) {
+        self.touch(key, date.into(), date).modified = date.into();
+    }
+
+    fn device(&mut self, key: FileKey) -> u64 {
+        if !self.devices.contains(&key.device) {
+            self.devices.push(key.device);
+        }
+        OWN_DEVICE + 1 + self.devices.iter().take_while(|&&device| device != key.device).count() as u64
+    }
+
+    pub fn present(&mut self, host: Metadata) -> Stat {
+        let times = self.times.get(&host.key).copied().unwrap_or(Times::all(host.modified));
+        let (size, links) = match host.kind {
+            // One link says that subdirectories are not counted, as on btrfs.
+            FileKind::Directory => (PAGE_SIZE, host.links.min(1)),
+            FileKind::Regular | FileKind::Symlink => (host.size, host.links),
+            _ => (0, host.links),
+        };
+        Stat {
+            device: self.device(host.key),
+            inode: self.number(host.key),
+            links,
+            mode: host.kind.mode(host.permissions),
+            uid: host.uid,
+            gid: host.gid,
+            represented_device: device_number(host.represents),
+            size,
+            block_size: PAGE_SIZE,
+            blocks: size.div_ceil(PAGE_SIZE) * (PAGE_SIZE / 512),
+            accessed: times.accessed,
+            modified: times.modified,
+            changed: times.changed,
+            ..Stat::default()
+        }
+    }
+}
+
+/// Packs a major and a minor number as makedev(3) does, for the values that Linux uses.
+pub fn device_number((major, minor): (u32, u32)) -> u64 {
+    u64::from(minor & 0xff) | u64::from(major & 0xfff) << 8 | u64::from(minor & !0xff) << 12
+}
+
+pub fn device_parts(number: u64) -> (u32, u32) {
+    ((number >> 8 & 0xfff) as u32, (number & 0xff | number >> 12 & 0xfff00) as u32)
+}
+
+impl Kernel {
+    pub(crate) fn new_inode(&mut self) -> u64 {
+        self.files.inodes.fresh_number()
+    }
+
+    /// A host file's device and inode numbers, as the guest knows them.
+    pub(crate) fn file_numbers(&mut self, key: FileKey) -> (u64, u64) {
+        (self.files.inodes.device(key), self.files.inodes.number(key))
+    }
+
+    /// The status of a file that exists only in the guest's kernel.
+    pub(crate) fn synthetic_stat(&self, inode: u64, mode: u32) -> Stat {
+        let (credentials, time) = (&self.process().inherited.credentials, START_DATE.into());
+        Stat {
+            device: OWN_DEVICE,
+            inode,
+            links: 1,
+            mode,
+            uid: credentials.user.effective,
+            gid: credentials.group.effective,
+            block_size: PAGE_SIZE,
+            accessed: time,
+            modified: time,
+            changed: time,
+            ..Stat::default()
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Reading, writing and seeking, for every kind of file.
+
+use std::io::SeekFrom;
+use std::rc::Rc;
+
+use super::{Buffers, OpenFile};
+use crate::abi::{Access, Addr, Errno, Events, Fd, FileKind, IoVec, Ptr, Signal};
+use crate::tasks::Wait;
+use crate::{Kernel, Sys};
+
+/// The most that is moved in one step. It exceeds any datagram, so none is split.
+const CHUNK: usize = 1 << 20;
+
+impl Kernel {
+    /// Lends out a buffer for up to `wanted` bytes.
+    pub(crate) fn with_scratch<T>(
+        &mut self,
+        wanted: usize,
+        action: impl FnOnce(&mut Self, &mut [u8]) -> T,
+    ) -> T {
+        let (mut scratch, length) = (std::mem::take(&mut self.files.scratch), wanted.min(CHUNK));
+        if scratch.len() < length {
+            scratch.resize(length, 0);
+        }
+        let result = action(self, &mut scratch[..length]);
+        self.files.scratch = scratch;
+        result
+    }
+
+    /// The file that the current call uses. It stays the same while the call waits, even if `fd` is closed.
+    pub(crate) fn file_of_call(&mut self, fd: Fd) -> Result<Rc<OpenFile>, Errno> {
+        if let Some(file) = self.call().held.clone().and_then(|held| held.downcast().ok()) {
+            return Ok(file);
+        }
+        self.file(fd).inspect(|file| self.call().held = Some(file.clone()))
+    }
+
+    /// Writes all of `buffers` through `write`, waiting for room when `wait` gives a way to.
+    pub(crate) fn write_all(
+        &mut self,
+        buffers: &Buffers,
+        mut write: impl FnMut(&mut Self, &[u8], u64) -> Result<usize, Errno>,
+        wait: impl FnOnce(&mut Self) -> Option<Wait>,
+    ) -> Sys<usize> {
+        let mut done = (self.call().progress as usize).min(buffers.len());
+        let error = loop {
+            let step = self.with_scratch(buffers.len() - done, |k, chunk| {
+                buffers.gather(&mut k.memory, done, chunk)?;
+                write(k, chunk, done as u64)
+            });
+            match step {
+                Ok(count) if count == 0 || done + count == buffers.len() => return Ok(done + count),
+                Ok(count) => done += count,
+                Err(errno) => break errno,
+            }
+        };
+        self.call().progress = done as u64;
+        match (error == Errno::EAGAIN && (done == 0 || !self.has_signal())).then(|| wait(self)).flatten() {
+            Some(wait) => Err(wait.into()),
+            None if done > 0 => Ok(done),
+            None => Err(error.into()),
+        }
+    }
+}
+
+fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Option<u64>) -> Sys<usize> {
+    let file = Some(k.file_of_call(fd)?).filter(|file| file.flags().readable()).ok_or(Errno::EBADF)?;
+    let (buffers, mut done) = (buffers?, 0);
+    while done < buffers.len() {
+        let step = k.with_scratch(buffers.len() - done, |k, chunk| {
+            let count = match offset {
+                Some(offset) => file.read_at(k, chunk, offset + done as u64)?,
+                None => file.read(k, chunk)?,
+            };
+            buffers.scatter(&mut k.memory, done, &chunk[..count]).map(|()| count)
+        });
+        match step {
+            Ok(CHUNK) => done += CHUNK,
+            Ok(count) => return Ok(done + count),
+            Err(_) if done > 0 => break,
+            Err(errno) => return Err(file.wait_or_fail(k, errno, Events::IN)),
+        }
+    }
+    Ok(done)
+}
+
+fn write_from(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Option<u64>) -> Sys<usize> {
+    let file = Some(k.file_of_call(fd)?).filter(|file| file.flags().writable()).ok_or(Errno::EBADF)?;
+    let write = |k: &mut Kernel, bytes: &[u8], done: u64| match offset {
+        Some(offset) => file.write_at(k, bytes, offset + done),
+        None => write_or_signal(k, &file, bytes),
+    };
+    k.write_all(&buffers?, write, |k| file.clone().wait_for(k, Events::OUT))
+}
+
+fn write_or_signal(k: &mut Kernel, file: &OpenFile, bytes: &[u8]) -> Result<usize, Errno> {
+    let result = file.write(k, bytes);
+    if result == Err(Errno::EPIPE) {
+        k.raise(Signal::PIPE);
+    }
+    result
+}
+
+fn position(offset: i64) -> Result<Option<u64>, Errno> {
+    offset.try_into().map(Some).or(Err(Errno::EINVAL))
+}
+
+pub fn read(k: &mut Kernel, fd: Fd, base: Addr, length: u64) -> Sys<usize> {
+    read_into(k, fd, Buffers::single(&k.memory, base, length, Access::Write), None)
+}
+
+pub fn pread64(k: &mut Kernel, fd: Fd, base: Addr, length: u64, offset: i64) -> Sys<usize> {
+    read_into(k, fd, Buffers::single(&k.memory, base, length, Access::Write), position(offset)?)
+}
+
+pub fn readv(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize) -> Sys<usize> {
+    preadv2(k, fd, parts, count, -1, 0, 0)
+}
+
+pub fn preadv(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize, offset: i64) -> Sys<usize> {
+    position(offset)?;
+    preadv2(k, fd, parts, count, offset, 0, 0)
+}
+
+pub fn preadv2(
+    k: &mut Kernel,
+    fd: Fd,
+    parts: Ptr<IoVec>,
+    count: usize,
+    offset: i64,
+    _: u64,
+    flags: u32,
+) -> Sys<usize> {
+    let (offset, buffers) =
+        (vector_position(k, offset, flags)?, Buffers::vector(&mut k.memory, parts, count, Access::Write));
+    read_into(k, fd, buffers, offset)
+}
+
+pub fn write(k: &mut Kernel, fd: Fd, base: Addr, length: u64) -> Sys<usize> {
+    write_from(k, fd, Buffers::single(&k.memory, base, length, Access::Read), None)
+}
+
+pub fn pwrite64(k: &mut Kernel, fd: Fd, base: Addr, length: u64, offset: i64) -> Sys<usize> {
+    write_from(k, fd, Buffers::single(&k.memory, base, length, Access::Read), position(offset)?)
+}
+
+pub fn writev(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize) -> Sys<usize> {
+    pwritev2(k, fd, parts, count, -1, 0, 0)
+}
+
+pub fn pwritev(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize, offset: i64) -> Sys<usize> {
+    position(offset)?;
+    pwritev2(k, fd, parts, count, offset, 0, 0)
+}
+
+pub fn pwritev2(
+    k: &mut Kernel,
+    fd: Fd,
+    parts: Ptr<IoVec>,
+    count: usize,
+    offset: i64,
+    _: u64,
+    flags: u32,
+) -> Sys<usize> {
+    let (offset, buffers) =
+        (vector_position(k, offset, flags)?, Buffers::vector(&mut k.memory, parts, count, Access::Read));
+    write_from(k, fd, buffers, offset)
+}
+
+fn vector_position(k: &mut Kernel, offset: i64, flags: u32) -> Result<Option<u64>, Errno> {
+    const HIGH_PRIORITY: u32 = 1;
+    if flags & !HIGH_PRIORITY != 0 {
+        return Err(
+            k.unsupported(format!("preadv2 or pwritev2 with the flags {flags:#x}"), Errno::EOPNOTSUPP)
+        );
+    }
+    if offset == -1 { Ok(None) } else { position(offset) }
+}
+
+pub fn lseek(k: &mut Kernel, fd: Fd, offset: i64, whence: u32) -> Sys<u64> {
+    const DATA: u32 = 3;
+    const HOLE: u32 = 4;
+    let file = k.file(fd)?;
+    let to = match whence {
+        0 => SeekFrom::Start(offset as u64),
+        1 => SeekFrom::Current(offset),
+        2 => SeekFrom::End(offset),
+        // Holes depend on the file system, so we show none, as Linux may.
+        DATA | HOLE => {
+            let size = Some(file.stat(k)?.size).filter(|&size| (offset as u64) < size).ok_or(Errno::ENXIO)?;
+            SeekFrom::Start(if whence == DATA { offset as u64 } else { size })
+        }
+        _ => return Err(Errno::EINVAL.into()),
+    };
+    Ok(file.seek(to)?)
+}
+
+pub fn sendfile(k: &mut Kernel, to: Fd, from: Fd, from_offset: Ptr<i64>, length: usize) -> Sys<usize> {
+    transfer(k, (from, from_offset), (to, Addr::NULL.into()), length)
+}
+
+pub fn copy_file_range(
+    k: &mut Kernel,
+    from: Fd,
+    from_offset: Ptr<i64>,
+    to: Fd,
+    to_offset: Ptr<i64>,
+    length: usize,
+    flags: u32,
+) -> Sys<usize> {
+    if flags != 0
+        || k.file(from)?.stat(k)?.kind() != FileKind::Regular
+        || k.file(to)?.stat(k)?.kind() != FileKind::Regular
+    {
+        return Err(Errno::EINVAL.into());
+    }
+    transfer(k, (from, from_offset), (to, to_offset), length)
+}
+
+pub fn splice(
+    k: &mut Kernel,
+    from: Fd,
+    from_offset: Ptr<i64>,
+    to: Fd,
+    to_offset: Ptr<i64>,
+    length: usize,
+) -> Sys<usize> {
+    if k.file(from)?.seek(SeekFrom::Current(0)).is_err() {
+        return Err(k.unsupported("splice from a pipe or a socket", Errno::EINVAL).into());
+    }
+    transfer(k, (from, from_offset), (to, to_offset), length)
+}
+
+/// Copies from a file that can seek, so that whatever the target does not take is still there.
+fn transfer(k: &mut Kernel, from: (Fd, Ptr<i64>), to: (Fd, Ptr<i64>), length: usize) -> Sys<usize> {
+    let (source, target) = (k.file(from.0)?, k.file(to.0)?);
+    if !source.flags().readable() || !target.flags().writable() {
+        return Err(Errno::EBADF.into());
+    }
+    let mut offset = |pointer| k.memory.read_optional(pointer)?.map_or(Ok(None), position);
+    let (from_offset, to_offset) = (offset(from.1)?, offset(to.1)?);
+    let start = from_offset.map_or_else(|| source.seek(SeekFrom::Current(0)).or(Err(Errno::EINVAL)), Ok)?;
+    let copied = k.with_scratch(length, |k, chunk| match (source.read_at(k, chunk, start)?, to_offset) {
+        (0, _) => Ok(0),
+        (count, Some(offset)) => target.write_at(k, &chunk[..count], offset),
+        (count, None) => write_or_signal(k, &target, &chunk[..count]),
+    });
+    let count = match copied {
+        Ok(count) => count as u64,
+        Err(errno) => return Err(target.wait_or_fail(k, errno, Events::OUT)),
+    };
+    if from_offset.is_none() {
+        source.seek(SeekFrom::Start(start + count))?;
+    }
+    k.memory.write_optional(from.1, (start + count) as i64)?;
+    k.memory.write_optional(to.1, (to_offset.unwrap_or(0) + count) as i64)?;
+    Ok(count as usize)
+}

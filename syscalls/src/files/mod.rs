@@ -1,0 +1,195 @@
+//! Descriptors, the kinds of file behind them, and the calls on files and paths.
+
+pub mod attributes;
+mod buffers;
+pub mod control;
+mod descriptors;
+mod device;
+pub mod directory;
+pub mod epoll;
+pub mod eventfds;
+mod inodes;
+pub mod io;
+pub mod locks;
+pub mod names;
+pub mod open;
+pub mod pipe;
+pub mod poll;
+pub mod regular;
+mod resolve;
+pub mod status;
+mod stream;
+mod terminal;
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io::SeekFrom;
+use std::ops::Deref;
+use std::rc::Rc;
+
+pub use buffers::Buffers;
+pub use descriptors::Descriptors;
+pub use device::Device;
+pub use inodes::OwnFiles;
+pub use resolve::{AtFlags, Location, Node, PathPtr, Place};
+
+use crate::abi::{Errno, Events, Nanos, OpenFlags, Pid, Stat};
+use crate::host::{FileKey, HostFd};
+use crate::memory::SharedPages;
+use crate::tasks::{FIRST_PID, Probe, Wait};
+use crate::{Halt, Kernel};
+
+/// State that belongs to no one process.
+pub struct Files {
+    inodes: inodes::Inodes,
+    /// The named pipes that were made in this run, which are ours rather than the host's.
+    fifos: BTreeMap<FileKey, Rc<pipe::Pipe>>,
+    locks: locks::Locks,
+    /// The process group that the profiler's terminal belongs to.
+    pub foreground_group: Pid,
+    /// Holds data between the guest's memory and a file.
+    scratch: Vec<u8>,
+}
+
+impl Files {
+    pub fn new(own_files: &[OwnFiles]) -> Self {
+        Self {
+            inodes: inodes::Inodes::new(own_files),
+            fifos: BTreeMap::new(),
+            locks: locks::Locks::default(),
+            foreground_group: FIRST_PID,
+            scratch: Vec::new(),
+        }
+    }
+}
+
+/// How many times a file has become ready in each direction, for edge-triggered `epoll`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Edges {
+    pub input: u64,
+    pub output: u64,
+}
+
+/// One kind of file. No method blocks: EAGAIN says that it would.
+pub trait File: Any {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno>;
+
+    /// What its link in /proc/self/fd says.
+    fn name(&self) -> Vec<u8>;
+
+    fn read(&self, _k: &mut Kernel, _buffer: &mut [u8]) -> Result<usize, Errno> {
+        Err(Errno::EINVAL)
+    }
+
+    fn write(&self, _k: &mut Kernel, _bytes: &[u8]) -> Result<usize, Errno> {
+        Err(Errno::EINVAL)
+    }
+
+    fn read_at(&self, _k: &mut Kernel, _buffer: &mut [u8], _offset: u64) -> Result<usize, Errno> {
+        Err(Errno::ESPIPE)
+    }
+
+    fn write_at(&self, _k: &mut Kernel, _bytes: &[u8], _offset: u64) -> Result<usize, Errno> {
+        Err(Errno::ESPIPE)
+    }
+
+    fn seek(&self, _to: SeekFrom) -> Result<u64, Errno> {
+        Err(Errno::ESPIPE)
+    }
+
+    /// What it is ready for. The answer may include more than `wanted`.
+    fn poll(&self, _k: &Kernel, _wanted: Events, _probe: &mut Probe) -> Events {
+        Events::READABLE | Events::WRITABLE
+    }
+
+    /// `None` for a file that is always ready, which `epoll` refuses.
+    fn edges(&self, _k: &Kernel) -> Option<Edges> {
+        None
+    }
+
+    /// The longest that a blocking call may wait for `wanted`.
+    fn timeout(&self, _wanted: Events) -> Option<Nanos> {
+        None
+    }
+
+    /// `FIONREAD`.
+    fn bytes_waiting(&self) -> Result<u64, Errno> {
+        Err(Errno::ENOTTY)
+    }
+
+    /// The pages to map, where `None` means fresh zeros.
+    fn pages(&self, _k: &mut Kernel, _writable: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+        Err(Errno::ENODEV)
+    }
+
+    fn host(&self) -> Option<&HostFd> {
+        None
+    }
+}
+
+/// An open file description, which `dup` and `fork` share.
+pub struct OpenFile {
+    file: Rc<dyn File>,
+    flags: Cell<OpenFlags>,
+    /// Set once it has taken a lock of its own.
+    lock_holder: RefCell<Option<Rc<locks::Holder>>>,
+}
+
+impl OpenFile {
+    pub fn new(file: Rc<dyn File>, flags: OpenFlags) -> Rc<Self> {
+        let of_opening =
+            OpenFlags::CREAT | OpenFlags::EXCL | OpenFlags::NOCTTY | OpenFlags::TRUNC | OpenFlags::CLOEXEC;
+        Rc::new(Self { file, flags: Cell::new(flags - of_opening), lock_holder: RefCell::new(None) })
+    }
+
+    pub fn flags(&self) -> OpenFlags {
+        self.flags.get()
+    }
+
+    pub fn is_nonblocking(&self) -> bool {
+        self.flags().contains(OpenFlags::NONBLOCK)
+    }
+
+    pub fn downcast<T: File>(&self) -> Option<Rc<T>> {
+        (self.file.clone() as Rc<dyn Any>).downcast().ok()
+    }
+
+    /// Those of `wanted` that it is ready for, and any error or hang-up.
+    pub fn ready(&self, k: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
+        self.poll(k, wanted, probe) & (wanted | Events::ALWAYS)
+    }
+
+    /// How to wait until it is ready, unless it is non-blocking or its own timeout has passed.
+    pub fn wait_for(self: Rc<Self>, k: &mut Kernel, wanted: Events) -> Option<Wait> {
+        let deadline = k.deadline_after(self.timeout(wanted));
+        if self.is_nonblocking() || k.has_passed(deadline) {
+            return None;
+        }
+        let wait = Wait::until(move |k, probe| !self.ready(k, wanted, probe).is_empty());
+        Some(if deadline.is_some() { wait.or_until(deadline) } else { wait.restartable() })
+    }
+
+    /// What becomes of a call that got `errno` from this file.
+    pub fn wait_or_fail(self: Rc<Self>, k: &mut Kernel, errno: Errno, wanted: Events) -> Halt {
+        (errno == Errno::EAGAIN).then(|| self.wait_for(k, wanted)).flatten().map_or(errno.into(), Halt::Wait)
+    }
+}
+
+impl Deref for OpenFile {
+    type Target = dyn File;
+    fn deref(&self) -> &Self::Target {
+        &*self.file
+    }
+}
+
+/// Moves a position that the guest's kernel keeps itself.
+fn seek_within(position: &Cell<u64>, size: u64, to: SeekFrom) -> Result<u64, Errno> {
+    let target = match to {
+        SeekFrom::Start(offset) => Some(offset),
+        SeekFrom::Current(offset) => position.get().checked_add_signed(offset),
+        SeekFrom::End(offset) => size.checked_add_signed(offset),
+    };
+    position.set(target.filter(|&target| target <= i64::MAX as u64).ok_or(Errno::EINVAL)?);
+    Ok(position.get())
+}

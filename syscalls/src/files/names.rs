@@ -1,0 +1,142 @@
+//! Adding, removing and changing names in directories.
+
+use super::inodes::device_parts;
+use super::pipe::Pipe;
+use super::{AtFlags, Node, PathPtr};
+use crate::abi::{Errno, Fd, FileKind};
+use crate::host::{self, HostPath};
+use crate::{Kernel, Sys};
+
+impl Kernel {
+    /// The host path of a name to change. `refusal` is the error if the name is one of our own.
+    fn name_at(&mut self, directory: Fd, path: PathPtr, refusal: Errno) -> Result<HostPath, Errno> {
+        match self.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?.node {
+            Node::Host(path) => Ok(path),
+            _ => Err(refusal),
+        }
+    }
+
+    fn after_changing_name(&mut self, path: &HostPath) {
+        if let Ok(directory) = path.parent().metadata() {
+            self.files.inodes.modified(directory.key, self.clock.date());
+        }
+    }
+
+    pub(crate) fn after_creating(&mut self, path: &HostPath) {
+        if let Ok(created) = path.metadata() {
+            self.files.inodes.created(created.key, self.clock.date());
+            self.files.fifos.remove(&created.key);
+            if created.kind == FileKind::Fifo {
+                self.files.fifos.insert(created.key, Pipe::new(self.files.inodes.number(created.key)));
+            }
+        }
+        self.after_changing_name(path);
+    }
+
+    fn create(
+        &mut self,
+        directory: Fd,
+        path: PathPtr,
+        make: impl FnOnce(&HostPath) -> Result<(), Errno>,
+    ) -> Sys<()> {
+        let path = self.name_at(directory, path, Errno::EEXIST)?;
+        host::with_umask(self.process().inherited.umask, || make(&path))?;
+        self.after_creating(&path);
+        Ok(())
+    }
+}
+
+pub fn umask(k: &mut Kernel, mask: u32) -> Sys<u32> {
+    Ok(std::mem::replace(&mut k.process_mut().inherited.umask, mask & 0o777))
+}
+
+pub fn mkdir(k: &mut Kernel, path: PathPtr, permissions: u32) -> Sys<()> {
+    mkdirat(k, Fd::CWD, path, permissions)
+}
+
+pub fn mkdirat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) -> Sys<()> {
+    k.create(directory, path, |path| path.make_directory(permissions))
+}
+
+pub fn mknod(k: &mut Kernel, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
+    mknodat(k, Fd::CWD, path, mode, device)
+}
+
+pub fn mknodat(k: &mut Kernel, directory: Fd, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
+    let kind = if mode >> 12 == 0 { FileKind::Regular } else { FileKind::of_mode(mode) };
+    k.create(directory, path, |path| path.make_node(kind, mode, device_parts(device.into())))
+}
+
+pub fn symlink(k: &mut Kernel, target: PathPtr, path: PathPtr) -> Sys<()> {
+    symlinkat(k, target, Fd::CWD, path)
+}
+
+pub fn symlinkat(k: &mut Kernel, target: PathPtr, directory: Fd, path: PathPtr) -> Sys<()> {
+    let target = target.read(k)?;
+    k.create(directory, path, |path| path.make_symlink(&target))
+}
+
+pub fn link(k: &mut Kernel, old: PathPtr, new: PathPtr) -> Sys<()> {
+    linkat(k, Fd::CWD, old, Fd::CWD, new, AtFlags::empty())
+}
+
+pub fn linkat(
+    k: &mut Kernel,
+    old_directory: Fd,
+    old: PathPtr,
+    directory: Fd,
+    new: PathPtr,
+    mut flags: AtFlags,
+) -> Sys<()> {
+    flags.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
+    let (old, new) = (k.locate_guest(old_directory, old, flags)?, k.name_at(directory, new, Errno::EEXIST)?);
+    new.link_to(&old.host_path().ok_or(Errno::EXDEV)?, matches!(old.node, Node::Open(_)))?;
+    k.after_changing_name(&new);
+    Ok(())
+}
+
+pub fn unlink(k: &mut Kernel, path: PathPtr) -> Sys<()> {
+    unlinkat(k, Fd::CWD, path, AtFlags::empty())
+}
+
+pub fn rmdir(k: &mut Kernel, path: PathPtr) -> Sys<()> {
+    unlinkat(k, Fd::CWD, path, AtFlags::REMOVEDIR)
+}
+
+pub fn unlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: AtFlags) -> Sys<()> {
+    if !AtFlags::REMOVEDIR.contains(flags) {
+        return Err(Errno::EINVAL.into());
+    }
+    let path = k.name_at(directory, path, Errno::EPERM)?;
+    path.remove(!flags.is_empty())?;
+    k.after_changing_name(&path);
+    Ok(())
+}
+
+pub fn rename(k: &mut Kernel, old: PathPtr, new: PathPtr) -> Sys<()> {
+    renameat(k, Fd::CWD, old, Fd::CWD, new)
+}
+
+pub fn renameat(k: &mut Kernel, old_directory: Fd, old: PathPtr, directory: Fd, new: PathPtr) -> Sys<()> {
+    renameat2(k, old_directory, old, directory, new, 0)
+}
+
+pub fn renameat2(
+    k: &mut Kernel,
+    old_directory: Fd,
+    old: PathPtr,
+    directory: Fd,
+    new: PathPtr,
+    flags: u32,
+) -> Sys<()> {
+    const NO_REPLACE: u32 = 1;
+    const EXCHANGE: u32 = 2;
+    if flags > EXCHANGE {
+        return Err(Errno::EINVAL.into());
+    }
+    let (old, new) = (k.name_at(old_directory, old, Errno::EXDEV)?, k.name_at(directory, new, Errno::EXDEV)?);
+    old.rename(&new, flags == NO_REPLACE, flags == EXCHANGE)?;
+    k.after_changing_name(&old);
+    k.after_changing_name(&new);
+    Ok(())
+}

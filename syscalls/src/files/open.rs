@@ -1,0 +1,166 @@
+//! Opening and closing.
+
+use std::rc::Rc;
+
+use super::device::Generated;
+use super::directory::Directory;
+use super::pipe::{self, PipeEnd};
+use super::regular::Regular;
+use super::stream::Stream;
+use super::{AtFlags, File, Location, Node, PathPtr, Place};
+use crate::abi::{Errno, Fd, FileKind, OpenFlags};
+use crate::host::{self, HostFd, HostPath, Metadata};
+use crate::procfs::Entry;
+use crate::tasks::Wait;
+use crate::{Kernel, Sys};
+
+pub fn open(k: &mut Kernel, path: PathPtr, flags: OpenFlags, permissions: u32) -> Sys<Fd> {
+    openat(k, Fd::CWD, path, flags, permissions)
+}
+
+pub fn creat(k: &mut Kernel, path: PathPtr, permissions: u32) -> Sys<Fd> {
+    open(k, path, OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::TRUNC, permissions)
+}
+
+pub fn openat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: OpenFlags, permissions: u32) -> Sys<Fd> {
+    let mut flags = flags & OpenFlags::all() | OpenFlags::LARGEFILE;
+    if flags.contains(OpenFlags::PATH) {
+        flags &= OpenFlags::PATH | OpenFlags::DIRECTORY | OpenFlags::NOFOLLOW | OpenFlags::CLOEXEC;
+    }
+    let stops_at_link =
+        flags.contains(OpenFlags::NOFOLLOW) || flags.contains(OpenFlags::CREAT | OpenFlags::EXCL);
+    let location = k.locate_guest(
+        directory,
+        path,
+        if stops_at_link { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() },
+    )?;
+    // A file must not be created or truncated by a call that then fails.
+    k.free_descriptor(Fd(0))?;
+    let file = k.open(location, flags, permissions)?;
+    Ok(k.install_new(file, flags)?)
+}
+
+impl Kernel {
+    pub(super) fn open(
+        &mut self,
+        location: Location,
+        flags: OpenFlags,
+        permissions: u32,
+    ) -> Sys<Rc<dyn File>> {
+        match location.node {
+            Node::Host(path) => self.open_host(&path, location.path, flags, permissions),
+            _ if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) => Err(Errno::EEXIST.into()),
+            Node::Own(entry) => Ok(self.open_own(entry, location.path, flags)?),
+            Node::Open(file) => match (file.downcast::<PipeEnd>(), file.host()) {
+                (Some(end), _) => Ok(Rc::new(end.reopen(flags))),
+                // A file that can seek is opened anew, with its own offset.
+                (_, Some(fd)) if file.downcast::<Stream>().is_none() => {
+                    self.open_host(&HostPath::of_open(fd), location.path, flags, permissions)
+                }
+                _ => Ok(file.file.clone()),
+            },
+        }
+    }
+
+    fn open_own(&mut self, entry: Entry, path: Vec<u8>, flags: OpenFlags) -> Result<Rc<dyn File>, Errno> {
+        let stat = self.own_stat(&entry, &path);
+        match entry {
+            Entry::Directory(_) if flags.writable() => Err(Errno::EISDIR),
+            Entry::Directory(_) => Ok(Rc::new(Directory::new(Place { host: None, path }))),
+            Entry::Link(_) | Entry::Descriptor(_) => Err(Errno::ELOOP),
+            _ if flags.contains(OpenFlags::DIRECTORY) => Err(Errno::ENOTDIR),
+            Entry::Device(device) => Ok(Rc::new(device.open(stat))),
+            Entry::Text(_) if flags.writable() => {
+                Err(self.unsupported(format!("writing to {}", path.escape_ascii()), Errno::EACCES))
+            }
+            Entry::Text(text) => Ok(Rc::new(Generated::new(path, stat, text, None))),
+            Entry::ThreadName(tid, text) => Ok(Rc::new(Generated::new(path, stat, text, Some(tid)))),
+        }
+    }
+
+    fn open_host(
+        &mut self,
+        host: &HostPath,
+        path: Vec<u8>,
+        flags: OpenFlags,
+        permissions: u32,
+    ) -> Sys<Rc<dyn File>> {
+        let changes = flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC | OpenFlags::TMPFILE);
+        let before = (changes || !self.files.fifos.is_empty()).then(|| host.metadata().ok()).flatten();
+        if let Some(Metadata { key, kind: FileKind::Fifo, .. }) = before
+            && let Some(fifo) = self.files.fifos.get(&key).cloned()
+            && !flags.intersects(OpenFlags::PATH | OpenFlags::EXCL | OpenFlags::DIRECTORY)
+        {
+            return Ok(pipe::open_fifo(self, fifo, flags)?);
+        }
+        if let Some(before) = before {
+            self.memory.before_file_access(before.key);
+        }
+        let umask = self.process().inherited.umask;
+        let open = || host.open(flags, permissions);
+        let fd = match if changes { host::with_umask(umask, open) } else { open() } {
+            // A named pipe that nobody reads yet.
+            Err(Errno::ENXIO)
+                if !flags.contains(OpenFlags::NONBLOCK) && host.metadata()?.kind == FileKind::Fifo =>
+            {
+                return Err(Wait::to_retry_outside(self).restartable().into());
+            }
+            result => result?,
+        };
+        if changes {
+            let (Metadata { key, kind, .. }, date) = (fd.metadata()?, self.clock.date());
+            if flags.contains(OpenFlags::TMPFILE) {
+                self.files.inodes.created(key, date);
+            } else if before.is_none() {
+                self.after_creating(host);
+            } else if flags.contains(OpenFlags::TRUNC) && kind == FileKind::Regular {
+                self.files.inodes.modified(key, date);
+                self.memory.after_file_truncation(key, 0);
+            }
+        }
+        Ok(self.wrap_host_file(fd, Some(path))?)
+    }
+
+    /// `path` is `None` for a descriptor that the profiler inherited.
+    pub(super) fn wrap_host_file(
+        &mut self,
+        fd: HostFd,
+        path: Option<Vec<u8>>,
+    ) -> Result<Rc<dyn File>, Errno> {
+        let (metadata, is_inherited) = (fd.metadata()?, path.is_none());
+        let path = path.or_else(|| fd.path().ok()).unwrap_or_default();
+        Ok(match metadata.kind {
+            FileKind::Directory => Rc::new(Directory::new(Place { host: Some(Rc::new(fd)), path })),
+            FileKind::Fifo | FileKind::Socket if is_inherited => {
+                let name = format!("pipe:[{}]", self.files.inodes.number(metadata.key));
+                Rc::new(Stream::pipe(fd, name.into_bytes(), true))
+            }
+            FileKind::Fifo => Rc::new(Stream::pipe(fd, path, false)),
+            FileKind::CharDevice if host::terminal::is_terminal(&fd) => {
+                Rc::new(Stream::terminal(fd, path, is_inherited))
+            }
+            _ => Rc::new(Regular::new(fd, metadata, path)),
+        })
+    }
+}
+
+pub fn close(k: &mut Kernel, fd: Fd) -> Sys<()> {
+    Ok(k.process_mut().descriptors.close(fd)?)
+}
+
+pub fn close_range(k: &mut Kernel, first: u32, last: u32, flags: u32) -> Sys<()> {
+    const UNSHARE: u32 = 2;
+    const CLOEXEC: u32 = 4;
+    if first > last || flags & !(UNSHARE | CLOEXEC) != 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let descriptors = &mut k.process_mut().descriptors;
+    for fd in descriptors.numbers().into_iter().filter(|fd| (first..=last).contains(&(fd.0 as u32))) {
+        if flags & CLOEXEC == 0 {
+            descriptors.close(fd)?;
+        } else {
+            descriptors.slot(fd)?.close_on_exec = true;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! Host files that never make a reader wait: regular files, and devices other than terminals.
+
+use std::io::SeekFrom;
+use std::rc::Rc;
+
+use super::{AtFlags, File, OpenFile, PathPtr};
+use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags, Signal, Stat};
+use crate::host::{FileKey, HostFd, Metadata};
+use crate::memory::SharedPages;
+use crate::tasks::Resource;
+use crate::{Kernel, Sys};
+
+pub struct Regular {
+    fd: HostFd,
+    key: FileKey,
+    is_device: bool,
+    path: Vec<u8>,
+}
+
+impl Regular {
+    pub fn new(fd: HostFd, metadata: Metadata, path: Vec<u8>) -> Self {
+        Self { fd, key: metadata.key, is_device: metadata.kind != FileKind::Regular, path }
+    }
+
+    /// Writes at `offset`, or else at the file's own position.
+    fn store(&self, k: &mut Kernel, mut bytes: &[u8], offset: Option<u64>) -> Result<usize, Errno> {
+        let limit = k.limit(Resource::FILE_SIZE);
+        let is_mapped = k.memory.before_file_access(self.key);
+        let start = if self.is_device || !(is_mapped || limit != u64::MAX) {
+            0
+        } else if self.fd.flags()?.contains(OpenFlags::APPEND) {
+            self.fd.metadata()?.size
+        } else {
+            offset.map_or_else(|| self.fd.seek(SeekFrom::Current(0)), Ok)?
+        };
+        if !self.is_device && !bytes.is_empty() {
+            check_size(k, start.saturating_add(1))?;
+            bytes = &bytes[..(limit - start).min(bytes.len() as u64) as usize];
+        }
+        let count = offset.map_or_else(|| self.fd.write(bytes), |offset| self.fd.write_at(bytes, offset))?;
+        k.files.inodes.modified(self.key, k.clock.date());
+        k.memory.after_file_write(self.key, start..start + count as u64);
+        Ok(count)
+    }
+
+    fn resize(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
+        if size > self.fd.metadata()?.size {
+            check_size(k, size)?;
+        }
+        k.memory.before_file_access(self.key);
+        self.fd.truncate(size)?;
+        k.files.inodes.modified(self.key, k.clock.date());
+        k.memory.after_file_truncation(self.key, size);
+        Ok(())
+    }
+}
+
+fn check_size(k: &mut Kernel, size: u64) -> Result<(), Errno> {
+    if size <= k.limit(Resource::FILE_SIZE) {
+        return Ok(());
+    }
+    k.raise(Signal::XFSZ);
+    Err(Errno::EFBIG)
+}
+
+impl File for Regular {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        Ok(k.files.inodes.present(self.fd.metadata()?))
+    }
+
+    fn name(&self) -> Vec<u8> {
+        self.path.clone()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        k.memory.before_file_access(self.key);
+        let count = self.fd.read(buffer)?;
+        if self.is_device && count > 0 {
+            k.note_outside("it read from a host device");
+        }
+        Ok(count)
+    }
+
+    fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        self.store(k, bytes, None)
+    }
+
+    fn read_at(&self, k: &mut Kernel, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        k.memory.before_file_access(self.key);
+        self.fd.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, k: &mut Kernel, bytes: &[u8], offset: u64) -> Result<usize, Errno> {
+        self.store(k, bytes, Some(offset))
+    }
+
+    fn seek(&self, to: SeekFrom) -> Result<u64, Errno> {
+        self.fd.seek(to)
+    }
+
+    fn bytes_waiting(&self) -> Result<u64, Errno> {
+        Ok(self.fd.metadata()?.size.saturating_sub(self.fd.seek(SeekFrom::Current(0))?))
+    }
+
+    fn pages(&self, k: &mut Kernel, writable: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+        if self.is_device {
+            return Err(k.unsupported("mapping a host device", Errno::ENODEV));
+        }
+        if writable {
+            k.files.inodes.modified(self.key, k.clock.date());
+        }
+        k.memory.pages_of(&self.fd, &self.path, writable).map(Some)
+    }
+
+    fn host(&self) -> Option<&HostFd> {
+        Some(&self.fd)
+    }
+}
+
+fn resizable(file: &OpenFile) -> Result<Rc<Regular>, Errno> {
+    file.downcast::<Regular>().filter(|_| file.flags().writable()).ok_or(Errno::EINVAL)
+}
+
+pub fn ftruncate(k: &mut Kernel, fd: Fd, size: i64) -> Sys<()> {
+    let size = size.try_into().or(Err(Errno::EINVAL))?;
+    Ok(resizable(&*k.file(fd)?)?.resize(k, size)?)
+}
+
+pub fn truncate(k: &mut Kernel, path: PathPtr, size: i64) -> Sys<()> {
+    let size = size.try_into().or(Err(Errno::EINVAL))?;
+    let location = k.locate_guest(Fd::CWD, path, AtFlags::empty())?;
+    let file =
+        OpenFile::new(k.open(location, OpenFlags::WRONLY | OpenFlags::NONBLOCK, 0)?, OpenFlags::WRONLY);
+    Ok(resizable(&file)?.resize(k, size)?)
+}
+
+/// Grows the file, without setting disk space aside.
+pub fn fallocate(k: &mut Kernel, fd: Fd, mode: u32, offset: i64, length: i64) -> Sys<()> {
+    const KEEP_SIZE: u32 = 1;
+    let file = k.file(fd)?;
+    let end = offset.checked_add(length).filter(|_| offset >= 0 && length > 0).ok_or(Errno::EINVAL)? as u64;
+    let regular =
+        resizable(&file).or(Err(if file.flags().writable() { Errno::ESPIPE } else { Errno::EBADF }))?;
+    match mode {
+        0 if end > regular.fd.metadata()?.size => Ok(regular.resize(k, end)?),
+        0 | KEEP_SIZE => Ok(()),
+        _ => Err(k.unsupported(format!("fallocate mode {mode:#x}"), Errno::EOPNOTSUPP).into()),
+    }
+}
+
+pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
+    let file = k.file(fd)?;
+    let host = file.host().ok_or(Errno::EINVAL)?;
+    k.memory.before_file_access(host.metadata()?.key);
+    Ok(host.sync()?)
+}
+
+pub fn sync(k: &mut Kernel) -> Sys<()> {
+    k.memory.write_back_all();
+    Ok(())
+}
+
+/// For the calls that only give hints about a file's caching.
+pub fn advise(k: &mut Kernel, fd: Fd) -> Sys<()> {
+    Ok(k.file(fd)?.seek(SeekFrom::Current(0)).map(drop)?)
+}
+
+pub fn memfd_create(k: &mut Kernel, name: Addr, flags: u32) -> Sys<Fd> {
+    const CLOEXEC: u32 = 1;
+    const ALLOW_SEALING: u32 = 2;
+    let name = k.memory.read_string(name, 250)?;
+    if flags & !(CLOEXEC | ALLOW_SEALING) != 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let fd = HostFd::anonymous()?;
+    let metadata = fd.metadata()?;
+    k.files.inodes.created(metadata.key, k.clock.date());
+    let file = Regular::new(fd, metadata, [b"/memfd:", &name[..], b" (deleted)"].concat());
+    let on_exec = if flags & CLOEXEC == 0 { OpenFlags::empty() } else { OpenFlags::CLOEXEC };
+    Ok(k.install_new(Rc::new(file), OpenFlags::RDWR | OpenFlags::LARGEFILE | on_exec)?)
+}

@@ -1,0 +1,228 @@
+//! Paths, per path_resolution(7). We follow links ourselves, since any of them may lead into our /proc.
+
+use std::rc::Rc;
+
+use super::OpenFile;
+use super::directory::Directory;
+use crate::Kernel;
+use crate::abi::{Addr, Errno, Fd, OpenFlags};
+use crate::host::{HostFd, HostPath, Target};
+use crate::procfs::{self, Entry};
+
+pub const PATH_LIMIT: usize = 4096;
+const LINK_LIMIT: usize = 40;
+
+/// The guest address of a path.
+#[derive(Clone, Copy)]
+pub struct PathPtr(pub Addr);
+
+impl PathPtr {
+    pub fn read(self, k: &mut Kernel) -> Result<Vec<u8>, Errno> {
+        k.memory.read_string(self.0, PATH_LIMIT)
+    }
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug)]
+    pub struct AtFlags: u32 {
+        const SYMLINK_NOFOLLOW = 0x100;
+        /// Also `AT_EACCESS`.
+        const REMOVEDIR = 0x200;
+        const SYMLINK_FOLLOW = 0x400;
+        const EMPTY_PATH = 0x1000;
+    }
+}
+
+/// A directory that paths can start from.
+#[derive(Clone)]
+pub struct Place {
+    /// `None` for the root, and for a directory of our own.
+    pub host: Option<Rc<HostFd>>,
+    /// As it was when the directory was opened.
+    pub path: Vec<u8>,
+}
+
+impl Place {
+    fn root() -> Self {
+        Self { host: None, path: b"/".to_vec() }
+    }
+
+    pub fn of_host_process() -> Self {
+        let here = HostPath::absolute(".").open(OpenFlags::PATH | OpenFlags::DIRECTORY, 0);
+        here.and_then(|fd| Ok(Self { path: fd.path()?, host: Some(Rc::new(fd)) }))
+            .unwrap_or_else(|_| Self::root())
+    }
+
+    /// Where the directory is now.
+    pub fn current_path(&self) -> Result<Vec<u8>, Errno> {
+        match &self.host {
+            Some(fd) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
+            Some(fd) => fd.path(),
+            None => Ok(self.path.clone()),
+        }
+    }
+}
+
+pub enum Node {
+    /// It may not exist yet, but its directory does.
+    Host(HostPath),
+    Own(Entry),
+    /// Named by a descriptor, directly or through /proc.
+    Open(Rc<OpenFile>),
+}
+
+pub struct Location {
+    pub node: Node,
+    /// Absolute, with links resolved.
+    pub path: Vec<u8>,
+}
+
+impl Location {
+    pub fn of(file: Rc<OpenFile>) -> Self {
+        Self { path: file.name(), node: Node::Open(file) }
+    }
+
+    /// A path by which the host can open it.
+    pub fn host_path(&self) -> Option<HostPath> {
+        match &self.node {
+            Node::Host(path) => Some(path.clone()),
+            Node::Open(file) => file.host().map(HostPath::of_open),
+            Node::Own(_) => None,
+        }
+    }
+
+    /// The host file whose attributes to use.
+    pub fn target(&self) -> Option<Target<'_>> {
+        match &self.node {
+            Node::Host(path) => Some(Target::Path(path)),
+            Node::Open(file) => file.host().map(Target::Open),
+            Node::Own(_) => None,
+        }
+    }
+}
+
+/// A walk in progress, both as the guest names it and as the host can reach it.
+struct Cursor {
+    path: Vec<u8>,
+    host: HostPath,
+}
+
+impl Cursor {
+    fn at(place: Place) -> Self {
+        let relative = if place.host.is_some() { b".".to_vec() } else { place.path.clone() };
+        Self { path: place.path, host: HostPath { start: place.host, path: relative } }
+    }
+
+    fn descend(&mut self, name: &[u8]) {
+        let append = |path: &mut Vec<u8>| {
+            if !path.ends_with(b"/") {
+                path.push(b'/');
+            }
+            path.extend(name);
+        };
+        append(&mut self.host.path);
+        match name {
+            b"." => {}
+            b".." => pop(&mut self.path),
+            _ => append(&mut self.path),
+        }
+    }
+
+    /// Steps back from a link to the directory that holds it.
+    fn ascend(&mut self) {
+        pop(&mut self.path);
+        pop(&mut self.host.path);
+    }
+}
+
+fn pop(path: &mut Vec<u8>) {
+    path.truncate(path.iter().rposition(|&byte| byte == b'/').unwrap_or(0).max(1));
+}
+
+/// Last first, so that the next one can be popped.
+fn components(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    path.rsplit(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(<[u8]>::to_vec)
+}
+
+impl Kernel {
+    pub(crate) fn locate_guest(
+        &mut self,
+        directory: Fd,
+        path: PathPtr,
+        flags: AtFlags,
+    ) -> Result<Location, Errno> {
+        let path = path.read(self)?;
+        self.locate(directory, &path, flags)
+    }
+
+    pub(crate) fn locate(&mut self, directory: Fd, path: &[u8], flags: AtFlags) -> Result<Location, Errno> {
+        let start = match path {
+            [] if !flags.contains(AtFlags::EMPTY_PATH) => return Err(Errno::ENOENT),
+            [] if directory != Fd::CWD => return Ok(Location::of(self.file_or_path(directory)?)),
+            [b'/', ..] => Place::root(),
+            _ if directory == Fd::CWD => self.process().inherited.directory.clone(),
+            _ => place_of(&*self.file_or_path(directory)?)?,
+        };
+        self.walk(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    fn walk(&mut self, start: Place, path: &[u8], follow_last: bool) -> Result<Location, Errno> {
+        let wants_directory = path.ends_with(b"/");
+        let (mut cursor, mut ahead) = (Cursor::at(start), components(path).collect::<Vec<_>>());
+        let mut links = 0;
+        while let Some(name) = ahead.pop() {
+            let (was_own, is_last) = (procfs::is_own(&cursor.path), ahead.is_empty());
+            cursor.descend(&name);
+            if was_own {
+                cursor.host = HostPath::absolute(cursor.path.clone());
+            }
+            let target = if procfs::is_own(&cursor.path) {
+                match self.own_entry(&cursor.path)? {
+                    Entry::Directory(_) => continue,
+                    Entry::Link(_) | Entry::Descriptor(_) if is_last && !follow_last && !wants_directory => {
+                        break;
+                    }
+                    Entry::Link(target) => target,
+                    Entry::Descriptor(file) if is_last => return Ok(Location::of(file)),
+                    Entry::Descriptor(file) => {
+                        cursor = Cursor::at(place_of(&file)?);
+                        continue;
+                    }
+                    _ if is_last && !wants_directory => break,
+                    _ => return Err(Errno::ENOTDIR),
+                }
+            } else if is_last && !follow_last {
+                break;
+            } else {
+                match cursor.host.read_link() {
+                    Ok(target) => target,
+                    // Not a link.
+                    Err(Errno::EINVAL) => continue,
+                    Err(Errno::ENOENT) if is_last => break,
+                    Err(errno) => return Err(errno),
+                }
+            };
+            links += 1;
+            if links > LINK_LIMIT {
+                return Err(Errno::ELOOP);
+            }
+            if target.starts_with(b"/") {
+                cursor = Cursor::at(Place::root());
+            } else {
+                cursor.ascend();
+            }
+            ahead.extend(components(&target));
+        }
+        if procfs::is_own(&cursor.path) {
+            return Ok(Location { node: Node::Own(self.own_entry(&cursor.path)?), path: cursor.path });
+        }
+        if wants_directory {
+            cursor.host.path.push(b'/');
+        }
+        Ok(Location { node: Node::Host(cursor.host), path: cursor.path })
+    }
+}
+
+pub(super) fn place_of(file: &OpenFile) -> Result<Place, Errno> {
+    Ok(file.downcast::<Directory>().ok_or(Errno::ENOTDIR)?.place.clone())
+}

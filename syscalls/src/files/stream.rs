@@ -1,0 +1,135 @@
+//! Host pipes and terminals, whose other end is outside the run.
+//!
+//! A pipe acts as a file for as long as it can: it polls ready, and a read stops every task until the
+//! buffer is full or the input ends. So the writer's pace cannot change the run.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Edges, File};
+use crate::Kernel;
+use crate::abi::{Errno, Events, FileKind, OpenFlags, Stat};
+use crate::host::{self, HostFd, HostWait};
+use crate::tasks::Probe;
+
+/// After this much silence, the writer is probably waiting for the guest.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Stream {
+    fd: Rc<HostFd>,
+    name: Vec<u8>,
+    pub(super) is_terminal: bool,
+    /// Its host description is shared with our parent, so we cannot make it non-blocking.
+    is_inherited: bool,
+    acts_as_file: Cell<bool>,
+    edges: Cell<Edges>,
+}
+
+impl Stream {
+    pub fn pipe(fd: HostFd, name: Vec<u8>, is_inherited: bool) -> Self {
+        let (acts_as_file, edges) = (Cell::new(true), Cell::default());
+        Self { fd: Rc::new(fd), name, is_terminal: false, is_inherited, acts_as_file, edges }
+    }
+
+    pub fn terminal(fd: HostFd, name: Vec<u8>, is_inherited: bool) -> Self {
+        Self { is_terminal: true, acts_as_file: Cell::new(false), ..Self::pipe(fd, name, is_inherited) }
+    }
+
+    fn becomes_ready(&self, wanted: Events, timeout: Option<Duration>) -> bool {
+        host::wait(&mut [HostWait::new(&self.fd, wanted)], timeout)
+    }
+
+    fn fill(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            if !self.becomes_ready(Events::IN, Some(PATIENCE)) {
+                self.acts_as_file.set(false);
+                k.note_outside("input through a pipe paused for 2 s or was interrupted");
+                return if filled > 0 { Ok(filled) } else { Err(Errno::EAGAIN) };
+            }
+            match self.fd.read(&mut buffer[filled..]) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(Errno::EINTR | Errno::EAGAIN) => {}
+                Err(errno) => return if filled > 0 { Ok(filled) } else { Err(errno) },
+            }
+        }
+        Ok(filled)
+    }
+}
+
+impl File for Stream {
+    fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
+        let stat = k.files.inodes.present(self.fd.metadata()?);
+        let own = k.synthetic_stat(stat.inode, FileKind::Fifo.mode(0o600));
+        // Both change with every use. An inherited socket can only be read and written, so it shows as a pipe.
+        let stat = Stat { accessed: own.accessed, modified: own.modified, changed: own.changed, ..stat };
+        Ok(match () {
+            () if self.is_terminal => Stat { block_size: 1024, ..stat },
+            () if self.is_inherited => own,
+            () => stat,
+        })
+    }
+
+    fn name(&self) -> Vec<u8> {
+        self.name.clone()
+    }
+
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        self.edges.update(|edges| Edges { input: edges.input + 1, ..edges });
+        if self.acts_as_file.get() {
+            return self.fill(k, buffer);
+        }
+        if self.is_terminal {
+            k.note_outside("it read from a terminal");
+        }
+        if !self.becomes_ready(Events::IN, Some(Duration::ZERO)) && !host::terminal::reads_time_out(&self.fd)
+        {
+            return Err(Errno::EAGAIN);
+        }
+        self.fd.read(buffer).map_err(|errno| if errno == Errno::EINTR { Errno::EAGAIN } else { errno })
+    }
+
+    fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        let mut written = 0;
+        let error = loop {
+            match self.fd.write(&bytes[written..]) {
+                Ok(count) if written + count == bytes.len() => return Ok(bytes.len()),
+                Ok(count) => written += count,
+                Err(Errno::EAGAIN) if self.is_inherited => drop(self.becomes_ready(Events::OUT, None)),
+                Err(Errno::EINTR) => {}
+                Err(errno) => break errno,
+            }
+            if host::signal_arrived() {
+                break Errno::EAGAIN;
+            }
+        };
+        self.edges.update(|edges| Edges { output: edges.output + 1, ..edges });
+        if written > 0 { Ok(written) } else { Err(error) }
+    }
+
+    fn poll(&self, _: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
+        let always =
+            Events::READABLE.when(self.acts_as_file.get()) | Events::WRITABLE.when(self.is_inherited);
+        // A pipe that acts as a file must not show a hang-up early.
+        if always.intersects(wanted) || (self.acts_as_file.get() && self.is_inherited) {
+            let flags = self.fd.flags().unwrap_or(OpenFlags::RDWR);
+            return always
+                & (Events::READABLE.when(flags.readable()) | Events::WRITABLE.when(flags.writable()));
+        }
+        probe.host(&self.fd, wanted)
+    }
+
+    fn edges(&self, _: &Kernel) -> Option<Edges> {
+        Some(self.edges.get())
+    }
+
+    fn bytes_waiting(&self) -> Result<u64, Errno> {
+        if self.acts_as_file.get() { Ok(0) } else { self.fd.bytes_waiting() }
+    }
+
+    fn host(&self) -> Option<&HostFd> {
+        Some(&self.fd)
+    }
+}

@@ -1,0 +1,84 @@
+//! The one host mapping that holds every guest page.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::abi::Errno;
+
+/// Zero-filled memory that costs nothing until it is touched.
+///
+/// The engine also reaches it, through [`Arena::as_ptr`], but never while a slice from here is alive:
+/// the guest only runs while the CPU holds the memory's one mutable borrow and is using no slice.
+pub struct Arena {
+    start: *mut u8,
+    length: usize,
+}
+
+impl Arena {
+    pub fn reserve(length: usize) -> Result<Self, Errno> {
+        // SAFETY: the host chooses the address, so no existing memory is replaced.
+        let start = unsafe { map(std::ptr::null_mut(), length, MapFlags::empty()) }?;
+        Ok(Self { start, length })
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn bytes(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range lies in the mapping, which lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
+    }
+
+    pub fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: as in `bytes`, and `&mut self` rules out another slice.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+
+    /// Zeroes `range`, and gives the host back every whole host page in it.
+    pub fn discard(&mut self, range: Range<usize>) {
+        let page = rustix::param::page_size();
+        let whole = range.start.next_multiple_of(page)..range.end / page * page;
+        if whole.is_empty() || self.replace_pages(whole.clone()).is_err() {
+            return self.bytes_mut(range).fill(0);
+        }
+        self.bytes_mut(range.start..whole.start).fill(0);
+        self.bytes_mut(whole.end..range.end).fill(0);
+    }
+
+    fn replace_pages(&mut self, range: Range<usize>) -> Result<(), Errno> {
+        let pages = self.bytes_mut(range);
+        let page = rustix::param::page_size();
+        assert!(pages.as_ptr().addr().is_multiple_of(page) && pages.len().is_multiple_of(page));
+        // SAFETY: these are whole pages of our own mapping, and they stay mapped.
+        unsafe { map(pages.as_mut_ptr(), pages.len(), MapFlags::FIXED) }.map(drop)
+    }
+}
+
+/// # Safety
+/// With `FIXED`, the caller must own the range.
+unsafe fn map(at: *mut u8, length: usize, placement: MapFlags) -> Result<*mut u8, Errno> {
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | placement;
+    // SAFETY: passed on to the caller.
+    let start = unsafe { mm::mmap_anonymous(at.cast(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }?;
+    // Frames are handed out densely, so huge pages waste little and save most faults.
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no contents.
+    let _ = unsafe { mm::madvise(start, length, mm::Advice::LinuxHugepage) };
+    Ok(start.cast())
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no slice outlives `self`.
+        let _ = unsafe { mm::munmap(self.start.cast(), self.length) };
+    }
+}

@@ -1,0 +1,204 @@
+//! Open host files.
+
+use std::io::SeekFrom;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{self, FileType, OFlags};
+
+use super::{reversed, translate};
+use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
+
+#[derive(Debug)]
+pub struct HostFd(pub(super) OwnedFd);
+
+/// Identifies a host file. Never shown to the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileKey {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+}
+
+/// What we take from the host's `stat`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Metadata {
+    pub key: FileKey,
+    pub kind: FileKind,
+    pub permissions: u32,
+    pub links: u64,
+    pub uid: u32,
+    pub gid: u32,
+    /// The major and minor number of a device file.
+    pub represents: (u32, u32),
+    pub size: u64,
+    pub modified: Timespec,
+}
+
+impl From<fs::Stat> for Metadata {
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between hosts")]
+    fn from(stat: fs::Stat) -> Self {
+        Self {
+            key: FileKey { device: stat.st_dev as u64, inode: stat.st_ino as u64 },
+            kind: kind(FileType::from_raw_mode(stat.st_mode)),
+            permissions: stat.st_mode as u32 & 0o7777,
+            links: stat.st_nlink as u64,
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+            represents: (fs::major(stat.st_rdev), fs::minor(stat.st_rdev)),
+            size: stat.st_size as u64,
+            modified: Timespec { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as i64 },
+        }
+    }
+}
+
+pub(super) const KINDS: [(FileKind, FileType); 7] = [
+    (FileKind::Regular, FileType::RegularFile),
+    (FileKind::Directory, FileType::Directory),
+    (FileKind::Symlink, FileType::Symlink),
+    (FileKind::Fifo, FileType::Fifo),
+    (FileKind::Socket, FileType::Socket),
+    (FileKind::CharDevice, FileType::CharacterDevice),
+    (FileKind::BlockDevice, FileType::BlockDevice),
+];
+
+fn kind(host: FileType) -> FileKind {
+    KINDS.iter().find(|pair| pair.1 == host).map_or(FileKind::Unknown, |pair| pair.0)
+}
+
+/// The flags that matter to the host. Blocking and close-on-exec are the guest kernel's business.
+pub(super) const OPEN_FLAGS: &[(OpenFlags, OFlags)] = &[
+    (OpenFlags::WRONLY, OFlags::WRONLY),
+    (OpenFlags::RDWR, OFlags::RDWR),
+    (OpenFlags::CREAT, OFlags::CREATE),
+    (OpenFlags::EXCL, OFlags::EXCL),
+    (OpenFlags::TRUNC, OFlags::TRUNC),
+    (OpenFlags::APPEND, OFlags::APPEND),
+    (OpenFlags::DSYNC, OFlags::SYNC),
+    (OpenFlags::DIRECTORY, OFlags::DIRECTORY),
+    (OpenFlags::NOFOLLOW, OFlags::NOFOLLOW),
+    #[cfg(target_os = "linux")]
+    (OpenFlags::PATH, OFlags::PATH),
+    #[cfg(target_os = "linux")]
+    (OpenFlags::TMPFILE, OFlags::TMPFILE),
+];
+
+impl HostFd {
+    /// A regular file with no name.
+    pub fn anonymous() -> Result<Self, Errno> {
+        #[cfg(target_os = "linux")]
+        return Ok(Self(fs::memfd_create("guest", fs::MemfdFlags::CLOEXEC)?));
+        #[cfg(not(target_os = "linux"))]
+        {
+            let path = std::env::temp_dir().join(format!("emumassif.{}", std::process::id()));
+            let file = fs::open(&path, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, fs::Mode::RWXU)?;
+            fs::unlink(&path)?;
+            Ok(Self(file))
+        }
+    }
+
+    pub fn duplicate(&self) -> Result<Self, Errno> {
+        Ok(Self(self.0.try_clone()?))
+    }
+
+    pub fn metadata(&self) -> Result<Metadata, Errno> {
+        Ok(fs::fstat(self)?.into())
+    }
+
+    /// The access mode and `O_APPEND`.
+    pub fn flags(&self) -> Result<OpenFlags, Errno> {
+        let flags = translate(fs::fcntl_getfl(self)?, reversed(OPEN_FLAGS.iter().copied()));
+        Ok(flags & (OpenFlags::WRONLY | OpenFlags::RDWR | OpenFlags::APPEND | OpenFlags::PATH))
+    }
+
+    pub fn set_append(&self, append: bool) -> Result<(), Errno> {
+        let mut flags = fs::fcntl_getfl(self)?;
+        flags.set(OFlags::APPEND, append);
+        Ok(fs::fcntl_setfl(self, flags)?)
+    }
+
+    pub fn read(&self, buffer: &mut [u8]) -> Result<usize, Errno> {
+        Ok(rustix::io::read(self, buffer)?)
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<usize, Errno> {
+        Ok(rustix::io::write(self, bytes)?)
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        Ok(rustix::io::retry_on_intr(|| rustix::io::pread(self, &mut *buffer, offset))?)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<usize, Errno> {
+        Ok(rustix::io::retry_on_intr(|| rustix::io::pwrite(self, bytes, offset))?)
+    }
+
+    pub fn seek(&self, to: SeekFrom) -> Result<u64, Errno> {
+        let to = match to {
+            SeekFrom::Start(offset) => fs::SeekFrom::Start(offset),
+            SeekFrom::Current(offset) => fs::SeekFrom::Current(offset),
+            SeekFrom::End(offset) => fs::SeekFrom::End(offset),
+        };
+        Ok(fs::seek(self, to)?)
+    }
+
+    pub fn truncate(&self, size: u64) -> Result<(), Errno> {
+        Ok(fs::ftruncate(self, size)?)
+    }
+
+    pub fn sync(&self) -> Result<(), Errno> {
+        Ok(fs::fsync(self)?)
+    }
+
+    pub fn bytes_waiting(&self) -> Result<u64, Errno> {
+        Ok(rustix::io::ioctl_fionread(self)?)
+    }
+
+    /// Every entry of a directory, in the host's order.
+    pub fn list(&self) -> Result<Vec<(Vec<u8>, FileKind, FileKey)>, Errno> {
+        let device = self.metadata()?.key.device;
+        let entry = |entry: rustix::io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            // Only some file systems report types, and the guest must not notice which.
+            let file_type = match entry.file_type() {
+                FileType::Unknown => fs::statat(self, entry.file_name(), fs::AtFlags::SYMLINK_NOFOLLOW)
+                    .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+                known => known,
+            };
+            Ok((
+                entry.file_name().to_bytes().to_vec(),
+                kind(file_type),
+                FileKey { device, inode: entry.ino() },
+            ))
+        };
+        fs::Dir::read_from(self)?.map(entry).collect()
+    }
+
+    /// Where the file is now, whatever was renamed since it was opened.
+    pub fn path(&self) -> Result<Vec<u8>, Errno> {
+        #[cfg(target_os = "linux")]
+        return Ok(fs::readlink(self.own_link(), Vec::new())?.into_bytes());
+        #[cfg(not(target_os = "linux"))]
+        Ok(fs::getpath(self)?.into_bytes())
+    }
+
+    /// A path that leads to this very file, even if it has no name.
+    pub(super) fn own_link(&self) -> String {
+        let directory = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+        format!("{directory}/{}", std::os::fd::AsRawFd::as_raw_fd(&self.0))
+    }
+
+    /// The whole file, read lazily.
+    ///
+    /// Reading bytes that were since cut off the file raises SIGBUS. So use the map at once, or check
+    /// before each use that [`HostFd::metadata`] is unchanged.
+    #[allow(unsafe_code)]
+    pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
+        // SAFETY: the guest cannot run during a use, and callers follow the rule above.
+        Ok(unsafe { memmap2::Mmap::map(&self.0) }?)
+    }
+}
+
+impl AsFd for HostFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

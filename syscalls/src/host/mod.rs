@@ -1,0 +1,47 @@
+//! Every call to the host. Flags, errors and structs are translated here, and never pass through.
+
+mod arena;
+mod files;
+mod locks;
+mod paths;
+mod poll;
+mod process;
+mod signals;
+pub mod terminal;
+
+pub use arena::Arena;
+pub use files::{FileKey, HostFd, Metadata};
+pub use locks::LockKind;
+pub use paths::{HostPath, Target, TimeChange};
+pub use poll::{HostWait, wait};
+pub use process::{
+    Identity, identity, inherited_descriptors, physical_memory, take_limits, umask, with_umask,
+};
+pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals};
+
+use crate::abi::Errno;
+
+impl From<rustix::io::Errno> for Errno {
+    fn from(error: rustix::io::Errno) -> Self {
+        Self::from_host(error.raw_os_error())
+    }
+}
+
+impl From<std::io::Error> for Errno {
+    fn from(error: std::io::Error) -> Self {
+        error.raw_os_error().map_or(Self::EIO, Self::from_host)
+    }
+}
+
+/// Translates the set bits of `flags` through pairs of (ours, theirs).
+fn translate<A: bitflags::Flags + Copy, B: bitflags::Flags>(
+    flags: A,
+    pairs: impl IntoIterator<Item = (A, B)>,
+) -> B {
+    pairs.into_iter().filter(|pair| flags.contains(pair.0)).fold(B::empty(), |all, pair| all.union(pair.1))
+}
+
+/// The same pairs, for translating the other way.
+fn reversed<A, B>(pairs: impl IntoIterator<Item = (A, B)>) -> impl Iterator<Item = (B, A)> {
+    pairs.into_iter().map(|(first, second)| (second, first))
+}

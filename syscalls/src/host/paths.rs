@@ -1,0 +1,214 @@
+//! Host files by name.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
+
+use super::files::{KINDS, OPEN_FLAGS};
+use super::{HostFd, Metadata, translate};
+use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
+
+/// A path whose links the guest's kernel has already followed, so the last one is not followed again.
+#[derive(Clone)]
+pub struct HostPath {
+    /// Where a relative path starts.
+    pub start: Option<Rc<HostFd>>,
+    pub path: Vec<u8>,
+}
+
+const NOFOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
+
+fn mode(permissions: u32) -> Mode {
+    Mode::from_bits_truncate(permissions as fs::RawMode)
+}
+
+impl HostPath {
+    pub fn absolute(path: impl Into<Vec<u8>>) -> Self {
+        Self { start: None, path: path.into() }
+    }
+
+    /// A path to an open file. It ends in a link of the host's, which `open` and `link` follow.
+    pub fn of_open(file: &HostFd) -> Self {
+        Self::absolute(file.own_link())
+    }
+
+    /// The directory that holds this file.
+    pub fn parent(&self) -> Self {
+        let end = self.path.iter().rposition(|&byte| byte != b'/').unwrap_or(0);
+        let slash = self.path[..end].iter().rposition(|&byte| byte == b'/');
+        let path = slash.map_or(b".".to_vec(), |slash| self.path[..=slash].to_vec());
+        Self { start: self.start.clone(), path }
+    }
+
+    fn start(&self) -> BorrowedFd<'_> {
+        self.start.as_ref().map_or(fs::CWD, |start| start.as_fd())
+    }
+
+    /// For the calls that take no starting directory.
+    pub(super) fn whole(&self) -> Result<Vec<u8>, Errno> {
+        match &self.start {
+            Some(start) => Ok([&start.path()?[..], b"/", &self.path].concat()),
+            None => Ok(self.path.clone()),
+        }
+    }
+
+    /// The result never blocks: only the scheduler may wait for the host.
+    pub fn open(&self, flags: OpenFlags, permissions: u32) -> Result<HostFd, Errno> {
+        let flags = translate(flags, OPEN_FLAGS.iter().copied());
+        let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(HostFd(fs::openat(self.start(), &self.path[..], flags, mode(permissions))?))
+    }
+
+    pub fn metadata(&self) -> Result<Metadata, Errno> {
+        Ok(fs::statat(self.start(), &self.path[..], NOFOLLOW)?.into())
+    }
+
+    pub fn read_link(&self) -> Result<Vec<u8>, Errno> {
+        Ok(fs::readlinkat(self.start(), &self.path[..], Vec::new())?.into_bytes())
+    }
+
+    /// `wanted` has the bits of a permission digit: 4 to read, 2 to write, 1 to execute.
+    pub fn check_access(&self, wanted: u32) -> Result<(), Errno> {
+        let kinds = [(4, fs::Access::READ_OK), (2, fs::Access::WRITE_OK), (1, fs::Access::EXEC_OK)];
+        let access = kinds.into_iter().filter(|kind| wanted & kind.0 != 0).map(|kind| kind.1).collect();
+        Ok(fs::accessat(self.start(), &self.path[..], access, AtFlags::empty())?)
+    }
+
+    pub fn make_directory(&self, permissions: u32) -> Result<(), Errno> {
+        Ok(fs::mkdirat(self.start(), &self.path[..], mode(permissions))?)
+    }
+
+    pub fn make_node(&self, kind: FileKind, permissions: u32, device: (u32, u32)) -> Result<(), Errno> {
+        let file_type = KINDS.iter().find(|pair| pair.0 == kind).ok_or(Errno::EINVAL)?.1;
+        #[cfg(target_os = "linux")]
+        {
+            let device = fs::makedev(device.0, device.1);
+            Ok(fs::mknodat(self.start(), &self.path[..], file_type, mode(permissions), device)?)
+        }
+        #[cfg(not(target_os = "linux"))]
+        {
+            let _ = (file_type, permissions, device);
+            Err(Errno::EPERM)
+        }
+    }
+
+    pub fn make_symlink(&self, target: &[u8]) -> Result<(), Errno> {
+        Ok(fs::symlinkat(target, self.start(), &self.path[..])?)
+    }
+
+    pub fn link_to(&self, existing: &Self, follow: bool) -> Result<(), Errno> {
+        let flags = if follow { AtFlags::SYMLINK_FOLLOW } else { AtFlags::empty() };
+        Ok(fs::linkat(existing.start(), &existing.path[..], self.start(), &self.path[..], flags)?)
+    }
+
+    pub fn remove(&self, directory: bool) -> Result<(), Errno> {
+        let flags = if directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(fs::unlinkat(self.start(), &self.path[..], flags)?)
+    }
+
+    pub fn rename(&self, to: &Self, no_replace: bool, exchange: bool) -> Result<(), Errno> {
+        let mut flags = fs::RenameFlags::empty();
+        flags.set(fs::RenameFlags::NOREPLACE, no_replace);
+        flags.set(fs::RenameFlags::EXCHANGE, exchange);
+        Ok(fs::renameat_with(self.start(), &self.path[..], to.start(), &to.path[..], flags)?)
+    }
+}
+
+/// A host file whose attributes are read or changed.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Path(&'a HostPath),
+    Open(&'a HostFd),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimeChange {
+    Keep,
+    Now,
+    To(Timespec),
+}
+
+impl From<TimeChange> for fs::Timespec {
+    fn from(change: TimeChange) -> Self {
+        match change {
+            TimeChange::Keep => Self { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
+            TimeChange::Now => Self { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
+            TimeChange::To(time) => Self { tv_sec: time.seconds, tv_nsec: time.nanos as _ },
+        }
+    }
+}
+
+/// Linux's limit on an extended attribute's value, and on a list of names.
+const ATTRIBUTE_LIMIT: usize = 65536;
+
+impl Target<'_> {
+    pub fn metadata(self) -> Result<Metadata, Errno> {
+        match self {
+            Self::Path(path) => path.metadata(),
+            Self::Open(file) => file.metadata(),
+        }
+    }
+
+    pub fn set_permissions(self, permissions: u32) -> Result<(), Errno> {
+        Ok(match self {
+            Self::Path(at) => fs::chmodat(at.start(), &at.path[..], mode(permissions), AtFlags::empty()),
+            // Through the link, because `fchmod` refuses an O_PATH descriptor.
+            Self::Open(file) => fs::chmod(file.own_link(), mode(permissions)),
+        }?)
+    }
+
+    pub fn set_owner(self, uid: Option<u32>, gid: Option<u32>) -> Result<(), Errno> {
+        let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+        Ok(match self {
+            Self::Path(at) => fs::chownat(at.start(), &at.path[..], uid, gid, NOFOLLOW),
+            Self::Open(file) => fs::fchown(file, uid, gid),
+        }?)
+    }
+
+    pub fn set_times(self, accessed: TimeChange, modified: TimeChange) -> Result<(), Errno> {
+        let times = fs::Timestamps { last_access: accessed.into(), last_modification: modified.into() };
+        Ok(match self {
+            Self::Path(at) => fs::utimensat(at.start(), &at.path[..], &times, NOFOLLOW),
+            Self::Open(file) => fs::futimens(file, &times),
+        }?)
+    }
+
+    pub fn attribute(self, name: &[u8]) -> Result<Vec<u8>, Errno> {
+        let mut value = vec![0; ATTRIBUTE_LIMIT];
+        let length = match self {
+            Self::Path(at) => fs::lgetxattr(at.whole()?, name, &mut value[..]),
+            Self::Open(file) => fs::fgetxattr(file, name, &mut value[..]),
+        }?;
+        value.truncate(length);
+        Ok(value)
+    }
+
+    /// Each name ends in a NUL.
+    pub fn attribute_names(self) -> Result<Vec<u8>, Errno> {
+        let mut names = vec![0; ATTRIBUTE_LIMIT];
+        let length = match self {
+            Self::Path(at) => fs::llistxattr(at.whole()?, &mut names[..]),
+            Self::Open(file) => fs::flistxattr(file, &mut names[..]),
+        }?;
+        names.truncate(length);
+        Ok(names)
+    }
+
+    pub fn set_attribute(self, name: &[u8], value: &[u8], create: bool, replace: bool) -> Result<(), Errno> {
+        let mut flags = fs::XattrFlags::empty();
+        flags.set(fs::XattrFlags::CREATE, create);
+        flags.set(fs::XattrFlags::REPLACE, replace);
+        Ok(match self {
+            Self::Path(at) => fs::lsetxattr(at.whole()?, name, value, flags),
+            Self::Open(file) => fs::fsetxattr(file, name, value, flags),
+        }?)
+    }
+
+    pub fn remove_attribute(self, name: &[u8]) -> Result<(), Errno> {
+        Ok(match self {
+            Self::Path(at) => fs::lremovexattr(at.whole()?, name),
+            Self::Open(file) => fs::fremovexattr(file, name),
+        }?)
+    }
+}

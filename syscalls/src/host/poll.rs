@@ -1,0 +1,48 @@
+//! Waiting for host descriptors, real time and host signals.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::{HostFd, reversed, signals, translate};
+use crate::abi::Events;
+
+pub struct HostWait {
+    pub fd: Rc<HostFd>,
+    pub wanted: Events,
+    pub ready: Events,
+}
+
+impl HostWait {
+    pub fn new(fd: &Rc<HostFd>, wanted: Events) -> Self {
+        Self { fd: fd.clone(), wanted, ready: Events::empty() }
+    }
+}
+
+const EVENTS: &[(Events, PollFlags)] = &[
+    (Events::IN, PollFlags::IN),
+    (Events::RDNORM, PollFlags::IN),
+    (Events::PRI, PollFlags::PRI),
+    (Events::OUT, PollFlags::OUT),
+    (Events::WRNORM, PollFlags::OUT),
+    (Events::ERR, PollFlags::ERR),
+    (Events::HUP, PollFlags::HUP),
+    #[cfg(target_os = "linux")]
+    (Events::RDHUP, PollFlags::RDHUP),
+];
+
+/// Waits until a descriptor is ready, the time is up or a signal has arrived. Says whether one is ready.
+pub fn wait(waits: &mut [HostWait], timeout: Option<Duration>) -> bool {
+    let wanted = |wait: &HostWait| translate(wait.wanted, EVENTS.iter().copied());
+    let mut fds: Vec<PollFd> = waits.iter().map(|wait| PollFd::new(&*wait.fd, wanted(wait))).collect();
+    fds.extend(signals::doorbell().map(|doorbell| PollFd::new(doorbell, PollFlags::IN)));
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // The only likely error is an interruption, which leaves nothing ready.
+    let _ = rustix::event::poll(&mut fds, timeout.as_ref());
+    let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
+    for (wait, ready) in waits.iter_mut().zip(ready) {
+        wait.ready = translate(ready, reversed(EVENTS.iter().copied())) & (wait.wanted | Events::ALWAYS);
+    }
+    waits.iter().any(|wait| !wait.ready.is_empty())
+}

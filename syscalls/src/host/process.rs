@@ -1,0 +1,81 @@
+//! What the guest inherits from the profiler's own process.
+
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::fs::Mode;
+use rustix::io::FdFlags;
+use rustix::process::{self, Resource, Rlimit};
+
+use super::HostFd;
+
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub host_name: Vec<u8>,
+}
+
+pub fn identity() -> Identity {
+    Identity {
+        uid: process::geteuid().as_raw(),
+        gid: process::getegid().as_raw(),
+        groups: process::getgroups().unwrap_or_default().iter().map(|group| group.as_raw()).collect(),
+        host_name: rustix::system::uname().nodename().to_bytes().to_vec(),
+    }
+}
+
+pub fn umask() -> u32 {
+    let mask = process::umask(Mode::empty());
+    process::umask(mask);
+    mask.bits() as _
+}
+
+/// Creates files under a guest's mask. Masking the mode instead would override default ACLs.
+pub fn with_umask<T>(mask: u32, create: impl FnOnce() -> T) -> T {
+    let ours = process::umask(Mode::from_bits_truncate(mask as _));
+    let result = create();
+    process::umask(ours);
+    result
+}
+
+/// The soft and hard limits on the stack and on open files, with `u64::MAX` for none.
+///
+/// Then lifts our own limit on files, since we hold those of every guest process.
+pub fn take_limits() -> [(u64, u64); 2] {
+    let limits = [Resource::Stack, Resource::Nofile].map(process::getrlimit);
+    let most = limits[1].maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    limits.map(|limit| (limit.current.unwrap_or(u64::MAX), limit.maximum.unwrap_or(u64::MAX)))
+}
+
+#[allow(unsafe_code)]
+pub fn physical_memory() -> u64 {
+    // SAFETY: `sysconf` only reads.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    pages.max(0) as u64 * rustix::param::page_size() as u64
+}
+
+/// Takes over the descriptors that we were started with. Call it once.
+#[allow(unsafe_code)]
+pub fn inherited_descriptors() -> Vec<(RawFd, HostFd)> {
+    let mut numbers: Vec<RawFd> = match std::fs::read_dir("/dev/fd") {
+        Ok(entries) => entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect(),
+        Err(_) => (0..1024).collect(),
+    };
+    numbers.sort_unstable();
+    let take = |number: RawFd| {
+        // SAFETY: on a closed descriptor, such as the listing's own, the call just fails.
+        let borrowed = unsafe { BorrowedFd::borrow_raw(number) };
+        // Everything that we open ourselves is close-on-exec, and nothing inherited can be.
+        if rustix::io::fcntl_getfd(borrowed).ok()?.contains(FdFlags::CLOEXEC) {
+            return None;
+        }
+        // Standard error stays ours too, so that messages outlive the guest's closing it.
+        if number == 2 {
+            return borrowed.try_clone_to_owned().ok();
+        }
+        // SAFETY: it is open, and nothing else in this process uses it once a guest runs.
+        Some(unsafe { OwnedFd::from_raw_fd(number) })
+    };
+    numbers.into_iter().filter_map(|number| Some((number, HostFd(take(number)?)))).collect()
+}

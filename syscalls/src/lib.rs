@@ -1,0 +1,226 @@
+//! The Linux that a guest sees: memory, files, tasks, signals and time, all inside one host process.
+//!
+//! There is no CPU here and no profiling. The caller asks [`Kernel::next_turn`] what to do, runs the
+//! thread that it names, says why that stopped with [`Kernel::stopped`], and reads the [`Event`]s.
+//! An internal crate of emumassif, with no stable API.
+
+mod abi;
+mod files;
+mod host;
+mod machine;
+mod memory;
+mod procfs;
+mod random;
+mod signals;
+mod table;
+mod tasks;
+mod time;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+pub use abi::{
+    Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal,
+};
+pub use files::OwnFiles;
+pub use host::die_by;
+pub use machine::cpuid;
+pub use memory::{Frame, Grant, MappedFile, Memory, PageFault, SpaceId, Stale};
+pub use signals::Fault;
+pub use table::support_page;
+pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
+
+use tasks::{Process, Task, Wait};
+
+pub struct Config {
+    /// Instructions that a thread runs before the next one's turn.
+    pub time_slice: u64,
+    /// Whether to report each syscall as an [`Event::Trace`].
+    pub trace: bool,
+    pub own_files: Vec<OwnFiles>,
+}
+
+/// Something that the profiler or its user should know.
+pub enum Event {
+    /// A process called `execve`, or is the first. Its mappings follow.
+    Started {
+        space: SpaceId,
+        pid: Pid,
+        program: Program,
+        previous: Option<SpaceId>,
+    },
+    /// A new process has a copy of `parent`'s memory.
+    Forked {
+        parent: SpaceId,
+        space: SpaceId,
+        pid: Pid,
+    },
+    /// No process uses this memory any more.
+    Dropped {
+        space: SpaceId,
+    },
+    /// `code` is the file and the offset in it, when the mapping is executable.
+    Mapped {
+        space: SpaceId,
+        range: Range<Addr>,
+        code: Option<(Rc<MappedFile>, u64)>,
+    },
+    Unmapped {
+        space: SpaceId,
+        range: Range<Addr>,
+    },
+    /// The guest met a gap in our Linux. Each text is reported once.
+    Warning(String),
+    /// A gap that programs probe for and do without.
+    Note(String),
+    Trace(String),
+}
+
+/// Why a syscall has no result.
+enum Halt {
+    Failed(Errno),
+    /// The call is tried again from its start when the wait ends.
+    Wait(Wait),
+}
+
+type Sys<T> = Result<T, Halt>;
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Failed(errno)
+    }
+}
+
+impl From<Wait> for Halt {
+    fn from(wait: Wait) -> Self {
+        Self::Wait(wait)
+    }
+}
+
+pub struct Kernel {
+    config: Config,
+    memory: Memory,
+    tasks: BTreeMap<Pid, Box<Task>>,
+    processes: BTreeMap<Pid, Process>,
+    /// The thread whose turn it is, and whose memory is current.
+    current: Pid,
+    scheduler: tasks::Scheduler,
+    futexes: tasks::Futexes,
+    clock: time::Clock,
+    files: files::Files,
+    random: random::Random,
+    host_name: Vec<u8>,
+    events: Vec<Event>,
+    already_said: BTreeSet<String>,
+    outside_influence: Option<&'static str>,
+}
+
+impl Kernel {
+    /// Loads the first program, looking `arguments[0]` up as a shell would.
+    ///
+    /// The guest takes over this process's inherited descriptors and signals, so call it only once.
+    pub fn start(
+        config: Config,
+        arguments: Vec<Vec<u8>>,
+        environment: Vec<Vec<u8>>,
+    ) -> Result<Self, StartError> {
+        let mut kernel = Self {
+            memory: Memory::new().map_err(StartError::NoMemory)?,
+            tasks: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            current: tasks::FIRST_PID,
+            scheduler: tasks::Scheduler::default(),
+            futexes: tasks::Futexes::default(),
+            clock: time::Clock::new(),
+            files: files::Files::new(&config.own_files),
+            random: random::Random::new(0),
+            host_name: host::identity().host_name,
+            events: Vec::new(),
+            already_said: BTreeSet::new(),
+            outside_influence: None,
+            config,
+        };
+        kernel.create_first_process();
+        kernel.execute_first(arguments, environment)?;
+        Ok(kernel)
+    }
+
+    /// The current thread's registers and memory.
+    pub fn running(&mut self) -> (&mut Context, &mut Memory) {
+        let task = self.tasks.get_mut(&self.current).expect("the current task is alive during its turn");
+        (&mut task.context, &mut self.memory)
+    }
+
+    pub fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    /// The current thread and its process.
+    pub fn current_ids(&self) -> (Pid, Pid) {
+        (self.current, self.task().process)
+    }
+
+    pub fn current_space(&self) -> SpaceId {
+        self.memory.current()
+    }
+
+    /// Nanoseconds of virtual time since the guest's machine booted.
+    pub fn now(&self) -> u64 {
+        self.clock.now()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        for (path, error) in self.memory.take_write_failures() {
+            let path = String::from_utf8_lossy(&path);
+            self.warn(format!("changes made through a mapping could not be written to {path}: {error}"));
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    /// The first thing from outside that may have changed the run.
+    pub fn outside_influence(&self) -> Option<&'static str> {
+        self.outside_influence
+    }
+
+    fn note_outside(&mut self, cause: &'static str) {
+        self.outside_influence.get_or_insert(cause);
+    }
+
+    fn report(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    fn say_once(&mut self, kind: fn(String) -> Event, text: String) {
+        if self.already_said.insert(text.clone()) {
+            self.report(kind(text));
+        }
+    }
+
+    fn warn(&mut self, text: impl Into<String>) {
+        self.say_once(Event::Warning, text.into());
+    }
+
+    /// Warns of a gap, and returns the error that the guest gets for it.
+    fn unsupported(&mut self, what: impl std::fmt::Display, errno: Errno) -> Errno {
+        self.warn(format!("{what} is not supported; the program gets {errno:?}"));
+        errno
+    }
+
+    fn task(&self) -> &Task {
+        &self.tasks[&self.current]
+    }
+
+    fn task_mut(&mut self) -> &mut Task {
+        self.tasks.get_mut(&self.current).expect("the current task is alive during its turn")
+    }
+
+    fn process(&self) -> &Process {
+        &self.processes[&self.task().process]
+    }
+
+    fn process_mut(&mut self) -> &mut Process {
+        let pid = self.task().process;
+        self.processes.get_mut(&pid).expect("a process outlives its tasks")
+    }
+}

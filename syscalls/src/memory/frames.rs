@@ -1,0 +1,159 @@
+//! Frames: the 4 KiB pieces of the arena, counted by reference.
+
+use std::ops::Range;
+
+use super::Stale;
+use crate::abi::{Errno, PAGE_SIZE};
+use crate::host::{self, Arena};
+
+const SIZE: usize = PAGE_SIZE as usize;
+/// Freed frames kept for reuse before the host gets them back.
+const SPARE_LIMIT: usize = 16384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Frame(pub(super) u32);
+
+impl Frame {
+    /// Stands for every anonymous page that was read but never written.
+    pub(super) const ZERO: Self = Self(0);
+
+    /// Where the frame starts in the arena.
+    pub fn offset(self) -> u64 {
+        u64::from(self.0) * PAGE_SIZE
+    }
+
+    fn range(self) -> Range<usize> {
+        self.offset() as usize..self.offset() as usize + SIZE
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct FrameState {
+    pub references: u32,
+    /// The CPU may hold instructions decoded from it.
+    pub code: bool,
+    /// The CPU may be able to write to it without checking for such instructions.
+    pub written: bool,
+}
+
+pub(super) struct Frames {
+    arena: Arena,
+    states: Vec<FrameState>,
+    /// Free, with old contents.
+    spare: Vec<Frame>,
+    /// Free and zero.
+    clean: Vec<Frame>,
+    pub stale: Stale,
+}
+
+impl Frames {
+    pub fn new() -> Result<Self, Errno> {
+        // Room for swap too. Under `ulimit -v`, take what there is.
+        let mut size = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two() as usize;
+        let arena = loop {
+            match Arena::reserve(size) {
+                Err(_) if size > 16 << 20 => size /= 2,
+                result => break result?,
+            }
+        };
+        let zero = FrameState { references: 1, ..FrameState::default() };
+        Ok(Self { arena, states: vec![zero], spare: Vec::new(), clean: Vec::new(), stale: Stale::default() })
+    }
+
+    pub fn arena(&self) -> (*mut u8, usize) {
+        (self.arena.as_ptr(), self.arena.len())
+    }
+
+    /// A zeroed frame with one reference, unless the arena is full.
+    pub fn allocate(&mut self) -> Option<Frame> {
+        let frame = if let Some(frame) = self.spare.pop() {
+            self.arena.bytes_mut(frame.range()).fill(0);
+            frame
+        } else if let Some(frame) = self.clean.pop() {
+            frame
+        } else if self.states.len() < self.arena.len() / SIZE {
+            self.states.push(FrameState::default());
+            Frame(self.states.len() as u32 - 1)
+        } else {
+            return None;
+        };
+        *self.state_mut(frame) = FrameState { references: 1, ..FrameState::default() };
+        Some(frame)
+    }
+
+    pub fn duplicate(&mut self, original: Frame) -> Option<Frame> {
+        let copy = self.allocate()?;
+        if original != Frame::ZERO {
+            self.copy(original, 0..SIZE, copy, 0);
+        }
+        Some(copy)
+    }
+
+    pub fn copy(&mut self, from: Frame, bytes: Range<usize>, to: Frame, at: usize) {
+        let (start, all) = (from.offset() as usize, 0..self.arena.len());
+        let source = start + bytes.start..start + bytes.end;
+        self.arena.bytes_mut(all).copy_within(source, to.offset() as usize + at);
+    }
+
+    pub fn retain(&mut self, frame: Frame) -> Frame {
+        // The zero frame is never freed, and would be the only one whose count could overflow.
+        self.state_mut(frame).references += u32::from(frame != Frame::ZERO);
+        frame
+    }
+
+    pub fn release(&mut self, frame: Frame) {
+        if frame == Frame::ZERO {
+            return;
+        }
+        self.state_mut(frame).references -= 1;
+        if self.state(frame).references == 0 {
+            if std::mem::take(&mut self.state_mut(frame).code) {
+                self.stale.code.push(frame);
+            }
+            self.spare.push(frame);
+        }
+    }
+
+    /// Returns freed frames to the host, once there are enough to be worth it.
+    pub fn trim(&mut self) {
+        if self.spare.len() < SPARE_LIMIT {
+            return;
+        }
+        self.spare.sort_unstable();
+        for run in self.spare.chunk_by(|first, next| first.0 + 1 == next.0) {
+            self.arena.discard(run[0].range().start..run[run.len() - 1].range().end);
+        }
+        // Reversed, so that they are handed out upwards again.
+        self.clean.extend(self.spare.drain(..).rev());
+    }
+
+    pub fn is_exclusive(&self, frame: Frame) -> bool {
+        frame != Frame::ZERO && self.state(frame).references == 1
+    }
+
+    pub fn state(&self, frame: Frame) -> FrameState {
+        self.states[frame.0 as usize]
+    }
+
+    pub fn state_mut(&mut self, frame: Frame) -> &mut FrameState {
+        &mut self.states[frame.0 as usize]
+    }
+
+    /// Call before changing a frame in a way that the CPU will not check.
+    pub fn forget_code(&mut self, frame: Frame) {
+        if std::mem::take(&mut self.state_mut(frame).code) {
+            self.stale.code.push(frame);
+            // Any mapping of it must ask again before executing, so that we mark it again.
+            self.stale.all_pages = true;
+        }
+    }
+
+    pub fn bytes(&self, frame: Frame) -> &[u8] {
+        self.arena.bytes(frame.range())
+    }
+
+    pub fn bytes_mut(&mut self, frame: Frame) -> &mut [u8] {
+        self.forget_code(frame);
+        self.arena.bytes_mut(frame.range())
+    }
+}

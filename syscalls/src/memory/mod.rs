@@ -1,0 +1,135 @@
+//! Guest memory: every address space, and the frames behind them.
+//!
+//! A page gets its frame at first touch, and a private one is copied at the first write while it is
+//! shared. The CPU caches what [`Memory::translate`] tells it, so each change that outdates an answer is
+//! noted in [`Stale`].
+
+mod access;
+pub(crate) mod calls;
+mod frames;
+mod mappings;
+mod page_table;
+mod paging;
+mod shared;
+mod space;
+
+use std::collections::BTreeMap;
+
+pub use frames::Frame;
+use frames::Frames;
+pub(crate) use mappings::{Label, Mapping, OnFork, Source};
+pub use paging::{Grant, PageFault};
+pub use shared::MappedFile;
+pub(crate) use shared::SharedPages;
+use space::Space;
+pub(crate) use space::{ADDRESS_LIMIT, Layout};
+
+use crate::abi::{Addr, Errno};
+
+/// The memory that the guest is told it has.
+pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
+
+/// Names an address space. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SpaceId(u64);
+
+impl SpaceId {
+    /// Has no mappings, and is current when no process's space is.
+    pub(crate) const EMPTY: Self = Self(0);
+}
+
+/// What the CPU must forget before it runs the guest again.
+#[derive(Default)]
+pub struct Stale {
+    /// Every page's translation to a frame.
+    pub all_pages: bool,
+    pub pages: Vec<Addr>,
+    /// The instructions that it decoded from these frames.
+    pub code: Vec<Frame>,
+}
+
+impl Stale {
+    /// Beyond this many pages it is cheaper to forget them all.
+    const PAGE_LIMIT: usize = 512;
+
+    pub fn is_empty(&self) -> bool {
+        !self.all_pages && self.pages.is_empty() && self.code.is_empty()
+    }
+
+    fn page(&mut self, page: Addr) {
+        self.all_pages |= self.pages.len() == Self::PAGE_LIMIT;
+        if !self.all_pages {
+            self.pages.push(page);
+        }
+    }
+}
+
+/// All methods that take an address act on the current address space.
+pub struct Memory {
+    frames: Frames,
+    space: Space,
+    other_spaces: BTreeMap<SpaceId, Space>,
+    spaces_made: u64,
+    files: shared::FileCache,
+}
+
+impl Memory {
+    pub fn new() -> Result<Self, Errno> {
+        Ok(Self {
+            frames: Frames::new()?,
+            space: Space::new(SpaceId::EMPTY),
+            other_spaces: BTreeMap::new(),
+            spaces_made: 0,
+            files: shared::FileCache::default(),
+        })
+    }
+
+    /// The host memory that holds every frame, for the CPU to use directly.
+    pub fn arena(&self) -> (*mut u8, usize) {
+        self.frames.arena()
+    }
+
+    pub fn stale(&mut self) -> &mut Stale {
+        &mut self.frames.stale
+    }
+
+    pub fn current(&self) -> SpaceId {
+        self.space.id
+    }
+
+    pub(crate) fn switch_to(&mut self, id: SpaceId) {
+        if let Some(next) = self.other_spaces.remove(&id) {
+            let previous = std::mem::replace(&mut self.space, next);
+            self.other_spaces.insert(previous.id, previous);
+            self.frames.stale.all_pages = true;
+        }
+    }
+
+    /// Runs `action` with another space current.
+    pub(crate) fn within<T>(&mut self, id: SpaceId, action: impl FnOnce(&mut Self) -> T) -> T {
+        let previous = self.current();
+        self.switch_to(id);
+        let result = action(self);
+        self.switch_to(previous);
+        result
+    }
+
+    pub(crate) fn create_space(&mut self) -> SpaceId {
+        self.spaces_made += 1;
+        let id = SpaceId(self.spaces_made);
+        self.other_spaces.insert(id, Space::new(id));
+        id
+    }
+
+    /// Frees a space and everything that only it holds.
+    pub(crate) fn drop_space(&mut self, id: SpaceId) {
+        self.within(id, |memory| memory.unmap(Addr::NULL..ADDRESS_LIMIT));
+        if self.current() == id {
+            self.switch_to(SpaceId::EMPTY);
+        }
+        self.other_spaces.remove(&id);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,180 @@
+//! One address space, and the changes that `mmap` and its relatives make to it.
+
+use std::ops::Range;
+
+use super::mappings::Mappings;
+use super::page_table::{Entry, PageTable, Sharing};
+use super::{Frame, MEMORY_SIZE, Mapping, Memory, OnFork, SpaceId};
+use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
+
+/// The end of user space, and the top of the main stack.
+pub const ADDRESS_LIMIT: Addr = Addr((1 << 47) - PAGE_SIZE);
+/// Where mappings go when the guest leaves the choice to us: upwards from Valgrind's first address, so
+/// that objects lie in its order.
+const MAPPING_AREA: Range<Addr> = Addr(0x400_0000)..Layout::HEAP_START;
+/// Sixteen times Linux's default, which some allocators exceed.
+const MAPPING_LIMIT: usize = 1 << 20;
+
+/// Landmarks that `execve` sets, for `brk` and /proc.
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub heap_end: Addr,
+    pub arguments: Range<Addr>,
+    pub environment: Range<Addr>,
+    pub auxv: Vec<u8>,
+    pub stack_pointer: Addr,
+}
+
+impl Layout {
+    /// Far from both the mappings and the stack, so that `brk` always has room.
+    pub const HEAP_START: Addr = Addr(0x7000_0000_0000);
+}
+
+#[derive(Clone)]
+pub(super) struct Space {
+    pub id: SpaceId,
+    pub mappings: Mappings,
+    pub table: PageTable,
+    pub layout: Layout,
+    /// Pages for which [`is_resident`] holds.
+    pub resident_pages: u64,
+    pub peak_resident_pages: u64,
+}
+
+/// Whether a page is anonymous memory that the process has written.
+pub(super) fn is_resident(entry: Entry) -> bool {
+    entry.sharing == Sharing::Anonymous && entry.frame != Frame::ZERO
+}
+
+impl Space {
+    pub fn new(id: SpaceId) -> Self {
+        let (mappings, table, layout) = (Mappings::new(), PageTable::default(), Layout::default());
+        Self { id, mappings, table, layout, resident_pages: 0, peak_resident_pages: 0 }
+    }
+}
+
+impl Memory {
+    /// Maps fresh readable and writable memory wherever there is room.
+    pub fn map_anonymous(&mut self, length: u64) -> Result<Addr, Errno> {
+        if length > MEMORY_SIZE {
+            return Err(Errno::ENOMEM);
+        }
+        let length = length.next_multiple_of(PAGE_SIZE);
+        let start = self.find_room(length, PAGE_SIZE)?;
+        self.map(start..start + length, Mapping::anonymous(Prot::READ_WRITE)).map(|()| start)
+    }
+
+    pub(crate) fn find_room(&self, length: u64, alignment: u64) -> Result<Addr, Errno> {
+        self.space.mappings.find_room(MAPPING_AREA, length, alignment).ok_or(Errno::ENOMEM)
+    }
+
+    /// Maps whole pages, in place of whatever was there.
+    pub(crate) fn map(&mut self, range: Range<Addr>, mapping: Mapping) -> Result<(), Errno> {
+        if range.is_empty() || range.end > ADDRESS_LIMIT || self.space.mappings.count() >= MAPPING_LIMIT {
+            return Err(Errno::ENOMEM);
+        }
+        self.unmap(range.clone());
+        self.space.mappings.insert(range, mapping);
+        Ok(())
+    }
+
+    pub fn unmap(&mut self, range: Range<Addr>) {
+        self.discard(range.clone());
+        for source in self.space.mappings.remove(range).into_iter().filter_map(|removed| removed.1.source) {
+            self.release_pages(source.pages);
+        }
+    }
+
+    /// Drops the frames of a range, so that it reads as zeros or as its file again.
+    pub(crate) fn discard(&mut self, range: Range<Addr>) {
+        self.space.table.update(range, |page, entry| {
+            self.space.resident_pages -= u64::from(is_resident(entry));
+            self.frames.release(entry.frame);
+            self.frames.stale.page(page);
+            None
+        });
+        self.frames.trim();
+    }
+
+    /// Applies `change` to the mapped parts of `range`.
+    pub(crate) fn change_mappings(&mut self, range: Range<Addr>, change: impl Fn(&mut Mapping)) {
+        for (part, mut mapping) in self.space.mappings.remove(range) {
+            change(&mut mapping);
+            self.space.table.update(part.clone(), |page, entry| {
+                if entry.prot() != mapping.prot {
+                    self.frames.stale.page(page);
+                }
+                Some(Entry::new(entry.frame, mapping.prot, entry.sharing))
+            });
+            self.space.mappings.insert(part, mapping);
+        }
+    }
+
+    /// Moves the frames of `from` to the same offsets from `to`, where there are none.
+    pub(crate) fn move_frames(&mut self, from: Range<Addr>, to: Addr) {
+        let mut moved = Vec::new();
+        self.space.table.update(from.clone(), |page, entry| {
+            self.frames.stale.page(page);
+            moved.push((to + (page - from.start), entry));
+            None
+        });
+        for (page, entry) in moved {
+            self.space.table.set(page, entry);
+        }
+    }
+
+    /// A copy-on-write copy of the current space.
+    pub(crate) fn fork(&mut self) -> SpaceId {
+        let id = self.create_space();
+        for entry in self.space.table.entries() {
+            self.frames.retain(entry.frame);
+        }
+        // The parent may no longer write to its frames.
+        self.frames.stale.all_pages = true;
+        self.other_spaces.insert(id, Space { id, ..self.space.clone() });
+        let special = self.mappings().filter(|(_, mapping)| mapping.on_fork != OnFork::Copy);
+        for (range, on_fork) in special.map(|(range, mapping)| (range, mapping.on_fork)).collect::<Vec<_>>() {
+            self.within(
+                id,
+                |child| if on_fork == OnFork::Wipe { child.discard(range) } else { child.unmap(range) },
+            );
+        }
+        id
+    }
+
+    pub(crate) fn mapping_at(&self, address: Addr) -> Option<(Range<Addr>, &Mapping)> {
+        self.space.mappings.get(address)
+    }
+
+    pub(crate) fn mappings(&self) -> impl Iterator<Item = (Range<Addr>, &Mapping)> {
+        self.space.mappings.within(Addr::NULL..ADDRESS_LIMIT)
+    }
+
+    pub(crate) fn is_free(&self, range: Range<Addr>) -> bool {
+        self.space.mappings.is_free(range)
+    }
+
+    pub(crate) fn mapped_bytes(&self) -> u64 {
+        self.space.mappings.total_bytes()
+    }
+
+    /// Anonymous memory that the process has written: now, and at its highest.
+    pub fn resident_bytes(&self) -> (u64, u64) {
+        (self.space.resident_pages * PAGE_SIZE, self.space.peak_resident_pages * PAGE_SIZE)
+    }
+
+    /// The same for a range, and how much of it no other process shares.
+    pub(crate) fn resident_in(&mut self, range: Range<Addr>) -> (u64, u64) {
+        let (mut resident, mut private) = (0, 0);
+        self.space.table.update(range, |_, entry| {
+            resident += u64::from(is_resident(entry));
+            private += u64::from(is_resident(entry) && self.frames.is_exclusive(entry.frame));
+            Some(entry)
+        });
+        (resident * PAGE_SIZE, private * PAGE_SIZE)
+    }
+
+    pub(crate) fn layout(&mut self) -> &mut Layout {
+        &mut self.space.layout
+    }
+}

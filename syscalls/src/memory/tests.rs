@@ -1,0 +1,88 @@
+use super::*;
+use crate::abi::{Access, PAGE_SIZE, Prot};
+
+fn byte_at(memory: &mut Memory, address: Addr) -> Result<u8, Errno> {
+    memory.read(address.into())
+}
+
+#[test]
+fn an_untouched_gigabyte_costs_nothing() {
+    let mut memory = Memory::new().unwrap();
+    let start = memory.map_anonymous(1 << 30).unwrap();
+    memory.zero_anonymous(start, 1 << 29).unwrap();
+    memory.copy_anonymous(start, start + (1 << 29), 1 << 29).unwrap();
+    assert_eq!(byte_at(&mut memory, start + 12345), Ok(0));
+    assert_eq!(memory.resident_bytes(), (0, 0));
+
+    memory.write_bytes(start + (PAGE_SIZE - 1), b"ab").unwrap();
+    memory.unmap(start..start + PAGE_SIZE);
+    assert_eq!(memory.resident_bytes(), (PAGE_SIZE, 2 * PAGE_SIZE));
+}
+
+#[test]
+fn a_fork_keeps_its_own_bytes() {
+    let mut memory = Memory::new().unwrap();
+    let start = memory.map_anonymous(PAGE_SIZE).unwrap();
+    memory.write_bytes(start, &[1]).unwrap();
+    let child = memory.fork();
+    assert_eq!(memory.translate(start, Access::Read).unwrap().allowed, Prot::READ);
+    memory.write_bytes(start, &[2]).unwrap();
+    assert_eq!(memory.within(child, |child| byte_at(child, start)), Ok(1));
+    assert_eq!(byte_at(&mut memory, start), Ok(2));
+}
+
+#[test]
+fn rewriting_code_makes_it_stale() {
+    let mut memory = Memory::new().unwrap();
+    let start = memory.map_anonymous(PAGE_SIZE).unwrap();
+    let page = start..start + PAGE_SIZE;
+    memory.write_bytes(start, &[0xc3]).unwrap();
+    memory.change_mappings(page.clone(), |mapping| mapping.prot = Prot::READ | Prot::EXEC);
+    let frame = memory.translate(start, Access::Execute).unwrap().frame;
+    memory.change_mappings(page, |mapping| mapping.prot = Prot::READ_WRITE);
+
+    assert_eq!(memory.translate(start, Access::Read).unwrap().allowed, Prot::READ);
+    assert!(memory.stale().code.is_empty());
+    assert_eq!(memory.translate(start, Access::Write).unwrap().allowed, Prot::READ_WRITE);
+    assert_eq!(memory.stale().code, [frame]);
+}
+
+/// Random maps, unmaps, protections and writes, against one array element per page.
+#[test]
+fn mappings_agree_with_a_simple_model() {
+    const PAGES: u64 = 1200;
+    let mut memory = Memory::new().unwrap();
+    let mut model: Vec<Option<(Prot, u8)>> = vec![None; PAGES as usize];
+    let mut random = crate::random::Random::new(1);
+    let at = |page: u64| Addr(0x1000_0000 + page * PAGE_SIZE);
+    for step in 0..3000_u32 {
+        let first = random.next() % PAGES;
+        let end = (first + 1 + random.next() % 40).min(PAGES);
+        let prot = [Prot::empty(), Prot::READ, Prot::READ_WRITE][random.next() as usize % 3];
+        let pages = &mut model[first as usize..end as usize];
+        match random.next() % 4 {
+            0 => {
+                memory.map(at(first)..at(end), Mapping::anonymous(prot)).unwrap();
+                pages.fill(Some((prot, 0)));
+            }
+            1 => {
+                memory.unmap(at(first)..at(end));
+                pages.fill(None);
+            }
+            2 => {
+                memory.change_mappings(at(first)..at(end), |mapping| mapping.prot = prot);
+                pages.iter_mut().flatten().for_each(|page| page.0 = prot);
+            }
+            _ => {
+                let writable = pages[0].as_mut().filter(|page| page.0 == Prot::READ_WRITE);
+                assert_eq!(memory.write_bytes(at(first), &[step as u8]).is_ok(), writable.is_some());
+                writable.into_iter().for_each(|page| page.1 = step as u8);
+            }
+        }
+        let page = random.next() % PAGES;
+        let expected = model[page as usize].filter(|page| !page.0.is_empty()).map(|page| page.1);
+        assert_eq!(byte_at(&mut memory, at(page)).ok(), expected);
+        assert_eq!(memory.is_free(at(page)..at(page + 1)), model[page as usize].is_none());
+        assert_eq!(memory.mapped_bytes(), model.iter().flatten().count() as u64 * PAGE_SIZE);
+    }
+}

@@ -1,0 +1,191 @@
+//! The syscalls that set up, send and wait for signals.
+
+use crate::abi::{Addr, AltStack, Errno, Pid, Ptr, SigAction, SigInfo, SigSet, Signal, Timespec};
+use crate::tasks::{FIRST_PID, OUTSIDE_PID, Resource, Wait};
+use crate::{Kernel, Sys};
+
+/// Every call that takes a set also takes its size, in case sets ever grow.
+pub fn check_set_size(size: usize) -> Result<(), Errno> {
+    if size == size_of::<SigSet>() { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
+pub fn rt_sigaction(
+    k: &mut Kernel,
+    signal: i32,
+    new: Ptr<SigAction>,
+    old: Ptr<SigAction>,
+    set_size: usize,
+) -> Sys<()> {
+    check_set_size(set_size)?;
+    let signal = Signal::new(signal)?;
+    let previous = k.process().signals.actions[signal.index()];
+    if let Some(action) = k.memory.read_optional(new)? {
+        if SigSet::UNBLOCKABLE.contains(signal) {
+            return Err(Errno::EINVAL.into());
+        }
+        k.process_mut().signals.actions[signal.index()] =
+            SigAction { mask: action.mask & !SigSet::UNBLOCKABLE, ..action };
+        if k.process().signals.ignores(signal) {
+            k.discard_pending(k.task().process, signal.into());
+        }
+    }
+    Ok(k.memory.write_optional(old, previous)?)
+}
+
+pub fn rt_sigprocmask(
+    k: &mut Kernel,
+    how: u32,
+    new: Ptr<SigSet>,
+    old: Ptr<SigSet>,
+    set_size: usize,
+) -> Sys<()> {
+    check_set_size(set_size)?;
+    let previous = k.task().signals.mask;
+    if let Some(set) = k.memory.read_optional(new)? {
+        let (block, unblock) = (previous | set, previous & !set);
+        k.set_mask(*[block, unblock, set].get(how as usize).ok_or(Errno::EINVAL)?);
+    }
+    Ok(k.memory.write_optional(old, previous)?)
+}
+
+pub fn rt_sigpending(k: &mut Kernel, out: Ptr<SigSet>, set_size: usize) -> Sys<()> {
+    check_set_size(set_size)?;
+    Ok(k.memory.write(out, k.pending_for(k.current) & k.task().signals.mask)?)
+}
+
+pub fn pause(_: &mut Kernel) -> Sys<()> {
+    Err(Wait::for_signal().into())
+}
+
+pub fn rt_sigsuspend(k: &mut Kernel, mask: Ptr<SigSet>, set_size: usize) -> Sys<()> {
+    check_set_size(set_size)?;
+    let mask = k.memory.read(mask)?;
+    k.wait_with_mask(mask);
+    pause(k)
+}
+
+pub fn rt_sigtimedwait(
+    k: &mut Kernel,
+    wanted: Ptr<SigSet>,
+    out: Ptr<SigInfo>,
+    timeout: Ptr<Timespec>,
+    set_size: usize,
+) -> Sys<u32> {
+    check_set_size(set_size)?;
+    let wanted = k.memory.read(wanted)? & !SigSet::UNBLOCKABLE;
+    let timeout = k.memory.read_optional(timeout)?.map(Timespec::to_nanos).transpose()?;
+    let deadline = k.deadline_after(timeout);
+    if let Some(info) = k.take_signal(wanted) {
+        k.memory.write_optional(out, info)?;
+        return Ok(info.number as u32);
+    }
+    if k.has_passed(deadline) {
+        return Err(Errno::EAGAIN.into());
+    }
+    let arrived = Wait::until(move |k, probe| !(k.pending_for(probe.task) & wanted).is_empty());
+    Err(arrived.or_until(deadline).expecting_signal().into())
+}
+
+impl Kernel {
+    pub(super) fn set_alt_stack(&mut self, new: AltStack) -> Result<(), Errno> {
+        const SMALLEST: u64 = 2048;
+        let task = self.task_mut();
+        if task.signals.alt_stack.holds(Addr(task.context.regs.rsp)) {
+            return Err(Errno::EPERM);
+        }
+        task.signals.alt_stack = match new.flags & !AltStack::AUTODISARM {
+            AltStack::DISABLE => AltStack::default(),
+            0 | AltStack::ONSTACK if new.size < SMALLEST => return Err(Errno::ENOMEM),
+            0 | AltStack::ONSTACK => new,
+            _ => return Err(Errno::EINVAL),
+        };
+        Ok(())
+    }
+}
+
+pub fn sigaltstack(k: &mut Kernel, new: Ptr<AltStack>, old: Ptr<AltStack>) -> Sys<()> {
+    let previous = k.task().signals.alt_stack.seen_from(Addr(k.task().context.regs.rsp));
+    if let Some(new) = k.memory.read_optional(new)? {
+        k.set_alt_stack(new)?;
+    }
+    Ok(k.memory.write_optional(old, previous)?)
+}
+
+/// Signal 0 sends nothing, and only checks that the target exists.
+fn signal_or_none(number: i32) -> Result<Option<Signal>, Errno> {
+    (number != 0).then(|| Signal::new(number)).transpose()
+}
+
+pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
+    let (signal, caller) = (signal_or_none(signal)?, k.task().process);
+    if (1..FIRST_PID.0).contains(&pid.0.wrapping_abs()) && pid != Pid(-1) {
+        return match signal {
+            None if matches!(pid, OUTSIDE_PID | Pid(1)) => Ok(()),
+            None => Err(Errno::ESRCH.into()),
+            Some(_) => {
+                Err(k.unsupported("signalling a process outside the profiled run", Errno::EPERM).into())
+            }
+        };
+    }
+    let targets = match pid.0 {
+        0 => k.group_members(k.process().inherited.group),
+        -1 => k.processes.keys().copied().filter(|&other| other != caller).collect(),
+        1.. => vec![k.process_or_self(pid)?.pid],
+        group => k.group_members(Pid(group.wrapping_neg())),
+    };
+    targets.first().ok_or(Errno::ESRCH)?;
+    if let Some(info) = signal.map(|signal| k.sent_by_self(signal, SigInfo::USER)) {
+        targets.into_iter().for_each(|target| send(k, target, info));
+    }
+    Ok(())
+}
+
+fn send(k: &mut Kernel, pid: Pid, info: SigInfo) {
+    // A process that kills itself is best described by the thread that did it.
+    if info.signal() == Signal::KILL && pid == k.task().process {
+        k.send_to_thread(k.current, info);
+    } else {
+        k.send_to_process(pid, info);
+    }
+}
+
+pub fn tkill(k: &mut Kernel, tid: Pid, signal: i32) -> Sys<()> {
+    let pid = k.tasks.get(&tid).map_or(tid, |task| task.process);
+    tgkill(k, pid, tid, signal)
+}
+
+pub fn tgkill(k: &mut Kernel, pid: Pid, tid: Pid, signal: i32) -> Sys<()> {
+    let info = signal_or_none(signal)?.map(|signal| k.sent_by_self(signal, SigInfo::TKILL));
+    queue_for_thread(k, pid, tid, info)
+}
+
+fn queue_for_thread(k: &mut Kernel, pid: Pid, tid: Pid, info: Option<SigInfo>) -> Sys<()> {
+    if pid.0 <= 0 || tid.0 <= 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let task = k.tasks.get(&tid).filter(|task| task.process == pid).ok_or(Errno::ESRCH)?;
+    check_room(k, task.signals.pending.queue.len())?;
+    info.into_iter().for_each(|info| k.send_to_thread(tid, info));
+    Ok(())
+}
+
+fn check_room(k: &Kernel, queued: usize) -> Result<(), Errno> {
+    if (queued as u64) < k.limit(Resource::PENDING_SIGNALS).max(32) { Ok(()) } else { Err(Errno::EAGAIN) }
+}
+
+fn read_info(k: &mut Kernel, signal: i32, info: Ptr<SigInfo>) -> Result<Option<SigInfo>, Errno> {
+    let info = SigInfo { number: signal, ..k.memory.read(info)? };
+    Ok(signal_or_none(signal)?.map(|_| info))
+}
+
+pub fn rt_sigqueueinfo(k: &mut Kernel, pid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
+    let info = read_info(k, signal, info)?;
+    check_room(k, k.processes.get(&pid).ok_or(Errno::ESRCH)?.signals.pending.queue.len())?;
+    info.into_iter().for_each(|info| send(k, pid, info));
+    Ok(())
+}
+
+pub fn rt_tgsigqueueinfo(k: &mut Kernel, pid: Pid, tid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
+    let info = read_info(k, signal, info)?;
+    queue_for_thread(k, pid, tid, info)
+}

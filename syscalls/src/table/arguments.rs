@@ -1,0 +1,128 @@
+//! Turns registers into a handler's parameter types, so that handlers read like their man pages.
+
+use crate::abi::{Addr, Fd, OpenFlags, Pid, Prot, Ptr};
+use crate::files::attributes::LinkPtr;
+use crate::files::{AtFlags, PathPtr};
+use crate::memory::calls::MapFlags;
+use crate::tasks::Resource;
+use crate::tasks::clone::CloneFlags;
+use crate::tasks::exit::WaitFlags;
+use crate::{Kernel, Sys};
+
+pub type Registers = [u64; 6];
+
+pub trait Argument: Copy {
+    fn decode(register: u64) -> Self;
+    fn show(self, k: &mut Kernel) -> String;
+}
+
+macro_rules! arguments {
+    ($($type:ty: |$register:ident| $decode:expr, |$value:ident, $k:pat_param| $show:expr;)*) => {$(
+        impl Argument for $type {
+            fn decode($register: u64) -> Self {
+                $decode
+            }
+
+            fn show(self, $k: &mut Kernel) -> String {
+                let $value = self;
+                $show
+            }
+        }
+    )*};
+}
+
+arguments! {
+    i32: |register| register as i32, |value, _| value.to_string();
+    u32: |register| register as u32, |value, _| value.to_string();
+    i64: |register| register as i64, |value, _| value.to_string();
+    u64: |register| register, |value, _| if value < 1 << 32 { value.to_string() } else { format!("{value:#x}") };
+    usize: |register| register as usize, |value, _| value.to_string();
+    Addr: |register| Addr(register), |value, _| format!("{:#x}", value.0);
+    Pid: |register| Pid(register as i32), |value, _| value.to_string();
+    Resource: |register| Resource(register as u32), |value, _| value.0.to_string();
+    Fd: |register| Fd(register as i32), |fd, _| if fd == Fd::CWD { "AT_FDCWD".into() } else { fd.0.to_string() };
+    LinkPtr: |register| LinkPtr(PathPtr::decode(register)), |link, k| link.0.show(k);
+    PathPtr: |register| PathPtr(Addr(register)), |path, k| match path.read(k) {
+        Ok(text) => format!("\"{}\"", text.escape_ascii()),
+        Err(_) => path.0.show(k),
+    };
+}
+
+macro_rules! flag_arguments {
+    ($($type:ty),*) => {
+        arguments! {$(
+            $type: |register| Self::from_bits_retain(register as _), |flags, _| {
+                let mut text = String::new();
+                let _ = bitflags::parser::to_writer(&flags, &mut text);
+                if text.is_empty() { "0".into() } else { text.replace(' ', "") }
+            };
+        )*}
+    };
+}
+
+flag_arguments!(AtFlags, CloneFlags, MapFlags, OpenFlags, Prot, WaitFlags);
+
+impl<T> Argument for Ptr<T> {
+    fn decode(register: u64) -> Self {
+        Addr(register).into()
+    }
+
+    fn show(self, k: &mut Kernel) -> String {
+        self.addr.show(k)
+    }
+}
+
+/// What a handler can return in RAX.
+pub trait Outcome {
+    fn encode(self) -> u64;
+}
+
+macro_rules! outcomes {
+    ($($type:ty: |$value:pat_param| $encode:expr;)*) => {$(
+        impl Outcome for $type {
+            fn encode(self) -> u64 {
+                let $value = self;
+                $encode
+            }
+        }
+    )*};
+}
+
+outcomes! {
+    (): |()| 0;
+    u32: |value| value.into();
+    u64: |value| value;
+    usize: |value| value as u64;
+    Addr: |address| address.0;
+    Fd: |fd| fd.0 as u64;
+    Pid: |pid| pid.0 as u64;
+}
+
+/// A handler of any arity. `Parameters` only tells the implementations apart.
+pub trait Function<Parameters> {
+    fn run(self, k: &mut Kernel, registers: Registers) -> Sys<u64>;
+    fn show(self, k: &mut Kernel, registers: Registers) -> String;
+}
+
+macro_rules! functions {
+    ($(($($parameter:ident $index:literal),*))*) => {$(
+        #[allow(unused_variables, reason = "a handler may take no arguments")]
+        impl<H, R: Outcome, $($parameter: Argument),*> Function<($($parameter,)*)> for H
+        where
+            H: Fn(&mut Kernel, $($parameter),*) -> Sys<R>,
+        {
+            fn run(self, k: &mut Kernel, registers: Registers) -> Sys<u64> {
+                self(k, $($parameter::decode(registers[$index])),*).map(R::encode)
+            }
+
+            fn show(self, k: &mut Kernel, registers: Registers) -> String {
+                <[String]>::join(&[$($parameter::decode(registers[$index]).show(k)),*], ", ")
+            }
+        }
+    )*};
+}
+
+functions! {
+    () (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+}

@@ -1,0 +1,114 @@
+//! One table of syscalls, which drives dispatch, tracing and the support page.
+
+mod arguments;
+mod linux;
+
+use std::sync::LazyLock;
+
+pub use arguments::Argument;
+use arguments::Registers;
+
+use crate::abi::Errno;
+use crate::{Event, Halt, Kernel, Sys};
+
+struct Syscall {
+    number: u16,
+    name: &'static str,
+    support: Support,
+}
+
+enum Support {
+    Full(Handler),
+    /// With what is missing.
+    Partial(Handler, &'static str),
+    /// Programs expect this error from some kernels and carry on, so there is no warning.
+    Refused(Errno, &'static str),
+    /// ENOSYS and a warning.
+    Missing,
+}
+
+#[derive(Clone, Copy)]
+struct Handler {
+    run: fn(&mut Kernel, Registers) -> Sys<u64>,
+    /// The arguments, for a trace.
+    show: fn(&mut Kernel, Registers) -> String,
+}
+
+static BY_NUMBER: LazyLock<Vec<Option<&Syscall>>> = LazyLock::new(|| {
+    let mut index = vec![None; 512];
+    linux::TABLE.iter().for_each(|syscall| index[usize::from(syscall.number)] = Some(syscall));
+    index
+});
+
+fn find(number: u64) -> Option<&'static Syscall> {
+    // Linux looks at EAX only.
+    BY_NUMBER.get(number as u32 as usize).copied().flatten()
+}
+
+pub fn name(number: u64) -> Option<&'static str> {
+    find(number).map(|syscall| syscall.name)
+}
+
+/// Makes one attempt at the current task's call.
+pub(crate) fn dispatch(k: &mut Kernel) -> Sys<u64> {
+    let (number, registers) = (k.call().number, k.call().arguments);
+    if !k.config.trace {
+        return run(k, number, registers);
+    }
+    let (tid, name) = (k.current, name(number).map_or_else(|| format!("syscall_{number}"), String::from));
+    let arguments = match find(number).map(|syscall| &syscall.support) {
+        Some(Support::Full(handler) | Support::Partial(handler, _)) => (handler.show)(k, registers),
+        _ => "...".to_owned(),
+    };
+    let result = run(k, number, registers);
+    let outcome = match &result {
+        Ok(value) if *value < 0x100_0000 => format!("= {value}"),
+        Ok(value) => format!("= {value:#x}"),
+        Err(Halt::Failed(errno)) => format!("= -1 {errno:?}"),
+        Err(Halt::Wait(_)) => "waits".to_owned(),
+    };
+    k.report(Event::Trace(format!("[{tid}] {name}({arguments}) {outcome}")));
+    result
+}
+
+fn run(k: &mut Kernel, number: u64, registers: Registers) -> Sys<u64> {
+    let errno = match find(number) {
+        Some(Syscall { support: Support::Full(handler) | Support::Partial(handler, _), .. }) => {
+            return (handler.run)(k, registers);
+        }
+        Some(Syscall { support: Support::Refused(errno, _), .. }) => *errno,
+        Some(Syscall { name, .. }) => k.unsupported(format!("the syscall {name}"), Errno::ENOSYS),
+        None => k.unsupported(format!("syscall number {}", number as u32), Errno::ENOSYS),
+    };
+    Err(errno.into())
+}
+
+/// docs/syscalls.md.
+pub fn support_page() -> String {
+    let mut table: Vec<&Syscall> = linux::TABLE.iter().collect();
+    table.sort_by_key(|syscall| syscall.name);
+    let (mut full, mut partial, mut refused, mut missing) =
+        (Vec::new(), String::new(), String::new(), Vec::new());
+    for Syscall { name, support, .. } in table {
+        match support {
+            Support::Full(_) => full.push(format!("`{name}`")),
+            Support::Partial(_, gap) => partial += &format!("| `{name}` | {gap} |\n"),
+            Support::Refused(errno, reason) => refused += &format!("| `{name}` | {errno:?} | {reason} |\n"),
+            Support::Missing => missing.push(format!("`{name}`")),
+        }
+    }
+    let lines =
+        |names: Vec<String>| names.chunks(6).map(|line| line.join(", ")).collect::<Vec<_>>().join(",\n");
+    format!(
+        "# Syscalls\n\n\
+         Generated from `syscalls/src/table/linux.rs` by `make docs`. `--strace` prints the calls that a program makes.\n\n\
+         ## Supported\n\n{}\n\n\
+         ## Partly supported\n\n\
+         A flag or request that is left out gets the error Linux would give, and one warning that names it.\n\n\
+         | Syscall | Limit |\n|---|---|\n{partial}\n\
+         ## Refused without a warning\n\n| Syscall | Error | Reason |\n|---|---|---|\n{refused}\n\
+         ## Not supported\n\nThese, and any not listed here, get ENOSYS and one warning.\n\n{}\n",
+        lines(full),
+        lines(missing)
+    )
+}

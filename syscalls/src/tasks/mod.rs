@@ -1,0 +1,227 @@
+//! Threads and processes, and the order in which they run.
+
+pub mod attributes;
+pub mod clone;
+pub mod exec;
+pub mod exit;
+pub mod futex;
+pub mod identity;
+mod image;
+pub mod limits;
+mod scheduler;
+mod wait;
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+pub use exec::{Program, StartError};
+pub use exit::ExitStatus;
+pub use futex::Futexes;
+pub use limits::{Limits, Resource};
+pub use scheduler::{Scheduler, Stop, Turn};
+pub use wait::{Probe, Restart, Wait};
+
+use crate::Kernel;
+use crate::abi::{Addr, Context, Errno, Nanos, Pid, SigAction, Signal};
+use crate::files::{Descriptors, Place};
+use crate::memory::SpaceId;
+use crate::signals::{ProcessSignals, TaskSignals};
+use crate::time::Timers;
+use crate::{host, machine};
+
+/// Above any pid that Linux hands out, so that a guest's pid never names a host process.
+pub const FIRST_PID: Pid = Pid(5_000_000);
+/// Stands for whatever started the profiler, and leads the first process's session.
+pub const OUTSIDE_PID: Pid = Pid(FIRST_PID.0 - 1);
+/// Adopts orphans.
+const INIT_PID: Pid = Pid(1);
+
+/// A thread.
+pub struct Task {
+    pub process: Pid,
+    pub context: Context,
+    /// The syscall that it is in.
+    pub call: Option<Call>,
+    /// What it is parked on, if it cannot run.
+    pub wait: Option<Wait>,
+    pub signals: TaskSignals,
+    pub name: Vec<u8>,
+    pub cpus: u64,
+    pub cpu_time: Nanos,
+    pub clear_tid: Addr,
+    pub robust_list: Addr,
+}
+
+/// What a syscall remembers from one attempt to the next.
+#[derive(Default)]
+pub struct Call {
+    pub number: u64,
+    pub arguments: [u64; 6],
+    pub deadline: Option<Nanos>,
+    /// Work done so far, in the call's own terms.
+    pub progress: u64,
+    /// Something that must outlive an attempt.
+    pub held: Option<Rc<dyn Any>>,
+    /// A futex wake-up was meant for it.
+    pub woken: bool,
+    pub restart: Restart,
+}
+
+#[derive(Clone, Copy)]
+pub enum Life {
+    Running,
+    Stopped,
+    /// One thread is left, and its memory is intact, until the profiler has had its look.
+    Ending(ExitStatus),
+    Zombie(ExitStatus),
+}
+
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub life: Life,
+    pub space: SpaceId,
+    pub threads: BTreeSet<Pid>,
+    pub children: BTreeSet<Pid>,
+    pub descriptors: Descriptors,
+    pub signals: ProcessSignals,
+    pub timers: Timers,
+    pub inherited: Inherited,
+    pub exit_signal: Option<Signal>,
+    /// A stop or a continuation that its parent has not collected.
+    pub unreported: Option<Signal>,
+    /// Counts its children's changes of state, so that `wait` knows when to look again.
+    pub child_changes: u64,
+    /// Its parent is suspended in `vfork` until this is false.
+    pub borrows_memory: bool,
+    pub has_executed: bool,
+    pub adopts_orphans: bool,
+    pub parent_death_signal: Option<Signal>,
+    pub started: Nanos,
+    pub cpu_time: Nanos,
+    pub children_cpu_time: Nanos,
+}
+
+/// What a child takes from its parent unchanged.
+#[derive(Clone)]
+pub struct Inherited {
+    pub group: Pid,
+    pub session: Pid,
+    pub directory: Place,
+    pub umask: u32,
+    pub limits: Limits,
+    pub credentials: identity::Credentials,
+    pub executable: Vec<u8>,
+    pub settings: attributes::Settings,
+}
+
+impl Task {
+    fn new(process: Pid, context: Context) -> Self {
+        Self {
+            process,
+            context,
+            call: None,
+            wait: None,
+            signals: TaskSignals::default(),
+            name: Vec::new(),
+            cpus: machine::ALL_CPUS,
+            cpu_time: 0,
+            clear_tid: Addr::NULL,
+            robust_list: Addr::NULL,
+        }
+    }
+}
+
+impl Process {
+    fn new(pid: Pid, parent: Pid, space: SpaceId, inherited: Inherited, started: Nanos) -> Self {
+        Self {
+            pid,
+            parent,
+            life: Life::Running,
+            space,
+            threads: BTreeSet::new(),
+            children: BTreeSet::new(),
+            descriptors: Descriptors::default(),
+            signals: ProcessSignals::default(),
+            timers: Timers::default(),
+            inherited,
+            exit_signal: Some(Signal::CHLD),
+            unreported: None,
+            child_changes: 0,
+            borrows_memory: false,
+            has_executed: false,
+            adopts_orphans: false,
+            parent_death_signal: None,
+            started,
+            cpu_time: 0,
+            children_cpu_time: 0,
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        matches!(self.life, Life::Running | Life::Stopped)
+    }
+}
+
+impl Kernel {
+    pub(crate) fn create_first_process(&mut self) {
+        let descriptors = self.inherit_descriptors();
+        let inherited = Inherited {
+            group: FIRST_PID,
+            session: OUTSIDE_PID,
+            directory: Place::of_host_process(),
+            umask: host::umask(),
+            limits: Limits::from_host(),
+            credentials: host::identity().into(),
+            executable: Vec::new(),
+            settings: attributes::Settings::default(),
+        };
+        let mut process =
+            Process::new(FIRST_PID, OUTSIDE_PID, self.memory.current(), inherited, self.clock.now());
+        process.descriptors = descriptors;
+        let ignored = host::catch_signals();
+        for signal in Signal::all().filter(|&signal| ignored.contains(signal)) {
+            process.signals.actions[signal.index()].handler = SigAction::IGNORE;
+        }
+        self.processes.insert(FIRST_PID, process);
+        self.add_task(FIRST_PID, Task::new(FIRST_PID, Context::default()));
+    }
+
+    fn add_task(&mut self, tid: Pid, task: Task) {
+        self.process_with(task.process).threads.insert(tid);
+        self.tasks.insert(tid, Box::new(task));
+        self.scheduler.enqueue(tid);
+    }
+
+    /// A process that is known to exist.
+    pub(crate) fn process_with(&mut self, pid: Pid) -> &mut Process {
+        self.processes.get_mut(&pid).expect("the caller has just seen this process")
+    }
+
+    /// The thread that a guest names, where 0 means the caller.
+    pub(crate) fn task_or_self(&mut self, tid: Pid) -> Result<&mut Task, Errno> {
+        let tid = if tid == Pid(0) { self.current } else { tid };
+        self.tasks.get_mut(&tid).map(Box::as_mut).ok_or(Errno::ESRCH)
+    }
+
+    /// The process that a guest names by its own id or a thread's, where 0 means the caller.
+    pub(crate) fn process_or_self(&mut self, id: Pid) -> Result<&mut Process, Errno> {
+        let pid = self.task_or_self(id).map_or(id, |task| task.process);
+        self.processes.get_mut(&pid).ok_or(Errno::ESRCH)
+    }
+
+    pub(crate) fn group_members(&self, group: Pid) -> Vec<Pid> {
+        let members = self.processes.values().filter(|process| process.inherited.group == group);
+        members.map(|process| process.pid).collect()
+    }
+
+    /// The current task's syscall.
+    pub(crate) fn call(&mut self) -> &mut Call {
+        self.task_mut().call.get_or_insert_default()
+    }
+
+    pub(crate) fn limit(&self, resource: Resource) -> u64 {
+        self.process().inherited.limits.soft(resource)
+    }
+}

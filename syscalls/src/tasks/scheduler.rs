@@ -1,0 +1,324 @@
+//! Round robin by instruction count. This is the only place that waits for the host.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::{Call, ExitStatus, FIRST_PID, Life, Probe, Restart, Wait};
+use crate::abi::{Errno, Nanos, Pid, Signal};
+use crate::signals::Fault;
+use crate::time::Alarm;
+use crate::{Halt, Kernel, host, table};
+
+/// What a syscall costs in virtual time. A guess at an ordinary one on real hardware.
+const SYSCALL_PRICE: Nanos = 500;
+/// Changes of task between two looks at host descriptors, while there is other work.
+const HOST_POLL_INTERVAL: u32 = 8;
+/// After this many clock jumps with hardly any work between them, a guest is idling, not finishing.
+const IDLE_JUMPS: u32 = 1000;
+const HARDLY_ANY_WORK: Nanos = 200_000;
+
+/// What the caller must do next.
+pub enum Turn {
+    /// Run the current thread for about this many instructions.
+    Run { budget: u64 },
+    /// The current process is ending, with its memory still intact. Answer with
+    /// [`Kernel::call_before_exit`] or [`Kernel::finish_exit`].
+    Ending(ExitStatus),
+    /// Every thread waits for another. If `has_handlers`, a signal from the user might still free one, and
+    /// the next turn waits for that.
+    Deadlock { has_handlers: bool },
+    /// No process is left. This is the first one's status.
+    Finished(ExitStatus),
+}
+
+/// Why the CPU stopped running a thread.
+pub enum Stop {
+    OutOfBudget,
+    /// The instruction pointer is past the `syscall` instruction.
+    Syscall,
+    Fault(Fault),
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    /// The task that holds the time slice.
+    running: Option<Pid>,
+    slice_left: u64,
+    /// May hold tasks that have since died.
+    queue: VecDeque<Pid>,
+    /// Parked tasks that have a condition to check.
+    polled: BTreeSet<Pid>,
+    /// The last threads of ending processes.
+    pub(super) ending: VecDeque<Pid>,
+    pub(super) pids_used: i32,
+    pub(super) first_status: Option<ExitStatus>,
+    rotations: u32,
+    jumps_in_a_row: u32,
+    last_jump: Nanos,
+    deadlock_reported: bool,
+}
+
+impl Scheduler {
+    pub(super) fn enqueue(&mut self, tid: Pid) {
+        self.queue.push_back(tid);
+    }
+
+    /// Takes an unparked task out of the rotation.
+    pub(super) fn withdraw(&mut self, tid: Pid) {
+        if self.running.take_if(|running| *running == tid).is_none() {
+            self.queue.retain(|&queued| queued != tid);
+        }
+    }
+
+    pub fn end_slice(&mut self) {
+        self.slice_left = 0;
+    }
+}
+
+impl Kernel {
+    pub fn next_turn(&mut self) -> Turn {
+        loop {
+            if host::signal_arrived() {
+                self.forward_host_signals();
+            }
+            self.ring_alarms();
+            if let Some(tid) = self.scheduler.ending.pop_front() {
+                self.enter(tid);
+                if let Life::Ending(status) = self.process().life {
+                    return Turn::Ending(status);
+                }
+            }
+            if let Some(tid) = self.pick() {
+                self.enter(tid);
+                if self.return_to_guest() {
+                    let until_alarm =
+                        self.clock.next_alarm().map_or(u64::MAX, |at| at.saturating_sub(self.now()));
+                    return Turn::Run { budget: self.scheduler.slice_left.min(until_alarm).max(1) };
+                }
+            } else if let Some(turn) = self.idle() {
+                return turn;
+            }
+        }
+    }
+
+    /// Takes the result of a [`Turn::Run`].
+    pub fn stopped(&mut self, instructions: u64, stop: Stop) {
+        self.scheduler.slice_left = self.scheduler.slice_left.saturating_sub(instructions);
+        self.spend(instructions + if matches!(stop, Stop::Syscall) { SYSCALL_PRICE } else { 0 });
+        match stop {
+            Stop::OutOfBudget => {}
+            Stop::Fault(fault) => self.raise_fault(fault),
+            Stop::Syscall => {
+                let task = self.task_mut();
+                let regs = &mut task.context.regs;
+                (regs.rcx, regs.r11) = (regs.rip, task.context.rflags);
+                let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
+                task.call = Some(Call { number: regs.rax, arguments, ..Call::default() });
+                self.attempt_call();
+            }
+        }
+    }
+
+    /// Every thread, in order of creation.
+    pub fn threads(&self) -> Vec<Pid> {
+        self.tasks.keys().copied().collect()
+    }
+
+    /// Makes a thread current, to run it or to look at it.
+    pub fn enter(&mut self, tid: Pid) {
+        self.current = tid;
+        self.memory.switch_to(self.process().space);
+    }
+
+    /// The name of the syscall that the current thread is in.
+    pub fn current_call_name(&self) -> Option<&'static str> {
+        table::name(self.task().call.as_ref()?.number)
+    }
+
+    fn pick(&mut self) -> Option<Pid> {
+        if self.scheduler.running.is_none() || self.scheduler.slice_left == 0 {
+            self.scheduler.rotations += 1;
+            let mut probe = Probe::new(self.current);
+            self.wake_satisfied(&mut probe);
+            if self.scheduler.rotations >= HOST_POLL_INTERVAL {
+                self.scheduler.rotations = 0;
+                if probe.involves_host() && probe.ask_host(Some(Duration::ZERO)) {
+                    self.wake_satisfied(&mut probe);
+                }
+            }
+            let scheduler = &mut self.scheduler;
+            scheduler.queue.extend(scheduler.running);
+            scheduler.running =
+                std::iter::from_fn(|| scheduler.queue.pop_front()).find(|tid| self.tasks.contains_key(tid));
+            scheduler.slice_left = self.config.time_slice;
+        }
+        self.scheduler.running
+    }
+
+    /// Finishes the current task's call and delivers its signals. Says whether it can now run.
+    fn return_to_guest(&mut self) -> bool {
+        let holds_slice = |k: &Self| k.scheduler.running == Some(k.current);
+        if matches!(self.process().life, Life::Stopped) {
+            self.park(Wait::for_signal());
+        } else if self.task().call.is_some() {
+            self.attempt_call();
+        }
+        if holds_slice(self) {
+            self.deliver_signals();
+        }
+        holds_slice(self) && self.task().call.is_none() && !matches!(self.process().life, Life::Stopped)
+    }
+
+    fn attempt_call(&mut self) {
+        let result = match table::dispatch(self) {
+            Ok(value) => value,
+            Err(Halt::Failed(errno)) => errno.as_result(),
+            Err(Halt::Wait(wait)) => {
+                self.call().restart = wait.restart;
+                // With a signal waiting the call stays open, and delivery decides how it ends.
+                if wait.uninterruptible || !self.has_signal() {
+                    self.park(wait);
+                }
+                return;
+            }
+        };
+        // A thread that exited is gone, and an ending one keeps its registers for the backtrace.
+        if let Some(task) = self.tasks.get_mut(&self.current)
+            && task.call.take().is_some()
+        {
+            task.context.regs.rax = result;
+            self.restore_mask();
+        }
+    }
+
+    /// Ends the current task's open call because a handler is about to run, which may have `asked` for a restart.
+    pub(crate) fn interrupt_call(&mut self, asked: bool) {
+        const SYSCALL_LENGTH: u64 = 2;
+        let task = self.task_mut();
+        let regs = &mut task.context.regs;
+        match task.call.take() {
+            Some(Call { restart, .. })
+                if restart == Restart::Always || (restart == Restart::IfAsked && asked) =>
+            {
+                regs.rip = regs.rip.wrapping_sub(SYSCALL_LENGTH);
+            }
+            Some(_) => regs.rax = Errno::EINTR.as_result(),
+            None => {}
+        }
+    }
+
+    fn park(&mut self, wait: Wait) {
+        let tid = self.current;
+        // Exit-time cleanup wants a lock that a thread took to its grave.
+        if wait.futex.is_some() && matches!(self.process().life, Life::Ending(_)) {
+            return self.resume_ending(tid);
+        }
+        self.scheduler.running = None;
+        if wait.condition.is_some() {
+            self.scheduler.polled.insert(tid);
+        }
+        if let Some(deadline) = wait.deadline {
+            self.clock.set_alarm(deadline, Alarm::Wake(tid));
+        }
+        if let Some(futex) = wait.futex {
+            self.futexes.enqueue(tid, futex);
+        }
+        self.task_mut().wait = Some(wait);
+    }
+
+    /// Undoes `park`. Says whether the task was parked.
+    pub(super) fn unpark(&mut self, tid: Pid) -> bool {
+        let Some(wait) = self.tasks.get_mut(&tid).and_then(|task| task.wait.take()) else { return false };
+        self.scheduler.polled.remove(&tid);
+        if let Some(deadline) = wait.deadline {
+            self.clock.cancel_alarm(deadline, Alarm::Wake(tid));
+        }
+        if let Some(futex) = wait.futex {
+            self.futexes.dequeue(tid, futex);
+        }
+        true
+    }
+
+    /// Lets a parked task try its call again. That is always safe, since the call checks afresh.
+    pub(crate) fn wake(&mut self, tid: Pid) {
+        if self.unpark(tid) {
+            self.scheduler.enqueue(tid);
+            self.scheduler.deadlock_reported = false;
+        }
+    }
+
+    fn wake_satisfied(&mut self, probe: &mut Probe) {
+        let satisfied = self.scheduler.polled.iter().copied().filter(|&tid| {
+            probe.task = tid;
+            let condition = self.tasks[&tid].wait.as_ref().and_then(|wait| wait.condition.as_ref());
+            condition.is_some_and(|holds| holds(self, probe))
+        });
+        for tid in satisfied.collect::<Vec<_>>() {
+            self.wake(tid);
+        }
+    }
+
+    /// No task can run: moves the clock on, waits for the outside, or gives up.
+    fn idle(&mut self) -> Option<Turn> {
+        if self.tasks.is_empty() {
+            return Some(Turn::Finished(self.scheduler.first_status.unwrap_or(ExitStatus::Exited(0))));
+        }
+        if self.processes.contains_key(&FIRST_PID)
+            && self.processes.values().all(|process| !matches!(process.life, Life::Running))
+        {
+            host::stop_self();
+        }
+        let mut probe = Probe::new(self.current);
+        self.wake_satisfied(&mut probe);
+        let deadline = self.clock.next_alarm().into_iter().chain(probe.deadline()).min();
+        let any_wait =
+            |test: fn(&Wait) -> bool| self.tasks.values().filter_map(|task| task.wait.as_ref()).any(test);
+        let outside = probe.involves_host() || any_wait(|wait| wait.on_outside);
+        let expects_signal = || probe.expects_signal || any_wait(|wait| wait.expects_signal);
+        match deadline {
+            Some(deadline) if !outside => self.jump_to(deadline),
+            None if !outside && !self.scheduler.deadlock_reported && !expects_signal() => {
+                self.scheduler.deadlock_reported = true;
+                let from_user = [Signal::HUP, Signal::INT, Signal::TERM, Signal::USR1, Signal::USR2];
+                let actions =
+                    self.processes.values().flat_map(|p| from_user.map(|s| p.signals.actions[s.index()]));
+                return Some(Turn::Deadlock {
+                    has_handlers: actions.into_iter().any(|action| action.is_handler()),
+                });
+            }
+            _ => self.wait_for_outside(probe, deadline),
+        }
+        None
+    }
+
+    fn jump_to(&mut self, deadline: Nanos) {
+        let (now, scheduler) = (self.clock.now(), &mut self.scheduler);
+        let idling = now - scheduler.last_jump < HARDLY_ANY_WORK;
+        scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
+        if scheduler.jumps_in_a_row > IDLE_JUMPS {
+            self.wait_for_outside(Probe::new(self.current), Some(deadline));
+        } else {
+            self.clock.advance(deadline.saturating_sub(now));
+        }
+        self.scheduler.last_jump = self.clock.now();
+    }
+
+    /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
+    fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
+        self.memory.write_back_all();
+        let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
+        let began = Instant::now();
+        let ready = probe.ask_host(timeout.map(Duration::from_nanos));
+        let elapsed = began.elapsed().as_nanos() as Nanos;
+        self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));
+        if ready {
+            self.wake_satisfied(&mut probe);
+        }
+    }
+}
+
+impl Errno {
+    fn as_result(self) -> u64 {
+        -i64::from(self.0) as u64
+    }
+}
