@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 
 fn main() {
     println!("cargo::rerun-if-changed=src/cpu/engine.c");
+    // For `__cxa_demangle`. GCC's is one small object file in a static library.
+    let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
+    println!("cargo::rustc-link-lib={}", if is_apple { "c++abi" } else { "static:-bundle=supc++" });
+
     let Some(root) = env::var_os("DEP_UNICORN_ROOT") else {
         println!(
             "cargo::error=a system Unicorn was found, but emumassif needs the bundled one: set UNICORN_NO_PKG_CONFIG=1"

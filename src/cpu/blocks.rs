@@ -11,9 +11,10 @@ pub const LARGEST_BUDGET: u64 = SLOW as u64 / 2;
 /// Translated code holds a pointer to its record, so records never move and are never freed. One takes 16
 /// bytes, beside the engine's several hundred for the translation.
 #[derive(Clone)]
+#[repr(C)]
 pub struct Block {
-    /// What the fast path takes from the budget.
-    pub cost: Cell<u32>,
+    /// What the block hook takes from the budget.
+    cost: Cell<u32>,
     pub instructions: Cell<u16>,
     pub kind: Cell<Kind>,
     /// The engine was made to end it early, by us or by a store into running code.
@@ -22,6 +23,7 @@ pub struct Block {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
 pub enum Kind {
     /// It has not run yet.
     New,

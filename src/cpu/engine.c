@@ -5,8 +5,13 @@
 #include "cpu.h"
 #include "accel/tcg/translate-all.h"
 #include "exec/exec-all.h"
+#include "exec/tb-hash.h"
 #include "tcg/tcg.h"
 #include "uc_priv.h"
+
+/* Two of the functions that translated code calls, which the headers do not declare. */
+void helper_check_exit_request_x86_64(void *uc, uint32_t in_delay_slot);
+void *helper_lookup_tb_ptr(CPUX86State *env);
 
 /* Laid out as `Context` and `FpuState` in the syscalls crate. */
 struct fpu_state {
@@ -24,9 +29,18 @@ struct context {
 _Static_assert(sizeof(struct fpu_state) == 512, "the fxsave area");
 _Static_assert(offsetof(CPUX86State, eip) == 16 * sizeof(uint64_t), "`Registers` overlays the CPU state");
 
+/* `Counter` in engine.rs. A block's record starts with its cost, a uint32_t. */
+struct counter {
+    int64_t budget;
+    const void *running;
+} engine_counter;
+
+/* `Verdict` in engine.rs. */
+enum verdict { RUN_BLOCK, GO_TO_RIP, STOP };
+
 struct callbacks {
-    /* Runs before each block, with the value that `new_block` gave for it. */
-    void (*block)(uc_engine *uc, uint64_t address, uint32_t size, void *record);
+    /* Decides on a block that costs more than the budget has left. */
+    enum verdict (*unusual_block)(uint64_t address, uint32_t size, const void *record);
     /* Gives the record for the next translation, and is told whether the last one was cut short. */
     void *(*new_block)(bool last_was_partial);
     /* Gives a frame's offset with the PAGE_* bits that it allows, or 0 for a page fault. */
@@ -45,17 +59,72 @@ static uc_engine *uc;
 static CPUState *cpu;
 static CPUX86State *env;
 static struct callbacks callbacks;
-static uc_add_inline_hook_t add_hook_call;
+static struct hook *block_hook;
 static int stop_reason;
 static size_t fills_since_flush;
 
-void engine_forget_pages(void)
+/* Where recent returns and indirect jumps led. The engine's own cache has a quarter of the entries, and
+   reaches the answer through three dependent loads. */
+#define JUMP_SLOTS (1 << 14)
+static struct jump {
+    uint64_t address;
+    uint32_t code_offset;
+    uint32_t epoch;
+} jumps[JUMP_SLOTS];
+static uint32_t jump_epoch = 1;
+static uint8_t *code_buffer;
+/* A bit for each frame whose translations the engine may drop by itself, on a store. Jumps there are not
+   cached, since we would not hear of it. */
+static unsigned long *self_modifying;
+
+static void forget_jumps(void)
+{
+    if (++jump_epoch == 0) {
+        memset(jumps, 0, sizeof jumps);
+        jump_epoch = 1;
+    }
+}
+
+static bool may_change(tb_page_addr_t frame)
+{
+    return frame != -1 && test_bit(frame >> TARGET_PAGE_BITS, self_modifying);
+}
+
+static __attribute__((noinline)) void *find_jump_slowly(struct jump *slot)
+{
+    uint8_t *code = helper_lookup_tb_ptr(env);
+    TranslationBlock *block = cpu->tb_jmp_cache[tb_jmp_cache_hash_func(uc, env->eip)];
+
+    if (block && block->tc.ptr == code && !(block->flags & (HF_TF_MASK | HF_RF_MASK | HF_INHIBIT_IRQ_MASK)) &&
+        !may_change(block->page_addr[0]) && !may_change(block->page_addr[1]))
+        *slot = (struct jump){ env->eip, code - code_buffer, jump_epoch };
+    return code;
+}
+
+static void *find_jump(CPUX86State *state)
+{
+    uint64_t address = state->eip;
+    struct jump *slot = &jumps[(address ^ address >> 14) % JUMP_SLOTS];
+
+    if (likely(slot->address == address && slot->epoch == jump_epoch))
+        return code_buffer + slot->code_offset;
+    return find_jump_slowly(slot);
+}
+
+static void flush_tlb(void)
 {
     fills_since_flush = 0;
     tlb_flush(cpu);
 }
 
-void engine_forget_page(uint64_t address)
+void engine_forget_pages(bool some_held_code)
+{
+    flush_tlb();
+    if (some_held_code)
+        forget_jumps();
+}
+
+void engine_forget_data_page(uint64_t address)
 {
     tlb_flush_page(cpu, address);
 }
@@ -63,6 +132,7 @@ void engine_forget_page(uint64_t address)
 void engine_forget_code(uint64_t offset, uint64_t length)
 {
     tb_invalidate_phys_range(uc, offset, offset + length);
+    forget_jumps();
 }
 
 /* The engine resizes its TLB only at a flush, so a program that never unmaps would thrash 256 entries. */
@@ -72,7 +142,7 @@ static void grow_tlb_if_thrashing(int mode)
 
     if (++fills_since_flush > entries && entries < LARGEST_TLB) {
         env_tlb(env)->d[mode].window_max_entries = entries;
-        engine_forget_pages();
+        flush_tlb();
     }
 }
 
@@ -95,15 +165,63 @@ static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType ac
     /* A page that cannot be executed holds no code, so its stores need no check. */
     if (!(grant & PAGE_EXEC))
         tlb_set_dirty(cpu, address);
+    else if (grant & PAGE_WRITE && !test_and_set_bit(grant >> TARGET_PAGE_BITS, self_modifying))
+        forget_jumps();
     return true;
 }
 
-/* The hook's argument is a constant in each translation. Changing it after every one gives each block a
-   record of its own, with no lookup at run time. */
-static void on_translation(struct uc_struct *unused, struct hook *hook, void **arguments, int count)
+static __attribute__((noinline)) void on_unusual_block(uint64_t address, uint32_t size, const void *record)
 {
-    add_hook_call(uc, hook, arguments, count);
-    hook->user_data = callbacks.new_block(uc->tcg_ctx->tb_cflags & CF_COUNT_MASK);
+    enum verdict verdict = callbacks.unusual_block(address, size, record);
+
+    if (verdict == STOP)
+        uc_emu_stop(uc);
+    if (verdict != RUN_BLOCK)
+        cpu_loop_exit(cpu);
+}
+
+/* The one block hook, and the hottest function in the program. */
+static void on_block(uc_engine *unused, uint64_t address, uint32_t size, const uint32_t *record)
+{
+    int64_t left = engine_counter.budget - *record;
+
+    if (likely(left >= 0))
+        engine_counter = (struct counter){ left, record };
+    else
+        on_unusual_block(address, size, record);
+}
+
+/* Runs when a block has been decoded, before the engine compiles it. The engine has no hook for that
+   moment, but it looks the block up in a table of the block hook's, whose hash function this is. */
+static guint on_translation(gconstpointer unused)
+{
+    static unsigned buffer_flushes;
+    TCGContext *translator = uc->tcg_ctx;
+    TCGOp *op, *next;
+
+    QTAILQ_FOREACH_SAFE(op, &translator->ops, link, next) {
+        if (op->opc != INDEX_op_call)
+            continue;
+        TCGArg *callee = &op->args[TCGOP_CALLO(op) + TCGOP_CALLI(op)];
+        /* The block hook stops the engine by itself. */
+        if (*callee == (TCGArg)helper_check_exit_request_x86_64)
+            tcg_op_remove(translator, op);
+        else if (*callee == (TCGArg)helper_lookup_tb_ptr)
+            *callee = (TCGArg)find_jump;
+    }
+    /* The hook's argument is a constant in each translation. A new one for the next gives every block a
+       record of its own, with no lookup at run time. */
+    block_hook->user_data = callbacks.new_block(translator->tb_cflags & CF_COUNT_MASK);
+    if (buffer_flushes != translator->tb_ctx.tb_flush_count) {
+        buffer_flushes = translator->tb_ctx.tb_flush_count;
+        forget_jumps();
+    }
+    return 0;
+}
+
+static gboolean always_equal(gconstpointer first, gconstpointer second)
+{
+    return true;
 }
 
 static void on_syscall(uc_engine *unused, void *data)
@@ -159,7 +277,7 @@ const char *engine_open(void *arena, uint64_t size, const struct callbacks *give
         (error = uc_ctl_tlb_mode(uc, UC_TLB_VIRTUAL)) ||
         (error = uc_ctl_exits_enable(uc)) ||
         (error = uc_mem_map_ptr(uc, 0, size, UC_PROT_ALL, arena)) ||
-        (error = uc_hook_add(uc, &hook, UC_HOOK_BLOCK, callbacks.block, callbacks.new_block(false), 1, 0)) ||
+        (error = uc_hook_add(uc, &hook, UC_HOOK_BLOCK, on_block, NULL, 1, 0)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INTR, on_exception, NULL, 1, 0)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INSN, on_syscall, NULL, 1, 0, UC_X86_INS_SYSCALL)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INSN, on_cpuid, NULL, 1, 0, UC_X86_INS_CPUID)) ||
@@ -173,8 +291,13 @@ const char *engine_open(void *arena, uint64_t size, const struct callbacks *give
     cpu = uc->cpu;
     env = cpu->env_ptr;
     cpu->cc->tlb_fill = fill_tlb;
-    add_hook_call = uc->add_inline_hook;
-    uc->add_inline_hook = on_translation;
+    code_buffer = uc->tcg_ctx->code_gen_buffer;
+    self_modifying = g_new0(unsigned long, BITS_TO_LONGS(size >> TARGET_PAGE_BITS));
+    /* With one entry that equals everything, the table never grows. Adding it makes the first record. */
+    block_hook = uc->hook[UC_HOOK_BLOCK_IDX].head->data;
+    block_hook->hooked_regions = g_hash_table_new(on_translation, always_equal);
+    QTAILQ_INIT(&uc->tcg_ctx->ops);
+    g_hash_table_insert(block_hook->hooked_regions, block_hook, block_hook);
     /* No call after every load and store to see whether to stop: we stop only between blocks. */
     uc->no_exit_request = true;
     /* Invalid opcodes then arrive like any other exception. */
@@ -251,22 +374,8 @@ void *engine_registers(void)
     return env->regs;
 }
 
-/* For the block callback: do not run this block, but go on at RIP. */
-void engine_skip_block(void)
-{
-    uc->skip_sync_pc_on_exit = true;
-    cpu->icount_decr_ptr->u16.high = -1;
-}
-
 /* Makes the next block end after this many instructions. */
 void engine_cut_next_block(uint32_t instructions)
 {
     cpu->cflags_next_tb = instructions;
-}
-
-/* For the block callback: return from `engine_run` before this block. */
-void engine_stop(void)
-{
-    engine_skip_block();
-    uc_emu_stop(uc);
 }

@@ -4,7 +4,7 @@
 //! [`Cpu::run`], on its thread, and one at a time; every `unsafe` here rests on that.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use emumassif_syscalls::{Access, Addr, Context, Fault, Memory, PAGE_SIZE, Registers, Stop, cpuid};
@@ -17,7 +17,7 @@ use super::{Action, Watcher, decode, near_calls};
 
 #[repr(C)]
 struct Callbacks {
-    block: extern "C" fn(*mut c_void, u64, u32, &'static Block),
+    unusual_block: extern "C" fn(Addr, u32, &'static Block) -> Verdict,
     new_block: extern "C" fn(bool) -> &'static Block,
     translate: extern "C" fn(u64, c_int) -> u64,
     cpuid: extern "C" fn(),
@@ -33,15 +33,23 @@ unsafe extern "C" {
     fn engine_open(arena: *mut u8, size: u64, callbacks: &Callbacks) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     safe fn engine_registers() -> *mut Registers;
-    safe fn engine_forget_pages();
-    safe fn engine_forget_page(address: u64);
+    safe fn engine_forget_pages(some_held_code: bool);
+    safe fn engine_forget_data_page(address: u64);
     safe fn engine_forget_code(offset: u64, length: u64);
-    safe fn engine_skip_block();
     safe fn engine_cut_next_block(instructions: u32);
-    safe fn engine_stop();
+    static mut engine_counter: Counter;
 }
 
-/// All that the fast path touches, beside the block's record.
+/// What to do with the block that is about to run.
+#[repr(C)]
+enum Verdict {
+    RunBlock,
+    GoToRip,
+    Stop,
+}
+
+/// All that the block hook touches, beside the block's record.
+#[repr(C)]
 struct Counter {
     /// Instructions left in this run. The last block may take it below zero.
     budget: i64,
@@ -59,12 +67,11 @@ struct Run<'a> {
     fault: Option<Fault>,
 }
 
-static mut COUNTER: Counter = Counter { budget: 0, running: None };
 static mut BLOCKS: Blocks = Blocks::new();
 static mut RUN: *mut Run<'static> = std::ptr::null_mut();
 
 fn with_counter<T>(action: impl FnOnce(&mut Counter) -> T) -> T {
-    let counter = &raw mut COUNTER;
+    let counter = &raw mut engine_counter;
     // SAFETY: see the module's comment. No `action` here comes back to this function.
     action(unsafe { &mut *counter })
 }
@@ -74,24 +81,8 @@ fn with_run<T>(action: impl FnOnce(&mut Run, &mut Registers) -> T) -> T {
     unsafe { action(&mut *RUN, &mut *engine_registers()) }
 }
 
-/// The hottest function in the program.
-extern "C" fn on_block(_: *mut c_void, address: u64, size: u32, block: &'static Block) {
-    let fits = with_counter(|counter| {
-        let left = counter.budget - i64::from(block.cost.get());
-        if left >= 0 {
-            *counter = Counter { budget: left, running: Some(block) };
-        }
-        left >= 0
-    });
-    if !fits {
-        on_unusual_block(Addr(address), size, block);
-    }
-}
-
-#[cold]
-#[inline(never)]
-extern "C" fn on_unusual_block(address: Addr, size: u32, block: &'static Block) {
-    with_run(|run, regs| run.enter(block, address, size, regs));
+extern "C" fn on_unusual_block(address: Addr, size: u32, block: &'static Block) -> Verdict {
+    with_run(|run, regs| run.enter(block, address, size, regs))
 }
 
 extern "C" fn on_new_block(last_was_partial: bool) -> &'static Block {
@@ -132,11 +123,12 @@ fn forget_stale(memory: &mut Memory) {
         return;
     }
     stale.code.drain(..).for_each(|frame| engine_forget_code(frame.offset(), PAGE_SIZE));
-    if std::mem::take(&mut stale.all_pages) {
+    let code_moved = std::mem::take(&mut stale.code_pages);
+    if std::mem::take(&mut stale.all_pages) || code_moved {
         stale.pages.clear();
-        engine_forget_pages();
+        engine_forget_pages(code_moved);
     }
-    stale.pages.drain(..).for_each(|page| engine_forget_page(page.0));
+    stale.pages.drain(..).for_each(|page| engine_forget_data_page(page.0));
 }
 
 impl Run<'_> {
@@ -145,7 +137,7 @@ impl Run<'_> {
     }
 
     /// Decides on a block that is new, special, or past the budget.
-    fn enter(&mut self, block: &'static Block, address: Addr, size: u32, regs: &mut Registers) {
+    fn enter(&mut self, block: &'static Block, address: Addr, size: u32, regs: &mut Registers) -> Verdict {
         if block.kind.get() == Kind::New {
             let (instructions, is_refused) = decode::survey(self.memory, address, size);
             block.describe(address, instructions, self.watched.contains(&address), is_refused);
@@ -155,30 +147,34 @@ impl Run<'_> {
             // After a store into the running block, the engine abandons that block and redoes the store
             // alone. Stopping here would repeat that for ever.
             self.take_back_from(address);
-            return count(instructions, Some(block));
+            count(instructions, Some(block));
+            return Verdict::RunBlock;
         }
         count(0, None);
         if self.executed() >= self.budget as u64 {
-            return engine_stop();
+            return Verdict::Stop;
         }
         if matches!(kind, Kind::Watched | Kind::WatchedAndRefused) {
             let action = self.watcher.reached(address, regs, self.memory, self.executed());
             forget_stale(self.memory);
             if let Action::Replaced = action {
                 count(1, None);
-                return engine_skip_block();
+                return Verdict::GoToRip;
             }
         }
         match (kind, instructions) {
             (Kind::Refused | Kind::WatchedAndRefused, 0) => {
                 self.fault = Some(Fault::INVALID_OPCODE);
-                engine_stop();
+                Verdict::Stop
             }
             (Kind::Refused | Kind::WatchedAndRefused, _) => {
                 engine_cut_next_block(instructions.into());
-                engine_skip_block();
+                Verdict::GoToRip
             }
-            _ => count(instructions, Some(block)),
+            _ => {
+                count(instructions, Some(block));
+                Verdict::RunBlock
+            }
         }
     }
 
@@ -218,7 +214,7 @@ impl Cpu {
         assert!(!EXISTS.swap(true, Ordering::Relaxed), "there is one engine per process");
         let (arena, size) = memory.arena();
         let callbacks = Callbacks {
-            block: on_block,
+            unusual_block: on_unusual_block,
             new_block: on_new_block,
             translate: on_translate,
             cpuid: on_cpuid,

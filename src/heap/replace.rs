@@ -6,6 +6,7 @@ use super::entry_points::{EntryPoints, Function, Helper};
 use super::placement::{MINIMUM_ALIGNMENT, Placement};
 use crate::cpu::Action;
 use crate::profile::{Block, Moment, Profile, SiteId};
+use crate::stacks::Stack;
 
 /// What serving a call needs to know about whoever made it.
 pub trait Caller {
@@ -63,7 +64,7 @@ impl Heap {
     pub fn serve<C: Caller>(&mut self, at: Addr, mut call: Call<C>) -> Action {
         let Some(function) = self.entry_points.function_at(at) else { return Action::Proceed };
         // With a bad stack, let the function's own code fault.
-        let Ok(return_address) = call.memory.read::<u64>(Addr(call.regs.rsp).into()) else {
+        let Some(return_address) = Stack::new(call.memory).word(Addr(call.regs.rsp)) else {
             return Action::Proceed;
         };
         let value = if let Some(index) = self.failing.iter().position(|&stack| stack == call.regs.rsp) {
@@ -79,7 +80,7 @@ impl Heap {
             }
         };
         (call.regs.rax, call.regs.rip, call.regs.rsp) =
-            (value, return_address, call.regs.rsp.wrapping_add(8));
+            (value, return_address.0, call.regs.rsp.wrapping_add(8));
         Action::Replaced
     }
 

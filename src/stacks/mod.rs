@@ -7,4 +7,4 @@ mod unwind;
 
 pub use frames::{Frames, Naming};
 pub use sites::{Sites, Trimming};
-pub use unwind::Cursor;
+pub use unwind::{Cursor, Stack};

@@ -49,14 +49,20 @@ impl<'a> Stack<'a> {
         Self { memory, page: Addr::NULL, bytes: &[] }
     }
 
-    #[inline]
-    fn word(&mut self, address: Addr) -> Option<Addr> {
-        let read = |stack: &Self| stack.bytes.get((address - stack.page) as usize..)?.first_chunk().copied();
-        let bytes = read(self).or_else(|| {
-            (self.bytes, self.page) = (self.memory.peek_page(address)?, address.page_start());
-            read(self)
-        })?;
-        Some(Addr(u64::from_le_bytes(bytes)))
+    #[inline(always)]
+    pub fn word(&mut self, address: Addr) -> Option<Addr> {
+        self.word_in_page(address).or_else(|| self.word_in_new_page(address))
+    }
+
+    #[inline(always)]
+    fn word_in_page(&self, address: Addr) -> Option<Addr> {
+        Some(Addr(u64::from_le_bytes(*self.bytes.get((address - self.page) as usize..)?.first_chunk()?)))
+    }
+
+    #[inline(never)]
+    fn word_in_new_page(&mut self, address: Addr) -> Option<Addr> {
+        (self.bytes, self.page) = (self.memory.peek_page(address)?, address.page_start());
+        self.word_in_page(address)
     }
 }
 
@@ -65,7 +71,7 @@ impl Cursor {
         Self { at: Addr(regs.rip), sp: Addr(regs.rsp), bp: Addr(regs.rbp) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn caller(self, rule: Rule, stack: &mut Stack) -> Option<Self> {
         let offset = |base: Addr, by: i32| base + i64::from(by) as u64;
         let (cfa, saved_bp) = match rule {

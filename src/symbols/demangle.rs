@@ -1,5 +1,8 @@
 //! Symbols as people read them: C++ with its parameters, and Rust without its hash.
 
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::{NonNull, null_mut};
+
 pub fn demangle(symbol: &str) -> String {
     let (name, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
     rust(name).or_else(|| cpp(name)).map_or_else(|| symbol.to_owned(), |name| name + version)
@@ -12,8 +15,27 @@ fn rust(name: &str) -> Option<String> {
     (name.starts_with("_R") || without_hash != demangled.to_string()).then_some(without_hash)
 }
 
+/// By the C++ runtime's demangler. It spells names as Massif does, which `--alloc-fn` depends on, and the
+/// `cpp_demangle` crate loses parameters of variadic templates.
+#[allow(unsafe_code)]
 fn cpp(name: &str) -> Option<String> {
-    cpp_demangle::Symbol::new(Some(name).filter(|name| name.starts_with("_Z"))?).ok()?.demangle().ok()
+    unsafe extern "C" {
+        fn __cxa_demangle(
+            name: *const c_char,
+            out: *mut c_char,
+            length: *mut usize,
+            status: &mut c_int,
+        ) -> *mut c_char;
+    }
+    // Anything else would be read as a type, so that `f` became `float`.
+    let name = CString::new(name).ok().filter(|name| name.as_bytes().starts_with(b"_Z"))?;
+    // SAFETY: given no buffer, it returns null or a string from `malloc`, which we copy and then free.
+    unsafe {
+        let text = NonNull::new(__cxa_demangle(name.as_ptr(), null_mut(), null_mut(), &mut 0))?.as_ptr();
+        let demangled = CStr::from_ptr(text).to_string_lossy().into_owned();
+        libc::free(text.cast());
+        Some(demangled)
+    }
 }
 
 #[cfg(test)]
@@ -23,6 +45,7 @@ mod tests {
     #[test]
     fn each_language_reads_as_in_massif() {
         assert_eq!(demangle("_ZN1n1fEi"), "n::f(int)");
+        assert_eq!(demangle("_Z1gIJiRcEEvDpOT_"), "void g<int, char&>(int&&, char&)");
         assert_eq!(demangle("_Znwm@@GLIBCXX_3.4"), "operator new(unsigned long)@@GLIBCXX_3.4");
         assert_eq!(demangle("_ZN4prog7squares17h0123456789abcdefE"), "prog::squares");
         assert_eq!(demangle("_RNvCs1234_4prog7squares"), "prog::squares");

@@ -31,6 +31,7 @@ impl Kernel {
             Entry::Device(device) => {
                 Stat { represented_device: device_number((1, *device as u32)), uid: 0, gid: 0, ..stat }
             }
+            _ if path.starts_with(b"/proc") => Stat { block_size: 1024, ..stat },
             _ => stat,
         }
     }

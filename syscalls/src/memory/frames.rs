@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Stale;
-use crate::abi::{Errno, PAGE_SIZE};
+use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{self, Arena};
 
 const SIZE: usize = PAGE_SIZE as usize;
@@ -145,6 +145,17 @@ impl Frames {
             self.stale.code.push(frame);
             // Any mapping of it must ask again before executing, so that we mark it again.
             self.stale.all_pages = true;
+        }
+    }
+
+    /// Call before a page stops leading to `frame`, or changes its protection.
+    pub fn forget_page(&mut self, page: Addr, frame: Frame) {
+        // Beyond this many pages it is cheaper to forget them all.
+        const MOST_PAGES: usize = 512;
+        self.stale.code_pages |= self.state(frame).code;
+        self.stale.all_pages |= self.stale.pages.len() == MOST_PAGES;
+        if !self.stale.all_pages {
+            self.stale.pages.push(page);
         }
     }
 

@@ -43,24 +43,17 @@ impl SpaceId {
 pub struct Stale {
     /// Every page's translation to a frame.
     pub all_pages: bool,
+    /// That, and which code lies at which address.
+    pub code_pages: bool,
+    /// These hold no code.
     pub pages: Vec<Addr>,
     /// The instructions that it decoded from these frames.
     pub code: Vec<Frame>,
 }
 
 impl Stale {
-    /// Beyond this many pages it is cheaper to forget them all.
-    const PAGE_LIMIT: usize = 512;
-
     pub fn is_empty(&self) -> bool {
-        !self.all_pages && self.pages.is_empty() && self.code.is_empty()
-    }
-
-    fn page(&mut self, page: Addr) {
-        self.all_pages |= self.pages.len() == Self::PAGE_LIMIT;
-        if !self.all_pages {
-            self.pages.push(page);
-        }
+        !self.all_pages && !self.code_pages && self.pages.is_empty() && self.code.is_empty()
     }
 }
 
@@ -101,7 +94,7 @@ impl Memory {
         if let Some(next) = self.other_spaces.remove(&id) {
             let previous = std::mem::replace(&mut self.space, next);
             self.other_spaces.insert(previous.id, previous);
-            self.frames.stale.all_pages = true;
+            self.frames.stale.code_pages = true;
         }
     }
 

@@ -90,8 +90,8 @@ impl Memory {
         }
         let frame = self.frames.duplicate(entry.frame).ok_or(PageFault::OutOfMemory)?;
         let copy = Entry::new(frame, entry.prot(), Sharing::Anonymous);
+        self.frames.forget_page(address.page_start(), entry.frame);
         self.frames.release(entry.frame);
-        self.frames.stale.page(address.page_start());
         let space = &mut self.space;
         space.table.set(address, copy);
         space.resident_pages += u64::from(!is_resident(entry));

@@ -89,8 +89,8 @@ impl Memory {
     pub(crate) fn discard(&mut self, range: Range<Addr>) {
         self.space.table.update(range, |page, entry| {
             self.space.resident_pages -= u64::from(is_resident(entry));
+            self.frames.forget_page(page, entry.frame);
             self.frames.release(entry.frame);
-            self.frames.stale.page(page);
             None
         });
         self.frames.trim();
@@ -102,7 +102,7 @@ impl Memory {
             change(&mut mapping);
             self.space.table.update(part.clone(), |page, entry| {
                 if entry.prot() != mapping.prot {
-                    self.frames.stale.page(page);
+                    self.frames.forget_page(page, entry.frame);
                 }
                 Some(Entry::new(entry.frame, mapping.prot, entry.sharing))
             });
@@ -114,7 +114,7 @@ impl Memory {
     pub(crate) fn move_frames(&mut self, from: Range<Addr>, to: Addr) {
         let mut moved = Vec::new();
         self.space.table.update(from.clone(), |page, entry| {
-            self.frames.stale.page(page);
+            self.frames.forget_page(page, entry.frame);
             moved.push((to + (page - from.start), entry));
             None
         });
@@ -129,8 +129,8 @@ impl Memory {
         for entry in self.space.table.entries() {
             self.frames.retain(entry.frame);
         }
-        // The parent may no longer write to its frames.
-        self.frames.stale.all_pages = true;
+        // The parent may no longer write to its frames, nor run from writable ones without copying them.
+        self.frames.stale.code_pages = true;
         self.other_spaces.insert(id, Space { id, ..self.space.clone() });
         let special = self.mappings().filter(|(_, mapping)| mapping.on_fork != OnFork::Copy);
         for (range, on_fork) in special.map(|(range, mapping)| (range, mapping.on_fork)).collect::<Vec<_>>() {
