@@ -23,7 +23,7 @@ fn block(profile: &mut Profile, frame: u32, requested: u64) -> Block {
 #[test]
 fn the_exact_peak_keeps_its_holders_while_they_change() {
     let mut profile = in_bytes();
-    let (mut live, mut highest): (Vec<(u32, Block)>, Vec<(u32, Block)>) = Default::default();
+    let (mut live, mut highest) = (Vec::<(u32, Block)>::new(), Vec::new());
     let sum = |blocks: &[(u32, Block)], frame: Option<u32>| {
         blocks
             .iter()

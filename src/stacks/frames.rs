@@ -34,11 +34,13 @@ pub struct Call {
     pub source: Option<SourceLine>,
 }
 
+/// An object, and an address as it was linked.
+type Place = (*const Object, u64);
+
 pub struct Frames {
     naming: Naming,
     frames: Vec<Frame>,
-    /// By address, object, and address in the object.
-    ids: FxHashMap<(Addr, Option<(*const Object, u64)>), FrameId>,
+    ids: FxHashMap<(Addr, Option<Place>), FrameId>,
     cfi: FxHashMap<*const Object, Cfi>,
 }
 

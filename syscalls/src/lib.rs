@@ -9,6 +9,7 @@ mod files;
 mod host;
 mod machine;
 mod memory;
+mod net;
 mod procfs;
 mod random;
 mod signals;
@@ -109,6 +110,8 @@ pub struct Kernel {
     futexes: tasks::Futexes,
     clock: time::Clock,
     files: files::Files,
+    network: net::Network,
+    segments: memory::segments::Segments,
     random: random::Random,
     host_name: Vec<u8>,
     events: Vec<Event>,
@@ -134,6 +137,8 @@ impl Kernel {
             futexes: tasks::Futexes::default(),
             clock: time::Clock::new(),
             files: files::Files::new(&config.own_files),
+            network: net::Network::default(),
+            segments: memory::segments::Segments::default(),
             random: random::Random::new(0),
             host_name: host::identity().host_name,
             events: Vec::new(),

@@ -52,7 +52,7 @@ impl File for EventFd {
         read_counter(buffer, || {
             let taken = self.count.get().min(if self.is_semaphore { 1 } else { u64::MAX });
             self.count.update(|count| count - taken);
-            self.edges.update(|edges| Edges { output: edges.output + u64::from(taken > 0), ..edges });
+            self.edges.update(|edges| edges.after(false, taken > 0));
             taken
         })
     }
@@ -62,7 +62,7 @@ impl File for EventFd {
             bytes.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)).filter(|&added| added != u64::MAX);
         let sum = self.count.get().saturating_add(added.ok_or(Errno::EINVAL)?);
         self.count.set(Some(sum).filter(|&sum| sum != u64::MAX).ok_or(Errno::EAGAIN)?);
-        self.edges.update(|edges| Edges { input: edges.input + 1, ..edges });
+        self.edges.update(|edges| edges.after(true, false));
         Ok(size_of::<u64>())
     }
 

@@ -71,6 +71,12 @@ pub struct Edges {
     pub output: u64,
 }
 
+impl Edges {
+    pub fn after(self, input: bool, output: bool) -> Self {
+        Self { input: self.input + u64::from(input), output: self.output + u64::from(output) }
+    }
+}
+
 /// One kind of file. No method blocks: EAGAIN says that it would.
 pub trait File: Any {
     fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno>;

@@ -40,10 +40,7 @@ impl Pipe {
     }
 
     fn note_edge(&self, input: bool, output: bool) {
-        self.edges.update(|edges| Edges {
-            input: edges.input + u64::from(input),
-            output: edges.output + u64::from(output),
-        });
+        self.edges.update(|edges| edges.after(input, output));
     }
 }
 

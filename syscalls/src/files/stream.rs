@@ -77,7 +77,7 @@ impl File for Stream {
     }
 
     fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
-        self.edges.update(|edges| Edges { input: edges.input + 1, ..edges });
+        self.edges.update(|edges| edges.after(true, false));
         if self.acts_as_file.get() {
             return self.fill(k, buffer);
         }
@@ -105,7 +105,7 @@ impl File for Stream {
                 break Errno::EAGAIN;
             }
         };
-        self.edges.update(|edges| Edges { output: edges.output + 1, ..edges });
+        self.edges.update(|edges| edges.after(false, true));
         if written > 0 { Ok(written) } else { Err(error) }
     }
 

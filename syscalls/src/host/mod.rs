@@ -7,6 +7,7 @@ mod paths;
 mod poll;
 mod process;
 mod signals;
+mod socket;
 pub mod terminal;
 
 pub use arena::Arena;

@@ -53,7 +53,7 @@ impl Kernel {
         Ok(())
     }
 
-    fn unmap(&mut self, range: Range<Addr>) {
+    pub(super) fn unmap(&mut self, range: Range<Addr>) {
         self.memory.unmap(range.clone());
         self.report(Event::Unmapped { space: self.memory.current(), range });
     }

@@ -10,6 +10,7 @@ mod frames;
 mod mappings;
 mod page_table;
 mod paging;
+pub(crate) mod segments;
 mod shared;
 mod space;
 

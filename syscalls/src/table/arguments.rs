@@ -4,6 +4,7 @@ use crate::abi::{Addr, Fd, OpenFlags, Pid, Prot, Ptr};
 use crate::files::attributes::LinkPtr;
 use crate::files::{AtFlags, PathPtr};
 use crate::memory::calls::MapFlags;
+use crate::net::messages::MessageFlags;
 use crate::tasks::Resource;
 use crate::tasks::clone::CloneFlags;
 use crate::tasks::exit::WaitFlags;
@@ -60,7 +61,7 @@ macro_rules! flag_arguments {
     };
 }
 
-flag_arguments!(AtFlags, CloneFlags, MapFlags, OpenFlags, Prot, WaitFlags);
+flag_arguments!(AtFlags, CloneFlags, MapFlags, MessageFlags, OpenFlags, Prot, WaitFlags);
 
 impl<T> Argument for Ptr<T> {
     fn decode(register: u64) -> Self {

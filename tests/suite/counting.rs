@@ -1,0 +1,58 @@
+//! Instruction counts against Valgrind's Lackey, and instructions that must not run.
+
+use crate::harness::Scratch;
+
+fn number_after(text: &str, label: &str) -> u64 {
+    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label} in {text}")).1;
+    rest.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
+}
+
+/// `uncounted` is the number of instructions that fault, which Lackey counts though they never complete.
+fn assert_count_equals_lackeys(define: &str, uncounted: u64) {
+    let scratch = Scratch::built("cpu", &format!("gcc -nostdlib -static -Wl,-N {define} counted.S -o guest"));
+    let lackey =
+        scratch.native("valgrind --tool=lackey --smc-check=all --px-default=allregs-at-each-insn ./guest");
+    for slice in [1, 2, 7, 1000, 100_000] {
+        let run = scratch.emumassif(&format!("-v --time-slice={slice} ./guest"));
+        assert_eq!(run.status, scratch.native("./guest").status);
+        assert_eq!(
+            number_after(&run.stderr, "Instructions:") + uncounted,
+            number_after(&lackey.stderr, "guest instrs:"),
+            "slice {slice}"
+        );
+    }
+}
+
+#[test]
+fn ordinary_code() {
+    assert_count_equals_lackeys("", 0);
+}
+
+#[test]
+fn self_modifying_code() {
+    assert_count_equals_lackeys("-DSELF_MODIFYING", 0);
+}
+
+#[test]
+fn faults_in_the_middle_of_a_block() {
+    assert_count_equals_lackeys("-DFAULTING", 20);
+}
+
+#[test]
+fn the_slice_length_changes_no_profile() {
+    let scratch = Scratch::built("massif", "gcc -g -w churn.c -o guest");
+    assert_eq!(
+        scratch.emumassif("--time-slice=3 ./guest 3000").profile(),
+        scratch.emumassif("./guest 3000").profile()
+    );
+}
+
+#[test]
+fn a_vex_instruction_never_runs_but_all_before_it_do() {
+    let scratch = Scratch::built("cpu", "gcc -g -O1 -fno-builtin vex.c -o guest");
+    let run = scratch.emumassif("-q ./guest");
+    assert_eq!((run.behaviour(), run.profiles.len()), ((-4, ""), 1));
+    run.assert_said("the AVX instruction `vpaddd xmm0, xmm2, xmm1`");
+    run.assert_said("in add_vectors is not supported");
+    assert_eq!(scratch.emumassif("./guest catch").status, 41);
+}

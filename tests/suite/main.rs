@@ -1,0 +1,11 @@
+//! End-to-end tests. Their judges are the installed Valgrind, real Linux, and programs that we did not write.
+//! A test whose tool is missing fails; `make test` installs them all.
+
+mod bad_input;
+mod counting;
+mod harness;
+mod linux;
+mod massif;
+mod outside;
+mod profiles;
+mod programs;

@@ -1,0 +1,122 @@
+//! Our files against the installed Valgrind's, on the same command.
+
+use crate::harness::{Scratch, assert_same_lines, peak_snapshot, without_addresses};
+
+/// How much of two profiles must agree.
+#[derive(Clone, Copy)]
+enum Level {
+    /// Every line, apart from addresses.
+    Full,
+    /// Every snapshot's numbers and kind.
+    Sizes,
+    /// The peak's nodes in the guest's own sources, since the rest depends on timing or on the environment.
+    Peak,
+}
+
+fn comparable(scratch: &Scratch, profile: &str, level: Level) -> String {
+    let is_node = |line: &&str| line.trim_start().starts_with('n');
+    let is_own = |line: &&str| {
+        line.rsplit_once('(')
+            .and_then(|place| place.1.split_once(':'))
+            .is_some_and(|place| scratch.path(place.0).exists())
+    };
+    let profile = without_addresses(profile);
+    match level {
+        Level::Full => profile,
+        Level::Sizes => profile.lines().filter(|line| !is_node(line)).collect::<Vec<_>>().join("\n"),
+        Level::Peak => {
+            let mut own: Vec<_> = peak_snapshot(&profile)
+                .lines()
+                .filter(is_own)
+                .filter_map(|line| Some(line.split_once(": ")?.1))
+                .collect();
+            assert!(!own.is_empty(), "the peak names none of the guest's functions");
+            own.sort_unstable();
+            own.join("\n")
+        }
+    }
+}
+
+fn compare(build: &str, line: &str, level: Level) {
+    let scratch =
+        Scratch::built("massif", &format!("c() {{ gcc -g -O0 -w -fno-builtin \"$@\" -o guest; }}; {build}"));
+    let (theirs, ours) = (scratch.valgrind(line), scratch.emumassif(line));
+    assert_eq!(theirs.behaviour(), ours.behaviour(), "{}", ours.stderr);
+    assert_eq!(theirs.profiles.len(), ours.profiles.len());
+    for (theirs, mine) in theirs.profiles.iter().zip(&ours.profiles) {
+        assert_same_lines(
+            &comparable(&scratch, theirs, level),
+            &comparable(&scratch, mine, level),
+            &ours.stderr,
+        );
+    }
+}
+
+/// `c` compiles C with debug information and no optimisation.
+macro_rules! cases {
+    ($($name:ident: $level:ident, $build:expr, $line:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            compare($build, concat!("--time-unit=B ", $line), Level::$level);
+        }
+    )*};
+}
+
+const TEXT: &str = "cat /usr/share/common-licenses/* > text";
+
+cases! {
+    tree: Full, "c tree.c", "./guest";
+    tree_in_full: Full, "c tree.c", "--threshold=0 --detailed-freq=1 --heap-admin=0 ./guest";
+    tree_coarse: Full, "c tree.c", "--threshold=12.5 --heap-admin=40 --detailed-freq=3 ./guest";
+    no_heap: Full, "c tree.c", "--heap=no ./guest";
+    no_debug_information: Full, "c tree.c -g0 -no-pie", "./guest";
+    stripped: Full, "c tree.c -s", "./guest";
+    instructions: Peak, "c tree.c", "--time-unit=i ./guest";
+    alignment: Full, "c tree.c", "--massif:alignment=64 ./guest";
+    resize: Full, "c resize.c", "--detailed-freq=1 ./guest";
+    churn: Full, "c churn.c", "./guest 6000";
+    churn_with_ties: Full, "c churn.c", "--max-snapshots=11 --detailed-freq=4 ./guest 3000 uniform";
+    fragments: Full, "c fragments.c", "./guest";
+    peaks: Full, "c peaks.c", "./guest";
+    peaks_exact: Full, "c peaks.c", "--peak-inaccuracy=0 ./guest";
+    peaks_loose: Full, "c peaks.c", "--peak-inaccuracy=10 ./guest";
+    aligned: Full, "c aligned.c", "./guest";
+    slop: Full, "c slop.c", "./guest";
+    libc_calls: Full, "c libc_calls.c", "./guest";
+    no_libc_freeres: Sizes, "c libc_calls.c", "--run-libc-freeres=no ./guest";
+    new_forms: Full, "g++ -g -std=c++17 new_forms.cpp -o guest", "./guest";
+    no_cxx_freeres: Sizes, "g++ -g -std=c++17 new_forms.cpp -o guest", "--run-cxx-freeres=no ./guest";
+    throwing: Full, "g++ -g -std=c++17 throwing.cpp -o guest", "./guest";
+    containers: Peak, "g++ -g containers.cpp -o guest", "--threshold=0 ./guest 300";
+    alloc_fn: Full, "c wrappers.c",
+        "--detailed-freq=1 --alloc-fn=grab --alloc-fn=grab_checked --alloc-fn=grab_indirect '--alloc-fn=hid*' ./guest";
+    main_as_alloc_fn: Full, "c tree.c", "--alloc-fn=main ./guest";
+    ignore_fn: Full, "c wrappers.c",
+        "--detailed-freq=1 --alloc-fn=grab --alloc-fn=grab_checked --ignore-fn=hidden --ignore-fn=hidden_indirect ./guest";
+    recurse: Full, "c recurse.c", "./guest 100";
+    depth: Full, "c recurse.c", "--depth=3 ./guest 100";
+    inlined: Full, "gcc -g -O2 inlined.c -o guest", "./guest";
+    inlined_dwarf_4: Full, "gcc -gdwarf-4 -O2 inlined.c -o guest", "./guest";
+    inlined_compressed: Full, "gcc -g -gz -O2 inlined.c -o guest", "./guest";
+    inlined_off: Full, "gcc -g -O2 inlined.c -o guest", "--read-inline-info=no ./guest";
+    separate_debug_file: Full,
+        "gcc -g -O2 inlined.c -o guest; objcopy --only-keep-debug guest guest.debug; objcopy -S --add-gnu-debuglink=guest.debug guest",
+        "./guest";
+    debug_frame_only: Full, "gcc -g -O2 -fno-asynchronous-unwind-tables inlined.c -o guest", "./guest";
+    threads: Peak, "c threads.c", "./guest";
+    spawn: Full, "c spawn.c", "./guest";
+    spawn_traced: Full, "c spawn.c", "--trace-children=yes ./guest";
+    spawn_skipped: Full, "c spawn.c", "--trace-children=yes '--trace-children-skip=*gu?st' ./guest";
+    spawn_skipped_by_argument: Full, "c spawn.c", "--trace-children=yes '--trace-children-skip-by-arg=x,ag*' ./guest";
+    plugin: Peak, "gcc -g -DLIBRARY -shared -fPIC plugin.c -o libplugin.so; c plugin.c", "./guest";
+    signals: Full, "c signals.c", "./guest";
+    segmentation_fault: Sizes, "c signals.c", "./guest segv";
+    abort: Sizes, "c signals.c", "./guest abort";
+    fortran: Full, "gfortran -g grid.f90 -o guest", "./guest";
+    rust: Peak, "rustc -g collections.rs -o guest", "./guest";
+    bzip2: Full, TEXT, "bzip2 -c text";
+    sort: Full, TEXT, "sort --parallel=1 -S 8M text";
+    jq: Full, TEXT, "jq -Rs 'split(\"\\n\") | map(select(length > 70) | ascii_upcase) | sort | .[:5]' text";
+    sqlite3: Full, TEXT,
+        "sqlite3 :memory: 'create table t(line)' '.separator ^' '.import text t' 'create index i on t(line)' 'select count(distinct line) from t'";
+}
