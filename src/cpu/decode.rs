@@ -1,14 +1,33 @@
 //! Looks at guest code, to count it and to keep from the engine what it would get wrong.
 
-use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
+use emumassif_syscalls::{Addr, Fault, Memory, PAGE_SIZE};
 use iced_x86::{Decoder, DecoderError, DecoderOptions, EncodingKind, FastFormatter, Instruction, Mnemonic};
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
-/// Unicorn runs VEX forms as if they were SSE, takes `rdrand` from the host, and skips `sysenter`.
-fn is_refused(instruction: &Instruction) -> bool {
-    !matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::D3NOW)
-        || matches!(instruction.mnemonic(), Mnemonic::Rdrand | Mnemonic::Rdseed | Mnemonic::Sysenter)
+/// The fault for an instruction that must not run. Unicorn runs VEX forms as if they were SSE, takes
+/// `rdrand` from the host, skips `sysenter`, and lets ring 3 use ports.
+fn refusal(instruction: &Instruction) -> Option<Fault> {
+    use Mnemonic::{In, Insb, Insd, Insw, Out, Outsb, Outsd, Outsw, Rdrand, Rdseed, Sysenter};
+    match (instruction.encoding(), instruction.mnemonic()) {
+        (_, In | Insb | Insw | Insd | Out | Outsb | Outsw | Outsd) => Some(Fault::GENERAL_PROTECTION),
+        (_, Rdrand | Rdseed | Sysenter) => Some(Fault::INVALID_OPCODE),
+        (EncodingKind::Legacy | EncodingKind::D3NOW, _) => None,
+        _ => Some(Fault::INVALID_OPCODE),
+    }
+}
+
+fn instruction_at(memory: &mut Memory, address: Addr) -> Instruction {
+    decoder(&code(memory, address, LONGEST_INSTRUCTION), address).decode()
+}
+
+pub(super) fn refusal_at(memory: &mut Memory, address: Addr) -> Option<Fault> {
+    refusal(&instruction_at(memory, address))
+}
+
+/// Whether the engine changes the carry flag before this instruction's store, which may yet fault.
+pub fn loses_carry_on_fault(memory: &mut Memory, address: Addr) -> bool {
+    matches!(instruction_at(memory, address).mnemonic(), Mnemonic::Rcl | Mnemonic::Rcr)
 }
 
 /// Up to `length` bytes, as far as they are readable.
@@ -34,7 +53,7 @@ pub(super) fn survey(memory: &mut Memory, start: Addr, size: u32) -> (u16, bool)
     for instruction in
         decoder(&bytes, start).into_iter().take_while(|next| Addr(next.ip()) - start < size.into())
     {
-        if is_refused(&instruction) {
+        if refusal(&instruction).is_some() {
             return (count, true);
         }
         count += 1;

@@ -9,9 +9,10 @@
 #include "tcg/tcg.h"
 #include "uc_priv.h"
 
-/* Two of the functions that translated code calls, which the headers do not declare. */
+/* Some of the functions that translated code calls, which the headers do not declare. */
 void helper_check_exit_request_x86_64(void *uc, uint32_t in_delay_slot);
 void *helper_lookup_tb_ptr(CPUX86State *env);
+uint64_t helper_cc_compute_all(uint64_t result, uint64_t source, uint64_t second_source, int operation);
 
 /* Laid out as `Context` and `FpuState` in the syscalls crate. */
 struct fpu_state {
@@ -197,9 +198,14 @@ static guint on_translation(gconstpointer unused)
 {
     static unsigned buffer_flushes;
     TCGContext *translator = uc->tcg_ctx;
-    TCGOp *op, *next;
+    TCGOp *op, *next, *instruction = NULL;
 
     QTAILQ_FOREACH_SAFE(op, &translator->ops, link, next) {
+        /* Followed until its first access to memory. */
+        if (op->opc == INDEX_op_insn_start)
+            instruction = op;
+        else if (op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64)
+            instruction = NULL;
         if (op->opc != INDEX_op_call)
             continue;
         TCGArg *callee = &op->args[TCGOP_CALLO(op) + TCGOP_CALLI(op)];
@@ -208,6 +214,10 @@ static guint on_translation(gconstpointer unused)
             tcg_op_remove(translator, op);
         else if (*callee == (TCGArg)helper_lookup_tb_ptr)
             *callee = (TCGArg)find_jump;
+        /* `setcc` works the flags out and then stores. A fault in the store must find them worked out, or
+           it would work them out again from what is no longer there. */
+        else if (*callee == (TCGArg)helper_cc_compute_all && instruction)
+            tcg_set_insn_start_param(instruction, 1, CC_OP_EFLAGS);
     }
     /* The hook's argument is a constant in each translation. A new one for the next gives every block a
        record of its own, with no lookup at run time. */

@@ -164,7 +164,7 @@ impl Run<'_> {
         }
         match (kind, instructions) {
             (Kind::Refused | Kind::WatchedAndRefused, 0) => {
-                self.fault = Some(Fault::INVALID_OPCODE);
+                self.fault = decode::refusal_at(self.memory, address);
                 Verdict::Stop
             }
             (Kind::Refused | Kind::WatchedAndRefused, _) => {

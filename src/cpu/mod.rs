@@ -5,7 +5,7 @@ mod decode;
 mod engine;
 mod near_calls;
 
-pub use decode::unsupported_instruction;
+pub use decode::{loses_carry_on_fault, unsupported_instruction};
 pub use engine::Cpu;
 
 use emumassif_syscalls::{Addr, Memory, Registers};

@@ -53,7 +53,7 @@ impl Options {
             command: Vec::new(),
             described: Vec::new(),
             profile: Settings::default(),
-            naming: Naming { inlined_calls: true },
+            naming: Naming::default(),
             depth: 30,
             allocation_functions: Vec::new(),
             ignored_functions: Vec::new(),

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
 
 use emumassif_syscalls::{
-    Addr, Config, Event, ExitStatus, Fault, Kernel, Pid, Program, SpaceId, StartError, Stop, Turn,
+    Access, Addr, Config, Event, ExitStatus, Fault, Kernel, Pid, Program, SpaceId, StartError, Stop, Turn,
 };
 
 use crate::cpu::{self, Cpu};
@@ -138,6 +138,11 @@ impl Session {
                 None => return,
             },
             OLD_SYSCALL => "the 32-bit syscall instruction `int 0x80`".to_owned(),
+            Fault::Page { access: Access::Write, .. } if cpu::loses_carry_on_fault(memory, at) => {
+                return self.log.warn_once(format!(
+                    "if the `rcl` or `rcr` at {at} is resumed after its fault, its carry is wrong"
+                ));
+            }
             _ => return,
         };
         let space = &self.spaces[&self.kernel.current_space()];

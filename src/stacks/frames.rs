@@ -20,6 +20,12 @@ pub struct Naming {
     pub inlined_calls: bool,
 }
 
+impl Default for Naming {
+    fn default() -> Self {
+        Self { inlined_calls: true }
+    }
+}
+
 struct Frame {
     address: Addr,
     module: Option<Module>,

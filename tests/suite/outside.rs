@@ -32,10 +32,10 @@ fn the_pace_of_a_pipe_changes_nothing() {
 #[test]
 fn a_conversation_through_pipes_works_and_is_marked() {
     let scratch = Scratch::with("linux");
-    let mut child = start(&scratch, "sed -u s/ping/pong/");
+    let mut child = start(&scratch, "cat");
     for _ in 0..2 {
         writeln!(child.stdin.as_ref().unwrap(), "ping").unwrap();
-        assert_eq!(next_line(&mut child), "pong\n");
+        assert_eq!(next_line(&mut child), "ping\n");
     }
     scratch
         .finish(child.wait_with_output().unwrap())

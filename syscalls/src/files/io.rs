@@ -87,6 +87,8 @@ fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Op
 fn write_from(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Option<u64>) -> Sys<usize> {
     let file = Some(k.file_of_call(fd)?).filter(|file| file.flags().writable()).ok_or(Errno::EBADF)?;
     let write = |k: &mut Kernel, bytes: &[u8], done: u64| match offset {
+        // A file that never makes a writer wait has its reasons for a short write.
+        _ if !done.is_multiple_of(CHUNK as u64) && file.edges(k).is_none() => Ok(0),
         Some(offset) => file.write_at(k, bytes, offset + done),
         None => write_or_signal(k, &file, bytes),
     };

@@ -40,11 +40,13 @@ static void readiness(void) {
     int epoll = epoll_create1(0);
     pipe(ends);
     fd_set set;
-    FD_ZERO(&set), FD_SET(ends[0], &set);
+    FD_ZERO(&set);
+    FD_SET(ends[0], &set);
     long began = now_ms();
     SHOW(select(ends[0] + 1, &set, NULL, NULL, &(struct timeval){ 0, 30000 }) + FD_ISSET(ends[0], &set));
     SHOW(now_ms() - began >= 30);
-    SHOW((FD_SET(60, &set), select(61, &set, NULL, NULL, NULL)));
+    FD_SET(60, &set);
+    SHOW(select(61, &set, NULL, NULL, NULL));
     SHOW(events_of(60));
     unsigned modes[] = { 0, EPOLLET, EPOLLONESHOT };
     for (int i = 0; i < 3; i++) {

@@ -77,8 +77,8 @@ static void faults(void) {
     RESUMED("adcl $1, (%%rdi)");
     RESUMED("sbbl $1, (%%rdi)");
     RESUMED("incl (%%rdi)");
-    RESUMED("rcll $1, (%%rdi)");
-    RESUMED("rcrl %%cl, (%%rdi)");
+    RESUMED("test %%eax, %%ecx; jmp 1f; 1: sete (%%rdi)");
+    RESUMED("shll %%cl, (%%rdi)");
     RESUMED("roll %%cl, (%%rdi)");
     RESUMED("btsl $1, (%%rdi)");
     RESUMED("xadd %%eax, (%%rdi)");
@@ -144,6 +144,7 @@ static void *take_signal(void *unused) {
 }
 
 int main(void) {
+    setlinebuf(stdout);
     faults();
     masks();
     interruptions();

@@ -14,6 +14,7 @@ static void frees_twice() {
 
 int main() {
     volatile size_t impossible = size_t(1) << 62;
+    setbuf(stdout, nullptr); // The overflow would reach its buffer.
     frees_twice();
     char *kept = static_cast<char *>(malloc(500000));
     free(kept + 16);

@@ -1,0 +1,33 @@
+BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
+BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
+TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 dwz gfortran git golang-go jq musl-tools nodejs \
+	redis-server redis-tools xz-utils
+
+.PHONY: build demo test lint bench docs build-packages
+
+build: build-packages
+	cargo build --release --locked
+
+demo: build
+	c++ -g tests/guests/massif/throwing.cpp -o target/demo
+	target/release/emumassif --time-unit=B --massif-out-file=target/demo.massif target/demo
+	@echo; echo "The peak in target/demo.massif, which ms_print and massif-visualizer can read:"
+	@sed -n '/^heap_tree=peak/,/^#/p' target/demo.massif | grep '^ *n'
+
+test: build-packages
+	@scripts/install-packages $(TEST_PACKAGES)
+	cargo test --workspace --locked
+
+lint: build-packages
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+bench: build
+	@scripts/install-packages $(BENCH_PACKAGES)
+	scripts/benchmark
+
+docs: build-packages
+	UPDATE_DOCS=1 cargo test --test suite the_support_page_is_current
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
