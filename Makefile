@@ -1,7 +1,7 @@
 BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
-TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 dwz gfortran git golang-go jq musl-tools nodejs \
-	redis-server redis-tools xz-utils
+TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 dwz gfortran git golang-go jq libjemalloc-dev \
+	libmimalloc-dev libtcmalloc-minimal4 musl-tools nodejs qemu-system-x86 redis-server redis-tools xz-utils
 
 .PHONY: build demo test lint bench docs build-packages
 

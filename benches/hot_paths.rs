@@ -5,22 +5,32 @@ use std::rc::Rc;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use emumassif::internal::*;
-use emumassif_syscalls::{Access, Addr, Config, Context, Kernel, Memory, Registers, Turn};
+use emumassif_syscalls::{Access, Addr, Config, Kernel, Memory, Registers, Turn};
 
 struct Unwatched;
 
 impl Watcher for Unwatched {
-    fn reached(&mut self, _: Addr, _: &mut Registers, _: &mut Memory, _: u64) -> Action {
+    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Action {
         Action::Proceed
+    }
+
+    fn requested(&mut self, _: &mut Registers, _: &mut Memory, _: u64) {}
+
+    fn touched(&mut self, _: &Registers, _: &mut Memory, _: u64) {}
+
+    fn stack_moved(&mut self, _: StackMovement, _: &Registers, _: &Memory, _: u64) {}
+
+    fn stack_floor(&self) -> Addr {
+        Addr::NULL
     }
 }
 
 /// A real program that never ends and makes no syscalls once it has started.
 fn cpu(c: &mut Criterion) {
     let command = ["sh", "-c", "while :; do i=$((i + 1)); done"].map(Vec::from).into();
-    let config = Config { time_slice: 100_000, trace: false, own_files: Vec::new() };
+    let config = Config { time_slice: 100_000, ..Config::default() };
     let mut kernel = Kernel::start(config, command, Vec::new()).unwrap();
-    let mut cpu = Cpu::new(kernel.memory()).unwrap();
+    let mut cpu = Cpu::new(kernel.memory(), false).unwrap();
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {
             let Turn::Run { budget } = kernel.next_turn() else { panic!("the guest ended") };
@@ -69,18 +79,12 @@ fn stacks(c: &mut Criterion) {
     for frame in 0..20 {
         memory.write((base + 16 * frame).into(), [0x10_0000 + frame, (base + 16 * frame + 24).0]).unwrap();
     }
-    let entry = Cursor::new(&Registers { rbp: (base + 8).0, ..Context::at_entry(0, base.0).regs });
-    let mut sites = Sites::new(Rc::new(Trimming {
-        depth: 30,
-        allocation_functions: Vec::new(),
-        ignored_functions: Vec::new(),
-    }));
+    let entry = Cursor { at: Addr(0x10_0000), sp: base + 8, bp: base + 8 };
+    let mut sites = Sites::new(Rc::new(Trimming::least()));
     let (mut frames, mut profile) = (Frames::new(Naming::default()), Profile::new(Settings::default()));
     let modules = Modules::default();
     c.bench_function("find the site of a stack of 20 frames", |b| {
-        b.iter(|| {
-            sites.of_call(black_box(entry), &memory, &modules, &mut frames, &mut profile.tree).unwrap()
-        });
+        b.iter(|| sites.find(black_box(entry), &memory, &modules, &mut frames, &mut profile.tree).unwrap());
     });
 }
 

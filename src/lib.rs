@@ -14,7 +14,7 @@ mod symbols;
 /// For this package's own binaries and benchmarks.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cpu::{Action, Cpu, Watcher};
+    pub use crate::cpu::{Action, Cpu, StackMovement, Watcher};
     pub use crate::heap::Placement;
     pub use crate::options::{Request, help, parse};
     pub use crate::profile::{

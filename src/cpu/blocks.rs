@@ -4,48 +4,57 @@ use std::cell::Cell;
 
 use emumassif_syscalls::Addr;
 
+use super::decode::Survey;
+
 /// A cost above any budget, which sends a block to the slow path.
 const SLOW: u32 = 1 << 31;
 pub const LARGEST_BUDGET: u64 = SLOW as u64 / 2;
 
-/// Translated code holds a pointer to its record, so records never move and are never freed. One takes 16
+/// Translated code holds a pointer to its record, so records never move and are never freed. One takes 24
 /// bytes, beside the engine's several hundred for the translation.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[repr(C)]
 pub struct Block {
     /// What the block hook takes from the budget.
     cost: Cell<u32>,
-    pub instructions: Cell<u16>,
-    pub kind: Cell<Kind>,
-    /// The engine was made to end it early, by us or by a store into running code.
-    pub is_partial: Cell<bool>,
+    /// How far below its first value the block takes the stack pointer.
+    pub stack_dip: Cell<u32>,
     pub address: Cell<Addr>,
+    pub instructions: Cell<u16>,
+    traits: Cell<Traits>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-#[repr(u8)]
-pub enum Kind {
-    /// It has not run yet.
-    New,
-    Plain,
-    Watched,
-    /// Only its first `instructions` may run, because the next would be miscomputed.
-    Refused,
-    WatchedAndRefused,
+bitflags::bitflags! {
+    /// Any of these sends a block to the slow path.
+    #[derive(Clone, Copy, Default)]
+    #[repr(transparent)]
+    pub struct Traits: u8 {
+        /// It has not run yet.
+        const NEW = 1;
+        /// The engine was made to end it early, by us or by a store into running code.
+        const PARTIAL = 2;
+        const WATCHED = 4;
+        /// Only its first `instructions` may run. What follows is refused, or is a client request.
+        const CUT = 8;
+        /// It may move to another stack.
+        const LOADS_STACK_POINTER = 16;
+    }
 }
 
 impl Block {
-    pub fn describe(&self, address: Addr, instructions: u16, is_watched: bool, is_refused: bool) {
+    pub fn has(&self, wanted: Traits) -> bool {
+        self.traits.get().contains(wanted)
+    }
+
+    pub fn describe(&self, address: Addr, survey: Survey, is_watched: bool) {
+        let mut traits = (self.traits.get() - Traits::NEW) | survey.traits;
+        traits.set(Traits::WATCHED, is_watched);
+        self.traits.set(traits);
         self.address.set(address);
-        self.instructions.set(instructions);
-        self.kind.set(match (is_watched, is_refused) {
-            (false, false) => Kind::Plain,
-            (true, false) => Kind::Watched,
-            (false, true) => Kind::Refused,
-            (true, true) => Kind::WatchedAndRefused,
-        });
-        if self.kind.get() == Kind::Plain && !self.is_partial.get() {
-            self.cost.set(instructions.into());
+        self.instructions.set(survey.instructions);
+        self.stack_dip.set(survey.stack_dip);
+        if traits.is_empty() {
+            self.cost.set(survey.instructions.into());
         }
     }
 }
@@ -64,18 +73,11 @@ impl Blocks {
     /// The record for the next translation. Only now is it known whether the last one was partial.
     pub fn next(&mut self, last_was_partial: bool) -> &'static Block {
         const BATCH: usize = 4096;
-        if let Some(last) = self.newest {
-            last.is_partial.set(last_was_partial);
+        if let Some(last) = self.newest.filter(|_| last_was_partial) {
+            last.traits.update(|traits| traits | Traits::PARTIAL);
         }
         if self.unused.is_empty() {
-            let (instructions, is_partial, address) = Default::default();
-            let new = Block {
-                cost: Cell::new(SLOW),
-                kind: Cell::new(Kind::New),
-                instructions,
-                is_partial,
-                address,
-            };
+            let new = Block { cost: Cell::new(SLOW), traits: Cell::new(Traits::NEW), ..Block::default() };
             self.unused = vec![new; BATCH].leak();
         }
         let block = &self.unused[0];

@@ -1,7 +1,11 @@
 //! Looks at guest code, to count it and to keep from the engine what it would get wrong.
 
 use emumassif_syscalls::{Addr, Fault, Memory, PAGE_SIZE};
-use iced_x86::{Decoder, DecoderError, DecoderOptions, EncodingKind, FastFormatter, Instruction, Mnemonic};
+use iced_x86::{
+    Decoder, DecoderError, DecoderOptions, EncodingKind, FastFormatter, Instruction, Mnemonic, Register,
+};
+
+use super::blocks::Traits;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
@@ -45,20 +49,88 @@ fn decoder(bytes: &[u8], start: Addr) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, start.0, DecoderOptions::NO_INVALID_CHECK)
 }
 
-/// Counts a block's instructions up to the first that is refused, and says whether there is one.
-pub(super) fn survey(memory: &mut Memory, start: Addr, size: u32) -> (u16, bool) {
-    // The engine ends a block in the middle of an instruction that it does not know.
-    let bytes = code(memory, start, u64::from(size) + LONGEST_INSTRUCTION);
-    let mut count = 0;
+/// Valgrind's marker for a client request: four rotations that add up to none, and `xchg %rbx, %rbx`.
+pub(super) const REQUEST_MARKER: &[u8; 19] =
+    b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
+pub(super) const REQUEST_INSTRUCTIONS: u16 = 5;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// Up to the first that must not simply run.
+    pub instructions: u16,
+    pub stack_dip: u32,
+    pub traits: Traits,
+}
+
+pub(super) fn survey(memory: &mut Memory, start: Addr, size: u32, measures_stacks: bool) -> Survey {
+    // The engine may end a block in the middle of a marker, or of an instruction that it does not know.
+    let bytes = code(memory, start, u64::from(size) + REQUEST_MARKER.len() as u64);
+    let (mut survey, mut stack_offset) = (Survey::default(), Some(0_i64));
     for instruction in
         decoder(&bytes, start).into_iter().take_while(|next| Addr(next.ip()) - start < size.into())
     {
-        if refusal(&instruction).is_some() {
-            return (count, true);
+        if refusal(&instruction).is_some()
+            || bytes[(Addr(instruction.ip()) - start) as usize..].starts_with(REQUEST_MARKER)
+        {
+            survey.traits |= Traits::CUT;
+            break;
         }
-        count += 1;
+        survey.instructions += 1;
+        if measures_stacks {
+            let effect = StackEffect::of(&instruction);
+            stack_offset = if let StackEffect::Adds(bytes) = effect {
+                stack_offset.map(|offset| offset + bytes)
+            } else {
+                None
+            };
+            survey.stack_dip = survey
+                .stack_dip
+                .max(stack_offset.and_then(|offset| u32::try_from(-offset).ok()).unwrap_or(0));
+            if effect == StackEffect::Loads {
+                survey.traits |= Traits::LOADS_STACK_POINTER;
+            }
+        }
     }
-    (count, false)
+    survey
+}
+
+/// What an instruction does to RSP.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StackEffect {
+    Adds(i64),
+    /// It stays on the same stack, by an amount that the instruction does not show.
+    Adjusts,
+    /// It is set from RBP, as a function with a frame pointer does on leaving.
+    LeavesFrame,
+    /// It gets a value that may be on any stack.
+    Loads,
+}
+
+impl StackEffect {
+    pub fn of(instruction: &Instruction) -> Self {
+        let names_rsp = |operand| instruction.op_register(operand) == Register::RSP;
+        let constant = || instruction.try_immediate(1).ok().map(|value| value as i64);
+        match instruction.mnemonic() {
+            Mnemonic::Leave => Self::LeavesFrame,
+            Mnemonic::Xchg if names_rsp(0) || names_rsp(1) => Self::Loads,
+            Mnemonic::Push | Mnemonic::Cmp | Mnemonic::Test => {
+                Self::Adds(instruction.stack_pointer_increment().into())
+            }
+            _ if !names_rsp(0) => Self::Adds(instruction.stack_pointer_increment().into()),
+            Mnemonic::Add => constant().map_or(Self::Adjusts, Self::Adds),
+            Mnemonic::Sub => constant().map_or(Self::Adjusts, |bytes| Self::Adds(-bytes)),
+            Mnemonic::And => Self::Adjusts,
+            Mnemonic::Lea
+                if instruction.memory_base() == Register::RSP
+                    && instruction.memory_index() == Register::None =>
+            {
+                Self::Adds(instruction.memory_displacement64() as i64)
+            }
+            Mnemonic::Lea if instruction.memory_base() == Register::RBP => Self::LeavesFrame,
+            Mnemonic::Mov if instruction.op1_register() == Register::RBP => Self::LeavesFrame,
+            _ => Self::Loads,
+        }
+    }
 }
 
 /// How many of the `total` instructions at `start` come before the one at `stop`, if that is among them.

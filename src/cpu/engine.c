@@ -30,10 +30,16 @@ struct context {
 _Static_assert(sizeof(struct fpu_state) == 512, "the fxsave area");
 _Static_assert(offsetof(CPUX86State, eip) == 16 * sizeof(uint64_t), "`Registers` overlays the CPU state");
 
-/* `Counter` in engine.rs. A block's record starts with its cost, a uint32_t. */
+/* The start of `Block` in blocks.rs. */
+struct record {
+    uint32_t cost, stack_dip;
+};
+
+/* `Counter` in engine.rs. */
 struct counter {
     int64_t budget;
-    const void *running;
+    const struct record *running;
+    uint64_t stack_floor, last_stack_pointer, stack_travel;
 } engine_counter;
 
 /* `Verdict` in engine.rs. */
@@ -63,6 +69,7 @@ static struct callbacks callbacks;
 static struct hook *block_hook;
 static int stop_reason;
 static size_t fills_since_flush;
+static uintptr_t filling_for;
 
 /* Where recent returns and indirect jumps led. The engine's own cache has a quarter of the entries, and
    reaches the answer through three dependent loads. */
@@ -151,8 +158,10 @@ static void grow_tlb_if_thrashing(int mode)
 static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType access, int mode, bool probe,
                      uintptr_t host_pc)
 {
-    uint64_t grant = callbacks.translate(address, access);
+    uint64_t grant;
 
+    filling_for = host_pc;
+    grant = callbacks.translate(address, access);
     if (grant == 0) {
         if (probe)
             return false;
@@ -182,14 +191,26 @@ static __attribute__((noinline)) void on_unusual_block(uint64_t address, uint32_
 }
 
 /* The one block hook, and the hottest function in the program. */
-static void on_block(uc_engine *unused, uint64_t address, uint32_t size, const uint32_t *record)
+static void on_block(uc_engine *unused, uint64_t address, uint32_t size, const struct record *record)
 {
-    int64_t left = engine_counter.budget - *record;
+    int64_t left = engine_counter.budget - record->cost;
 
-    if (likely(left >= 0))
-        engine_counter = (struct counter){ left, record };
-    else
-        on_unusual_block(address, size, record);
+    if (unlikely(left < 0))
+        return on_unusual_block(address, size, record);
+    engine_counter.budget = left;
+    engine_counter.running = record;
+}
+
+/* Takes its place when stacks are measured. */
+static void on_block_with_stack(uc_engine *unused, uint64_t address, uint32_t size, const struct record *record)
+{
+    uint64_t pointer = env->regs[R_ESP];
+
+    if (unlikely(pointer - record->stack_dip < engine_counter.stack_floor))
+        return on_unusual_block(address, size, record);
+    engine_counter.stack_travel += llabs((int64_t)(pointer - engine_counter.last_stack_pointer));
+    engine_counter.last_stack_pointer = pointer;
+    on_block(unused, address, size, record);
 }
 
 /* Runs when a block has been decoded, before the engine compiles it. The engine has no hook for that
@@ -277,7 +298,7 @@ static void enter_ring_3(void)
 }
 
 /* Returns NULL, or what went wrong. */
-const char *engine_open(void *arena, uint64_t size, const struct callbacks *given)
+const char *engine_open(void *arena, uint64_t size, bool measures_stacks, const struct callbacks *given)
 {
     uc_hook hook;
     uc_err error;
@@ -287,7 +308,7 @@ const char *engine_open(void *arena, uint64_t size, const struct callbacks *give
         (error = uc_ctl_tlb_mode(uc, UC_TLB_VIRTUAL)) ||
         (error = uc_ctl_exits_enable(uc)) ||
         (error = uc_mem_map_ptr(uc, 0, size, UC_PROT_ALL, arena)) ||
-        (error = uc_hook_add(uc, &hook, UC_HOOK_BLOCK, on_block, NULL, 1, 0)) ||
+        (error = uc_hook_add(uc, &hook, UC_HOOK_BLOCK, measures_stacks ? on_block_with_stack : on_block, NULL, 1, 0)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INTR, on_exception, NULL, 1, 0)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INSN, on_syscall, NULL, 1, 0, UC_X86_INS_SYSCALL)) ||
         (error = uc_hook_add(uc, &hook, UC_HOOK_INSN, on_cpuid, NULL, 1, 0, UC_X86_INS_CPUID)) ||
@@ -382,6 +403,19 @@ int engine_run(struct context *context)
 void *engine_registers(void)
 {
     return env->regs;
+}
+
+/* For the translate callback: the instruction that made the access. RIP is only kept between blocks. */
+uint64_t engine_accessing_instruction(void)
+{
+    uint64_t rip = env->eip, found;
+    uint32_t flags_operation = env->cc_op;
+
+    cpu_restore_state(cpu, filling_for, false);
+    found = env->eip;
+    env->eip = rip;
+    env->cc_op = flags_operation;
+    return found;
 }
 
 /* Makes the next block end after this many instructions. */

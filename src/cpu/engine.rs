@@ -12,8 +12,8 @@ use rustc_hash::FxHashSet;
 // Nothing of it is named here, but it must be linked.
 use unicorn_engine_sys as _;
 
-use super::blocks::{Block, Blocks, Kind, LARGEST_BUDGET};
-use super::{Action, Watcher, decode, near_calls};
+use super::blocks::{Block, Blocks, LARGEST_BUDGET, Traits};
+use super::{Action, StackMovement, Watcher, decode, near_calls};
 
 #[repr(C)]
 struct Callbacks {
@@ -30,12 +30,13 @@ const PAGE_FAULT: c_int = 14;
 
 // See engine.c. Those marked safe only need the engine to be open, which a `Cpu` proves.
 unsafe extern "C" {
-    fn engine_open(arena: *mut u8, size: u64, callbacks: &Callbacks) -> *const c_char;
+    fn engine_open(arena: *mut u8, size: u64, measures_stacks: bool, callbacks: &Callbacks) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     safe fn engine_registers() -> *mut Registers;
     safe fn engine_forget_pages(some_held_code: bool);
     safe fn engine_forget_data_page(address: u64);
     safe fn engine_forget_code(offset: u64, length: u64);
+    safe fn engine_accessing_instruction() -> u64;
     safe fn engine_cut_next_block(instructions: u32);
     static mut engine_counter: Counter;
 }
@@ -55,12 +56,18 @@ struct Counter {
     budget: i64,
     /// The block that is running, and has been counted in full.
     running: Option<&'static Block>,
+    /// The rest is only for measuring stacks. A block that reaches below the floor is unusual.
+    stack_floor: Addr,
+    last_stack_pointer: u64,
+    stack_travel: u64,
 }
 
 struct Run<'a> {
     memory: &'a mut Memory,
     watcher: &'a mut dyn Watcher,
-    watched: &'a FxHashSet<Addr>,
+    cpu: &'a mut Cpu,
+    /// The last block loaded the stack pointer, or the kernel may have.
+    may_have_switched: bool,
     budget: i64,
     /// The virtual time at which the run began.
     began: u64,
@@ -93,9 +100,14 @@ extern "C" fn on_new_block(last_was_partial: bool) -> &'static Block {
 
 extern "C" fn on_translate(address: u64, access: c_int) -> u64 {
     let (address, access) = (Addr(address), [Access::Read, Access::Write, Access::Execute][access as usize]);
-    with_run(|run, _| {
-        let grant = run.memory.translate(address, access);
+    with_run(|run, regs| {
+        let (live, grant) = (*regs, run.memory.translate(address, access));
         forget_stale(run.memory);
+        if run.memory.has_page_changes() {
+            let regs = Registers { rip: engine_accessing_instruction(), ..live };
+            run.watcher.touched(&regs, run.memory, run.executed());
+            run.update_floor();
+        }
         run.fault = grant.as_ref().err().map(|&cause| Fault::Page { address, access, cause });
         // The engine's permission bits have the values of the guest's.
         grant.map_or(0, |grant| grant.frame.offset() | u64::from(grant.allowed.bits()))
@@ -138,43 +150,83 @@ impl Run<'_> {
 
     /// Decides on a block that is new, special, or past the budget.
     fn enter(&mut self, block: &'static Block, address: Addr, size: u32, regs: &mut Registers) -> Verdict {
-        if block.kind.get() == Kind::New {
-            let (instructions, is_refused) = decode::survey(self.memory, address, size);
-            block.describe(address, instructions, self.watched.contains(&address), is_refused);
+        if block.has(Traits::NEW) {
+            let survey = decode::survey(self.memory, address, size, self.cpu.measures_stacks);
+            block.describe(address, survey, self.cpu.watched.contains(&address));
         }
-        let (kind, instructions) = (block.kind.get(), block.instructions.get());
-        if block.is_partial.get() {
+        if block.has(Traits::PARTIAL) {
             // After a store into the running block, the engine abandons that block and redoes the store
             // alone. Stopping here would repeat that for ever.
             self.take_back_from(address);
-            count(instructions, Some(block));
-            return Verdict::RunBlock;
+            return self.admit(block, regs);
         }
         count(0, None);
         if self.executed() >= self.budget as u64 {
             return Verdict::Stop;
         }
-        if matches!(kind, Kind::Watched | Kind::WatchedAndRefused) {
-            let action = self.watcher.reached(address, regs, self.memory, self.executed());
+        if block.has(Traits::WATCHED) {
+            self.report_stack(regs, 0);
+            match self.watcher.reached(regs, self.memory, self.executed()) {
+                Action::Proceed => {}
+                Action::AlsoWatch(address) => self.cpu.watch(self.memory, address),
+                Action::Replaced => return self.go_on_after(1),
+            }
             forget_stale(self.memory);
-            if let Action::Replaced = action {
-                count(1, None);
-                return Verdict::GoToRip;
-            }
         }
-        match (kind, instructions) {
-            (Kind::Refused | Kind::WatchedAndRefused, 0) => {
-                self.fault = decode::refusal_at(self.memory, address);
-                Verdict::Stop
-            }
-            (Kind::Refused | Kind::WatchedAndRefused, _) => {
-                engine_cut_next_block(instructions.into());
-                Verdict::GoToRip
-            }
-            _ => {
-                count(instructions, Some(block));
-                Verdict::RunBlock
-            }
+        if !block.has(Traits::CUT) {
+            return self.admit(block, regs);
+        }
+        if block.instructions.get() > 0 {
+            engine_cut_next_block(block.instructions.get().into());
+            return Verdict::GoToRip;
+        }
+        self.fault = decode::refusal_at(self.memory, address);
+        if self.fault.is_some() {
+            return Verdict::Stop;
+        }
+        self.report_stack(regs, 0);
+        regs.rip += decode::REQUEST_MARKER.len() as u64;
+        self.watcher.requested(regs, self.memory, self.executed());
+        self.go_on_after(decode::REQUEST_INSTRUCTIONS)
+    }
+
+    fn admit(&mut self, block: &'static Block, regs: &Registers) -> Verdict {
+        // Whether a block is new depends on the engine's cache, so that alone must not be reported.
+        let is_below_floor =
+            Addr(regs.rsp) - u64::from(block.stack_dip.get()) < with_counter(|counter| counter.stack_floor);
+        if is_below_floor || block.has(Traits::LOADS_STACK_POINTER) {
+            self.report_stack(regs, block.stack_dip.get());
+            self.may_have_switched = block.has(Traits::LOADS_STACK_POINTER);
+        } else {
+            follow_stack_pointer(regs.rsp, true);
+        }
+        self.update_floor();
+        count(block.instructions.get(), Some(block));
+        Verdict::RunBlock
+    }
+
+    /// For code whose work the watcher has done.
+    fn go_on_after(&mut self, instructions: u16) -> Verdict {
+        forget_stale(self.memory);
+        self.update_floor();
+        count(instructions, None);
+        Verdict::GoToRip
+    }
+
+    fn report_stack(&mut self, regs: &Registers, dip: u32) {
+        if self.cpu.measures_stacks {
+            let may_have_switched = std::mem::take(&mut self.may_have_switched);
+            follow_stack_pointer(regs.rsp, !may_have_switched);
+            let travel = with_counter(|counter| std::mem::take(&mut counter.stack_travel));
+            let movement = StackMovement { dip: dip.into(), travel, may_have_switched };
+            self.watcher.stack_moved(movement, regs, self.memory, self.executed());
+        }
+    }
+
+    fn update_floor(&self) {
+        if self.cpu.measures_stacks {
+            let floor = if self.may_have_switched { Addr(u64::MAX) } else { self.watcher.stack_floor() };
+            with_counter(|counter| counter.stack_floor = floor);
         }
     }
 
@@ -199,17 +251,27 @@ impl Run<'_> {
 }
 
 fn count(instructions: u16, running: Option<&'static Block>) {
-    with_counter(|counter| *counter = Counter { budget: counter.budget - i64::from(instructions), running });
+    with_counter(|counter| {
+        (counter.budget, counter.running) = (counter.budget - i64::from(instructions), running)
+    });
+}
+
+fn follow_stack_pointer(pointer: u64, is_same_stack: bool) {
+    with_counter(|counter| {
+        let step = pointer.abs_diff(std::mem::replace(&mut counter.last_stack_pointer, pointer));
+        counter.stack_travel = counter.stack_travel.wrapping_add(if is_same_stack { step } else { 0 });
+    });
 }
 
 pub struct Cpu {
     arena: *mut u8,
     watched: FxHashSet<Addr>,
+    measures_stacks: bool,
 }
 
 impl Cpu {
     /// Makes the process's one CPU, for use with `memory` only.
-    pub fn new(memory: &Memory) -> Result<Self, String> {
+    pub fn new(memory: &Memory, measures_stacks: bool) -> Result<Self, String> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
         assert!(!EXISTS.swap(true, Ordering::Relaxed), "there is one engine per process");
         let (arena, size) = memory.arena();
@@ -221,12 +283,14 @@ impl Cpu {
             rdtsc: on_rdtsc,
         };
         // SAFETY: the engine touches the arena only within `run`, which checks that it is still there.
-        let error = near_calls::with_buffer_nearby(|| unsafe { engine_open(arena, size as u64, &callbacks) });
+        let error = near_calls::with_buffer_nearby(|| unsafe {
+            engine_open(arena, size as u64, measures_stacks, &callbacks)
+        });
         if !error.is_null() {
             // SAFETY: it is one of the engine's static messages.
             return Err(unsafe { CStr::from_ptr(error) }.to_string_lossy().into_owned());
         }
-        Ok(Self { arena, watched: FxHashSet::default() })
+        Ok(Self { arena, watched: FxHashSet::default(), measures_stacks })
     }
 
     /// From now on, tells the watcher whenever a block starts at `address`.
@@ -248,8 +312,10 @@ impl Cpu {
     ) -> (u64, Stop) {
         assert_eq!(memory.arena().0, self.arena);
         let budget = budget.min(LARGEST_BUDGET) as i64;
-        let mut run = Run { memory, watcher, watched: &self.watched, budget, began: now, fault: None };
+        let mut run =
+            Run { memory, watcher, cpu: self, may_have_switched: true, budget, began: now, fault: None };
         with_counter(|counter| counter.budget = budget);
+        run.update_floor();
         let stop = loop {
             let (reason, at) = (run.resume(context), Addr(context.regs.rip));
             let fault = match (reason, run.fault.take()) {
@@ -270,6 +336,7 @@ impl Cpu {
                 _ => break Stop::Fault(fault),
             }
         };
+        run.report_stack(&context.regs, 0);
         (run.executed(), stop)
     }
 }

@@ -5,20 +5,44 @@ mod decode;
 mod engine;
 mod near_calls;
 
-pub use decode::{loses_carry_on_fault, unsupported_instruction};
+pub use decode::{StackEffect, loses_carry_on_fault, unsupported_instruction};
 pub use engine::Cpu;
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 
-/// Is told when the guest reaches an address given to [`Cpu::watch`].
+/// Follows the guest as it runs. In each method, `executed` counts the instructions of this run so far.
 pub trait Watcher {
-    /// `executed` counts the instructions of this run so far. The address may be another process's concern.
-    fn reached(&mut self, at: Addr, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Action;
+    /// A block starts at an address given to [`Cpu::watch`], perhaps for another process's sake.
+    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Action;
+
+    /// The guest has made a Valgrind client request. RIP is past it.
+    fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64);
+
+    /// The instruction at RIP has left changes in [`Memory::take_page_changes`].
+    fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64);
+
+    /// Only for a CPU that measures stacks. It is called whenever the CPU stops or asks the watcher
+    /// anything, and before a block takes the stack pointer below [`Self::stack_floor`].
+    fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, executed: u64);
+
+    fn stack_floor(&self) -> Addr;
 }
 
 pub enum Action {
     /// Run the code that is there.
     Proceed,
+    /// The same, and watch this address too.
+    AlsoWatch(Addr),
     /// The watcher did the code's work and set RIP. That counts as one instruction.
     Replaced,
+}
+
+#[derive(Clone, Copy)]
+pub struct StackMovement {
+    /// How far below RSP the next block reaches.
+    pub dip: u64,
+    /// The distance that RSP has covered, up and down, since the last report.
+    pub travel: u64,
+    /// RSP may be on another stack than it was then.
+    pub may_have_switched: bool,
 }

@@ -1,122 +1,131 @@
-//! The functions that we stand in for, found by name in each object that a process loads.
+//! The allocator functions in each object that a process loads, and whether we replace or observe them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
-use crate::symbols::Module;
+use super::names::{self, CustomFunction, Function, Helper, Signature};
+use crate::options::glob_matches;
+use crate::symbols::{Module, Symbol};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
-    Malloc,
-    Calloc,
-    Realloc,
-    ReallocArray,
-    Memalign,
-    PosixMemalign,
-    Valloc,
-    Pvalloc,
-    New {
-        takes_alignment: bool,
-        throws: bool,
-    },
-    /// Every form of `free` and `delete`: the pointer comes first in all of them.
-    Free,
-    UsableSize,
-    /// `mallinfo` and `mallinfo2`, whose fields are this wide.
-    Info {
-        field_bytes: usize,
-    },
-    /// Tunes or reports on an allocator that is not running, so it only returns this.
-    Constant(u64),
-}
-
-fn function_named(name: &[u8]) -> Option<Function> {
-    Some(match name {
-        b"malloc" => Function::Malloc,
-        b"calloc" => Function::Calloc,
-        b"realloc" => Function::Realloc,
-        b"reallocarray" => Function::ReallocArray,
-        b"memalign" | b"aligned_alloc" => Function::Memalign,
-        b"posix_memalign" => Function::PosixMemalign,
-        b"valloc" => Function::Valloc,
-        b"pvalloc" => Function::Pvalloc,
-        b"free" | b"cfree" | b"free_sized" | b"free_aligned_sized" => Function::Free,
-        b"malloc_usable_size" => Function::UsableSize,
-        b"mallinfo" => Function::Info { field_bytes: 4 },
-        b"mallinfo2" => Function::Info { field_bytes: 8 },
-        b"mallopt" => Function::Constant(1),
-        b"malloc_trim" | b"malloc_stats" => Function::Constant(0),
-        [b'_', b'Z', b'n', b'w' | b'a', b'm', rest @ ..] => {
-            let (takes_alignment, nothrow) = optional_parameters(rest)?;
-            Function::New { takes_alignment, throws: !nothrow }
-        }
-        [b'_', b'Z', b'd', b'l' | b'a', b'P', b'v', rest @ ..] => {
-            optional_parameters(rest.strip_prefix(b"m").unwrap_or(rest)).and(Some(Function::Free))?
-        }
-        _ => return None,
-    })
-}
-
-/// Whether mangled parameters are an `align_val_t` and a `nothrow_t`. `None` if there are others, as in
-/// placement forms.
-fn optional_parameters(mangled: &[u8]) -> Option<(bool, bool)> {
-    let after_alignment = mangled.strip_prefix(b"St11align_val_t");
-    match after_alignment.unwrap_or(mangled) {
-        b"" => Some((after_alignment.is_some(), false)),
-        b"RKSt9nothrow_t" => Some((after_alignment.is_some(), true)),
-        _ => None,
-    }
-}
-
-/// Functions that we call, rather than stand in for.
+/// `--allocator`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Helper {
-    ErrnoLocation,
-    FreeCxxResources,
-    FreeLibcResources,
+pub enum Policy {
+    Auto,
+    Replace,
+    Observe,
 }
 
-fn helper_named(name: &[u8]) -> Option<Helper> {
-    match name {
-        b"__errno_location" => Some(Helper::ErrnoLocation),
-        b"_ZN9__gnu_cxx9__freeresEv" => Some(Helper::FreeCxxResources),
-        b"__libc_freeres" => Some(Helper::FreeLibcResources),
-        _ => None,
-    }
+#[derive(Clone)]
+pub struct Selection {
+    pub policy: Policy,
+    /// `somalloc`: the sonames, beside those of the C and C++ libraries, whose functions count.
+    pub sonames: Option<String>,
+    pub custom: Vec<CustomFunction>,
+}
+
+#[derive(Clone, Copy)]
+pub enum EntryPoint {
+    Replaced(Function),
+    Observed(Signature),
 }
 
 #[derive(Clone, Default)]
 pub struct EntryPoints {
-    functions: FxHashMap<Addr, Function>,
+    functions: FxHashMap<Addr, EntryPoint>,
     /// In load order.
     helpers: Vec<(Helper, Addr)>,
-    /// Whether an allocator was ever found.
-    pub found_any: bool,
+    /// Each allocator that was found, with what we do to it.
+    pub allocators: BTreeSet<String>,
+    /// Allocators with entry points of their own, which `--allocator=replace` misses.
+    pub unseen: BTreeSet<&'static str>,
+    pub custom_found: BTreeSet<String>,
 }
 
 impl EntryPoints {
     /// Notes what `module` defines within `range`, and returns the addresses to watch.
-    pub fn add(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
-        let mut added = Vec::new();
-        // glibc's dynamic linker has a bootstrap allocator under the same names. musl's is libc itself.
-        let elf =
-            module.object.elf().filter(|elf| !elf.soname().is_some_and(|name| name.starts_with(b"ld-linux")));
-        for symbol in elf.into_iter().flat_map(|elf| elf.functions()).filter(|symbol| symbol.is_exported) {
+    /// With no `selection`, allocators are left alone.
+    pub fn add(
+        &mut self,
+        module: Module,
+        range: &Range<Addr>,
+        selection: Option<&Selection>,
+        is_static: bool,
+    ) -> Vec<Addr> {
+        let Some(elf) = module.object.elf() else { return Vec::new() };
+        let is_here = |symbol: &Symbol| !symbol.is_resolver && range.contains(&module.loaded(symbol.address));
+        let (mut standard, mut private) = (Vec::new(), Vec::new());
+        for symbol in elf.functions().filter(is_here) {
             let (address, name) = (module.loaded(symbol.address), symbol.name());
-            if !range.contains(&address) {
-                continue;
-            }
-            self.helpers.extend(helper_named(name).map(|helper| (helper, address)));
-            if let Some(function) = function_named(name)
-                && self.functions.insert(address, function).is_none()
+            self.helpers
+                .extend(names::helper(name).filter(|_| symbol.is_exported).map(|helper| (helper, address)));
+            standard.extend(names::standard(name).map(|function| (address, function, symbol.is_exported)));
+            private.extend(names::private(name).map(|found| (address, found)));
+        }
+        let soname = elf.soname().unwrap_or(b"NONE");
+        // glibc's dynamic linker has a bootstrap allocator under the same names. musl's is libc itself.
+        let Some(selection) = selection.filter(|_| !soname.starts_with(b"ld-linux")) else {
+            return Vec::new();
+        };
+
+        // One stray function named `tc_free` or `mi_new` makes no allocator.
+        let has = |frees: bool| private.iter().any(|(_, (_, signature))| signature.size.is_none() == frees);
+        let family = private.first().filter(|_| has(true) && has(false)).map(|(_, (family, _))| *family);
+        // A static libc also reaches its allocator by private names, so that cannot be replaced either.
+        let is_observed = selection.policy == Policy::Observe
+            || (selection.policy == Policy::Auto && (is_static || family.is_some()));
+        let is_runtime =
+            [&b"libc."[..], b"libstdc++", b"libc++"].iter().any(|prefix| soname.starts_with(prefix));
+        let is_named = selection.sonames.as_ref().map(|glob| glob_matches(glob.as_bytes(), soname));
+        standard.retain(|&(_, _, is_exported)| {
+            is_named.map_or(is_exported || is_static, |is_named| is_named || (is_runtime && is_exported))
+        });
+
+        let mut found: Vec<(Addr, EntryPoint)> = Vec::new();
+        if is_observed {
+            let standard =
+                standard.iter().filter_map(|&(address, function, _)| Some((address, function.signature()?)));
+            let private = private
+                .iter()
+                .filter(|_| family.is_some())
+                .map(|&(address, (_, signature))| (address, signature));
+            found.extend(
+                standard
+                    .chain(private)
+                    .map(|(address, signature)| (address, EntryPoint::Observed(signature))),
+            );
+            self.allocators.extend(family.map(|family| format!("{family} (observed)")));
+        } else if !is_static {
+            found.extend(
+                standard.iter().map(|&(address, function, _)| (address, EntryPoint::Replaced(function))),
+            );
+            self.unseen.extend(family);
+        }
+        if !found.is_empty()
+            && (family.is_none() || !is_observed)
+            && standard.iter().any(|entry| entry.1 == Function::Malloc)
+        {
+            self.allocators.insert(format!("malloc ({})", if is_observed { "observed" } else { "replaced" }));
+        }
+        for custom in &selection.custom {
+            for symbol in module
+                .object
+                .all_functions()
+                .filter(|symbol| is_here(symbol) && custom.matches(symbol.name()))
             {
-                self.found_any |= function == Function::Malloc;
-                added.push(address);
+                found.push((module.loaded(symbol.address), EntryPoint::Observed(custom.signature)));
+                self.custom_found.insert(custom.name.clone());
+                self.allocators.extend(custom.signature.size.map(|_| format!("{} (observed)", custom.name)));
             }
         }
-        added
+        // Aliases of one address are one entry point.
+        found
+            .into_iter()
+            .filter(|&(address, entry)| self.functions.insert(address, entry).is_none())
+            .map(|found| found.0)
+            .collect()
     }
 
     pub fn remove(&mut self, range: &Range<Addr>) {
@@ -124,7 +133,7 @@ impl EntryPoints {
         self.helpers.retain(|(_, address)| !range.contains(address));
     }
 
-    pub fn function_at(&self, address: Addr) -> Option<Function> {
+    pub fn at(&self, address: Addr) -> Option<EntryPoint> {
         self.functions.get(&address).copied()
     }
 

@@ -1,10 +1,23 @@
-//! The guest's heap: finding allocator entry points, serving their calls, and placing blocks.
+//! The guest's memory as the profile counts it: blocks from allocators that we replace or observe, blocks
+//! that the guest announces, pages, and stacks.
 
 mod entry_points;
 mod holes;
+mod names;
+mod observe;
+mod pages;
 mod placement;
+mod recorder;
 mod replace;
+mod requests;
+mod stack_usage;
 
-pub use entry_points::Helper;
+pub use entry_points::{EntryPoint, EntryPoints, Policy, Selection};
+pub use names::{CustomFunction, Helper, Signature};
+pub use observe::Observer;
+pub use pages::Pages;
 pub use placement::Placement;
-pub use replace::{Call, Caller, Heap};
+pub use recorder::{Books, Recorder};
+pub use replace::{Call, Replacement};
+pub use requests::{Answer, Requests};
+pub use stack_usage::StackUsage;

@@ -2,34 +2,29 @@
 
 use emumassif_syscalls::{Addr, Errno, Memory, PAGE_SIZE, Registers};
 
-use super::entry_points::{EntryPoints, Function, Helper};
+use super::entry_points::EntryPoints;
+use super::names::{Function, Helper};
 use super::placement::{MINIMUM_ALIGNMENT, Placement};
+use super::recorder::Recorder;
 use crate::cpu::Action;
-use crate::profile::{Block, Moment, Profile, SiteId};
-use crate::stacks::Stack;
-
-/// What serving a call needs to know about whoever made it.
-pub trait Caller {
-    /// `None` if allocations from here are ignored.
-    fn site(&mut self, regs: &Registers, memory: &Memory, profile: &mut Profile) -> Option<SiteId>;
-    fn passed_invalid_pointer(&mut self, regs: &Registers, memory: &Memory, pointer: Addr);
-}
+use crate::profile::Block;
 
 /// A guest thread at an entry point.
-pub struct Call<'a, C> {
+pub struct Call<'a> {
     pub regs: &'a mut Registers,
     pub memory: &'a mut Memory,
-    pub profile: &'a mut Profile,
-    pub now: Moment,
-    pub caller: C,
+    pub recorder: Recorder<'a>,
+    /// Set if it passed a pointer that is no live block.
+    pub invalid_pointer: Option<Addr>,
 }
 
 #[derive(Clone)]
-pub struct Heap {
-    pub entry_points: EntryPoints,
+pub struct Replacement {
     placement: Placement,
     /// `--alignment`.
     alignment: u64,
+    /// `--realloc-zero-bytes-frees`.
+    zero_size_frees: bool,
     /// The stack pointers of failed calls that are away asking where `errno` is.
     failing: Vec<u64>,
 }
@@ -46,49 +41,35 @@ fn pointer_or_failure(address: Option<Addr>) -> Reply {
     address.map_or(Reply::OutOfMemory, |address| Reply::Value(address.0))
 }
 
-/// An ignored block is filed under the root, and never reaches the profile.
-fn counted(block: Block) -> Option<Block> {
-    (block.site != SiteId::ROOT).then_some(block)
-}
-
-impl Heap {
-    pub fn new(alignment: u64) -> Self {
-        Self {
-            entry_points: EntryPoints::default(),
-            placement: Placement::default(),
-            alignment,
-            failing: Vec::new(),
-        }
+impl Replacement {
+    pub fn new(alignment: u64, zero_size_frees: bool) -> Self {
+        Self { placement: Placement::default(), alignment, zero_size_frees, failing: Vec::new() }
     }
 
-    pub fn serve<C: Caller>(&mut self, at: Addr, mut call: Call<C>) -> Action {
-        let Some(function) = self.entry_points.function_at(at) else { return Action::Proceed };
-        // With a bad stack, let the function's own code fault.
-        let Some(return_address) = Stack::new(call.memory).word(Addr(call.regs.rsp)) else {
-            return Action::Proceed;
-        };
+    #[inline]
+    pub fn serve(&mut self, function: Function, call: &mut Call, entry_points: &EntryPoints) -> Action {
         let value = if let Some(index) = self.failing.iter().position(|&stack| stack == call.regs.rsp) {
             self.failing.swap_remove(index);
             let _ = call.memory.write(Addr(call.regs.rax).into(), i32::from(Errno::ENOMEM.0));
             0
         } else {
-            match self.reply(function, &mut call) {
+            match self.reply(function, call) {
                 Reply::Value(value) => value,
-                Reply::OutOfMemory if self.ask_for_errno(at, &mut call) => return Action::Replaced,
+                Reply::OutOfMemory if self.ask_for_errno(call, entry_points) => return Action::Replaced,
                 Reply::OutOfMemory => 0,
                 Reply::Original => return Action::Proceed,
             }
         };
         (call.regs.rax, call.regs.rip, call.regs.rsp) =
-            (value, return_address.0, call.regs.rsp.wrapping_add(8));
+            (value, (call.recorder.from.at + 1).0, call.recorder.from.sp.0);
         Action::Replaced
     }
 
     /// Only libc knows where `errno` is. Calls its function for that, which returns to the entry point.
-    fn ask_for_errno<C>(&mut self, entry: Addr, call: &mut Call<C>) -> bool {
+    fn ask_for_errno(&mut self, call: &mut Call, entry_points: &EntryPoints) -> bool {
         let slot = Addr(call.regs.rsp) - 8;
-        let helper = self.entry_points.helper(Helper::ErrnoLocation);
-        let Some(helper) = helper.filter(|_| call.memory.write(slot.into(), entry).is_ok()) else {
+        let helper = entry_points.helper(Helper::ErrnoLocation);
+        let Some(helper) = helper.filter(|_| call.memory.write(slot.into(), call.regs.rip).is_ok()) else {
             return false;
         };
         self.failing.push(call.regs.rsp);
@@ -96,7 +77,7 @@ impl Heap {
         true
     }
 
-    fn reply<C: Caller>(&mut self, function: Function, call: &mut Call<C>) -> Reply {
+    fn reply(&mut self, function: Function, call: &mut Call) -> Reply {
         let Registers { rdi: first, rsi: second, rdx: third, .. } = *call.regs;
         match function {
             Function::Malloc => pointer_or_failure(self.allocate(call, first, self.alignment)),
@@ -155,70 +136,49 @@ impl Heap {
         }
     }
 
-    /// Places a block for the caller's site. A failure must leave no trace, so the site is found after.
-    fn place<C: Caller>(
-        &mut self,
-        call: &mut Call<C>,
-        size: u64,
-        alignment: u64,
-        is_ignored: bool,
-    ) -> Option<(Addr, Block)> {
+    fn allocate(&mut self, call: &mut Call, size: u64, alignment: u64) -> Option<Addr> {
         let alignment = alignment.max(MINIMUM_ALIGNMENT).checked_next_power_of_two()?;
-        let mut site = |memory: &Memory| {
-            if is_ignored { None } else { call.caller.site(call.regs, memory, call.profile) }
-        };
-        self.placement.allocate(call.memory, size, alignment, |memory| site(memory).unwrap_or(SiteId::ROOT))
-    }
-
-    fn allocate<C: Caller>(&mut self, call: &mut Call<C>, size: u64, alignment: u64) -> Option<Addr> {
-        let (address, block) = self.place(call, size, alignment, false)?;
-        counted(block).into_iter().for_each(|block| call.profile.allocate(call.now, block));
+        // A failure must leave no trace, so the site is found last.
+        let (address, block) =
+            self.placement.allocate(call.memory, size, alignment, |memory| call.recorder.site(memory))?;
+        call.recorder.allocated(call.memory, address, block);
         Some(address)
     }
 
-    fn free<C: Caller>(&mut self, call: &mut Call<C>, address: Addr) -> Reply {
+    fn free(&mut self, call: &mut Call, address: Addr) -> Reply {
         if !address.is_null() {
             match self.placement.release(call.memory, address) {
-                Some(block) => {
-                    counted(block).into_iter().for_each(|block| call.profile.release(call.now, block))
-                }
-                None => call.caller.passed_invalid_pointer(call.regs, call.memory, address),
+                Some(block) => call.recorder.released(call.memory, address, block),
+                None => call.invalid_pointer = Some(address),
             }
         }
         Reply::Value(0)
     }
 
-    fn reallocate<C: Caller>(&mut self, call: &mut Call<C>, address: Addr, size: u64) -> Reply {
+    fn reallocate(&mut self, call: &mut Call, address: Addr, size: u64) -> Reply {
         if address.is_null() {
             return pointer_or_failure(self.allocate(call, size, self.alignment));
         }
+        let size = size.max((!self.zero_size_frees).into());
         // Freeing also reports a pointer that is no block.
         let Some(old) = self.placement.get(address).filter(|_| size > 0) else {
             return self.free(call, address);
         };
-        let is_ignored = counted(old).is_none();
-        if size < old.requested && !is_ignored {
-            call.profile.before_shrinking(call.now);
-        }
-        let (moved_to, new) = if size <= old.usable {
-            let site = if is_ignored { None } else { call.caller.site(call.regs, call.memory, call.profile) };
-            let new = Block { site: site.unwrap_or(SiteId::ROOT), requested: size, ..old };
+        let mut site = |memory: &Memory| call.recorder.site_after_resize(memory, old, size);
+        let new = if size <= old.usable {
+            let new = Block { site: site(call.memory), requested: size, ..old };
             self.placement.relabel(address, new);
             (address, new)
         } else {
-            let Some((moved_to, new)) = self.place(call, size, self.alignment, is_ignored) else {
+            let Some(new) = self.placement.allocate(call.memory, size, self.alignment, site) else {
                 return Reply::OutOfMemory;
             };
             // The guest may have used every byte that `malloc_usable_size` offered.
-            let _ = call.memory.copy_anonymous(address, moved_to, old.usable);
+            let _ = call.memory.copy_anonymous(address, new.0, old.usable);
             self.placement.release(call.memory, address);
-            (moved_to, new)
+            new
         };
-        match (counted(old), counted(new)) {
-            (Some(old), Some(new)) => call.profile.resize(call.now, old, new),
-            (Some(old), None) => call.profile.release(call.now, old),
-            (None, _) => {}
-        }
-        Reply::Value(moved_to.0)
+        call.recorder.resized(call.memory, (address, old), new);
+        Reply::Value(new.0.0)
     }
 }

@@ -1,14 +1,17 @@
 //! The command line, which is Valgrind's: options first, then the program and its arguments.
 
 mod pattern;
+mod sources;
 mod table;
+mod values;
 
 use std::ffi::OsString;
 
 pub use pattern::{Pattern, glob_matches};
 pub use table::help;
 
-use crate::profile::Settings;
+use crate::heap::{Policy, Selection};
+use crate::profile::{Measure, Settings, XTreeKind};
 use crate::stacks::Naming;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -22,7 +25,20 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// Massif's own options as they were given, for the profile's `desc:` line.
     pub described: Vec<String>,
+    /// To be said once there is a log: always, and under `-v`.
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
     pub profile: Settings,
+    /// False for `--heap=no`, which also cancels `--pages-as-heap`.
+    profiles_heap: bool,
+    pub allocators: Selection,
+    pub zero_size_realloc_frees: bool,
+    pub xtree: Option<XTreeKind>,
+    pub xtree_file: Pattern,
+    pub xtree_compresses: bool,
+    pub log_fd: Option<u16>,
+    pub stack_size: Option<u64>,
+    pub memory_limit: Option<u64>,
     pub naming: Naming,
     pub depth: usize,
     pub allocation_functions: Vec<String>,
@@ -52,7 +68,18 @@ impl Options {
         Ok(Self {
             command: Vec::new(),
             described: Vec::new(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
             profile: Settings::default(),
+            profiles_heap: true,
+            allocators: Selection { policy: Policy::Auto, sonames: None, custom: Vec::new() },
+            zero_size_realloc_frees: true,
+            xtree: None,
+            xtree_file: Pattern::new("xtmemory.kcg.%p")?,
+            xtree_compresses: true,
+            log_fd: None,
+            stack_size: None,
+            memory_limit: None,
             naming: Naming::default(),
             depth: 30,
             allocation_functions: Vec::new(),
@@ -76,6 +103,12 @@ impl Options {
 /// An error is one line for the user.
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, String> {
     let (mut options, mut arguments) = (Options::new()?, arguments.into_iter().peekable());
+    for (source, words) in sources::read(&mut options.warnings)? {
+        words
+            .iter()
+            .try_for_each(|word| table::apply(&mut options, word))
+            .map_err(|error| format!("{source}: {error}"))?;
+    }
     while let Some(argument) = arguments.next_if(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
         match argument
             .to_str()
@@ -90,6 +123,21 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     options.command = arguments.collect();
     if options.command.is_empty() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
+    }
+    let settings = &mut options.profile;
+    if !options.profiles_heap {
+        settings.measure = Measure::Nothing;
+    }
+    if matches!(settings.measure, Measure::MappedPages | Measure::ResidentPages) {
+        if settings.stacks {
+            return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
+        }
+        settings.admin_bytes = 0;
+    }
+    if options.xtree.is_some() && settings.measure != Measure::Blocks {
+        return Err(
+            "--xtree-memory reports heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
+        );
     }
     Ok(Request::Profile(Box::new(options)))
 }

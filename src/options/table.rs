@@ -1,11 +1,11 @@
 //! One table of options, for parsing and for `--help`.
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-use std::str::FromStr;
-
+use super::values::{
+    alignment, boolean, choice, custom_function, integer, list, malloc_sonames, percentage, size,
+};
 use super::{Options, Pattern, Verbosity};
-use crate::profile::TimeUnit;
+use crate::heap::{Policy, Signature};
+use crate::profile::{Measure, TimeUnit, XTreeKind};
 
 struct Spec {
     /// As the help shows it: the name, then `=` and the values if it takes any.
@@ -33,7 +33,10 @@ macro_rules! specs {
 
 /// Massif's own options, which a profile's `desc:` line lists.
 const MASSIF: &[Spec] = specs! { |o, value|
-    "--heap=yes|no" "profile heap blocks [yes]" => o.profile.heap = boolean(value)?;
+    "--heap=yes|no" "profile heap blocks [yes]" => o.profiles_heap = boolean(value)?;
+    "--pages-as-heap=no|yes|resident" "profile mapped pages, or written ones, instead of blocks [no]" => o.profile.measure =
+        choice(value, &[("no", Measure::Blocks), ("yes", Measure::MappedPages), ("resident", Measure::ResidentPages)])?;
+    "--stacks=no|yes" "profile stacks too [no]" => o.profile.stacks = boolean(value)?;
     "--heap-admin=BYTES" "extra bytes charged to each block [8]" => o.profile.admin_bytes = integer(value, 0..=1024)?;
     "--depth=N" "most frames kept of each call stack [30]" => o.depth = integer(value, 1..=200)?;
     "--alloc-fn=NAME" "treat this function as an allocator; repeatable" => o.allocation_functions.push(value.into());
@@ -48,7 +51,49 @@ const MASSIF: &[Spec] = specs! { |o, value|
     "--massif-out-file=PATTERN" "where the profile goes; %p is the pid, %q{VAR} a variable [massif.out.%p]" =>
         o.out_file = Pattern::new(value)?;
     "--alignment=BYTES" "least alignment of blocks [16]" => o.alignment = alignment(value)?;
+    "--realloc-zero-bytes-frees=yes|no" "whether realloc(p, 0) frees [yes]" => o.zero_size_realloc_frees = boolean(value)?;
+    "--xtree-memory=none|allocs|full" "also report live blocks at exit, or all traffic, by stack [none]" =>
+        o.xtree = choice(value, &[("none", None), ("allocs", Some(XTreeKind::Live)), ("full", Some(XTreeKind::Full))])?;
+    "--xtree-memory-file=PATTERN" "where; Massif's format if it ends in .ms [xtmemory.kcg.%p]" =>
+        o.xtree_file = Pattern::new(value)?;
+    "--xtree-compress-strings=yes|no" "number the names in that report [yes]" => o.xtree_compresses = boolean(value)?;
 };
+
+/// Ours, but they change a profile's meaning, so `desc:` lists them too.
+const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
+    "--allocator=auto|replace|observe" "serve allocator calls as Massif does, or watch the real ones [auto]" =>
+        o.allocators.policy = choice(value, &[("auto", Policy::Auto), ("replace", Policy::Replace), ("observe", Policy::Observe)])?;
+    "--custom-alloc=NAME:SIZE[,COUNT]" "observe a function that returns a block; give argument numbers" =>
+        o.allocators.custom.push(custom_function(value, |numbers| match *numbers {
+            [size] => Some(Signature::allocates(size, None)),
+            [size, count] => Some(Signature::allocates(size, Some(count))),
+            _ => None,
+        })?);
+    "--custom-realloc=NAME:BLOCK,SIZE" "observe a function that resizes one" =>
+        o.allocators.custom.push(custom_function(value, |numbers| {
+            if let [block, size] = *numbers { Some(Signature::resizes(block, size, None)) } else { None }
+        })?);
+    "--custom-free=NAME:BLOCK" "observe a function that frees one" =>
+        o.allocators.custom.push(custom_function(value, |numbers| {
+            if let [block] = *numbers { Some(Signature::frees(block)) } else { None }
+        })?);
+    "--memory-limit=SIZE" "kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
+};
+
+/// Valgrind's core options that people keep in their commands, and that have nothing to do here.
+#[rustfmt::skip]
+const WITHOUT_EFFECT: &[&str] = &[
+    "--allow-mismatched-debuginfo", "--aspace-minaddr", "--avg-transtab-entry-size", "--command-line-only",
+    "--default-suppressions", "--dsymutil", "--enable-debuginfod", "--error-exitcode", "--error-limit",
+    "--error-markers", "--exit-on-first-error", "--fair-sched", "--gen-suppressions", "--input-fd",
+    "--keep-debuginfo", "--kernel-variant", "--max-stackframe", "--max-threads", "--num-callers",
+    "--num-transtab-sectors", "--px-default", "--px-file-backed", "--read-var-info", "--redzone-size",
+    "--resync-filter", "--scheduling-quantum", "--show-emwarns", "--show-error-list", "--sigill-diagnostics",
+    "--sim-hints", "--smc-check", "--stats", "--suppressions", "--time-stamp", "--track-fds",
+    "--unw-stack-scan-frames", "--unw-stack-scan-thresh", "--valgrind-stacksize", "--vex-guest-chase",
+    "--vex-iropt-register-updates", "--vgdb", "--vgdb-error", "--vgdb-poll", "--vgdb-prefix",
+    "--vgdb-shadow-registers", "--vgdb-stop-at", "-s",
+];
 
 const GENERAL: &[Spec] = specs! { |o, value|
     "--tool=massif" "accepted, so that a Valgrind command works unchanged" => choice(value, &[("massif", ())])?;
@@ -56,7 +101,14 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--quiet" "" => o.verbosity = Verbosity::Quiet;
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
-    "--log-file=PATTERN" "print to this file, not to standard error" => o.log_file = Some(Pattern::new(value)?);
+    "--log-file=PATTERN" "print to this file, not to standard error" => (o.log_file, o.log_fd) = (Some(Pattern::new(value)?), None);
+    "--log-fd=N" "or to this descriptor" => (o.log_file, o.log_fd) = (None, Some(integer(value, 0..=u16::MAX)?));
+    "--demangle=yes|no" "show C++ and Rust names as they are written [yes]" => o.naming.demangles = boolean(value)?;
+    "--show-below-main=no|yes" "keep the frames that call main [no]" => o.naming.shows_below_main = boolean(value)?;
+    "--fullpath-after=TEXT" "show source paths, from after this text; repeatable" => o.naming.path_cuts.push(value.into());
+    "--soname-synonyms=somalloc=GLOB" "beside libc's, see only these libraries' malloc; NONE is the program" =>
+        o.allocators.sonames = Some(malloc_sonames(value)?);
+    "--main-stacksize=SIZE" "the main thread's stack [ulimit -s]" => o.stack_size = Some(size(value)?.max(1 << 20));
     "--read-inline-info=yes|no" "show inlined calls [yes]" => o.naming.inlined_calls = boolean(value)?;
     "--run-libc-freeres=yes|no" "have glibc free its own blocks at exit [yes]" => o.run_libc_freeres = boolean(value)?;
     "--run-cxx-freeres=yes|no" "have libstdc++ free its own blocks at exit [yes]" => o.run_cxx_freeres = boolean(value)?;
@@ -75,15 +127,31 @@ pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String>
         argument.strip_prefix("--massif:").map_or_else(|| argument.to_owned(), |rest| format!("--{rest}"));
     let (name, value) =
         unprefixed.split_once('=').map_or((&*unprefixed, None), |(name, value)| (name, Some(value)));
-    let Some(spec) = MASSIF.iter().chain(GENERAL).find(|spec| spec.name() == name) else {
-        return Err(format!("unknown option {argument}; --help lists the options"));
+    let for_another_tool = name.starts_with("--") && name.contains(':');
+    if for_another_tool || WITHOUT_EFFECT.contains(&name) {
+        options.notes.push(format!("{argument} has no effect in emumassif"));
+        return Ok(());
+    }
+    let specs = || MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL);
+    let Some(spec) = specs().find(|spec| spec.name() == name) else {
+        let distance = |known: &&str| strsim::damerau_levenshtein(known, name);
+        let nearest = specs().map(Spec::name).chain(WITHOUT_EFFECT.iter().copied()).min_by_key(distance);
+        return Err(match nearest.filter(|known| distance(known) <= name.len() / 4) {
+            Some(known) => format!("unknown option {argument}; did you mean {known}?"),
+            None => format!("unknown option {argument}; --help lists the options"),
+        });
     };
+    if (name, value) == ("--xtree-memory", Some("yes")) {
+        return Err(format!(
+            "bad option {argument}; did you mean --xtree-memory=full, or =allocs for live blocks only?"
+        ));
+    }
     let applied = match (value, spec.usage.contains('=')) {
         (Some(value), true) => (spec.apply)(options, value),
         (None, false) => (spec.apply)(options, ""),
         _ => Err(format!("write it as {}", spec.usage)),
     };
-    if MASSIF.iter().any(|spec| spec.name() == name) {
+    if MASSIF.iter().chain(BEYOND_MASSIF).any(|spec| spec.name() == name) {
         options.described.push(unprefixed.clone());
     }
     applied.map_err(|reason| format!("bad option {argument}: {reason}"))
@@ -100,42 +168,11 @@ pub fn help() -> String {
     format!(
         "Profiles the heap of an x86-64 Linux program, and writes Massif's profile.\n\n\
          Usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]\n\n\
-         Profile options, with [defaults]:\n{}\nGeneral options:\n{}  {:38} print this, or the version\n",
+         Massif's options, with [defaults]:\n{}\nBeyond Massif:\n{}\nGeneral options:\n{}  {:38} print this, or the version\n\n\
+         Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n",
         describe(MASSIF),
+        describe(BEYOND_MASSIF),
         describe(GENERAL),
         "-h, --help, --version"
     )
-}
-
-fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let names = || choices.iter().map(|choice| choice.0).collect::<Vec<_>>().join(" or ");
-    choices
-        .iter()
-        .find(|choice| choice.0 == value)
-        .map(|choice| choice.1)
-        .ok_or_else(|| format!("it must be {}", names()))
-}
-
-fn boolean(value: &str) -> Result<bool, String> {
-    choice(value, &[("yes", true), ("no", false)])
-}
-
-fn integer<T: FromStr + PartialOrd + Display>(value: &str, range: RangeInclusive<T>) -> Result<T, String> {
-    let number = value.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("it must be a whole number from {} to {}", range.start(), range.end()))
-}
-
-fn percentage(value: &str, most: f64) -> Result<f64, String> {
-    let number =
-        value.parse().ok().filter(|number: &f64| number.is_finite() && (0.0..=most).contains(number));
-    number.ok_or_else(|| "it must be a number from 0 to 100, without a % sign".to_owned())
-}
-
-fn alignment(value: &str) -> Result<u64, String> {
-    let bytes = integer(value, 16..=4096).ok().filter(|bytes: &u64| bytes.is_power_of_two());
-    bytes.ok_or_else(|| "it must be a power of two from 16 to 4096".to_owned())
-}
-
-fn list(value: &str) -> Vec<String> {
-    value.split(',').map(String::from).collect()
 }

@@ -48,6 +48,10 @@ impl Ledger {
         self.totals
     }
 
+    pub fn set_stacks(&mut self, bytes: u64) {
+        self.totals.stacks = bytes;
+    }
+
     pub fn peak(&self) -> Peak {
         self.peak
     }
@@ -69,7 +73,8 @@ impl Ledger {
         *self.bytes_mut(block.site) -= block.requested;
         self.totals.heap -= block.requested;
         self.totals.extra -= admin + block.usable - block.requested;
-        self.blocks -= 1;
+        // Pages come in ranges and go in pieces, so their count means nothing.
+        self.blocks = self.blocks.saturating_sub(1);
     }
 
     #[inline]

@@ -4,9 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::{FrameNames, Profile, SiteId, Snapshot, TimeUnit};
-
-const ROOT_LABEL: &str = "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.";
+use super::{CallTree, FrameNames, Measure, Profile, Settings, SiteId, Snapshot, TimeUnit, Totals};
 
 pub struct Header<'a> {
     /// The tool options as they were given.
@@ -24,58 +22,78 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
 }
 
 impl Profile {
+    /// `snapshots` are usually [`Self::snapshots`].
     pub fn write_massif(
         &self,
         out: &mut dyn Write,
         header: &Header,
+        snapshots: &[Snapshot],
         names: &dyn FrameNames,
     ) -> io::Result<()> {
-        let options = if header.options.is_empty() { "(none)".to_owned() } else { header.options.join(" ") };
-        let unit = match self.settings.time_unit {
-            TimeUnit::Instructions => "i",
-            TimeUnit::Milliseconds => "ms",
-            TimeUnit::Bytes => "B",
+        let Settings { time_unit, threshold, measure, .. } = self.settings;
+        let root_label = match measure {
+            Measure::Nothing | Measure::Blocks => {
+                "(heap allocation functions) malloc/new/new[], --alloc-fns, etc."
+            }
+            Measure::MappedPages | Measure::ResidentPages => {
+                "(page allocation syscalls) mmap/mremap/brk, --alloc-fns, etc."
+            }
         };
-        writeln!(out, "desc: {}\ncmd: {}\ntime_unit: {unit}", one_line(&options), one_line(header.command))?;
-
-        let mut by_callee: Vec<SiteId> = self.tree.sites().skip(1).collect();
-        by_callee.sort_by_key(|&site| self.tree.callee(site).map(SiteId::index));
-        for (number, snapshot) in self.snapshots().iter().enumerate() {
-            let Snapshot { time, totals, .. } = snapshot;
-            writeln!(out, "#-----------\nsnapshot={number}\n#-----------\ntime={time}")?;
-            writeln!(
-                out,
-                "mem_heap_B={}\nmem_heap_extra_B={}\nmem_stacks_B={}",
-                totals.heap, totals.extra, totals.stacks
-            )?;
-            let Some(detail) = &snapshot.detail else {
-                writeln!(out, "heap_tree=empty")?;
-                continue;
-            };
-            writeln!(out, "heap_tree={}", if snapshot.is_peak { "peak" } else { "detailed" })?;
-            let threshold = self.settings.threshold;
-            let cut_off = if totals.heap == 0 && threshold != 0.0 {
-                1
+        header.write(out, time_unit)?;
+        let mut trees = TreeWriter::new(&self.tree, names, threshold);
+        for (number, Snapshot { time, totals, detail, is_peak }) in snapshots.iter().enumerate() {
+            let kind = if detail.is_none() {
+                "empty"
+            } else if *is_peak {
+                "peak"
             } else {
-                (totals.sum() as f64 * threshold / 100.0) as u64
+                "detailed"
             };
-            let bytes = self.tree.with_callers(detail.iter());
-            TreeWriter { profile: self, names, by_callee: &by_callee, bytes, cut_off }.node(
-                out,
-                SiteId::ROOT,
-                0,
-            )?;
+            write_figures(out, number, *time, *totals, kind)?;
+            if let Some(detail) = detail {
+                let cut_off = if totals.heap == 0 && threshold != 0.0 {
+                    1
+                } else {
+                    (totals.sum() as f64 * threshold / 100.0) as u64
+                };
+                trees.write(out, root_label, detail.iter(), cut_off)?;
+            }
         }
         Ok(())
     }
 }
 
-struct TreeWriter<'a> {
-    profile: &'a Profile,
+impl Header<'_> {
+    pub(super) fn write(&self, out: &mut dyn Write, unit: TimeUnit) -> io::Result<()> {
+        let options = if self.options.is_empty() { "(none)".to_owned() } else { self.options.join(" ") };
+        let unit = match unit {
+            TimeUnit::Instructions => "i",
+            TimeUnit::Milliseconds => "ms",
+            TimeUnit::Bytes => "B",
+        };
+        writeln!(out, "desc: {}\ncmd: {}\ntime_unit: {unit}", one_line(&options), one_line(self.command))
+    }
+}
+
+pub(super) fn write_figures(
+    out: &mut dyn Write,
+    number: usize,
+    time: u64,
+    totals: Totals,
+    kind: &str,
+) -> io::Result<()> {
+    let Totals { heap, extra, stacks } = totals;
+    writeln!(out, "#-----------\nsnapshot={number}\n#-----------\ntime={time}")?;
+    writeln!(out, "mem_heap_B={heap}\nmem_heap_extra_B={extra}\nmem_stacks_B={stacks}\nheap_tree={kind}")
+}
+
+pub(super) struct TreeWriter<'a> {
+    tree: &'a CallTree,
     names: &'a dyn FrameNames,
+    threshold: f64,
     /// Every site but the root, sorted by parent.
-    by_callee: &'a [SiteId],
-    /// For the sites that existed at the snapshot.
+    by_callee: Vec<SiteId>,
+    /// Of the tree being written, for the sites that existed at its snapshot.
     bytes: Vec<u64>,
     cut_off: u64,
 }
@@ -86,10 +104,28 @@ enum Child {
     Collapsed(usize),
 }
 
-impl TreeWriter<'_> {
+impl<'a> TreeWriter<'a> {
+    pub fn new(tree: &'a CallTree, names: &'a dyn FrameNames, threshold: f64) -> Self {
+        let mut by_callee: Vec<SiteId> = tree.sites().skip(1).collect();
+        by_callee.sort_by_key(|&site| tree.callee(site).map(SiteId::index));
+        Self { tree, names, threshold, by_callee, bytes: Vec::new(), cut_off: 0 }
+    }
+
+    /// `own` has each site's figure without its callers'.
+    pub fn write(
+        &mut self,
+        out: &mut dyn Write,
+        root_label: &str,
+        own: impl Iterator<Item = u64>,
+        cut_off: u64,
+    ) -> io::Result<()> {
+        (self.bytes, self.cut_off) = (self.tree.with_callers(own), cut_off);
+        self.node(out, SiteId::ROOT, "", &[root_label.to_owned()], 0)
+    }
+
     /// In the order in which they are written, with their bytes.
     fn children(&self, parent: SiteId) -> Vec<(u64, Child)> {
-        let tree = &self.profile.tree;
+        let tree = self.tree;
         let first = self
             .by_callee
             .partition_point(|&site| tree.callee(site).map(SiteId::index) < Some(parent.index()));
@@ -106,23 +142,33 @@ impl TreeWriter<'_> {
         shown
     }
 
-    fn node(&self, out: &mut dyn Write, site: SiteId, mut depth: usize) -> io::Result<()> {
+    fn node(
+        &self,
+        out: &mut dyn Write,
+        site: SiteId,
+        address: &str,
+        labels: &[String],
+        mut depth: usize,
+    ) -> io::Result<()> {
         let (bytes, children) = (self.bytes[site.index()], self.children(site));
-        let (address, labels) = if site == SiteId::ROOT {
-            (String::new(), vec![ROOT_LABEL.to_owned()])
-        } else {
-            let frame = self.profile.tree.frame(site);
-            (format!("0x{:X}: ", self.names.address(frame)), self.names.labels(frame))
-        };
         // Inlined calls form a chain, at the end of which hang the callers.
-        for (position, label) in (1..).zip(&labels) {
+        for (position, label) in (1..).zip(labels) {
             let count = if position == labels.len() { children.len() } else { 1 };
             writeln!(out, "{:depth$}n{count}: {bytes} {address}{}", "", one_line(label))?;
             depth += 1;
         }
-        let threshold = self.profile.settings.threshold;
+        let threshold = self.threshold;
         children.into_iter().try_for_each(|(bytes, child)| match child {
-            Child::Site(site) => self.node(out, site, depth),
+            Child::Site(site) => {
+                let frame = self.tree.frame(site);
+                self.node(
+                    out,
+                    site,
+                    &format!("0x{:X}: ", self.names.address(frame)),
+                    &self.names.labels(frame),
+                    depth,
+                )
+            }
             Child::Collapsed(count) => {
                 let places = if count == 1 { "place," } else { "places, all" };
                 writeln!(

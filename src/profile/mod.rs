@@ -4,11 +4,13 @@ mod ledger;
 mod massif_file;
 mod schedule;
 mod tree;
+mod xtree;
 
 use ledger::{Ledger, Peak, SiteBytes};
 pub use massif_file::{Header, one_line};
 use schedule::Schedule;
-pub use tree::{CallTree, FrameId, FrameNames, SiteId};
+pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
+pub use xtree::{XTree, XTreeKind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeUnit {
@@ -17,10 +19,19 @@ pub enum TimeUnit {
     Bytes,
 }
 
+/// What counts as the heap.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    Nothing,
+    Blocks,
+    MappedPages,
+    ResidentPages,
+}
+
 #[derive(Clone)]
 pub struct Settings {
-    /// False for `--heap=no`.
-    pub heap: bool,
+    pub measure: Measure,
+    pub stacks: bool,
     pub admin_bytes: u64,
     pub time_unit: TimeUnit,
     /// Percentages.
@@ -33,7 +44,8 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            heap: true,
+            measure: Measure::Blocks,
+            stacks: false,
             admin_bytes: 8,
             time_unit: TimeUnit::Instructions,
             threshold: 1.0,
@@ -109,28 +121,78 @@ impl Profile {
 
     pub fn allocate(&mut self, now: Moment, block: Block) {
         self.change(now, None, Some(block));
+        self.ordinary_opportunity(now);
     }
 
     pub fn release(&mut self, now: Moment, block: Block) {
         self.before_shrinking(now);
         self.change(now, Some(block), None);
+        self.ordinary_opportunity(now);
+    }
+
+    /// With no chance of a snapshot, as Massif releases all but the first page of a range.
+    pub fn release_quietly(&mut self, block: Block) {
+        self.change(Moment::default(), Some(block), None);
     }
 
     /// For a smaller block, call [`Self::before_shrinking`] first, before its new site is in the tree.
     pub fn resize(&mut self, now: Moment, old: Block, new: Block) {
         self.change(now, Some(old), Some(new));
+        self.ordinary_opportunity(now);
+    }
+
+    /// `travel` is how far stack pointers have moved since the last call, which may be more than the change.
+    pub fn set_stacks(&mut self, now: Moment, bytes: u64, travel: u64) {
+        let before = self.ledger.totals().stacks;
+        if bytes < before {
+            self.before_shrinking(now);
+        }
+        self.ledger.set_stacks(bytes);
+        self.bytes_moved = self.bytes_moved.saturating_add(travel.max(bytes.abs_diff(before)));
+        if travel > 0 || bytes != before {
+            self.ordinary_opportunity(now);
+        }
+    }
+
+    /// How much the total can grow without being a new peak.
+    pub fn headroom(&self) -> u64 {
+        self.schedule.peak_to_beat().saturating_sub(self.ledger.totals().sum())
+    }
+
+    /// About how many instructions can run before a snapshot may be due.
+    pub fn instructions_until_due(&self, now: Moment) -> u64 {
+        let time_left = self.schedule.next_due().saturating_sub(self.time(now));
+        match self.settings.time_unit {
+            TimeUnit::Milliseconds => time_left.saturating_mul(1_000_000),
+            // A guess: ordinary code moves the stack by a few bytes an instruction.
+            TimeUnit::Bytes => time_left / 8,
+            TimeUnit::Instructions => time_left,
+        }
+    }
+
+    /// Ends the timeline with a tree of this very moment.
+    pub fn mark_moment(&mut self, now: Moment) {
+        let is_peak = self.schedule.is_new_peak(self.ledger.totals().sum());
+        self.schedule.add(Snapshot { is_peak, ..self.snapshot(now, true) });
+    }
+
+    /// The present state, outside the schedule.
+    pub fn snapshot(&self, now: Moment, wants_detail: bool) -> Snapshot {
+        let is_detailed = wants_detail && self.settings.measure != Measure::Nothing;
+        let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.len()));
+        Snapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak: false }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     #[inline]
     fn change(&mut self, now: Moment, old: Option<Block>, new: Option<Block>) {
-        if !self.settings.heap {
-            return;
-        }
         let before = self.ledger.totals().sum();
         old.into_iter().for_each(|block| self.ledger.remove(block, self.settings.admin_bytes));
         new.into_iter().for_each(|block| self.ledger.add(block, self.settings.admin_bytes, now));
-        self.bytes_moved += self.ledger.totals().sum().abs_diff(before);
-        self.ordinary_opportunity(now);
+        self.bytes_moved = self.bytes_moved.saturating_add(self.ledger.totals().sum().abs_diff(before));
     }
 
     fn time(&self, now: Moment) -> u64 {
@@ -156,9 +218,8 @@ impl Profile {
 
     #[cold]
     fn take_snapshot(&mut self, now: Moment, is_peak: bool) {
-        let is_detailed = self.settings.heap && (is_peak || self.schedule.wants_detail());
-        let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.len()));
-        self.schedule.add(Snapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak });
+        self.schedule
+            .add(Snapshot { is_peak, ..self.snapshot(now, is_peak || self.schedule.wants_detail()) });
     }
 
     pub fn snapshots(&self) -> &[Snapshot] {

@@ -34,6 +34,14 @@ impl Schedule {
         &self.snapshots
     }
 
+    pub fn next_due(&self) -> u64 {
+        self.next_due
+    }
+
+    pub fn peak_to_beat(&self) -> u64 {
+        self.peak_to_beat
+    }
+
     pub fn is_due(&self, time: u64) -> bool {
         time >= self.next_due
     }

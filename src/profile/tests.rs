@@ -3,6 +3,10 @@ use super::*;
 struct Numbered;
 
 impl FrameNames for Numbered {
+    fn position(&self, _: FrameId) -> Position {
+        Position { function: None, file_and_line: None }
+    }
+
     fn address(&self, frame: FrameId) -> u64 {
         frame.0.into()
     }
@@ -72,7 +76,12 @@ fn guest_text_cannot_add_lines_to_the_file() {
     profile.release(Moment::default(), block);
     let mut file = Vec::new();
     profile
-        .write_massif(&mut file, &Header { options: &[], command: "prog a\nsnapshot=9" }, &Numbered)
+        .write_massif(
+            &mut file,
+            &Header { options: &[], command: "prog a\nsnapshot=9" },
+            profile.snapshots(),
+            &Numbered,
+        )
         .unwrap();
     let file = String::from_utf8(file).unwrap();
     assert!(file.starts_with("desc: (none)\ncmd: prog a\\nsnapshot=9\ntime_unit: B\n"));

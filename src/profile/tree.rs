@@ -12,7 +12,15 @@ impl FrameId {
     }
 }
 
+/// A frame without its inlined calls: the real function, and the innermost line with its file's whole path.
+pub struct Position {
+    pub function: Option<String>,
+    pub file_and_line: Option<(String, u64)>,
+}
+
 pub trait FrameNames {
+    fn position(&self, frame: FrameId) -> Position;
+
     fn address(&self, frame: FrameId) -> u64;
 
     /// One for each function that the address lies in, from the innermost inlined one to the real one.

@@ -3,14 +3,23 @@
 use emumassif_syscalls::{Addr, ExitStatus, SigInfo, Signal};
 
 use super::{Outcome, Session, output};
+use crate::heap::Policy;
 use crate::options::Verbosity;
-use crate::profile::Header;
+use crate::profile::Measure;
 use crate::report::{summary, with_commas};
 use crate::stacks::Cursor;
 
 impl Session {
     pub(super) fn on_ending(&mut self, status: ExitStatus) {
         let (pid, id) = (self.kernel.current_ids().1, self.kernel.current_space());
+        if self.kernel.memory().is_over_limit() {
+            let limit = self.options.memory_limit.map_or("this machine can hold".to_owned(), |bytes| {
+                format!("the --memory-limit of {} B", with_commas(bytes))
+            });
+            self.log.always(&format!(
+                "Out of memory: process {pid} is killed, because the program has written more than {limit}"
+            ));
+        }
         // A child that shares its parent's memory must leave that, and its profile, alone.
         if let Some(space) =
             self.spaces.get_mut(&id).filter(|space| space.owner == pid && space.profiler.is_some())
@@ -22,6 +31,12 @@ impl Session {
                 return self.kernel.call_before_exit(function);
             }
             self.log.speak_for(&space.label);
+            // Few programs give pages back before they exit, so without this most would have no peak.
+            if self.kernel.memory().is_over_limit() || self.options.profile.measure == Measure::ResidentPages
+            {
+                let now = space.moment(self.kernel.now());
+                space.profiler.iter_mut().for_each(|profiler| profiler.books.profile.mark_moment(now));
+            }
             if let (ExitStatus::Killed(info), false) = (status, is_silent || self.has_failed) {
                 self.report_signal(info);
             }
@@ -60,42 +75,85 @@ impl Session {
     }
 
     fn write_profile(&mut self, is_silent: bool) {
-        let space = &self.spaces[&self.kernel.current_space()];
-        let Some(profiler) = &space.profiler else { return };
-        let path = self.options.out_file.expand(&space.label, &mut self.log.names_counted());
-        let header = Header { options: &self.options.described, command: &space.command() };
-        let written = output::write(&path, |out| profiler.profile.write_massif(out, &header, &self.frames));
-
-        if self.options.profile.heap && !profiler.heap.entry_points.found_any {
-            let cause = if space.program.is_static {
-                "is statically linked"
-            } else {
-                "loaded no library that defines malloc"
-            };
-            self.log.always(&format!(
-                "Warning: the program {cause}, so its allocations were not seen and its profile is empty"
-            ));
+        let Some(space) = self.spaces.get_mut(&self.kernel.current_space()) else { return };
+        let path = self.options.out_file.expand(&space.label, &mut space.names_counted);
+        let program = String::from_utf8_lossy(&space.program.path).into_owned();
+        let profile = output::write_profile(&path, space, None, &self.options, &self.frames);
+        let mut files = vec![profile.map(|()| format!("Profile of {program}: {}", path.display()))];
+        if self.options.xtree.is_some() {
+            let xtree = output::write_xtree(
+                &self.options.xtree_file,
+                space,
+                space.moment(self.kernel.now()),
+                &self.options,
+                &self.frames,
+            );
+            files.push(xtree.map(|path| format!("xtree memory report: {}", path.display())));
         }
-        if !is_silent && self.options.verbosity > Verbosity::Quiet {
-            let lines = if self.options.profile.heap {
-                summary::peak(&profiler.profile, &self.frames)
-            } else {
-                vec!["The heap was not profiled, because of --heap=no".to_owned()]
-            };
-            lines.iter().for_each(|line| self.log.always(line));
-            self.log.detail(&format!("Instructions: {}", with_commas(space.instructions)));
-            if written.is_ok() {
-                self.log.always(&format!(
-                    "Profile of {}: {}",
-                    String::from_utf8_lossy(&space.program.path),
-                    path.display()
-                ));
+        self.warn_of_blind_spots();
+        let is_shown = !is_silent && self.options.verbosity > Verbosity::Quiet;
+        if is_shown {
+            self.print_summary();
+        }
+        for file in files {
+            self.has_failed |= file.is_err();
+            match file {
+                Ok(line) if is_shown => self.log.always(&line),
+                Ok(_) => {}
+                Err(message) => self.log.always(&format!("Error: {message}")),
             }
         }
-        if let Err(message) = written {
-            self.log.always(&format!("Error: {message}"));
-            self.has_failed = true;
+    }
+
+    /// A profile that cannot show what the user asked for must not pass for a small one.
+    fn warn_of_blind_spots(&mut self) {
+        let space = &self.spaces[&self.kernel.current_space()];
+        let Some(profiler) =
+            space.profiler.as_ref().filter(|_| self.options.profile.measure == Measure::Blocks)
+        else {
+            return;
+        };
+        let (found, program) = (&profiler.entry_points, String::from_utf8_lossy(&space.program.path));
+        for family in &found.unseen {
+            self.log
+                .warn_once(format!("{family}'s own entry points were not seen; drop --allocator=replace"));
         }
+        for custom in
+            self.options.allocators.custom.iter().filter(|custom| !found.custom_found.contains(&custom.name))
+        {
+            self.log.warn_once(format!(
+                "{program} has no function {}; check the name, and that it is neither inlined nor stripped",
+                custom.name
+            ));
+        }
+        if found.allocators.is_empty() && profiler.books.profile.peak().totals.heap == 0 {
+            let cause = match self.options.allocators.policy {
+                Policy::Replace if space.program.is_static => {
+                    "is static, so its allocator cannot be replaced; drop --allocator=replace, or"
+                }
+                _ => {
+                    "has no allocator that we know by name, as when it is Go, or static and stripped; so its profile is empty:"
+                }
+            };
+            self.log.warn_once(format!("{program} {cause} use --pages-as-heap=resident"));
+        }
+    }
+
+    fn print_summary(&mut self) {
+        let touched = self.kernel.memory().resident_bytes().1;
+        let space = &self.spaces[&self.kernel.current_space()];
+        let Some(profiler) = &space.profiler else { return };
+        let lines =
+            summary::lines(&profiler.books.profile, touched, &profiler.entry_points.allocators, &self.frames);
+        lines.iter().for_each(|line| self.log.always(line));
+        for (tid, thread) in &profiler.stack_usage.threads {
+            self.log.always(&format!(
+                "Stack of thread {tid}: at most {} B, reached",
+                with_commas(thread.high_water)
+            ));
+            self.log.backtrace(&thread.deepest, &self.frames);
+        }
+        self.log.detail(&format!("Instructions: {}", with_commas(space.instructions)));
     }
 
     pub(super) fn on_deadlock(&mut self, has_handlers: bool) {

@@ -20,19 +20,30 @@ pub struct Log {
 impl Log {
     pub fn open(options: &Options, host_pid: &str) -> Result<Self, String> {
         let mut names_counted = 0;
-        let out: Box<dyn Write> = match &options.log_file {
-            Some(pattern) => Box::new(output::create(&pattern.expand(host_pid, &mut names_counted))?),
-            None => Box::new(std::io::stderr()),
+        let inherited = options.log_fd.map(emumassif_syscalls::borrow_inherited);
+        let is_closed = matches!(inherited, Some(None));
+        let out: Box<dyn Write> = match (&options.log_file, inherited.flatten()) {
+            (Some(pattern), _) => Box::new(output::create(&pattern.expand(host_pid, &mut names_counted))?),
+            (None, Some(fd)) => Box::new(std::fs::File::from(fd)),
+            (None, None) => Box::new(std::io::stderr()),
         };
         let (host_pid, label) = (host_pid.to_owned(), host_pid.to_owned());
-        Ok(Self {
+        let mut log = Self {
             out,
             verbosity: options.verbosity,
             host_pid,
             label,
             already_said: BTreeSet::new(),
             names_counted,
-        })
+        };
+        if is_closed {
+            log.warn_once(
+                "the descriptor given to --log-fd is not open, so the log goes to standard error".to_owned(),
+            );
+        }
+        options.warnings.iter().for_each(|warning| log.warn_once(warning.clone()));
+        options.notes.iter().for_each(|note| log.detail(note));
+        Ok(log)
     }
 
     /// How far the log's own name has advanced `%n`.
@@ -52,6 +63,11 @@ impl Log {
     pub fn always(&mut self, text: &str) {
         // A closed log must not end the run.
         let _ = self.out.write_all(format!("=={}== {}\n", self.label, one_line(text)).as_bytes());
+    }
+
+    /// A line that the guest asked us to print.
+    pub fn for_guest(&mut self, text: &str) {
+        let _ = self.out.write_all(format!("**{}** {}\n", self.label, one_line(text)).as_bytes());
     }
 
     pub fn normal(&mut self, text: &str) {

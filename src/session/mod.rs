@@ -3,22 +3,27 @@
 mod endings;
 mod log;
 mod output;
+mod running;
 mod space;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
 
 use emumassif_syscalls::{
-    Access, Addr, Config, Event, ExitStatus, Fault, Kernel, Pid, Program, SpaceId, StartError, Stop, Turn,
+    Access, Addr, Config, Event, ExitStatus, Fault, Kernel, MappedFile, Pid, Program, SpaceId, StartError,
+    Stop, Turn,
 };
 
 use crate::cpu::{self, Cpu};
 use crate::options::{Options, glob_matches};
-use crate::stacks::{Frames, Trimming};
+use crate::profile::Measure;
+use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::Objects;
 use log::Log;
-use space::Space;
+use running::Running;
+use space::{Origin, Space};
 
 /// Why the program was never started.
 #[derive(Debug, thiserror::Error)]
@@ -57,19 +62,26 @@ struct Session {
 
 pub fn run(options: Options) -> Result<Outcome, SetupError> {
     let host_pid = std::process::id().to_string();
-    output::check_writable(&options.out_file.expand(&host_pid, &mut 0)).map_err(SetupError::Other)?;
+    for pattern in [&options.out_file].into_iter().chain(options.xtree.map(|_| &options.xtree_file)) {
+        output::check_writable(&pattern.expand(&host_pid, &mut 0)).map_err(SetupError::Other)?;
+    }
     let config = Config {
         time_slice: options.time_slice,
         trace: options.strace,
         own_files: output::own_files(&options),
+        stack_size: options.stack_size,
+        memory_limit: options.memory_limit,
+        report_page_changes: options.profile.measure == Measure::ResidentPages,
     };
+    // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
+    let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
     let arguments = options.command.iter().cloned().map(OsStringExt::into_vec).collect();
     let environment =
         std::env::vars_os().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=')).collect();
     let mut kernel = Kernel::start(config, arguments, environment)?;
     let mut session = Session {
-        log: Log::open(&options, &host_pid).map_err(SetupError::Other)?,
-        cpu: Cpu::new(kernel.memory())
+        log: log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?,
+        cpu: Cpu::new(kernel.memory(), options.profile.stacks)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
         objects: Objects::default(),
         frames: Frames::new(options.naming.clone()),
@@ -77,6 +89,7 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
             depth: options.depth,
             allocation_functions: options.allocation_functions.clone(),
             ignored_functions: options.ignored_functions.clone(),
+            keeps_all: false,
         }),
         spaces: BTreeMap::new(),
         labels: BTreeMap::from([(kernel.current_ids().1, host_pid)]),
@@ -89,6 +102,14 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
         options,
     };
     Ok(session.run())
+}
+
+/// The current thread's stack, if it is that thread's syscall which has just changed `space`.
+fn origin<'a>(kernel: &'a mut Kernel, id: SpaceId, space: &Space) -> Origin<'a> {
+    (kernel.has_current_thread() && kernel.current_space() == id && space.instructions > 0).then(|| {
+        let (context, memory) = kernel.running();
+        (Cursor::new(&context.regs), &*memory)
+    })
 }
 
 impl Session {
@@ -109,12 +130,20 @@ impl Session {
     fn run_thread(&mut self, budget: u64) {
         let now = self.kernel.now();
         let space = self.spaces.get_mut(&self.kernel.current_space()).expect("every space is announced");
-        let (executed, stop) = self.cpu.run(
-            self.kernel.running(),
-            budget,
-            now,
-            &mut space.watcher(now, &mut self.frames, &mut self.log),
-        );
+        let (start, thread) = (space.moment(now), self.kernel.current_ids().0);
+        // Stacks move all the time, and are looked at when a turn ends: so it ends when a snapshot is due.
+        let watched = space.profiler.as_ref().filter(|_| self.options.profile.stacks);
+        let budget = watched
+            .map_or(budget, |profiler| profiler.books.profile.instructions_until_due(start).clamp(1, budget));
+        let mut running = Running {
+            space,
+            thread,
+            start,
+            frames: &mut self.frames,
+            log: &mut self.log,
+            options: &self.options,
+        };
+        let (executed, stop) = self.cpu.run(self.kernel.running(), budget, now, &mut running);
         space.instructions += executed;
         *if space.profiler.is_some() {
             &mut self.profiled_instructions
@@ -163,30 +192,41 @@ impl Session {
                 }
                 Event::Forked { parent, space, pid } => {
                     let label = self.label(pid);
-                    let child = self.spaces[&parent].fork(pid, label);
+                    let child = self.spaces[&parent].fork(self.kernel.current_ids().0, pid, label);
                     self.spaces.insert(space, child);
                 }
                 Event::Dropped { space } => drop(self.spaces.remove(&space)),
-                Event::Mapped { space, range, code: Some((file, offset)) } => {
-                    let module = self.objects.module(file, offset, range.start);
-                    let entry_points = self
-                        .spaces
-                        .get_mut(&space)
-                        .zip(module)
-                        .map(|(space, module)| space.add_code(range, module));
-                    entry_points
-                        .into_iter()
-                        .flatten()
-                        .for_each(|address| self.cpu.watch(self.kernel.memory(), address));
-                }
-                Event::Mapped { .. } => {}
+                Event::Mapped { space, range, code } => self.on_mapped(space, range, code),
                 Event::Unmapped { space, range } => {
-                    self.spaces.get_mut(&space).into_iter().for_each(|space| space.remove_code(&range))
+                    self.spaces
+                        .get_mut(&space)
+                        .into_iter()
+                        .for_each(|space| space.unmap(&range, space.moment(self.kernel.now())));
                 }
                 Event::Warning(text) => self.log.warn_once(text),
                 Event::Note(text) => self.log.detail(&text),
                 Event::Trace(text) => self.log.always(&text),
             }
+        }
+        for (id, change) in self.kernel.memory().take_page_changes() {
+            let time = self.kernel.now();
+            if let Some(space) = self.spaces.get_mut(&id) {
+                let origin = origin(&mut self.kernel, id, space);
+                space.count_page_change(change, origin, space.moment(time), &mut self.frames);
+            }
+        }
+    }
+
+    fn on_mapped(&mut self, id: SpaceId, range: Range<Addr>, code: Option<(Rc<MappedFile>, u64)>) {
+        let Some(space) = self.spaces.get_mut(&id) else { return };
+        if let Some(module) = code.and_then(|(file, offset)| self.objects.module(file, offset, range.start)) {
+            for entry_point in space.add_code(range.clone(), module, &self.options) {
+                self.cpu.watch(self.kernel.memory(), entry_point);
+            }
+        }
+        if self.options.profile.measure == Measure::MappedPages {
+            let now = space.moment(self.kernel.now());
+            space.count_mapping(range, origin(&mut self.kernel, id, space), now, &mut self.frames);
         }
     }
 
@@ -214,6 +254,7 @@ impl Session {
             ));
         }
         let mut space = Space::new(pid, self.label(pid), program, self.kernel.now());
+        space.names_counted = self.log.names_counted();
         if is_profiled {
             self.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
             space.start_profiling(&self.options, self.trimming.clone());

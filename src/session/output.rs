@@ -3,12 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use emumassif_syscalls::OwnFiles;
 
-use crate::options::Options;
+use super::space::Space;
+use crate::options::{Options, Pattern};
+use crate::profile::{Header, Moment, Snapshot};
+use crate::stacks::Frames;
 
 fn cannot_write(path: &Path, error: &io::Error) -> String {
     let cure =
@@ -38,15 +41,93 @@ pub fn create(path: &Path) -> Result<File, String> {
         .map_err(|error| cannot_write(path, &error))
 }
 
-pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
+fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
     let mut out = BufWriter::new(create(path)?);
     contents(&mut out).and_then(|()| out.flush()).map_err(|error| cannot_write(path, &error))
 }
 
 pub fn own_files(options: &Options) -> Vec<OwnFiles> {
-    let patterns = [&options.out_file].into_iter().chain(&options.log_file);
+    let patterns = [&options.out_file]
+        .into_iter()
+        .chain(&options.log_file)
+        .chain(options.xtree.map(|_| &options.xtree_file));
     patterns
         .map(|pattern| pattern.directory_and_names())
         .map(|(directory, matches)| OwnFiles { directory, matches: Rc::new(matches) })
         .collect()
+}
+
+/// Writes the given snapshots, or else all of the profile's.
+pub fn write_profile(
+    path: &Path,
+    space: &Space,
+    snapshots: Option<&[Snapshot]>,
+    options: &Options,
+    frames: &Frames,
+) -> Result<(), String> {
+    let Some(profile) = space.profiler.as_ref().map(|profiler| &profiler.books.profile) else {
+        return Ok(());
+    };
+    let header = Header { options: &options.described, command: &space.command() };
+    write(path, |out| profile.write_massif(out, &header, snapshots.unwrap_or(profile.snapshots()), frames))
+}
+
+pub fn write_xtree(
+    pattern: &Pattern,
+    space: &mut Space,
+    now: Moment,
+    options: &Options,
+    frames: &Frames,
+) -> Result<PathBuf, String> {
+    let (path, command) = (pattern.expand(&space.label, &mut space.names_counted), space.command());
+    let xtree = space.profiler.as_ref().and_then(|profiler| profiler.books.xtree.as_ref());
+    let (xtree, _) = xtree.ok_or("an xtree report needs --xtree-memory=allocs or =full")?;
+    let is_massif = path.extension().is_some_and(|extension| extension == "ms");
+    let contents = |out: &mut dyn Write| match is_massif {
+        true => xtree.write_massif(out, &command, now, frames),
+        false => xtree.write_callgrind(out, space.owner.0, &command, options.xtree_compresses, frames),
+    };
+    write(&path, contents).map(|()| path)
+}
+
+/// Carries out one of Massif's monitor commands, each of which writes a file. Any clear prefix will do.
+pub fn monitor_command(
+    line: &str,
+    space: &mut Space,
+    now: Moment,
+    options: &Options,
+    frames: &Frames,
+) -> Result<(), String> {
+    const COMMANDS: [&str; 4] = ["snapshot", "detailed_snapshot", "all_snapshots", "xtmemory"];
+    let mut words = line.split_whitespace();
+    let command =
+        words.next().and_then(|word| COMMANDS.into_iter().find(|command| command.starts_with(word)));
+    let (file, profile) = (words.next(), space.profiler.as_ref().map(|profiler| &profiler.books.profile));
+    let snapshot = match command {
+        None => {
+            return Err(format!(
+                "unknown monitor command `{line}`; the commands are {}",
+                COMMANDS.join(", ")
+            ));
+        }
+        Some("xtmemory") => {
+            return write_xtree(
+                &Pattern::new(file.unwrap_or("xtmemory.kcg.%p.%n"))?,
+                space,
+                now,
+                options,
+                frames,
+            )
+            .map(drop);
+        }
+        Some("all_snapshots") => None,
+        Some(single) => profile.map(|profile| profile.snapshot(now, single == "detailed_snapshot")),
+    };
+    write_profile(
+        Path::new(file.unwrap_or("massif.vgdb.out")),
+        space,
+        snapshot.as_ref().map(std::slice::from_ref),
+        options,
+        frames,
+    )
 }

@@ -3,21 +3,21 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, Pid, Program, Registers};
+use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Program};
 
-use super::log::Log;
-use crate::cpu::{Action, Watcher};
-use crate::heap::{Call, Caller, Heap, Helper};
+use crate::heap::{Books, EntryPoints, Helper, Observer, Pages, Recorder, Replacement, Requests, StackUsage};
 use crate::options::Options;
-use crate::profile::{Moment, Profile, SiteId};
-use crate::stacks::{Cursor, Frames, Sites, Trimming};
+use crate::profile::{Measure, Moment, Profile, SiteId};
+use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::{Module, Modules};
 
+#[derive(Clone)]
 pub struct Space {
     /// The process that made it. A `vfork` child only borrows it.
     pub owner: Pid,
-    /// What `%p` stands for.
+    /// What `%p` stands for, and the last number that `%n` gave.
     pub label: String,
+    pub names_counted: u32,
     pub program: Program,
     pub is_forked: bool,
     pub modules: Modules,
@@ -25,28 +25,38 @@ pub struct Space {
     /// The virtual time at which the program began.
     began: u64,
     /// `None` for a program that only runs.
-    pub profiler: Option<Profiler>,
+    pub profiler: Option<Box<Profiler>>,
 }
 
+#[derive(Clone)]
 pub struct Profiler {
-    pub heap: Heap,
-    pub profile: Profile,
-    sites: Sites,
+    pub books: Books,
+    pub entry_points: EntryPoints,
+    pub replacement: Replacement,
+    pub observer: Observer,
+    pub requests: Requests,
+    pub stack_usage: StackUsage,
+    pages: Pages,
     /// The functions still to be called at exit, last first.
     cleanups: Vec<Helper>,
 }
 
+/// Where a page was mapped or touched from. `None` is the kernel, as when it loads a program.
+pub type Origin<'a> = Option<(Cursor, &'a Memory)>;
+
 impl Space {
     pub fn new(owner: Pid, label: String, program: Program, began: u64) -> Self {
+        let (modules, profiler) = Default::default();
         Self {
             owner,
             label,
+            names_counted: 0,
             program,
             is_forked: false,
-            modules: Modules::default(),
+            modules,
             instructions: 0,
             began,
-            profiler: None,
+            profiler,
         }
     }
 
@@ -55,105 +65,102 @@ impl Space {
             (Helper::FreeLibcResources, options.run_libc_freeres),
             (Helper::FreeCxxResources, options.run_cxx_freeres),
         ];
-        self.profiler = Some(Profiler {
-            heap: Heap::new(options.alignment),
-            profile: Profile::new(options.profile.clone()),
-            sites: Sites::new(trimming),
+        self.profiler = Some(Box::new(Profiler {
+            books: Books::new(Profile::new(options.profile.clone()), trimming, options.xtree),
+            entry_points: EntryPoints::default(),
+            replacement: Replacement::new(options.alignment, options.zero_size_realloc_frees),
+            observer: Observer::default(),
+            requests: Requests::default(),
+            stack_usage: StackUsage::default(),
+            pages: Pages::default(),
             cleanups: cleanups
                 .into_iter()
                 .filter_map(|(helper, is_wanted)| is_wanted.then_some(helper))
                 .collect(),
-        });
+        }));
     }
 
-    pub fn fork(&self, owner: Pid, label: String) -> Self {
-        let profiler = self.profiler.as_ref().map(|parent| Profiler {
-            heap: parent.heap.clone(),
-            profile: parent.profile.clone(),
-            sites: parent.sites.fresh(),
-            cleanups: parent.cleanups.clone(),
-        });
-        Self {
-            owner,
-            label,
-            program: self.program.clone(),
-            is_forked: true,
-            modules: self.modules.clone(),
-            profiler,
-            ..*self
-        }
+    /// `thread` is the one that forked.
+    pub fn fork(&self, thread: Pid, owner: Pid, label: String) -> Self {
+        let mut child = Self { owner, label, is_forked: true, ..self.clone() };
+        child.profiler.iter_mut().for_each(|profiler| profiler.stack_usage.rename(thread, owner));
+        child
     }
 
     pub fn command(&self) -> String {
         String::from_utf8_lossy(&self.program.arguments.join(&b' ')).into_owned()
     }
 
-    /// Returns the new allocator entry points.
-    pub fn add_code(&mut self, range: Range<Addr>, module: Module) -> Vec<Addr> {
-        self.modules.insert(range.clone(), module);
-        // A static program's libc calls its allocator by private names too, so it cannot be replaced.
-        let profiler = self.profiler.as_mut().filter(|_| !self.program.is_static);
-        profiler.map(|profiler| profiler.heap.entry_points.add(module, &range)).unwrap_or_default()
+    /// `time` is the kernel's.
+    pub fn moment(&self, time: u64) -> Moment {
+        Moment { instructions: self.instructions, nanoseconds: time - self.began }
     }
 
-    pub fn remove_code(&mut self, range: &Range<Addr>) {
-        if self.modules.remove(range)
-            && let Some(profiler) = &mut self.profiler
-        {
-            profiler.heap.entry_points.remove(range);
-            profiler.sites = profiler.sites.fresh();
+    /// Returns the new allocator entry points.
+    pub fn add_code(&mut self, range: Range<Addr>, module: Module, options: &Options) -> Vec<Addr> {
+        self.modules.insert(range.clone(), module);
+        let selection = Some(&options.allocators).filter(|_| options.profile.measure == Measure::Blocks);
+        let add = |profiler: &mut Box<Profiler>| {
+            profiler.entry_points.add(module, &range, selection, self.program.is_static)
+        };
+        self.profiler.as_mut().map(add).unwrap_or_default()
+    }
+
+    fn site_of(
+        &mut self,
+        origin: Origin,
+        now: Moment,
+        frames: &mut Frames,
+    ) -> Option<(&mut Profiler, SiteId)> {
+        let profiler = self.profiler.as_mut()?;
+        let (books, modules) = (&mut profiler.books, &self.modules);
+        let site = match origin {
+            Some((from, memory)) => {
+                Recorder { books, frames, modules, now, from, is_nested: false }.site(memory)
+            }
+            None => books.profile.tree.intern(&[frames.intern(modules, Addr::NULL)]),
+        };
+        Some((profiler, site))
+    }
+
+    pub fn count_mapping(&mut self, range: Range<Addr>, origin: Origin, now: Moment, frames: &mut Frames) {
+        if let Some((profiler, site)) = self.site_of(origin, now, frames) {
+            profiler.pages.map(&mut profiler.books.profile, now, range, site);
+        }
+    }
+
+    pub fn count_page_change(
+        &mut self,
+        change: PageChange,
+        origin: Origin,
+        now: Moment,
+        frames: &mut Frames,
+    ) {
+        let is_touch = matches!(change, PageChange::Touched(_));
+        let found = if is_touch {
+            self.site_of(origin, now, frames)
+        } else {
+            self.profiler.as_deref_mut().zip(Some(SiteId::ROOT))
+        };
+        if let Some((profiler, site)) = found {
+            profiler.pages.change(&mut profiler.books.profile, now, change, site);
+        }
+    }
+
+    pub fn unmap(&mut self, range: &Range<Addr>, now: Moment) {
+        let held_code = self.modules.remove(range);
+        let Some(profiler) = &mut self.profiler else { return };
+        profiler.pages.unmap(&mut profiler.books.profile, now, range);
+        if held_code {
+            profiler.entry_points.remove(range);
+            profiler.observer.forget_returns();
+            profiler.books.forget_stacks();
         }
     }
 
     /// The next function that frees a library's own blocks.
     pub fn next_cleanup(&mut self) -> Option<Addr> {
-        let Profiler { cleanups, heap, .. } = self.profiler.as_mut()?;
-        std::iter::from_fn(|| cleanups.pop()).find_map(|helper| heap.entry_points.helper(helper))
-    }
-
-    pub fn watcher<'a>(&'a mut self, now: u64, frames: &'a mut Frames, log: &'a mut Log) -> impl Watcher {
-        let start = Moment { instructions: self.instructions, nanoseconds: now - self.began };
-        Running { space: self, start, frames, log }
-    }
-}
-
-/// A space during one turn of the CPU.
-struct Running<'a> {
-    space: &'a mut Space,
-    start: Moment,
-    frames: &'a mut Frames,
-    log: &'a mut Log,
-}
-
-impl Watcher for Running<'_> {
-    fn reached(&mut self, at: Addr, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Action {
-        let Space { profiler: Some(Profiler { heap, profile, sites, .. }), modules, .. } = self.space else {
-            return Action::Proceed;
-        };
-        let caller = CallStack { sites, modules, frames: self.frames, log: self.log };
-        heap.serve(at, Call { regs, memory, profile, now: self.start.after(executed), caller })
-    }
-}
-
-struct CallStack<'a> {
-    sites: &'a mut Sites,
-    modules: &'a Modules,
-    frames: &'a mut Frames,
-    log: &'a mut Log,
-}
-
-impl Caller for CallStack<'_> {
-    fn site(&mut self, regs: &Registers, memory: &Memory, profile: &mut Profile) -> Option<SiteId> {
-        self.sites.of_call(Cursor::new(regs), memory, self.modules, self.frames, &mut profile.tree)
-    }
-
-    fn passed_invalid_pointer(&mut self, regs: &Registers, memory: &Memory, pointer: Addr) {
-        let stack = self.frames.backtrace(self.modules, memory, Cursor::new(regs));
-        if self.log.is_first_time(format!("{:?}", &stack[..stack.len().min(2)])) {
-            self.log.always(&format!(
-                "Warning: invalid or double free of {pointer}, which is no live block; it is ignored"
-            ));
-            self.log.backtrace(&stack, self.frames);
-        }
+        let Profiler { cleanups, entry_points, .. } = self.profiler.as_deref_mut()?;
+        std::iter::from_fn(|| cleanups.pop()).find_map(|helper| entry_points.helper(helper))
     }
 }

@@ -7,6 +7,7 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindOffset, UnwindSection, X86_64,
 };
 
+use super::epilogue;
 use super::unwind::Rule;
 use crate::symbols::{Elf, Object, RangeIndex, Reader};
 
@@ -38,6 +39,18 @@ impl Cfi {
     }
 
     pub fn rule_at(&self, address: u64) -> Option<Rule> {
+        if let Some(frame) = self.object.go_tables().and_then(|tables| tables.frame_at(address)) {
+            return Some(
+                frame.map_or(Rule::Outermost, |size| Rule::FromSp {
+                    cfa: size.saturating_add(8),
+                    saved_bp: 0,
+                }),
+            );
+        }
+        self.described_rule(address).or_else(|| epilogue::rule(self.object, address))
+    }
+
+    fn described_rule(&self, address: u64) -> Option<Rule> {
         let eh_frame = &self.eh_frame.section;
         let entry = match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
             Some(table) => {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::cfi::Cfi;
 use super::unwind::{Cursor, Rule, Stack};
-use crate::profile::{FrameId, FrameNames};
+use crate::profile::{FrameId, FrameNames, Position};
 use crate::symbols::{Module, Modules, Object, SourceLine, demangle};
 
 /// `mov $15, %rax; syscall`: how every libc returns from a signal handler.
@@ -18,11 +18,25 @@ pub(super) const BELOW_MAIN: &str = "(below main)";
 #[derive(Clone)]
 pub struct Naming {
     pub inlined_calls: bool,
+    pub demangles: bool,
+    pub shows_below_main: bool,
+    /// If there are any, source files are shown with their directories, after the first of these in each.
+    pub path_cuts: Vec<String>,
 }
 
 impl Default for Naming {
     fn default() -> Self {
-        Self { inlined_calls: true }
+        Self { inlined_calls: true, demangles: true, shows_below_main: false, path_cuts: Vec::new() }
+    }
+}
+
+impl Naming {
+    fn file(&self, source: &SourceLine) -> String {
+        if self.path_cuts.is_empty() {
+            return source.file.clone();
+        }
+        let path = source.path();
+        self.path_cuts.iter().find_map(|cut| path.split_once(cut)).map_or(&*path, |(_, rest)| rest).to_owned()
     }
 }
 
@@ -85,11 +99,11 @@ impl Frames {
                 return Rule::Signal;
             }
             let described = frame.module.and_then(|module| {
-                let elf = module.object.elf()?;
+                let (elf, address) = (module.object.elf()?, module.linked(frame.address));
                 let cfi = self.cfi.entry(module.object).or_insert_with(|| Cfi::new(module.object, elf));
-                cfi.rule_at(module.linked(frame.address))
+                cfi.rule_at(address)
             });
-            described.unwrap_or(Rule::FRAME_POINTER)
+            described.unwrap_or(Rule::Guess)
         });
         (self.intern(modules, address), rule)
     }
@@ -114,6 +128,23 @@ impl Frames {
         }
     }
 
+    /// Whether the stack at `inner` certainly no longer holds the frame at `outer`.
+    pub fn has_left(&mut self, modules: &Modules, memory: &Memory, mut inner: Cursor, outer: Cursor) -> bool {
+        let (mut stack, mut rule) = (Stack::new(memory), Rule::AT_ENTRY);
+        while inner.sp < outer.sp {
+            rule = self.step(modules, memory, inner.at, rule).1;
+            match inner.caller(rule, &mut stack) {
+                Some(caller) if !matches!(rule, Rule::Guess | Rule::Signal) => inner = caller,
+                _ => return false,
+            }
+        }
+        (inner.at, inner.sp) != (outer.at, outer.sp)
+    }
+
+    pub(super) fn trims_at_main(&self) -> bool {
+        !self.naming.shows_below_main
+    }
+
     /// The real function, as it is printed.
     pub fn function(&self, id: FrameId) -> Option<&str> {
         let frame = &self.frames[id.index()];
@@ -121,7 +152,11 @@ impl Frames {
             let symbol =
                 frame.module.and_then(|module| module.object.function_at(module.linked(frame.address)))?;
             let is_startup = symbol.split('@').next().is_some_and(|bare| STARTUP_FUNCTIONS.contains(&bare));
-            Some(if is_startup { BELOW_MAIN.to_owned() } else { demangle(&symbol) })
+            Some(match symbol {
+                _ if is_startup && !self.naming.shows_below_main => BELOW_MAIN.to_owned(),
+                _ if self.naming.demangles => demangle(&symbol),
+                _ => symbol,
+            })
         });
         name.as_deref()
     }
@@ -153,11 +188,19 @@ impl FrameNames for Frames {
         self.frames[id.index()].address.0
     }
 
+    fn position(&self, id: FrameId) -> Position {
+        let source = self.calls(id).first().and_then(|call| call.source.as_ref());
+        Position {
+            function: self.function(id).map(String::from),
+            file_and_line: source.map(|source| (source.path(), source.line)),
+        }
+    }
+
     fn labels(&self, id: FrameId) -> Vec<String> {
         let label = |call: &Call| {
             let function = call.function.as_deref().unwrap_or("???");
             match (&call.source, self.frames[id.index()].module) {
-                (Some(SourceLine { file, line }), _) => format!("{function} ({file}:{line})"),
+                (Some(source), _) => format!("{function} ({}:{})", self.naming.file(source), source.line),
                 (None, Some(module)) => format!("{function} (in {})", module.object.path().display()),
                 (None, None) => function.to_owned(),
             }

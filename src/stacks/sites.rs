@@ -34,9 +34,16 @@ pub struct Trimming {
     pub depth: usize,
     pub allocation_functions: Vec<String>,
     pub ignored_functions: Vec<String>,
+    /// Whether even the built-in allocation functions stay.
+    pub keeps_all: bool,
 }
 
 impl Trimming {
+    /// Trims only at `main`, and at the greatest depth.
+    pub fn least() -> Self {
+        Self { depth: 200, allocation_functions: Vec::new(), ignored_functions: Vec::new(), keeps_all: true }
+    }
+
     fn is_allocation_function(&self, name: &str) -> bool {
         let parameters = name
             .strip_prefix("operator new(unsigned long")
@@ -50,7 +57,8 @@ impl Trimming {
     /// A frame is dropped only if every function in it, inlined or real, is an allocation function.
     fn drops(&self, frames: &Frames, frame: FrameId) -> bool {
         let is_listed = |name: Option<&str>| name.is_some_and(|name| self.is_allocation_function(name));
-        is_listed(frames.function(frame))
+        !self.keeps_all
+            && is_listed(frames.function(frame))
             && frames.calls(frame).iter().all(|call| is_listed(call.function.as_deref()))
     }
 
@@ -67,11 +75,8 @@ impl Trimming {
     fn apply<'a>(&self, frames: &Frames, stack: &'a [FrameId]) -> Option<&'a [FrameId]> {
         let first = stack.iter().position(|&frame| !self.drops(frames, frame))?;
         let is = |name| move |frame: &FrameId| frames.function(*frame) == Some(name);
-        let last = stack
-            .iter()
-            .rposition(is("main"))
-            .or_else(|| stack.iter().position(is(BELOW_MAIN)))
-            .unwrap_or(stack.len() - 1);
+        let last = stack.iter().rposition(is("main")).or_else(|| stack.iter().position(is(BELOW_MAIN)));
+        let last = last.filter(|_| frames.trims_at_main()).unwrap_or(stack.len() - 1);
         (!self.ignores(frames, &stack[first..]))
             .then(|| &stack[first..=last.clamp(first, first + self.depth - 1)])
     }
@@ -126,24 +131,23 @@ impl Sites {
         Self::new(self.trimming.clone())
     }
 
-    /// The site of the call to the function that `entry` is at the start of. `None` if it is ignored.
-    pub fn of_call(
+    /// The site of the stack whose innermost frame is at `cursor`. `None` if it is ignored.
+    pub fn find(
         &mut self,
-        entry: Cursor,
+        mut cursor: Cursor,
         memory: &Memory,
         modules: &Modules,
         frames: &mut Frames,
         tree: &mut CallTree,
     ) -> Option<SiteId> {
-        let (mut stack, mut cursor, mut index) = (Stack::new(memory), entry, 0);
+        let (mut stack, mut index) = (Stack::new(memory), 0);
         loop {
-            let node = &self.nodes[index as usize];
-            let Some(caller) = cursor.caller(node.rule, &mut stack) else { break };
-            cursor = caller;
-            index = match node.recent_caller {
+            index = match self.nodes[index as usize].recent_caller {
                 (address, next) if address == cursor.at && next != 0 => next,
                 _ => self.caller(index, cursor.at, memory, modules, frames),
             };
+            let Some(caller) = cursor.caller(self.nodes[index as usize].rule, &mut stack) else { break };
+            cursor = caller;
         }
         if let Outcome::NotYetKnown = self.nodes[index as usize].outcome {
             self.nodes[index as usize].outcome = self.decide(index, frames, tree);

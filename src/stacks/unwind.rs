@@ -30,11 +30,12 @@ pub enum Rule {
     },
     /// The return from a signal handler, with the interrupted registers in a `ucontext_t`.
     Signal,
+    /// Nothing is known, so a frame pointer is assumed.
+    Guess,
 }
 
 impl Rule {
     pub const AT_ENTRY: Self = Self::FromSp { cfa: 8, saved_bp: 0 };
-    pub const FRAME_POINTER: Self = Self::FromBp { cfa: 16, saved_bp: -16 };
 }
 
 /// Reads stack words, remembering the last page.
@@ -50,7 +51,7 @@ impl<'a> Stack<'a> {
     }
 
     #[inline(always)]
-    pub fn word(&mut self, address: Addr) -> Option<Addr> {
+    fn word(&mut self, address: Addr) -> Option<Addr> {
         self.word_in_page(address).or_else(|| self.word_in_new_page(address))
     }
 
@@ -71,12 +72,19 @@ impl Cursor {
         Self { at: Addr(regs.rip), sp: Addr(regs.rsp), bp: Addr(regs.rbp) }
     }
 
+    /// The caller of the function that `regs` are at the start of.
+    #[inline]
+    pub fn caller_at_entry(regs: &Registers, memory: &Memory) -> Option<Self> {
+        Self::new(regs).caller(Rule::AT_ENTRY, &mut Stack::new(memory))
+    }
+
     #[inline(always)]
     pub fn caller(self, rule: Rule, stack: &mut Stack) -> Option<Self> {
         let offset = |base: Addr, by: i32| base + i64::from(by) as u64;
         let (cfa, saved_bp) = match rule {
             Rule::FromSp { cfa, saved_bp } => (offset(self.sp, cfa), saved_bp),
             Rule::FromBp { cfa, saved_bp } => (offset(self.bp, cfa), saved_bp),
+            Rule::Guess => (self.bp + 16, -16),
             Rule::Outermost => return None,
             Rule::Realigned { slot } => {
                 let sp = stack.word(offset(self.bp, slot))?;
@@ -107,11 +115,11 @@ mod tests {
         let mut stack = Stack::new(&memory);
 
         let mut cursor = Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL };
-        let rules = [Rule::AT_ENTRY, Rule::FromSp { cfa: 24, saved_bp: -16 }, Rule::FRAME_POINTER];
+        let rules = [Rule::AT_ENTRY, Rule::FromSp { cfa: 24, saved_bp: -16 }, Rule::Guess];
         for (rule, expected) in rules.into_iter().zip([0x5000, 0x6000, 0x7000]) {
             cursor = cursor.caller(rule, &mut stack).unwrap();
             assert_eq!(cursor.at, Addr(expected));
         }
-        assert_eq!(cursor.caller(Rule::FRAME_POINTER, &mut stack), None);
+        assert_eq!(cursor.caller(Rule::Guess, &mut stack), None);
     }
 }

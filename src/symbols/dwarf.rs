@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use gimli::{AttributeValue, DebugInfoOffset, Unit, UnitHeader, UnitOffset, constants as dw};
 
@@ -11,7 +12,14 @@ use super::{Elf, RangeIndex, Reader};
 pub struct SourceLine {
     /// As the line table has it, without the directory entry.
     pub file: String,
+    pub directory: String,
     pub line: u64,
+}
+
+impl SourceLine {
+    pub fn path(&self) -> String {
+        Path::new(&self.directory).join(&self.file).display().to_string()
+    }
 }
 
 pub struct InlinedCall {
@@ -121,8 +129,14 @@ impl Dwarf {
     }
 
     fn source_line(&self, unit: &Unit<Reader>, (file, line): Position) -> Option<SourceLine> {
-        let file = unit.line_program.as_ref()?.header().file(file)?;
-        Some(SourceLine { file: text(self.sections.attr_string(unit, file.path_name()).ok()?), line })
+        let header = unit.line_program.as_ref()?.header();
+        let (file, string) =
+            (header.file(file)?, |value| self.sections.attr_string(unit, value).ok().map(text));
+        // Directory 0 is the compilation directory itself.
+        let own = file.directory(header).filter(|_| file.directory_index() != 0).and_then(string);
+        let parts = [unit.comp_dir.map(text), own].into_iter().flatten();
+        let directory = parts.collect::<PathBuf>().display().to_string();
+        Some(SourceLine { file: string(file.path_name())?, directory, line })
     }
 
     /// The inlined calls that `address` lies in, innermost first.

@@ -26,8 +26,10 @@ pub struct Elf {
 pub struct Symbol {
     pub address: u64,
     pub size: u64,
-    /// Global or weak, and the function itself rather than an ifunc's resolver.
+    /// Global or weak.
     pub is_exported: bool,
+    /// It is an ifunc's resolver, rather than the function that it is named for.
+    pub is_resolver: bool,
     /// The string table from the name on, since finding the name's end is usually wasted.
     name_onwards: &'static [u8],
 }
@@ -65,6 +67,16 @@ impl Elf {
         let load =
             self.segments.iter().filter(|load| load.p_type == PT_LOAD && load.is_executable()).find(holds)?;
         Some(load.p_vaddr.wrapping_sub(load.p_offset).wrapping_add(offset))
+    }
+
+    /// The file's bytes from a linked address to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &'static [u8] {
+        let within = |load: &ProgramHeader| {
+            self.bytes
+                .get(load.p_offset as usize..)?
+                .get(address.checked_sub(load.p_vaddr)? as usize..load.p_filesz as usize)
+        };
+        self.segments.iter().filter(|load| load.p_type == PT_LOAD).find_map(within).unwrap_or_default()
     }
 
     fn contents(&self, section: &SectionHeader) -> &'static [u8] {
@@ -139,7 +151,8 @@ impl Elf {
                 |entry| Symbol {
                     address: entry.st_value,
                     size: entry.st_size,
-                    is_exported: entry.st_bind() != sym::STB_LOCAL && entry.st_type() == sym::STT_FUNC,
+                    is_exported: entry.st_bind() != sym::STB_LOCAL,
+                    is_resolver: entry.st_type() == sym::STT_GNU_IFUNC,
                     name_onwards: names.get(entry.st_name..).unwrap_or_default(),
                 },
             )

@@ -14,12 +14,12 @@ impl Functions {
 
     /// Among aliases, Massif's choice: the shortest without its version, then a versioned one, then the
     /// first in the alphabet.
-    pub fn name_at(&self, address: u64) -> Option<&'static [u8]> {
+    pub fn at(&self, address: u64) -> Option<&Symbol> {
         let preference = |symbol: &&Symbol| {
             let name = symbol.name();
             let bare = name.iter().position(|&byte| byte == b'@');
             (std::cmp::Reverse(symbol.address), bare.unwrap_or(name.len()), bare.is_none(), name)
         };
-        self.0.containing(address).map(|(_, symbol)| symbol).min_by_key(preference).map(Symbol::name)
+        self.0.containing(address).map(|(_, symbol)| symbol).min_by_key(preference)
     }
 }

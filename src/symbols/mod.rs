@@ -8,6 +8,7 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod functions;
+mod go;
 mod object;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use std::rc::Rc;
 
 pub use demangle::demangle;
 pub use dwarf::SourceLine;
-pub use elf::{Elf, Reader};
+pub use elf::{Elf, Reader, Symbol};
 use emumassif_syscalls::{Addr, MappedFile};
 pub use object::Object;
 

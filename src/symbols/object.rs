@@ -11,7 +11,8 @@ use emumassif_syscalls::MappedFile;
 use super::debug_file::{self, DebugFile};
 use super::dwarf::{Dwarf, InlinedCall};
 use super::functions::Functions;
-use super::{Elf, SourceLine};
+use super::go::GoTables;
+use super::{Elf, SourceLine, Symbol};
 
 /// Addresses here are as linked.
 pub struct Object {
@@ -20,13 +21,21 @@ pub struct Object {
     debug_file: OnceCell<Option<DebugFile>>,
     functions: OnceCell<Functions>,
     dwarf: OnceCell<Dwarf>,
+    go_tables: Option<GoTables>,
 }
 
 impl Object {
     pub(super) fn open(file: Rc<MappedFile>) -> Option<&'static Self> {
         let elf = Elf::parse(file.map().ok()?)?;
         let (debug_file, functions, dwarf) = Default::default();
-        Some(Box::leak(Box::new(Self { file, elf, debug_file, functions, dwarf })))
+        Some(Box::leak(Box::new(Self {
+            file,
+            go_tables: GoTables::find(&elf),
+            elf,
+            debug_file,
+            functions,
+            dwarf,
+        })))
     }
 
     pub(super) fn is_for(&self, file: &MappedFile) -> bool {
@@ -52,18 +61,26 @@ impl Object {
         own.or_else(|| self.debug_file().map(|file| (&file.elf, file.path.as_path())))
     }
 
-    /// The symbol, still mangled.
+    /// Its own functions, then those that only its debug file names.
+    pub fn all_functions(&self) -> impl Iterator<Item = Symbol> {
+        self.elf().into_iter().chain(self.debug_file().map(|file| &file.elf)).flat_map(Elf::functions)
+    }
+
+    pub fn go_tables(&self) -> Option<&GoTables> {
+        self.go_tables.as_ref().filter(|_| self.elf().is_some())
+    }
+
+    /// The symbol that covers `address`.
+    pub fn symbol_at(&self, address: u64) -> Option<&Symbol> {
+        self.elf()?;
+        self.functions.get_or_init(|| Functions::new(self.all_functions())).at(address)
+    }
+
+    /// Still mangled.
     pub fn function_at(&self, address: u64) -> Option<String> {
-        let elf = self.elf()?;
-        let read = || {
-            Functions::new(
-                elf.functions().chain(self.debug_file().into_iter().flat_map(|file| file.elf.functions())),
-            )
-        };
-        self.functions
-            .get_or_init(read)
-            .name_at(address)
-            .map(|name| String::from_utf8_lossy(name).into_owned())
+        let name =
+            self.symbol_at(address).map(Symbol::name).or_else(|| self.go_tables()?.function_at(address));
+        name.map(|name| String::from_utf8_lossy(name).into_owned())
     }
 
     fn dwarf(&self) -> Option<&Dwarf> {
@@ -74,7 +91,7 @@ impl Object {
     }
 
     pub fn line_at(&self, address: u64) -> Option<SourceLine> {
-        self.dwarf()?.line_at(address)
+        self.dwarf().and_then(|dwarf| dwarf.line_at(address)).or_else(|| self.go_tables()?.line_at(address))
     }
 
     /// Innermost first.

@@ -25,21 +25,28 @@ pub use abi::{
     Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal,
 };
 pub use files::OwnFiles;
-pub use host::die_by;
+pub use host::{borrow_inherited, die_by, identity};
 pub use machine::cpuid;
-pub use memory::{Frame, Grant, MappedFile, Memory, PageFault, SpaceId, Stale};
+pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
 pub use signals::Fault;
 pub use table::support_page;
 pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
 
 use tasks::{Process, Task, Wait};
 
+#[derive(Default)]
 pub struct Config {
     /// Instructions that a thread runs before the next one's turn.
     pub time_slice: u64,
     /// Whether to report each syscall as an [`Event::Trace`].
     pub trace: bool,
     pub own_files: Vec<OwnFiles>,
+    /// In place of the host's limit.
+    pub stack_size: Option<u64>,
+    /// On the anonymous memory that all processes together have written.
+    pub memory_limit: Option<u64>,
+    /// Whether [`Memory::take_page_changes`] has any.
+    pub report_page_changes: bool,
 }
 
 /// Something that the profiler or its user should know.
@@ -146,6 +153,7 @@ impl Kernel {
             outside_influence: None,
             config,
         };
+        kernel.memory.configure(&kernel.config);
         kernel.create_first_process();
         kernel.execute_first(arguments, environment)?;
         Ok(kernel)
@@ -159,6 +167,11 @@ impl Kernel {
 
     pub fn memory(&mut self) -> &mut Memory {
         &mut self.memory
+    }
+
+    /// False once the current thread has exited, until the next turn.
+    pub fn has_current_thread(&self) -> bool {
+        self.tasks.contains_key(&self.current)
     }
 
     /// The current thread and its process.

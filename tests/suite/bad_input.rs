@@ -52,6 +52,11 @@ fn bad_options() {
     assert_refused(&scratch, "", 1, "no program given");
     for (option, message) in [
         ("--frobnicate", "unknown option --frobnicate"),
+        ("--page-as-heap=yes", "did you mean --pages-as-heap?"),
+        ("--xtree-memory=yes", "did you mean --xtree-memory=full"),
+        ("--pages-as-heap=yes --stacks=yes", "cannot be used together"),
+        ("--memory-limit=lots", "it must be a size"),
+        ("--custom-free=give:7", "from 1 to 6"),
         ("--depth=0", "from 1 to 200"),
         ("--depth", "write it as --depth=N"),
         ("--heap=maybe", "yes or no"),

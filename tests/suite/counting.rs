@@ -1,11 +1,6 @@
 //! Instruction counts against Valgrind's Lackey, and instructions that must not run.
 
-use crate::harness::Scratch;
-
-fn number_after(text: &str, label: &str) -> u64 {
-    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label} in {text}")).1;
-    rest.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
-}
+use crate::harness::{Scratch, number_after};
 
 /// `uncounted` is the number of instructions that fault, which Lackey counts though they never complete.
 fn assert_count_equals_lackeys(define: &str, uncounted: u64) {

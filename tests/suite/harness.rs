@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 
 pub const EMUMASSIF: &str = env!("CARGO_BIN_EXE_emumassif");
 /// Only so that a hang ends.
-const TIMEOUT: &str = "300";
+const TIMEOUT: &str = "120";
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -171,4 +171,10 @@ pub fn peak_snapshot(profile: &str) -> &str {
         .split("#-----------\n")
         .find(|snapshot| snapshot.contains("heap_tree=peak"))
         .expect("a peak snapshot")
+}
+
+#[track_caller]
+pub fn number_after(text: &str, label: &str) -> u64 {
+    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label} in {text}")).1;
+    rest.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
 }

@@ -6,6 +6,8 @@ mod counting;
 mod harness;
 mod linux;
 mod massif;
+mod modes;
+mod option_sources;
 mod outside;
 mod profiles;
 mod programs;

@@ -1,6 +1,6 @@
 //! Our files against the installed Valgrind's, on the same command.
 
-use crate::harness::{Scratch, assert_same_lines, peak_snapshot, without_addresses};
+use crate::harness::{Scratch, assert_same_lines, number_after, peak_snapshot, without_addresses};
 
 /// How much of two profiles must agree.
 #[derive(Clone, Copy)]
@@ -112,6 +112,14 @@ cases! {
     signals: Full, "c signals.c", "./guest";
     segmentation_fault: Sizes, "c signals.c", "./guest segv";
     abort: Sizes, "c signals.c", "./guest abort";
+    pages: Peak, "c pages.c", "--pages-as-heap=yes ./guest";
+    client_requests: Full, "c pool.c", "./guest";
+    raw_symbols: Full, "g++ -g -std=c++17 throwing.cpp -o guest", "--demangle=no ./guest";
+    full_paths: Full, "mkdir -p a/b; mv tree.c a/b; c a/b/tree.c", "--fullpath-after=nowhere --fullpath-after=/a/ ./guest";
+    whole_paths: Full, "c tree.c", "--fullpath-after= ./guest";
+    below_main: Full, "c tree.c", "--show-below-main=yes --depth=3 ./guest";
+    own_malloc_left_alone: Full, "echo 'void *malloc(long n) { return sbrk(n); } void free(void *p) {}' > own.c; c -include unistd.h own.c peaks.c",
+        "--soname-synonyms=somalloc=nouserintercepts ./guest";
     fortran: Full, "gfortran -g grid.f90 -o guest", "./guest";
     rust: Peak, "rustc -g collections.rs -o guest", "./guest";
     bzip2: Full, TEXT, "bzip2 -c text";
@@ -119,4 +127,29 @@ cases! {
     jq: Full, TEXT, "jq -Rs 'split(\"\\n\") | map(select(length > 70) | ascii_upcase) | sort | .[:5]' text";
     sqlite3: Full, TEXT,
         "sqlite3 :memory: 'create table t(line)' '.separator ^' '.import text t' 'create index i on t(line)' 'select count(distinct line) from t'";
+}
+
+#[test]
+fn the_peak_stack_is_within_one_percent() {
+    let scratch = Scratch::built("massif", "gcc -g -w -fno-builtin recurse.c -o guest");
+    let line = "--stacks=yes --peak-inaccuracy=0 ./guest 400";
+    let [theirs, ours] = [scratch.valgrind(line), scratch.emumassif(line)]
+        .map(|run| number_after(peak_snapshot(run.profile()), "mem_stacks_B="));
+    assert!(theirs.abs_diff(ours) <= theirs / 100, "{theirs} {ours}");
+}
+
+#[test]
+fn xtree_reports() {
+    let scratch = Scratch::built("massif", "gcc -g -w -fno-builtin tree.c -o guest");
+    for options in [
+        "--xtree-memory-file=report",
+        "--xtree-memory-file=report --xtree-compress-strings=no",
+        "--xtree-memory-file=report.ms",
+    ] {
+        let [theirs, ours] = [Scratch::valgrind, Scratch::emumassif].map(|profile| {
+            profile(&scratch, &format!("--xtree-memory=full {options} ./guest"));
+            without_addresses(&scratch.prepare("grep -v -e ^pid: -e ^time= report*; rm report*"))
+        });
+        assert_same_lines(&theirs, &ours, options);
+    }
 }

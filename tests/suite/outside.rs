@@ -53,7 +53,7 @@ fn a_closed_pipe_ends_the_guest_and_keeps_its_profile() {
 fn a_guest_prompts_on_a_terminal_and_takes_ctrl_c() {
     let scratch = Scratch::with("linux");
     let driver = r#"
-import os, pty
+import os, pty, time
 pid, terminal = pty.fork()
 if pid == 0:
     guest = 'read -sp "Name? " name; trap "echo bye $name; exit 9" INT; echo ready; read'
@@ -62,6 +62,7 @@ seen = b""
 for awaited, typed in (b"Name? ", b"secret\n"), (b"ready", b"\x03"), (b"bye secret", b""):
     while awaited not in seen:
         seen += os.read(terminal, 100)
+    time.sleep(1)  # bash misses a signal that comes just before it reads.
     os.write(terminal, typed)
 print(seen.count(b"secret"), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 "#;

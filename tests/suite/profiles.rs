@@ -50,23 +50,20 @@ fn misuse_is_survived_and_reported() {
 #[test]
 fn every_kind_of_executable_runs() {
     let scratch = Scratch::with("massif");
-    for (compiler, is_profiled) in [
-        ("gcc -no-pie", true),
-        ("gcc -Wl,-z,noseparate-code", true),
-        ("gcc -Wl,-z,max-page-size=0x200000", true),
-        ("musl-gcc", true),
-        ("gcc -static", false),
-        ("gcc -static-pie", false),
-        ("musl-gcc -static", false),
+    for compiler in [
+        "gcc -no-pie",
+        "gcc -Wl,-z,noseparate-code",
+        "gcc -Wl,-z,max-page-size=0x200000",
+        "musl-gcc",
+        "gcc -static",
+        "gcc -static-pie",
+        "musl-gcc -static",
     ] {
         scratch.prepare(&format!("{compiler} -g -w -fno-builtin libc_calls.c -o guest"));
-        let run = scratch.assert_native_behaviour("./guest");
-        run.assert_said(if is_profiled {
-            " 600 B  "
-        } else {
-            "statically linked, so its allocations were not seen"
-        });
+        scratch.assert_native_behaviour("./guest").assert_said(" 600 B  ");
     }
+    scratch.prepare("strip guest");
+    scratch.emumassif("-q ./guest").assert_said("static and stripped; so its profile is empty");
 }
 
 #[test]

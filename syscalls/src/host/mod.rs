@@ -16,7 +16,8 @@ pub use locks::LockKind;
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{
-    Identity, identity, inherited_descriptors, physical_memory, take_limits, umask, with_umask,
+    Identity, borrow_inherited, identity, inherited_descriptors, physical_memory, take_limits, umask,
+    with_umask,
 };
 pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals};
 

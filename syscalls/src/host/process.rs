@@ -55,6 +55,13 @@ pub fn physical_memory() -> u64 {
     pages.max(0) as u64 * rustix::param::page_size() as u64
 }
 
+/// Our own copy of a descriptor that we were started with, if it is open.
+#[allow(unsafe_code)]
+pub fn borrow_inherited(number: u16) -> Option<OwnedFd> {
+    // SAFETY: on a closed descriptor the call just fails.
+    unsafe { BorrowedFd::borrow_raw(number.into()) }.try_clone_to_owned().ok()
+}
+
 /// Takes over the descriptors that we were started with. Call it once.
 #[allow(unsafe_code)]
 pub fn inherited_descriptors() -> Vec<(RawFd, HostFd)> {

@@ -235,9 +235,12 @@ pub fn mremap(
     if let Some(source) = &mut mapping.source {
         source.origin = source.origin + (target - start);
     }
+    let first_event = k.events.len();
     k.map(target..target + new_length, mapping)?;
     k.memory.move_frames(kept, target);
     k.unmap(old);
+    // The old and the new pages never exist together, so the release is reported first.
+    k.events[first_event..].rotate_right(1);
     Ok(target)
 }
 

@@ -34,6 +34,8 @@ pub(super) struct FrameState {
     pub code: bool,
     /// The CPU may be able to write to it without checking for such instructions.
     pub written: bool,
+    /// It holds a process's own data, and counts towards the limit.
+    is_anonymous: bool,
 }
 
 pub(super) struct Frames {
@@ -43,6 +45,9 @@ pub(super) struct Frames {
     spare: Vec<Frame>,
     /// Free and zero.
     clean: Vec<Frame>,
+    anonymous: u64,
+    /// Reaching it kills a process. It lies below the arena's end, so that the syscall under way can finish.
+    most_anonymous: u64,
     pub stale: Stale,
 }
 
@@ -57,7 +62,17 @@ impl Frames {
             }
         };
         let zero = FrameState { references: 1, ..FrameState::default() };
-        Ok(Self { arena, states: vec![zero], spare: Vec::new(), clean: Vec::new(), stale: Stale::default() })
+        let (spare, clean, stale) = Default::default();
+        let most_anonymous = (arena.len() / SIZE / 8 * 7) as u64;
+        Ok(Self { arena, states: vec![zero], spare, clean, anonymous: 0, most_anonymous, stale })
+    }
+
+    pub fn lower_limit(&mut self, bytes: u64) {
+        self.most_anonymous = self.most_anonymous.min(bytes / PAGE_SIZE);
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.anonymous > self.most_anonymous
     }
 
     pub fn arena(&self) -> (*mut u8, usize) {
@@ -81,8 +96,11 @@ impl Frames {
         Some(frame)
     }
 
+    /// A copy for a process to write to.
     pub fn duplicate(&mut self, original: Frame) -> Option<Frame> {
         let copy = self.allocate()?;
+        self.state_mut(copy).is_anonymous = true;
+        self.anonymous += 1;
         if original != Frame::ZERO {
             self.copy(original, 0..SIZE, copy, 0);
         }
@@ -110,6 +128,7 @@ impl Frames {
             if std::mem::take(&mut self.state_mut(frame).code) {
                 self.stale.code.push(frame);
             }
+            self.anonymous -= u64::from(self.state(frame).is_anonymous);
             self.spare.push(frame);
         }
     }

@@ -25,6 +25,7 @@ pub(crate) use shared::SharedPages;
 use space::Space;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
 
+use crate::Config;
 use crate::abi::{Addr, Errno};
 
 /// The memory that the guest is told it has.
@@ -58,6 +59,14 @@ impl Stale {
     }
 }
 
+/// A change in the anonymous memory that a process has written.
+#[derive(Clone, Copy)]
+pub enum PageChange {
+    Touched(Addr),
+    Released(Addr),
+    Moved { from: Addr, to: Addr },
+}
+
 /// All methods that take an address act on the current address space.
 pub struct Memory {
     frames: Frames,
@@ -65,6 +74,8 @@ pub struct Memory {
     other_spaces: BTreeMap<SpaceId, Space>,
     spaces_made: u64,
     files: shared::FileCache,
+    /// `None` unless somebody wants to hear of them.
+    changes: Option<Vec<(SpaceId, PageChange)>>,
 }
 
 impl Memory {
@@ -75,6 +86,7 @@ impl Memory {
             other_spaces: BTreeMap::new(),
             spaces_made: 0,
             files: shared::FileCache::default(),
+            changes: None,
         })
     }
 
@@ -85,6 +97,24 @@ impl Memory {
 
     pub fn stale(&mut self) -> &mut Stale {
         &mut self.frames.stale
+    }
+
+    pub(crate) fn configure(&mut self, config: &Config) {
+        self.changes = config.report_page_changes.then(Vec::new);
+        config.memory_limit.into_iter().for_each(|limit| self.frames.lower_limit(limit));
+    }
+
+    /// Whether all processes together have written more anonymous memory than they may.
+    pub fn is_over_limit(&self) -> bool {
+        self.frames.is_over_limit()
+    }
+
+    pub fn has_page_changes(&self) -> bool {
+        self.changes.as_ref().is_some_and(|changes| !changes.is_empty())
+    }
+
+    pub fn take_page_changes(&mut self) -> Vec<(SpaceId, PageChange)> {
+        self.changes.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn current(&self) -> SpaceId {

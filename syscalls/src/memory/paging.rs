@@ -2,7 +2,7 @@
 
 use super::page_table::{Entry, Sharing};
 use super::space::is_resident;
-use super::{Frame, Memory};
+use super::{Frame, Memory, PageChange};
 use crate::abi::{Access, Addr, PAGE_SIZE, Prot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,9 @@ pub struct Grant {
 impl Memory {
     pub fn translate(&mut self, address: Addr, access: Access) -> Result<Grant, PageFault> {
         let entry = self.resolve(address, access)?;
+        if access == Access::Write && self.is_over_limit() {
+            return Err(PageFault::OutOfMemory);
+        }
         let (frame, prot) = (entry.frame, entry.prot());
         let state = self.frames.state(frame);
         let allowed = if access == Access::Execute || (state.code && prot.contains(Prot::EXEC)) {
@@ -94,8 +97,13 @@ impl Memory {
         self.frames.release(entry.frame);
         let space = &mut self.space;
         space.table.set(address, copy);
-        space.resident_pages += u64::from(!is_resident(entry));
-        space.peak_resident_pages = space.peak_resident_pages.max(space.resident_pages);
+        if !is_resident(entry) {
+            space.resident_pages += 1;
+            space.peak_resident_pages = space.peak_resident_pages.max(space.resident_pages);
+            self.changes
+                .iter_mut()
+                .for_each(|changes| changes.push((space.id, PageChange::Touched(address.page_start()))));
+        }
         Ok(copy)
     }
 }

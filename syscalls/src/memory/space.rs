@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::mappings::Mappings;
 use super::page_table::{Entry, PageTable, Sharing};
-use super::{Frame, MEMORY_SIZE, Mapping, Memory, OnFork, SpaceId};
+use super::{Frame, MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, SpaceId};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
 
 /// The end of user space, and the top of the main stack.
@@ -88,7 +88,12 @@ impl Memory {
     /// Drops the frames of a range, so that it reads as zeros or as its file again.
     pub(crate) fn discard(&mut self, range: Range<Addr>) {
         self.space.table.update(range, |page, entry| {
-            self.space.resident_pages -= u64::from(is_resident(entry));
+            if is_resident(entry) {
+                self.space.resident_pages -= 1;
+                self.changes
+                    .iter_mut()
+                    .for_each(|changes| changes.push((self.space.id, PageChange::Released(page))));
+            }
             self.frames.forget_page(page, entry.frame);
             self.frames.release(entry.frame);
             None
@@ -115,7 +120,11 @@ impl Memory {
         let mut moved = Vec::new();
         self.space.table.update(from.clone(), |page, entry| {
             self.frames.forget_page(page, entry.frame);
-            moved.push((to + (page - from.start), entry));
+            let to = to + (page - from.start);
+            self.changes
+                .iter_mut()
+                .for_each(|changes| changes.push((self.space.id, PageChange::Moved { from: page, to })));
+            moved.push((to, entry));
             None
         });
         for (page, entry) in moved {
@@ -140,6 +149,11 @@ impl Memory {
             );
         }
         id
+    }
+
+    /// The whole mapping that holds `address`.
+    pub fn extent_of(&self, address: Addr) -> Option<Range<Addr>> {
+        self.mapping_at(address).map(|(range, _)| range)
     }
 
     pub(crate) fn mapping_at(&self, address: Addr) -> Option<(Range<Addr>, &Mapping)> {

@@ -65,9 +65,6 @@ impl Fault {
 impl Kernel {
     pub(crate) fn raise_fault(&mut self, fault: Fault) {
         let info = fault.info(Addr(self.task().context.regs.rip));
-        if info.signal() == Signal::KILL {
-            self.warn("the program is out of memory: it has touched twice as much as this machine has");
-        }
         self.task_mut().signals.last_fault = Some(fault);
         self.force(info);
     }

@@ -8,7 +8,7 @@ use crate::abi::{Addr, Context, Errno, Fd, FileKind, OpenFlags, PAGE_SIZE, Prot}
 use crate::files::AtFlags;
 use crate::host::HostFd;
 use crate::memory::{ADDRESS_LIMIT, Label, Layout, Mapping, Source};
-use crate::{Kernel, machine};
+use crate::{Event, Kernel, machine};
 
 /// Where Valgrind puts a position-independent program, so that addresses in profiles look alike.
 const PROGRAM_BASE: u64 = 0x10_8000;
@@ -88,7 +88,14 @@ pub(super) fn load(
     let mut prot = Prot::READ_WRITE;
     prot.set(Prot::EXEC, elf.executable_stack);
     let bottom = stack_bottom(k.limit(Resource::STACK)).min(Addr(stack.pointer).page_start());
-    k.map(bottom..ADDRESS_LIMIT, Mapping::anonymous(prot).labelled(Label::Stack))?;
+    // Linux would map the rest only as the stack grows, so only the first pages are reported.
+    let mapping = Mapping::anonymous(prot).labelled(Label::Stack);
+    k.memory.map(bottom..ADDRESS_LIMIT, mapping)?;
+    k.report(Event::Mapped {
+        space: k.memory.current(),
+        range: Addr(stack.pointer).page_start()..ADDRESS_LIMIT,
+        code: None,
+    });
     k.memory.write_bytes(Addr(stack.pointer), &stack.bytes)?;
     let auxv = (stack.auxv.start - stack.pointer) as usize..(stack.auxv.end - stack.pointer) as usize;
     *k.memory.layout() = Layout {

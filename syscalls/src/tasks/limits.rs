@@ -35,11 +35,11 @@ pub struct Limits(pub [Limit; 16]);
 
 impl Limits {
     /// Users set the stack and open-file limits for a program, so those pass through. The rest are fixed.
-    pub fn from_host() -> Self {
+    pub fn from_host(stack_size: Option<u64>) -> Self {
         let mut limits = [Limit { soft: UNLIMITED, hard: UNLIMITED }; 16];
         let mut set = |resource: Resource, soft, hard| limits[resource.0 as usize] = Limit { soft, hard };
         let [stack, files] = host::take_limits();
-        set(Resource::STACK, stack.0, stack.1);
+        set(Resource::STACK, stack_size.unwrap_or(stack.0), stack.1.max(stack_size.unwrap_or(0)));
         set(Resource::OPEN_FILES, files.0.min(MOST_FILES), files.1.min(MOST_FILES));
         set(Resource::CORE, 0, UNLIMITED);
         set(Resource::PENDING_SIGNALS, 65536, 65536);
@@ -94,6 +94,6 @@ fn grow_stack(k: &mut Kernel, limit: u64) {
     let Some((stack, mapping)) = k.memory.mapping_at(ADDRESS_LIMIT - 1) else { return };
     let growth = stack_bottom(limit)..stack.start;
     if !growth.is_empty() && k.memory.is_free(growth.clone()) {
-        let _ = k.map(growth, mapping.clone());
+        let _ = k.memory.map(growth, mapping.clone());
     }
 }

@@ -172,7 +172,7 @@ impl Kernel {
             session: OUTSIDE_PID,
             directory: Place::of_host_process(),
             umask: host::umask(),
-            limits: Limits::from_host(),
+            limits: Limits::from_host(self.config.stack_size),
             credentials: host::identity().into(),
             executable: Vec::new(),
             settings: attributes::Settings::default(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::{Call, ExitStatus, FIRST_PID, Life, Probe, Restart, Wait};
-use crate::abi::{Errno, Nanos, Pid, Signal};
+use crate::abi::{Errno, Nanos, Pid, SigInfo, Signal};
 use crate::signals::Fault;
 use crate::time::Alarm;
 use crate::{Halt, Kernel, host, table};
@@ -116,6 +116,10 @@ impl Kernel {
                 task.call = Some(Call { number: regs.rax, arguments, ..Call::default() });
                 self.attempt_call();
             }
+        }
+        // A syscall or the profiler's allocator may have touched the pages.
+        if self.memory.is_over_limit() && self.tasks.contains_key(&self.current) {
+            self.send_to_thread(self.current, SigInfo::new(Signal::KILL, SigInfo::KERNEL));
         }
     }
 
