@@ -28,8 +28,7 @@ impl Watcher for Unwatched {
 /// A real program that never ends and makes no syscalls once it has started.
 fn cpu(c: &mut Criterion) {
     let command = ["sh", "-c", "while :; do i=$((i + 1)); done"].map(Vec::from).into();
-    let config = Config { time_slice: 100_000, ..Config::default() };
-    let mut kernel = Kernel::start(config, command, Vec::new()).unwrap();
+    let mut kernel = Kernel::start(Config::default(), b"sh", command, Vec::new()).unwrap();
     let mut cpu = Cpu::new(kernel.memory(), false).unwrap();
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {

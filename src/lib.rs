@@ -1,6 +1,6 @@
 //! A reproducible heap profiler for x86-64 Linux programs, which writes Massif's profiles.
 //!
-//! The product is the `emumassif` command. This library is its inside, and has no stable API.
+//! The product is the commands `emumassif` and `emumassif-report`. This library is their inside, and has no stable API.
 
 mod cpu;
 mod heap;
@@ -16,10 +16,11 @@ mod symbols;
 pub mod internal {
     pub use crate::cpu::{Action, Cpu, StackMovement, Watcher};
     pub use crate::heap::Placement;
-    pub use crate::options::{Request, help, parse};
+    pub use crate::options::{Request, help, parse, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, Moment, Profile, Settings, SiteId, one_line,
     };
+    pub use crate::report::{check, diff, input};
     pub use crate::session::{Outcome, SetupError, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::Modules;

@@ -191,7 +191,7 @@ static __attribute__((noinline)) void on_unusual_block(uint64_t address, uint32_
 }
 
 /* The one block hook, and the hottest function in the program. */
-static void on_block(uc_engine *unused, uint64_t address, uint32_t size, const struct record *record)
+static inline void on_block(uc_engine *unused, uint64_t address, uint32_t size, const struct record *record)
 {
     int64_t left = engine_counter.budget - record->cost;
 
@@ -208,8 +208,10 @@ static void on_block_with_stack(uc_engine *unused, uint64_t address, uint32_t si
 
     if (unlikely(pointer - record->stack_dip < engine_counter.stack_floor))
         return on_unusual_block(address, size, record);
-    engine_counter.stack_travel += llabs((int64_t)(pointer - engine_counter.last_stack_pointer));
-    engine_counter.last_stack_pointer = pointer;
+    if (unlikely(pointer != engine_counter.last_stack_pointer)) {
+        engine_counter.stack_travel += llabs((int64_t)(pointer - engine_counter.last_stack_pointer));
+        engine_counter.last_stack_pointer = pointer;
+    }
     on_block(unused, address, size, record);
 }
 

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 
 pub use pattern::{Pattern, glob_matches};
 pub use table::help;
+pub use values::size;
 
 use crate::heap::{Policy, Selection};
 use crate::profile::{Measure, Settings, XTreeKind};
@@ -39,6 +40,13 @@ pub struct Options {
     pub log_fd: Option<u16>,
     pub stack_size: Option<u64>,
     pub memory_limit: Option<u64>,
+    pub json_file: Option<Pattern>,
+    pub is_hermetic: bool,
+    /// `--env`: a name, and a value unless it is to be taken from our own environment.
+    pub variables: Vec<(String, Option<String>)>,
+    pub seed: u64,
+    pub cpus: u32,
+    pub uses_host_clock: bool,
     pub naming: Naming,
     pub depth: usize,
     pub allocation_functions: Vec<String>,
@@ -65,6 +73,7 @@ pub enum Request {
 
 impl Options {
     fn new() -> Result<Self, String> {
+        let guest = emumassif_syscalls::Config::default();
         Ok(Self {
             command: Vec::new(),
             described: Vec::new(),
@@ -80,6 +89,12 @@ impl Options {
             log_fd: None,
             stack_size: None,
             memory_limit: None,
+            json_file: None,
+            is_hermetic: false,
+            variables: Vec::new(),
+            seed: 0,
+            cpus: guest.cpus,
+            uses_host_clock: false,
             naming: Naming::default(),
             depth: 30,
             allocation_functions: Vec::new(),
@@ -95,8 +110,18 @@ impl Options {
             skipped_children_by_argument: Vec::new(),
             child_silent_after_fork: false,
             strace: false,
-            time_slice: 100_000,
+            time_slice: guest.time_slice,
         })
+    }
+
+    /// Whether an option, as it was given, only says where output goes.
+    pub fn names_a_file(option: &str) -> bool {
+        option.split('=').next().is_some_and(|name| name.ends_with("-file"))
+    }
+
+    /// The files that each profiled process writes.
+    pub fn outputs(&self) -> impl Iterator<Item = &Pattern> {
+        [&self.out_file].into_iter().chain(&self.json_file).chain(self.xtree.map(|_| &self.xtree_file))
     }
 }
 
@@ -123,6 +148,9 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     options.command = arguments.collect();
     if options.command.is_empty() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
+    }
+    if options.is_hermetic {
+        options.described.retain(|option| !Options::names_a_file(option));
     }
     let settings = &mut options.profile;
     if !options.profiles_heap {

@@ -1,7 +1,7 @@
 //! One table of options, for parsing and for `--help`.
 
 use super::values::{
-    alignment, boolean, choice, custom_function, integer, list, malloc_sonames, percentage, size,
+    alignment, boolean, choice, custom_function, integer, list, malloc_sonames, percentage, size, variable,
 };
 use super::{Options, Pattern, Verbosity};
 use crate::heap::{Policy, Signature};
@@ -78,6 +78,11 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
             if let [block] = *numbers { Some(Signature::frees(block)) } else { None }
         })?);
     "--memory-limit=SIZE" "kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
+    "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
+    "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = integer(value, 0..=u64::MAX)?;
+    "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
+    "--clock=virtual|host" "host gives the real date and real sleeps, and is not reproducible [virtual]" =>
+        o.uses_host_clock = choice(value, &[("virtual", false), ("host", true)])?;
 };
 
 /// Valgrind's core options that people keep in their commands, and that have nothing to do here.
@@ -101,6 +106,8 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--quiet" "" => o.verbosity = Verbosity::Quiet;
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
+    "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--env=NAME[=VALUE]" "set a variable for the program, or pass it through --hermetic" => o.variables.push(variable(value)?);
     "--log-file=PATTERN" "print to this file, not to standard error" => (o.log_file, o.log_fd) = (Some(Pattern::new(value)?), None);
     "--log-fd=N" "or to this descriptor" => (o.log_file, o.log_fd) = (None, Some(integer(value, 0..=u16::MAX)?));
     "--demangle=yes|no" "show C++ and Rust names as they are written [yes]" => o.naming.demangles = boolean(value)?;

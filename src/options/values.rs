@@ -56,7 +56,7 @@ pub fn size(value: &str) -> Result<u64, String> {
         .zip(power)
         .map(|(number, power)| number * 1024_f64.powi(power as i32));
     bytes
-        .filter(|&bytes| bytes >= 1.0)
+        .filter(|&bytes| bytes >= 0.0)
         .map(|bytes| bytes as u64)
         .ok_or_else(|| "it must be a size, such as 65536, 500M or 1.5G".to_owned())
 }
@@ -74,6 +74,13 @@ pub fn custom_function(
     let signature = signature
         .ok_or("after the name and a colon come the argument numbers that --help shows, from 1 to 6")?;
     Ok(CustomFunction { name: name.to_owned(), signature })
+}
+
+/// `NAME` or `NAME=VALUE`.
+pub fn variable(text: &str) -> Result<(String, Option<String>), String> {
+    let (name, value) =
+        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+    if name.is_empty() { Err("give a variable's name".to_owned()) } else { Ok((name.to_owned(), value)) }
 }
 
 /// The glob after `somalloc=`.

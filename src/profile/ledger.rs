@@ -15,7 +15,7 @@ pub(super) struct SiteBytes {
 }
 
 impl SiteBytes {
-    fn get(&self, index: usize) -> u64 {
+    pub fn get(&self, index: usize) -> u64 {
         self.chunks.get(index / CHUNK).map_or(0, |chunk| chunk[index % CHUNK])
     }
 
@@ -38,9 +38,24 @@ pub(super) struct Ledger {
     bytes: SiteBytes,
     peak: Peak,
     peaks_seen: u64,
-    /// A site's bytes at a peak, and which peak. It is noted just before the site first changes after
-    /// that peak, so a site with an older note still holds what it held then.
-    noted: Vec<(u64, u64)>,
+    accounts: Vec<Account>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Account {
+    allocations: u64,
+    allocated_bytes: u64,
+    /// Its bytes at a peak, and which peak. They are noted just before the site first changes after that
+    /// peak, so a site with an older note still holds what it held then.
+    noted: (u64, u64),
+}
+
+/// What one call stack has done, without its callers.
+pub struct SiteFigures {
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+    pub bytes_at_peak: u64,
+    pub bytes: u64,
 }
 
 impl Ledger {
@@ -59,6 +74,9 @@ impl Ledger {
     #[inline]
     pub fn add(&mut self, block: Block, admin: u64, now: Moment) {
         *self.bytes_mut(block.site) += block.requested;
+        let account = &mut self.accounts[block.site.index()];
+        account.allocations += 1;
+        account.allocated_bytes = account.allocated_bytes.saturating_add(block.requested);
         self.totals.heap += block.requested;
         self.totals.extra += admin + block.usable - block.requested;
         self.blocks += 1;
@@ -80,21 +98,26 @@ impl Ledger {
     #[inline]
     fn bytes_mut(&mut self, site: SiteId) -> &mut u64 {
         let index = site.index();
-        if index >= self.noted.len() {
+        if index >= self.accounts.len() {
             self.bytes.chunks.resize_with(index / CHUNK + 1, || Rc::new([0; CHUNK]));
-            self.noted.resize(self.bytes.chunks.len() * CHUNK, (0, 0));
+            self.accounts.resize(self.bytes.chunks.len() * CHUNK, Account::default());
         }
         let bytes = &mut Rc::make_mut(&mut self.bytes.chunks[index / CHUNK])[index % CHUNK];
-        if self.noted[index].1 != self.peaks_seen {
-            self.noted[index] = (*bytes, self.peaks_seen);
+        if self.accounts[index].noted.1 != self.peaks_seen {
+            self.accounts[index].noted = (*bytes, self.peaks_seen);
         }
         bytes
     }
 
-    pub fn bytes_at_peak(&self, site: SiteId) -> u64 {
-        match self.noted.get(site.index()) {
-            Some(&(bytes, peak)) if peak == self.peaks_seen => bytes,
-            _ => self.bytes.get(site.index()),
+    pub fn figures(&self, site: SiteId) -> SiteFigures {
+        let Account { allocations, allocated_bytes, noted } =
+            self.accounts.get(site.index()).copied().unwrap_or_default();
+        let bytes = self.bytes.get(site.index());
+        SiteFigures {
+            allocations,
+            allocated_bytes,
+            bytes_at_peak: if noted.1 == self.peaks_seen { noted.0 } else { bytes },
+            bytes,
         }
     }
 

@@ -66,11 +66,7 @@ impl Profile {
 impl Header<'_> {
     pub(super) fn write(&self, out: &mut dyn Write, unit: TimeUnit) -> io::Result<()> {
         let options = if self.options.is_empty() { "(none)".to_owned() } else { self.options.join(" ") };
-        let unit = match unit {
-            TimeUnit::Instructions => "i",
-            TimeUnit::Milliseconds => "ms",
-            TimeUnit::Bytes => "B",
-        };
+        let unit = unit.symbol();
         writeln!(out, "desc: {}\ncmd: {}\ntime_unit: {unit}", one_line(&options), one_line(self.command))
     }
 }

@@ -1,12 +1,13 @@
 //! The profile itself: accounting, the choice of snapshots, and Massif's file. It knows nothing of the guest.
 
+pub mod json;
 mod ledger;
 mod massif_file;
 mod schedule;
 mod tree;
 mod xtree;
 
-use ledger::{Ledger, Peak, SiteBytes};
+use ledger::{Ledger, Peak, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};
 use schedule::Schedule;
 pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
@@ -19,8 +20,19 @@ pub enum TimeUnit {
     Bytes,
 }
 
+impl TimeUnit {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Instructions => "i",
+            Self::Milliseconds => "ms",
+            Self::Bytes => "B",
+        }
+    }
+}
+
 /// What counts as the heap.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Measure {
     Nothing,
     Blocks,
@@ -98,6 +110,13 @@ pub struct Snapshot {
     /// `None` unless it is detailed.
     detail: Option<SiteBytes>,
     pub is_peak: bool,
+}
+
+impl Snapshot {
+    /// `None` unless it is detailed.
+    pub fn bytes_of(&self, site: SiteId) -> Option<u64> {
+        self.detail.as_ref().map(|detail| detail.get(site.index()))
+    }
 }
 
 #[derive(Clone)]
@@ -231,9 +250,20 @@ impl Profile {
         self.ledger.peak()
     }
 
+    /// Every site that has allocated, with its frames from the innermost outwards.
+    pub fn stacks(&self) -> impl Iterator<Item = (SiteId, Vec<FrameId>, SiteFigures)> {
+        let figures = self.tree.sites().map(|site| (site, self.ledger.figures(site)));
+        figures.filter(|(_, figures)| figures.allocations > 0).map(|(site, figures)| {
+            let mut frames: Vec<FrameId> = self.tree.inwards(site).collect();
+            frames.reverse();
+            (site, frames, figures)
+        })
+    }
+
     /// The bytes that each innermost frame held at the exact peak, largest first.
     pub fn holders_at_peak(&self, names: &dyn FrameNames) -> Vec<(FrameId, u64)> {
-        let bytes = self.tree.with_callers(self.tree.sites().map(|site| self.ledger.bytes_at_peak(site)));
+        let bytes =
+            self.tree.with_callers(self.tree.sites().map(|site| self.ledger.figures(site).bytes_at_peak));
         let innermost = self.tree.sites().filter(|&site| self.tree.callee(site) == Some(SiteId::ROOT));
         let mut holders: Vec<_> =
             innermost.map(|site| (self.tree.frame(site), bytes[site.index()])).collect();

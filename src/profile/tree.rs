@@ -78,6 +78,13 @@ impl CallTree {
         self.nodes[site.index()].1
     }
 
+    /// A site's frames, from the outermost caller.
+    pub(super) fn inwards(&self, site: SiteId) -> impl Iterator<Item = FrameId> {
+        std::iter::successors(Some(site), |&site| self.callee(site))
+            .take_while(|&site| site != SiteId::ROOT)
+            .map(|site| self.frame(site))
+    }
+
     /// Turns a figure for each of the first nodes into one that includes their subtrees.
     pub(super) fn with_callers(&self, own: impl Iterator<Item = u64>) -> Vec<u64> {
         let mut sums: Vec<u64> = own.collect();

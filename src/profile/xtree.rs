@@ -119,11 +119,9 @@ impl XTree {
             .filter(|(_, figures)| figures[..events.len()].iter().any(|&figure| figure > 0))
         {
             let figures = joined(&figures[..events.len()]);
-            let inwards = std::iter::successors(Some(site), |&site| self.tree.callee(site))
-                .take_while(|&site| site != SiteId::ROOT);
             let mut caller_line = None;
             for Position { function, file_and_line } in
-                inwards.map(|site| names.position(self.tree.frame(site)))
+                self.tree.inwards(site).map(|frame| names.position(frame))
             {
                 let (file, line) = file_and_line.unwrap_or(("UnknownFile???".to_owned(), 0));
                 let function = function.unwrap_or("UnknownFn???".to_owned());

@@ -1,5 +1,9 @@
 //! Profiles as people read them.
 
+pub mod check;
+pub mod diff;
+pub mod input;
+mod massif_reader;
 pub mod summary;
 
 /// A number with commas between its thousands.

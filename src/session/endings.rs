@@ -2,7 +2,7 @@
 
 use emumassif_syscalls::{Addr, ExitStatus, SigInfo, Signal};
 
-use super::{Outcome, Session, output};
+use super::{Outcome, Session, json, output};
 use crate::heap::Policy;
 use crate::options::Verbosity;
 use crate::profile::Measure;
@@ -40,7 +40,7 @@ impl Session {
             if let (ExitStatus::Killed(info), false) = (status, is_silent || self.has_failed) {
                 self.report_signal(info);
             }
-            self.write_profile(is_silent);
+            self.write_profile(status, is_silent);
             self.log.speak_for_run();
         }
         self.labels.remove(&pid);
@@ -74,12 +74,23 @@ impl Session {
         self.log.backtrace(&stack, &self.frames);
     }
 
-    fn write_profile(&mut self, is_silent: bool) {
+    fn write_profile(&mut self, status: ExitStatus, is_silent: bool) {
         let Some(space) = self.spaces.get_mut(&self.kernel.current_space()) else { return };
         let path = self.options.out_file.expand(&space.label, &mut space.names_counted);
         let program = String::from_utf8_lossy(&space.program.path).into_owned();
         let profile = output::write_profile(&path, space, None, &self.options, &self.frames);
         let mut files = vec![profile.map(|()| format!("Profile of {program}: {}", path.display()))];
+        if let Some(pattern) = &self.options.json_file {
+            let path = pattern.expand(&space.label, &mut space.names_counted);
+            let ending = json::Ending {
+                status,
+                touched_peak: self.kernel.memory().resident_bytes().1,
+                outside_influence: self.kernel.outside_influence(),
+            };
+            let written =
+                output::write(&path, |out| json::write(out, space, &ending, &self.options, &self.frames));
+            files.push(written.map(|()| format!("JSON profile: {}", path.display())));
+        }
         if self.options.xtree.is_some() {
             let xtree = output::write_xtree(
                 &self.options.xtree_file,

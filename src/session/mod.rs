@@ -1,6 +1,8 @@
 //! One run: turns of the CPU, the kernel's events, and each profile's end.
 
 mod endings;
+mod guest;
+mod json;
 mod log;
 mod output;
 mod running;
@@ -8,12 +10,10 @@ mod space;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
 
 use emumassif_syscalls::{
-    Access, Addr, Config, Event, ExitStatus, Fault, Kernel, MappedFile, Pid, Program, SpaceId, StartError,
-    Stop, Turn,
+    Access, Addr, Event, ExitStatus, Fault, Kernel, MappedFile, Pid, Program, SpaceId, StartError, Stop, Turn,
 };
 
 use crate::cpu::{self, Cpu};
@@ -62,23 +62,13 @@ struct Session {
 
 pub fn run(options: Options) -> Result<Outcome, SetupError> {
     let host_pid = std::process::id().to_string();
-    for pattern in [&options.out_file].into_iter().chain(options.xtree.map(|_| &options.xtree_file)) {
+    for pattern in options.outputs() {
         output::check_writable(&pattern.expand(&host_pid, &mut 0)).map_err(SetupError::Other)?;
     }
-    let config = Config {
-        time_slice: options.time_slice,
-        trace: options.strace,
-        own_files: output::own_files(&options),
-        stack_size: options.stack_size,
-        memory_limit: options.memory_limit,
-        report_page_changes: options.profile.measure == Measure::ResidentPages,
-    };
     // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
-    let arguments = options.command.iter().cloned().map(OsStringExt::into_vec).collect();
-    let environment =
-        std::env::vars_os().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=')).collect();
-    let mut kernel = Kernel::start(config, arguments, environment)?;
+    // The directory is removed when the run ends.
+    let (mut kernel, _temporary_directory) = guest::start(&options)?;
     let mut session = Session {
         log: log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?,
         cpu: Cpu::new(kernel.memory(), options.profile.stacks)

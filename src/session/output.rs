@@ -41,16 +41,13 @@ pub fn create(path: &Path) -> Result<File, String> {
         .map_err(|error| cannot_write(path, &error))
 }
 
-fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
+pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
     let mut out = BufWriter::new(create(path)?);
     contents(&mut out).and_then(|()| out.flush()).map_err(|error| cannot_write(path, &error))
 }
 
 pub fn own_files(options: &Options) -> Vec<OwnFiles> {
-    let patterns = [&options.out_file]
-        .into_iter()
-        .chain(&options.log_file)
-        .chain(options.xtree.map(|_| &options.xtree_file));
+    let patterns = options.outputs().chain(&options.log_file);
     patterns
         .map(|pattern| pattern.directory_and_names())
         .map(|(directory, matches)| OwnFiles { directory, matches: Rc::new(matches) })

@@ -9,7 +9,7 @@ use crate::heap::{Books, EntryPoints, Helper, Observer, Pages, Recorder, Replace
 use crate::options::Options;
 use crate::profile::{Measure, Moment, Profile, SiteId};
 use crate::stacks::{Cursor, Frames, Trimming};
-use crate::symbols::{Module, Modules};
+use crate::symbols::{Module, Modules, Object};
 
 #[derive(Clone)]
 pub struct Space {
@@ -21,6 +21,8 @@ pub struct Space {
     pub program: Program,
     pub is_forked: bool,
     pub modules: Modules,
+    /// Everything that it has ever had mapped as code, in order.
+    pub objects: Vec<&'static Object>,
     pub instructions: u64,
     /// The virtual time at which the program began.
     began: u64,
@@ -46,7 +48,7 @@ pub type Origin<'a> = Option<(Cursor, &'a Memory)>;
 
 impl Space {
     pub fn new(owner: Pid, label: String, program: Program, began: u64) -> Self {
-        let (modules, profiler) = Default::default();
+        let (modules, objects, profiler) = Default::default();
         Self {
             owner,
             label,
@@ -54,6 +56,7 @@ impl Space {
             program,
             is_forked: false,
             modules,
+            objects,
             instructions: 0,
             began,
             profiler,
@@ -99,6 +102,9 @@ impl Space {
     /// Returns the new allocator entry points.
     pub fn add_code(&mut self, range: Range<Addr>, module: Module, options: &Options) -> Vec<Addr> {
         self.modules.insert(range.clone(), module);
+        if !self.objects.iter().any(|&known| std::ptr::eq(known, module.object)) {
+            self.objects.push(module.object);
+        }
         let selection = Some(&options.allocators).filter(|_| options.profile.measure == Measure::Blocks);
         let add = |profiler: &mut Box<Profiler>| {
             profiler.entry_points.add(module, &range, selection, self.program.is_static)

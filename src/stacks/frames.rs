@@ -141,6 +141,10 @@ impl Frames {
         (inner.at, inner.sp) != (outer.at, outer.sp)
     }
 
+    pub fn object(&self, id: FrameId) -> Option<&'static Object> {
+        self.frames[id.index()].module.map(|module| module.object)
+    }
+
     pub(super) fn trims_at_main(&self) -> bool {
         !self.naming.shows_below_main
     }

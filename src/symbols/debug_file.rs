@@ -21,8 +21,12 @@ fn open(path: PathBuf) -> Option<DebugFile> {
     Some(DebugFile { elf: Elf::parse(unsafe { memmap2::Mmap::map(&file) }.ok()?)?, path })
 }
 
+pub fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn by_build_id(id: &[u8]) -> Option<DebugFile> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(id);
     let (directory, name) = hex.split_at_checked(2)?;
     open(format!("{DEBUG_ROOT}/.build-id/{directory}/{name}.debug").into())
         .filter(|file| file.elf.build_id() == Some(id))

@@ -17,6 +17,15 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
+    /// Whether it lies in a system header, in Rust's library or a crate's, or in Go's.
+    pub fn is_in_library(&self) -> bool {
+        let path = self.path();
+        ["/usr/include/", "/usr/lib/", "/usr/local/go/", "/usr/share/go", "/rustc/", "/rust/deps/"]
+            .iter()
+            .any(|start| path.starts_with(start))
+            || ["/include/c++/", "/lib/rustlib/", "/registry/src/"].iter().any(|part| path.contains(part))
+    }
+
     pub fn path(&self) -> String {
         Path::new(&self.directory).join(&self.file).display().to_string()
     }

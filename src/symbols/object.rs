@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use emumassif_syscalls::MappedFile;
@@ -18,6 +18,8 @@ use super::{Elf, SourceLine, Symbol};
 pub struct Object {
     file: Rc<MappedFile>,
     elf: Elf,
+    host_path: PathBuf,
+    pub build_id: Option<String>,
     debug_file: OnceCell<Option<DebugFile>>,
     functions: OnceCell<Functions>,
     dwarf: OnceCell<Dwarf>,
@@ -27,11 +29,15 @@ pub struct Object {
 impl Object {
     pub(super) fn open(file: Rc<MappedFile>) -> Option<&'static Self> {
         let elf = Elf::parse(file.map().ok()?)?;
+        let (host_path, build_id) =
+            (OsStr::from_bytes(&file.host_path()).into(), elf.build_id().map(debug_file::hex));
         let (debug_file, functions, dwarf) = Default::default();
         Some(Box::leak(Box::new(Self {
             file,
             go_tables: GoTables::find(&elf),
             elf,
+            host_path,
+            build_id,
             debug_file,
             functions,
             dwarf,
@@ -42,6 +48,14 @@ impl Object {
         self.file.is_same_as(file)
     }
 
+    /// Whether it is a library of the distribution's.
+    pub fn is_system_library(&self) -> bool {
+        ["/usr/lib", "/usr/lib64", "/lib", "/lib64"]
+            .iter()
+            .any(|directory| self.path().starts_with(directory))
+    }
+
+    /// As the guest knows it.
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(self.file.path()))
     }
@@ -52,12 +66,13 @@ impl Object {
     }
 
     fn debug_file(&self) -> Option<&DebugFile> {
-        self.debug_file.get_or_init(|| debug_file::separate(&self.elf, self.path())).as_ref()
+        self.debug_file.get_or_init(|| debug_file::separate(&self.elf, &self.host_path)).as_ref()
     }
 
     /// The file that holds a debug section: the object itself, or its separate debug file.
     pub fn holder_of(&self, section: &str) -> Option<(&Elf, &Path)> {
-        let own = Some((self.elf()?, self.path())).filter(|(elf, _)| elf.section_address(section).is_some());
+        let own = Some((self.elf()?, self.host_path.as_path()))
+            .filter(|(elf, _)| elf.section_address(section).is_some());
         own.or_else(|| self.debug_file().map(|file| (&file.elf, file.path.as_path())))
     }
 

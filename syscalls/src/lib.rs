@@ -6,6 +6,7 @@
 
 mod abi;
 mod files;
+pub mod hermetic;
 mod host;
 mod machine;
 mod memory;
@@ -34,7 +35,6 @@ pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
 
 use tasks::{Process, Task, Wait};
 
-#[derive(Default)]
 pub struct Config {
     /// Instructions that a thread runs before the next one's turn.
     pub time_slice: u64,
@@ -47,6 +47,29 @@ pub struct Config {
     pub memory_limit: Option<u64>,
     /// Whether [`Memory::take_page_changes`] has any.
     pub report_page_changes: bool,
+    /// Chooses the guest's random bytes and, unless it is 0, varies the time slices.
+    pub seed: u64,
+    /// From 1 to 64.
+    pub cpus: u32,
+    pub uses_host_clock: bool,
+    pub hermetic: Option<hermetic::Hermetic>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            time_slice: 100_000,
+            trace: false,
+            own_files: Vec::new(),
+            stack_size: None,
+            memory_limit: None,
+            report_page_changes: false,
+            seed: 0,
+            cpus: 2,
+            uses_host_clock: false,
+            hermetic: None,
+        }
+    }
 }
 
 /// Something that the profiler or its user should know.
@@ -127,14 +150,16 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Loads the first program, looking `arguments[0]` up as a shell would.
+    /// Loads the first program, looking `name` up as a shell would.
     ///
     /// The guest takes over this process's inherited descriptors and signals, so call it only once.
     pub fn start(
         config: Config,
+        name: &[u8],
         arguments: Vec<Vec<u8>>,
         environment: Vec<Vec<u8>>,
     ) -> Result<Self, StartError> {
+        let clock = time::Clock::new(config.uses_host_clock);
         let mut kernel = Self {
             memory: Memory::new().map_err(StartError::NoMemory)?,
             tasks: BTreeMap::new(),
@@ -142,20 +167,24 @@ impl Kernel {
             current: tasks::FIRST_PID,
             scheduler: tasks::Scheduler::default(),
             futexes: tasks::Futexes::default(),
-            clock: time::Clock::new(),
-            files: files::Files::new(&config.own_files),
+            files: files::Files::new(&config, clock.start_date()),
+            clock,
             network: net::Network::default(),
             segments: memory::segments::Segments::default(),
-            random: random::Random::new(0),
-            host_name: host::identity().host_name,
+            random: random::Random::new(config.seed),
+            host_name: if config.hermetic.is_some() {
+                hermetic::HOST_NAME.into()
+            } else {
+                host::identity().host_name
+            },
             events: Vec::new(),
             already_said: BTreeSet::new(),
-            outside_influence: None,
+            outside_influence: config.uses_host_clock.then_some("it ran on the host's clock"),
             config,
         };
         kernel.memory.configure(&kernel.config);
-        kernel.create_first_process();
-        kernel.execute_first(arguments, environment)?;
+        kernel.create_first_process(&arguments);
+        kernel.execute_first(name, arguments, environment)?;
         Ok(kernel)
     }
 

@@ -4,7 +4,6 @@ use crate::abi::{Addr, Errno, Pid, Ptr, guest_struct, text_field};
 use crate::memory::MEMORY_SIZE;
 use crate::{Kernel, Sys};
 
-pub const CPU_COUNT: u32 = 2;
 pub const RELEASE: &str = "6.1.0";
 pub const VERSION: &str = "#1 SMP emumassif";
 pub const BRAND: &str = "emumassif virtual x86-64-v2 CPU";
@@ -62,13 +61,15 @@ pub fn sysinfo(k: &mut Kernel, out: Ptr<SystemInfo>) -> Sys<()> {
     Ok(k.memory.write(out, info)?)
 }
 
-pub const ALL_CPUS: u64 = (1 << CPU_COUNT) - 1;
+pub fn all_cpus(k: &Kernel) -> u64 {
+    u64::MAX >> (64 - k.config.cpus)
+}
 
 pub fn sched_getaffinity(k: &mut Kernel, tid: Pid, size: u32, out: Ptr<u64>) -> Sys<u32> {
     if size == 0 || !size.is_multiple_of(8) {
         return Err(Errno::EINVAL.into());
     }
-    let cpus = k.task_or_self(tid)?.cpus;
+    let cpus = all_cpus(k) & k.task_or_self(tid)?.cpus;
     k.memory.write(out, cpus)?;
     Ok(8)
 }
@@ -76,8 +77,8 @@ pub fn sched_getaffinity(k: &mut Kernel, tid: Pid, size: u32, out: Ptr<u64>) -> 
 pub fn sched_setaffinity(k: &mut Kernel, tid: Pid, size: u32, mask: Addr) -> Sys<()> {
     let mut bytes = [0; 8];
     k.memory.read_bytes(mask, &mut bytes[..size.min(8) as usize])?;
-    let task = k.task_or_self(tid)?;
-    task.cpus = Some(u64::from_le_bytes(bytes) & ALL_CPUS).filter(|&cpus| cpus != 0).ok_or(Errno::EINVAL)?;
+    let (all, task) = (all_cpus(k), k.task_or_self(tid)?);
+    task.cpus = Some(u64::from_le_bytes(bytes) & all).filter(|&cpus| cpus != 0).ok_or(Errno::EINVAL)?;
     Ok(())
 }
 

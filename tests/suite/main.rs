@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod counting;
+mod gate;
 mod harness;
 mod linux;
 mod massif;
@@ -11,3 +12,4 @@ mod option_sources;
 mod outside;
 mod profiles;
 mod programs;
+mod reproducibility;

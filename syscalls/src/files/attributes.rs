@@ -4,8 +4,7 @@ use super::{AtFlags, Location, PathPtr};
 use crate::abi::{Addr, Errno, Fd, Ptr, Timespec, Timeval};
 use crate::host::{Target, TimeChange};
 use crate::table::Argument;
-use crate::time::START_DATE;
-use crate::{Kernel, Sys};
+use crate::{Kernel, Sys, hermetic};
 
 /// The first argument of a call that has a path, a link and a descriptor flavour.
 pub trait Subject: Argument {
@@ -58,7 +57,9 @@ pub fn fchmodat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) 
 }
 
 fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()> {
-    let given = |id| Some(id).filter(|&id| id != u32::MAX);
+    // In a hermetic run every file already shows as the fixed user's.
+    let is_hermetic = k.config.hermetic.is_some();
+    let given = |id| Some(id).filter(|&id| id != u32::MAX && !(is_hermetic && id == hermetic::USER_ID));
     change(k, location, |target| target.set_owner(given(uid), given(gid)))
 }
 
@@ -120,7 +121,7 @@ fn set_times(
     let (accessed, modified) = (accessed?, modified?);
     // A date read from the virtual clock must not put the file in the future for everybody else.
     let on_disk = |time: Option<Timespec>| match time {
-        Some(time) if (START_DATE.into()..=now).contains(&time) => TimeChange::Now,
+        Some(time) if (k.clock.start_date().into()..=now).contains(&time) => TimeChange::Now,
         Some(time) => TimeChange::To(time),
         None => TimeChange::Keep,
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::locks::ProcessLocks;
+use super::stream::Stream;
 use super::{File, OpenFile};
 use crate::Kernel;
 use crate::abi::{Errno, Fd, OpenFlags, Ptr};
@@ -124,10 +125,24 @@ impl Kernel {
         result
     }
 
-    pub(crate) fn inherit_descriptors(&mut self) -> Descriptors {
+    pub(crate) fn inherit_descriptors(&mut self, arguments: &[Vec<u8>]) -> Descriptors {
         let mut descriptors = Descriptors::default();
         for (number, fd) in host::inherited_descriptors() {
-            if let Ok(flags) = fd.flags()
+            if self.config.hermetic.is_some() {
+                // Any others that the command does not name were probably leaked by whatever started us.
+                if number <= 2
+                    || arguments.iter().any(|argument| argument.ends_with(format!("/fd/{number}").as_bytes()))
+                {
+                    let writes = matches!(number, 1 | 2)
+                        || (number > 2 && fd.flags().is_ok_and(|flags| !flags.readable()));
+                    let flags = if writes { OpenFlags::WRONLY } else { OpenFlags::RDONLY };
+                    descriptors.replace(
+                        Fd(number),
+                        OpenFile::new(Rc::new(Stream::inherited_pipe(fd, self.new_inode())), flags),
+                        false,
+                    );
+                }
+            } else if let Ok(flags) = fd.flags()
                 && let Ok(file) = self.wrap_host_file(fd, None)
             {
                 descriptors.replace(Fd(number), OpenFile::new(file, flags), false);

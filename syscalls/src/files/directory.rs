@@ -59,7 +59,7 @@ impl File for Directory {
     }
 
     fn name(&self) -> Vec<u8> {
-        self.place.current_path().unwrap_or_else(|_| self.place.path.clone())
+        self.place.path.clone()
     }
 
     fn read(&self, _: &mut Kernel, _: &mut [u8]) -> Result<usize, Errno> {
@@ -113,7 +113,7 @@ pub fn getdents<const IS_WIDE: bool>(k: &mut Kernel, fd: Fd, out: Addr, room: u3
 }
 
 pub fn getcwd(k: &mut Kernel, out: Addr, room: usize) -> Sys<usize> {
-    let mut path = k.process().inherited.directory.current_path()?;
+    let mut path = k.process().inherited.directory.current_path(k)?;
     path.push(0);
     if path.len() > room {
         return Err(Errno::ERANGE.into());

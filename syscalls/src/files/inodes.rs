@@ -5,10 +5,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::Kernel;
 use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat, Timespec};
 use crate::host::{FileKey, HostPath, Metadata};
-use crate::time::START_DATE;
+use crate::{Config, Kernel, hermetic};
 
 /// The device of everything that is not a host file.
 const OWN_DEVICE: u64 = 1;
@@ -42,19 +41,21 @@ pub(super) struct Inodes {
     named: FxHashMap<Vec<u8>, u64>,
     devices: Vec<u64>,
     last_number: u64,
+    /// All files then show one owner and one device.
+    is_hermetic: bool,
     /// Of the files that were changed in this run.
     times: FxHashMap<FileKey, Times>,
     own_files: Vec<(FileKey, NameTest)>,
 }
 
 impl Inodes {
-    pub fn new(own_files: &[OwnFiles]) -> Self {
-        let mut inodes = Self { last_number: 100, ..Self::default() };
-        for own in own_files {
+    pub fn new(config: &Config, start_date: Nanos) -> Self {
+        let mut inodes = Self { last_number: 100, is_hermetic: config.hermetic.is_some(), ..Self::default() };
+        for own in &config.own_files {
             let directory = own.directory.join(".").into_os_string().into_encoded_bytes();
             if let Ok(Metadata { key, .. }) = HostPath::absolute(directory).metadata() {
                 inodes.own_files.push((key, own.matches.clone()));
-                inodes.times.insert(key, Times::all((START_DATE - 1).into()));
+                inodes.times.insert(key, Times::all((start_date - 1).into()));
             }
         }
         inodes
@@ -90,6 +91,10 @@ impl Inodes {
         self.times.insert(key, Times::all(date.into()));
     }
 
+    pub fn was_changed(&self, key: FileKey) -> bool {
+        self.times.contains_key(&key)
+    }
+
     /// The times of a file that is being changed.
     pub fn touch(&mut self, key: FileKey, modified_before: Timespec, date: Nanos) -> &mut Times {
         let times = self.times.entry(key).or_insert(Times::all(modified_before));
@@ -102,6 +107,9 @@ impl Inodes {
     }
 
     fn device(&mut self, key: FileKey) -> u64 {
+        if self.is_hermetic {
+            return OWN_DEVICE + 1;
+        }
         if !self.devices.contains(&key.device) {
             self.devices.push(key.device);
         }
@@ -121,8 +129,8 @@ impl Inodes {
             inode: self.number(host.key),
             links,
             mode: host.kind.mode(host.permissions),
-            uid: host.uid,
-            gid: host.gid,
+            uid: if self.is_hermetic { hermetic::USER_ID } else { host.uid },
+            gid: if self.is_hermetic { hermetic::USER_ID } else { host.gid },
             represented_device: device_number(host.represents),
             size,
             block_size: PAGE_SIZE,
@@ -156,7 +164,7 @@ impl Kernel {
 
     /// The status of a file that exists only in the guest's kernel.
     pub(crate) fn synthetic_stat(&self, inode: u64, mode: u32) -> Stat {
-        let (credentials, time) = (&self.process().inherited.credentials, START_DATE.into());
+        let (credentials, time) = (&self.process().inherited.credentials, self.clock.start_date().into());
         Stat {
             device: OWN_DEVICE,
             inode,

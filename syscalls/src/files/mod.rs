@@ -38,7 +38,7 @@ use crate::abi::{Errno, Events, Nanos, OpenFlags, Pid, Stat};
 use crate::host::{FileKey, HostFd};
 use crate::memory::SharedPages;
 use crate::tasks::{FIRST_PID, Probe, Wait};
-use crate::{Halt, Kernel};
+use crate::{Config, Halt, Kernel};
 
 /// State that belongs to no one process.
 pub struct Files {
@@ -53,9 +53,9 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(own_files: &[OwnFiles]) -> Self {
+    pub fn new(config: &Config, start_date: Nanos) -> Self {
         Self {
-            inodes: inodes::Inodes::new(own_files),
+            inodes: inodes::Inodes::new(config, start_date),
             fifos: BTreeMap::new(),
             locks: locks::Locks::default(),
             foreground_group: FIRST_PID,
@@ -163,7 +163,9 @@ impl OpenFile {
 
     /// Those of `wanted` that it is ready for, and any error or hang-up.
     pub fn ready(&self, k: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
-        self.poll(k, wanted, probe) & (wanted | Events::ALWAYS)
+        let impossible =
+            Events::READABLE.when(!self.flags().readable()) | Events::WRITABLE.when(!self.flags().writable());
+        self.poll(k, wanted, probe) & ((wanted - impossible) | Events::ALWAYS)
     }
 
     /// How to wait until it is ready, unless it is non-blocking or its own timeout has passed.

@@ -37,10 +37,13 @@ impl Kernel {
         &mut self,
         directory: Fd,
         path: PathPtr,
+        must_be_new: bool,
         make: impl FnOnce(&HostPath) -> Result<(), Errno>,
     ) -> Sys<()> {
         let path = self.name_at(directory, path, Errno::EEXIST)?;
-        host::with_umask(self.process().inherited.umask, || make(&path))?;
+        let made = host::with_umask(self.process().inherited.umask, || make(&path));
+        made.err().filter(|_| must_be_new).into_iter().for_each(|errno| self.check_collision(&path, errno));
+        made?;
         self.after_creating(&path);
         Ok(())
     }
@@ -55,7 +58,8 @@ pub fn mkdir(k: &mut Kernel, path: PathPtr, permissions: u32) -> Sys<()> {
 }
 
 pub fn mkdirat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) -> Sys<()> {
-    k.create(directory, path, |path| path.make_directory(permissions))
+    const AS_MKDTEMP_DOES: u32 = 0o700;
+    k.create(directory, path, permissions == AS_MKDTEMP_DOES, |path| path.make_directory(permissions))
 }
 
 pub fn mknod(k: &mut Kernel, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
@@ -64,7 +68,7 @@ pub fn mknod(k: &mut Kernel, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
 
 pub fn mknodat(k: &mut Kernel, directory: Fd, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
     let kind = if mode >> 12 == 0 { FileKind::Regular } else { FileKind::of_mode(mode) };
-    k.create(directory, path, |path| path.make_node(kind, mode, device_parts(device.into())))
+    k.create(directory, path, false, |path| path.make_node(kind, mode, device_parts(device.into())))
 }
 
 pub fn symlink(k: &mut Kernel, target: PathPtr, path: PathPtr) -> Sys<()> {
@@ -73,7 +77,7 @@ pub fn symlink(k: &mut Kernel, target: PathPtr, path: PathPtr) -> Sys<()> {
 
 pub fn symlinkat(k: &mut Kernel, target: PathPtr, directory: Fd, path: PathPtr) -> Sys<()> {
     let target = target.read(k)?;
-    k.create(directory, path, |path| path.make_symlink(&target))
+    k.create(directory, path, false, |path| path.make_symlink(&target))
 }
 
 pub fn link(k: &mut Kernel, old: PathPtr, new: PathPtr) -> Sys<()> {

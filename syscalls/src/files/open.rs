@@ -105,7 +105,7 @@ impl Kernel {
             {
                 return Err(Wait::to_retry_outside(self).restartable().into());
             }
-            result => result?,
+            result => result.inspect_err(|&errno| self.check_collision(host, errno))?,
         };
         if changes {
             let (Metadata { key, kind, .. }, date) = (fd.metadata()?, self.clock.date());
@@ -121,6 +121,15 @@ impl Kernel {
         Ok(self.wrap_host_file(fd, Some(path))?)
     }
 
+    /// Random names are the same in every run, so a run beside this one may have taken the name first.
+    pub(super) fn check_collision(&mut self, path: &HostPath, errno: Errno) {
+        if errno == Errno::EEXIST
+            && !path.metadata().is_ok_and(|file| self.files.inodes.was_changed(file.key))
+        {
+            self.note_outside("a name that it wanted for itself alone was already taken");
+        }
+    }
+
     /// `path` is `None` for a descriptor that the profiler inherited.
     pub(super) fn wrap_host_file(
         &mut self,
@@ -132,10 +141,9 @@ impl Kernel {
         Ok(match metadata.kind {
             FileKind::Directory => Rc::new(Directory::new(Place { host: Some(Rc::new(fd)), path })),
             FileKind::Fifo | FileKind::Socket if is_inherited => {
-                let name = format!("pipe:[{}]", self.files.inodes.number(metadata.key));
-                Rc::new(Stream::pipe(fd, name.into_bytes(), true))
+                Rc::new(Stream::inherited_pipe(fd, self.new_inode()))
             }
-            FileKind::Fifo => Rc::new(Stream::pipe(fd, path, false)),
+            FileKind::Fifo => Rc::new(Stream::named_pipe(fd, path)),
             FileKind::CharDevice if host::terminal::is_terminal(&fd) => {
                 Rc::new(Stream::terminal(fd, path, is_inherited))
             }

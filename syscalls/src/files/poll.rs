@@ -35,7 +35,7 @@ fn wait_for_any(
 ) -> Sys<Vec<Events>> {
     let deadline = k.deadline_after(timeout);
     let ready: Vec<Events> =
-        k.probe(|probe| files.iter().map(|(file, wanted)| file.poll(k, *wanted, probe) & *wanted).collect());
+        k.probe(|probe| files.iter().map(|(file, wanted)| file.ready(k, *wanted, probe) & *wanted).collect());
     if ready.iter().any(|events| !events.is_empty()) || (k.has_passed(deadline) && !k.has_signal()) {
         return Ok(ready);
     }
@@ -43,7 +43,7 @@ fn wait_for_any(
         Wait::for_signal()
     } else {
         Wait::until(move |k, probe| {
-            files.iter().any(|(file, wanted)| file.poll(k, *wanted, probe).intersects(*wanted))
+            files.iter().any(|(file, wanted)| file.ready(k, *wanted, probe).intersects(*wanted))
         })
     };
     Err(wait.or_until(deadline).into())

@@ -7,7 +7,7 @@ use super::directory::Directory;
 use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags};
 use crate::host::{HostFd, HostPath, Target};
-use crate::procfs::{self, Entry};
+use crate::procfs::Entry;
 
 pub const PATH_LIMIT: usize = 4096;
 const LINK_LIMIT: usize = 40;
@@ -54,11 +54,12 @@ impl Place {
     }
 
     /// Where the directory is now.
-    pub fn current_path(&self) -> Result<Vec<u8>, Errno> {
+    pub fn current_path(&self, k: &Kernel) -> Result<Vec<u8>, Errno> {
         match &self.host {
             Some(fd) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
-            Some(fd) => fd.path(),
-            None => Ok(self.path.clone()),
+            // The host's name for it would undo the aliases.
+            Some(fd) if k.config.hermetic.is_none() => fd.path(),
+            _ => Ok(self.path.clone()),
         }
     }
 }
@@ -171,12 +172,23 @@ impl Kernel {
         let (mut cursor, mut ahead) = (Cursor::at(start), components(path).collect::<Vec<_>>());
         let mut links = 0;
         while let Some(name) = ahead.pop() {
-            let (was_own, is_last) = (procfs::is_own(&cursor.path), ahead.is_empty());
+            let (was_own, is_last) = (self.is_own(&cursor.path), ahead.is_empty());
+            let alias_of =
+                |path: &[u8]| self.config.hermetic.as_ref().and_then(|hermetic| hermetic.alias(path));
+            // Above an alias's topmost directory there is only the host's own path.
+            if let Some((_, host)) =
+                alias_of(&cursor.path).filter(|(guest, _)| name == b".." && !guest[1..].contains(&b'/'))
+            {
+                cursor.path = host.to_vec();
+            }
             cursor.descend(&name);
+            if let Some((guest, host)) = alias_of(&cursor.path).filter(|_| name != b"." && name != b"..") {
+                cursor = Cursor { path: guest.to_vec(), host: HostPath::absolute(host) };
+            }
             if was_own {
                 cursor.host = HostPath::absolute(cursor.path.clone());
             }
-            let target = if procfs::is_own(&cursor.path) {
+            let target = if self.is_own(&cursor.path) {
                 match self.own_entry(&cursor.path)? {
                     Entry::Directory(_) => continue,
                     Entry::Link(_) | Entry::Descriptor(_) if is_last && !follow_last && !wants_directory => {
@@ -213,7 +225,7 @@ impl Kernel {
             }
             ahead.extend(components(&target));
         }
-        if procfs::is_own(&cursor.path) {
+        if self.is_own(&cursor.path) {
             return Ok(Location { node: Node::Own(self.own_entry(&cursor.path)?), path: cursor.path });
         }
         if wants_directory {

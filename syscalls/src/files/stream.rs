@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Edges, File};
 use crate::Kernel;
-use crate::abi::{Errno, Events, FileKind, OpenFlags, Stat};
+use crate::abi::{Errno, Events, FileKind, Stat};
 use crate::host::{self, HostFd, HostWait};
 use crate::tasks::Probe;
 
@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Stream {
     fd: Rc<HostFd>,
     name: Vec<u8>,
+    /// Set if nothing of the host's file shows.
+    own_inode: Option<u64>,
     pub(super) is_terminal: bool,
     /// Its host description is shared with our parent, so we cannot make it non-blocking.
     is_inherited: bool,
@@ -27,13 +29,30 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn pipe(fd: HostFd, name: Vec<u8>, is_inherited: bool) -> Self {
+    pub fn named_pipe(fd: HostFd, name: Vec<u8>) -> Self {
         let (acts_as_file, edges) = (Cell::new(true), Cell::default());
-        Self { fd: Rc::new(fd), name, is_terminal: false, is_inherited, acts_as_file, edges }
+        Self {
+            fd: Rc::new(fd),
+            name,
+            own_inode: None,
+            is_terminal: false,
+            is_inherited: false,
+            acts_as_file,
+            edges,
+        }
+    }
+
+    /// Any inherited file that is only to be read or written, such as a socket, can show as a pipe.
+    pub fn inherited_pipe(fd: HostFd, inode: u64) -> Self {
+        Self {
+            own_inode: Some(inode),
+            is_inherited: true,
+            ..Self::named_pipe(fd, format!("pipe:[{inode}]").into_bytes())
+        }
     }
 
     pub fn terminal(fd: HostFd, name: Vec<u8>, is_inherited: bool) -> Self {
-        Self { is_terminal: true, acts_as_file: Cell::new(false), ..Self::pipe(fd, name, is_inherited) }
+        Self { is_terminal: true, is_inherited, acts_as_file: Cell::new(false), ..Self::named_pipe(fd, name) }
     }
 
     fn becomes_ready(&self, wanted: Events, timeout: Option<Duration>) -> bool {
@@ -61,15 +80,13 @@ impl Stream {
 
 impl File for Stream {
     fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
-        let stat = k.files.inodes.present(self.fd.metadata()?);
-        let own = k.synthetic_stat(stat.inode, FileKind::Fifo.mode(0o600));
-        // Both change with every use. An inherited socket can only be read and written, so it shows as a pipe.
-        let stat = Stat { accessed: own.accessed, modified: own.modified, changed: own.changed, ..stat };
-        Ok(match () {
-            () if self.is_terminal => Stat { block_size: 1024, ..stat },
-            () if self.is_inherited => own,
-            () => stat,
-        })
+        if let Some(inode) = self.own_inode {
+            return Ok(k.synthetic_stat(inode, FileKind::Fifo.mode(0o600)));
+        }
+        // Its times change with every use.
+        let (stat, time) = (k.files.inodes.present(self.fd.metadata()?), k.clock.start_date().into());
+        let block_size = if self.is_terminal { 1024 } else { stat.block_size };
+        Ok(Stat { accessed: time, modified: time, changed: time, block_size, ..stat })
     }
 
     fn name(&self) -> Vec<u8> {
@@ -114,9 +131,7 @@ impl File for Stream {
             Events::READABLE.when(self.acts_as_file.get()) | Events::WRITABLE.when(self.is_inherited);
         // A pipe that acts as a file must not show a hang-up early.
         if always.intersects(wanted) || (self.acts_as_file.get() && self.is_inherited) {
-            let flags = self.fd.flags().unwrap_or(OpenFlags::RDWR);
-            return always
-                & (Events::READABLE.when(flags.readable()) | Events::WRITABLE.when(flags.writable()));
+            return always;
         }
         probe.host(&self.fd, wanted)
     }
@@ -130,6 +145,6 @@ impl File for Stream {
     }
 
     fn host(&self) -> Option<&HostFd> {
-        Some(&self.fd)
+        self.own_inode.is_none().then_some(&self.fd)
     }
 }

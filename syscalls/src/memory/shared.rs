@@ -29,6 +29,11 @@ impl MappedFile {
         &self.path
     }
 
+    /// Where the host has it, which the guest may know by another path.
+    pub fn host_path(&self) -> Vec<u8> {
+        self.fd.path().unwrap_or_else(|_| self.path.clone())
+    }
+
     pub(crate) fn key(&self) -> FileKey {
         self.metadata.key
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::abi::{Errno, Pid};
 use crate::files::{Device, OpenFile};
 use crate::host::HostPath;
-use crate::{Event, Kernel};
+use crate::{Event, Kernel, hermetic};
 
 pub enum Entry {
     Directory(Vec<String>),
@@ -36,12 +36,6 @@ fn dev_entry(name: &[u8]) -> Option<Entry> {
     })
 }
 
-/// Whether an absolute path without links is answered here.
-pub fn is_own(path: &[u8]) -> bool {
-    let under = |root: &[u8]| matches!(path.strip_prefix(root), Some([] | [b'/', ..]));
-    under(b"/proc") || under(b"/sys") || path.strip_prefix(b"/dev/").and_then(dev_entry).is_some()
-}
-
 /// The names directly below `directory` in a list of paths.
 fn children<'a>(directory: &str, paths: impl Iterator<Item = &'a str>) -> Vec<String> {
     let below = paths.filter_map(|path| path.strip_prefix(directory)?.strip_prefix('/')?.split('/').next());
@@ -49,9 +43,22 @@ fn children<'a>(directory: &str, paths: impl Iterator<Item = &'a str>) -> Vec<St
 }
 
 impl Kernel {
+    /// Whether an absolute path without links is answered here.
+    pub(crate) fn is_own(&self, path: &[u8]) -> bool {
+        let under = |root: &[u8]| matches!(path.strip_prefix(root), Some([] | [b'/', ..]));
+        under(b"/proc") || under(b"/sys") || self.lone_entry(path).is_some()
+    }
+
+    /// A file of our own in a directory of the host's.
+    fn lone_entry(&self, path: &[u8]) -> Option<Entry> {
+        let fixed =
+            hermetic::FILES.iter().find(|file| self.config.hermetic.is_some() && file.0.as_bytes() == path);
+        fixed.map(|file| Entry::Text(file.1.into())).or_else(|| dev_entry(path.strip_prefix(b"/dev/")?))
+    }
+
     pub(crate) fn own_entry(&mut self, path: &[u8]) -> Result<Entry, Errno> {
-        if let Some(name) = path.strip_prefix(b"/dev/") {
-            return dev_entry(name).ok_or(Errno::ENOENT);
+        if let Some(entry) = self.lone_entry(path) {
+            return Ok(entry);
         }
         let path = str::from_utf8(path).or(Err(Errno::ENOENT))?;
         let (tid, pid) = self.current_ids();

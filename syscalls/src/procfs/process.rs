@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::{Entry, system};
-use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Pid, Prot, SigAction, SigSet, Signal};
 use crate::memory::{Label, Layout, Mapping, SpaceId};
 use crate::tasks::identity::Ids;
 use crate::tasks::limits::UNLIMITED;
 use crate::tasks::{Life, Process, Task};
 use crate::time::calls::TICK;
+use crate::{Kernel, machine};
 
 /// Whose files these are. A zombie, or a process whose first thread has gone, is described by what is left.
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ const FILES: &[(&str, Make)] = &[
     ("cgroup", |_, _| text("0::/\n")),
     ("cmdline", |k, _| strings(k, |layout| layout.arguments.clone())),
     ("comm", |k, of| Entry::ThreadName(of.id, (of.name(k) + "\n").into_bytes())),
-    ("cwd", |k, of| Entry::Link(of.process(k).inherited.directory.current_path().unwrap_or_default())),
+    ("cwd", |k, of| Entry::Link(of.process(k).inherited.directory.current_path(k).unwrap_or_default())),
     ("environ", |k, _| strings(k, |layout| layout.environment.clone())),
     ("exe", |k, of| Entry::Link(of.process(k).inherited.executable.clone())),
     ("fd", |k, of| {
@@ -253,7 +253,7 @@ fn status(k: &mut Kernel, of: Subject) -> Entry {
         ("SigBlk", set(task.map_or(SigSet::EMPTY, |task| task.signals.mask))),
         ("SigIgn", set(ignored)),
         ("SigCgt", set(caught)),
-        ("Cpus_allowed", format!("{:x}", task.map_or(0, |task| task.cpus))),
+        ("Cpus_allowed", format!("{:x}", task.map_or(0, |task| task.cpus & machine::all_cpus(k)))),
         ("Cpus_allowed_list", cpu_list.trim_end().to_owned()),
     ];
     text(lines.iter().map(|(name, value)| format!("{name}:\t{value}\n")).collect::<String>())

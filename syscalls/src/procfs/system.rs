@@ -2,7 +2,7 @@
 
 use super::{Entry, children};
 use crate::Kernel;
-use crate::machine::{self, CPU_COUNT};
+use crate::machine;
 use crate::memory::MEMORY_SIZE;
 use crate::time::SECOND;
 use crate::time::calls::TICK;
@@ -62,7 +62,7 @@ pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
             Link(target) => Entry::Link(target.as_bytes().to_vec()),
         });
     }
-    let cpus = || (0..CPU_COUNT).map(|cpu| format!("cpu{cpu}"));
+    let cpus = || (0..k.config.cpus).map(|cpu| format!("cpu{cpu}"));
     let mut names = children(path, FILES.iter().map(|file| file.0));
     match path {
         "/proc" => names.extend(k.processes.keys().map(ToString::to_string)),
@@ -73,22 +73,23 @@ pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
     Some(Entry::Directory(names))
 }
 
-pub(super) fn cpu_list(_: &mut Kernel) -> String {
-    format!("0-{}\n", CPU_COUNT - 1)
+pub(super) fn cpu_list(k: &mut Kernel) -> String {
+    format!("0-{}\n", k.config.cpus - 1)
 }
 
-fn cpuinfo(_: &mut Kernel) -> String {
+fn cpuinfo(k: &mut Kernel) -> String {
     const FLAGS: &str = "fpu de pse tsc msr pae mce cx8 apic sep mtrr pge mca cmov pat pse36 clflush mmx fxsr sse sse2 \
                          syscall nx lm pni pclmulqdq ssse3 cx16 sse4_1 sse4_2 popcnt aes lahf_lm";
+    let count = k.config.cpus;
     let describe = |cpu| {
         format!(
             "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 77\nmodel name\t: {}\n\
              stepping\t: 8\ncpu MHz\t\t: 1000.000\ncache size\t: 16384 KB\nphysical id\t: 0\n\
-             siblings\t: {CPU_COUNT}\ncore id\t\t: {cpu}\ncpu cores\t: {CPU_COUNT}\nflags\t\t: {FLAGS}\n\n",
+             siblings\t: {count}\ncore id\t\t: {cpu}\ncpu cores\t: {count}\nflags\t\t: {FLAGS}\n\n",
             machine::BRAND
         )
     };
-    (0..CPU_COUNT).map(describe).collect()
+    (0..k.config.cpus).map(describe).collect()
 }
 
 fn meminfo(_: &mut Kernel) -> String {
@@ -102,10 +103,10 @@ fn meminfo(_: &mut Kernel) -> String {
 fn stat(k: &mut Kernel) -> String {
     let (ticks, boot) = (k.now() / TICK, (k.clock.date() - k.now()) / SECOND);
     let line = |name: String, idle: u64| format!("{name} 0 0 0 {idle} 0 0 0 0 0 0\n");
-    let cpus: String = (0..CPU_COUNT).map(|cpu| line(format!("cpu{cpu}"), ticks)).collect();
+    let cpus: String = (0..k.config.cpus).map(|cpu| line(format!("cpu{cpu}"), ticks)).collect();
     format!(
         "{}{cpus}intr 0\nctxt 0\nbtime {boot}\nprocs_running 1\n",
-        line("cpu ".into(), ticks * u64::from(CPU_COUNT))
+        line("cpu ".into(), ticks * u64::from(k.config.cpus))
     )
 }
 

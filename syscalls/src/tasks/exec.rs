@@ -69,12 +69,12 @@ impl Refusal {
 impl Kernel {
     pub(crate) fn execute_first(
         &mut self,
+        name: &[u8],
         arguments: Vec<Vec<u8>>,
         environment: Vec<Vec<u8>>,
     ) -> Result<(), StartError> {
-        let name = arguments.first().cloned().unwrap_or_default();
-        let shown = String::from_utf8_lossy(&name).into_owned();
-        let path = self.search_path(&name, &environment).ok_or_else(|| {
+        let shown = String::from_utf8_lossy(name).into_owned();
+        let path = self.search_path(name, &environment).ok_or_else(|| {
             StartError::NotFound(format!(
                 "{shown}: command not found; for a file in this directory, write ./{shown}"
             ))

@@ -3,7 +3,7 @@
 use super::image::stack_bottom;
 use crate::abi::{Errno, Pid, Ptr, guest_struct};
 use crate::memory::ADDRESS_LIMIT;
-use crate::{Kernel, Sys, host};
+use crate::{Config, Kernel, Sys, host};
 
 pub const UNLIMITED: u64 = u64::MAX;
 /// Linux's default `fs.nr_open`.
@@ -35,10 +35,12 @@ pub struct Limits(pub [Limit; 16]);
 
 impl Limits {
     /// Users set the stack and open-file limits for a program, so those pass through. The rest are fixed.
-    pub fn from_host(stack_size: Option<u64>) -> Self {
+    pub fn at_start(config: &Config) -> Self {
         let mut limits = [Limit { soft: UNLIMITED, hard: UNLIMITED }; 16];
         let mut set = |resource: Resource, soft, hard| limits[resource.0 as usize] = Limit { soft, hard };
-        let [stack, files] = host::take_limits();
+        let (from_host, stack_size) = (host::take_limits(), config.stack_size);
+        let [stack, files] =
+            if config.hermetic.is_some() { [(8 << 20, UNLIMITED), (1024, MOST_FILES)] } else { from_host };
         set(Resource::STACK, stack_size.unwrap_or(stack.0), stack.1.max(stack_size.unwrap_or(0)));
         set(Resource::OPEN_FILES, files.0.min(MOST_FILES), files.1.min(MOST_FILES));
         set(Resource::CORE, 0, UNLIMITED);

@@ -28,7 +28,7 @@ use crate::files::{Descriptors, Place};
 use crate::memory::SpaceId;
 use crate::signals::{ProcessSignals, TaskSignals};
 use crate::time::Timers;
-use crate::{host, machine};
+use crate::{hermetic, host};
 
 /// Above any pid that Linux hands out, so that a guest's pid never names a host process.
 pub const FIRST_PID: Pid = Pid(5_000_000);
@@ -47,6 +47,7 @@ pub struct Task {
     pub wait: Option<Wait>,
     pub signals: TaskSignals,
     pub name: Vec<u8>,
+    /// Its affinity, which may name CPUs that do not exist.
     pub cpus: u64,
     pub cpu_time: Nanos,
     pub clear_tid: Addr,
@@ -125,7 +126,7 @@ impl Task {
             wait: None,
             signals: TaskSignals::default(),
             name: Vec::new(),
-            cpus: machine::ALL_CPUS,
+            cpus: u64::MAX,
             cpu_time: 0,
             clear_tid: Addr::NULL,
             robust_list: Addr::NULL,
@@ -165,23 +166,31 @@ impl Process {
 }
 
 impl Kernel {
-    pub(crate) fn create_first_process(&mut self) {
-        let descriptors = self.inherit_descriptors();
-        let inherited = Inherited {
+    pub(crate) fn create_first_process(&mut self, arguments: &[Vec<u8>]) {
+        let (descriptors, is_hermetic) =
+            (self.inherit_descriptors(arguments), self.config.hermetic.is_some());
+        let mut inherited = Inherited {
             group: FIRST_PID,
             session: OUTSIDE_PID,
             directory: Place::of_host_process(),
             umask: host::umask(),
-            limits: Limits::from_host(self.config.stack_size),
+            limits: Limits::at_start(&self.config),
             credentials: host::identity().into(),
             executable: Vec::new(),
             settings: attributes::Settings::default(),
         };
+        if is_hermetic {
+            let (uid, gid) = (hermetic::USER_ID, hermetic::USER_ID);
+            inherited.credentials =
+                host::Identity { uid, gid, groups: vec![gid], host_name: Vec::new() }.into();
+            (inherited.umask, inherited.directory.path) =
+                (hermetic::UMASK, hermetic::Hermetic::working_directory());
+        }
         let mut process =
             Process::new(FIRST_PID, OUTSIDE_PID, self.memory.current(), inherited, self.clock.now());
         process.descriptors = descriptors;
         let ignored = host::catch_signals();
-        for signal in Signal::all().filter(|&signal| ignored.contains(signal)) {
+        for signal in Signal::all().filter(|&signal| ignored.contains(signal) && !is_hermetic) {
             process.signals.actions[signal.index()].handler = SigAction::IGNORE;
         }
         self.processes.insert(FIRST_PID, process);

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::{Call, ExitStatus, FIRST_PID, Life, Probe, Restart, Wait};
 use crate::abi::{Errno, Nanos, Pid, SigInfo, Signal};
+use crate::random::Random;
 use crate::signals::Fault;
 use crate::time::Alarm;
-use crate::{Halt, Kernel, host, table};
+use crate::{Config, Halt, Kernel, host, table};
 
 /// What a syscall costs in virtual time. A guess at an ordinary one on real hardware.
 const SYSCALL_PRICE: Nanos = 500;
@@ -52,6 +53,7 @@ pub struct Scheduler {
     pub(super) ending: VecDeque<Pid>,
     pub(super) pids_used: i32,
     pub(super) first_status: Option<ExitStatus>,
+    slices: u64,
     rotations: u32,
     jumps_in_a_row: u32,
     last_jump: Nanos,
@@ -73,6 +75,15 @@ impl Scheduler {
     pub fn end_slice(&mut self) {
         self.slice_left = 0;
     }
+}
+
+/// With a seed, lengths spread over several orders of magnitude, so that short races can go either way too.
+fn slice_length(config: &Config, number: u64) -> u64 {
+    if config.seed == 0 {
+        return config.time_slice;
+    }
+    let random = Random::new(Random::new(config.seed).next() ^ number).next();
+    1 + (((random >> 3) % (2 * config.time_slice)) >> (random % 8))
 }
 
 impl Kernel {
@@ -154,7 +165,8 @@ impl Kernel {
             scheduler.queue.extend(scheduler.running);
             scheduler.running =
                 std::iter::from_fn(|| scheduler.queue.pop_front()).find(|tid| self.tasks.contains_key(tid));
-            scheduler.slice_left = self.config.time_slice;
+            scheduler.slices += 1;
+            scheduler.slice_left = slice_length(&self.config, scheduler.slices);
         }
         self.scheduler.running
     }
@@ -299,7 +311,7 @@ impl Kernel {
         let (now, scheduler) = (self.clock.now(), &mut self.scheduler);
         let idling = now - scheduler.last_jump < HARDLY_ANY_WORK;
         scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
-        if scheduler.jumps_in_a_row > IDLE_JUMPS {
+        if scheduler.jumps_in_a_row > IDLE_JUMPS || self.config.uses_host_clock {
             self.wait_for_outside(Probe::new(self.current), Some(deadline));
         } else {
             self.clock.advance(deadline.saturating_sub(now));

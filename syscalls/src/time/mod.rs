@@ -4,6 +4,7 @@ pub mod calls;
 pub mod timers;
 
 use std::collections::BTreeSet;
+use std::time::{Instant, SystemTime};
 
 pub use calls::Usage;
 pub use timers::Timers;
@@ -13,7 +14,7 @@ use crate::abi::{Errno, Nanos, Pid};
 
 pub const SECOND: Nanos = 1_000_000_000;
 /// 2036-01-01 UTC: late enough that existing files lie in the past.
-pub const START_DATE: Nanos = 2_082_758_400 * SECOND;
+const START_DATE: Nanos = 2_082_758_400 * SECOND;
 /// Programs take a monotonic time of zero for "never".
 const UPTIME_AT_START: Nanos = 1000 * SECOND;
 
@@ -26,12 +27,30 @@ pub enum Alarm {
 /// An *instant* is a time since boot, and a *date* a time since 1970.
 pub struct Clock {
     now: Nanos,
+    start_date: Nanos,
+    /// When the run began, if the clock is to keep up with the host's.
+    real_start: Option<Instant>,
     alarms: BTreeSet<(Nanos, Alarm)>,
 }
 
 impl Clock {
-    pub fn new() -> Self {
-        Self { now: UPTIME_AT_START, alarms: BTreeSet::new() }
+    pub fn new(follows_host: bool) -> Self {
+        let real_date = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .ok()
+            .filter(|_| follows_host)
+            .map(|date| date.as_nanos() as Nanos);
+        let start_date = real_date.unwrap_or(START_DATE).max(UPTIME_AT_START);
+        Self {
+            now: UPTIME_AT_START,
+            start_date,
+            real_start: follows_host.then(Instant::now),
+            alarms: BTreeSet::new(),
+        }
+    }
+
+    pub fn start_date(&self) -> Nanos {
+        self.start_date
     }
 
     pub fn now(&self) -> Nanos {
@@ -39,15 +58,16 @@ impl Clock {
     }
 
     pub fn date(&self) -> Nanos {
-        self.now.saturating_add(START_DATE - UPTIME_AT_START)
+        self.now.saturating_add(self.start_date - UPTIME_AT_START)
     }
 
     pub fn instant_of(&self, date: Nanos) -> Nanos {
-        date.saturating_sub(START_DATE - UPTIME_AT_START)
+        date.saturating_sub(self.start_date - UPTIME_AT_START)
     }
 
     pub fn advance(&mut self, time: Nanos) {
-        self.now = self.now.saturating_add(time);
+        let real = self.real_start.map_or(0, |start| UPTIME_AT_START + start.elapsed().as_nanos() as Nanos);
+        self.now = self.now.saturating_add(time).max(real);
     }
 
     pub fn set_alarm(&mut self, instant: Nanos, alarm: Alarm) {

@@ -1,0 +1,139 @@
+//! The JSON profile, as docs/json-format.md describes it.
+//!
+//! A stored profile must open in every later release. So add fields with `#[serde(default)]`, and change
+//! nothing else without a new version and a migration.
+
+use serde::{Deserialize, Serialize};
+
+use super::Measure;
+
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct JsonProfile {
+    pub format_version: u64,
+    pub command: Vec<String>,
+    pub options: Vec<String>,
+    pub mode: Mode,
+    pub finished: bool,
+    pub reproducible: bool,
+    pub outside_influence: Option<String>,
+    pub exit: Exit,
+    pub instructions: u64,
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+    pub peak: Peak,
+    pub at_exit: AtExit,
+    pub objects: Vec<Object>,
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<Stack>,
+    pub time_unit: String,
+    pub timeline: Vec<Snapshot>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mode {
+    pub measure: Measure,
+    pub allocators: Vec<String>,
+    pub stacks: bool,
+    pub hermetic: bool,
+}
+
+#[derive(Serialize, Deserialize, PartialEq)]
+pub struct Exit {
+    pub status: Option<u8>,
+    pub signal: Option<i32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Peak {
+    pub bytes: u64,
+    pub extra_bytes: u64,
+    pub instructions: u64,
+    pub touched_anonymous_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AtExit {
+    pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Object {
+    pub path: String,
+    pub build_id: Option<String>,
+    pub system_library: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Frame {
+    pub address: String,
+    pub object: Option<usize>,
+    pub calls: Vec<Call>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Call {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u64>,
+    pub library: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stack {
+    pub frames: Vec<usize>,
+    pub peak_bytes: u64,
+    pub at_exit_bytes: u64,
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    pub time: u64,
+    pub heap_bytes: u64,
+    pub extra_bytes: u64,
+    pub stack_bytes: u64,
+    pub massif_peak: bool,
+    pub tree: Option<Vec<(usize, u64)>>,
+}
+
+impl JsonProfile {
+    /// An error reads on from the file's name.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u64,
+        }
+        let damaged = |cause: &dyn std::fmt::Display| {
+            format!("is damaged or is no emumassif profile ({cause}); profile the program again")
+        };
+        let version = serde_json::from_str::<Version>(text).map_err(|error| damaged(&error))?.format_version;
+        if version > FORMAT_VERSION {
+            return Err(format!(
+                "has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade emumassif"
+            ));
+        }
+        let profile: Self = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+        let mut trees = profile.timeline.iter().flat_map(|snapshot| snapshot.tree.iter().flatten());
+        let has_valid_indices = profile
+            .frames
+            .iter()
+            .filter_map(|frame| frame.object)
+            .all(|object| object < profile.objects.len())
+            && profile
+                .stacks
+                .iter()
+                .flat_map(|stack| &stack.frames)
+                .all(|&frame| frame < profile.frames.len())
+            && trees.all(|&(stack, _)| stack < profile.stacks.len());
+        if !has_valid_indices {
+            return Err(damaged(&"an index is out of range"));
+        }
+        match profile.stacks.iter().try_fold(0_u64, |sum, stack| sum.checked_add(stack.peak_bytes)) {
+            Some(sum) if sum == profile.peak.bytes => Ok(profile),
+            _ => Err(damaged(&"its stacks do not add up to its peak")),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Gathers what an address space knows into its JSON profile.
+
+use std::io::{self, Write};
+
+use emumassif_syscalls::ExitStatus;
+use rustc_hash::FxHashMap;
+
+use super::space::Space;
+use crate::options::Options;
+use crate::profile::json::{self, JsonProfile};
+use crate::profile::{FrameId, FrameNames, Profile, SiteId};
+use crate::stacks::Frames;
+
+/// What only the kernel knows.
+pub struct Ending {
+    pub status: ExitStatus,
+    pub touched_peak: u64,
+    pub outside_influence: Option<&'static str>,
+}
+
+pub fn write(
+    out: &mut dyn Write,
+    space: &Space,
+    ending: &Ending,
+    options: &Options,
+    names: &Frames,
+) -> io::Result<()> {
+    let Some(profiler) = &space.profiler else { return Ok(()) };
+    let (profile, peak) = (&profiler.books.profile, profiler.books.profile.peak());
+    // Frames are numbered afresh, since other processes share the run's own numbers.
+    let (mut sites, mut stacks, mut frames, mut indices) =
+        (Vec::new(), Vec::new(), Vec::new(), FxHashMap::default());
+    for (site, stack, figures) in profile.stacks() {
+        let index_of = |id: FrameId| {
+            *indices.entry(id).or_insert_with(|| {
+                frames.push(frame(id, space, names));
+                frames.len() - 1
+            })
+        };
+        sites.push(site);
+        stacks.push(json::Stack {
+            frames: stack.into_iter().map(index_of).collect(),
+            peak_bytes: figures.bytes_at_peak,
+            at_exit_bytes: figures.bytes,
+            allocations: figures.allocations,
+            allocated_bytes: figures.allocated_bytes,
+        });
+    }
+    let sum = |figure: fn(&json::Stack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
+    let objects = space.objects.iter().map(|object| json::Object {
+        path: object.path().display().to_string(),
+        build_id: object.build_id.clone(),
+        system_library: object.is_system_library(),
+    });
+    let whole = JsonProfile {
+        format_version: json::FORMAT_VERSION,
+        command: space
+            .program
+            .arguments
+            .iter()
+            .map(|argument| String::from_utf8_lossy(argument).into_owned())
+            .collect(),
+        options: options.described.iter().filter(|option| !Options::names_a_file(option)).cloned().collect(),
+        mode: json::Mode {
+            measure: options.profile.measure,
+            allocators: profiler.entry_points.allocators.iter().cloned().collect(),
+            stacks: options.profile.stacks,
+            hermetic: options.is_hermetic,
+        },
+        finished: true,
+        reproducible: ending.outside_influence.is_none(),
+        outside_influence: ending.outside_influence.map(String::from),
+        exit: match ending.status {
+            ExitStatus::Exited(status) => json::Exit { status: Some(status), signal: None },
+            ExitStatus::Killed(info) => json::Exit { status: None, signal: Some(info.number) },
+        },
+        instructions: space.instructions,
+        allocations: sum(|stack| stack.allocations),
+        allocated_bytes: sum(|stack| stack.allocated_bytes),
+        peak: json::Peak {
+            bytes: peak.totals.heap,
+            extra_bytes: peak.totals.extra,
+            instructions: peak.when.instructions,
+            touched_anonymous_bytes: ending.touched_peak,
+        },
+        at_exit: json::AtExit { bytes: sum(|stack| stack.at_exit_bytes) },
+        objects: objects.collect(),
+        frames,
+        time_unit: options.profile.time_unit.symbol().to_owned(),
+        timeline: timeline(profile, &sites),
+        stacks,
+    };
+    serde_json::to_writer(&mut *out, &whole)?;
+    writeln!(out)
+}
+
+fn frame(id: FrameId, space: &Space, names: &Frames) -> json::Frame {
+    let object = names.object(id);
+    let calls = names.calls(id).iter().map(|call| json::Call {
+        function: call.function.clone(),
+        file: call.source.as_ref().map(|source| source.file.clone()),
+        line: call.source.as_ref().map(|source| source.line),
+        library: object.is_some_and(|object| object.is_system_library())
+            || call.source.as_ref().is_some_and(|source| source.is_in_library()),
+    });
+    json::Frame {
+        address: format!("0x{:X}", names.address(id)),
+        object: object.and_then(|object| space.objects.iter().position(|&known| std::ptr::eq(known, object))),
+        calls: calls.collect(),
+    }
+}
+
+fn timeline(profile: &Profile, sites: &[SiteId]) -> Vec<json::Snapshot> {
+    let snapshots = profile.snapshots().iter().map(|snapshot| {
+        let holding = sites
+            .iter()
+            .enumerate()
+            .filter_map(|(index, &site)| Some((index, snapshot.bytes_of(site).filter(|&bytes| bytes > 0)?)));
+        json::Snapshot {
+            time: snapshot.time,
+            heap_bytes: snapshot.totals.heap,
+            extra_bytes: snapshot.totals.extra,
+            stack_bytes: snapshot.totals.stacks,
+            massif_peak: snapshot.is_peak,
+            tree: snapshot.bytes_of(SiteId::ROOT).map(|_| holding.collect()),
+        }
+    });
+    snapshots.collect()
+}

@@ -1,0 +1,153 @@
+//! The same input gives the same bytes, whatever the host is doing.
+
+use std::collections::BTreeSet;
+
+use crate::harness::{EMUMASSIF, Run, Scratch, assert_same_lines};
+
+/// Each round is five runs: alone, on one core, under load, with slow input, and with other files lying about.
+/// Then four run at once. Set `ROUNDS` for more than one.
+fn assert_one_outcome(build: &str, line: &str) {
+    let scratch = Scratch::built("gate", build);
+    let rounds: usize = std::env::var("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let script = format!(
+        r#"run() {{ $PIN env -u _ -u SHLVL $EMUMASSIF -q --time-unit=ms --json-out-file=json.%p {line} > $(mktemp -p out); }}
+        feed() {{ echo one; sleep $1; echo two; }}
+        for round in $(seq {rounds}); do
+            feed 0 | run
+            feed 0 | (PIN='taskset -c 0'; run)
+            timeout 100 sh -c 'while :; do :; done' & feed 0 | run; kill $!
+            feed 0.4 | run
+            touch massif.out.$round; feed 0 | run; rm massif.out.$round
+            for copy in 1 2 3 4; do feed 0 | run & done; wait
+        done"#
+    );
+    let run = scratch.shell(&script);
+    assert!(
+        run.profiles.len() == 9 * rounds
+            && BTreeSet::from_iter(&run.profiles).len() == 1
+            && !run.profiles[0].is_empty(),
+        "{run:?}"
+    );
+    // Children have files of their own, which must agree child by child.
+    let kinds = scratch.prepare("md5sum massif.out.* json.* | sed -E 's/[.][0-9]+//' | sort | uniq -c");
+    assert!(
+        kinds.lines().count() >= 2
+            && kinds.lines().all(|kind| kind.trim().starts_with(&format!("{} ", 9 * rounds))),
+        "{kinds}"
+    );
+    scratch.prepare("grep -q '\"reproducible\":true' json.*");
+}
+
+#[test]
+fn racing_threads() {
+    assert_one_outcome("gcc -g -w racing.c -o guest", "./guest");
+}
+
+#[test]
+fn rust_hash_maps_and_channels() {
+    assert_one_outcome("rustc -O channels.rs -o guest", "./guest");
+}
+
+#[test]
+fn python() {
+    assert_one_outcome(
+        "",
+        "python3 -c 'import os, sys, time; print(set(sys.stdin), os.urandom(4), time.time(), os.listdir())'",
+    );
+}
+
+#[test]
+fn go() {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/linux/goroutines.go");
+    assert_one_outcome(
+        &format!("GOCACHE=$PWD/cache go build -o guest '{source}'"),
+        "--pages-as-heap=resident ./guest",
+    );
+}
+
+#[test]
+fn a_bash_pipeline() {
+    assert_one_outcome("", "--trace-children=yes bash -c 'cat - app.c | shuf | head -4; echo $RANDOM $$'");
+}
+
+#[test]
+fn hermetic_runs_agree_between_checkouts_users_and_streams() {
+    let scratch = Scratch::built(
+        "gate",
+        &format!(
+            "gcc -g -w surroundings.c -o guest; cp '{}' emumassif
+            for top in a a-much-longer-path/to; do mkdir -p $top/checkout $top/tools; touch $top/beside; cp guest $top/tools; done
+            chmod -R a+rwX .",
+            EMUMASSIF
+        ),
+    );
+    let as_another_user = if scratch.prepare("id -u") == "0\n" {
+        "setpriv --reuid=4321 --regid=4321 --clear-groups"
+    } else {
+        ""
+    };
+    if as_another_user.is_empty() {
+        eprintln!("skipped the run as another user, which needs root");
+    }
+    let many_variables: String = (0..50).map(|number| format!("VARIABLE_{number}=value ")).collect();
+    let outcome = |(top, line): (&str, String)| {
+        let profile = format!(
+            "{} --hermetic --env=KEPT=1 --massif-out-file=$PWD/m --json-out-file=$PWD/j",
+            scratch.path("emumassif").display()
+        );
+        let line = line.replace("RUN", &format!("{profile} $(realpath ../tools/guest) $PWD/input"));
+        scratch.shell(&format!("cd {top}/checkout; ({line}) >&2; cat report m j; rm report m j")).stdout
+    };
+    let outcomes = [
+        ("a", "RUN > file".to_owned()),
+        (
+            "a-much-longer-path/to",
+            format!("umask 077; ulimit -n 99; {many_variables} TZ=Asia/Tokyo RUN 7< /dev/null | cat"),
+        ),
+        ("a", format!("{as_another_user} RUN")),
+        ("a", "script -qec \"RUN\" /dev/null".to_owned()),
+    ]
+    .map(outcome);
+    outcomes.iter().for_each(|other| assert_same_lines(&outcomes[0], other, ""));
+    for text in [
+        "/hermetic/cwd/input\n",
+        "KEPT=1\n",
+        "/hermetic/cwd /hermetic-program/here/guest /hermetic/beside\n",
+        "user hermetic 22",
+        "desc: --hermetic\n",
+        "\"finished\":true",
+    ] {
+        assert!(outcomes[0].contains(text), "{text} is not in {}", outcomes[0]);
+    }
+}
+
+#[test]
+fn a_seed_changes_the_interleaving_repeatably() {
+    let scratch = Scratch::built("gate", "gcc -g -w racing.c -o guest");
+    let [first, again, other] = [1, 1, 2].map(|seed| scratch.emumassif(&format!("--seed={seed} ./guest")));
+    assert_eq!((&first.stdout, first.profile()), (&again.stdout, again.profile()));
+    assert_ne!(first.stdout, other.stdout);
+}
+
+#[test]
+fn the_cpu_count_and_the_clock_can_be_chosen() {
+    let scratch = Scratch::with("gate");
+    let counts = "sh -c 'nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo'";
+    assert_eq!(scratch.emumassif(&format!("--cpus=64 {counts}")).stdout, "64\n64\n64\n");
+
+    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (before, run, after) = (now(), scratch.emumassif("--clock=host sh -c 'sleep 1; date +%s'"), now());
+    assert!(
+        (before + 1..=after + 1).contains(&run.stdout.trim().parse().unwrap()) && after > before,
+        "{run:?}"
+    );
+    run.assert_said("not reproducible: it ran on the host's clock");
+}
+
+#[test]
+fn a_collision_of_temporary_names_marks_the_run() {
+    let scratch = Scratch::with("gate");
+    let [first, second]: [Run; 2] = [(); 2].map(|()| scratch.emumassif("mktemp -p ."));
+    assert!(!first.stderr.contains("not reproducible") && first.stdout != second.stdout);
+    second.assert_said("not reproducible: a name that it wanted");
+}
