@@ -14,7 +14,7 @@ pub(super) fn read(warnings: &mut Vec<String>) -> Result<Vec<(String, Vec<String
     let variable = std::env::var_os("VALGRIND_OPTS")
         .map(|text| ("VALGRIND_OPTS".to_owned(), text.to_string_lossy().into_owned()));
     let sources = [file(home, warnings)?, variable, file(here, warnings)?];
-    let split = |(name, text): (String, String)| match shlex::split(&text.replace('\r', "")) {
+    let split = |(name, text): (String, String)| match shlex::split(&text.replace('\r', "\n")) {
         Some(words) => Ok((name, words)),
         None => Err(format!("{name} has a quote that is not closed")),
     };

@@ -182,7 +182,8 @@ impl Profile {
     pub fn instructions_until_due(&self, now: Moment) -> u64 {
         let time_left = self.schedule.next_due().saturating_sub(self.time(now));
         match self.settings.time_unit {
-            TimeUnit::Milliseconds => time_left.saturating_mul(1_000_000),
+            // Until the first thinning that spreads them out, one is always due.
+            TimeUnit::Milliseconds => time_left.saturating_mul(1_000_000).max(100_000),
             // A guess: ordinary code moves the stack by a few bytes an instruction.
             TimeUnit::Bytes => time_left / 8,
             TimeUnit::Instructions => time_left,

@@ -218,9 +218,8 @@ impl Kernel {
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        for (path, error) in self.memory.take_write_failures() {
-            let path = String::from_utf8_lossy(&path);
-            self.warn(format!("changes made through a mapping could not be written to {path}: {error}"));
+        for warning in self.memory.take_warnings() {
+            self.warn(warning);
         }
         std::mem::take(&mut self.events)
     }

@@ -135,3 +135,30 @@ fn the_host_sees_the_guests_locks_and_real_file_times() {
     scratch.prepare("if flock -n made true; then exit 1; fi; touch -d tomorrow future; test made -ot future");
     assert_eq!(scratch.finish(child.wait_with_output().unwrap()).status, 0);
 }
+
+#[test]
+fn a_host_process_that_writes_to_a_mapped_file_is_noticed() {
+    let scratch = Scratch::built("linux", "echo shared > data");
+    let script = r#"import mmap; f = open("data", "r+b"); m = mmap.mmap(f.fileno(), 0); m[0] = 1; print(flush=True); input()"#;
+    let mut child = start(&scratch, &format!("python3 -c '{script}'"));
+    next_line(&mut child);
+    scratch.prepare("echo more >> data");
+    scratch.finish(child.wait_with_output().unwrap()).assert_said("a process outside changed");
+}
+
+#[test]
+fn the_translation_buffer_is_within_reach_of_direct_calls() {
+    let scratch = Scratch::with("linux");
+    let mut child = start(&scratch, "sh -c 'echo; read line'");
+    next_line(&mut child);
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", child.id())).unwrap();
+    let start_of = |mark: &str| {
+        u64::from_str_radix(
+            maps.lines().find(|line| line.contains(mark)).unwrap().split('-').next().unwrap(),
+            16,
+        )
+        .unwrap()
+    };
+    child.wait_with_output().unwrap();
+    assert!(start_of("rwxp").abs_diff(start_of("/emumassif")) < 2 << 30, "{maps}");
+}

@@ -126,7 +126,9 @@ fn set_times(
         None => TimeChange::Keep,
     };
     let before = target.metadata()?;
+    k.memory.before_file_access(before.key);
     target.set_times(on_disk(accessed), on_disk(modified))?;
+    k.memory.after_file_write(before.key, 0..0);
     let times = k.files.inodes.touch(before.key, before.modified, k.clock.date());
     (times.accessed, times.modified) =
         (accessed.unwrap_or(times.accessed), modified.unwrap_or(times.modified));

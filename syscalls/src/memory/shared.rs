@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use super::frames::Frames;
 use super::{Frame, Memory, PageFault};
-use crate::abi::{Errno, PAGE_SIZE};
+use crate::abi::{Errno, PAGE_SIZE, Timespec};
 use crate::host::{FileKey, HostFd, Metadata};
 
 /// Files that stay cached while unmapped, so that a program which is run again keeps its translations.
@@ -64,6 +64,8 @@ pub struct SharedPages {
     frames: RefCell<BTreeMap<u64, Frame>>,
     dirty: RefCell<BTreeSet<u64>>,
     write_failed: Cell<Option<Errno>>,
+    /// The file's size and time after our last change to it, if it is mapped for writing.
+    left_as: Cell<Option<(u64, Timespec)>>,
 }
 
 impl SharedPages {
@@ -90,6 +92,17 @@ impl SharedPages {
         if self.writer.borrow().is_some() {
             self.dirty.borrow_mut().insert(page);
         }
+    }
+
+    /// Notes the file's state, and says whether it has changed since that was last done.
+    fn note_state(&self) -> bool {
+        let now = self
+            .writer
+            .borrow()
+            .as_ref()
+            .and_then(|writer| writer.metadata().ok())
+            .map(|now| (now.size, now.modified));
+        self.left_as.replace(now).is_some_and(|before| Some(before) != now)
     }
 
     fn write_back(&self, frames: &mut Frames) {
@@ -127,8 +140,8 @@ pub(super) struct FileCache {
     by_key: BTreeMap<FileKey, Rc<SharedPages>>,
     /// Unmapped files, oldest first.
     idle: VecDeque<FileKey>,
-    /// Files whose changes could not be written back.
-    failures: Vec<(Vec<u8>, Errno)>,
+    /// What went wrong between mappings and their files.
+    warnings: Vec<String>,
 }
 
 impl Memory {
@@ -151,6 +164,7 @@ impl Memory {
         }
         if writable && pages.writer.borrow().is_none() {
             pages.writer.replace(Some(fd.duplicate()?));
+            pages.note_state();
         }
         Ok(pages)
     }
@@ -181,9 +195,21 @@ impl Memory {
     }
 
     pub(crate) fn write_back(&mut self, pages: &SharedPages) {
+        let path =
+            || pages.file().map(|file| String::from_utf8_lossy(&file.path).into_owned()).unwrap_or_default();
+        if pages.note_state() {
+            self.files.warnings.push(format!(
+                "a process outside changed {} while the program had it mapped, and either's changes may be lost; \
+                 run both under one emumassif",
+                path()
+            ));
+        }
         pages.write_back(&mut self.frames);
-        if let (Some(error), Some(file)) = (pages.write_failed.take(), pages.file()) {
-            self.files.failures.push((file.path.clone(), error));
+        pages.note_state();
+        if let Some(error) = pages.write_failed.take() {
+            self.files
+                .warnings
+                .push(format!("changes made through a mapping could not be written to {}: {error}", path()));
         }
     }
 
@@ -194,8 +220,8 @@ impl Memory {
         }
     }
 
-    pub(crate) fn take_write_failures(&mut self) -> Vec<(Vec<u8>, Errno)> {
-        std::mem::take(&mut self.files.failures)
+    pub(crate) fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.files.warnings)
     }
 
     /// Call before the guest reads or changes a file. Says whether any of it is cached.
@@ -205,6 +231,7 @@ impl Memory {
 
     pub(crate) fn after_file_write(&mut self, key: FileKey, bytes: Range<u64>) {
         if let Some(pages) = self.files.by_key.get(&key) {
+            pages.note_state();
             pages.reload(bytes.start / PAGE_SIZE..bytes.end.div_ceil(PAGE_SIZE), &mut self.frames);
         }
     }
@@ -212,6 +239,7 @@ impl Memory {
     /// Takes the pages past a file's new end out of every mapping, so that touching them is SIGBUS.
     pub(crate) fn after_file_truncation(&mut self, key: FileKey, size: u64) {
         let Some(pages) = self.files.by_key.get(&key).cloned() else { return };
+        pages.note_state();
         let kept = size.div_ceil(PAGE_SIZE);
         pages.reload(size / PAGE_SIZE..kept, &mut self.frames);
         if pages.frames.borrow().range(kept..).next().is_none() {

@@ -50,6 +50,10 @@ int main(void) {
     SHOW(call(any) + call(any));
     SHOW(IN_CHILD(_exit(call(any) + call(any))));
     SHOW(call(any));
+    /* movb $42, (%rdi), and then an instruction that runs into a page which cannot be executed. */
+    memcpy(any + 4091, "\xc6\x07\x2a\x48\xff", 5);
+    mprotect(any + 4096, 4096, PROT_READ);
+    SHOW(IN_CHILD(((void (*)(void *))(any + 4091))(writable)) + *writable);
     SHOW(plugin("./one.so") * 100 + plugin("./two.so") * 10 + plugin("./one.so"));
 }
 #endif
