@@ -1,6 +1,6 @@
 BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
-TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 dwz gfortran git golang-go jq libjemalloc-dev \
+TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium dwz gfortran git golang-go jq libjemalloc-dev \
 	libmimalloc-dev libtcmalloc-minimal4 musl-tools nodejs qemu-system-x86 redis-server redis-tools xz-utils
 
 .PHONY: build demo test lint bench docs build-packages
@@ -21,6 +21,8 @@ test: build-packages
 lint: build-packages
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	@command -v npx >/dev/null || scripts/install-packages npm
+	npx --yes @biomejs/biome@2.2.4 lint --error-on-warnings src/report/html/page.js src/report/html/page.css
 
 bench: build
 	@scripts/install-packages $(BENCH_PACKAGES)

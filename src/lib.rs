@@ -16,11 +16,11 @@ mod symbols;
 pub mod internal {
     pub use crate::cpu::{Action, Cpu, StackMovement, Watcher};
     pub use crate::heap::Placement;
-    pub use crate::options::{Request, help, parse, size};
+    pub use crate::options::{Request, as_command, help, parse, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, Moment, Profile, Settings, SiteId, one_line,
     };
-    pub use crate::report::{check, diff, input};
+    pub use crate::report::{check, diff, export, html, input, overview, print};
     pub use crate::session::{Outcome, SetupError, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::Modules;

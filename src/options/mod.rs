@@ -8,7 +8,7 @@ mod values;
 use std::ffi::OsString;
 
 pub use pattern::{Pattern, glob_matches};
-pub use table::help;
+pub use table::{as_command, help};
 pub use values::size;
 
 use crate::heap::{Policy, Selection};

@@ -164,6 +164,41 @@ pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String>
     applied.map_err(|reason| format!("bad option {argument}: {reason}"))
 }
 
+const EXAMPLES: &str = "Examples:
+  emumassif ./prog input                           the heap, into massif.out.PID
+  emumassif --pages-as-heap=resident ./prog        the memory really in use, in any binary
+  emumassif --trace-children=yes ./wrapper.sh      every program that a script starts
+  emumassif --hermetic --json-out-file=p.json ./prog    for `emumassif-report check`
+";
+
+/// The same table as clap describes commands, for man pages and completions only.
+pub fn as_command() -> clap::Command {
+    let arguments = MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL).map(|spec| {
+        let argument = clap::Arg::new(spec.name()).help(spec.help);
+        let argument = match spec.name().strip_prefix("--") {
+            Some(long) => argument.long(long),
+            None => argument.short(spec.name().chars().last()),
+        };
+        match spec.usage.split_once('=') {
+            Some((_, values)) if values.contains('|') => argument
+                .require_equals(true)
+                .value_name("VALUE")
+                .value_parser(Vec::from_iter(values.split('|'))),
+            Some((_, value)) => argument.require_equals(true).value_name(value),
+            None => argument.action(clap::ArgAction::SetTrue),
+        }
+    });
+    let program = clap::Arg::new("PROGRAM")
+        .help("the program and its arguments")
+        .required(true)
+        .num_args(1..)
+        .trailing_var_arg(true);
+    let about = "Profiles the heap of an x86-64 Linux program, and writes Massif's profile";
+    let command =
+        clap::Command::new("emumassif").version(env!("CARGO_PKG_VERSION")).about(about).after_help(EXAMPLES);
+    command.args(arguments).arg(program.value_hint(clap::ValueHint::CommandWithArguments))
+}
+
 pub fn help() -> String {
     let describe = |specs: &[Spec]| -> String {
         specs
@@ -176,7 +211,7 @@ pub fn help() -> String {
         "Profiles the heap of an x86-64 Linux program, and writes Massif's profile.\n\n\
          Usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]\n\n\
          Massif's options, with [defaults]:\n{}\nBeyond Massif:\n{}\nGeneral options:\n{}  {:38} print this, or the version\n\n\
-         Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n",
+         Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n\n{EXAMPLES}",
         describe(MASSIF),
         describe(BEYOND_MASSIF),
         describe(GENERAL),

@@ -100,6 +100,16 @@ pub struct Snapshot {
 }
 
 impl JsonProfile {
+    /// A call as massif.out has it, without the address.
+    pub fn label(&self, frame: &Frame, call: &Call) -> String {
+        let function = call.function.as_deref().unwrap_or("???");
+        match (call.file.as_ref().zip(call.line), frame.object) {
+            (Some((file, line)), _) => format!("{function} ({file}:{line})"),
+            (None, Some(object)) => format!("{function} (in {})", self.objects[object].path),
+            (None, None) => function.to_owned(),
+        }
+    }
+
     /// An error reads on from the file's name.
     pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
@@ -128,6 +138,13 @@ impl JsonProfile {
                 .flat_map(|stack| &stack.frames)
                 .all(|&frame| frame < profile.frames.len())
             && trees.all(|&(stack, _)| stack < profile.stacks.len());
+        let sizes = profile
+            .timeline
+            .iter()
+            .flat_map(|snapshot| [snapshot.heap_bytes, snapshot.extra_bytes, snapshot.stack_bytes]);
+        if sizes.chain([profile.peak.bytes, profile.peak.extra_bytes]).any(|bytes| bytes >= 1 << 62) {
+            return Err(damaged(&"a size is impossibly large"));
+        }
         if !has_valid_indices {
             return Err(damaged(&"an index is out of range"));
         }

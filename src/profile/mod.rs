@@ -261,16 +261,8 @@ impl Profile {
         })
     }
 
-    /// The bytes that each innermost frame held at the exact peak, largest first.
-    pub fn holders_at_peak(&self, names: &dyn FrameNames) -> Vec<(FrameId, u64)> {
-        let bytes =
-            self.tree.with_callers(self.tree.sites().map(|site| self.ledger.figures(site).bytes_at_peak));
-        let innermost = self.tree.sites().filter(|&site| self.tree.callee(site) == Some(SiteId::ROOT));
-        let mut holders: Vec<_> =
-            innermost.map(|site| (self.tree.frame(site), bytes[site.index()])).collect();
-        holders.retain(|&(_, bytes)| bytes > 0);
-        holders.sort_by_key(|&(frame, bytes)| (std::cmp::Reverse(bytes), names.address(frame)));
-        holders
+    pub fn totals(&self) -> Totals {
+        self.ledger.totals()
     }
 }
 

@@ -49,7 +49,8 @@ fn the_exact_peak_keeps_its_holders_while_they_change() {
         if sum(&live, None) > sum(&highest, None) {
             highest = live.clone();
         }
-        let holders = profile.holders_at_peak(&Numbered);
+        let holders: Vec<_> =
+            profile.stacks().map(|(_, frames, figures)| (frames[0], figures.bytes_at_peak)).collect();
         assert_eq!(holders.iter().map(|holder| holder.1).sum::<u64>(), sum(&highest, None));
         assert!(holders.iter().all(|&(frame, bytes)| bytes == sum(&highest, Some(frame.0))));
     }

@@ -50,7 +50,7 @@ impl Verdict {
 /// A profile that says nothing about a whole, healthy run must not pass.
 fn usable<'a>(input: &'a Input, verdict: &mut Verdict) -> Result<&'a JsonProfile, String> {
     let name = &input.name;
-    let profile = input.json.as_ref().ok_or_else(|| {
+    let (profile, _) = input.json.as_ref().ok_or_else(|| {
         format!("{name} is a massif.out, whose peak is not exact; profile with --json-out-file")
     })?;
     if !profile.finished {
@@ -77,10 +77,9 @@ pub fn check(input: &Input, budgets: &Budgets) -> Result<Verdict, String> {
     let mut verdict = Verdict::default();
     let profile = usable(input, &mut verdict)?;
     if budgets.peak.is_some_and(|budget| verdict.judge("the peak", " B", profile.peak.bytes, budget)) {
-        let nothing = Input { name: String::new(), at_peak: Vec::new(), json: None };
         verdict
             .report
-            .extend(Diff::new(&nothing, input).changes.iter().take(HOLDERS_SHOWN).map(Change::line));
+            .extend(Diff::from_nothing(input)?.changes.iter().take(HOLDERS_SHOWN).map(Change::line));
     }
     for (subject, unit, actual, budget) in [
         ("the heap at exit", " B", profile.at_exit.bytes, budgets.at_exit),
@@ -94,8 +93,8 @@ pub fn check(input: &Input, budgets: &Budgets) -> Result<Verdict, String> {
             full.strip_prefix(name.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
         };
         let through =
-            input.at_peak.iter().filter(|holding| holding.stack.iter().any(|function| is_it(&function.name)));
-        let bytes = through.map(|holding| holding.bytes).reduce(u64::saturating_add);
+            input.json_stacks().filter(|(stack, _)| stack.iter().any(|function| is_it(&function.name)));
+        let bytes = through.map(|(_, figures)| figures.peak_bytes).reduce(u64::saturating_add);
         let bytes = bytes.ok_or_else(|| {
             format!(
                 "no call stack in {} passes through {name}; check the name, or drop its budget",
@@ -119,7 +118,7 @@ pub fn check(input: &Input, budgets: &Budgets) -> Result<Verdict, String> {
             old.peak.bytes.saturating_add(allowance),
         ) {
             verdict.report.extend(
-                Diff::new(baseline, input)
+                Diff::new(baseline, input)?
                     .changes
                     .iter()
                     .filter(|change| change.change_bytes > 0)

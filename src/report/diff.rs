@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::input::Input;
+use super::timeline::Snapshot;
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -37,19 +38,29 @@ pub fn signed(change: i128) -> String {
 }
 
 impl Diff {
-    pub fn new(old: &Input, new: &Input) -> Self {
+    pub fn new(old: &Input, new: &Input) -> Result<Self, String> {
+        Ok(Self::between([Some((old, old.peak()?)), Some((new, new.peak()?))]))
+    }
+
+    /// Each holder's bytes, as growth from nothing.
+    pub(super) fn from_nothing(input: &Input) -> Result<Self, String> {
+        Ok(Self::between([None, Some((input, input.peak()?))]))
+    }
+
+    fn between(sides: [Option<(&Input, &Snapshot)>; 2]) -> Self {
         // By function names: one such stack, and the bytes before and after.
         let mut stacks = BTreeMap::new();
-        for (side, input) in [old, new].into_iter().enumerate() {
-            for holding in &input.at_peak {
-                let names: Vec<Rc<str>> =
-                    holding.stack.iter().map(|function| function.name.clone()).collect();
-                let bytes = &mut stacks.entry(names).or_insert((&holding.stack, [0_u64; 2])).1[side];
-                *bytes = bytes.saturating_add(holding.bytes);
-            }
+        for (side, (input, peak)) in
+            sides.into_iter().enumerate().filter_map(|(side, input)| Some((side, input?)))
+        {
+            input.timeline.for_each_stack(&peak.tree, |stack, held| {
+                let names: Vec<Rc<str>> = stack.iter().map(|function| function.name.clone()).collect();
+                let bytes = &mut stacks.entry(names).or_insert_with(|| (stack.to_vec(), [0_u64; 2])).1[side];
+                *bytes = bytes.saturating_add(held);
+            });
         }
         let mut by_holder: BTreeMap<&str, Change> = BTreeMap::new();
-        for (stack, [before, after]) in stacks.into_values() {
+        for &(ref stack, [before, after]) in stacks.values() {
             let own = &stack[stack.iter().position(|function| !function.is_library).unwrap_or(0)..];
             let name = own.first().map_or("???", |function| &function.name);
             let change = by_holder
@@ -67,7 +78,8 @@ impl Diff {
         let mut changes: Vec<Change> =
             by_holder.into_values().filter(|change| change.change_bytes != 0).collect();
         changes.sort_by_key(|change| -change.change_bytes);
-        Self { old_peak_bytes: old.peak_bytes(), new_peak_bytes: new.peak_bytes(), changes }
+        let [old_peak_bytes, new_peak_bytes] = sides.map(|side| side.map_or(0, |(_, peak)| peak.totals.heap));
+        Self { old_peak_bytes, new_peak_bytes, changes }
     }
 
     fn headline(&self) -> String {

@@ -1,94 +1,84 @@
-//! Reads a stored profile of either kind, and names its stacks in a way that survives a rebuild.
+//! Reads a stored profile of either kind.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
-use std::rc::Rc;
 
+use super::function::Function;
 use super::massif_reader;
-use crate::profile::json::JsonProfile;
+use super::timeline::{Snapshot, Timeline};
+use crate::profile::json::{JsonProfile, Stack};
 
-#[derive(Clone)]
-pub struct Function {
-    /// With nothing in it that moves when code is edited or built elsewhere.
-    pub name: Rc<str>,
-    /// It is not the user's own code.
-    pub is_library: bool,
-}
-
-impl Function {
-    pub(super) fn new(name: Option<&str>, object: Option<&str>, is_library: bool) -> Self {
-        const LIBRARY_PREFIXES: [&str; 8] =
-            ["std::", "__gnu_cxx::", "alloc::", "core::", "hashbrown::", "__rust", "__rdl_", "runtime."];
-        let Some(name) = name else {
-            let file = object.and_then(|path| path.rsplit('/').next()?.split(".so").next());
-            return Self {
-                name: file.map_or("???".into(), |file| format!("??? (in {file})").into()),
-                is_library,
-            };
-        };
-        // A symbol's version, and what the compiler adds to the copies that it makes.
-        let marks = ["@", " [clone", ".llvm.", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".cold"];
-        let name = &name[..marks.iter().filter_map(|mark| name.find(mark)).min().unwrap_or(name.len())];
-        let has_library_prefix =
-            LIBRARY_PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix));
-        Self { name: name.into(), is_library: is_library || has_library_prefix }
-    }
-}
-
-/// Bytes at the peak, and the functions that allocated them from the innermost outwards.
-pub struct Holding {
-    pub stack: Vec<Function>,
-    pub bytes: u64,
-}
-
+#[derive(Default)]
 pub struct Input {
     pub name: String,
-    pub at_peak: Vec<Holding>,
-    /// `None` for a massif.out.
-    pub json: Option<JsonProfile>,
+    pub timeline: Timeline,
+    /// With its exact peak. `None` for a massif.out.
+    pub json: Option<(JsonProfile, Snapshot)>,
+    pub warning: Option<String>,
 }
 
 impl Input {
     pub fn read(path: &Path) -> Result<Self, String> {
         let name = path.display().to_string();
         // A device could go on for ever.
-        if path.metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_char_device(&file.file_type()))
-        {
+        if path.metadata().is_ok_and(|file| file.file_type().is_char_device()) {
             return Err(format!("{name} is a device; give the path of a profile"));
         }
         let bytes =
             std::fs::read(path).map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
-        let text = String::from_utf8_lossy(&bytes);
-        let parsed = match text.trim_start_matches('\u{feff}').trim_start() {
+        let text = String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        let text = text.trim_start_matches('\u{feff}');
+        let parsed = match text.trim_start() {
             "" => Err("is empty; profile the program again".to_owned()),
             text if text.contains('\0') => {
                 Err("is not UTF-8 text; if it was saved as UTF-16 or compressed, convert it back".to_owned())
             }
-            text if text.starts_with('{') => {
-                JsonProfile::parse(text).map(|json| (holdings(&json), Some(json)))
-            }
-            _ => massif_reader::peak(text.trim_start_matches('\u{feff}')).map(|holdings| (holdings, None)),
+            text if text.starts_with('{') => JsonProfile::parse(text).map(|json| {
+                let (timeline, peak) = Timeline::from_json(&json);
+                Self { timeline, json: Some((json, peak)), ..Self::default() }
+            }),
+            _ => massif_reader::read(text).map(|(timeline, is_truncated)| {
+                let warning = format!(
+                    "{name} is cut short, so only its {} complete snapshots are used",
+                    timeline.snapshots.len()
+                );
+                Self { timeline, warning: is_truncated.then_some(warning), ..Self::default() }
+            }),
         };
-        let (at_peak, json) = parsed.map_err(|reason| format!("{name} {reason}"))?;
-        Ok(Self { name, at_peak, json })
+        parsed.map_err(|reason| format!("{name} {reason}")).map(|input| Self { name, ..input })
     }
 
-    pub fn peak_bytes(&self) -> u64 {
-        self.at_peak.iter().map(|holding| holding.bytes).fold(0, u64::saturating_add)
-    }
-}
-
-/// Every stack, even one that holds nothing at the peak.
-fn holdings(profile: &JsonProfile) -> Vec<Holding> {
-    let frames = profile.frames.iter().map(|frame| {
-        let object = frame.object.map(|object| profile.objects[object].path.as_str());
-        frame.calls.iter().map(|call| Function::new(call.function.as_deref(), object, call.library)).collect()
-    });
-    let frames: Vec<Vec<Function>> = frames.collect();
-    let stacks = profile.stacks.iter();
-    stacks
-        .map(|stack| Holding {
-            stack: stack.frames.iter().flat_map(|&frame| frames[frame].clone()).collect(),
-            bytes: stack.peak_bytes,
+    /// The exact peak, or Massif's, or else the largest detailed snapshot.
+    pub fn peak(&self) -> Result<&Snapshot, String> {
+        let detailed = self.timeline.snapshots.iter().filter(|snapshot| !snapshot.tree.is_empty());
+        let peak = self
+            .json
+            .as_ref()
+            .map(|json| &json.1)
+            .or(detailed.max_by_key(|snapshot| (snapshot.is_peak, snapshot.totals.heap)));
+        peak.ok_or_else(|| {
+            format!(
+                "{} has no detailed snapshot; profile the program again with --detailed-freq=1",
+                self.name
+            )
         })
-        .collect()
+    }
+
+    /// Each of a JSON profile's stacks, innermost frame first, even those that hold nothing at the peak.
+    pub fn json_stacks(&self) -> impl Iterator<Item = (Vec<Function>, &Stack)> {
+        self.json.iter().flat_map(|(profile, _)| {
+            let frames = profile.frames.iter().map(|frame| {
+                frame
+                    .calls
+                    .iter()
+                    .map(|call| Function::new(&profile.label(frame, call), call.library))
+                    .collect()
+            });
+            let frames: Vec<Vec<Function>> = frames.collect();
+            profile.stacks.iter().map(move |stack| {
+                (stack.frames.iter().flat_map(|&frame| frames[frame].clone()).collect(), stack)
+            })
+        })
+    }
 }

@@ -1,116 +1,108 @@
-//! Reads the largest tree out of a massif.out, ours or Valgrind's.
+//! Reads a massif.out, ours or Valgrind's.
 
-use super::input::{Function, Holding};
+use rustc_hash::FxHashMap;
 
-/// One line of a tree.
-struct Node<'a> {
-    depth: usize,
-    children: usize,
-    bytes: u64,
-    /// `None` for the root and for collapsed leaves.
-    address: Option<&'a str>,
-    label: &'a str,
+use super::timeline::{Label, Node, Snapshot, Timeline};
+use crate::profile::Totals;
+
+/// No process has more, and sums of three cannot overflow.
+const MOST_BYTES: u64 = 1 << 62;
+
+enum Fault {
+    /// The file ends too early.
+    Truncated,
+    /// A line's number, and what should be there.
+    At(usize, &'static str),
 }
 
-impl<'a> Node<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let text = line.trim_start_matches(' ');
-        let (children, rest) = text.strip_prefix('n')?.split_once(": ")?;
-        let (bytes, label) = rest.split_once(' ')?;
-        let (address, label) = label
-            .split_once(": ")
-            .filter(|_| label.starts_with("0x"))
-            .map_or((None, label), |(address, label)| (Some(address), label));
-        Some(Self {
-            depth: line.len() - text.len(),
-            children: children.parse().ok()?,
-            bytes: bytes.parse().ok()?,
-            address,
-            label,
-        })
-    }
+struct Reader<'a, Lines: Iterator> {
+    lines: std::iter::Peekable<Lines>,
+    label_ids: FxHashMap<&'a str, u32>,
+    timeline: Timeline,
+}
 
-    fn function(&self) -> Function {
-        let (name, place) =
-            self.label.rsplit_once(" (").filter(|_| self.label.ends_with(')')).unwrap_or((self.label, ""));
-        let object = place.strip_prefix("in ").map(|object| object.trim_end_matches(')'));
-        match self.address {
-            Some(_) => Function::new(
-                Some(name).filter(|&name| name != "???"),
-                object,
-                object.is_some_and(|path| path.starts_with("/usr/lib")),
-            ),
-            None => Function::new(Some("(below the threshold)"), None, true),
+/// Also says whether the file was cut short. An error reads on from the file's name.
+pub(super) fn read(text: &str) -> Result<(Timeline, bool), String> {
+    // A last line without its end may have lost digits.
+    let (whole, _) = text
+        .rsplit_once('\n')
+        .filter(|(_, last)| !last.trim_end().ends_with([')', 'y']))
+        .unwrap_or((text, ""));
+    let lines = (1..).zip(whole.lines().map(|line| line.trim_end_matches('\r')));
+    let lines = lines.filter(|(_, line)| !line.trim_start().is_empty() && !line.starts_with('#'));
+    let mut reader =
+        Reader { lines: lines.peekable(), label_ids: FxHashMap::default(), timeline: Timeline::default() };
+    match reader.file() {
+        Err(Fault::At(line, expected)) => Err(format!(
+            "is damaged or is no profile: line {line} should be {expected}; profile the program again"
+        )),
+        _ if reader.timeline.snapshots.is_empty() => {
+            Err("ends before its first snapshot does; copy it again".to_owned())
         }
+        result => Ok((reader.timeline, result.is_err() || !text[whole.len()..].trim().is_empty())),
     }
 }
 
-/// The stacks of the peak snapshot, or else of the largest detailed one. An error reads on from the file's name.
-pub(super) fn peak(text: &str) -> Result<Vec<Holding>, String> {
-    const KEYS: [&str; 9] = [
-        "desc:",
-        "cmd:",
-        "time_unit:",
-        "#",
-        "snapshot=",
-        "time=",
-        "mem_heap_B=",
-        "mem_heap_extra_B=",
-        "mem_stacks_B=",
-    ];
-    let mut trees: Vec<(bool, Vec<Node>)> = Vec::new();
-    // For each open node, the children that are still to come.
-    let mut expected: Vec<usize> = Vec::new();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let damaged = || {
-            format!(
-                "is damaged or is no Massif profile: line {number} is not what the format has there; profile the program again"
-            )
-        };
-        while expected.pop_if(|left| *left == 0).is_some() {}
-        if let (Some(left), Some((_, nodes))) = (expected.len().checked_sub(1), trees.last_mut()) {
-            let node = Node::parse(line).filter(|node| node.depth == left).ok_or_else(damaged)?;
-            expected[left] -= 1;
-            expected.push(node.children);
-            nodes.push(node);
-        } else if let Some(kind @ ("peak" | "detailed")) = line.trim_end().strip_prefix("heap_tree=") {
-            trees.push((kind == "peak", Vec::new()));
-            expected.push(1);
-        } else if line.trim_end() != "heap_tree=empty" && !KEYS.iter().any(|key| line.starts_with(key)) {
-            return Err(damaged());
+impl<'a, Lines: Iterator<Item = (usize, &'a str)>> Reader<'a, Lines> {
+    /// The next line, which must start with `key`.
+    fn value<T>(&mut self, key: &'static str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<T, Fault> {
+        let (number, line) = self.lines.next().ok_or(Fault::Truncated)?;
+        line.strip_prefix(key.trim_end_matches('…')).and_then(parse).ok_or(Fault::At(number, key))
+    }
+
+    fn number(&mut self, key: &'static str) -> Result<u64, Fault> {
+        self.value(key, |text| text.trim().parse().ok().filter(|&number| number < MOST_BYTES))
+    }
+
+    fn file(&mut self) -> Result<(), Fault> {
+        while let Some((_, line)) = self.lines.next_if(|(_, line)| line.starts_with("desc:")) {
+            self.timeline.descriptions.push(line["desc:".len()..].to_owned());
         }
+        self.timeline.command = self.value("cmd:…", |text| Some(text.trim_start().to_owned()))?;
+        self.timeline.time_unit = self.value("time_unit:…", |text| {
+            ["i", "ms", "B"].contains(&text.trim()).then(|| text.trim().to_owned())
+        })?;
+        while self.lines.peek().is_some() {
+            self.number("snapshot=…")?;
+            let time = self.number("time=…")?;
+            let totals = Totals {
+                heap: self.number("mem_heap_B=…")?,
+                extra: self.number("mem_heap_extra_B=…")?,
+                stacks: self.number("mem_stacks_B=…")?,
+            };
+            let kind = self.value("heap_tree=…", |text| {
+                ["empty", "detailed", "peak"].into_iter().find(|&kind| kind == text.trim())
+            })?;
+            let tree = if kind == "empty" { Vec::new() } else { self.tree()? };
+            self.timeline.snapshots.push(Snapshot { time, totals, is_peak: kind == "peak", tree });
+        }
+        Ok(())
     }
-    if expected.iter().any(|&left| left > 0) {
-        return Err("ends in the middle of a tree; copy it again, or profile the program again".to_owned());
+
+    fn tree(&mut self) -> Result<Vec<Node>, Fault> {
+        // For each open node, the children that are still to come.
+        let (mut tree, mut expected) = (Vec::new(), vec![1_u32]);
+        while let Some(left) = expected.last_mut() {
+            *left -= 1;
+            let (number, line) = self.lines.next().ok_or(Fault::Truncated)?;
+            let (children, bytes, text) =
+                parse_node(line).ok_or(Fault::At(number, "a tree node, nCHILDREN: BYTES TEXT"))?;
+            let labels = &mut self.timeline.labels;
+            let label = *self.label_ids.entry(text).or_insert_with(|| {
+                labels.push(Label::new(text, None));
+                labels.len() as u32 - 1
+            });
+            tree.push(Node { bytes, label, depth: expected.len() as u32 - 1 });
+            expected.push(children);
+            while expected.pop_if(|left| *left == 0).is_some() {}
+        }
+        tree.shrink_to_fit();
+        Ok(tree)
     }
-    let largest =
-        trees.into_iter().max_by_key(|(is_peak, nodes)| (*is_peak, nodes.first().map(|root| root.bytes)));
-    Ok(holdings(
-        &largest.ok_or("has no detailed snapshot; profile the program again with --detailed-freq=1")?.1,
-    ))
 }
 
-/// A node holds whatever its children do not.
-fn holdings(nodes: &[Node]) -> Vec<Holding> {
-    let (mut holdings, mut path): (Vec<Holding>, Vec<usize>) = (Vec::new(), Vec::new());
-    for (index, node) in nodes.iter().enumerate() {
-        path.truncate(node.depth);
-        let mut stack = Vec::new();
-        if let Some(&parent) = path.last() {
-            holdings[parent].bytes = holdings[parent].bytes.saturating_sub(node.bytes);
-            stack.clone_from(&holdings[parent].stack);
-            // The file gives inlined functions no more than a bare name, so they go with the real one.
-            let real = nodes[index..]
-                .iter()
-                .take_while(|next| next.address == node.address && next.depth >= node.depth)
-                .last();
-            let mut function = node.function();
-            function.is_library |= real.is_some_and(|real| real.function().is_library);
-            stack.push(function);
-        }
-        path.push(index);
-        holdings.push(Holding { stack, bytes: node.bytes });
-    }
-    holdings.retain(|holding| holding.bytes > 0);
-    holdings
+fn parse_node(line: &str) -> Option<(u32, u64, &str)> {
+    let (children, rest) = line.trim_ascii_start().strip_prefix('n')?.split_once(':')?;
+    let (bytes, text) = rest.trim_ascii_start().split_once(' ')?;
+    Some((children.parse().ok()?, bytes.parse().ok()?, text))
 }

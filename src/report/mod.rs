@@ -2,13 +2,19 @@
 
 pub mod check;
 pub mod diff;
+pub mod export;
+mod function;
+pub mod html;
 pub mod input;
 mod massif_reader;
+pub mod overview;
+pub mod print;
 pub mod summary;
+mod timeline;
 
 /// A number with commas between its thousands.
 pub fn with_commas(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
+    let mut text = number.to_string();
+    (1..text.len()).rev().skip(2).step_by(3).for_each(|position| text.insert(position, ','));
+    text
 }

@@ -1,21 +1,53 @@
 //! The few lines that are printed when a profiled program ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
+use super::function::{Function, holder};
 use super::with_commas;
-use crate::profile::{FrameNames, Measure, Profile};
+use crate::profile::{FrameNames, Measure, Profile, one_line};
+use crate::stacks::Frames;
 
 const HOLDERS_SHOWN: usize = 5;
 /// Stacks and the data of libraries take up to about this much in any program.
 const UNREMARKABLE: u64 = 1 << 20;
 
+/// A figure for each holder.
+#[derive(Default)]
+pub(super) struct Holders(BTreeMap<(Rc<str>, Rc<str>), (Function, u64)>);
+
+impl Holders {
+    pub fn add(&mut self, holder: &Function, amount: u64) {
+        let sum = &mut self
+            .0
+            .entry((holder.name.clone(), holder.place.clone()))
+            .or_insert_with(|| (holder.clone(), 0))
+            .1;
+        *sum = sum.saturating_add(amount);
+    }
+
+    /// The largest, with their shares.
+    pub fn lines(self, most: usize, unit: &str) -> Vec<String> {
+        let mut holders: Vec<(Function, u64)> = self.0.into_values().filter(|holder| holder.1 > 0).collect();
+        holders.sort_by_key(|holder| std::cmp::Reverse(holder.1));
+        let total = holders.iter().map(|holder| holder.1).fold(0, u64::saturating_add);
+        let width = with_commas(total).len();
+        let line = |(holder, amount): &(Function, u64)| {
+            format!(
+                "  {:5.1}% {:>width$}{unit}  {}",
+                100.0 * *amount as f64 / total as f64,
+                with_commas(*amount),
+                one_line(&holder.short_label())
+            )
+        };
+        holders.iter().take(most).map(line).collect()
+    }
+}
+
 /// `touched` is the peak of written anonymous memory, and `allocators` those that were found.
-pub fn lines(
-    profile: &Profile,
-    touched: u64,
-    allocators: &BTreeSet<String>,
-    names: &dyn FrameNames,
-) -> Vec<String> {
+pub fn lines(profile: &Profile, touched: u64, allocators: &BTreeSet<String>, names: &Frames) -> Vec<String> {
     let (peak, measure) = (profile.peak(), profile.settings().measure);
     let [bytes, blocks, extra, when] =
         [peak.totals.heap, peak.blocks, peak.totals.extra, peak.when.instructions].map(with_commas);
@@ -48,15 +80,23 @@ pub fn lines(
 }
 
 /// The exact peak's largest holders, and how the file's peak snapshot differs from it.
-fn holders(profile: &Profile, names: &dyn FrameNames) -> Vec<String> {
-    let (peak, mut lines) = (profile.peak(), Vec::new());
-    let width = with_commas(peak.totals.heap).len();
-    for (frame, bytes) in profile.holders_at_peak(names).into_iter().take(HOLDERS_SHOWN) {
-        let share = 100.0 * bytes as f64 / peak.totals.heap as f64;
-        // The real function says more than an allocation helper that was inlined into it.
-        let label = names.labels(frame).pop().unwrap_or_default();
-        lines.push(format!("  {share:5.1}% {:>width$} B  {label}", with_commas(bytes)));
+fn holders(profile: &Profile, names: &Frames) -> Vec<String> {
+    let (peak, mut holders, mut functions) = (profile.peak(), Holders::default(), FxHashMap::default());
+    for (_, stack, figures) in profile.stacks().filter(|(.., figures)| figures.bytes_at_peak > 0) {
+        let calls = stack.into_iter().flat_map(|id| {
+            let name = || {
+                names
+                    .labels(id)
+                    .iter()
+                    .zip(names.calls(id))
+                    .map(|(label, call)| Function::new(label, names.is_library(id, call)))
+                    .collect()
+            };
+            Vec::clone(functions.entry(id).or_insert_with(name))
+        });
+        holders.add(&holder(calls), figures.bytes_at_peak);
     }
+    let mut lines = holders.lines(HOLDERS_SHOWN, " B");
     match profile.snapshots().iter().find(|snapshot| snapshot.is_peak) {
         Some(marked) if marked.totals.heap != peak.totals.heap => lines.push(format!(
             "The file's peak snapshot has {} B: like Massif's, it is taken before a free, counts overhead, \

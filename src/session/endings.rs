@@ -187,6 +187,7 @@ impl Session {
     }
 
     pub(super) fn on_finished(&mut self, status: ExitStatus) -> Outcome {
+        emumassif_syscalls::status_line::clear();
         let (profiled, unprofiled) = (self.profiled_instructions, self.unprofiled_instructions);
         if unprofiled > profiled && !self.options.trace_children && !self.first_exec_was_untraced {
             let share = 100 * u128::from(unprofiled) / u128::from(profiled + unprofiled);

@@ -100,8 +100,7 @@ fn frame(id: FrameId, space: &Space, names: &Frames) -> json::Frame {
         function: call.function.clone(),
         file: call.source.as_ref().map(|source| source.file.clone()),
         line: call.source.as_ref().map(|source| source.line),
-        library: object.is_some_and(|object| object.is_system_library())
-            || call.source.as_ref().is_some_and(|source| source.is_in_library()),
+        library: names.is_library(id, call),
     });
     json::Frame {
         address: format!("0x{:X}", names.address(id)),

@@ -61,12 +61,14 @@ impl Log {
 
     /// Not even `-q` hides it.
     pub fn always(&mut self, text: &str) {
+        emumassif_syscalls::status_line::clear();
         // A closed log must not end the run.
         let _ = self.out.write_all(format!("=={}== {}\n", self.label, one_line(text)).as_bytes());
     }
 
     /// A line that the guest asked us to print.
     pub fn for_guest(&mut self, text: &str) {
+        emumassif_syscalls::status_line::clear();
         let _ = self.out.write_all(format!("**{}** {}\n", self.label, one_line(text)).as_bytes());
     }
 

@@ -5,6 +5,7 @@ mod guest;
 mod json;
 mod log;
 mod output;
+mod progress;
 mod running;
 mod space;
 
@@ -22,6 +23,7 @@ use crate::profile::Measure;
 use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::Objects;
 use log::Log;
+use progress::Progress;
 use running::Running;
 use space::{Origin, Space};
 
@@ -46,6 +48,7 @@ struct Session {
     kernel: Kernel,
     cpu: Cpu,
     log: Log,
+    progress: Option<Progress>,
     objects: Objects,
     frames: Frames,
     trimming: Rc<Trimming>,
@@ -73,6 +76,7 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
         log: log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?,
         cpu: Cpu::new(kernel.memory(), options.profile.stacks)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
+        progress: Progress::new(&options),
         objects: Objects::default(),
         frames: Frames::new(options.naming.clone()),
         trimming: Rc::new(Trimming {
@@ -140,6 +144,12 @@ impl Session {
         } else {
             &mut self.unprofiled_instructions
         } += executed;
+        if let Some(progress) = &mut self.progress {
+            progress.update(
+                self.profiled_instructions + self.unprofiled_instructions,
+                space.profiler.as_ref().map(|profiler| &profiler.books.profile),
+            );
+        }
         if let Stop::Fault(fault) = stop {
             self.explain_fault(fault);
         }

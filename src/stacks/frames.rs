@@ -145,6 +145,12 @@ impl Frames {
         self.frames[id.index()].module.map(|module| module.object)
     }
 
+    /// Whether one of a frame's calls is in code that is not the user's own.
+    pub fn is_library(&self, id: FrameId, call: &Call) -> bool {
+        self.object(id).is_some_and(Object::is_system_library)
+            || call.source.as_ref().is_some_and(SourceLine::is_in_library)
+    }
+
     pub(super) fn trims_at_main(&self) -> bool {
         !self.naming.shows_below_main
     }

@@ -26,7 +26,7 @@ pub use abi::{
     Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal,
 };
 pub use files::OwnFiles;
-pub use host::{borrow_inherited, die_by, identity};
+pub use host::{borrow_inherited, die_by, identity, status_line};
 pub use machine::cpuid;
 pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
 pub use signals::Fault;

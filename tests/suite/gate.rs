@@ -1,12 +1,8 @@
 //! `emumassif-report diff` and `check`, and the JSON profile that they read.
 
-use crate::harness::{Run, Scratch};
+use crate::harness::Scratch;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-1.json");
-
-fn report(scratch: &Scratch, line: &str) -> Run {
-    scratch.native(&format!("{} {line}", env!("CARGO_BIN_EXE_emumassif-report")))
-}
 
 /// Builds app.c and profiles it into NAME.json and NAME.massif.
 fn profile(scratch: &Scratch, name: &str, index_bytes: u32, line: &str) {
@@ -36,7 +32,7 @@ fn the_json_profile_has_the_documented_figures() {
 fn one_more_byte_fails_and_is_named() {
     let scratch = with_baseline();
     profile(&scratch, "new", 50_001, "./guest");
-    let run = report(&scratch, "check new.json --baseline=old.json");
+    let run = scratch.report("check new.json --baseline=old.json");
     assert_eq!(
         (run.status, run.stdout.lines().last().map(str::trim)),
         (1, Some("+1 B  load_index <- main")),
@@ -47,27 +43,28 @@ fn one_more_byte_fails_and_is_named() {
         "new.json --baseline=old.json --tolerance=1",
         "new.json --baseline=old.json --tolerance=0.01%",
     ] {
-        assert_eq!(report(&scratch, &format!("check {holds}")).status, 0, "{holds}");
+        assert_eq!(scratch.report(&format!("check {holds}")).status, 0, "{holds}");
     }
     scratch.valgrind("--massif-out-file=out/theirs ./guest");
     scratch.prepare("cp out/theirs theirs");
     for files in ["old.json new.json", "old.massif new.massif", "old.massif theirs"] {
         assert_eq!(
-            report(&scratch, &format!("diff {files}")).stdout,
+            scratch.report(&format!("diff {files}")).stdout,
             "Peak: 150,008 B, from 150,007 B (+1 B)\n            +1 B  load_index <- main\n"
         );
     }
     assert!(
-        report(&scratch, "diff new.json old.json --format=markdown")
+        scratch
+            .report("diff new.json old.json --format=markdown")
             .stdout
             .contains("| -1 | 50,001 | 50,000 | <code>load&#95;index</code> |")
     );
     assert_eq!(
-        report(
-            &scratch,
-            "diff old.json new.json --format=json | jq -c '.changes | map([.function, .change_bytes])'"
-        )
-        .stdout,
+        scratch
+            .report(
+                "diff old.json new.json --format=json | jq -c '.changes | map([.function, .change_bytes])'"
+            )
+            .stdout,
         "[[\"load_index\",1]]\n"
     );
 }
@@ -89,7 +86,7 @@ fn growth_in_rust_and_cpp_is_laid_at_the_users_function() {
             scratch.prepare(&format!("N={bytes}; {build}"));
             scratch.emumassif(&format!("--json-out-file={bytes}.json ./guest"));
         }
-        let run = report(&scratch, "check 900001.json --baseline=900000.json");
+        let run = scratch.report("check 900001.json --baseline=900000.json");
         assert!(run.status == 1 && run.stdout.contains(&format!("+1 B  {function} <-")), "{run:?}");
     }
 }
@@ -100,7 +97,7 @@ fn comments_and_another_directory_change_nothing() {
         (with_baseline(), Scratch::built("gate", "sed -i 's|^static|/* A comment. */\\n\\n&|' app.c"));
     profile(&second, "new", 50_000, "./guest");
     for kind in ["json", "massif"] {
-        let run = report(&first, &format!("diff old.{kind} {}.{kind}", second.path("new").display()));
+        let run = first.report(&format!("diff old.{kind} {}.{kind}", second.path("new").display()));
         assert_eq!(run.behaviour(), (0, "No change: the peak is 150,007 B, held by the same functions\n"));
     }
 }
@@ -117,11 +114,8 @@ fn each_budget_holds_at_its_limit_and_fails_below_it() {
         ("function=load_names", 7_u64),
     ] {
         assert_eq!(
-            [limit, limit - 1].map(|limit| report(
-                &scratch,
-                &format!("check old.json --max-{budget}={limit}")
-            )
-            .status),
+            [limit, limit - 1]
+                .map(|limit| scratch.report(&format!("check old.json --max-{budget}={limit}")).status),
             [0, 1],
             "{budget}"
         );
@@ -153,10 +147,10 @@ fn unusable_input_never_passes() {
         ("check old.massif --max-peak=1G", "--json-out-file"),
         ("check old.json --max-function=load_indx=1", "passes through load_indx"),
         ("check old.json", "required"),
-        ("diff old.massif cut.massif", "ends in the middle of a tree"),
-        ("diff old.massif app.c", "line 4"),
+        ("diff old.massif cut.massif", "cut.massif is cut short"),
+        ("diff old.massif app.c", "line 4 should be cmd:"),
     ] {
-        let run = report(&scratch, line);
+        let run = scratch.report(line);
         assert_eq!(run.behaviour(), (2, ""), "{line}");
         run.assert_said(message);
     }
@@ -166,7 +160,7 @@ fn unusable_input_never_passes() {
 fn doubtful_comparisons_get_warnings() {
     let scratch = with_baseline();
     scratch.prepare(r#"jq '.reproducible = false | .outside_influence = "why" | .objects[-1].build_id = "00"' old.json > new.json"#);
-    let run = report(&scratch, "check new.json --baseline=old.json");
+    let run = scratch.report("check new.json --baseline=old.json");
     assert_eq!(run.status, 0);
     run.assert_said("new.json is not reproducible, so its figures may vary: why");
     run.assert_said("differ from the baseline's: /usr/lib/x86_64-linux-gnu/libc.so.6");
@@ -177,10 +171,7 @@ fn files_saved_on_windows_read_like_clean_ones() {
     let scratch = with_baseline();
     for kind in ["json", "massif"] {
         scratch.prepare(&format!(r"(printf '\xef\xbb\xbf\n'; sed 's/$/\r\n\r/' old.{kind}) > saved"));
-        assert!(
-            report(&scratch, &format!("diff old.{kind} saved")).stdout.starts_with("No change"),
-            "{kind}"
-        );
+        assert!(scratch.report(&format!("diff old.{kind} saved")).stdout.starts_with("No change"), "{kind}");
     }
 }
 
@@ -188,9 +179,10 @@ fn files_saved_on_windows_read_like_clean_ones() {
 #[test]
 fn a_stored_version_1_profile_still_opens() {
     let scratch = with_baseline();
-    assert_eq!(report(&scratch, &format!("check old.json --baseline='{FIXTURE}'")).status, 0);
+    assert_eq!(scratch.report(&format!("check old.json --baseline='{FIXTURE}'")).status, 0);
     assert!(
-        report(&scratch, &format!("diff '{FIXTURE}' old.json"))
+        scratch
+            .report(&format!("diff '{FIXTURE}' old.json"))
             .stdout
             .starts_with("No change: the peak is 150,007 B")
     );

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 pub const EMUMASSIF: &str = env!("CARGO_BIN_EXE_emumassif");
+pub const REPORT: &str = env!("CARGO_BIN_EXE_emumassif-report");
 /// Only so that a hang ends.
 const TIMEOUT: &str = "120";
 
@@ -117,6 +118,10 @@ impl Scratch {
     /// `line` is options, then the program.
     pub fn emumassif(&self, line: &str) -> Run {
         self.native(&format!("$EMUMASSIF --massif-out-file=out/massif.%p {line}"))
+    }
+
+    pub fn report(&self, line: &str) -> Run {
+        self.native(&format!("{REPORT} {line}"))
     }
 
     pub fn valgrind(&self, line: &str) -> Run {

@@ -12,4 +12,5 @@ mod option_sources;
 mod outside;
 mod profiles;
 mod programs;
+mod reports;
 mod reproducibility;

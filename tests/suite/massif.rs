@@ -37,6 +37,23 @@ fn comparable(scratch: &Scratch, profile: &str, level: Level) -> String {
     }
 }
 
+fn assert_prints_as_ms_print(scratch: &Scratch, profile: &str) {
+    // ms_print drops whatever follows a `#`, which we keep.
+    std::fs::write(
+        scratch.path("theirs"),
+        profile.replace('#', "").replace("\n-----------", "\n#-----------"),
+    )
+    .unwrap();
+    for options in ["", "--threshold=0 --x=33 --y=7", "--threshold=20.5% --x=4 --y=50"] {
+        let printed = [
+            scratch.native(&format!("ms_print {options} theirs")),
+            scratch.report(&format!("print {options} theirs")),
+        ];
+        assert!(printed[0].stdout.contains("Number of snapshots"), "{}", printed[0].stderr);
+        assert_same_lines(&printed[0].stdout, &printed[1].stdout, options);
+    }
+}
+
 fn compare(build: &str, line: &str, level: Level) {
     let scratch =
         Scratch::built("massif", &format!("c() {{ gcc -g -O0 -w -fno-builtin \"$@\" -o guest; }}; {build}"));
@@ -49,6 +66,7 @@ fn compare(build: &str, line: &str, level: Level) {
             &comparable(&scratch, mine, level),
             &ours.stderr,
         );
+        assert_prints_as_ms_print(&scratch, theirs);
     }
 }
 
@@ -133,6 +151,7 @@ cases! {
 fn the_peak_stack_is_within_one_percent() {
     let scratch = Scratch::built("massif", "gcc -g -w -fno-builtin recurse.c -o guest");
     let line = "--stacks=yes --peak-inaccuracy=0 ./guest 400";
+    assert_prints_as_ms_print(&scratch, scratch.valgrind(&format!("--time-unit=ms {line}")).profile());
     let [theirs, ours] = [scratch.valgrind(line), scratch.emumassif(line)]
         .map(|run| number_after(peak_snapshot(run.profile()), "mem_stacks_B="));
     assert!(theirs.abs_diff(ours) <= theirs / 100, "{theirs} {ours}");

@@ -142,7 +142,10 @@ fn earlier_profiles_do_not_change_the_next_run() {
         "{line} > out/first; {line} > out/second; ls massif.out.* | wc -l; cmp massif.out.*"
     ));
     assert_eq!(run.behaviour(), (0, "2\n"));
-    let without_out =
-        |listing: &str| listing.lines().filter(|line| !line.ends_with(" out")).collect::<Vec<_>>().join("\n");
+    // This test writes to `out`, and other tests to `..`.
+    let without_out = |listing: &str| {
+        let kept = listing.lines().filter(|line| !line.ends_with(" out") && !line.ends_with(" .."));
+        kept.collect::<Vec<_>>().join("\n")
+    };
     assert_eq!(without_out(&run.profiles[0]), without_out(&run.profiles[1]));
 }

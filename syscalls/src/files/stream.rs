@@ -22,6 +22,8 @@ pub struct Stream {
     /// Set if nothing of the host's file shows.
     own_inode: Option<u64>,
     pub(super) is_terminal: bool,
+    /// What is written to it appears on the user's screen, whatever the guest takes it for.
+    is_on_screen: bool,
     /// Its host description is shared with our parent, so we cannot make it non-blocking.
     is_inherited: bool,
     acts_as_file: Cell<bool>,
@@ -32,6 +34,7 @@ impl Stream {
     pub fn named_pipe(fd: HostFd, name: Vec<u8>) -> Self {
         let (acts_as_file, edges) = (Cell::new(true), Cell::default());
         Self {
+            is_on_screen: host::terminal::is_terminal(&fd),
             fd: Rc::new(fd),
             name,
             own_inode: None,
@@ -109,6 +112,9 @@ impl File for Stream {
     }
 
     fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+        if self.is_on_screen {
+            host::status_line::before_guest_writes(bytes);
+        }
         let mut written = 0;
         let error = loop {
             match self.fd.write(&bytes[written..]) {

@@ -8,6 +8,7 @@ mod poll;
 mod process;
 mod signals;
 mod socket;
+pub mod status_line;
 pub mod terminal;
 
 pub use arena::Arena;

@@ -109,6 +109,7 @@ pub enum When {
 }
 
 pub fn set_attributes(fd: &HostFd, guest: &Termios, when: When) -> Result<(), Errno> {
+    super::status_line::give_up_screen();
     let mut host = tty::tcgetattr(fd)?;
     apply(&mut host.input_modes, guest.input, INPUT);
     apply(&mut host.output_modes, guest.output, OUTPUT);

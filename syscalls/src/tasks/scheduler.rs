@@ -322,6 +322,8 @@ impl Kernel {
     /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
     fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
         self.memory.write_back_all();
+        // The user may be about to type.
+        host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
         let began = Instant::now();
         let ready = probe.ask_host(timeout.map(Duration::from_nanos));

@@ -1,0 +1,175 @@
+//! `summary`, `print`, `html` and `export`. massif.rs holds `print` against the real ms_print.
+
+use crate::harness::{REPORT, Scratch};
+
+/// Leaves p.json and p.massif.
+fn profiled(build: &str, line: &str) -> Scratch {
+    let scratch = Scratch::built("massif", build);
+    scratch.emumassif(&format!("--time-unit=B --json-out-file=p.json --massif-out-file=p.massif {line}"));
+    scratch
+}
+
+fn tree() -> Scratch {
+    profiled("gcc -g -w -fno-builtin tree.c -o guest", "./guest")
+}
+
+#[test]
+fn the_first_holder_is_the_users_own_function() {
+    for (build, line, function) in [
+        ("rustc -g -O collections.rs -o guest", "./guest", "collections::squares (collections.rs:6)"),
+        ("g++ -g -O2 containers.cpp -o guest", "./guest 3000", "(containers.cpp:"),
+        ("g++ -g containers.cpp -o guest", "./guest 3000", "(containers.cpp:"),
+    ] {
+        let scratch = profiled(build, line);
+        let at_end = scratch.emumassif(line).stderr;
+        for summary in
+            [scratch.report("summary p.json").stdout, scratch.report("summary p.massif").stdout, at_end]
+        {
+            assert!(
+                summary.lines().find(|line| line.contains("% ")).unwrap().contains(function),
+                "{summary}"
+            );
+            assert!(
+                !summary.contains('\x1b')
+                    && (build.starts_with("rustc") || summary.contains("runtime's start-up pool")),
+                "{summary}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_json_summary_adds_what_is_left_and_who_allocates_most() {
+    let summary =
+        profiled("gcc -g -w -fno-builtin textbook.c -o guest", "./guest").report("summary p.json").stdout;
+    for text in [
+        "Peak: 20,000 B",
+        "Still held at exit: 10,000 B\n   40.0%  4,000 B  main (textbook.c:8)",
+        "Allocations: 13\n   76.9% 10  main",
+    ] {
+        assert!(summary.contains(text), "{text} is not in {summary}");
+    }
+}
+
+#[test]
+fn one_snapshot_can_be_printed_from_either_file() {
+    let scratch = tree();
+    let peak = scratch.report("print --peak --threshold=5 p.massif").stdout;
+    assert!(peak.contains("(32,768B) 0x") && !peak.contains("Command:"), "{peak}");
+    let number = peak.lines().nth(3).unwrap().split_whitespace().next().unwrap();
+    assert_eq!(
+        scratch
+            .report(&format!("print --snapshot={number} --threshold=5 p.json"))
+            .stdout
+            .lines()
+            .take(10)
+            .collect::<Vec<_>>(),
+        peak.lines().take(10).collect::<Vec<_>>()
+    );
+    scratch.report("print --snapshot=999 p.massif").assert_said("has only");
+}
+
+#[test]
+fn odd_files_are_read_and_damage_is_placed() {
+    let scratch = tree();
+    scratch.prepare(r"(echo 'desc: more'; sed 's/page/p\xffge#1/' p.massif) > odd; head -c -25 p.massif > cut; sed '9s/=.*/=x/' p.massif > bad");
+    assert!(scratch.report("print odd").stdout.contains("p\u{fffd}ge#1 (tree.c:4)"));
+    let cut = scratch.report("summary cut");
+    assert!(
+        cut.status == 0 && cut.stderr.contains("cut is cut short") && cut.stdout.contains("Peak: 41,319 B"),
+        "{cut:?}"
+    );
+    scratch.report("print bad").assert_said("line 9 should be mem_heap_extra_B=");
+    assert_eq!(
+        scratch
+            .shell(&format!("set -o pipefail; {REPORT} print --y=1000 --x=1000 p.massif | true"))
+            .behaviour(),
+        (0, "")
+    );
+}
+
+#[test]
+fn exports_hold_the_peak() {
+    let scratch = tree();
+    assert!(
+        scratch
+            .report("export p.json --format=folded")
+            .stdout
+            .starts_with("main;chapter;page 20480\nmain;page 12288\n")
+    );
+    for file in ["p.json", "p.massif"] {
+        let top = scratch.prepare(&format!(
+            "{REPORT} export {file} --format=pprof > heap; GOCACHE=$PWD/cache go tool pprof -top -unit=B heap"
+        ));
+        assert!(
+            top.contains("of 41319B total")
+                && top.lines().any(|line| line.contains("32768B") && line.ends_with("page")),
+            "{top}"
+        );
+    }
+    scratch.prepare(r#"sed 's/: page/: =run("x")/' p.massif > formula"#);
+    assert!(
+        scratch
+            .report("export formula --format=csv")
+            .stdout
+            .contains("\n20480,\"'=run(\"\"x\"\")\",\"tree.c:4\",")
+    );
+}
+
+/// Uses the page as a person would, and writes what it sees into the title.
+const DRIVER: &str = r##"<script type="module">
+const get = (selector) => document.querySelector(selector), cells = () => [...document.querySelectorAll("#flame button")];
+const names = () => cells().map((cell) => cell.textContent.split("  ")[0].slice(0, 7)).join(), seen = [names()];
+cells().find((cell) => cell.textContent.startsWith("chapter")).click();
+seen.push(names());
+document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape", bubbles: true }));
+get("#search").value = "NOTE";
+get("#search").dispatchEvent(new Event("input"));
+seen.push(get("#matches").textContent);
+get("#invert").click();
+get("[data-sort=name]").click();
+seen.push(get("#rows tr").cells[0].textContent);
+const peak = get("#snapshot").selectedIndex;
+get("#timeline").dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowLeft" }));
+seen.push(peak - get("#snapshot").selectedIndex, get("#command").textContent.length, document.querySelectorAll("img").length);
+document.title = seen.join(" | ");
+</script>"##;
+
+#[test]
+fn the_page_works_in_a_browser_and_keeps_guest_text_as_text() {
+    let scratch = profiled("gcc -g -w -fno-builtin tree.c -o guest", "./guest '</script><img src=x>'");
+    scratch.prepare(&format!("{REPORT} html p.json -o page.html"));
+    std::fs::write(
+        scratch.path("driven.html"),
+        std::fs::read_to_string(scratch.path("page.html")).unwrap() + DRIVER,
+    )
+    .unwrap();
+    let run = scratch.native(
+        "chromium --headless $([ $UID = 0 ] && echo --no-sandbox) --disable-gpu --disable-quic --no-first-run --disable-sync \
+         --disable-background-networking --disable-component-update --user-data-dir=browser --enable-logging=stderr \
+         --dump-dom file://$PWD/driven.html",
+    );
+    assert!(!run.stderr.contains("CONSOLE"), "{}", run.stderr);
+    let title = run.stdout.split("title>").nth(1).unwrap_or_else(|| panic!("{run:?}"));
+    assert_eq!(
+        title,
+        "all,main,chapter,page,page,note | all,main,chapter,page | Matches hold 2.49 KiB, 6.2% | 6,001 | 1 | 28 | 0</"
+    );
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_gives_way_to_the_guest() {
+    let guest = r#"perl -e '\$| = 1; \$end = time + 4; 1 while time < \$end; print qq(first\nsec); 1 while time < \$end + 1; print qq(ond\n)'"#;
+    let screen = Scratch::with("massif")
+        .shell(&format!("script -qec \"$EMUMASSIF --clock=host {guest}\" /dev/null"))
+        .stdout;
+    assert!(screen.contains(" M/s, heap ") && screen.contains("\r\x1b[Kfirst\r\nsecond\r\n"), "{screen:?}");
+}
+
+#[test]
+fn both_commands_have_man_pages_and_completions() {
+    let scratch = Scratch::built("massif", &format!("{REPORT} manuals ."));
+    scratch.prepare(r"grep -q 'pages\\-as\\-heap' emumassif.1; grep -q baseline emumassif-report-check.1 _emumassif-report emumassif-report.fish");
+    let completed = scratch.prepare("source ./emumassif.bash; COMP_WORDS=(emumassif --herm); COMP_CWORD=1; _emumassif emumassif --herm emumassif; echo $COMPREPLY");
+    assert_eq!(completed, "--hermetic\n");
+}
