@@ -105,20 +105,18 @@ impl Pprof {
     }
 
     fn location(&mut self, function: &Function) -> u64 {
-        let (key, id) = ((function.name.clone(), function.place.clone()), self.locations.len() as u64 + 1);
-        if *self.locations.entry(key.clone()).or_insert(id) == id {
-            let (file, line) = function.file_and_line().unwrap_or_default();
-            let (name, file) = (self.string(&function.name), self.string(file));
-            self.add(Self::FUNCTION, &Message::default().number(1, id).number(2, name).number(4, file).0);
-            self.add(
-                Self::LOCATION,
-                &Message::default()
-                    .number(1, id)
-                    .bytes(4, &Message::default().number(1, id).number(2, line).0)
-                    .0,
-            );
+        let key = (function.name.clone(), function.place.clone());
+        if let Some(&id) = self.locations.get(&key) {
+            return id;
         }
-        self.locations[&key]
+        let id = self.locations.len() as u64 + 1;
+        self.locations.insert(key, id);
+        let (file, line) = function.file_and_line().unwrap_or_default();
+        let (name, file) = (self.string(&function.name), self.string(file));
+        self.add(Self::FUNCTION, &Message::default().number(1, id).number(2, name).number(4, file).0);
+        let line = Message::default().number(1, id).number(2, line);
+        self.add(Self::LOCATION, &Message::default().number(1, id).bytes(4, &line.0).0);
+        id
     }
 
     fn sample(&mut self, stack: &[Function], values: &[u64]) {

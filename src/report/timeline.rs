@@ -45,8 +45,10 @@ impl Label {
     }
 
     fn function(&self) -> &Function {
-        let text = self.address_and_rest().map_or("(below the threshold)", |parts| parts.1);
-        self.function.get_or_init(|| Function::new(text, self.is_library == Some(true)))
+        self.function.get_or_init(|| {
+            let text = self.address_and_rest().map_or("(below the threshold)", |parts| parts.1);
+            Function::new(text, self.is_library == Some(true))
+        })
     }
 }
 
@@ -67,7 +69,9 @@ impl Timeline {
         let (mut stack, mut own): (Vec<Function>, Vec<u64>) = Default::default();
         for index in 0..=tree.len() {
             while own.len() > tree.get(index).map_or(0, |node| node.depth as usize) {
-                own.pop().filter(|&bytes| bytes > 0).into_iter().for_each(|bytes| visit(&stack, bytes));
+                if let Some(bytes @ 1..) = own.pop() {
+                    visit(&stack, bytes);
+                }
                 stack.pop();
             }
             let Some(node) = tree.get(index) else { break };
