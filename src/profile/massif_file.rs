@@ -32,9 +32,7 @@ impl Profile {
     ) -> io::Result<()> {
         let Settings { time_unit, threshold, measure, .. } = self.settings;
         let root_label = match measure {
-            Measure::Nothing | Measure::Blocks => {
-                "(heap allocation functions) malloc/new/new[], --alloc-fns, etc."
-            }
+            Measure::Nothing | Measure::Blocks => super::HEAP_ROOT_LABEL,
             Measure::MappedPages | Measure::ResidentPages => {
                 "(page allocation syscalls) mmap/mremap/brk, --alloc-fns, etc."
             }

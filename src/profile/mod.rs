@@ -13,6 +13,9 @@ use schedule::Schedule;
 pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
 pub use xtree::{XTree, XTreeKind};
 
+/// What Massif calls the root of a tree of heap blocks.
+pub const HEAP_ROOT_LABEL: &str = "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeUnit {
     Instructions,
