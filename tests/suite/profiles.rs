@@ -137,15 +137,12 @@ fn children_are_named_and_untraced_ones_are_pointed_out() {
 #[test]
 fn earlier_profiles_do_not_change_the_next_run() {
     let scratch = Scratch::with("massif");
+    // In a directory of its own, since the listing shows the times of `..`, and those are input.
     let line = "$EMUMASSIF -q ls -ali --full-time .";
     let run = scratch.shell(&format!(
-        "{line} > out/first; {line} > out/second; ls massif.out.* | wc -l; cmp massif.out.*"
+        "mkdir listed; cp *.c listed; cd listed; {line} > ../out/first; {line} > ../out/second; \
+         ls massif.out.* | wc -l; cmp massif.out.*"
     ));
     assert_eq!(run.behaviour(), (0, "2\n"));
-    // This test writes to `out`, and other tests to `..`.
-    let without_out = |listing: &str| {
-        let kept = listing.lines().filter(|line| !line.ends_with(" out") && !line.ends_with(" .."));
-        kept.collect::<Vec<_>>().join("\n")
-    };
-    assert_eq!(without_out(&run.profiles[0]), without_out(&run.profiles[1]));
+    assert_eq!(run.profiles[0], run.profiles[1]);
 }
