@@ -107,11 +107,17 @@ impl Segment {
     }
 }
 
+/// The architecture that an ELF file is for, unless that is x86. The first 64 bytes are enough.
+pub fn foreign_machine(file: &[u8]) -> Option<&'static str> {
+    let machine = goblin::elf::Elf::parse_header(file).ok()?.e_machine;
+    (!matches!(machine, header::EM_X86_64 | header::EM_386)).then(|| header::machine_to_str(machine))
+}
+
 fn parse_header(file: &[u8]) -> Result<Header, Error> {
     require(file, 0, HEADER_SIZE)?;
     let header = goblin::elf::Elf::parse_header(file).map_err(|_| Error::Damaged("unreadable ELF header"))?;
-    if !matches!(header.e_machine, header::EM_X86_64 | header::EM_386) {
-        return Err(Error::WrongMachine(header::machine_to_str(header.e_machine)));
+    if let Some(machine) = foreign_machine(file) {
+        return Err(Error::WrongMachine(machine));
     }
     if header.e_machine == header::EM_386 || header.e_ident[header::EI_CLASS] != header::ELFCLASS64 {
         return Err(Error::ThirtyTwoBit);

@@ -6,7 +6,7 @@ mod elf;
 mod script;
 mod stack;
 
-pub use elf::{Elf, Segment};
+pub use elf::{Elf, Segment, foreign_machine};
 pub use script::Script;
 pub use stack::{InitialStack, StackContents, auxv};
 
@@ -33,7 +33,9 @@ pub enum Error {
     NoInterpreter,
     #[error("is a 32-bit program; build it for x86-64")]
     ThirtyTwoBit,
-    #[error("is a program for {0}; build it for x86-64")]
+    #[error(
+        "is a program for {0}; build it for x86-64 Linux, or take it from an x86-64 system with --sysroot"
+    )]
     WrongMachine(&'static str),
     #[error("is an ELF {0}, not a program; link it into an executable")]
     NotAProgram(&'static str),
@@ -51,6 +53,10 @@ impl Executable {
             [0x7f, b'E', b'L', b'F', ..] => Elf::parse(file).map(Self::Elf),
             [b'#', b'!', ..] => Script::parse(file).map(Self::Script),
             [0xef, 0xbb, 0xbf, b'#', b'!', ..] => Err(Error::ByteOrderMark),
+            // Mach-O, for one architecture or for several.
+            [0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, 0, 0, 0, 1..=8, ..] => {
+                Err(Error::WrongMachine("macOS"))
+            }
             _ => Err(Error::UnknownFormat),
         }
     }

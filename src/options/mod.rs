@@ -6,6 +6,7 @@ mod table;
 mod values;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 pub use pattern::{Pattern, glob_matches};
 pub use table::{as_command, help};
@@ -42,6 +43,8 @@ pub struct Options {
     pub memory_limit: Option<u64>,
     pub json_file: Option<Pattern>,
     pub is_hermetic: bool,
+    pub sysroot: Option<PathBuf>,
+    pub debug_directories: Vec<PathBuf>,
     /// `--env`: a name, and a value unless it is to be taken from our own environment.
     pub variables: Vec<(String, Option<String>)>,
     pub seed: u64,
@@ -91,6 +94,8 @@ impl Options {
             memory_limit: None,
             json_file: None,
             is_hermetic: false,
+            sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
+            debug_directories: Vec::new(),
             variables: Vec::new(),
             seed: 0,
             cpus: guest.cpus,

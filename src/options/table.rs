@@ -1,7 +1,8 @@
 //! One table of options, for parsing and for `--help`.
 
 use super::values::{
-    alignment, boolean, choice, custom_function, integer, list, malloc_sonames, percentage, size, variable,
+    alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
+    variable,
 };
 use super::{Options, Pattern, Verbosity};
 use crate::heap::{Policy, Signature};
@@ -107,6 +108,10 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
+        o.sysroot = (!value.is_empty()).then(|| value.into());
+    "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
+    "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);
     "--env=NAME[=VALUE]" "set a variable for the program, or pass it through --hermetic" => o.variables.push(variable(value)?);
     "--log-file=PATTERN" "print to this file, not to standard error" => (o.log_file, o.log_fd) = (Some(Pattern::new(value)?), None);
     "--log-fd=N" "or to this descriptor" => (o.log_file, o.log_fd) = (None, Some(integer(value, 0..=u16::MAX)?));

@@ -88,3 +88,7 @@ pub fn malloc_sonames(value: &str) -> Result<String, String> {
     let glob = value.split(',').find_map(|pair| pair.strip_prefix("somalloc="));
     glob.map(String::from).ok_or_else(|| "write it as somalloc=GLOB".to_owned())
 }
+
+pub(super) fn directory(value: &str) -> Result<std::path::PathBuf, String> {
+    std::fs::read_dir(value).map(|_| value.into()).map_err(|error| format!("{error}; name a directory"))
+}

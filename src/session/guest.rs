@@ -6,15 +6,28 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use emumassif_syscalls::hermetic::{self, Hermetic};
-use emumassif_syscalls::{Config, Kernel};
+use emumassif_syscalls::{Config, Kernel, Sysroot};
 use tempfile::TempDir;
 
 use super::{SetupError, output};
 use crate::options::Options;
 use crate::profile::Measure;
 
+pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
+    let Some(root) = &options.sysroot else { return Ok(None) };
+    let beside_program =
+        Path::new(&options.command[0]).parent().and_then(|parent| parent.canonicalize().ok());
+    let sysroot = Sysroot::new(root, std::env::current_dir().into_iter().chain(beside_program));
+    sysroot.map(Some).map_err(|error| {
+        SetupError::Other(format!(
+            "cannot use {} as the sysroot: {error}; --sysroot and EMUMASSIF_SYSROOT name an unpacked x86-64 system",
+            root.display()
+        ))
+    })
+}
+
 /// Also returns a hermetic run's temporary directory.
-pub fn start(options: &Options) -> Result<(Kernel, Option<TempDir>), SetupError> {
+pub fn start(options: &Options, sysroot: Option<Sysroot>) -> Result<(Kernel, Option<TempDir>), SetupError> {
     let cannot_isolate = |error| {
         SetupError::Other(format!(
             "cannot set up --hermetic: {error}; check TMPDIR and the working directory"
@@ -30,7 +43,7 @@ pub fn start(options: &Options) -> Result<(Kernel, Option<TempDir>), SetupError>
         .command
         .first()
         .filter(|_| options.is_hermetic)
-        .and_then(|name| find_program(Path::new(name)));
+        .and_then(|name| find_program(Path::new(name), sysroot.as_ref()));
     let hermetic = temporary
         .as_ref()
         .map(|directory| Hermetic::new(directory.path(), program.as_deref()))
@@ -58,16 +71,20 @@ pub fn start(options: &Options) -> Result<(Kernel, Option<TempDir>), SetupError>
         cpus: options.cpus,
         uses_host_clock: options.uses_host_clock,
         hermetic,
+        sysroot,
     };
     Ok((Kernel::start(config, &name, arguments, environment)?, temporary))
 }
 
-fn find_program(name: &Path) -> Option<PathBuf> {
+fn find_program(name: &Path, sysroot: Option<&Sysroot>) -> Option<PathBuf> {
     if name.as_os_str().as_encoded_bytes().contains(&b'/') {
         return Some(name.to_owned());
     }
     let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        let sysroot = sysroot.filter(|sysroot| sysroot.owns(path));
+        let file = sysroot.map_or(Some(path.clone()), |sysroot| sysroot.resolve(path));
+        file.and_then(|file| file.metadata().ok())
+            .is_some_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     std::env::split_paths(&std::env::var_os("PATH")?)
         .map(|directory| directory.join(name))

@@ -21,7 +21,7 @@ use crate::cpu::{self, Cpu};
 use crate::options::{Options, glob_matches};
 use crate::profile::Measure;
 use crate::stacks::{Cursor, Frames, Trimming};
-use crate::symbols::Objects;
+use crate::symbols::{DebugPlaces, Objects};
 use log::Log;
 use progress::Progress;
 use running::Running;
@@ -70,14 +70,17 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
     }
     // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
+    let sysroot = guest::sysroot(&options)?;
+    let debug_places =
+        DebugPlaces { sysroot: sysroot.clone(), directories: options.debug_directories.clone() };
     // The directory is removed when the run ends.
-    let (mut kernel, _temporary_directory) = guest::start(&options)?;
+    let (mut kernel, _temporary_directory) = guest::start(&options, sysroot)?;
     let mut session = Session {
         log: log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?,
         cpu: Cpu::new(kernel.memory(), options.profile.stacks)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
         progress: Progress::new(&options),
-        objects: Objects::default(),
+        objects: Objects::new(debug_places),
         frames: Frames::new(options.naming.clone()),
         trimming: Rc::new(Trimming {
             depth: options.depth,

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+pub use debug_file::DebugPlaces;
 pub use demangle::demangle;
 pub use dwarf::SourceLine;
 pub use elf::{Elf, Reader, Symbol};
@@ -40,15 +41,23 @@ impl Module {
 }
 
 /// Every object that any process has mapped.
-#[derive(Default)]
-pub struct Objects(Vec<&'static Object>);
+pub struct Objects {
+    known: Vec<&'static Object>,
+    debug_places: Rc<DebugPlaces>,
+}
 
 impl Objects {
+    pub fn new(debug_places: DebugPlaces) -> Self {
+        Self { known: Vec::new(), debug_places: Rc::new(debug_places) }
+    }
+
     /// The module that an executable mapping of `file` at `start` belongs to, if the file is ELF.
     pub fn module(&mut self, file: Rc<MappedFile>, offset: u64, start: Addr) -> Option<Module> {
-        let object = match self.0.iter().find(|object| object.is_for(&file)) {
+        let object = match self.known.iter().find(|object| object.is_for(&file)) {
             Some(&known) => known,
-            None => Object::open(file).inspect(|&object| self.0.push(object))?,
+            None => {
+                Object::open(file, self.debug_places.clone()).inspect(|&object| self.known.push(object))?
+            }
         };
         Some(Module { object, bias: (start - object.elf()?.address_of_code(offset)?).0 })
     }

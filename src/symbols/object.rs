@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::MappedFile;
 
-use super::debug_file::{self, DebugFile};
+use super::debug_file::{self, DebugFile, DebugPlaces};
 use super::dwarf::{Dwarf, InlinedCall};
 use super::functions::Functions;
 use super::go::GoTables;
@@ -20,6 +20,7 @@ pub struct Object {
     elf: Elf,
     host_path: PathBuf,
     pub build_id: Option<String>,
+    debug_places: Rc<DebugPlaces>,
     debug_file: OnceCell<Option<DebugFile>>,
     functions: OnceCell<Functions>,
     dwarf: OnceCell<Dwarf>,
@@ -27,7 +28,7 @@ pub struct Object {
 }
 
 impl Object {
-    pub(super) fn open(file: Rc<MappedFile>) -> Option<&'static Self> {
+    pub(super) fn open(file: Rc<MappedFile>, debug_places: Rc<DebugPlaces>) -> Option<&'static Self> {
         let elf = Elf::parse(file.map().ok()?)?;
         let (host_path, build_id) =
             (OsStr::from_bytes(&file.host_path()).into(), elf.build_id().map(debug_file::hex));
@@ -38,6 +39,7 @@ impl Object {
             elf,
             host_path,
             build_id,
+            debug_places,
             debug_file,
             functions,
             dwarf,
@@ -66,7 +68,7 @@ impl Object {
     }
 
     fn debug_file(&self) -> Option<&DebugFile> {
-        self.debug_file.get_or_init(|| debug_file::separate(&self.elf, &self.host_path)).as_ref()
+        self.debug_file.get_or_init(|| self.debug_places.separate(&self.elf, &self.host_path)).as_ref()
     }
 
     /// The file that holds a debug section: the object itself, or its separate debug file.
@@ -101,7 +103,7 @@ impl Object {
     fn dwarf(&self) -> Option<&Dwarf> {
         let (elf, path) = self.holder_of(".debug_info")?;
         Some(self.dwarf.get_or_init(|| {
-            Dwarf::new(elf, debug_file::supplement(elf, path).as_ref().map(|file| &file.elf))
+            Dwarf::new(elf, self.debug_places.supplement(elf, path).as_ref().map(|file| &file.elf))
         }))
     }
 

@@ -14,6 +14,7 @@ mod net;
 mod procfs;
 mod random;
 mod signals;
+mod sysroot;
 mod table;
 mod tasks;
 mod time;
@@ -30,6 +31,7 @@ pub use host::{borrow_inherited, die_by, identity, status_line};
 pub use machine::cpuid;
 pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
 pub use signals::Fault;
+pub use sysroot::Sysroot;
 pub use table::support_page;
 pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
 
@@ -53,6 +55,7 @@ pub struct Config {
     pub cpus: u32,
     pub uses_host_clock: bool,
     pub hermetic: Option<hermetic::Hermetic>,
+    pub sysroot: Option<Sysroot>,
 }
 
 impl Default for Config {
@@ -68,6 +71,7 @@ impl Default for Config {
             cpus: 2,
             uses_host_clock: false,
             hermetic: None,
+            sysroot: None,
         }
     }
 }

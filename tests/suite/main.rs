@@ -14,3 +14,4 @@ mod profiles;
 mod programs;
 mod reports;
 mod reproducibility;
+mod sysroot;

@@ -32,7 +32,7 @@ pub use buffers::Buffers;
 pub use descriptors::Descriptors;
 pub use device::Device;
 pub use inodes::OwnFiles;
-pub use resolve::{AtFlags, Location, Node, PathPtr, Place};
+pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
 
 use crate::abi::{Errno, Events, Nanos, OpenFlags, Pid, Stat};
 use crate::host::{FileKey, HostFd};

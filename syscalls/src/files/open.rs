@@ -8,7 +8,7 @@ use super::pipe::{self, PipeEnd};
 use super::regular::Regular;
 use super::stream::Stream;
 use super::{AtFlags, File, Location, Node, PathPtr, Place};
-use crate::abi::{Errno, Fd, FileKind, OpenFlags};
+use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags};
 use crate::host::{self, HostFd, HostPath, Metadata};
 use crate::procfs::Entry;
 use crate::tasks::Wait;
@@ -118,7 +118,26 @@ impl Kernel {
                 self.memory.after_file_truncation(key, 0);
             }
         }
+        self.check_library(&fd, &path);
         Ok(self.wrap_host_file(fd, Some(path))?)
+    }
+
+    /// The dynamic linker passes over a library for another CPU, and then says only that it found none.
+    fn check_library(&mut self, fd: &HostFd, path: &[u8]) {
+        let code = self.memory.mapping_at(Addr(self.task().context.regs.rip));
+        let caller = code.and_then(|(_, mapping)| mapping.source.as_ref()?.pages.file());
+        let is_linker = caller.is_some_and(|file| self.process().inherited.linker == file.path());
+        let mut header = [0; 64];
+        if is_linker
+            && fd.read_at(&mut header, 0).is_ok()
+            && let Some(machine) = emumassif_loader::foreign_machine(&header)
+            && path.windows(3).any(|part| part == b".so")
+        {
+            self.warn(format!(
+                "{} is a library for {machine}, which the program cannot load; name an x86-64 system with --sysroot",
+                String::from_utf8_lossy(path)
+            ));
+        }
     }
 
     /// Random names are the same in every run, so a run beside this one may have taken the name first.

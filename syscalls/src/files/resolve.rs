@@ -1,5 +1,8 @@
 //! Paths, per path_resolution(7). We follow links ourselves, since any of them may lead into our /proc.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::OpenFile;
@@ -8,9 +11,10 @@ use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags};
 use crate::host::{HostFd, HostPath, Target};
 use crate::procfs::Entry;
+use crate::sysroot::Side;
 
 pub const PATH_LIMIT: usize = 4096;
-const LINK_LIMIT: usize = 40;
+pub const LINK_LIMIT: usize = 40;
 
 /// The guest address of a path.
 #[derive(Clone, Copy)]
@@ -57,8 +61,8 @@ impl Place {
     pub fn current_path(&self, k: &Kernel) -> Result<Vec<u8>, Errno> {
         match &self.host {
             Some(fd) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
-            // The host's name for it would undo the aliases.
-            Some(fd) if k.config.hermetic.is_none() => fd.path(),
+            // The host's name for it would undo the aliases, or show where the sysroot lies.
+            Some(fd) if k.config.hermetic.is_none() && k.config.sysroot.is_none() => fd.path(),
             _ => Ok(self.path.clone()),
         }
     }
@@ -167,26 +171,59 @@ impl Kernel {
         self.walk(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
     }
 
+    /// Moves on by one name, through any alias and into or out of the sysroot.
+    /// False if the place reached exists only as the way to another.
+    fn step(&self, cursor: &mut Cursor, name: &[u8], is_confined: bool) -> bool {
+        let (was_own, sysroot) = (self.is_own(&cursor.path), self.config.sysroot.as_ref());
+        let alias_of = |path: &[u8]| {
+            let is_hidden = sysroot.is_some_and(|sysroot| sysroot.owns(OsStr::from_bytes(path).as_ref()));
+            self.config.hermetic.as_ref().filter(|_| !is_hidden).and_then(|hermetic| hermetic.alias(path))
+        };
+        // Above an alias's topmost directory there is only the host's own path.
+        if let Some((_, host)) =
+            alias_of(&cursor.path).filter(|(guest, _)| name == b".." && !guest[1..].contains(&b'/'))
+        {
+            cursor.path = host.to_vec();
+        }
+        cursor.descend(name);
+        if let Some((guest, host)) = alias_of(&cursor.path).filter(|_| name != b"." && name != b"..") {
+            *cursor = Cursor { path: guest.to_vec(), host: HostPath::absolute(host) };
+        }
+        if was_own {
+            cursor.host = HostPath::absolute(cursor.path.clone());
+        }
+        let Some(sysroot) = sysroot.filter(|_| name != b".") else { return true };
+        match sysroot.side(&cursor.path, is_confined, || cursor.host.metadata().is_err()) {
+            Side::Moved(path) => cursor.host = HostPath::absolute(path.into_os_string().into_vec()),
+            Side::Passage => {
+                cursor.host = HostPath::absolute(cursor.path.clone());
+                return false;
+            }
+            Side::Unchanged => {}
+        }
+        true
+    }
+
+    /// Whether the link at `cursor` must be followed within the sysroot.
+    fn is_link_of_sysroot(&self, cursor: &Cursor, target: &[u8]) -> bool {
+        let within =
+            self.config.sysroot.as_ref().and_then(|sysroot| {
+                sysroot.guest_path(OsStr::from_bytes(&cursor.host.whole().ok()?).as_ref())
+            });
+        // A relative link that was reached by the host's own path to the sysroot stays on that path.
+        within.is_some_and(|path| {
+            target.starts_with(b"/") || path == Path::new(OsStr::from_bytes(&cursor.path))
+        })
+    }
+
     fn walk(&mut self, start: Place, path: &[u8], follow_last: bool) -> Result<Location, Errno> {
         let wants_directory = path.ends_with(b"/");
         let (mut cursor, mut ahead) = (Cursor::at(start), components(path).collect::<Vec<_>>());
-        let mut links = 0;
+        let (mut links, mut is_confined) = (0, false);
         while let Some(name) = ahead.pop() {
-            let (was_own, is_last) = (self.is_own(&cursor.path), ahead.is_empty());
-            let alias_of =
-                |path: &[u8]| self.config.hermetic.as_ref().and_then(|hermetic| hermetic.alias(path));
-            // Above an alias's topmost directory there is only the host's own path.
-            if let Some((_, host)) =
-                alias_of(&cursor.path).filter(|(guest, _)| name == b".." && !guest[1..].contains(&b'/'))
-            {
-                cursor.path = host.to_vec();
-            }
-            cursor.descend(&name);
-            if let Some((guest, host)) = alias_of(&cursor.path).filter(|_| name != b"." && name != b"..") {
-                cursor = Cursor { path: guest.to_vec(), host: HostPath::absolute(host) };
-            }
-            if was_own {
-                cursor.host = HostPath::absolute(cursor.path.clone());
+            let is_last = ahead.is_empty();
+            if !self.step(&mut cursor, &name, is_confined) && !is_last {
+                continue;
             }
             let target = if self.is_own(&cursor.path) {
                 match self.own_entry(&cursor.path)? {
@@ -218,6 +255,7 @@ impl Kernel {
             if links > LINK_LIMIT {
                 return Err(Errno::ELOOP);
             }
+            is_confined |= self.is_link_of_sysroot(&cursor, &target);
             if target.starts_with(b"/") {
                 cursor = Cursor::at(Place::root());
             } else {

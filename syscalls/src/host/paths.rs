@@ -46,7 +46,7 @@ impl HostPath {
     }
 
     /// For the calls that take no starting directory.
-    pub(super) fn whole(&self) -> Result<Vec<u8>, Errno> {
+    pub fn whole(&self) -> Result<Vec<u8>, Errno> {
         match &self.start {
             Some(start) => Ok([&start.path()?[..], b"/", &self.path].concat()),
             None => Ok(self.path.clone()),

@@ -36,7 +36,7 @@ pub enum StartError {
 pub(super) struct Refusal {
     pub errno: Errno,
     pub reason: String,
-    /// Real Linux might have run it, so the user should hear of it.
+    /// An x86-64 machine might have run it, so the user should hear of it.
     pub is_our_limit: bool,
 }
 
@@ -59,7 +59,9 @@ impl Refusal {
             Errno::ENOENT if path.ends_with(b"\r") => {
                 "has Windows (CRLF) line endings in its #! line; convert it with `dos2unix`".into()
             }
-            Errno::ENOENT => format!("needs the interpreter {name}, which does not exist; install it"),
+            Errno::ENOENT => format!(
+                "needs the interpreter {name}, which does not exist; install it, or name an x86-64 system that has it with --sysroot"
+            ),
             _ => format!("needs the interpreter {name}, which {}", self.reason),
         };
         Self { reason, ..self }
@@ -135,7 +137,9 @@ impl Kernel {
             arguments.splice(..1, inserted.into_iter().flatten());
             (script_path, depth) = (script.interpreter, depth + 1);
         };
-        let linker = match elf.interpreter.as_deref().map(|path| self.interpreter(path)).transpose()? {
+        // All that the caller learns is ENOENT, which looks as if the program itself were missing.
+        let linker = elf.interpreter.as_deref().map(|path| self.interpreter(path)).transpose();
+        let linker = match linker.map_err(|refusal| Refusal { is_our_limit: true, ..refusal })? {
             Some((binary, Executable::Elf(elf))) => Some((binary, elf)),
             Some(_) => return Err(Errno::ENOEXEC.into()),
             None => None,
@@ -161,6 +165,7 @@ impl Kernel {
         let process = self.process_mut();
         (process.space, process.borrows_memory, process.has_executed) = (space, false, true);
         process.inherited.executable = binary.path;
+        process.inherited.linker = linker.map(|(binary, _)| binary.path).unwrap_or_default();
         process.descriptors.close_on_exec();
         process.signals.reset_handlers();
         self.delete_timers(pid, false);

@@ -114,6 +114,8 @@ pub struct Inherited {
     pub limits: Limits,
     pub credentials: identity::Credentials,
     pub executable: Vec<u8>,
+    /// Empty for a static program.
+    pub linker: Vec<u8>,
     pub settings: attributes::Settings,
 }
 
@@ -177,6 +179,7 @@ impl Kernel {
             limits: Limits::at_start(&self.config),
             credentials: host::identity().into(),
             executable: Vec::new(),
+            linker: Vec::new(),
             settings: attributes::Settings::default(),
         };
         if is_hermetic {

@@ -1,0 +1,100 @@
+//! `--sysroot`: an unpacked system whose directories stand in for the host's.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::files::LINK_LIMIT;
+
+/// These come from the sysroot alone, even if it lacks them.
+const SYSTEM: [&str; 10] =
+    ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt", "/sbin", "/usr"];
+/// These never do: an image has only mount points there.
+const LIVE: [&str; 4] = ["/dev", "/proc", "/sys", "/tmp"];
+
+#[derive(Clone)]
+pub struct Sysroot {
+    /// Absolute, without links.
+    root: PathBuf,
+    /// The user's directories that lie below system ones, as `/usr/src/app` does.
+    kept: Vec<PathBuf>,
+}
+
+/// Where one step of a walk has led.
+pub(crate) enum Side {
+    /// To this host path.
+    Moved(PathBuf),
+    /// To a directory that only exists on the way to one of the user's.
+    Passage,
+    Unchanged,
+}
+
+impl Sysroot {
+    /// `users` are the directories that must stay reachable wherever they are, by their real paths.
+    pub fn new(root: &Path, users: impl IntoIterator<Item = PathBuf>) -> std::io::Result<Self> {
+        root.read_dir()?;
+        let mut sysroot = Self { root: root.canonicalize()?, kept: Vec::new() };
+        // Where the sysroot has files of its own, keeping the host's would let its libraries in.
+        let is_vacant = |path: &Path| {
+            let inside = sysroot.resolve(path).and_then(|inside| inside.read_dir().ok());
+            inside.is_none_or(|mut entries| entries.next().is_none())
+        };
+        let is_library_path = |path: &Path| path.iter().any(|name| name.as_bytes().starts_with(b"lib"));
+        let kept = users.into_iter().filter(|path| {
+            sysroot.owns(path) && path.iter().count() > 2 && !is_library_path(path) && is_vacant(path)
+        });
+        sysroot.kept = kept.collect();
+        Ok(sysroot)
+    }
+
+    /// Whether the host's file at this absolute path is hidden.
+    pub fn owns(&self, path: &Path) -> bool {
+        SYSTEM.iter().any(|system| path.starts_with(system))
+            && !self.kept.iter().any(|kept| path.starts_with(kept))
+    }
+
+    /// The path within the sysroot, if this host path lies there.
+    pub fn guest_path(&self, host: &Path) -> Option<PathBuf> {
+        host.strip_prefix(&self.root).ok().map(|rest| Path::new("/").join(rest))
+    }
+
+    fn inside(&self, path: &Path) -> PathBuf {
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The host's path to a file of the sysroot, with links followed as if it were the root.
+    pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        let (mut reached, mut ahead, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+        while links <= LINK_LIMIT {
+            let mut rest = ahead.components();
+            match rest.next() {
+                None => return Some(self.inside(&reached)),
+                Some(Component::ParentDir) => drop(reached.pop()),
+                Some(step) => reached.push(step),
+            }
+            ahead = rest.as_path().to_owned();
+            if let Ok(target) = self.inside(&reached).read_link() {
+                reached.pop();
+                (ahead, links) = (target.join(ahead), links + 1);
+            }
+        }
+        None
+    }
+
+    /// `is_confined` says that a link of the sysroot's led here, and `host_lacks` looks at the host's side.
+    pub(crate) fn side(&self, path: &[u8], is_confined: bool, host_lacks: impl FnOnce() -> bool) -> Side {
+        let path = Path::new(OsStr::from_bytes(path));
+        let is_inside = || self.inside(path).symlink_metadata().is_ok();
+        if path.parent().is_none() || self.kept.iter().any(|kept| kept == path) {
+            Side::Moved(path.to_owned())
+        } else if self.kept.iter().any(|kept| kept.starts_with(path)) && !is_inside() {
+            Side::Passage
+        } else if self.owns(path)
+            || !LIVE.iter().any(|live| path.starts_with(live)) && (is_confined || is_inside() && host_lacks())
+        {
+            Side::Moved(self.inside(path))
+        } else {
+            Side::Unchanged
+        }
+    }
+}
