@@ -1,7 +1,7 @@
 BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
 TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium dwz gfortran git golang-go jq libjemalloc-dev \
-	libmimalloc-dev libtcmalloc-minimal4 musl-tools nodejs qemu-system-x86 redis-server redis-tools xz-utils
+	libmimalloc-dev libtcmalloc-minimal4 musl-tools nodejs openssl python3-numpy libopenblas0-pthread qemu-system-x86 redis-server redis-tools xz-utils
 
 .PHONY: build demo test lint bench docs build-packages
 
@@ -25,7 +25,7 @@ lint: build-packages
 	npx --yes @biomejs/biome@2.2.4 lint --error-on-warnings src/report/html/page.js src/report/html/page.css
 
 bench: build
-	@scripts/install-packages $(BENCH_PACKAGES)
+	@scripts/install-packages $(BENCH_PACKAGES) heaptrack time zlib1g-dev
 	scripts/benchmark
 
 docs: build-packages

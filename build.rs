@@ -1,10 +1,12 @@
-//! Compiles src/cpu/engine.c against the private headers of the Unicorn that was just built.
+//! Compiles the C in src/cpu/unicorn against the private headers of the Unicorn that was just built.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/cpu/engine.c");
+    println!("cargo::rerun-if-changed=src/cpu/unicorn/engine.h");
+    let sources = ["blocks", "engine", "jumps"].map(|name| format!("src/cpu/unicorn/{name}.c"));
+    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
     // For `__cxa_demangle`. GCC's is one small object file in a static library.
     let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
     println!("cargo::rustc-link-lib={}", if is_apple { "c++abi" } else { "static:-bundle=supc++" });
@@ -28,7 +30,7 @@ fn main() {
 
     // The same definitions as the engine's own x86-64 sources, so that struct layouts agree.
     cc::Build::new()
-        .file("src/cpu/engine.c")
+        .files(sources)
         .includes(headers.map(|directory| source.join(directory)))
         .includes([build.join("x86_64-softmmu"), build])
         .flags(["-std=gnu11", "-include", "x86_64.h", "-Wall"])

@@ -29,11 +29,12 @@ impl Watcher for Unwatched {
 fn cpu(c: &mut Criterion) {
     let command = ["sh", "-c", "while :; do i=$((i + 1)); done"].map(Vec::from).into();
     let mut kernel = Kernel::start(Config::default(), b"sh", command, Vec::new()).unwrap();
-    let mut cpu = Cpu::new(kernel.memory(), false).unwrap();
+    let mut cpu = Cpu::new(kernel.memory(), false, 0).unwrap();
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {
             let Turn::Run { budget } = kernel.next_turn() else { panic!("the guest ended") };
-            let (executed, stop) = cpu.run(kernel.running(), budget, 0, &mut Unwatched);
+            let turn = CpuTurn { budget, now: 0, level: kernel.cpu_level() };
+            let (executed, stop) = cpu.run(kernel.running(), turn, &mut Unwatched);
             kernel.stopped(executed, stop);
         });
     });

@@ -14,7 +14,7 @@ mod symbols;
 /// For this package's own binaries and benchmarks.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cpu::{Action, Cpu, StackMovement, Watcher};
+    pub use crate::cpu::{Action, Cpu, StackMovement, Turn as CpuTurn, Watcher};
     pub use crate::heap::Placement;
     pub use crate::options::{Request, as_command, help, parse, size};
     pub use crate::profile::{

@@ -1,4 +1,4 @@
-//! ELF executables. Like Linux, we read the file header and program headers and nothing else.
+//! ELF executables. Like Linux, we read the file header and what the program headers point to, and no sections.
 
 use std::ops::Range;
 
@@ -24,6 +24,8 @@ pub struct Elf {
     pub program_headers: u64,
     pub program_header_count: u16,
     pub executable_stack: bool,
+    /// The x86-64 level that its notes require, from 1 to 4, or 0 if they do not say.
+    pub isa_level: u32,
 }
 
 /// Whole pages to map. The first `file_bytes` come from the file, and the rest are zero.
@@ -68,6 +70,7 @@ impl Elf {
             program_headers,
             program_header_count: header.e_phnum,
             executable_stack: of_type(ph::PT_GNU_STACK).any(ProgramHeader::is_executable),
+            isa_level: of_type(ph::PT_NOTE).filter_map(|notes| isa_level(file, notes)).max().unwrap_or(0),
         })
     }
 
@@ -107,17 +110,11 @@ impl Segment {
     }
 }
 
-/// The architecture that an ELF file is for, unless that is x86. The first 64 bytes are enough.
-pub fn foreign_machine(file: &[u8]) -> Option<&'static str> {
-    let machine = goblin::elf::Elf::parse_header(file).ok()?.e_machine;
-    (!matches!(machine, header::EM_X86_64 | header::EM_386)).then(|| header::machine_to_str(machine))
-}
-
 fn parse_header(file: &[u8]) -> Result<Header, Error> {
     require(file, 0, HEADER_SIZE)?;
     let header = goblin::elf::Elf::parse_header(file).map_err(|_| Error::Damaged("unreadable ELF header"))?;
-    if let Some(machine) = foreign_machine(file) {
-        return Err(Error::WrongMachine(machine));
+    if !matches!(header.e_machine, header::EM_X86_64 | header::EM_386) {
+        return Err(Error::WrongMachine(header::machine_to_str(header.e_machine)));
     }
     if header.e_machine == header::EM_386 || header.e_ident[header::EI_CLASS] != header::ELFCLASS64 {
         return Err(Error::ThirtyTwoBit);
@@ -138,6 +135,25 @@ fn interpreter(file: &[u8], entry: &ProgramHeader) -> Result<Vec<u8>, Error> {
         Ok(path) if !path.is_empty() => Ok(path.to_bytes().to_vec()),
         _ => Err(Error::Damaged("the interpreter's name is malformed")),
     }
+}
+
+/// Looks for `GNU_PROPERTY_X86_ISA_1_NEEDED`, which has a bit for each level.
+fn isa_level(file: &[u8], notes: &ProgramHeader) -> Option<u32> {
+    const PROPERTIES: u32 = 5;
+    const NEEDED: u32 = 0xc000_8002;
+    let (start, end) = (notes.p_offset as usize, notes.p_offset.checked_add(notes.p_filesz)? as usize);
+    let words: Vec<u32> =
+        file.get(start..end)?.as_chunks().0.iter().take(1024).map(|&word| u32::from_le_bytes(word)).collect();
+    // Linkers put the one property note in a segment of its own.
+    let [4, _, PROPERTIES, _, ref properties @ ..] = words[..] else { return None };
+    let mut rest = properties;
+    while let [kind, size, values @ ..] = rest {
+        if *kind == NEEDED {
+            return Some(32 - (values.first()? & 15).leading_zeros());
+        }
+        rest = values.get(size.div_ceil(8) as usize * 2..)?;
+    }
+    None
 }
 
 fn require(file: &[u8], offset: u64, length: u64) -> Result<(), Error> {

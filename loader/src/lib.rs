@@ -6,7 +6,7 @@ mod elf;
 mod script;
 mod stack;
 
-pub use elf::{Elf, Segment, foreign_machine};
+pub use elf::{Elf, Segment};
 pub use script::Script;
 pub use stack::{InitialStack, StackContents, auxv};
 

@@ -2,11 +2,12 @@
 
 mod blocks;
 mod decode;
-mod engine;
-mod near_calls;
+mod interpreter;
+mod run;
+mod unicorn;
 
-pub use decode::{StackEffect, loses_carry_on_fault, unsupported_instruction};
-pub use engine::Cpu;
+pub use decode::{StackEffect, unsupported_instruction};
+pub use run::{Cpu, Turn};
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 

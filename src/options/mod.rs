@@ -8,6 +8,7 @@ mod values;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use emumassif_syscalls::CpuLevel;
 pub use pattern::{Pattern, glob_matches};
 pub use table::{as_command, help};
 pub use values::size;
@@ -49,6 +50,7 @@ pub struct Options {
     pub variables: Vec<(String, Option<String>)>,
     pub seed: u64,
     pub cpus: u32,
+    pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
     pub naming: Naming,
     pub depth: usize,
@@ -99,6 +101,7 @@ impl Options {
             variables: Vec::new(),
             seed: 0,
             cpus: guest.cpus,
+            cpu_level: None,
             uses_host_clock: false,
             naming: Naming::default(),
             depth: 30,

@@ -1,5 +1,7 @@
 //! One table of options, for parsing and for `--help`.
 
+use emumassif_syscalls::CpuLevel;
+
 use super::values::{
     alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
     variable,
@@ -82,6 +84,8 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
     "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
     "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = integer(value, 0..=u64::MAX)?;
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
+    "--cpu=x86-64-v2|x86-64-v3" "what CPUID offers [v2, unless the program's notes require v3]" =>
+        o.cpu_level = Some(choice(value, &[("x86-64-v2", CpuLevel::V2), ("x86-64-v3", CpuLevel::V3)])?);
     "--clock=virtual|host" "host gives the real date and real sleeps, and is not reproducible [virtual]" =>
         o.uses_host_clock = choice(value, &[("virtual", false), ("host", true)])?;
 };

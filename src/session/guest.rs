@@ -69,6 +69,7 @@ pub fn start(options: &Options, sysroot: Option<Sysroot>) -> Result<(Kernel, Opt
         report_page_changes: options.profile.measure == Measure::ResidentPages,
         seed: options.seed,
         cpus: options.cpus,
+        cpu_level: options.cpu_level,
         uses_host_clock: options.uses_host_clock,
         hermetic,
         sysroot,

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::{
-    Access, Addr, Event, ExitStatus, Fault, Kernel, MappedFile, Pid, Program, SpaceId, StartError, Stop, Turn,
+    Addr, Event, ExitStatus, Fault, Kernel, MappedFile, Pid, Program, SpaceId, StartError, Stop, Turn,
 };
 
 use crate::cpu::{self, Cpu};
@@ -77,7 +77,7 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
     let (mut kernel, _temporary_directory) = guest::start(&options, sysroot)?;
     let mut session = Session {
         log: log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?,
-        cpu: Cpu::new(kernel.memory(), options.profile.stacks)
+        cpu: Cpu::new(kernel.memory(), options.profile.stacks, options.seed)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
         progress: Progress::new(&options),
         objects: Objects::new(debug_places),
@@ -140,7 +140,8 @@ impl Session {
             log: &mut self.log,
             options: &self.options,
         };
-        let (executed, stop) = self.cpu.run(self.kernel.running(), budget, now, &mut running);
+        let turn = cpu::Turn { budget, now, level: self.kernel.cpu_level() };
+        let (executed, stop) = self.cpu.run(self.kernel.running(), turn, &mut running);
         space.instructions += executed;
         *if space.profiler.is_some() {
             &mut self.profiled_instructions
@@ -152,6 +153,9 @@ impl Session {
                 self.profiled_instructions + self.unprofiled_instructions,
                 space.profiler.as_ref().map(|profiler| &profiler.books.profile),
             );
+        }
+        if let Some(warning) = self.cpu.take_warning() {
+            self.log.warn_once(warning.to_owned());
         }
         if let Stop::Fault(fault) = stop {
             self.explain_fault(fault);
@@ -170,11 +174,6 @@ impl Session {
                 None => return,
             },
             OLD_SYSCALL => "the 32-bit syscall instruction `int 0x80`".to_owned(),
-            Fault::Page { access: Access::Write, .. } if cpu::loses_carry_on_fault(memory, at) => {
-                return self.log.warn_once(format!(
-                    "if the `rcl` or `rcr` at {at} is resumed after its fault, its carry is wrong"
-                ));
-            }
             _ => return,
         };
         let space = &self.spaces[&self.kernel.current_space()];
@@ -183,7 +182,7 @@ impl Session {
         let signal = if fault == OLD_SYSCALL { "SIGSEGV" } else { "SIGILL" };
         self.log.warn_once(format!(
             "{what} at {at} in {function} is not supported, so the program gets {signal}; \
-             build it for x86-64-v2 or lower"
+             build it for x86-64-v3 or lower, as with -march=x86-64-v3"
         ));
     }
 

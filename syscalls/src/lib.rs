@@ -5,6 +5,7 @@
 //! An internal crate of emumassif, with no stable API.
 
 mod abi;
+mod cpu_model;
 mod files;
 pub mod hermetic;
 mod host;
@@ -24,12 +25,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub use abi::{
-    Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal,
+    Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal, XsaveArea,
 };
+pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{borrow_inherited, die_by, identity, status_line};
-pub use machine::cpuid;
 pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
+pub use random::Random;
 pub use signals::Fault;
 pub use sysroot::Sysroot;
 pub use table::support_page;
@@ -53,6 +55,8 @@ pub struct Config {
     pub seed: u64,
     /// From 1 to 64.
     pub cpus: u32,
+    /// `None` leaves it to each program.
+    pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
     pub hermetic: Option<hermetic::Hermetic>,
     pub sysroot: Option<Sysroot>,
@@ -69,6 +73,7 @@ impl Default for Config {
             report_page_changes: false,
             seed: 0,
             cpus: 2,
+            cpu_level: None,
             uses_host_clock: false,
             hermetic: None,
             sysroot: None,
@@ -210,6 +215,11 @@ impl Kernel {
     /// The current thread and its process.
     pub fn current_ids(&self) -> (Pid, Pid) {
         (self.current, self.task().process)
+    }
+
+    /// What CPUID tells the current thread.
+    pub fn cpu_level(&self) -> CpuLevel {
+        self.process().inherited.cpu_level
     }
 
     pub fn current_space(&self) -> SpaceId {

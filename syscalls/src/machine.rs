@@ -6,29 +6,6 @@ use crate::{Kernel, Sys};
 
 pub const RELEASE: &str = "6.1.0";
 pub const VERSION: &str = "#1 SMP emumassif";
-pub const BRAND: &str = "emumassif virtual x86-64-v2 CPU";
-/// CPUID leaf 1's EDX, which Linux also passes as `AT_HWCAP`.
-pub const BASIC_FEATURES: u32 = 0x078b_fbfd;
-
-/// EAX, EBX, ECX and EDX for a CPUID leaf: x86-64-v2 with AES and PCLMUL.
-///
-/// The model is a Silvermont Atom, which had just these features. On it glibc avoids the SSE4.2 string
-/// instructions, which are slow to emulate.
-pub fn cpuid(leaf: u32) -> [u32; 4] {
-    let words = |text: &[u8]| std::array::from_fn(|at| u32::from_le_bytes(text.as_chunks().0[at]));
-    match leaf {
-        0 => words(b"\x02\0\0\0GenuntelineI"),
-        1 => [0x0004_06d8, 0x0000_0800, 0x0298_2203, BASIC_FEATURES],
-        // Cache descriptors: 32 KiB each for data and code, 2 MiB at level 2 and 16 MiB at level 3.
-        2 => [0x7d30_2c01, 0x0000_004d, 0, 0],
-        0x8000_0000 => [0x8000_0004, 0, 0, 0],
-        0x8000_0001 => [0, 0, 1, 0x2010_0800],
-        0x8000_0002..=0x8000_0004 => {
-            words(&text_field::<48>(BRAND.as_bytes())[(leaf as usize % 8 - 2) * 16..])
-        }
-        _ => [0; 4],
-    }
-}
 
 pub fn uname(k: &mut Kernel, out: Ptr<[[u8; 65]; 6]>) -> Sys<()> {
     let fields: [&[u8]; 6] =

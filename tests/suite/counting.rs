@@ -1,4 +1,4 @@
-//! Instruction counts against Valgrind's Lackey, and instructions that must not run.
+//! Instruction counts against Valgrind's Lackey.
 
 use crate::harness::{Scratch, number_after};
 
@@ -34,20 +34,16 @@ fn faults_in_the_middle_of_a_block() {
 }
 
 #[test]
+fn instructions_that_we_interpret() {
+    assert_count_equals_lackeys("-DINTERPRETED", 0);
+    assert_count_equals_lackeys("-DINTERPRETED -DFAULTING", 20);
+}
+
+#[test]
 fn the_slice_length_changes_no_profile() {
     let scratch = Scratch::built("massif", "gcc -g -w churn.c -o guest");
     assert_eq!(
         scratch.emumassif("--time-slice=3 ./guest 3000").profile(),
         scratch.emumassif("./guest 3000").profile()
     );
-}
-
-#[test]
-fn a_vex_instruction_never_runs_but_all_before_it_do() {
-    let scratch = Scratch::built("cpu", "gcc -g -O1 -fno-builtin vex.c -o guest");
-    let run = scratch.emumassif("-q ./guest");
-    assert_eq!((run.behaviour(), run.profiles.len()), ((-4, ""), 1));
-    run.assert_said("the AVX instruction `vpaddd xmm0, xmm2, xmm1`");
-    run.assert_said("in add_vectors is not supported");
-    assert_eq!(scratch.emumassif("./guest catch").status, 41);
 }

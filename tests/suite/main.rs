@@ -3,8 +3,10 @@
 
 mod bad_input;
 mod counting;
+mod forms;
 mod gate;
 mod harness;
+mod instructions;
 mod linux;
 mod massif;
 mod modes;

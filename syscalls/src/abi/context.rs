@@ -20,7 +20,7 @@ super::guest_struct! {
         pub rip: u64,
     }
 
-    /// x87 and SSE state as `fxsave` lays it out, which is also how signal frames hold it.
+    /// x87 and SSE state as `fxsave` lays it out.
     pub struct FpuState {
         pub control: u16,
         pub status: u16,
@@ -36,6 +36,15 @@ super::guest_struct! {
         pub reserved: [u64; 12],
     }
 
+    /// What `xsave` writes, given x87, SSE and AVX state.
+    pub struct XsaveArea {
+        pub legacy: FpuState,
+        /// A bit for each part that is here, rather than in its initial state.
+        pub present: u64,
+        pub rest_of_header: [u64; 7],
+        pub ymm_upper: [[u64; 2]; 16],
+    }
+
     /// Everything that the CPU holds for one thread.
     pub struct Context {
         pub regs: Registers,
@@ -43,6 +52,7 @@ super::guest_struct! {
         pub fs_base: u64,
         pub gs_base: u64,
         pub fpu: FpuState,
+        pub ymm_upper: [[u64; 2]; 16],
     }
 }
 
@@ -53,9 +63,13 @@ impl FpuState {
     }
 }
 
+impl XsaveArea {
+    pub const ALL_PARTS: u64 = 7;
+}
+
 impl Context {
     pub fn at_entry(rip: u64, rsp: u64) -> Self {
         let regs = Registers { rip, rsp, ..Registers::default() };
-        Self { regs, rflags: 0x202, fs_base: 0, gs_base: 0, fpu: FpuState::initial() }
+        Self { regs, rflags: 0x202, fpu: FpuState::initial(), ..Self::default() }
     }
 }

@@ -10,7 +10,7 @@ mod signal;
 mod time;
 
 pub use address::{Access, Addr, PAGE_SIZE, Prot, Ptr};
-pub use context::{Context, FpuState, Registers};
+pub use context::{Context, FpuState, Registers, XsaveArea};
 pub use errno::Errno;
 pub use files::{Events, Fd, FileKind, IoVec, OpenFlags, Stat};
 pub use signal::{ActionFlags, AltStack, SigAction, SigInfo, SigSet, Signal};

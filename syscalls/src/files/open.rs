@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use emumassif_loader::{self as loader, Executable};
+
 use super::device::Generated;
 use super::directory::Directory;
 use super::pipe::{self, PipeEnd};
@@ -12,7 +14,7 @@ use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags};
 use crate::host::{self, HostFd, HostPath, Metadata};
 use crate::procfs::Entry;
 use crate::tasks::Wait;
-use crate::{Kernel, Sys};
+use crate::{CpuLevel, Kernel, Sys};
 
 pub fn open(k: &mut Kernel, path: PathPtr, flags: OpenFlags, permissions: u32) -> Sys<Fd> {
     openat(k, Fd::CWD, path, flags, permissions)
@@ -122,22 +124,27 @@ impl Kernel {
         Ok(self.wrap_host_file(fd, Some(path))?)
     }
 
-    /// The dynamic linker passes over a library for another CPU, and then says only that it found none.
+    /// Explains why the dynamic linker will not take a library, since its own message cannot name the cure.
     fn check_library(&mut self, fd: &HostFd, path: &[u8]) {
         let code = self.memory.mapping_at(Addr(self.task().context.regs.rip));
         let caller = code.and_then(|(_, mapping)| mapping.source.as_ref()?.pages.file());
         let is_linker = caller.is_some_and(|file| self.process().inherited.linker == file.path());
-        let mut header = [0; 64];
-        if is_linker
-            && fd.read_at(&mut header, 0).is_ok()
-            && let Some(machine) = emumassif_loader::foreign_machine(&header)
-            && path.windows(3).any(|part| part == b".so")
-        {
-            self.warn(format!(
-                "{} is a library for {machine}, which the program cannot load; name an x86-64 system with --sysroot",
-                String::from_utf8_lossy(path)
-            ));
-        }
+        let Some(Ok(file)) = (is_linker && path.windows(3).any(|part| part == b".so")).then(|| fd.map())
+        else {
+            return;
+        };
+        let problem = match Executable::parse(&file) {
+            Err(loader::Error::WrongMachine(machine)) => {
+                format!(
+                    "is a library for {machine}, which the program cannot load; name an x86-64 system with --sysroot"
+                )
+            }
+            Ok(Executable::Elf(elf)) if elf.isa_level == 3 && self.cpu_level() == CpuLevel::V2 => {
+                "requires x86-64-v3; use --cpu=x86-64-v3".to_owned()
+            }
+            _ => return,
+        };
+        self.warn(format!("{} {problem}", String::from_utf8_lossy(path)));
     }
 
     /// Random names are the same in every run, so a run beside this one may have taken the name first.

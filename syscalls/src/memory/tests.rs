@@ -56,11 +56,11 @@ fn mappings_agree_with_a_simple_model() {
     let mut random = crate::random::Random::new(1);
     let at = |page: u64| Addr(0x1000_0000 + page * PAGE_SIZE);
     for step in 0..3000_u32 {
-        let first = random.next() % PAGES;
-        let end = (first + 1 + random.next() % 40).min(PAGES);
-        let prot = [Prot::empty(), Prot::READ, Prot::READ_WRITE][random.next() as usize % 3];
+        let first = random.draw() % PAGES;
+        let end = (first + 1 + random.draw() % 40).min(PAGES);
+        let prot = [Prot::empty(), Prot::READ, Prot::READ_WRITE][random.draw() as usize % 3];
         let pages = &mut model[first as usize..end as usize];
-        match random.next() % 4 {
+        match random.draw() % 4 {
             0 => {
                 memory.map(at(first)..at(end), Mapping::anonymous(prot)).unwrap();
                 pages.fill(Some((prot, 0)));
@@ -79,7 +79,7 @@ fn mappings_agree_with_a_simple_model() {
                 writable.into_iter().for_each(|page| page.1 = step as u8);
             }
         }
-        let page = random.next() % PAGES;
+        let page = random.draw() % PAGES;
         let expected = model[page as usize].filter(|page| !page.0.is_empty()).map(|page| page.1);
         assert_eq!(byte_at(&mut memory, at(page)).ok(), expected);
         assert_eq!(memory.is_free(at(page)..at(page + 1)), model[page as usize].is_none());

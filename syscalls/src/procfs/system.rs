@@ -78,15 +78,13 @@ pub(super) fn cpu_list(k: &mut Kernel) -> String {
 }
 
 fn cpuinfo(k: &mut Kernel) -> String {
-    const FLAGS: &str = "fpu de pse tsc msr pae mce cx8 apic sep mtrr pge mca cmov pat pse36 clflush mmx fxsr sse sse2 \
-                         syscall nx lm pni pclmulqdq ssse3 cx16 sse4_1 sse4_2 popcnt aes lahf_lm";
-    let count = k.config.cpus;
+    let (count, level) = (k.config.cpus, k.cpu_level());
+    let ((model, stepping), brand, flags) = (level.model(), level.brand(), level.flags());
     let describe = |cpu| {
         format!(
-            "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 77\nmodel name\t: {}\n\
-             stepping\t: 8\ncpu MHz\t\t: 1000.000\ncache size\t: 16384 KB\nphysical id\t: 0\n\
-             siblings\t: {count}\ncore id\t\t: {cpu}\ncpu cores\t: {count}\nflags\t\t: {FLAGS}\n\n",
-            machine::BRAND
+            "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: {brand}\n\
+             stepping\t: {stepping}\ncpu MHz\t\t: 1000.000\ncache size\t: 16384 KB\nphysical id\t: 0\n\
+             siblings\t: {count}\ncore id\t\t: {cpu}\ncpu cores\t: {count}\nflags\t\t: {flags}\n\n"
         )
     };
     (0..k.config.cpus).map(describe).collect()
@@ -111,7 +109,7 @@ fn stat(k: &mut Kernel) -> String {
 }
 
 fn uuid(k: &mut Kernel) -> String {
-    let digits = format!("{:016x}{:016x}", k.random.next(), k.random.next());
+    let digits = format!("{:016x}{:016x}", k.random.draw(), k.random.draw());
     format!(
         "{}-{}-4{}-8{}-{}\n",
         &digits[..8],

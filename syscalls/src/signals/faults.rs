@@ -1,7 +1,7 @@
 //! CPU exceptions, as the signals that Linux turns them into.
 
 use crate::Kernel;
-use crate::abi::{Access, Addr, SigAction, SigInfo, SigSet, Signal};
+use crate::abi::{Access, Addr, Context, SigAction, SigInfo, SigSet, Signal};
 use crate::memory::PageFault;
 use crate::tasks::{ExitStatus, Life};
 
@@ -25,9 +25,18 @@ impl Fault {
     const X87: u8 = 16;
     const SIMD: u8 = 19;
     pub const INVALID_OPCODE: Self = Self::Exception(Self::INVALID);
+    pub const X87_EXCEPTION: Self = Self::Exception(Self::X87);
+    pub const SIMD_EXCEPTION: Self = Self::Exception(Self::SIMD);
     pub const GENERAL_PROTECTION: Self = Self::Exception(13);
 
-    fn info(self, instruction: Addr) -> SigInfo {
+    fn info(self, context: &Context) -> SigInfo {
+        let (instruction, fpu) = (Addr(context.regs.rip), &context.fpu);
+        // Of the unmasked exceptions, Linux names the first of: invalid, zero divisor, overflow, underflow, inexact.
+        let float_error = |unmasked: u32| {
+            let codes = [(1, 7), (4, 3), (8, 4), (0x12, 5), (0x20, 6)];
+            let code = codes.iter().find(|code| unmasked & code.0 != 0).map_or(7, |code| code.1);
+            SigInfo::fault(Signal::FPE, code, instruction)
+        };
         let general = SigInfo::new(Signal::SEGV, SigInfo::KERNEL);
         match self {
             Self::Page { address, cause, .. } => match cause {
@@ -39,7 +48,8 @@ impl Fault {
                 PageFault::OutOfMemory => SigInfo::new(Signal::KILL, SigInfo::KERNEL),
             },
             Self::Exception(Self::DIVIDE) => SigInfo::fault(Signal::FPE, 1, instruction),
-            Self::Exception(Self::X87 | Self::SIMD) => SigInfo::fault(Signal::FPE, 7, instruction),
+            Self::Exception(Self::X87) => float_error((fpu.status & !fpu.control).into()),
+            Self::Exception(Self::SIMD) => float_error(fpu.mxcsr & !(fpu.mxcsr >> 7)),
             Self::Exception(Self::DEBUG) => SigInfo::fault(Signal::TRAP, 2, instruction),
             Self::Exception(Self::BREAKPOINT) => SigInfo::new(Signal::TRAP, SigInfo::KERNEL),
             Self::Exception(Self::INVALID) => SigInfo::fault(Signal::ILL, 2, instruction),
@@ -64,7 +74,7 @@ impl Fault {
 
 impl Kernel {
     pub(crate) fn raise_fault(&mut self, fault: Fault) {
-        let info = fault.info(Addr(self.task().context.regs.rip));
+        let info = fault.info(&self.task().context);
         self.task_mut().signals.last_fault = Some(fault);
         self.force(info);
     }

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use crate::abi::{
     ActionFlags, Addr, AltStack, Context, Errno, FpuState, Ptr, Registers, SigAction, SigInfo, SigSet,
-    Signal, guest_struct,
+    Signal, XsaveArea, guest_struct,
 };
 use crate::{Kernel, Sys};
 
@@ -33,10 +33,31 @@ guest_struct! {
         mask: SigSet,
     }
 
+    struct SavedVectors {
+        area: XsaveArea,
+        end_marker: u64,
+    }
+
     struct Frame {
         return_address: Addr,
         context: UserContext,
         info: SigInfo,
+    }
+}
+
+/// Linux's marks of an `xsave` area, in the `fxsave` area's spare bytes and after the end.
+const START_MARKER: u32 = 0x4650_5853;
+const END_MARKER: u32 = 0x4650_5845;
+const DESCRIPTION: usize = 6;
+
+impl SavedVectors {
+    fn of(context: &Context) -> Self {
+        const SIZE: u64 = size_of::<XsaveArea>() as u64;
+        let Context { fpu: mut legacy, ymm_upper, .. } = *context;
+        let description = [u64::from(START_MARKER) | (SIZE + 4) << 32, XsaveArea::ALL_PARTS, SIZE];
+        legacy.reserved[DESCRIPTION..][..3].copy_from_slice(&description);
+        let area = XsaveArea { legacy, ymm_upper, present: XsaveArea::ALL_PARTS, ..XsaveArea::default() };
+        Self { area, end_marker: END_MARKER.into() }
     }
 }
 
@@ -75,15 +96,15 @@ impl Kernel {
         let switches =
             action.has(ActionFlags::ONSTACK) && alt_stack.size > 0 && !alt_stack.holds(stack_pointer);
         let top = if switches { alt_stack.base + alt_stack.size } else { stack_pointer - RED_ZONE };
-        let fpu = Addr((top - size_of::<FpuState>() as u64).0 & !63);
+        let fpu = Addr((top - size_of::<SavedVectors>() as u64).0 & !63);
         let start = Addr((fpu - size_of::<Frame>() as u64).0 & !15) - 8;
         let overflows = (switches || alt_stack.holds(stack_pointer)) && !alt_stack.holds(start);
         if overflows || !action.has(ActionFlags::RESTORER) {
             return Err(Errno::EFAULT);
         }
         let context = UserContext {
-            // The stack segment is saved, and restored as it is.
-            flags: 6,
+            // There is an `xsave` area; the stack segment is saved, and restored as it is.
+            flags: 7,
             alt_stack: alt_stack.seen_from(stack_pointer),
             registers: in_frame_order(&mut interrupted.regs).map(|register| *register),
             rflags: interrupted.rflags,
@@ -96,7 +117,7 @@ impl Kernel {
             mask,
             ..UserContext::default()
         };
-        self.memory.write(fpu.into(), interrupted.fpu)?;
+        self.memory.write(fpu.into(), SavedVectors::of(&interrupted))?;
         self.memory.write(start.into(), Frame { return_address: action.restorer, context, info })?;
 
         let task = self.task_mut();
@@ -113,7 +134,8 @@ impl Kernel {
             ..interrupted.regs
         };
         let rflags = interrupted.rflags & !CLEARED_ON_ENTRY;
-        task.context = Context { regs, rflags, fpu: FpuState::initial(), ..interrupted };
+        task.context =
+            Context { regs, rflags, fpu: FpuState::initial(), ymm_upper: Default::default(), ..interrupted };
         Ok(())
     }
 
@@ -121,7 +143,13 @@ impl Kernel {
         // The handler's `ret` has taken the return address.
         let saved: UserContext = self.memory.read(Addr(self.task().context.regs.rsp).into())?;
         let fpu = self.memory.read_optional(Ptr::from(saved.fpu))?.unwrap_or_else(FpuState::initial);
+        let is_extended = fpu.reserved[DESCRIPTION] as u32 == START_MARKER;
+        let whole: Option<SavedVectors> =
+            is_extended.then(|| self.memory.read(saved.fpu.into())).transpose()?;
+        let has_upper =
+            |whole: &SavedVectors| whole.end_marker as u32 == END_MARKER && whole.area.present & 4 != 0;
         let context = &mut self.task_mut().context;
+        context.ymm_upper = whole.filter(has_upper).map(|whole| whole.area.ymm_upper).unwrap_or_default();
         for (register, value) in in_frame_order(&mut context.regs).into_iter().zip(saved.registers) {
             *register = value;
         }

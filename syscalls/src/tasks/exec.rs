@@ -5,7 +5,7 @@ use super::{Resource, Task};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Pid, Ptr};
 use crate::files::{AtFlags, PathPtr};
 use crate::signals::TaskSignals;
-use crate::{Event, Kernel, Sys};
+use crate::{CpuLevel, Event, Kernel, Sys};
 
 use emumassif_loader::Executable;
 
@@ -145,6 +145,9 @@ impl Kernel {
             None => None,
         };
         program.is_static = linker.is_none();
+        let needed = linker.as_ref().map_or(0, |(_, linker)| linker.isa_level).max(elf.isa_level);
+        let cpu_level =
+            self.config.cpu_level.unwrap_or(if needed >= 3 { CpuLevel::V3 } else { CpuLevel::V2 });
 
         // The new memory is built first, so that a failure leaves the caller as it was.
         let (previous, space) = (self.memory.current(), self.memory.create_space());
@@ -164,7 +167,7 @@ impl Kernel {
         self.become_only_thread();
         let process = self.process_mut();
         (process.space, process.borrows_memory, process.has_executed) = (space, false, true);
-        process.inherited.executable = binary.path;
+        (process.inherited.executable, process.inherited.cpu_level) = (binary.path, cpu_level);
         process.inherited.linker = linker.map(|(binary, _)| binary.path).unwrap_or_default();
         process.descriptors.close_on_exec();
         process.signals.reset_handlers();

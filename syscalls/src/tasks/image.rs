@@ -8,7 +8,7 @@ use crate::abi::{Addr, Context, Errno, Fd, FileKind, OpenFlags, PAGE_SIZE, Prot}
 use crate::files::AtFlags;
 use crate::host::HostFd;
 use crate::memory::{ADDRESS_LIMIT, Label, Layout, Mapping, Source};
-use crate::{Event, Kernel, machine};
+use crate::{Event, Kernel, cpu_model};
 
 /// Where Valgrind puts a position-independent program, so that addresses in profiles look alike.
 const PROGRAM_BASE: u64 = 0x10_8000;
@@ -65,7 +65,7 @@ pub(super) fn load(
 
     let credentials = &k.process().inherited.credentials;
     let auxv = [
-        (auxv::HWCAP, machine::BASIC_FEATURES.into()),
+        (auxv::HWCAP, cpu_model::BASIC_FEATURES.into()),
         (auxv::PAGESZ, PAGE_SIZE),
         (auxv::CLKTCK, 100),
         (auxv::PHDR, (bias + elf.program_headers).0),

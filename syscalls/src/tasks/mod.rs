@@ -28,7 +28,7 @@ use crate::files::{Descriptors, Place};
 use crate::memory::SpaceId;
 use crate::signals::{ProcessSignals, TaskSignals};
 use crate::time::Timers;
-use crate::{hermetic, host};
+use crate::{CpuLevel, hermetic, host};
 
 /// Above any pid that Linux hands out, so that a guest's pid never names a host process.
 pub const FIRST_PID: Pid = Pid(5_000_000);
@@ -116,6 +116,7 @@ pub struct Inherited {
     pub executable: Vec<u8>,
     /// Empty for a static program.
     pub linker: Vec<u8>,
+    pub cpu_level: CpuLevel,
     pub settings: attributes::Settings,
 }
 
@@ -180,6 +181,7 @@ impl Kernel {
             credentials: host::identity().into(),
             executable: Vec::new(),
             linker: Vec::new(),
+            cpu_level: CpuLevel::V2,
             settings: attributes::Settings::default(),
         };
         if is_hermetic {

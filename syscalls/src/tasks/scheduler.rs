@@ -82,7 +82,7 @@ fn slice_length(config: &Config, number: u64) -> u64 {
     if config.seed == 0 {
         return config.time_slice;
     }
-    let random = Random::new(Random::new(config.seed).next() ^ number).next();
+    let random = Random::new(Random::new(config.seed).draw() ^ number).draw();
     1 + (((random >> 3) % (2 * config.time_slice)) >> (random % 8))
 }
 

@@ -26,6 +26,17 @@ _start:
     cpuid
     rdtsc
 
+#ifdef INTERPRETED
+    .rept 100
+    vpaddd buffer(%rip), %ymm1, %ymm1
+    pdep %rax, %rbx, %rcx
+    addsd %xmm2, %xmm3
+    .endr
+    vmovd %r12d, %xmm0              /* a store into the running block */
+    vpextrb $0, %xmm0, 5f + 1(%rip)
+5:  mov $9, %al
+#endif
+
 #ifdef SELF_MODIFYING
     mov $50, %r12d
 2:  mov %r12b, 3f + 1(%rip)         /* a store into the running block */
@@ -45,7 +56,11 @@ _start:
     syscall
     mov $20, %r12d
 4:  xor %ecx, %ecx
+#ifdef INTERPRETED
+    vmovd %xmm0, (%rcx)
+#else
     mov %ecx, (%rcx)
+#endif
     nop
     dec %r12d
     jnz 4b
@@ -58,6 +73,9 @@ _start:
 leaf:
     ret
 skip_store:
+#ifdef INTERPRETED
+    addq $2, 168(%rdx)
+#endif
     addq $2, 168(%rdx)
     ret
 restore:

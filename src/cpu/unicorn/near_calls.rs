@@ -21,7 +21,7 @@ pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: it writes one `rlimit`.
     unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    let our_code = super::decode::survey as *const () as usize;
+    let our_code = super::on_translate as *const () as usize;
     let (mut held, mut size) = (Vec::new(), 1_usize << 46);
     // Under `ulimit -v` the held space would leave none for the buffer.
     while size >= BUFFER_SIZE && limit.rlim_cur == libc::RLIM_INFINITY {

@@ -1,0 +1,281 @@
+//! Vector instructions that only move bits or compute with integers.
+
+use iced_x86::Instruction;
+
+use super::lanes::{Inputs, Lane, Vector};
+use super::operands::{Kind, Operand, Operands};
+use super::{Action, CARRY, ZERO, action, crypto, flag_if};
+
+pub type Compute = fn(&Inputs) -> Vector;
+
+/// The engine overwrites lanes of these that it has yet to read.
+pub fn is_wrong_in_engine(name: &str, instruction: &Instruction) -> bool {
+    let is_horizontal = name.starts_with("phadd") || name.starts_with("phsub");
+    name == "mpsadbw" || is_horizontal && instruction.op0_register() == instruction.op1_register()
+}
+
+pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
+    if instruction.op0_register().is_mm() {
+        return None;
+    }
+    let mut operands = Operands::of(instruction);
+    let has_immediate = Operand::of(instruction, instruction.op_count() - 1).kind == Kind::Immediate;
+    if has_immediate && ["psll", "psrl", "psra"].iter().any(|shift| name.starts_with(shift)) {
+        (operands.a, operands.b) = (operands.b.number, Operand::of(instruction, 2));
+    }
+    if name.contains("test") {
+        operands.target = Operand::FLAGS;
+    }
+    let compute = moves(name, &operands, instruction.op_count())
+        .or_else(|| shuffles(name, has_immediate))
+        .or_else(|| arithmetic(name))
+        .or_else(|| widening(name))
+        .or_else(|| families(name))
+        .or_else(|| crypto::compute_for(name))?;
+    action(move |run| {
+        let result = compute(&operands.read(run)?);
+        operands.write(run, result)
+    })
+}
+
+fn moves(name: &str, operands: &Operands, count: u32) -> Option<Compute> {
+    let is_store = operands.target.kind == Kind::Memory;
+    Some(match name {
+        "movaps" | "movapd" | "movups" | "movupd" | "movdqa" | "movdqu" | "lddqu" | "movd" => |x| x.b,
+        "movntdq" | "movntdqa" | "movntps" | "movntpd" => |x| x.b,
+        "movss" | "movsd" | "movlps" | "movlpd" if count == 2 => |x| x.b,
+        "movq" => |x| Vector::of(x.b.0[0]),
+        "movss" => |x| x.a.with::<u32>(0, x.b.at(0)),
+        "movsd" | "movlps" | "movlpd" => |x| x.a.with(0, x.b.0[0]),
+        "movhps" | "movhpd" if is_store => |x| Vector::of(x.b.0[1]),
+        "movhps" | "movhpd" | "movlhps" => |x| x.a.with(1, x.b.0[0]),
+        "movhlps" => |x| x.a.with(0, x.b.0[1]),
+        "movddup" => |x| Vector::build::<u64>(|i| x.b.at(i & !1)),
+        "movsldup" => |x| Vector::build::<u32>(|i| x.b.at(i & !1)),
+        "movshdup" => |x| Vector::build::<u32>(|i| x.b.at(i | 1)),
+        "pmovmskb" => |x| Vector::of(x.b.signs::<u8>(x.width)),
+        "movmskps" => |x| Vector::of(x.b.signs::<u32>(x.width)),
+        "movmskpd" => |x| Vector::of(x.b.signs::<u64>(x.width)),
+        "broadcastss" => broadcast::<u32>,
+        "broadcastsd" => broadcast::<u64>,
+        "broadcastf128" | "broadcasti128" => broadcast::<u128>,
+        "extractps" => extract::<u32>,
+        "extractf128" | "extracti128" => extract::<u128>,
+        "insertf128" | "inserti128" => |x| x.a.with::<u128>(x.immediate, x.b.at(0)),
+        "insertps" if operands.b.kind == Kind::Memory => |x| insert_single(x, 0),
+        "insertps" => |x| insert_single(x, x.field(2, 3)),
+        _ => return None,
+    })
+}
+
+fn broadcast<T: Lane>(x: &Inputs) -> Vector {
+    Vector::build::<T>(|_| x.b.at(0))
+}
+
+fn extract<T: Lane>(x: &Inputs) -> Vector {
+    Vector::of::<T>(x.b.at(x.immediate % T::PER_HALF.max(2)))
+}
+
+fn insert_single(x: &Inputs, from: usize) -> Vector {
+    let whole = x.a.with::<u32>(x.field(2, 2), x.b.at(from));
+    Vector::build::<u32>(|i| if x.field(1, i) == 1 { 0 } else { whole.at(i) })
+}
+
+fn shuffles(name: &str, has_immediate: bool) -> Option<Compute> {
+    Some(match name {
+        "permilps" if !has_immediate => {
+            |x| x.in_halves::<u32>(|h, i| x.a.at(h + x.b.at::<u32>(h + i) as usize % 4))
+        }
+        "permilpd" if !has_immediate => {
+            |x| x.in_halves::<u64>(|h, i| x.a.at(h + x.b.0[h + i] as usize / 2 % 2))
+        }
+        "pshufd" | "permilps" => |x| x.in_halves::<u32>(|h, i| x.b.at(h + x.field(2, i))),
+        "permilpd" => |x| x.in_halves::<u64>(|h, i| x.b.at(h + x.field(1, h + i))),
+        "pshuflw" => |x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { x.field(2, i) } else { i })),
+        "pshufhw" => |x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { i } else { 4 + x.field(2, i) })),
+        "pshufb" => |x| {
+            x.in_halves::<u8>(|h, i| match x.b.at::<i8>(h + i) {
+                ..0 => 0,
+                from => x.a.at(h + from as usize % 16),
+            })
+        },
+        "shufps" => |x| x.in_halves::<u32>(|h, i| x.joined(h, i / 2 * 4 + x.field(2, i))),
+        "shufpd" => |x| x.in_halves::<u64>(|h, i| x.joined(h, i * 2 + x.field(1, h + i))),
+        "palignr" => |x| {
+            x.in_halves::<u8>(
+                |h, i| if i + x.immediate < 32 { x.joined(h, (i + x.immediate) ^ 16) } else { 0 },
+            )
+        },
+        "pslldq" => |x| x.zip::<u128>(|a, _| a.unbounded_shl(8 * x.immediate as u32)),
+        "psrldq" => |x| x.zip::<u128>(|a, _| a.unbounded_shr(8 * x.immediate as u32)),
+        "permd" | "permps" => |x| Vector::build::<u32>(|i| x.b.at(x.a.at::<u32>(i) as usize)),
+        "permq" | "permpd" => |x| Vector::build::<u64>(|i| x.b.at(x.field(2, i))),
+        "perm2f128" | "perm2i128" => |x| {
+            Vector::build::<u128>(|i| match x.field(4, i) {
+                8.. => 0,
+                from => (if from & 2 == 0 { &x.a } else { &x.b }).at(from),
+            })
+        },
+        "punpcklbw" => interleave::<u8, 0>,
+        "punpckhbw" => interleave::<u8, 1>,
+        "punpcklwd" => interleave::<u16, 0>,
+        "punpckhwd" => interleave::<u16, 1>,
+        "punpckldq" | "unpcklps" => interleave::<u32, 0>,
+        "punpckhdq" | "unpckhps" => interleave::<u32, 1>,
+        "punpcklqdq" | "unpcklpd" => interleave::<u64, 0>,
+        "punpckhqdq" | "unpckhpd" => interleave::<u64, 1>,
+        "pblendw" => blend::<u16>,
+        "pblendd" | "blendps" => blend::<u32>,
+        "blendpd" => blend::<u64>,
+        "pblendvb" => blend_by_signs::<i8>,
+        "blendvps" => blend_by_signs::<i32>,
+        "blendvpd" => blend_by_signs::<i64>,
+        _ => return None,
+    })
+}
+
+fn interleave<T: Lane, const UPPER: usize>(x: &Inputs) -> Vector {
+    x.in_halves::<T>(|h, i| x.joined(h, i % 2 * T::PER_HALF + UPPER * T::PER_HALF / 2 + i / 2))
+}
+
+fn blend<T: Lane>(x: &Inputs) -> Vector {
+    Vector::build::<T>(|i| (if x.field(1, i) == 1 { &x.b } else { &x.a }).at(i))
+}
+
+fn blend_by_signs<T: Lane + Into<i64>>(x: &Inputs) -> Vector {
+    Vector::build::<T>(|i| if x.c.at::<T>(i).into() < 0 { x.b.at(i) } else { x.a.at(i) })
+}
+
+fn arithmetic(name: &str) -> Option<Compute> {
+    Some(match name {
+        "pand" | "andps" | "andpd" => |x| x.zip::<u64>(|a, b| a & b),
+        "pandn" | "andnps" | "andnpd" => |x| x.zip::<u64>(|a, b| !a & b),
+        "por" | "orps" | "orpd" => |x| x.zip::<u64>(|a, b| a | b),
+        "pxor" | "xorps" | "xorpd" => |x| x.zip::<u64>(|a, b| a ^ b),
+        "ptest" => |x| test(x, u64::MAX),
+        "testps" => |x| test(x, 1 << 63 | 1 << 31),
+        "testpd" => |x| test(x, 1 << 63),
+        "phaddsw" => |x| x.pairs(i16::saturating_add),
+        "phsubsw" => |x| x.pairs(i16::saturating_sub),
+        "pmulhw" => |x| x.zip::<i16>(|a, b| ((i32::from(a) * i32::from(b)) >> 16) as i16),
+        "pmulhuw" => |x| x.zip::<u16>(|a, b| ((u32::from(a) * u32::from(b)) >> 16) as u16),
+        "pmulhrsw" => |x| x.zip::<i16>(|a, b| ((i32::from(a) * i32::from(b) + 0x4000) >> 15) as i16),
+        "pmuldq" => |x| x.zip::<i64>(|a, b| i64::from(a as i32) * i64::from(b as i32)),
+        "pmuludq" => |x| x.zip::<u64>(|a, b| u64::from(a as u32) * u64::from(b as u32)),
+        "pmaddwd" => |x| {
+            let product = |i| i32::from(x.a.at::<i16>(i)) * i32::from(x.b.at::<i16>(i));
+            Vector::build(|i| product(2 * i).wrapping_add(product(2 * i + 1)))
+        },
+        "pmaddubsw" => |x| {
+            let product = |i| i16::from(x.a.at::<u8>(i)) * i16::from(x.b.at::<i8>(i));
+            Vector::build(|i| product(2 * i).saturating_add(product(2 * i + 1)))
+        },
+        "psadbw" => |x| Vector::build(|i| u64::from(distance(x, 8 * i, 8 * i, 8))),
+        "mpsadbw" => |x| {
+            x.in_halves::<u16>(|h, i| {
+                let control = x.immediate >> (h / 8 * 3);
+                distance(x, 2 * h + (control & 4) + i, 2 * h + control % 4 * 4, 4)
+            })
+        },
+        "phminposuw" => |x| {
+            let (value, position) = (0..8).map(|i| (x.b.at::<u16>(i), i as u16)).min().unwrap_or_default();
+            Vector::of([value, position])
+        },
+        _ => return None,
+    })
+}
+
+fn test(x: &Inputs, bits: u64) -> Vector {
+    let none = |flip: u64| (0..x.width / 8).all(|i| (x.a.0[i] ^ flip) & x.b.0[i] & bits == 0);
+    Vector::of(flag_if(ZERO, none(0)) | flag_if(CARRY, none(u64::MAX)))
+}
+
+/// The sum of absolute differences between some bytes of `a` and some of `b`.
+fn distance(x: &Inputs, in_a: usize, in_b: usize, count: usize) -> u16 {
+    (0..count).map(|i| u16::from(x.a.at::<u8>(in_a + i).abs_diff(x.b.at(in_b + i)))).sum()
+}
+
+/// Instructions that change the size of lanes.
+fn widening(name: &str) -> Option<Compute> {
+    fn extend<Narrow: Lane, Wide: Lane + From<Narrow>>(x: &Inputs) -> Vector {
+        Vector::build::<Wide>(|i| x.b.at::<Narrow>(i).into())
+    }
+    macro_rules! pack {
+        ($wide:ty => $narrow:ty) => {
+            |x| {
+                let (least, most) = (<$narrow>::MIN.into(), <$narrow>::MAX.into());
+                x.in_halves(|h, i| x.joined::<$wide>(h / 2, i).clamp(least, most) as $narrow)
+            }
+        };
+    }
+    Some(match name {
+        "packsswb" => pack!(i16 => i8),
+        "packuswb" => pack!(i16 => u8),
+        "packssdw" => pack!(i32 => i16),
+        "packusdw" => pack!(i32 => u16),
+        "pmovsxbw" => extend::<i8, i16>,
+        "pmovsxbd" => extend::<i8, i32>,
+        "pmovsxbq" => extend::<i8, i64>,
+        "pmovsxwd" => extend::<i16, i32>,
+        "pmovsxwq" => extend::<i16, i64>,
+        "pmovsxdq" => extend::<i32, i64>,
+        "pmovzxbw" => extend::<u8, u16>,
+        "pmovzxbd" => extend::<u8, u32>,
+        "pmovzxbq" => extend::<u8, u64>,
+        "pmovzxwd" => extend::<u16, u32>,
+        "pmovzxwq" => extend::<u16, u64>,
+        "pmovzxdq" => extend::<u32, u64>,
+        _ => return None,
+    })
+}
+
+/// Instructions whose last letter gives the size of their lanes.
+fn families(name: &str) -> Option<Compute> {
+    // `U` and `S` are the unsigned and the signed type of that size.
+    macro_rules! sized {
+        ($unsigned:ty, $signed:ty, $family:expr) => {{
+            type U = $unsigned;
+            type S = $signed;
+            fn count(bits: impl Into<u64>) -> u32 {
+                bits.into().min(64) as u32
+            }
+            match $family {
+                "padd" => |x| x.zip(U::wrapping_add),
+                "psub" => |x| x.zip(U::wrapping_sub),
+                "padds" => |x| x.zip(S::saturating_add),
+                "psubs" => |x| x.zip(S::saturating_sub),
+                "paddus" => |x| x.zip(U::saturating_add),
+                "psubus" => |x| x.zip(U::saturating_sub),
+                "phadd" => |x| x.pairs(U::wrapping_add),
+                "phsub" => |x| x.pairs(U::wrapping_sub),
+                "pmull" => |x| x.zip(U::wrapping_mul),
+                "pavg" => |x| x.zip::<U>(|a, b| (a | b) - (a ^ b) / 2),
+                "pmins" => |x| x.zip(S::min),
+                "pmaxs" => |x| x.zip(S::max),
+                "pminu" => |x| x.zip(U::min),
+                "pmaxu" => |x| x.zip(U::max),
+                "pabs" => |x| x.zip::<S>(|_, b| b.wrapping_abs()),
+                "psign" => |x| x.zip::<S>(|a, b| a.wrapping_mul(b.signum())),
+                "pcmpeq" => |x| x.zip::<S>(|a, b| -S::from(a == b)),
+                "pcmpgt" => |x| x.zip::<S>(|a, b| -S::from(a > b)),
+                "psll" => |x| x.zip::<U>(|a, _| a.unbounded_shl(count(x.b.0[0]))),
+                "psrl" => |x| x.zip::<U>(|a, _| a.unbounded_shr(count(x.b.0[0]))),
+                "psra" => |x| x.zip::<S>(|a, _| a.unbounded_shr(count(x.b.0[0]))),
+                "psllv" => |x| x.zip::<U>(|a, b| a.unbounded_shl(count(b))),
+                "psrlv" => |x| x.zip::<U>(|a, b| a.unbounded_shr(count(b))),
+                "psrav" => |x| x.zip::<S>(|a, b| a.unbounded_shr(count(b as U))),
+                "pbroadcast" => broadcast::<U>,
+                "pextr" => extract::<U>,
+                "pinsr" => |x| x.a.with::<U>(x.immediate % U::PER_HALF, x.b.at(0)),
+                _ => return None,
+            }
+        }};
+    }
+    Some(match name.split_at(name.len() - 1) {
+        (family, "b") => sized!(u8, i8, family),
+        (family, "w") => sized!(u16, i16, family),
+        (family, "d") => sized!(u32, i32, family),
+        (family, "q") => sized!(u64, i64, family),
+        _ => return None,
+    })
+}

@@ -1,0 +1,318 @@
+/* Opens and runs the engine, fills its TLB, and moves a thread's state in and out. */
+
+#include "engine.h"
+#include "accel/tcg/translate-all.h"
+#include "exec/cpu_ldst.h"
+
+/* Laid out as `Context` and `FpuState` in the syscalls crate. */
+struct fpu_state {
+    uint16_t control, status, tags, opcode;
+    uint64_t instruction, operand;
+    uint32_t mxcsr, mxcsr_mask;
+    uint64_t st[8][2], xmm[16][2], reserved[12];
+};
+
+struct context {
+    uint64_t regs[16], rip, rflags, fs_base, gs_base;
+    struct fpu_state fpu;
+    uint64_t ymm_upper[16][2];
+};
+
+_Static_assert(sizeof(struct fpu_state) == 512, "the fxsave area");
+_Static_assert(offsetof(CPUX86State, eip) == 16 * sizeof(uint64_t), "`Registers` overlays the CPU state");
+
+_Static_assert(sizeof(ZMMReg) == 64 && sizeof(XMMReg) == 16, "the vector registers in `Parts`");
+
+/* `Parts` in mod.rs. */
+struct parts {
+    void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base;
+} engine_parts;
+
+enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, ENGINE_FAILED = -3 };
+
+/* 64K entries cover 256 MiB, and take 5 MiB that each flush must clear. */
+#define LARGEST_TLB (1 << 16)
+
+uc_engine *uc;
+CPUState *cpu;
+CPUX86State *env;
+struct callbacks callbacks;
+bool measures_stacks;
+static int user_mode;
+static int stop_reason;
+static size_t fills_since_flush;
+static uintptr_t filling_for;
+
+static void flush_tlb(void)
+{
+    fills_since_flush = 0;
+    tlb_flush(cpu);
+}
+
+void engine_forget_pages(bool some_held_code)
+{
+    flush_tlb();
+    if (some_held_code)
+        jumps_forget();
+}
+
+void engine_forget_data_page(uint64_t address)
+{
+    tlb_flush_page(cpu, address);
+}
+
+void engine_forget_code(uint64_t offset, uint64_t length)
+{
+    tb_invalidate_phys_range(uc, offset, offset + length);
+    jumps_forget();
+}
+
+/* The engine resizes its TLB only at a flush, so a program that never unmaps would thrash 256 entries. */
+static void grow_tlb_if_thrashing(void)
+{
+    size_t entries = (env_tlb(env)->f[user_mode].mask >> CPU_TLB_ENTRY_BITS) + 1;
+
+    if (++fills_since_flush > entries && entries < LARGEST_TLB) {
+        env_tlb(env)->d[user_mode].window_max_entries = entries;
+        flush_tlb();
+    }
+}
+
+/* `grant` is a frame's offset, with the PAGE_* bits that it allows. */
+void engine_remember_page(uint64_t address, uint64_t grant)
+{
+    grow_tlb_if_thrashing();
+    tlb_set_page(cpu, address & TARGET_PAGE_MASK, grant & TARGET_PAGE_MASK, grant & PAGE_BITS, user_mode,
+                 TARGET_PAGE_SIZE);
+    /* A page that cannot be executed holds no code, so its stores need no check. */
+    if (!(grant & PAGE_EXEC))
+        tlb_set_dirty(cpu, address);
+    else if (grant & PAGE_WRITE)
+        jumps_note_self_modifying(grant);
+}
+
+static void QEMU_NORETURN raise_at(int vector, uintptr_t host_pc)
+{
+    cpu->exception_index = vector;
+    env->exception_is_int = 0;
+    cpu_loop_exit_restore(cpu, host_pc);
+}
+
+/* Stands in for the virtual TLB's fill, which looks up the guest's state on every miss. */
+static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType access, int mode, bool probe,
+                     uintptr_t host_pc)
+{
+    uint64_t grant;
+
+    /* Only descriptor tables are read in another mode, and we have none. */
+    if (mode != user_mode)
+        raise_at(EXCP0D_GPF, host_pc);
+    filling_for = host_pc;
+    grant = callbacks.translate(address, access);
+    if (grant == 0 && !probe)
+        raise_at(EXCP0E_PAGE, host_pc);
+    if (grant != 0)
+        engine_remember_page(address, grant);
+    return grant != 0;
+}
+
+static void on_misaligned(CPUState *unused, vaddr address, MMUAccessType access, int mode, uintptr_t host_pc)
+{
+    raise_at(EXCP0D_GPF, host_pc);
+}
+
+/* Where the host has these bytes, if the TLB knows, they lie in one page, and no code can be among them. */
+void *engine_host_address(uint64_t address, uint64_t size, bool is_write)
+{
+    CPUTLBEntry *entry = tlb_entry(env, user_mode, address);
+
+    if ((is_write ? entry->addr_write : entry->addr_read) != ((address + size - 1) & TARGET_PAGE_MASK))
+        return NULL;
+    return (void *)(address + entry->addend);
+}
+
+void engine_leave(enum verdict verdict)
+{
+    if (verdict == STOP)
+        uc_emu_stop(uc);
+    cpu_loop_exit(cpu);
+}
+
+static void on_syscall(uc_engine *unused, void *data)
+{
+    stop_reason = STOPPED_BY_SYSCALL;
+    uc_emu_stop(uc);
+}
+
+static void on_exception(uc_engine *unused, uint32_t vector, void *data)
+{
+    stop_reason = vector;
+    /* Or the next exception would count as a double fault. */
+    env->old_exception = -1;
+    uc_emu_stop(uc);
+}
+
+static bool never_called(void)
+{
+    return false;
+}
+
+static void enter_ring_3(void)
+{
+    const uint32_t user = DESC_G_MASK | DESC_P_MASK | DESC_S_MASK | DESC_A_MASK | 3 << DESC_DPL_SHIFT;
+
+    cpu_x86_load_seg_cache(env, R_CS, 0x33, 0, UINT32_MAX, user | DESC_CS_MASK | DESC_R_MASK | DESC_L_MASK);
+    cpu_x86_load_seg_cache(env, R_SS, 0x2b, 0, UINT32_MAX, user | DESC_W_MASK | DESC_B_MASK);
+    user_mode = cpu_mmu_index(env, false);
+}
+
+/* Returns NULL, or what went wrong. */
+const char *engine_open(void *arena, uint64_t size, bool with_stacks, const struct callbacks *given)
+{
+    uc_hook hook;
+    uc_err error;
+
+    callbacks = *given;
+    measures_stacks = with_stacks;
+    if ((error = uc_open(UC_ARCH_X86, UC_MODE_64, &uc)) ||
+        (error = uc_ctl_tlb_mode(uc, UC_TLB_VIRTUAL)) ||
+        (error = uc_ctl_exits_enable(uc)) ||
+        (error = uc_mem_map_ptr(uc, 0, size, UC_PROT_ALL, arena)) ||
+        (error = uc_hook_add(uc, &hook, UC_HOOK_INTR, on_exception, NULL, 1, 0)) ||
+        (error = uc_hook_add(uc, &hook, UC_HOOK_INSN, on_syscall, NULL, 1, 0, UC_X86_INS_SYSCALL)) ||
+        /* With any memory hook, the engine skips a scan of the whole TLB after each translation. The scan
+           looks for fast stores to the new code's page, which we never grant. */
+        (error = uc_hook_add(uc, &hook, UC_HOOK_MEM_FETCH_UNMAPPED, never_called, NULL, 1, 0)))
+        return uc_strerror(error);
+
+    cpu = uc->cpu;
+    env = cpu->env_ptr;
+    cpu->cc->tlb_fill = fill_tlb;
+    cpu->cc->do_unaligned_access = on_misaligned;
+    engine_parts = (struct parts){ env->regs, env->xmm_regs, env->ymmh_regs, &env->mxcsr, COUNTER,
+                                   &env->segs[R_FS].base, &env->segs[R_GS].base };
+    jumps_open(size);
+    /* No call after every load and store to see whether to stop: we stop only between blocks. */
+    uc->no_exit_request = true;
+    /* Invalid opcodes then arrive like any other exception. */
+    uc->stop_interrupt = NULL;
+    enter_ring_3();
+    return NULL;
+}
+
+/* The engine gathers floating-point exceptions where no instruction would find them. This puts them in the
+   status registers, and returns the x87's control and status words. */
+uint32_t engine_settle_exceptions(void)
+{
+    /* Its bits for the five IEEE exceptions are the x86's. */
+    const int ieee = 0x3d;
+
+    env->fpus = (env->fpus | (env->fp_status.float_exception_flags & ieee)) & ~0x8080;
+    if (env->fpus & ~env->fpuc & 0x3f)
+        env->fpus |= 0x8080;
+    cpu_set_mxcsr(env, env->mxcsr | (env->sse_status.float_exception_flags & ieee));
+    env->fp_status.float_exception_flags = env->sse_status.float_exception_flags = 0;
+    /* That call applies MXCSR's flush-to-zero to the x87. */
+    env->fp_status.flush_to_zero = false;
+    return env->fpus << 16 | env->fpuc;
+}
+
+/* All but the XMM registers and MXCSR. */
+void engine_set_x87(const struct fpu_state *from)
+{
+    cpu_set_fpuc(env, from->control);
+    env->fpstt = from->status >> 11 & 7;
+    env->fpus = from->status & ~(7 << 11);
+    env->fp_status.float_exception_flags = 0;
+    env->fpop = from->opcode;
+    env->fpip = from->instruction;
+    env->fpdp = from->operand;
+    for (int i = 0; i < 8; i++) {
+        floatx80 *st = &env->fpregs[(env->fpstt + i) % 8].d;
+        st->low = from->st[i][0];
+        st->high = from->st[i][1];
+        env->fptags[i] = !(from->tags >> i & 1);
+    }
+}
+
+void engine_get_x87(struct fpu_state *to)
+{
+    engine_settle_exceptions();
+    to->control = env->fpuc;
+    to->status = (env->fpus & ~(7 << 11)) | (env->fpstt & 7) << 11;
+    to->opcode = env->fpop;
+    to->instruction = env->fpip;
+    to->operand = env->fpdp;
+    to->tags = 0;
+    for (int i = 0; i < 8; i++) {
+        const floatx80 *st = &env->fpregs[(env->fpstt + i) % 8].d;
+        to->st[i][0] = st->low;
+        to->st[i][1] = st->high;
+        to->tags |= !env->fptags[i] << i;
+    }
+}
+
+/* The six arithmetic flags, while the guest runs. */
+uint32_t engine_flags(void)
+{
+    return cpu_cc_compute_all(env, env->cc_op);
+}
+
+void engine_set_flags(uint32_t flags)
+{
+    env->cc_src = flags;
+    env->cc_op = CC_OP_EFLAGS;
+}
+
+static void load(const struct context *from)
+{
+    memcpy(env->regs, from->regs, sizeof from->regs);
+    env->eflags = from->rflags;
+    env->segs[R_FS].base = from->fs_base;
+    env->segs[R_GS].base = from->gs_base;
+    env->mxcsr = from->fpu.mxcsr;
+    engine_set_x87(&from->fpu);
+    for (int i = 0; i < 16; i++) {
+        memcpy(&env->xmm_regs[i], from->fpu.xmm[i], 16);
+        memcpy(&env->ymmh_regs[i], from->ymm_upper[i], 16);
+    }
+}
+
+static void save(struct context *to)
+{
+    memcpy(to->regs, env->regs, sizeof to->regs);
+    to->rip = env->eip;
+    to->rflags = env->eflags;
+    to->fs_base = env->segs[R_FS].base;
+    to->gs_base = env->segs[R_GS].base;
+    engine_get_x87(&to->fpu);
+    to->fpu.mxcsr = env->mxcsr;
+    for (int i = 0; i < 16; i++) {
+        memcpy(to->fpu.xmm[i], &env->xmm_regs[i], 16);
+        memcpy(to->ymm_upper[i], &env->ymmh_regs[i], 16);
+    }
+}
+
+/* Returns an exception's vector, or one of the negative reasons above. */
+int engine_run(struct context *context)
+{
+    load(context);
+    stop_reason = STOPPED_BY_CALLBACK;
+    if (uc_emu_start(uc, context->rip, 0, 0, 0) != UC_ERR_OK)
+        stop_reason = ENGINE_FAILED;
+    save(context);
+    return stop_reason;
+}
+
+/* For the translate callback: the instruction that made the access. RIP is only kept between blocks. */
+uint64_t engine_accessing_instruction(void)
+{
+    uint64_t rip = env->eip, found;
+    uint32_t flags_operation = env->cc_op;
+
+    cpu_restore_state(cpu, filling_for, false);
+    found = env->eip;
+    env->eip = rip;
+    env->cc_op = flags_operation;
+    return found;
+}

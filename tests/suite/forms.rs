@@ -1,0 +1,211 @@
+//! Lists every form of every vector, x87 and BMI instruction for guests/cpu/isa.c, from iced-x86's tables.
+
+use std::fmt::Write;
+
+use iced_x86::{
+    Code, CpuidFeature, Encoder, EncodingKind, FastFormatter, Instruction, Mnemonic, OpCodeOperandKind,
+    OpKind, Register, RflagsBits,
+};
+
+/// How a form's operands are chosen.
+#[derive(Clone, Copy, PartialEq)]
+enum Variant {
+    Distinct,
+    Memory,
+    Same,
+}
+
+fn is_listed(code: Code) -> bool {
+    use CpuidFeature::*;
+    use Mnemonic::*;
+    let form = code.op_code();
+    let is_wanted = |feature: &CpuidFeature| {
+        matches!(
+            feature,
+            MMX | SSE
+                | SSE2
+                | SSE3
+                | SSSE3
+                | SSE4_1
+                | SSE4_2
+                | AES
+                | PCLMULQDQ
+                | AVX
+                | AVX2
+                | FMA
+                | F16C
+                | VAES
+                | VPCLMULQDQ
+                | BMI1
+                | BMI2
+                | ADX
+                | FPU
+                | FPU287
+                | FPU387
+                | CMOV
+        )
+    };
+    // These need operands that make sense, and isa.c has tests of its own for them.
+    let is_by_hand = matches!(
+        code.mnemonic(),
+        Ldmxcsr | Vldmxcsr | Fldcw | Fldenv | Frstor | Fnsave | Fnstenv | Fnstsw | Fprem | Fprem1
+    );
+    // These leave an empty register on top, read digits that must be decimal, or are undocumented.
+    let is_pointless = matches!(code.mnemonic(), Fdecstp | Fbld | Fstpnce | Ffreep)
+        || format!("{code:?}").contains("_sti_D");
+    form.is_instruction()
+        && form.mode64()
+        && !form.fwait()
+        && matches!(form.encoding(), EncodingKind::Legacy | EncodingKind::VEX)
+        && code.cpuid_features().iter().all(is_wanted)
+        && !is_by_hand
+        && !is_pointless
+}
+
+/// `None` if the form has no such variant.
+fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instruction> {
+    let mut built = Instruction::default();
+    built.set_code(code);
+    let mut has_memory = false;
+    for (position, &kind) in (0..).zip(code.op_code().op_kinds()) {
+        let (name, slot) =
+            (format!("{kind:?}"), if variant == Variant::Same { 1 } else { position as usize % 4 });
+        let (vector, general) = ([1, 10, 2, 12][slot], [0, 9, 3, 1][slot]);
+        if kind == OpCodeOperandKind::seg_rDI {
+            built.set_op_kind(position, OpKind::MemorySegRDI);
+        } else if name.starts_with("imm") {
+            built.set_op_kind(position, OpKind::Immediate8);
+            built.set_immediate8(immediate);
+        } else if name.starts_with("mem") || name.ends_with("_mem") && variant == Variant::Memory {
+            built.set_op_kind(position, OpKind::Memory);
+            built.set_memory_base(Register::RSI);
+            if name.contains("vsib") {
+                built.set_memory_index(if name.ends_with('x') { Register::XMM10 } else { Register::YMM10 });
+                built.set_memory_index_scale(4);
+                built.set_memory_displacement64(32);
+                built.set_memory_displ_size(1);
+            }
+            has_memory = true;
+        } else {
+            let register = match name.split('_').next()? {
+                "xmm" => Register::XMM0 + vector,
+                "ymm" => Register::YMM0 + vector,
+                "mm" => Register::MM6 + slot as u32 % 2,
+                "r64" => Register::RAX + general,
+                "r32" => Register::EAX + general,
+                "r16" => Register::AX + general,
+                "r8" => Register::BL,
+                "st0" => Register::ST0,
+                "sti" => Register::ST1,
+                other => panic!("{code:?} has an operand of kind {other}"),
+            };
+            built.set_op_register(position, register);
+        }
+    }
+    let is_gather = built.memory_index() != Register::None;
+    let exists = match variant {
+        Variant::Distinct => !has_memory,
+        Variant::Memory => has_memory,
+        // The engine gets this wrong for MMX registers, and we refuse it.
+        Variant::Same if built.op0_register().is_mm() => {
+            !format!("{code:?}").starts_with("Ph") && !has_memory
+        }
+        Variant::Same => !has_memory && built.op_count() > 1,
+    };
+    (exists && (!is_gather || variant == Variant::Memory)).then_some(built)
+}
+
+fn immediates(code: Code, variant: Variant) -> Vec<u8> {
+    let name = format!("{:?}", code.mnemonic()).to_lowercase();
+    match variant {
+        _ if !code.op_code().op_kinds().iter().any(|kind| format!("{kind:?}").starts_with("imm")) => vec![0],
+        Variant::Memory | Variant::Same => vec![0x01, 0xd6],
+        _ if name.contains("str") && name.contains("pcmp") => (0..128).collect(),
+        _ if name.contains("cmp") => (0..32).collect(),
+        _ => vec![0, 1, 2, 3, 4, 8, 11, 15, 16, 17, 0x1b, 31, 32, 0x39, 0x40, 0x71, 0x8c, 0xe6, 0xff],
+    }
+}
+
+/// Which of isa.c's kinds of operand suits it.
+fn operand_kind(code: Code) -> &'static str {
+    let name = format!("{:?}", code.mnemonic()).to_lowercase();
+    let source = name.split_once('2').filter(|_| name.contains("cvt")).map_or(&*name, |(source, _)| source);
+    match source {
+        _ if name.starts_with('f') => "X87",
+        _ if name.contains("pcmp") && name.contains("str") => "TEXT",
+        _ if name.trim_start_matches('v').starts_with('p') => "INT",
+        _ if source.ends_with("ss") || source.ends_with("ps") => "F32",
+        _ if source.ends_with("sd") || source.ends_with("pd") => "F64",
+        _ => "INT",
+    }
+}
+
+/// The bits of EFLAGS, and above them of the x87's status, that it defines or leaves alone.
+fn defined_flags(instruction: &Instruction) -> u32 {
+    use Mnemonic::*;
+    use RflagsBits as Bits;
+    let arithmetic = [
+        (Bits::CF, 1),
+        (Bits::PF, 4),
+        (Bits::AF, 0x10),
+        (Bits::ZF, 0x40),
+        (Bits::SF, 0x80),
+        (Bits::OF, 0x800),
+    ];
+    let defined =
+        arithmetic.iter().filter(|flag| instruction.rflags_undefined() & flag.0 == 0).map(|flag| flag.1);
+    let more = match instruction.mnemonic() {
+        Fcom | Fcomp | Fcompp | Fucom | Fucomp | Fucompp | Ficom | Ficomp | Ftst => 0x4500_0000,
+        Fxam => 0x4700_0000,
+        Rcpss | Rcpps | Rsqrtss | Rsqrtps | Vrcpss | Vrcpps | Vrsqrtss | Vrsqrtps => 0x8000,
+        Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1 => 0x8000,
+        _ => 0,
+    };
+    defined.sum::<u32>() | more
+}
+
+/// Code around an instruction that keeps it to where CPUs agree.
+fn surroundings(instruction: &Instruction) -> (&'static str, &'static str) {
+    match instruction.mnemonic() {
+        _ if instruction.memory_index() != Register::None && instruction.is_vsib64() => (
+            "vpsllq ymm10,ymm10,61; vpsrlq ymm10,ymm10,61; vpcmpeqd ymm0,ymm0,ymm0; vpaddq ymm10,ymm10,ymm0; ",
+            "",
+        ),
+        _ if instruction.memory_index() != Register::None => {
+            ("vpslld ymm10,ymm10,29; vpsrad ymm10,ymm10,29; ", "")
+        }
+        // Which of several NaNs comes out differs between makers.
+        Mnemonic::Dpps | Mnemonic::Vdpps => (
+            "",
+            "; vcmpunordps ymm0,ymm1,ymm1; vorps ymm1,ymm1,ymm0; vcmpunordps ymm0,ymm10,ymm10; vorps ymm10,ymm10,ymm0",
+        ),
+        Mnemonic::Dppd | Mnemonic::Vdppd => (
+            "",
+            "; vcmpunordpd ymm0,ymm1,ymm1; vorps ymm1,ymm1,ymm0; vcmpunordpd ymm0,ymm10,ymm10; vorps ymm10,ymm10,ymm0",
+        ),
+        _ => ("", ""),
+    }
+}
+
+/// The text of forms.inc.
+pub fn all() -> String {
+    let (mut out, mut formatter) = (String::new(), FastFormatter::new());
+    formatter.options_mut().set_always_show_memory_size(true);
+    for code in Code::values().filter(|&code| is_listed(code)) {
+        writeln!(out, "GROUP({})", operand_kind(code)).unwrap();
+        for variant in [Variant::Distinct, Variant::Memory, Variant::Same] {
+            for built in
+                immediates(code, variant).into_iter().filter_map(|value| instruction(code, variant, value))
+            {
+                let (mut encoder, mut name) = (Encoder::new(64), String::new());
+                encoder.encode(&built, 0).unwrap_or_else(|error| panic!("{code:?}: {error}"));
+                formatter.format(&built, &mut name);
+                let bytes: Vec<_> = encoder.take_buffer().iter().map(u8::to_string).collect();
+                let ((before, after), flags) = (surroundings(&built), defined_flags(&built));
+                writeln!(out, "NAMED({flags}, \"{name}\", \"{before}.byte {}{after}\")", bytes.join(","))
+                    .unwrap();
+            }
+        }
+    }
+    out
+}
