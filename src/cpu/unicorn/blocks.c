@@ -24,6 +24,9 @@ struct decoder {
     bool is_operation_unstored;
 };
 
+/* Defined here, so that engine.c's use of it makes every linker load this file before it reaches the engine's. */
+bool measures_stacks;
+
 /* What translated code calls. */
 
 static void interpret(const void *operation)

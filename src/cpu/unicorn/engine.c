@@ -37,7 +37,6 @@ uc_engine *uc;
 CPUState *cpu;
 CPUX86State *env;
 struct callbacks callbacks;
-bool measures_stacks;
 static int user_mode;
 static int stop_reason;
 static size_t fills_since_flush;
