@@ -7,7 +7,7 @@ use iced_x86::{Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
 
 use super::decode::{self, StackEffect};
-use super::interpreter::{self, Operation};
+use super::interpreter::{self, Action};
 
 /// Valgrind's marker for a client request: four rotations that add up to none, and `xchg %rbx, %rbx`.
 pub const REQUEST_MARKER: &[u8; 19] =
@@ -51,20 +51,23 @@ bitflags::bitflags! {
         const WRITES_REGISTERS = 16;
         /// The engine's first access to memory must be aligned to 16 bytes.
         const ALIGNED = 32;
+        /// What the engine calls for it uses no general register and no flag, and cannot fault.
+        const ONLY_VECTORS = 64;
     }
 }
 
 /// What to do for one instruction.
 #[repr(C)]
 pub struct Step {
-    operation: *const Operation,
+    entry: *const (),
+    operation: *const (),
     length: u8,
     traits: StepTraits,
 }
 
 impl Step {
     fn bare(length: usize, traits: StepTraits) -> Self {
-        Self { operation: std::ptr::null(), length: length as u8, traits }
+        Self { entry: std::ptr::null(), operation: std::ptr::null(), length: length as u8, traits }
     }
 }
 
@@ -90,8 +93,7 @@ pub struct Planner {
     pub watched: FxHashSet<Addr>,
     pub measures_stacks: bool,
     /// Translated code points to each, until the engine drops all of it.
-    #[expect(clippy::vec_box, reason = "they must not move")]
-    operations: Vec<Box<Operation>>,
+    actions: Vec<Action>,
     start: Addr,
     summary: Summary,
     /// From the block's start, as long as that is known.
@@ -100,13 +102,13 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(measures_stacks: bool) -> Self {
-        let (watched, operations, start, summary, stack_offset) = Default::default();
-        Self { watched, measures_stacks, operations, start, summary, stack_offset }
+        let (watched, actions, start, summary, stack_offset) = Default::default();
+        Self { watched, measures_stacks, actions, start, summary, stack_offset }
     }
 
     pub fn begin(&mut self, start: Addr, is_partial: bool, all_were_dropped: bool) {
         if all_were_dropped {
-            self.operations.clear();
+            self.actions.clear();
         }
         (self.start, self.summary, self.stack_offset) = (start, Summary::default(), Some(0));
         self.summary.traits.set(Traits::PARTIAL, is_partial);
@@ -137,15 +139,15 @@ impl Planner {
         if self.measures_stacks {
             self.follow_stack(&instruction);
         }
-        let (operation, mut traits) = interpreter::plan(&instruction);
+        let (action, mut traits) = interpreter::plan(&instruction);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
         if instruction.mnemonic() == Mnemonic::Enter {
             traits |= StepTraits::ENDS_AFTER;
         }
         let mut step = Step::bare(length, traits);
-        if let Some(operation) = operation {
-            self.operations.push(Box::new(operation));
-            step.operation = &raw const *self.operations[self.operations.len() - 1];
+        if let Some(action) = action {
+            self.actions.push(action);
+            (step.entry, step.operation) = self.actions[self.actions.len() - 1].as_call();
         }
         step
     }

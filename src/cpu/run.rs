@@ -3,7 +3,7 @@
 use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, Random, Registers, Stop};
 
 use super::blocks::{Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, Running, Summary, Traits};
-use super::interpreter::Operation;
+use super::interpreter::{Operation, Outcome};
 use super::unicorn::{Arena, Engine, Exit, Verdict};
 use super::{Action, StackMovement, Watcher, decode};
 
@@ -202,17 +202,21 @@ impl Run<'_> {
         self.engine.counter().budget += i64::from(total - done);
     }
 
-    #[inline]
-    pub fn interpret(&mut self, operation: &Operation) -> Verdict {
+    #[inline(always)]
+    pub fn interpret(&mut self, operation: &Operation<impl Fn(&mut Run) -> Outcome>) -> Verdict {
         (self.interpreting, self.has_changed_code) = (operation.address, false);
-        match (operation.action)(self) {
+        match (operation.body)(self) {
             Ok(()) if !self.has_changed_code => Verdict::GoOn,
             Ok(()) => self.leave_block_at(operation.next, Verdict::GoToRip),
-            Err(fault) => {
-                self.fault = Some(*fault);
-                self.leave_block_at(operation.address, Verdict::Stop)
-            }
+            Err(fault) => self.abandon(fault),
         }
+    }
+
+    #[cold]
+    #[expect(clippy::boxed_local, reason = "so that each operation need not free it")]
+    fn abandon(&mut self, fault: Box<Fault>) -> Verdict {
+        self.fault = Some(*fault);
+        self.leave_block_at(self.interpreting, Verdict::Stop)
     }
 
     #[cold]

@@ -10,10 +10,13 @@ use super::rounding::{DENORMAL, DENORMALS_ARE_ZERO, FLUSH_TO_ZERO, Format, INEXA
 use super::{CARRY, PARITY, ZERO};
 
 /// From the lanes of `a`, `b` and `c`, which may have other bits above them.
-pub type Function = fn(u64, u64, u64, &mut Rules) -> u64;
+pub trait Function: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static {}
+
+impl<T: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static> Function for T {}
 
 pub trait Float:
-    Copy
+    'static
+    + Copy
     + Default
     + PartialOrd
     + Add<Output = Self>
@@ -77,12 +80,13 @@ float!(f32, u32, Format::SINGLE);
 float!(f64, u64, Format::DOUBLE);
 
 #[inline(always)]
-fn arithmetic<F: Float, const N: usize>(
+fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     inputs: [u64; N],
     rules: &mut Rules,
     on_host: impl Fn([F; N]) -> F,
     exactly: fn([Real; N], &Rules) -> Real,
 ) -> u64 {
+    #[cold]
     #[inline(never)]
     fn slowly<const N: usize>(
         format: Format,
@@ -95,35 +99,42 @@ fn arithmetic<F: Float, const N: usize>(
     }
     let values = inputs.map(F::of);
     let result = on_host(values);
-    // A zero is no underflow if a term or a factor was zero.
-    let is_safe = result.is_ample() || result.is_zero() && values.iter().take(2).any(|value| value.is_zero());
+    // A zero is no underflow if a term or a factor was zero, or if it comes from a sum.
+    let is_safe = result.is_ample()
+        || result.is_zero() && (IS_SUM || values.iter().take(2).any(|value| value.is_zero()));
     if rules.is_lax() && is_safe && values.iter().all(|value| value.is_plain()) {
         return result.bits();
     }
     slowly(F::FORMAT, inputs, rules, exactly)
 }
 
+#[inline(always)]
 pub fn add<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic([a, b], rules, |[a, b]: [F; 2]| a + b, |[a, b], rules| rules.sum(a, b))
+    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a + b, |[a, b], rules| rules.sum(a, b))
 }
 
+#[inline(always)]
 pub fn subtract<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic([a, b], rules, |[a, b]: [F; 2]| a - b, |[a, b], rules| rules.sum(a, -b))
+    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a - b, |[a, b], rules| rules.sum(a, -b))
 }
 
+#[inline(always)]
 pub fn multiply<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic([a, b], rules, |[a, b]: [F; 2]| a * b, |[a, b], _| a * b)
+    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a * b, |[a, b], _| a * b)
 }
 
+#[inline(always)]
 pub fn divide<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic([a, b], rules, |[a, b]: [F; 2]| a / b, |[a, b], _| a / b)
+    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a / b, |[a, b], _| a / b)
 }
 
+#[inline(always)]
 pub fn square_root<F: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic([b], rules, |[b]: [F; 1]| b.root(), |[b], _| b.square_root())
+    arithmetic::<F, 1, false>([b], rules, |[b]| b.root(), |[b], _| b.square_root())
 }
 
 /// `a * b + c`, with the product or `c` negated.
+#[inline(always)]
 pub fn fused<F: Float, const NEGATES: bool, const SUBTRACTS: bool>(
     a: u64,
     b: u64,
@@ -133,10 +144,10 @@ pub fn fused<F: Float, const NEGATES: bool, const SUBTRACTS: bool>(
     fn flip<T: Neg<Output = T>>(value: T, does: bool) -> T {
         if does { -value } else { value }
     }
-    arithmetic(
+    arithmetic::<F, 3, false>(
         [a, b, c],
         rules,
-        |[a, b, c]: [F; 3]| flip(a, NEGATES).fused(b, flip(c, SUBTRACTS)),
+        |[a, b, c]| flip(a, NEGATES).fused(b, flip(c, SUBTRACTS)),
         |[a, b, c], rules| rules.sum(flip(a * b, NEGATES), flip(c, SUBTRACTS)),
     )
 }
@@ -146,10 +157,22 @@ fn order<F: Float>(a: u64, b: u64, rules: &mut Rules, any_nan_is_invalid: bool) 
     if F::of(a).is_plain() && F::of(b).is_plain() {
         return F::of(a).partial_cmp(&F::of(b));
     }
-    rules.compare(rules.read(F::FORMAT, a), rules.read(F::FORMAT, b), any_nan_is_invalid)
+    order_slowly(F::FORMAT, a, b, rules, any_nan_is_invalid)
+}
+
+#[cold]
+fn order_slowly(
+    format: Format,
+    a: u64,
+    b: u64,
+    rules: &mut Rules,
+    any_nan_is_invalid: bool,
+) -> Option<Ordering> {
+    rules.compare(rules.read(format, a), rules.read(format, b), any_nan_is_invalid)
 }
 
 /// The minimum or the maximum. It is `b` if they are equal or either is a NaN.
+#[inline(always)]
 pub fn extreme<F: Float, const IS_MAXIMUM: bool>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let wanted = if IS_MAXIMUM { Ordering::Greater } else { Ordering::Less };
     let chosen = if order::<F>(a, b, rules, true) == Some(wanted) { a } else { b };
@@ -176,6 +199,7 @@ pub fn order_as_flags(order: Option<Ordering>) -> u32 {
     }
 }
 
+#[inline(always)]
 pub fn compare_to_flags<F: Float, const ANY_NAN_IS_INVALID: bool>(
     a: u64,
     b: u64,

@@ -24,15 +24,30 @@ pub use lanes::Vector;
 
 use super::blocks::StepTraits;
 use super::run::Run;
+use super::unicorn::on_operation;
 
 /// The fault is boxed so that success fits in a register.
-type Outcome<T = ()> = Result<T, Box<Fault>>;
-type Action = Box<dyn Fn(&mut Run) -> Outcome>;
+pub type Outcome<T = ()> = Result<T, Box<Fault>>;
 
-pub struct Operation {
+pub struct Operation<Body: ?Sized> {
     pub address: Addr,
     pub next: Addr,
-    pub action: Action,
+    pub body: Body,
+}
+
+type AnyBody = dyn Fn(&mut Run) -> Outcome;
+
+/// An operation, and the function that runs those of its kind.
+pub struct Action {
+    entry: *const (),
+    operation: Box<Operation<AnyBody>>,
+}
+
+impl Action {
+    /// The function and its argument.
+    pub fn as_call(&self) -> (*const (), *const ()) {
+        (self.entry, (&raw const *self.operation).cast())
+    }
 }
 
 const CARRY: u32 = 1;
@@ -46,13 +61,14 @@ fn flag_if(flag: u32, is_set: bool) -> u32 {
     if is_set { flag } else { 0 }
 }
 
-fn action(body: impl Fn(&mut Run) -> Outcome + 'static) -> Option<Action> {
-    Some(Box::new(body))
+fn action<Body: Fn(&mut Run) -> Outcome + 'static>(body: Body) -> Option<Action> {
+    let operation = Box::new(Operation { address: Addr::NULL, next: Addr::NULL, body });
+    Some(Action { entry: on_operation::<Body> as *const (), operation })
 }
 
-pub fn plan(instruction: &Instruction) -> (Option<Operation>, StepTraits) {
+pub fn plan(instruction: &Instruction) -> (Option<Action>, StepTraits) {
     let mut traits = StepTraits::empty();
-    let action = if let Some(fault) = refusal(instruction) {
+    let mut action = if let Some(fault) = refusal(instruction) {
         traits |= StepTraits::ENDS_AFTER;
         action(move |_| Err(fault.into()))
     } else if let Some(action) = replacement(instruction) {
@@ -67,10 +83,17 @@ pub fn plan(instruction: &Instruction) -> (Option<Operation>, StepTraits) {
     } else {
         traits |= StepTraits::ENGINE_RUNS_IT;
         traits.set(StepTraits::ALIGNED, operands::alignment(instruction) == 16);
+        let has_xmm = instruction.op0_register().is_xmm() || instruction.op1_register().is_xmm();
+        traits.set(
+            StepTraits::ONLY_VECTORS,
+            has_xmm && instruction.rflags_modified() == 0 && instruction.mnemonic() != Mnemonic::Maskmovdqu,
+        );
         x87::prelude(instruction)
     };
-    let (address, next) = (Addr(instruction.ip()), Addr(instruction.next_ip()));
-    (action.map(|action| Operation { address, next, action }), traits)
+    if let Some(Action { operation, .. }) = &mut action {
+        (operation.address, operation.next) = (Addr(instruction.ip()), Addr(instruction.next_ip()));
+    }
+    (action, traits)
 }
 
 /// The engine takes many instructions that it does not know for ones that it does, so we list what may run.

@@ -88,9 +88,15 @@ impl Address {
 
     #[inline(always)]
     pub fn find(&self, run: &mut Run) -> Outcome<Addr> {
-        let index = self.index.map_or(0, |index| *run.general(index));
-        let address = self.with_index(run, index);
+        let address = self.unchecked(run);
         if address.0 & u64::from(self.alignment - 1) == 0 { Ok(address) } else { Err(misaligned()) }
+    }
+
+    /// Whether or not it is aligned.
+    #[inline(always)]
+    pub fn unchecked(&self, run: &mut Run) -> Addr {
+        let index = self.index.map_or(0, |index| *run.general(index));
+        self.with_index(run, index)
     }
 
     #[inline(always)]
@@ -156,8 +162,11 @@ impl Operand {
     /// Its first 64 bits at most.
     #[inline(always)]
     pub fn read(self, run: &mut Run, address: &Address) -> Outcome<u64> {
+        // The commonest by far, which should not wait for a jump table.
+        if self.kind == Kind::Vector {
+            return Ok(run.engine.xmm(self.number)[0]);
+        }
         Ok(match self.kind {
-            Kind::Vector => run.engine.xmm(self.number)[0],
             Kind::General => *run.general(self.number) & self.mask(),
             Kind::Memory => {
                 let address = address.find(run)?;
@@ -167,7 +176,7 @@ impl Operand {
                     _ => load_short(run, address, self.size)?,
                 }
             }
-            Kind::Immediate | Kind::Flags => self.number.into(),
+            _ => self.number.into(),
         })
     }
 

@@ -8,6 +8,8 @@
 #include "exec/translator.h"
 
 void *helper_lookup_tb_ptr(CPUX86State *env);
+void helper_pcmpeqb_xmm(CPUX86State *env, ZMMReg *target, ZMMReg *source);
+uint32_t helper_pmovmskb_xmm(CPUX86State *env, ZMMReg *source);
 uint64_t helper_cc_compute_all(uint64_t result, uint64_t source, uint64_t second_source, int operation);
 
 /* The engine would also end a block when its translation grows large, which depends on the host. Where blocks
@@ -28,14 +30,6 @@ struct decoder {
 bool measures_stacks;
 
 /* What translated code calls. */
-
-static void interpret(const void *operation)
-{
-    enum verdict verdict = callbacks.interpret(operation);
-
-    if (unlikely(verdict != GO_ON))
-        engine_leave(verdict);
-}
 
 /* Returns whether RIP has been moved. */
 static uint64_t enter_unusual_block(uint64_t address, union summary summary)
@@ -77,6 +71,25 @@ static void end_turn(uint64_t address)
     engine_leave(STOP);
 }
 
+/* The heart of libc's string functions. The engine's go byte by byte, and stall on the stores before them. */
+#define HIGH_BITS 0x8080808080808080
+static void compare_bytes(CPUX86State *unused, volatile uint64_t *target, volatile uint64_t *source)
+{
+    for (int half = 0; half < 2; half++) {
+        uint64_t difference = target[half] ^ source[half];
+        uint64_t zeros = ~(((difference & ~HIGH_BITS) + ~HIGH_BITS) | difference) & HIGH_BITS;
+
+        target[half] = (zeros >> 7) * 0xff;
+    }
+}
+
+static uint32_t gather_signs(CPUX86State *unused, volatile uint64_t *source)
+{
+    const uint64_t gather = 0x0002040810204081;
+
+    return (source[0] & HIGH_BITS) * gather >> 56 | (source[1] & HIGH_BITS) * gather >> 56 << 8;
+}
+
 /* What goes into a block, in the engine's intermediate form. */
 
 /* The function takes `count` 64-bit constants. */
@@ -101,6 +114,15 @@ static void add_call(TCGContext *s, TCGv_i64 result, void *function, unsigned fl
     op->args[next] = flags;
 }
 
+/* Ops can only be added at the end. This moves those that came after `old_end` to where they belong. */
+static void move_before(TCGContext *s, TCGOp *place, TCGOp *old_end)
+{
+    for (TCGOp *op; (op = QTAILQ_NEXT(old_end, link));) {
+        QTAILQ_REMOVE(&s->ops, op, link);
+        QTAILQ_INSERT_BEFORE(place, op, link);
+    }
+}
+
 /* Takes the block's instructions from the budget, and branches if there was none left. */
 static void add_count(TCGContext *s, uint64_t address, union summary summary, TCGLabel *spent)
 {
@@ -119,7 +141,7 @@ static void add_count(TCGContext *s, uint64_t address, union summary summary, TC
 /* Adds what runs before the block's first instruction, and the way out if the block is not to run. */
 static void add_entry(TCGContext *s, uint64_t address, union summary summary)
 {
-    TCGOp *body = QTAILQ_FIRST(&s->ops), *body_end = tcg_last_op(s), *op;
+    TCGOp *body = QTAILQ_FIRST(&s->ops), *body_end = tcg_last_op(s);
     TCGLabel *elsewhere = gen_new_label(s);
     bool is_plain = !summary.traits && !measures_stacks;
 
@@ -133,11 +155,7 @@ static void add_entry(TCGContext *s, uint64_t address, union summary summary)
         tcg_gen_brcondi_i64(s, TCG_COND_NE, has_moved, 0, elsewhere);
         tcg_temp_free_i64(s, has_moved);
     }
-    /* Only now is the block's length known, so the entry was added last. */
-    while ((op = QTAILQ_NEXT(body_end, link))) {
-        QTAILQ_REMOVE(&s->ops, op, link);
-        QTAILQ_INSERT_BEFORE(body, op, link);
-    }
+    move_before(s, body, body_end);
     gen_set_label(s, elsewhere);
     if (is_plain)
         add_call(s, NULL, end_turn, TCG_CALL_NO_RETURN, 1, &address);
@@ -157,7 +175,7 @@ static void add_operation(TCGContext *s, struct decoder *decoder, struct step st
     bool changes_state = step.traits & (WRITES_FLAGS | WRITES_REGISTERS);
 
     store_flags_operation(s, decoder);
-    add_call(s, NULL, interpret, changes_state ? 0 : TCG_CALL_NO_WRITE_GLOBALS, 1, (uint64_t[]){ (uintptr_t)step.operation });
+    add_call(s, NULL, step.entry, changes_state ? 0 : TCG_CALL_NO_WRITE_GLOBALS, 1, (uint64_t[]){ (uintptr_t)step.operation });
     if (step.traits & WRITES_FLAGS)
         decoder->flags_operation = CC_OP_EFLAGS;
 }
@@ -181,8 +199,14 @@ static void add_fall_through(TCGContext *s, struct decoder *decoder)
         tcg_gen_lookup_and_goto_ptr(s);
 }
 
+/* The call's flags follow it. */
+static TCGArg *callee(TCGOp *call)
+{
+    return &call->args[TCGOP_CALLO(call) + TCGOP_CALLI(call)];
+}
+
 /* Mends the engine's translation of the instruction that begins at `start`. */
-static void mend(TCGContext *s, TCGOp *start, bool must_be_aligned)
+static void mend(TCGContext *s, TCGOp *start, unsigned traits)
 {
     bool has_accessed_memory = false;
 
@@ -192,11 +216,17 @@ static void mend(TCGContext *s, TCGOp *start, bool must_be_aligned)
             /* Guest threads share one host thread, so they need no barriers. */
             tcg_op_remove(s, op);
         } else if (op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64) {
-            if (must_be_aligned && !has_accessed_memory)
+            if (traits & ALIGNED && !has_accessed_memory)
                 op->args[2] = make_memop_idx(get_memop(op->args[2]) | MO_ALIGN_16, get_mmuidx(op->args[2]));
             has_accessed_memory = true;
-        } else if (op->opc == INDEX_op_call && !has_accessed_memory &&
-                   op->args[TCGOP_CALLO(op) + TCGOP_CALLI(op)] == (TCGArg)helper_cc_compute_all) {
+        } else if (op->opc == INDEX_op_call && traits & ONLY_VECTORS) {
+            /* Or every general register would be stored before the call, and loaded again after it. */
+            callee(op)[1] |= TCG_CALL_NO_RWG;
+            if (*callee(op) == (TCGArg)helper_pcmpeqb_xmm)
+                *callee(op) = (TCGArg)compare_bytes;
+            else if (*callee(op) == (TCGArg)helper_pmovmskb_xmm)
+                *callee(op) = (TCGArg)gather_signs;
+        } else if (op->opc == INDEX_op_call && *callee(op) == (TCGArg)helper_cc_compute_all && !has_accessed_memory) {
             /* `setcc` works the flags out and then stores. A fault in the store must find them worked out, or
                it would work them out again from what is no longer there. */
             tcg_set_insn_start_param(start, 1, CC_OP_EFLAGS);
@@ -204,13 +234,54 @@ static void mend(TCGContext *s, TCGOp *start, bool must_be_aligned)
     }
 }
 
+/* Goes straight to `target` if its slot in the jump cache has it. */
+static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
+{
+    TCGv_i64 found = tcg_temp_new_i64(s);
+    TCGv_ptr slot = tcg_temp_new_ptr(s), code = tcg_temp_local_new_ptr(s);
+    TCGLabel *missing = gen_new_label(s);
+
+    tcg_gen_shri_i64(s, found, target, 14);
+    tcg_gen_xor_i64(s, found, found, target);
+    tcg_gen_andi_i64(s, found, found, JUMP_SLOTS - 1);
+    tcg_gen_muli_i64(s, found, found, sizeof(struct jump));
+    tcg_gen_addi_i64(s, found, found, (uintptr_t)jumps);
+    tcg_gen_trunc_i64_ptr(s, slot, found);
+    tcg_gen_ld_ptr(s, code, slot, offsetof(struct jump, code));
+    tcg_gen_ld_i64(s, found, slot, offsetof(struct jump, address));
+    tcg_gen_brcond_i64(s, TCG_COND_NE, found, target, missing);
+    tcg_gen_op1i(s, INDEX_op_goto_ptr, tcgv_ptr_arg(s, code));
+    gen_set_label(s, missing);
+    tcg_temp_free_ptr(s, code);
+    tcg_temp_free_ptr(s, slot);
+    tcg_temp_free_i64(s, found);
+}
+
 static void use_our_jump_cache(TCGContext *s)
 {
-    TCGOp *op;
+    TCGv_i64 target = tcg_temp_new_i64(s);
+    TCGOp *op, *last_store = NULL;
 
     QTAILQ_FOREACH(op, &s->ops, link) {
-        if (op->opc == INDEX_op_call && op->args[TCGOP_CALLO(op) + TCGOP_CALLI(op)] == (TCGArg)helper_lookup_tb_ptr)
-            op->args[TCGOP_CALLO(op) + TCGOP_CALLI(op)] = (TCGArg)jumps_find;
+        TCGOp *end = tcg_last_op(s);
+
+        if (op->opc == INDEX_op_st_i64 && op->args[1] == tcgv_ptr_arg(s, s->cpu_env) &&
+            op->args[2] == offsetof(CPUX86State, eip))
+            last_store = op;
+        else if (op->opc == INDEX_op_set_label)
+            last_store = NULL;
+        if (op->opc != INDEX_op_call || *callee(op) != (TCGArg)helper_lookup_tb_ptr)
+            continue;
+        if (last_store) {
+            /* From where RIP was set, so that the slot of a constant target is a constant. */
+            tcg_gen_mov_i64(s, target, temp_tcgv_i64(s, arg_temp(last_store->args[0])));
+            move_before(s, last_store, end);
+        } else {
+            tcg_gen_ld_i64(s, target, s->cpu_env, offsetof(CPUX86State, eip));
+        }
+        add_jump_lookup(s, target);
+        move_before(s, op, end);
+        *callee(op) = (TCGArg)jumps_find;
     }
 }
 
@@ -246,7 +317,7 @@ void translator_loop(const TranslatorOps *x86, DisasContextBase *block, CPUState
             add_operation(s, decoder, step);
         if (step.traits & ENGINE_RUNS_IT) {
             x86->translate_insn(block, cpu);
-            mend(s, start, step.traits & ALIGNED);
+            mend(s, start, step.traits);
         } else {
             block->pc_next += step.length;
             /* It faults if the instruction reaches into a page that cannot be executed. */

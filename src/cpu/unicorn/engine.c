@@ -23,9 +23,12 @@ _Static_assert(offsetof(CPUX86State, eip) == 16 * sizeof(uint64_t), "`Registers`
 
 _Static_assert(sizeof(ZMMReg) == 64 && sizeof(XMMReg) == 16, "the vector registers in `Parts`");
 
+_Static_assert(sizeof(CPUTLBEntry) == 64 && offsetof(CPUTLBEntry, addr_write) == 8 && offsetof(CPUTLBEntry, addend) == 32 &&
+               offsetof(CPUTLBDescFast, table) == 8, "`Tlb` and `TlbEntry`");
+
 /* `Parts` in mod.rs. */
 struct parts {
-    void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base;
+    void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base, *tlb;
 } engine_parts;
 
 enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, ENGINE_FAILED = -3 };
@@ -120,16 +123,6 @@ static void on_misaligned(CPUState *unused, vaddr address, MMUAccessType access,
     raise_at(EXCP0D_GPF, host_pc);
 }
 
-/* Where the host has these bytes, if the TLB knows, they lie in one page, and no code can be among them. */
-void *engine_host_address(uint64_t address, uint64_t size, bool is_write)
-{
-    CPUTLBEntry *entry = tlb_entry(env, user_mode, address);
-
-    if ((is_write ? entry->addr_write : entry->addr_read) != ((address + size - 1) & TARGET_PAGE_MASK))
-        return NULL;
-    return (void *)(address + entry->addend);
-}
-
 void engine_leave(enum verdict verdict)
 {
     if (verdict == STOP)
@@ -188,14 +181,14 @@ const char *engine_open(void *arena, uint64_t size, bool with_stacks, const stru
     env = cpu->env_ptr;
     cpu->cc->tlb_fill = fill_tlb;
     cpu->cc->do_unaligned_access = on_misaligned;
+    enter_ring_3();
     engine_parts = (struct parts){ env->regs, env->xmm_regs, env->ymmh_regs, &env->mxcsr, COUNTER,
-                                   &env->segs[R_FS].base, &env->segs[R_GS].base };
+                                   &env->segs[R_FS].base, &env->segs[R_GS].base, &env_tlb(env)->f[user_mode] };
     jumps_open(size);
     /* No call after every load and store to see whether to stop: we stop only between blocks. */
     uc->no_exit_request = true;
     /* Invalid opcodes then arrive like any other exception. */
     uc->stop_interrupt = NULL;
-    enter_ring_3();
     return NULL;
 }
 

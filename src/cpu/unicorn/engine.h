@@ -30,10 +30,12 @@ union summary {
 
 /* `Step` and `StepTraits` in blocks.rs. */
 struct step {
+    void *entry;
     const void *operation;
     uint8_t length, traits;
 };
-enum { ENDS_BEFORE = 1, ENDS_AFTER = 2, ENGINE_RUNS_IT = 4, WRITES_FLAGS = 8, WRITES_REGISTERS = 16, ALIGNED = 32 };
+enum { ENDS_BEFORE = 1, ENDS_AFTER = 2, ENGINE_RUNS_IT = 4, WRITES_FLAGS = 8, WRITES_REGISTERS = 16, ALIGNED = 32,
+       ONLY_VECTORS = 64 };
 
 /* `Verdict` in mod.rs. */
 enum verdict { GO_ON, GO_TO_RIP, STOP };
@@ -44,23 +46,31 @@ struct callbacks {
     struct step (*plan_step)(uint64_t address);
     union summary (*end_block)(void);
     enum verdict (*enter_block)(uint64_t address, union summary summary);
-    enum verdict (*interpret)(const void *operation);
     uint64_t (*translate)(uint64_t address, int access);
 };
 
 /* There is one engine per process. */
-#define SHARED(name) name __asm__("emumassif_" #name) __attribute__((visibility("hidden")))
-extern uc_engine *SHARED(uc);
-extern CPUState *SHARED(cpu);
-extern CPUX86State *SHARED(env);
-extern struct callbacks SHARED(callbacks);
-extern bool SHARED(measures_stacks);
+#pragma GCC visibility push(hidden)
+extern uc_engine *uc;
+extern CPUState *cpu;
+extern CPUX86State *env;
+extern struct callbacks callbacks;
+extern bool measures_stacks;
 
 /* Leaves translated code, and with STOP the engine too. RIP must have been set. */
 void QEMU_NORETURN engine_leave(enum verdict verdict);
 
 /* jumps.c */
+#define JUMP_SLOTS (1 << 14)
+struct jump {
+    uint64_t address;
+    void *code;
+};
+extern struct jump jumps[JUMP_SLOTS];
+
 void jumps_open(uint64_t arena_size);
 void jumps_forget(void);
 void jumps_note_self_modifying(uint64_t frame_offset);
+/* For a target that is not in its slot. */
 void *jumps_find(CPUX86State *state);
+#pragma GCC visibility pop

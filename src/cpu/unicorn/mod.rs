@@ -14,7 +14,7 @@ use emumassif_syscalls::{Access, Addr, Context, FpuState, Grant, Memory, PAGE_SI
 use unicorn_engine_sys as _;
 
 use super::blocks::{Running, Step, Summary};
-use super::interpreter::{Operation, Vector};
+use super::interpreter::{Operation, Outcome, Vector};
 use super::run::Run;
 
 #[repr(C)]
@@ -25,7 +25,6 @@ struct Callbacks {
     end_block: extern "C" fn() -> Summary,
     /// Decides on a block that has traits, or that may take the stack below its floor.
     enter_block: extern "C" fn(Addr, Summary) -> Verdict,
-    interpret: extern "C" fn(&Operation) -> Verdict,
     /// Gives what [`encode`] does, or 0 for a page fault.
     translate: extern "C" fn(Addr, c_int) -> u64,
 }
@@ -63,17 +62,35 @@ struct Parts {
     counter: *mut Counter,
     fs_base: *const u64,
     gs_base: *const u64,
+    tlb: *const Tlb,
+}
+
+#[repr(C)]
+struct Tlb {
+    /// The offset of the last entry. Their number is a power of two.
+    mask: usize,
+    entries: *const TlbEntry,
+}
+
+#[repr(C)]
+struct TlbEntry {
+    /// The page's address if that access needs no check, and otherwise something that is no page's.
+    read: Addr,
+    write: Addr,
+    unused: [u64; 2],
+    to_host: usize,
+    padding: [u64; 3],
 }
 
 // Those marked safe only need the engine to be open, which an `Engine` proves.
 unsafe extern "C" {
     fn engine_open(arena: *mut u8, size: u64, measures_stacks: bool, callbacks: &Callbacks) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
+    fn engine_leave(verdict: Verdict) -> !;
     fn engine_remember_page(address: Addr, grant: u64);
     safe fn engine_forget_pages(some_held_code: bool);
     safe fn engine_forget_data_page(address: Addr);
     safe fn engine_forget_code(offset: u64, length: u64);
-    safe fn engine_host_address(address: Addr, size: usize, is_write: bool) -> *mut u8;
     safe fn engine_accessing_instruction() -> u64;
     safe fn engine_settle_exceptions() -> u32;
     safe fn engine_get_x87(state: &mut FpuState);
@@ -85,6 +102,7 @@ unsafe extern "C" {
 
 static mut RUN: *mut Run<'static> = std::ptr::null_mut();
 
+#[inline(always)]
 fn with_run<T>(action: impl FnOnce(&mut Run) -> T) -> T {
     // SAFETY: `Engine::run` keeps `RUN` valid, and the engine is paused in the callback that called us.
     action(unsafe { &mut *RUN })
@@ -106,8 +124,13 @@ extern "C" fn on_enter_block(address: Addr, summary: Summary) -> Verdict {
     with_run(|run| run.enter(address, summary))
 }
 
-extern "C" fn on_interpret(operation: &Operation) -> Verdict {
-    with_run(|run| run.interpret(operation))
+/// What translated code calls for an operation. Each kind has its own, so the call is direct and its body inlined.
+pub extern "C" fn on_operation<Body: Fn(&mut Run) -> Outcome>(operation: &Operation<Body>) {
+    let verdict = with_run(|run| run.interpret(operation));
+    if !matches!(verdict, Verdict::GoOn) {
+        // SAFETY: this jumps out over no Rust frame but our own, which has nothing left to drop.
+        unsafe { engine_leave(verdict) }
+    }
 }
 
 extern "C" fn on_translate(address: Addr, access: c_int) -> u64 {
@@ -144,7 +167,6 @@ impl Engine {
             plan_step: on_plan_step,
             end_block: on_end_block,
             enter_block: on_enter_block,
-            interpret: on_interpret,
             translate: on_translate,
         };
         // SAFETY: the arena is touched only within `run`, which checks that it is still there.
@@ -273,11 +295,19 @@ impl Run<'_> {
     }
 
     /// Guest bytes, if the TLB allows `access` to them without more ado. For callbacks only.
-    #[inline]
+    #[inline(always)]
     pub fn cached_bytes(&mut self, address: Addr, size: usize, access: Access) -> Option<&mut [u8]> {
         assert!((1..=PAGE_SIZE as usize).contains(&size));
-        let start = engine_host_address(address, size, access == Access::Write);
+        // SAFETY: the mask keeps the offset within the table, which the engine is not changing now.
+        let entry = unsafe {
+            let Tlb { mask, entries } = *engine_parts.tlb;
+            &*entries.byte_add(((address.0 / PAGE_SIZE) as usize * size_of::<TlbEntry>()) & mask)
+        };
+        // The next page cannot be in this entry, so this also rules out crossing into it.
+        let is_allowed = (address + (size as u64 - 1)).page_start()
+            == if access == Access::Write { entry.write } else { entry.read };
+        let start = std::ptr::with_exposed_provenance_mut((address.0 as usize).wrapping_add(entry.to_host));
         // SAFETY: they lie in one frame of the arena, and `self` holds the memory's one mutable borrow.
-        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts_mut(start, size) })
+        is_allowed.then(|| unsafe { std::slice::from_raw_parts_mut(start, size) })
     }
 }

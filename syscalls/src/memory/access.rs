@@ -28,6 +28,7 @@ impl Memory {
     }
 
     /// The whole page that holds `address`, if the guest has touched it and may read it.
+    #[inline]
     pub fn peek_page(&self, address: Addr) -> Option<&[u8]> {
         let entry = self.space.table.get(address).filter(|entry| entry.prot().allows(Access::Read))?;
         Some(self.frames.bytes(entry.frame))

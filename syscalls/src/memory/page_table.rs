@@ -1,7 +1,9 @@
 //! The pages of one address space that have a frame.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::Frame;
 use crate::abi::{Addr, PAGE_SIZE, Prot};
@@ -40,7 +42,9 @@ impl Entry {
 #[derive(Clone, Default)]
 pub(super) struct PageTable {
     /// Keyed by address / `LEAF_BYTES`.
-    leaves: BTreeMap<u64, Box<[Option<Entry>; LEAF_PAGES]>>,
+    leaves: FxHashMap<u64, Box<[Option<Entry>; LEAF_PAGES]>>,
+    /// The same keys, for ranges.
+    keys: BTreeSet<u64>,
 }
 
 fn slot(address: Addr) -> usize {
@@ -48,17 +52,21 @@ fn slot(address: Addr) -> usize {
 }
 
 impl PageTable {
+    #[inline]
     pub fn get(&self, address: Addr) -> Option<Entry> {
         self.leaves.get(&(address.0 / LEAF_BYTES))?[slot(address)]
     }
 
     pub fn set(&mut self, address: Addr, entry: Entry) {
-        let leaf = self.leaves.entry(address.0 / LEAF_BYTES).or_insert_with(|| Box::new([None; LEAF_PAGES]));
+        let leaf = self.leaves.entry(address.0 / LEAF_BYTES).or_insert_with(|| {
+            self.keys.insert(address.0 / LEAF_BYTES);
+            Box::new([None; LEAF_PAGES])
+        });
         leaf[slot(address)] = Some(entry);
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.leaves.values().flat_map(|leaf| leaf.iter().flatten().copied())
+        self.keys.iter().flat_map(|key| self.leaves[key].iter().flatten().copied())
     }
 
     /// Replaces each entry in `range` by what `change` returns. Untouched stretches cost nothing.
@@ -67,8 +75,8 @@ impl PageTable {
             return;
         }
         let mut emptied = Vec::new();
-        for (&key, leaf) in self.leaves.range_mut(range.start.0 / LEAF_BYTES..=(range.end.0 - 1) / LEAF_BYTES)
-        {
+        for &key in self.keys.range(range.start.0 / LEAF_BYTES..=(range.end.0 - 1) / LEAF_BYTES) {
+            let leaf = self.leaves.get_mut(&key).expect("each key has a leaf");
             let base = Addr(key * LEAF_BYTES);
             let slots = slot(range.start.max(base))..=slot(range.end.min(base + LEAF_BYTES) - 1);
             for index in slots {
@@ -80,6 +88,7 @@ impl PageTable {
         }
         for key in emptied {
             self.leaves.remove(&key);
+            self.keys.remove(&key);
         }
     }
 }
