@@ -32,7 +32,7 @@ fn cpu(c: &mut Criterion) {
     let mut cpu = Cpu::new(kernel.memory(), false, 0).unwrap();
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {
-            let Turn::Run { budget } = kernel.next_turn() else { panic!("the guest ended") };
+            let Turn::Run { budget } = kernel.next_turn(None) else { panic!("the guest ended") };
             let turn = CpuTurn { budget, now: 0, level: kernel.cpu_level() };
             let (executed, stop) = cpu.run(kernel.running(), turn, &mut Unwatched);
             kernel.stopped(executed, stop);

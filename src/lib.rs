@@ -1,6 +1,18 @@
 //! A reproducible heap profiler for x86-64 Linux programs, which writes Massif's profiles.
 //!
-//! The product is the commands `emumassif` and `emumassif-report`. This library is their inside, and has no stable API.
+//! The product is the commands `emumassif` and `emumassif-report`. This library reads the profiles that they
+//! and Valgrind's Massif store:
+//!
+//! ```
+//! let profile = emumassif::Profile::read("tests/fixtures/version-1.json")?;
+//! let peak = profile.peak()?;
+//! for (functions, bytes) in &peak.stacks {
+//!     println!("{bytes} B in {}", functions.join(" < "));
+//! }
+//! assert_eq!(peak.stacks.iter().map(|stack| stack.1).sum::<u64>(), peak.heap_bytes);
+//! assert!(profile.snapshots().all(|snapshot| snapshot.heap_bytes <= peak.heap_bytes));
+//! # Ok::<(), emumassif::Error>(())
+//! ```
 
 mod cpu;
 mod heap;
@@ -9,19 +21,23 @@ mod profile;
 mod report;
 mod session;
 mod stacks;
+#[warn(missing_docs)]
+mod stored;
 mod symbols;
 
-/// For this package's own binaries and benchmarks.
+pub use stored::{Error, Peak, Profile, Snapshot};
+
+/// For this package's own binaries, benchmarks and fuzzers. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cpu::{Action, Cpu, StackMovement, Turn as CpuTurn, Watcher};
     pub use crate::heap::Placement;
-    pub use crate::options::{Request, as_command, help, parse, size};
+    pub use crate::options::{Request, as_command, help, parse, parse_words, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, Moment, Profile, Settings, SiteId, one_line,
     };
     pub use crate::report::{check, diff, export, html, input, overview, print};
-    pub use crate::session::{Outcome, SetupError, run};
+    pub use crate::session::{Allocator, FAILURE_STATUS, Outcome, SetupError, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
-    pub use crate::symbols::Modules;
+    pub use crate::symbols::{DebugPlaces, Modules, Objects};
 }

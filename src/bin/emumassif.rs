@@ -1,14 +1,18 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use emumassif::internal::{Outcome, Request, SetupError, help, one_line, parse, run};
+use emumassif::internal::{
+    Allocator, FAILURE_STATUS, Outcome, Request, SetupError, help, one_line, parse, run,
+};
 use emumassif_syscalls::{ExitStatus, StartError, die_by};
 
 /// A bad command line, as in Valgrind. The others are those of `env` and `timeout`.
 const BAD_USAGE: u8 = 1;
-const PROFILER_FAILED: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     let options = match parse(std::env::args_os().skip(1)) {
@@ -20,7 +24,7 @@ fn main() -> ExitCode {
     match run(*options) {
         Ok(Outcome::Ended(ExitStatus::Exited(code))) => code.into(),
         Ok(Outcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
-        Ok(Outcome::Failed) => PROFILER_FAILED.into(),
+        Ok(Outcome::Failed) => FAILURE_STATUS.into(),
         Err(error) => {
             let status = match error {
                 SetupError::Program(StartError::NotFound(_)) => NOT_FOUND,

@@ -133,14 +133,21 @@ impl Options {
     }
 }
 
+/// Applies the options in a file's or a variable's text.
+pub fn parse_words(options: &mut Options, source: &str, text: &str) -> Result<(), String> {
+    let words = shlex::split(&text.trim_start_matches('\u{feff}').replace('\r', "\n"));
+    let words = words.ok_or_else(|| format!("{source} has a quote that is not closed"))?;
+    words
+        .iter()
+        .try_for_each(|word| table::apply(options, word))
+        .map_err(|error| format!("{source}: {error}"))
+}
+
 /// An error is one line for the user.
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, String> {
     let (mut options, mut arguments) = (Options::new()?, arguments.into_iter().peekable());
-    for (source, words) in sources::read(&mut options.warnings)? {
-        words
-            .iter()
-            .try_for_each(|word| table::apply(&mut options, word))
-            .map_err(|error| format!("{source}: {error}"))?;
+    for (source, text) in sources::read(&mut options.warnings)? {
+        parse_words(&mut options, &source, &text)?;
     }
     while let Some(argument) = arguments.next_if(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
         match argument

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// Each source's name and its words. A file that cannot be trusted adds to `warnings` instead.
-pub(super) fn read(warnings: &mut Vec<String>) -> Result<Vec<(String, Vec<String>)>, String> {
+/// Each source's name and its text. A file that cannot be trusted adds to `warnings` instead.
+pub(super) fn read(warnings: &mut Vec<String>) -> Result<Vec<(String, String)>, String> {
     let home = std::env::var_os("HOME").map(|home| Path::new(&home).join(".valgrindrc"));
     let is_at_home = home.as_ref().and_then(|home| home.canonicalize().ok())
         == Path::new(".valgrindrc").canonicalize().ok();
@@ -14,11 +14,7 @@ pub(super) fn read(warnings: &mut Vec<String>) -> Result<Vec<(String, Vec<String
     let variable = std::env::var_os("VALGRIND_OPTS")
         .map(|text| ("VALGRIND_OPTS".to_owned(), text.to_string_lossy().into_owned()));
     let sources = [file(home, warnings)?, variable, file(here, warnings)?];
-    let split = |(name, text): (String, String)| match shlex::split(&text.replace('\r', "\n")) {
-        Some(words) => Ok((name, words)),
-        None => Err(format!("{name} has a quote that is not closed")),
-    };
-    sources.into_iter().flatten().map(split).collect()
+    Ok(sources.into_iter().flatten().collect())
 }
 
 fn file(path: Option<PathBuf>, warnings: &mut Vec<String>) -> Result<Option<(String, String)>, String> {
@@ -41,5 +37,5 @@ fn file(path: Option<PathBuf>, warnings: &mut Vec<String>) -> Result<Option<(Str
     }
     let text = std::fs::read_to_string(&path)
         .map_err(|error| format!("cannot read {name}: {error}; save it as UTF-8 text"))?;
-    Ok(Some((name, text.trim_start_matches('\u{feff}').to_owned())))
+    Ok(Some((name, text)))
 }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Measure;
+use super::{DEEPEST_TREE, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
 
@@ -147,6 +147,12 @@ impl JsonProfile {
         }
         if !has_valid_indices {
             return Err(damaged(&"an index is out of range"));
+        }
+        let depth = |stack: &Stack| {
+            stack.frames.iter().map(|&frame| profile.frames[frame].calls.len()).sum::<usize>()
+        };
+        if profile.stacks.iter().any(|stack| depth(stack) > DEEPEST_TREE) {
+            return Err(damaged(&"a stack is more than 10,000 calls deep"));
         }
         match profile.stacks.iter().try_fold(0_u64, |sum, stack| sum.checked_add(stack.peak_bytes)) {
             Some(sum) if sum == profile.peak.bytes => Ok(profile),

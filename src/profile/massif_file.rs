@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::{CallTree, FrameNames, Measure, Profile, Settings, SiteId, Snapshot, TimeUnit, Totals};
+use super::{CallTree, FrameNames, Profile, Settings, SiteId, Snapshot, TimeUnit, Totals};
 
 pub struct Header<'a> {
     /// The tool options as they were given.
@@ -31,12 +31,6 @@ impl Profile {
         names: &dyn FrameNames,
     ) -> io::Result<()> {
         let Settings { time_unit, threshold, measure, .. } = self.settings;
-        let root_label = match measure {
-            Measure::Nothing | Measure::Blocks => super::HEAP_ROOT_LABEL,
-            Measure::MappedPages | Measure::ResidentPages => {
-                "(page allocation syscalls) mmap/mremap/brk, --alloc-fns, etc."
-            }
-        };
         header.write(out, time_unit)?;
         let mut trees = TreeWriter::new(&self.tree, names, threshold);
         for (number, Snapshot { time, totals, detail, is_peak }) in snapshots.iter().enumerate() {
@@ -54,7 +48,7 @@ impl Profile {
                 } else {
                     (totals.sum() as f64 * threshold / 100.0) as u64
                 };
-                trees.write(out, root_label, detail.iter(), cut_off)?;
+                trees.write(out, measure.root_label(), detail.iter(), cut_off)?;
             }
         }
         Ok(())

@@ -13,8 +13,8 @@ use schedule::Schedule;
 pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
 pub use xtree::{XTree, XTreeKind};
 
-/// What Massif calls the root of a tree of heap blocks.
-pub const HEAP_ROOT_LABEL: &str = "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.";
+/// The most levels that a stored tree may have: 200 frames, with 50 inlined calls in each.
+pub const DEEPEST_TREE: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeUnit {
@@ -41,6 +41,18 @@ pub enum Measure {
     Blocks,
     MappedPages,
     ResidentPages,
+}
+
+impl Measure {
+    /// What Massif calls the root of a tree.
+    pub fn root_label(self) -> &'static str {
+        match self {
+            Self::Nothing | Self::Blocks => "(heap allocation functions) malloc/new/new[], --alloc-fns, etc.",
+            Self::MappedPages | Self::ResidentPages => {
+                "(page allocation syscalls) mmap/mremap/brk, --alloc-fns, etc."
+            }
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -195,8 +207,27 @@ impl Profile {
 
     /// Ends the timeline with a tree of this very moment.
     pub fn mark_moment(&mut self, now: Moment) {
-        let is_peak = self.schedule.is_new_peak(self.ledger.totals().sum());
-        self.schedule.add(Snapshot { is_peak, ..self.snapshot(now, true) });
+        self.schedule.add(self.closing_snapshot(now));
+    }
+
+    fn closing_snapshot(&self, now: Moment) -> Snapshot {
+        Snapshot {
+            is_peak: self.schedule.is_new_peak(self.ledger.totals().sum()),
+            ..self.snapshot(now, true)
+        }
+    }
+
+    /// The timeline as [`Self::mark_moment`] would leave it, without changing the schedule.
+    pub fn snapshots_until(&self, now: Moment) -> Vec<Snapshot> {
+        let last = self.closing_snapshot(now);
+        let earlier = self
+            .snapshots()
+            .iter()
+            .map(|earlier| Snapshot { is_peak: earlier.is_peak && !last.is_peak, ..earlier.clone() });
+        let mut all: Vec<Snapshot> = earlier.collect();
+        // A turn that was broken off has taken snapshots after `now`.
+        all.push(Snapshot { time: all.iter().map(|earlier| earlier.time).fold(last.time, u64::max), ..last });
+        all
     }
 
     /// The present state, outside the schedule.

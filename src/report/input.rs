@@ -1,5 +1,7 @@
 //! Reads a stored profile of either kind.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
@@ -7,6 +9,8 @@ use super::function::Function;
 use super::massif_reader;
 use super::timeline::{Snapshot, Timeline};
 use crate::profile::json::{JsonProfile, Stack};
+
+const LARGEST_FILE: u64 = 4 << 30;
 
 #[derive(Default)]
 pub struct Input {
@@ -24,8 +28,24 @@ impl Input {
         if path.metadata().is_ok_and(|file| file.file_type().is_char_device()) {
             return Err(format!("{name} is a device; give the path of a profile"));
         }
-        let bytes =
-            std::fs::read(path).map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
+        let cannot_read = |error| format!("cannot read {name}: {error}; check the path");
+        let (file, mut bytes) = (File::open(path).map_err(cannot_read)?, Vec::new());
+        let too_large =
+            || format!("{name} is larger than 4 GiB; profile again with fewer detailed snapshots");
+        let size = Some(file.metadata().map_err(cannot_read)?.len())
+            .filter(|&size| size <= LARGEST_FILE)
+            .ok_or_else(too_large)?;
+        bytes
+            .try_reserve_exact(size as usize)
+            .map_err(|_| format!("{name} does not fit in memory; raise `ulimit -v`"))?;
+        // A pipe has no size, and is found out by reading.
+        if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(cannot_read)? as u64 > LARGEST_FILE {
+            return Err(too_large());
+        }
+        Self::parse(name, bytes)
+    }
+
+    pub fn parse(name: String, bytes: Vec<u8>) -> Result<Self, String> {
         let text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         let text = text.trim_start_matches('\u{feff}');
@@ -36,7 +56,8 @@ impl Input {
             }
             text if text.starts_with('{') => JsonProfile::parse(text).map(|json| {
                 let (timeline, peak) = Timeline::from_json(&json);
-                Self { timeline, json: Some((json, peak)), ..Self::default() }
+                let warning = (!json.finished).then(|| format!("{name} was saved before its program ended"));
+                Self { timeline, json: Some((json, peak)), warning, ..Self::default() }
             }),
             _ => massif_reader::read(text).map(|(timeline, is_truncated)| {
                 let warning = format!(

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::timeline::{Label, Node, Snapshot, Timeline};
-use crate::profile::Totals;
+use crate::profile::{DEEPEST_TREE, Totals};
 
 /// No process has more, and sums of three cannot overflow.
 const MOST_BYTES: u64 = 1 << 62;
@@ -87,6 +87,9 @@ impl<'a, Lines: Iterator<Item = (usize, &'a str)>> Reader<'a, Lines> {
             let (number, line) = self.lines.next().ok_or(Fault::Truncated)?;
             let (children, bytes, text) =
                 parse_node(line).ok_or(Fault::At(number, "a tree node, nCHILDREN: BYTES TEXT"))?;
+            if expected.len() > DEEPEST_TREE {
+                return Err(Fault::At(number, "at most 10,000 levels deep"));
+            }
             let labels = &mut self.timeline.labels;
             let label = *self.label_ids.entry(text).or_insert_with(|| {
                 labels.push(Label::new(text, None));

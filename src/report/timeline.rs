@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::function::Function;
+use crate::profile::Totals;
 use crate::profile::json::JsonProfile;
-use crate::profile::{HEAP_ROOT_LABEL, Totals};
 
 /// A tree is its nodes in preorder. A node's children are its callers.
 #[derive(Clone, Copy)]
@@ -107,7 +107,7 @@ impl Timeline {
 
     /// Also returns the exact peak.
     pub(super) fn from_json(profile: &JsonProfile) -> (Self, Snapshot) {
-        let mut labels = vec![Label::new(HEAP_ROOT_LABEL, None)];
+        let mut labels = vec![Label::new(profile.mode.measure.root_label(), None)];
         let mut frames = Vec::new();
         for frame in &profile.frames {
             let first = labels.len() as u32;

@@ -1,6 +1,6 @@
 //! The end of a process, a deadlock, and the end of the run.
 
-use emumassif_syscalls::{Addr, ExitStatus, SigInfo, Signal};
+use emumassif_syscalls::{Addr, ExitStatus, SigInfo, Signal, SpaceId};
 
 use super::{Outcome, Session, json, output};
 use crate::heap::Policy;
@@ -13,9 +13,10 @@ impl Session {
     pub(super) fn on_ending(&mut self, status: ExitStatus) {
         let (pid, id) = (self.kernel.current_ids().1, self.kernel.current_space());
         if self.kernel.memory().is_over_limit() {
-            let limit = self.options.memory_limit.map_or("this machine can hold".to_owned(), |bytes| {
-                format!("the --memory-limit of {} B", with_commas(bytes))
-            });
+            let limit =
+                self.options.memory_limit.map_or("this machine or `ulimit -v` allows".to_owned(), |bytes| {
+                    format!("the --memory-limit of {} B", with_commas(bytes))
+                });
             self.log.always(&format!(
                 "Out of memory: process {pid} is killed, because the program has written more than {limit}"
             ));
@@ -40,11 +41,19 @@ impl Session {
             if let (ExitStatus::Killed(info), false) = (status, is_silent || self.has_failed) {
                 self.report_signal(info);
             }
-            self.write_profile(status, is_silent);
+            let ending = json::Ending {
+                status: Some(status),
+                touched_peak: self.kernel.memory().peak_resident_bytes(id),
+                outside_influence: self.kernel.outside_influence(),
+            };
+            // First, so that reading debug information finds room where the program's memory was.
+            self.kernel.finish_exit();
+            self.write_profile(id, &ending, is_silent);
             self.log.speak_for_run();
+        } else {
+            self.kernel.finish_exit();
         }
         self.labels.remove(&pid);
-        self.kernel.finish_exit();
     }
 
     fn report_signal(&mut self, info: SigInfo) {
@@ -74,23 +83,23 @@ impl Session {
         self.log.backtrace(&stack, &self.frames);
     }
 
-    fn write_profile(&mut self, status: ExitStatus, is_silent: bool) {
-        let Some(space) = self.spaces.get_mut(&self.kernel.current_space()) else { return };
+    fn write_profile(&mut self, id: SpaceId, ending: &json::Ending, is_silent: bool) {
+        let Some(space) = self.spaces.get_mut(&id) else { return };
         let path = self.options.out_file.expand(&space.label, &mut space.names_counted);
         let program = String::from_utf8_lossy(&space.program.path).into_owned();
         let profile = output::write_profile(&path, space, None, &self.options, &self.frames);
         let mut files = vec![profile.map(|()| format!("Profile of {program}: {}", path.display()))];
-        if let Some(pattern) = &self.options.json_file {
-            let path = pattern.expand(&space.label, &mut space.names_counted);
-            let ending = json::Ending {
-                status,
-                touched_peak: self.kernel.memory().resident_bytes().1,
-                outside_influence: self.kernel.outside_influence(),
-            };
-            let written =
-                output::write(&path, |out| json::write(out, space, &ending, &self.options, &self.frames));
+        let mut paths = vec![path];
+        if let (Some(pattern), Some(profiler)) = (&self.options.json_file, &space.profiler) {
+            let (path, snapshots) =
+                (pattern.expand(&space.label, &mut space.names_counted), profiler.books.profile.snapshots());
+            let written = output::write(&path, |out| {
+                json::write(out, space, snapshots, ending, &self.options, &self.frames)
+            });
             files.push(written.map(|()| format!("JSON profile: {}", path.display())));
+            paths.push(path);
         }
+        self.saves.withdraw(id, &paths);
         if self.options.xtree.is_some() {
             let xtree = output::write_xtree(
                 &self.options.xtree_file,
@@ -101,10 +110,10 @@ impl Session {
             );
             files.push(xtree.map(|path| format!("xtree memory report: {}", path.display())));
         }
-        self.warn_of_blind_spots();
+        self.warn_of_blind_spots(id);
         let is_shown = !is_silent && self.options.verbosity > Verbosity::Quiet;
         if is_shown {
-            self.print_summary();
+            self.print_summary(id, ending.touched_peak);
         }
         for file in files {
             self.has_failed |= file.is_err();
@@ -117,8 +126,8 @@ impl Session {
     }
 
     /// A profile that cannot show what the user asked for must not pass for a small one.
-    fn warn_of_blind_spots(&mut self) {
-        let space = &self.spaces[&self.kernel.current_space()];
+    fn warn_of_blind_spots(&mut self, id: SpaceId) {
+        let space = &self.spaces[&id];
         let Some(profiler) =
             space.profiler.as_ref().filter(|_| self.options.profile.measure == Measure::Blocks)
         else {
@@ -150,9 +159,8 @@ impl Session {
         }
     }
 
-    fn print_summary(&mut self) {
-        let touched = self.kernel.memory().resident_bytes().1;
-        let space = &self.spaces[&self.kernel.current_space()];
+    fn print_summary(&mut self, id: SpaceId, touched: u64) {
+        let space = &self.spaces[&id];
         let Some(profiler) = &space.profiler else { return };
         let lines =
             summary::lines(&profiler.books.profile, touched, &profiler.entry_points.allocators, &self.frames);

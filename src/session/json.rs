@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 use super::space::Space;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, Profile, SiteId};
+use crate::profile::{FrameId, FrameNames, SiteId, Snapshot};
 use crate::stacks::Frames;
 
 /// What only the kernel knows.
 pub struct Ending {
-    pub status: ExitStatus,
+    /// `None` while the process runs.
+    pub status: Option<ExitStatus>,
     pub touched_peak: u64,
     pub outside_influence: Option<&'static str>,
 }
@@ -21,6 +22,7 @@ pub struct Ending {
 pub fn write(
     out: &mut dyn Write,
     space: &Space,
+    snapshots: &[Snapshot],
     ending: &Ending,
     options: &Options,
     names: &Frames,
@@ -67,12 +69,13 @@ pub fn write(
             stacks: options.profile.stacks,
             hermetic: options.is_hermetic,
         },
-        finished: true,
+        finished: ending.status.is_some(),
         reproducible: ending.outside_influence.is_none(),
         outside_influence: ending.outside_influence.map(String::from),
         exit: match ending.status {
-            ExitStatus::Exited(status) => json::Exit { status: Some(status), signal: None },
-            ExitStatus::Killed(info) => json::Exit { status: None, signal: Some(info.number) },
+            None => json::Exit { status: None, signal: None },
+            Some(ExitStatus::Exited(status)) => json::Exit { status: Some(status), signal: None },
+            Some(ExitStatus::Killed(info)) => json::Exit { status: None, signal: Some(info.number) },
         },
         instructions: space.instructions,
         allocations: sum(|stack| stack.allocations),
@@ -87,7 +90,7 @@ pub fn write(
         objects: objects.collect(),
         frames,
         time_unit: options.profile.time_unit.symbol().to_owned(),
-        timeline: timeline(profile, &sites),
+        timeline: timeline(snapshots, &sites),
         stacks,
     };
     serde_json::to_writer(&mut *out, &whole)?;
@@ -109,8 +112,8 @@ fn frame(id: FrameId, space: &Space, names: &Frames) -> json::Frame {
     }
 }
 
-fn timeline(profile: &Profile, sites: &[SiteId]) -> Vec<json::Snapshot> {
-    let snapshots = profile.snapshots().iter().map(|snapshot| {
+fn timeline(snapshots: &[Snapshot], sites: &[SiteId]) -> Vec<json::Snapshot> {
+    let snapshots = snapshots.iter().map(|snapshot| {
         let holding = sites
             .iter()
             .enumerate()

@@ -3,10 +3,12 @@
 mod endings;
 mod guest;
 mod json;
+mod last_resort;
 mod log;
 mod output;
 mod progress;
 mod running;
+mod saves;
 mod space;
 
 use std::collections::BTreeMap;
@@ -22,10 +24,15 @@ use crate::options::{Options, glob_matches};
 use crate::profile::Measure;
 use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::{DebugPlaces, Objects};
+pub use last_resort::Allocator;
 use log::Log;
 use progress::Progress;
 use running::Running;
+use saves::Saves;
 use space::{Origin, Space};
+
+/// For [`Outcome::Failed`], as in `env` and `timeout`.
+pub const FAILURE_STATUS: u8 = 125;
 
 /// Why the program was never started.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +56,7 @@ struct Session {
     cpu: Cpu,
     log: Log,
     progress: Option<Progress>,
+    saves: Saves,
     objects: Objects,
     frames: Frames,
     trimming: Rc<Trimming>,
@@ -61,6 +69,8 @@ struct Session {
     unprofiled_instructions: u64,
     first_exec_was_untraced: bool,
     has_failed: bool,
+    /// For testing the last resort.
+    panics_after: u64,
 }
 
 pub fn run(options: Options) -> Result<Outcome, SetupError> {
@@ -70,6 +80,7 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
     }
     // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
+    output::hold_streams(options.outputs().map(|pattern| pattern.expand(&host_pid, &mut 0)));
     let sysroot = guest::sysroot(&options)?;
     let debug_places =
         DebugPlaces { sysroot: sysroot.clone(), directories: options.debug_directories.clone() };
@@ -80,6 +91,7 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
         cpu: Cpu::new(kernel.memory(), options.profile.stacks, options.seed)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?,
         progress: Progress::new(&options),
+        saves: Saves::new(),
         objects: Objects::new(debug_places),
         frames: Frames::new(options.naming.clone()),
         trimming: Rc::new(Trimming {
@@ -95,10 +107,14 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
         unprofiled_instructions: 0,
         first_exec_was_untraced: false,
         has_failed: false,
+        panics_after: std::env::var("EMUMASSIF_PANIC_AFTER")
+            .ok()
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(u64::MAX),
         kernel,
         options,
     };
-    Ok(session.run())
+    Ok(last_resort::guard(&mut session, Session::run))
 }
 
 /// The current thread's stack, if it is that thread's syscall which has just changed `space`.
@@ -113,10 +129,12 @@ impl Session {
     fn run(&mut self) -> Outcome {
         loop {
             self.handle_events();
-            let turn = self.kernel.next_turn();
+            self.save_if_due();
+            let turn = self.kernel.next_turn(Some(self.saves.due));
             self.handle_events();
             match turn {
                 Turn::Run { budget } => self.run_thread(budget),
+                Turn::Pause => {}
                 Turn::Ending(status) => self.on_ending(status),
                 Turn::Deadlock { has_handlers } => self.on_deadlock(has_handlers),
                 Turn::Finished(status) => return self.on_finished(status),
@@ -154,6 +172,7 @@ impl Session {
                 space.profiler.as_ref().map(|profiler| &profiler.books.profile),
             );
         }
+        assert!(self.profiled_instructions < self.panics_after, "EMUMASSIF_PANIC_AFTER asked for this");
         if let Some(warning) = self.cpu.take_warning() {
             self.log.warn_once(warning.to_owned());
         }
@@ -197,7 +216,10 @@ impl Session {
                     let child = self.spaces[&parent].fork(self.kernel.current_ids().0, pid, label);
                     self.spaces.insert(space, child);
                 }
-                Event::Dropped { space } => drop(self.spaces.remove(&space)),
+                Event::Dropped { space } => {
+                    self.saves.withdraw(space, &[]);
+                    self.spaces.remove(&space);
+                }
                 Event::Mapped { space, range, code } => self.on_mapped(space, range, code),
                 Event::Unmapped { space, range } => {
                     self.spaces

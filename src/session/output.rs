@@ -5,8 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::OnceLock;
 
-use emumassif_syscalls::OwnFiles;
+use emumassif_syscalls::{OwnFiles, borrow_inherited};
+use tempfile::NamedTempFile;
 
 use super::space::Space;
 use crate::options::{Options, Pattern};
@@ -14,8 +16,11 @@ use crate::profile::{Header, Moment, Snapshot};
 use crate::stacks::Frames;
 
 fn cannot_write(path: &Path, error: &io::Error) -> String {
-    let cure =
-        if error.kind() == io::ErrorKind::NotFound { "create its directory" } else { "choose another place" };
+    let cure = match error.kind() {
+        io::ErrorKind::NotFound => "create its directory",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "make room, or choose another place",
+        _ => "choose another place",
+    };
     format!("cannot write {}: {error}; {cure}", path.display())
 }
 
@@ -41,16 +46,87 @@ pub fn create(path: &Path) -> Result<File, String> {
         .map_err(|error| cannot_write(path, &error))
 }
 
+/// The start of the name under which a file is written, before it takes its own.
+const TEMPORARY: &str = ".emumassif-";
+
+/// Our own copies of the descriptors that outputs name, since the guest may close the originals.
+static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
+
+/// Call before the guest takes the inherited descriptors over.
+pub fn hold_streams(paths: impl Iterator<Item = PathBuf>) {
+    let hold = |path: PathBuf| {
+        let number = match path.to_str()? {
+            "/dev/stdout" => 1,
+            "/dev/stderr" => 2,
+            other => other.strip_prefix("/dev/fd/").or(other.strip_prefix("/proc/self/fd/"))?.parse().ok()?,
+        };
+        Some((path, borrow_inherited(number)?.into()))
+    };
+    STREAMS.get_or_init(|| paths.filter_map(hold).collect());
+}
+
+pub enum Destination {
+    /// A regular file, or none yet, with links followed.
+    File(PathBuf),
+    Stream(&'static File),
+    /// A named pipe or a device.
+    Other,
+}
+
+impl Destination {
+    pub fn of(path: &Path) -> Self {
+        if let Some((_, stream)) = STREAMS.get().into_iter().flatten().find(|stream| stream.0 == path) {
+            return Self::Stream(stream);
+        }
+        match fs::metadata(path) {
+            Ok(existing) if existing.is_file() => path.canonicalize().map_or(Self::Other, Self::File),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => match path.read_link() {
+                Ok(target) => Self::of(&path.with_file_name(target)),
+                Err(_) => Self::File(Path::new(".").join(path)),
+            },
+            _ => Self::Other,
+        }
+    }
+}
+
+/// A regular file is replaced in one step, so a failure leaves the old one.
 pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
-    let mut out = BufWriter::new(create(path)?);
-    contents(&mut out).and_then(|()| out.flush()).map_err(|error| cannot_write(path, &error))
+    let fill = |file: &File| {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        contents(&mut out).and_then(|()| out.flush())
+    };
+    let written = match Destination::of(path) {
+        Destination::Stream(stream) => fill(stream),
+        Destination::Other => fill(&create(path)?),
+        Destination::File(real) => match temporary_beside(&real) {
+            Ok(new) => fill(new.as_file()).and_then(|()| Ok(new.persist(real)?)).map(drop),
+            // The file may be ours though its directory is not.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => fill(&create(path)?),
+            Err(error) => Err(error),
+        },
+    };
+    written.map_err(|error| cannot_write(path, &error))
+}
+
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let directory = path.parent().unwrap_or(path);
+    let new = tempfile::Builder::new()
+        .prefix(TEMPORARY)
+        .make_in(directory, |name| File::options().write(true).create_new(true).mode(0o644).open(name))?;
+    if let Ok(old) = fs::metadata(path) {
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    Ok(new)
 }
 
 pub fn own_files(options: &Options) -> Vec<OwnFiles> {
     let patterns = options.outputs().chain(&options.log_file);
     patterns
         .map(|pattern| pattern.directory_and_names())
-        .map(|(directory, matches)| OwnFiles { directory, matches: Rc::new(matches) })
+        .map(|(directory, matches)| OwnFiles {
+            directory,
+            matches: Rc::new(move |name| matches(name) || name.starts_with(TEMPORARY.as_bytes())),
+        })
         .collect()
 }
 

@@ -168,8 +168,9 @@ fn inflate(section: &[u8]) -> Option<&'static [u8]> {
         COMPRESSED_WITH_ZSTD => Box::new(ruzstd::decoding::StreamingDecoder::new(packed).ok()?),
         _ => return None,
     };
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(header.ch_size as usize).ok()?;
-    decoder.take(header.ch_size).read_to_end(&mut bytes).ok()?;
+    // The header's size may be a lie, and no debug information shrinks a thousandfold.
+    let size = Some(header.ch_size).filter(|&size| size / 1000 <= packed.len() as u64)?;
+    let mut bytes = Vec::with_capacity(size as usize);
+    decoder.take(size).read_to_end(&mut bytes).ok()?;
     Some(bytes.leak())
 }

@@ -29,7 +29,7 @@ pub use abi::{
 };
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
-pub use host::{borrow_inherited, die_by, identity, status_line};
+pub use host::{address_space_limit, borrow_inherited, die_by, identity, status_line};
 pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
 pub use random::Random;
 pub use signals::Fault;

@@ -16,4 +16,6 @@ mod profiles;
 mod programs;
 mod reports;
 mod reproducibility;
+mod saving;
+mod survival;
 mod sysroot;

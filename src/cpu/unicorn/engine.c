@@ -159,7 +159,7 @@ static void enter_ring_3(void)
 }
 
 /* Returns NULL, or what went wrong. */
-const char *engine_open(void *arena, uint64_t size, bool with_stacks, const struct callbacks *given)
+const char *engine_open(void *arena, uint64_t size, uint32_t buffer_size, bool with_stacks, const struct callbacks *given)
 {
     uc_hook hook;
     uc_err error;
@@ -167,6 +167,7 @@ const char *engine_open(void *arena, uint64_t size, bool with_stacks, const stru
     callbacks = *given;
     measures_stacks = with_stacks;
     if ((error = uc_open(UC_ARCH_X86, UC_MODE_64, &uc)) ||
+        (error = uc_ctl_set_tcg_buffer_size(uc, buffer_size)) ||
         (error = uc_ctl_tlb_mode(uc, UC_TLB_VIRTUAL)) ||
         (error = uc_ctl_exits_enable(uc)) ||
         (error = uc_mem_map_ptr(uc, 0, size, UC_PROT_ALL, arena)) ||

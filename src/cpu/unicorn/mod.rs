@@ -9,13 +9,18 @@ mod near_calls;
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use emumassif_syscalls::{Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers};
+use emumassif_syscalls::{
+    Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, address_space_limit,
+};
 // Nothing of it is named here, but it must be linked.
 use unicorn_engine_sys as _;
 
 use super::blocks::{Running, Step, Summary};
 use super::interpreter::{Operation, Outcome, Vector};
 use super::run::Run;
+
+/// For translations. When it is full, the engine drops them all.
+const BUFFER_SIZE: u32 = 1 << 30;
 
 #[repr(C)]
 struct Callbacks {
@@ -84,7 +89,13 @@ struct TlbEntry {
 
 // Those marked safe only need the engine to be open, which an `Engine` proves.
 unsafe extern "C" {
-    fn engine_open(arena: *mut u8, size: u64, measures_stacks: bool, callbacks: &Callbacks) -> *const c_char;
+    fn engine_open(
+        arena: *mut u8,
+        size: u64,
+        buffer_size: u32,
+        measures_stacks: bool,
+        callbacks: &Callbacks,
+    ) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     fn engine_leave(verdict: Verdict) -> !;
     fn engine_remember_page(address: Addr, grant: u64);
@@ -169,9 +180,15 @@ impl Engine {
             enter_block: on_enter_block,
             translate: on_translate,
         };
+        // With less, the engine would end the process itself, and not say why.
+        if address_space_limit().is_some_and(|limit| limit < 64 << 20) {
+            return Err("it needs 64 MiB of address space; raise `ulimit -v`".to_owned());
+        }
+        let buffer_size =
+            address_space_limit().map_or(u64::MAX, |limit| limit >> 23 << 20).min(BUFFER_SIZE.into()) as u32;
         // SAFETY: the arena is touched only within `run`, which checks that it is still there.
         let error = near_calls::with_buffer_nearby(|| unsafe {
-            engine_open(arena, size as u64, measures_stacks, &callbacks)
+            engine_open(arena, size as u64, buffer_size, measures_stacks, &callbacks)
         });
         if !error.is_null() {
             // SAFETY: it is one of the engine's static messages.

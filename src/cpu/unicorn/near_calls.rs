@@ -7,7 +7,6 @@
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[allow(unsafe_code)]
 pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
-    const BUFFER_SIZE: usize = 1 << 30;
     /// Address space that is taken and has no memory behind it.
     struct Held(*mut libc::c_void, usize);
 
@@ -18,13 +17,10 @@ pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
         }
     }
 
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it writes one `rlimit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
     let our_code = super::on_translate as *const () as usize;
     let (mut held, mut size) = (Vec::new(), 1_usize << 46);
     // Under `ulimit -v` the held space would leave none for the buffer.
-    while size >= BUFFER_SIZE && limit.rlim_cur == libc::RLIM_INFINITY {
+    while size >= super::BUFFER_SIZE as usize && emumassif_syscalls::address_space_limit().is_none() {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the host chooses the address, so no existing memory is replaced.
         let start = unsafe { libc::mmap(std::ptr::null_mut(), size, libc::PROT_NONE, flags, -1, 0) };

@@ -174,7 +174,13 @@ impl OpenFile {
         if self.is_nonblocking() || k.has_passed(deadline) {
             return None;
         }
-        let wait = Wait::until(move |k, probe| !self.ready(k, wanted, probe).is_empty());
+        // A call may need more than readiness promises, as a large addition to an eventfd does. Trying it again
+        // at once would go on for ever, so then the file must change first.
+        let is_ready = !self.ready(k, wanted, &mut Probe::new(k.current)).is_empty();
+        let refused_at = self.edges(k).filter(|_| is_ready);
+        let wait = Wait::until(move |k, probe| {
+            !self.ready(k, wanted, probe).is_empty() && (refused_at.is_none() || self.edges(k) != refused_at)
+        });
         Some(if deadline.is_some() { wait.or_until(deadline) } else { wait.restartable() })
     }
 

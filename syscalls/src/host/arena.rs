@@ -31,6 +31,16 @@ impl Arena {
         self.length
     }
 
+    /// Leaves it empty.
+    pub fn release(&mut self) {
+        let (start, length) =
+            (std::mem::replace(&mut self.start, std::ptr::dangling_mut()), std::mem::take(&mut self.length));
+        if length > 0 {
+            // SAFETY: the mapping is ours, and `&mut self` rules out a slice of it.
+            let _ = unsafe { mm::munmap(start.cast(), length) };
+        }
+    }
+
     pub fn bytes(&self, range: Range<usize>) -> &[u8] {
         assert!(range.start <= range.end && range.end <= self.length);
         // SAFETY: the range lies in the mapping, which lives as long as `self`.
@@ -78,7 +88,6 @@ unsafe fn map(at: *mut u8, length: usize, placement: MapFlags) -> Result<*mut u8
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no slice outlives `self`.
-        let _ = unsafe { mm::munmap(self.start.cast(), self.length) };
+        self.release();
     }
 }

@@ -17,8 +17,8 @@ pub use locks::LockKind;
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{
-    Identity, borrow_inherited, identity, inherited_descriptors, physical_memory, take_limits, umask,
-    with_umask,
+    Identity, address_space_limit, borrow_inherited, identity, inherited_descriptors, physical_memory,
+    take_limits, umask, with_umask,
 };
 pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals};
 

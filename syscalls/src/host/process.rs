@@ -48,6 +48,11 @@ pub fn take_limits() -> [(u64, u64); 2] {
     limits.map(|limit| (limit.current.unwrap_or(u64::MAX), limit.maximum.unwrap_or(u64::MAX)))
 }
 
+/// `ulimit -v`, in bytes.
+pub fn address_space_limit() -> Option<u64> {
+    process::getrlimit(Resource::As).current
+}
+
 #[allow(unsafe_code)]
 pub fn physical_memory() -> u64 {
     // SAFETY: `sysconf` only reads.

@@ -53,8 +53,10 @@ pub(super) struct Frames {
 
 impl Frames {
     pub fn new() -> Result<Self, Errno> {
-        // Room for swap too. Under `ulimit -v`, take what there is.
-        let mut size = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two() as usize;
+        // Room for swap too. Under `ulimit -v`, the profiler and the engine need the other half.
+        let wanted = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two();
+        let mut size =
+            host::address_space_limit().map_or(wanted, |limit| wanted.min(limit >> 22 << 21)) as usize;
         let arena = loop {
             match Arena::reserve(size) {
                 Err(_) if size > 16 << 20 => size /= 2,
@@ -73,6 +75,10 @@ impl Frames {
 
     pub fn is_over_limit(&self) -> bool {
         self.anonymous > self.most_anonymous
+    }
+
+    pub fn abandon(&mut self) {
+        self.arena.release();
     }
 
     pub fn arena(&self) -> (*mut u8, usize) {
@@ -135,9 +141,12 @@ impl Frames {
 
     /// Returns freed frames to the host, once there are enough to be worth it.
     pub fn trim(&mut self) {
-        if self.spare.len() < SPARE_LIMIT {
-            return;
+        if self.spare.len() >= SPARE_LIMIT {
+            self.give_back_spare();
         }
+    }
+
+    pub fn give_back_spare(&mut self) {
         self.spare.sort_unstable();
         for run in self.spare.chunk_by(|first, next| first.0 + 1 == next.0) {
             self.arena.discard(run[0].range().start..run[run.len() - 1].range().end);

@@ -26,7 +26,7 @@ use space::Space;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
 
 use crate::Config;
-use crate::abi::{Addr, Errno};
+use crate::abi::{Addr, Errno, PAGE_SIZE};
 
 /// The memory that the guest is told it has.
 pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
@@ -93,6 +93,20 @@ impl Memory {
     /// The host memory that holds every frame, for the CPU to use directly.
     pub fn arena(&self) -> (*mut u8, usize) {
         self.frames.arena()
+    }
+
+    /// Gives all of that back to the host. No guest memory may be used afterwards.
+    pub fn abandon(&mut self) {
+        self.frames.abandon();
+    }
+
+    pub(crate) fn give_back_spare(&mut self) {
+        self.frames.give_back_spare();
+    }
+
+    /// The most anonymous memory that a space has had written at once.
+    pub fn peak_resident_bytes(&self, id: SpaceId) -> u64 {
+        self.other_spaces.get(&id).unwrap_or(&self.space).peak_resident_pages * PAGE_SIZE
     }
 
     pub fn stale(&mut self) -> &mut Stale {

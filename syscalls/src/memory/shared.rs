@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use super::frames::Frames;
 use super::{Frame, Memory, PageFault};
-use crate::abi::{Errno, PAGE_SIZE, Timespec};
-use crate::host::{FileKey, HostFd, Metadata};
+use crate::abi::{Errno, OpenFlags, PAGE_SIZE, Timespec};
+use crate::host::{FileKey, HostFd, HostPath, Metadata};
 
 /// Files that stay cached while unmapped, so that a program which is run again keeps its translations.
 const IDLE_FILES: usize = 32;
@@ -24,6 +24,12 @@ pub struct MappedFile {
 }
 
 impl MappedFile {
+    /// Without a guest, as the fuzzers need it.
+    pub fn open(path: &[u8]) -> Result<Self, Errno> {
+        let fd = HostPath::absolute(path).open(OpenFlags::RDONLY, 0)?;
+        Ok(Self { metadata: fd.metadata()?, fd, path: path.to_vec() })
+    }
+
     /// Absolute, with links resolved.
     pub fn path(&self) -> &[u8] {
         &self.path

@@ -106,6 +106,9 @@ impl Kernel {
         process.descriptors = Default::default();
         let space = process.space;
         self.release_space(space);
+        if self.tasks.is_empty() {
+            self.memory.give_back_spare();
+        }
         if pid == FIRST_PID {
             self.scheduler.first_status = Some(status);
         }

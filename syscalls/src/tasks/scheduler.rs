@@ -28,6 +28,8 @@ pub enum Turn {
     /// Every thread waits for another. If `has_handlers`, a signal from the user might still free one, and
     /// the next turn waits for that.
     Deadlock { has_handlers: bool },
+    /// The time given for a pause has come, while all tasks wait for the outside.
+    Pause,
     /// No process is left. This is the first one's status.
     Finished(ExitStatus),
 }
@@ -58,6 +60,7 @@ pub struct Scheduler {
     jumps_in_a_row: u32,
     last_jump: Nanos,
     deadlock_reported: bool,
+    pause_at: Option<Instant>,
 }
 
 impl Scheduler {
@@ -87,7 +90,9 @@ fn slice_length(config: &Config, number: u64) -> u64 {
 }
 
 impl Kernel {
-    pub fn next_turn(&mut self) -> Turn {
+    /// `pause_at` is when the caller has something of its own to do. The guest cannot tell.
+    pub fn next_turn(&mut self, pause_at: Option<Instant>) -> Turn {
+        self.scheduler.pause_at = pause_at;
         loop {
             if host::signal_arrived() {
                 self.forward_host_signals();
@@ -304,7 +309,7 @@ impl Kernel {
             }
             _ => self.wait_for_outside(probe, deadline),
         }
-        None
+        self.scheduler.pause_at.is_some_and(|at| at <= Instant::now()).then_some(Turn::Pause)
     }
 
     fn jump_to(&mut self, deadline: Nanos) {
@@ -326,7 +331,8 @@ impl Kernel {
         host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
         let began = Instant::now();
-        let ready = probe.ask_host(timeout.map(Duration::from_nanos));
+        let until_pause = self.scheduler.pause_at.map(|at| at.saturating_duration_since(began));
+        let ready = probe.ask_host(timeout.map(Duration::from_nanos).into_iter().chain(until_pause).min());
         let elapsed = began.elapsed().as_nanos() as Nanos;
         self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));
         if ready {

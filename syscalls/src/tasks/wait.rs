@@ -87,7 +87,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub(super) fn new(task: Pid) -> Self {
+    pub(crate) fn new(task: Pid) -> Self {
         Self {
             task,
             expects_signal: false,

@@ -65,6 +65,12 @@ static void readiness(void) {
     int event = eventfd(2, EFD_NONBLOCK | EFD_SEMAPHORE), timer = timerfd_create(CLOCK_MONOTONIC, 0);
     SHOW(eventfd_read(event, &count) + eventfd_read(event, &count) + count);
     SHOW(eventfd_read(event, &count));
+    /* It polls writable, but has no room for this much until it is read. */
+    int nearly_full = eventfd(5, 0);
+    pid_t adder = SPAWN(SHOW(eventfd_write(nearly_full, -3)));
+    usleep(20000);
+    eventfd_read(nearly_full, &count);
+    SHOW(reap(adder) + count);
     timerfd_settime(timer, 0, &(struct itimerspec){ { 0, 2000000 }, { 0, 20000000 } }, NULL);
     epoll_ctl(epoll, EPOLL_CTL_ADD, timer, &(struct epoll_event){ EPOLLIN, { .u64 = 8 } });
     SHOW(next_events(epoll, -1));

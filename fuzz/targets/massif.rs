@@ -1,0 +1,6 @@
+//! Starts from massif.out files.
+#![no_main]
+
+mod reports;
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| reports::make_all(file));

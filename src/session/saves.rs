@@ -1,0 +1,98 @@
+//! Saves each profile so far every few seconds, so that a run which is killed leaves something behind.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use emumassif_syscalls::SpaceId;
+
+use super::output::{self, Destination};
+use super::{Session, json};
+use crate::options::Pattern;
+
+const INTERVAL: Duration = Duration::from_secs(4);
+/// Saving takes at most one part in this many of the run, which matters for very large profiles.
+const SHARE: u32 = 40;
+/// Beyond that share, since the first save reads debug information that the final file needs anyway.
+const ALLOWANCE: Duration = Duration::from_millis(300);
+
+pub struct Saves {
+    began: Instant,
+    pub due: Instant,
+    spent: Duration,
+    /// Each process's instructions when it was last saved, and its files.
+    made: BTreeMap<SpaceId, (u64, Vec<PathBuf>)>,
+}
+
+impl Saves {
+    pub fn new() -> Self {
+        let began = Instant::now();
+        Self { began, due: began + INTERVAL, spent: Duration::ZERO, made: BTreeMap::new() }
+    }
+
+    /// Removes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
+    pub fn withdraw(&mut self, id: SpaceId, kept: &[PathBuf]) {
+        self.made.values_mut().for_each(|(_, files)| files.retain(|path| !kept.contains(path)));
+        for path in self.made.remove(&id).into_iter().flat_map(|made| made.1) {
+            if let Destination::File(real) = Destination::of(&path) {
+                let _ = std::fs::remove_file(real);
+            }
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn save_if_due(&mut self) {
+        let start = Instant::now();
+        if start < self.saves.due {
+            return;
+        }
+        self.save(false).into_iter().filter_map(Result::err).for_each(|message| {
+            self.log.warn_once(format!("the profile so far was not saved: {message}"));
+        });
+        let saves = &mut self.saves;
+        saves.spent += start.elapsed();
+        saves.due = (start + INTERVAL).max(saves.began + saves.spent.saturating_sub(ALLOWANCE) * SHARE);
+    }
+
+    /// Returns each file's path or error. Pipes and devices can be written once, so only the last save does.
+    pub(super) fn save(&mut self, is_last: bool) -> Vec<Result<PathBuf, String>> {
+        let (host_pid, mut results) = (std::process::id().to_string(), Vec::new());
+        for (&id, space) in &self.spaces {
+            let Some(profiler) = &space.profiler else { continue };
+            let (saved_at, files) = self.saves.made.entry(id).or_default();
+            if std::mem::replace(saved_at, space.instructions) == space.instructions && !is_last {
+                continue;
+            }
+            let mut names_counted = space.names_counted;
+            let mut path_for = |pattern: &Pattern| {
+                let first_process = pattern.expand(&host_pid, &mut names_counted.clone());
+                let path = pattern.expand(&space.label, &mut names_counted);
+                let is_own = space.label == host_pid || path != first_process;
+                (is_own && (is_last || matches!(Destination::of(&path), Destination::File(_))))
+                    .then_some(path)
+            };
+            let snapshots = profiler.books.profile.snapshots_until(space.moment(self.kernel.now()));
+            let ending = json::Ending {
+                status: None,
+                touched_peak: self.kernel.memory().peak_resident_bytes(id),
+                outside_influence: self.kernel.outside_influence(),
+            };
+            let massif = path_for(&self.options.out_file).map(|path| {
+                output::write_profile(&path, space, Some(&snapshots), &self.options, &self.frames)
+                    .map(|()| path)
+            });
+            let json = self.options.json_file.as_ref().and_then(path_for).map(|path| {
+                output::write(&path, |out| {
+                    json::write(out, space, &snapshots, &ending, &self.options, &self.frames)
+                })
+                .map(|()| path)
+            });
+            for result in massif.into_iter().chain(json) {
+                files.extend(result.clone().ok().filter(|path| !files.contains(path)));
+                results.push(result);
+            }
+        }
+        results
+    }
+}
