@@ -21,12 +21,15 @@ test: build-packages
 lint: build-packages
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	@scripts/install-packages python3
+	scripts/check-licences
 	@command -v npx >/dev/null || scripts/install-packages npm
 	npx --yes @biomejs/biome@2.2.4 lint --error-on-warnings src/report/html/page.js src/report/html/page.css
 
 bench: build
 	@scripts/install-packages $(BENCH_PACKAGES) heaptrack time zlib1g-dev
 	scripts/benchmark
+	scripts/scale
 
 docs: build-packages
 	UPDATE_DOCS=1 cargo test --test suite the_support_page_is_current

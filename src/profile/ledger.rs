@@ -20,7 +20,8 @@ impl SiteBytes {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u64> {
-        (0..self.sites).map(|index| self.get(index))
+        let known = self.chunks.iter().flat_map(|chunk| chunk.iter().copied());
+        known.chain(std::iter::repeat(0)).take(self.sites)
     }
 }
 

@@ -107,7 +107,10 @@ impl<'a> TreeWriter<'a> {
         own: impl Iterator<Item = u64>,
         cut_off: u64,
     ) -> io::Result<()> {
-        (self.bytes, self.cut_off) = (self.tree.with_callers(own), cut_off);
+        self.bytes.clear();
+        own.for_each(|bytes| self.bytes.push(bytes));
+        self.tree.add_callers(&mut self.bytes);
+        self.cut_off = cut_off;
         self.node(out, SiteId::ROOT, "", &[root_label.to_owned()], 0)
     }
 

@@ -237,6 +237,11 @@ impl Profile {
         Snapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak: false }
     }
 
+    /// The nodes of the call tree, and how many snapshots have a figure for each.
+    pub fn extent(&self) -> (usize, usize) {
+        (self.tree.len(), self.snapshots().iter().filter(|snapshot| snapshot.detail.is_some()).count())
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -86,11 +86,9 @@ impl CallTree {
     }
 
     /// Turns a figure for each of the first nodes into one that includes their subtrees.
-    pub(super) fn with_callers(&self, own: impl Iterator<Item = u64>) -> Vec<u64> {
-        let mut sums: Vec<u64> = own.collect();
+    pub(super) fn add_callers(&self, sums: &mut [u64]) {
         for index in (1..sums.len()).rev() {
             sums[self.nodes[index].0.index()] += sums[index];
         }
-        sums
     }
 }

@@ -105,7 +105,7 @@ impl Pprof {
     }
 
     fn location(&mut self, function: &Function) -> u64 {
-        let key = (function.name.clone(), function.place.clone());
+        let key = function.key();
         if let Some(&id) = self.locations.get(&key) {
             return id;
         }

@@ -21,7 +21,14 @@ pub struct Function {
     pub is_library: bool,
 }
 
+/// What tells one function's line from another's.
+pub type FunctionKey = (Rc<str>, Rc<str>);
+
 impl Function {
+    pub fn key(&self) -> FunctionKey {
+        (self.name.clone(), self.place.clone())
+    }
+
     /// From a tree node's text, without its address.
     pub fn new(label: &str, is_library: bool) -> Self {
         let split = label.strip_suffix(')').and_then(|label| label.rsplit_once(" ("));

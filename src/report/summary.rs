@@ -1,11 +1,10 @@
 //! The few lines that are printed when a profiled program ends.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::function::{Function, holder};
+use super::function::{Function, FunctionKey, holder};
 use super::with_commas;
 use crate::profile::{FrameNames, Measure, Profile, one_line};
 use crate::stacks::Frames;
@@ -16,15 +15,11 @@ const UNREMARKABLE: u64 = 1 << 20;
 
 /// A figure for each holder.
 #[derive(Default)]
-pub(super) struct Holders(BTreeMap<(Rc<str>, Rc<str>), (Function, u64)>);
+pub(super) struct Holders(BTreeMap<FunctionKey, (Function, u64)>);
 
 impl Holders {
     pub fn add(&mut self, holder: &Function, amount: u64) {
-        let sum = &mut self
-            .0
-            .entry((holder.name.clone(), holder.place.clone()))
-            .or_insert_with(|| (holder.clone(), 0))
-            .1;
+        let sum = &mut self.0.entry(holder.key()).or_insert_with(|| (holder.clone(), 0)).1;
         *sum = sum.saturating_add(amount);
     }
 

@@ -47,12 +47,25 @@ impl Session {
         if start < self.saves.due {
             return;
         }
-        self.save(false).into_iter().filter_map(Result::err).for_each(|message| {
+        let affordable = ALLOWANCE + (start - self.saves.began) / SHARE;
+        if self.saves.spent + self.likely_cost() > affordable {
+            self.saves.due = start + INTERVAL / 4;
+            return;
+        }
+        for message in self.save(false).into_iter().filter_map(Result::err) {
             self.log.warn_once(format!("the profile so far was not saved: {message}"));
-        });
-        let saves = &mut self.saves;
-        saves.spent += start.elapsed();
-        saves.due = (start + INTERVAL).max(saves.began + saves.spent.saturating_sub(ALLOWANCE) * SHARE);
+        }
+        (self.saves.spent, self.saves.due) = (self.saves.spent + start.elapsed(), start + INTERVAL);
+    }
+
+    /// A guess, in nanoseconds for each node and for each node of each tree.
+    fn likely_cost(&self) -> Duration {
+        let (per_node, per_tree) = if self.options.json_file.is_some() { (600, 30) } else { (100, 3) };
+        let profiles =
+            self.spaces.values().filter_map(|space| Some(space.profiler.as_ref()?.books.profile.extent()));
+        Duration::from_nanos(
+            profiles.map(|(nodes, trees)| (nodes * (per_node + per_tree * trees)) as u64).sum(),
+        )
     }
 
     /// Returns each file's path or error. Pipes and devices can be written once, so only the last save does.

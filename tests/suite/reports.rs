@@ -173,3 +173,11 @@ fn both_commands_have_man_pages_and_completions() {
     let completed = scratch.prepare("source ./emumassif.bash; COMP_WORDS=(emumassif --herm); COMP_CWORD=1; _emumassif emumassif --herm emumassif; echo $COMPREPLY");
     assert_eq!(completed, "--hermetic\n");
 }
+
+#[test]
+fn a_json_profile_of_pages_has_their_root_label() {
+    let scratch = Scratch::with("massif");
+    scratch.emumassif("--pages-as-heap=yes --detailed-freq=1 --json-out-file=p.json true");
+    let printed = scratch.report("print p.json").stdout;
+    assert!(printed.contains("(page allocation syscalls)") && !printed.contains("(heap allocation"));
+}

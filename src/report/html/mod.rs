@@ -18,7 +18,7 @@ pub fn page(input: &Input) -> Result<String, String> {
 
     let (mut functions, mut ids) = (Vec::new(), FxHashMap::default());
     let mut id = |function: &Function| {
-        *ids.entry((function.name.clone(), function.place.clone(), function.is_library)).or_insert_with(|| {
+        *ids.entry((function.key(), function.is_library)).or_insert_with(|| {
             functions.push(json!({ "name": shorten(&function.name), "full": &*function.name, "place": &*function.place, "library": function.is_library }));
             functions.len() - 1
         })

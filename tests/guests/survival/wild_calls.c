@@ -90,6 +90,7 @@ static void make_calls(void) {
         unsigned long a[6];
         int number = next() % 8 ? next() % 335 : 424 + next() % 30;
         for (int i = 0; i < 6; i++) a[i] = paths_of(number) >> i & 1 ? (unsigned long)PICK(names) : value();
+        if (!(paths_of(number) & 1) && next() % 2) a[0] = next() % 10; /* often a descriptor */
         /* The names must stay where they are, and the parent alive. */
         if (number == SYS_mmap || number == SYS_mprotect || number == SYS_munmap || number == SYS_mremap || number == SYS_madvise)
             a[0] = in_area();
