@@ -20,20 +20,30 @@ pub struct Saves {
     began: Instant,
     pub due: Instant,
     spent: Duration,
-    /// Each process's instructions when it was last saved, and its files.
-    made: BTreeMap<SpaceId, (u64, Vec<PathBuf>)>,
+    /// Each process's instructions when it was last saved.
+    saved_at: BTreeMap<SpaceId, u64>,
+    files: BTreeMap<PathBuf, SpaceId>,
 }
 
 impl Saves {
     pub fn new() -> Self {
         let began = Instant::now();
-        Self { began, due: began + INTERVAL, spent: Duration::ZERO, made: BTreeMap::new() }
+        Self {
+            began,
+            due: began + INTERVAL,
+            spent: Duration::ZERO,
+            saved_at: BTreeMap::new(),
+            files: BTreeMap::new(),
+        }
     }
 
     /// Removes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
     pub fn withdraw(&mut self, id: SpaceId, kept: &[PathBuf]) {
-        self.made.values_mut().for_each(|(_, files)| files.retain(|path| !kept.contains(path)));
-        for path in self.made.remove(&id).into_iter().flat_map(|made| made.1) {
+        kept.iter().for_each(|path| _ = self.files.remove(path));
+        if self.saved_at.remove(&id).is_none() {
+            return;
+        }
+        for (path, _) in self.files.extract_if(.., |_, owner| *owner == id) {
             if let Destination::File(real) = Destination::of(&path) {
                 let _ = std::fs::remove_file(real);
             }
@@ -58,13 +68,15 @@ impl Session {
         (self.saves.spent, self.saves.due) = (self.saves.spent + start.elapsed(), start + INTERVAL);
     }
 
-    /// A guess, in nanoseconds for each node and for each node of each tree.
+    /// A guess, in nanoseconds for each process, each node, and each node of each tree.
     fn likely_cost(&self) -> Duration {
+        const PER_PROCESS: usize = 200_000;
         let (per_node, per_tree) = if self.options.json_file.is_some() { (600, 30) } else { (100, 3) };
-        let profiles =
-            self.spaces.values().filter_map(|space| Some(space.profiler.as_ref()?.books.profile.extent()));
+        let changed =
+            self.spaces.iter().filter(|(id, space)| self.saves.saved_at.get(id) != Some(&space.instructions));
+        let profiles = changed.filter_map(|(_, space)| Some(space.profiler.as_ref()?.books.profile.extent()));
         Duration::from_nanos(
-            profiles.map(|(nodes, trees)| (nodes * (per_node + per_tree * trees)) as u64).sum(),
+            profiles.map(|(nodes, trees)| (PER_PROCESS + nodes * (per_node + per_tree * trees)) as u64).sum(),
         )
     }
 
@@ -73,8 +85,7 @@ impl Session {
         let (host_pid, mut results) = (std::process::id().to_string(), Vec::new());
         for (&id, space) in &self.spaces {
             let Some(profiler) = &space.profiler else { continue };
-            let (saved_at, files) = self.saves.made.entry(id).or_default();
-            if std::mem::replace(saved_at, space.instructions) == space.instructions && !is_last {
+            if self.saves.saved_at.insert(id, space.instructions) == Some(space.instructions) && !is_last {
                 continue;
             }
             let mut names_counted = space.names_counted;
@@ -102,7 +113,7 @@ impl Session {
                 .map(|()| path)
             });
             for result in massif.into_iter().chain(json) {
-                files.extend(result.clone().ok().filter(|path| !files.contains(path)));
+                self.saves.files.extend(result.clone().ok().map(|path| (path, id)));
                 results.push(result);
             }
         }

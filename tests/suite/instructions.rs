@@ -118,9 +118,11 @@ fn approximate_instructions_are_within_the_architectures_bounds() {
             }
             let registers =
                 |words: &[u64]| words[2..words.len() - 33].chunks(2).map(rank).collect::<Vec<_>>();
+            // Intel promises less than 1 unit when rounding to nearest, and 1.5 otherwise.
+            let error = if input[1] >> 26 & 3 == 0 { 1 } else { 2 };
             let (expected, actual) = (registers(&native), registers(&emulated));
             let is_near = expected.len() == actual.len()
-                && expected.iter().zip(&actual).all(|(a, b)| a.abs_diff(*b) <= 1);
+                && expected.iter().zip(&actual).all(|(a, b)| a.abs_diff(*b) <= error);
             // The top of the stack, and the invalid and zero-divisor exceptions.
             let is_alike = (native[1] ^ emulated[1]) & 0x3805 == 0;
             assert!(

@@ -62,9 +62,9 @@ fn saving_does_not_change_the_final_bytes() {
     // Stopped for longer than the interval, it saves as soon as it goes on.
     let line = "$EMUMASSIF -q --massif-out-file=m --json-out-file=j ./guest count 300000000";
     let run = scratch.shell(&format!(
-        "{line} & until grep -q /guest /proc/$!/maps; do :; done; kill -STOP $!; sleep 4.1; kill -CONT $!
+        "{line} & until [ -e started ]; do :; done; kill -STOP $!; sleep 4.1; kill -CONT $!
          until [ -e j ]; do sleep 0.01; done; jq .finished j; wait
-         mv m first.m; mv j first.j; {line}; cmp m first.m && cmp j first.j; ls -A | grep -c emumassif"
+         mv m first.m; mv j first.j; rm started; {line}; cmp m first.m && cmp j first.j; ls -A | grep -c emumassif"
     ));
     assert_eq!(run.stdout, "false\n0\n", "{}", run.stderr);
 }

@@ -5,11 +5,11 @@ use crate::harness::{REPORT, Scratch, number_after};
 #[test]
 fn a_program_that_wrecks_itself_ends_cleanly() {
     let scratch = Scratch::built("survival", "gcc -g -w accidents.c -o guest");
-    for accident in ["recursion", "stack", "overflow"] {
+    for (accident, least_peak) in [("recursion", 2000), ("stack", 1100), ("overflow", 6000)] {
         let run = scratch.emumassif(&format!("./guest {accident}"));
         assert_eq!(run.status, -11, "{}", run.stderr);
         run.assert_said("default action of signal 11");
-        assert!(run.profile().lines().any(|line| line.starts_with("mem_heap_B=10")));
+        assert!(number_after(&run.stderr, "Peak heap:") >= least_peak, "{}", run.stderr);
         assert_eq!(
             scratch.shell(&format!("$EMUMASSIF --massif-out-file=m ./guest {accident}; ms_print m")).status,
             0

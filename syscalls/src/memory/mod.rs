@@ -73,6 +73,8 @@ pub struct Memory {
     space: Space,
     other_spaces: BTreeMap<SpaceId, Space>,
     spaces_made: u64,
+    /// For a space that several processes use, how many do beside the first.
+    borrowers: BTreeMap<SpaceId, u32>,
     files: shared::FileCache,
     /// `None` unless somebody wants to hear of them.
     changes: Option<Vec<(SpaceId, PageChange)>>,
@@ -85,6 +87,7 @@ impl Memory {
             space: Space::new(SpaceId::EMPTY),
             other_spaces: BTreeMap::new(),
             spaces_made: 0,
+            borrowers: BTreeMap::new(),
             files: shared::FileCache::default(),
             changes: None,
         })
@@ -157,6 +160,18 @@ impl Memory {
         let id = SpaceId(self.spaces_made);
         self.other_spaces.insert(id, Space::new(id));
         id
+    }
+
+    /// One more process uses the current space.
+    pub(crate) fn share(&mut self) {
+        *self.borrowers.entry(self.space.id).or_default() += 1;
+    }
+
+    /// Says whether that was the space's last process.
+    pub(crate) fn stop_sharing(&mut self, id: SpaceId) -> bool {
+        let others = self.borrowers.remove(&id).unwrap_or(0);
+        self.borrowers.extend((others > 1).then(|| (id, others - 1)));
+        others == 0
     }
 
     /// Frees a space and everything that only it holds.

@@ -140,6 +140,8 @@ fn add_process(k: &mut Kernel, pid: Pid, flags: CloneFlags, exit_signal: Option<
     if !flags.contains(CloneFlags::VM) {
         let parent = std::mem::replace(&mut space, k.memory.fork());
         k.report(Event::Forked { parent, space, pid });
+    } else {
+        k.memory.share();
     }
     let parent = k.process();
     let mut child = Process::new(pid, parent.pid, space, parent.inherited.clone(), k.clock.now());

@@ -98,7 +98,8 @@ impl Kernel {
     /// Frees what the ending process holds, and tells its parent.
     pub fn finish_exit(&mut self) {
         let (tid, pid) = self.current_ids();
-        self.remove_task(tid);
+        // It left the rotation when its process began to end.
+        self.forget_task(tid);
         self.delete_timers(pid, true);
         let process = self.process_with(pid);
         let Life::Ending(status) = process.life else { return };
@@ -126,14 +127,19 @@ impl Kernel {
         if !self.unpark(tid) {
             self.scheduler.withdraw(tid);
         }
+        self.forget_task(tid);
+    }
+
+    fn forget_task(&mut self, tid: Pid) {
         self.release_futexes(tid);
         if let Some(task) = self.tasks.remove(&tid) {
             self.process_with(task.process).threads.remove(&tid);
         }
     }
 
+    /// Call once when a process stops using its memory.
     pub(super) fn release_space(&mut self, space: SpaceId) {
-        if !self.processes.values().any(|process| process.space == space && !process.threads.is_empty()) {
+        if self.memory.stop_sharing(space) {
             self.memory.drop_space(space);
             self.report(Event::Dropped { space });
         }

@@ -1,5 +1,5 @@
 /* Holds 1000 B, says so, and then acts as its argument says. */
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -15,6 +15,7 @@ static void compute_until(const char *name) {
 
 int main(int argc, char **argv) {
     held = malloc(1000);
+    close(creat("started", 0600));
     if (!strcmp(argv[1], "compute")) compute_until("go");
     if (!strcmp(argv[1], "wait")) pause();
     if (!strcmp(argv[1], "exec")) compute_until("go"), execl("/bin/true", "true", NULL);
