@@ -139,7 +139,7 @@ impl Planner {
         if self.measures_stacks {
             self.follow_stack(&instruction);
         }
-        let (action, mut traits) = interpreter::plan(&instruction);
+        let (action, mut traits) = interpreter::plan(&instruction, bytes);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
         if instruction.mnemonic() == Mnemonic::Enter {
             traits |= StepTraits::ENDS_AFTER;

@@ -94,5 +94,18 @@ pub fn unsupported_instruction(memory: &mut Memory, address: Addr) -> Option<(St
     let extension = named.map(|feature| format!("{feature:?}").replace('_', "-")).unwrap_or_default();
     // The mask instructions are encoded as AVX's are.
     let is_avx_512 = instruction.encoding() == EncodingKind::EVEX || extension.starts_with("AVX512");
-    Some((text, if is_avx_512 { "AVX-512".to_owned() } else { extension }))
+    let is_of_v2 =
+        ["INTEL", "X64", "SSE2", "SSE3", "SSSE3", "SSE4-"].iter().any(|old| extension.starts_with(old))
+            || extension == "SSE";
+    Some((
+        text,
+        if is_avx_512 {
+            "AVX-512"
+        } else if is_of_v2 {
+            "unusually encoded"
+        } else {
+            &extension
+        }
+        .to_owned(),
+    ))
 }

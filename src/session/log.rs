@@ -23,7 +23,7 @@ impl Log {
         let inherited = options.log_fd.map(emumassif_syscalls::borrow_inherited);
         let is_closed = matches!(inherited, Some(None));
         let out: Box<dyn Write> = match (&options.log_file, inherited.flatten()) {
-            (Some(pattern), _) => Box::new(output::create(&pattern.expand(host_pid, &mut names_counted))?),
+            (Some(pattern), _) => output::open_log(&pattern.expand(host_pid, &mut names_counted))?,
             (None, Some(fd)) => Box::new(std::fs::File::from(fd)),
             (None, None) => Box::new(std::io::stderr()),
         };

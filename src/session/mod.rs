@@ -75,13 +75,16 @@ struct Session {
 
 pub fn run(options: Options) -> Result<Outcome, SetupError> {
     let host_pid = std::process::id().to_string();
-    for pattern in options.outputs() {
-        output::check_writable(&pattern.expand(&host_pid, &mut 0)).map_err(SetupError::Other)?;
-    }
     // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
-    output::hold_streams(options.outputs().map(|pattern| pattern.expand(&host_pid, &mut 0)));
+    let mut names_counted = 0;
+    let patterns = options.log_file.iter().chain(options.outputs());
+    let outputs: Vec<_> = patterns.map(|pattern| pattern.expand(&host_pid, &mut names_counted)).collect();
+    output::hold_streams(outputs.iter().cloned());
+    output::check_writable(&outputs).map_err(SetupError::Other)?;
     let sysroot = guest::sysroot(&options)?;
+    let is_working_directory_hidden =
+        sysroot.as_ref().zip(std::env::current_dir().ok()).is_some_and(|(sysroot, here)| sysroot.owns(&here));
     let debug_places =
         DebugPlaces { sysroot: sysroot.clone(), directories: options.debug_directories.clone() };
     // The directory is removed when the run ends.
@@ -114,6 +117,12 @@ pub fn run(options: Options) -> Result<Outcome, SetupError> {
         kernel,
         options,
     };
+    if is_working_directory_hidden {
+        session.log.warn_once(
+            "the working directory is one of the system's, so the program sees the sysroot's files there"
+                .to_owned(),
+        );
+    }
     Ok(last_resort::guard(&mut session, Session::run))
 }
 

@@ -25,18 +25,42 @@ fn cannot_write(path: &Path, error: &io::Error) -> String {
 }
 
 /// Finds out before the run rather than after it, and changes nothing.
-pub fn check_writable(path: &Path) -> Result<(), String> {
-    let checked = match fs::metadata(path) {
-        // Opening a pipe would wait for its reader, and closing it again would end that reader.
-        Ok(existing) if !existing.is_file() && !existing.is_dir() => Ok(()),
-        Ok(_) => File::options().write(true).open(path).map(drop),
-        Err(_) if path.is_symlink() => Ok(()),
-        Err(_) => File::create_new(path).and_then(|_| fs::remove_file(path)),
-    };
-    checked.map_err(|error| cannot_write(path, &error))
+pub fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
+    let mut taken = Vec::new();
+    for path in paths {
+        let checked = match Destination::of(path) {
+            Destination::Stream(_) => Ok(()),
+            // Opening a pipe would wait for its reader, and closing it again would end that reader.
+            Destination::Other if fs::metadata(path).is_ok_and(|existing| !existing.is_dir()) => Ok(()),
+            Destination::Other => File::options().write(true).open(path).map(drop),
+            Destination::File(real) if taken.contains(&real) => {
+                return Err(format!(
+                    "{} is named for two outputs; give each a file of its own",
+                    path.display()
+                ));
+            }
+            Destination::File(real) => {
+                taken.push(real.clone());
+                match real.exists() {
+                    true => File::options().write(true).open(real).map(drop),
+                    false => File::create_new(&real).and_then(|_| fs::remove_file(real)),
+                }
+            }
+        };
+        checked.map_err(|error| cannot_write(path, &error))?;
+    }
+    Ok(())
 }
 
-pub fn create(path: &Path) -> Result<File, String> {
+pub fn open_log(path: &Path) -> Result<Box<dyn Write>, String> {
+    Ok(if let Destination::Stream(stream) = Destination::of(path) {
+        Box::new(stream)
+    } else {
+        Box::new(create(path)?)
+    })
+}
+
+fn create(path: &Path) -> Result<File, String> {
     File::options()
         .write(true)
         .create(true)
@@ -49,18 +73,21 @@ pub fn create(path: &Path) -> Result<File, String> {
 /// The start of the name under which a file is written, before it takes its own.
 const TEMPORARY: &str = ".emumassif-";
 
+/// As in Linux.
+const LINK_LIMIT: usize = 40;
+
 /// Our own copies of the descriptors that outputs name, since the guest may close the originals.
 static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
 
 /// Call before the guest takes the inherited descriptors over.
 pub fn hold_streams(paths: impl Iterator<Item = PathBuf>) {
+    let descriptors = Path::new("/dev/fd").canonicalize().ok();
     let hold = |path: PathBuf| {
-        let number = match path.to_str()? {
-            "/dev/stdout" => 1,
-            "/dev/stderr" => 2,
-            other => other.strip_prefix("/dev/fd/").or(other.strip_prefix("/proc/self/fd/"))?.parse().ok()?,
-        };
-        Some((path, borrow_inherited(number)?.into()))
+        let follow = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
+        let mut chain = std::iter::successors(Some(Path::new(".").join(&path)), follow).take(LINK_LIMIT);
+        let last =
+            chain.find(|link| link.parent().and_then(|parent| parent.canonicalize().ok()) == descriptors)?;
+        Some((path, borrow_inherited(last.file_name()?.to_str()?.parse().ok()?)?.into()))
     };
     STREAMS.get_or_init(|| paths.filter_map(hold).collect());
 }
@@ -82,7 +109,7 @@ impl Destination {
             Ok(existing) if existing.is_file() => path.canonicalize().map_or(Self::Other, Self::File),
             Err(error) if error.kind() == io::ErrorKind::NotFound => match path.read_link() {
                 Ok(target) => Self::of(&path.with_file_name(target)),
-                Err(_) => Self::File(Path::new(".").join(path)),
+                Err(_) => std::path::absolute(path).map_or(Self::Other, Self::File),
             },
             _ => Self::Other,
         }

@@ -1,6 +1,7 @@
 //! Saves each profile so far every few seconds, so that a run which is killed leaves something behind.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,8 @@ pub struct Saves {
     spent: Duration,
     /// Each process's instructions when it was last saved.
     saved_at: BTreeMap<SpaceId, u64>,
-    files: BTreeMap<PathBuf, SpaceId>,
+    /// With its process, and the file that was there before, which stays readable while it is open.
+    files: BTreeMap<PathBuf, (SpaceId, Option<File>)>,
 }
 
 impl Saves {
@@ -37,15 +39,19 @@ impl Saves {
         }
     }
 
-    /// Removes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
+    /// Undoes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
     pub fn withdraw(&mut self, id: SpaceId, kept: &[PathBuf]) {
         kept.iter().for_each(|path| _ = self.files.remove(path));
         if self.saved_at.remove(&id).is_none() {
             return;
         }
-        for (path, _) in self.files.extract_if(.., |_, owner| *owner == id) {
-            if let Destination::File(real) = Destination::of(&path) {
-                let _ = std::fs::remove_file(real);
+        for (path, (_, earlier)) in self.files.extract_if(.., |_, (owner, _)| *owner == id) {
+            match (earlier, Destination::of(&path)) {
+                (Some(mut earlier), _) => {
+                    _ = output::write(&path, |out| std::io::copy(&mut earlier, out).map(drop))
+                }
+                (None, Destination::File(real)) => _ = std::fs::remove_file(real),
+                _ => {}
             }
         }
     }
@@ -92,9 +98,14 @@ impl Session {
             let mut path_for = |pattern: &Pattern| {
                 let first_process = pattern.expand(&host_pid, &mut names_counted.clone());
                 let path = pattern.expand(&space.label, &mut names_counted);
-                let is_own = space.label == host_pid || path != first_process;
-                (is_own && (is_last || matches!(Destination::of(&path), Destination::File(_))))
-                    .then_some(path)
+                let (is_own, is_file) = (
+                    space.label == host_pid || path != first_process,
+                    matches!(Destination::of(&path), Destination::File(_)),
+                );
+                if is_own && is_file {
+                    self.saves.files.entry(path.clone()).or_insert_with(|| (id, File::open(&path).ok()));
+                }
+                (is_own && (is_file || is_last)).then_some(path)
             };
             let snapshots = profiler.books.profile.snapshots_until(space.moment(self.kernel.now()));
             let ending = json::Ending {
@@ -112,10 +123,7 @@ impl Session {
                 })
                 .map(|()| path)
             });
-            for result in massif.into_iter().chain(json) {
-                self.saves.files.extend(result.clone().ok().map(|path| (path, id)));
-                results.push(result);
-            }
+            results.extend(massif.into_iter().chain(json));
         }
         results
     }

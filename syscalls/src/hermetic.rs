@@ -88,6 +88,16 @@ impl Hermetic {
         Some((alias.guest, &alias.host))
     }
 
+    /// The host's name for a path below an aliased directory.
+    pub(crate) fn unaliased(&self, path: &[u8]) -> Option<Vec<u8>> {
+        self.aliases.iter().find_map(|alias| {
+            let rest = path
+                .strip_prefix(alias.guest)
+                .filter(|rest| rest.first().is_none_or(|&next| next == b'/'))?;
+            Some([alias.host.strip_suffix(b"/").unwrap_or(&alias.host), rest].concat())
+        })
+    }
+
     /// Puts the guest's names in place of the host's, wherever an argument or a variable holds a path.
     pub fn rewrite(&self, text: &[u8]) -> Vec<u8> {
         let is_separator = |byte: &u8| b"=:, ".contains(byte);

@@ -39,10 +39,12 @@ impl Sysroot {
             let inside = sysroot.resolve(path).and_then(|inside| inside.read_dir().ok());
             inside.is_none_or(|mut entries| entries.next().is_none())
         };
-        let is_library_path = |path: &Path| path.iter().any(|name| name.as_bytes().starts_with(b"lib"));
-        let kept = users.into_iter().filter(|path| {
-            sysroot.owns(path) && path.iter().count() > 2 && !is_library_path(path) && is_vacant(path)
-        });
+        let holds_libraries = |path: &Path| {
+            let is_lib = |name: &OsStr| ["lib", "lib32", "lib64", "libx32"].iter().any(|lib| name == *lib);
+            path.iter().count() <= 2 || path == Path::new("/usr/local") || path.iter().any(is_lib)
+        };
+        let kept =
+            users.into_iter().filter(|path| sysroot.owns(path) && !holds_libraries(path) && is_vacant(path));
         sysroot.kept = kept.collect();
         Ok(sysroot)
     }

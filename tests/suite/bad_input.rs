@@ -48,7 +48,7 @@ fn bad_programs() {
 
 #[test]
 fn bad_options() {
-    let scratch = Scratch::with("massif");
+    let scratch = Scratch::built("massif", "ln -s no/place dangling; ln -s circle circle");
     assert_refused(&scratch, "", 1, "no program given");
     for (option, message) in [
         ("--frobnicate", "unknown option --frobnicate"),
@@ -68,6 +68,9 @@ fn bad_options() {
         ("--massif-out-file=%q{UNSET}", "UNSET is not set"),
         ("--massif-out-file=no/such/place", "cannot write no/such/place"),
         ("--massif-out-file=out", "cannot write out"),
+        ("--massif-out-file=dangling", "cannot write dangling"),
+        ("--massif-out-file=circle", "cannot write circle"),
+        ("--massif-out-file=same --json-out-file=./same", "named for two outputs"),
         ("--log-file=no/such/place", "create its directory"),
     ] {
         assert_refused(&scratch, &format!("{option} echo started"), 1, message);

@@ -12,6 +12,8 @@ use iced_x86::{
 enum Variant {
     Distinct,
     Memory,
+    /// From RIP, which the instruction's own length is part of.
+    Relative,
     Same,
 }
 
@@ -76,9 +78,11 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
         } else if name.starts_with("imm") {
             built.set_op_kind(position, OpKind::Immediate8);
             built.set_immediate8(immediate);
-        } else if name.starts_with("mem") || name.ends_with("_mem") && variant == Variant::Memory {
+        } else if name.starts_with("mem")
+            || name.ends_with("_mem") && matches!(variant, Variant::Memory | Variant::Relative)
+        {
             built.set_op_kind(position, OpKind::Memory);
-            built.set_memory_base(Register::RSI);
+            built.set_memory_base(if variant == Variant::Relative { Register::RIP } else { Register::RSI });
             if name.contains("vsib") {
                 built.set_memory_index(if name.ends_with('x') { Register::XMM10 } else { Register::YMM10 });
                 built.set_memory_index_scale(4);
@@ -105,7 +109,7 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
     let is_gather = built.memory_index() != Register::None;
     let exists = match variant {
         Variant::Distinct => !has_memory,
-        Variant::Memory => has_memory,
+        Variant::Memory | Variant::Relative => has_memory,
         // The engine gets this wrong for MMX registers, and we refuse it.
         Variant::Same if built.op0_register().is_mm() => {
             !format!("{code:?}").starts_with("Ph") && !has_memory
@@ -120,6 +124,7 @@ fn immediates(code: Code, variant: Variant) -> Vec<u8> {
     match variant {
         _ if !code.op_code().op_kinds().iter().any(|kind| format!("{kind:?}").starts_with("imm")) => vec![0],
         Variant::Memory | Variant::Same => vec![0x01, 0xd6],
+        Variant::Relative => vec![0x01],
         _ if name.contains("str") && name.contains("pcmp") => (0..128).collect(),
         _ if name.contains("cmp") => (0..32).collect(),
         _ => vec![0, 1, 2, 3, 4, 8, 11, 15, 16, 17, 0x1b, 31, 32, 0x39, 0x40, 0x71, 0x8c, 0xe6, 0xff],
@@ -193,14 +198,21 @@ pub fn all() -> String {
     formatter.options_mut().set_always_show_memory_size(true);
     for code in Code::values().filter(|&code| is_listed(code)) {
         writeln!(out, "GROUP({})", operand_kind(code)).unwrap();
-        for variant in [Variant::Distinct, Variant::Memory, Variant::Same] {
+        for variant in [Variant::Distinct, Variant::Memory, Variant::Relative, Variant::Same] {
             for built in
                 immediates(code, variant).into_iter().filter_map(|value| instruction(code, variant, value))
             {
                 let (mut encoder, mut name) = (Encoder::new(64), String::new());
                 encoder.encode(&built, 0).unwrap_or_else(|error| panic!("{code:?}: {error}"));
                 formatter.format(&built, &mut name);
-                let bytes: Vec<_> = encoder.take_buffer().iter().map(u8::to_string).collect();
+                let at = encoder.get_constant_offsets().displacement_offset();
+                let mut bytes: Vec<_> = encoder.take_buffer().iter().map(u8::to_string).collect();
+                if variant == Variant::Relative {
+                    let rest = bytes.len() - at;
+                    bytes.splice(at..at + 4, []);
+                    let tail = bytes.split_off(at).join(",");
+                    bytes[at - 1] += &format!("; .long state + 832 - . - {rest}; .byte {tail}");
+                }
                 let ((before, after), flags) = (surroundings(&built), defined_flags(&built));
                 writeln!(out, "NAMED({flags}, \"{name}\", \"{before}.byte {}{after}\")", bytes.join(","))
                     .unwrap();

@@ -250,6 +250,7 @@ fn an_unsupported_instruction_never_runs_but_all_before_it_do() {
     for (instruction, described) in [
         ("vpaddd %%zmm1, %%zmm2, %%zmm0", "the AVX-512 instruction `vpaddd zmm0, zmm2, zmm1`"),
         ("kmovw %%k1, %%eax", "the AVX-512 instruction `kmovw eax, k1`"),
+        (".byte 0x66, 0xf3, 0x0f, 0x7e, 0xc1", "the unusually encoded instruction `movq xmm0, xmm1`"),
         ("sha1msg1 %%xmm1, %%xmm0", "the SHA instruction `sha1msg1 xmm0, xmm1`"),
         ("vfmaddps %%xmm1, %%xmm1, %%xmm1, %%xmm0", "the FMA4 instruction"),
     ] {

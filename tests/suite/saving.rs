@@ -40,10 +40,12 @@ fn a_killed_run_leaves_an_unfinished_profile_even_if_it_was_idle() {
 }
 
 #[test]
-fn a_save_is_removed_by_exec() {
+fn exec_undoes_a_save() {
     let scratch = scratch();
-    assert_eq!(after_a_save(&scratch, "exec", "touch go"), 0);
-    assert!(!scratch.path("m").exists() && !scratch.path("j").exists());
+    scratch.prepare("echo earlier > m");
+    assert_eq!(after_a_save(&scratch, "exec", "grep -q snapshot m || kill -9 $pid; touch go"), 0);
+    assert!(!scratch.path("j").exists());
+    assert_eq!(scratch.prepare("cat m"), "earlier\n");
 }
 
 #[test]

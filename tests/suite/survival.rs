@@ -41,7 +41,8 @@ fn the_guest_cannot_reach_our_descriptors_or_host_processes() {
     let run = scratch.shell(
         "for fd in $(ls /proc/$$/fd); do [ $fd -le 2 ] || eval \"exec $fd>&-\"; done
          sleep 60 >&- 2>&- & bystander=$!
-         (exec $EMUMASSIF --log-file=log --massif-out-file=/dev/stdout ./guest $BASHPID $bystander) > both
+         ln -s /dev/stdout link
+         (exec $EMUMASSIF --log-file=log --massif-out-file=link ./guest $BASHPID $bystander) > both
          echo $?; kill $bystander && wait $bystander; echo $?
          head -1 both; grep -c ^cmd: both; grep -c 'Peak heap' log; cat decoy log | grep -c 'rubbish\\|snapshot='",
     );

@@ -51,6 +51,26 @@ fn a_working_directory_below_a_system_one_stays_the_users() {
 }
 
 #[test]
+fn no_working_directory_leads_to_the_hosts_system() {
+    let scratch = Scratch::built(
+        "massif",
+        "mkdir -p root/{bin,etc}; cp /bin/busybox root/bin; echo inside > root/etc/fstab",
+    );
+    for (directory, path, is_hidden) in
+        [("/", "etc/fstab", false), ("/etc", "fstab", true), ("/usr/local", "../../etc/fstab", true)]
+    {
+        scratch.prepare("mkdir -p root/usr/local");
+        for option in ["", "--hermetic"] {
+            let run = scratch.shell(&format!(
+                "root=$PWD/root; cd {directory}; $EMUMASSIF --massif-out-file=/dev/null --sysroot=$root {option} busybox cat {path}"
+            ));
+            assert_eq!(run.stdout, "inside\n", "{directory} {option}: {}", run.stderr);
+            assert_eq!(run.stderr.contains("sees the sysroot's files there"), is_hidden);
+        }
+    }
+}
+
+#[test]
 fn a_musl_tree_provides_the_interpreter() {
     let scratch = Scratch::built(
         "massif",

@@ -17,6 +17,12 @@ pub fn action_for(instruction: &Instruction) -> Option<Action> {
         }),
         Pdep => compute(instruction, |x| (ones(x.b).map(|(rank, at)| (x.a >> rank & 1) << at).sum(), 0)),
         Pext => compute(instruction, |x| (ones(x.b).map(|(rank, at)| (x.a >> at & 1) << rank).sum(), 0)),
+        // The engine forgets the immediate's byte when it works out where these operands are.
+        Shld | Shrd
+            if instruction.is_ip_rel_memory_operand() && instruction.op2_kind() == OpKind::Immediate8 =>
+        {
+            shift_pair(instruction)
+        }
         Rorx if instruction.is_ip_rel_memory_operand() => compute(instruction, |x| {
             let count = x.b as u32 % x.bits;
             (x.a >> count | x.a.unbounded_shl(x.bits - count), 0)
@@ -36,6 +42,11 @@ pub fn action_for(instruction: &Instruction) -> Option<Action> {
                 run.engine.set_flags(CARRY);
                 target.write(run, &address, value)
             })
+        }
+        Reservednop => action(|_| Ok(())),
+        Clflushopt | Clwb => {
+            let address = Address::of(instruction);
+            action(move |run| address.find(run).and_then(|at| run.load::<u8>(at)).map(drop))
         }
         Cpuid => action(|run| {
             let (level, regs) = (run.turn.level, run.engine.registers());
@@ -139,6 +150,25 @@ fn subtract(a: u64, b: u64, bits: u32) -> (u64, u32) {
     let overflows = ((a ^ b) & (a ^ result)) >> (bits - 1) & 1 == 1;
     let borrows = flag_if(CARRY, a < b) | (a ^ b ^ result) as u32 & ADJUST;
     (result, describe(result, bits) | borrows | flag_if(OVERFLOW, overflows))
+}
+
+fn shift_pair(instruction: &Instruction) -> Option<Action> {
+    let ([target, source, count], address) =
+        ([0, 1, 2].map(|at| Operand::of(instruction, at)), Address::of(instruction));
+    let (bits, is_left) = (target.bits(), instruction.mnemonic() == Mnemonic::Shld);
+    // The engine's version then changes nothing. Beyond 16 bits, a 16-bit result is undefined.
+    let count = Some((u32::from(count.number) % bits.max(32)).min(bits)).filter(|&count| count > 0)?;
+    action(move |run| {
+        let (old, fill) = (target.read(run, &address)?, source.read(run, &address)?);
+        let (result, carry) = match is_left {
+            true => (old << count | fill >> (bits - count), old >> (bits - count)),
+            false => (old >> count | fill << (bits - count), old >> (count - 1)),
+        };
+        target.write(run, &address, result)?;
+        let sign_changed = (old ^ result) >> (bits - 1) & 1 == 1;
+        run.engine.set_flags(describe(result, bits) | carry as u32 & CARRY | flag_if(OVERFLOW, sign_changed));
+        Ok(())
+    })
 }
 
 /// With 32 bits, only the register that gets a new value loses its upper half.

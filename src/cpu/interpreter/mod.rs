@@ -66,9 +66,10 @@ fn action<Body: Fn(&mut Run) -> Outcome + 'static>(body: Body) -> Option<Action>
     Some(Action { entry: on_operation::<Body> as *const (), operation })
 }
 
-pub fn plan(instruction: &Instruction) -> (Option<Action>, StepTraits) {
+/// `bytes` begin with the instruction.
+pub fn plan(instruction: &Instruction, bytes: &[u8]) -> (Option<Action>, StepTraits) {
     let mut traits = StepTraits::empty();
-    let mut action = if let Some(fault) = refusal(instruction) {
+    let mut action = if let Some(fault) = refusal(instruction, bytes) {
         traits |= StepTraits::ENDS_AFTER;
         action(move |_| Err(fault.into()))
     } else if let Some(action) = replacement(instruction) {
@@ -83,10 +84,11 @@ pub fn plan(instruction: &Instruction) -> (Option<Action>, StepTraits) {
     } else {
         traits |= StepTraits::ENGINE_RUNS_IT;
         traits.set(StepTraits::ALIGNED, operands::alignment(instruction) == 16);
-        let has_xmm = instruction.op0_register().is_xmm() || instruction.op1_register().is_xmm();
         traits.set(
             StepTraits::ONLY_VECTORS,
-            has_xmm && instruction.rflags_modified() == 0 && instruction.mnemonic() != Mnemonic::Maskmovdqu,
+            has_xmm(instruction)
+                && instruction.rflags_modified() == 0
+                && instruction.mnemonic() != Mnemonic::Maskmovdqu,
         );
         x87::prelude(instruction)
     };
@@ -97,7 +99,7 @@ pub fn plan(instruction: &Instruction) -> (Option<Action>, StepTraits) {
 }
 
 /// The engine takes many instructions that it does not know for ones that it does, so we list what may run.
-fn refusal(instruction: &Instruction) -> Option<Fault> {
+fn refusal(instruction: &Instruction, bytes: &[u8]) -> Option<Fault> {
     use CpuidFeature::*;
     use Mnemonic::{In, Insb, Insd, Insw, Out, Outsb, Outsd, Outsw};
     let is_known = |feature: &CpuidFeature| {
@@ -117,7 +119,9 @@ fn refusal(instruction: &Instruction) -> Option<Fault> {
         // The engine lets ring 3 use ports.
         In | Insb | Insw | Insd | Out | Outsb | Outsw | Outsd => Some(Fault::GENERAL_PROTECTION),
         Mnemonic::Rdsspd | Mnemonic::Rdsspq => None,
+        Mnemonic::Rdpmc => Some(Fault::GENERAL_PROTECTION),
         Mnemonic::INVALID => Some(Fault::INVALID_OPCODE),
+        _ if has_rival_prefixes(instruction, bytes) => Some(Fault::INVALID_OPCODE),
         _ if instruction.encoding() == EncodingKind::EVEX
             || !instruction.cpuid_features().iter().all(is_known) =>
         {
@@ -125,6 +129,22 @@ fn refusal(instruction: &Instruction) -> Option<Fault> {
         }
         _ => None,
     }
+}
+
+fn has_xmm(instruction: &Instruction) -> bool {
+    instruction.op0_register().is_xmm() || instruction.op1_register().is_xmm()
+}
+
+/// No assembler writes these, and the engine picks another of the two than a CPU does.
+fn has_rival_prefixes(instruction: &Instruction, bytes: &[u8]) -> bool {
+    let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    let prefixes = &bytes[..bytes.iter().take_while(is_prefix).count()];
+    let has_any = |wanted: &[u8]| prefixes.iter().any(|prefix| wanted.contains(prefix));
+    let last_segment = prefixes.iter().rfind(|prefix| matches!(prefix, ..0x40 | 0x64 | 0x65));
+    let loses_segment = has_any(&[0x64, 0x65]) && matches!(last_segment, Some(..0x40));
+    loses_segment
+        || has_xmm(instruction)
+            && [0x66, 0xf2, 0xf3].into_iter().filter(|&prefix| has_any(&[prefix])).count() > 1
 }
 
 fn replacement(instruction: &Instruction) -> Option<Action> {

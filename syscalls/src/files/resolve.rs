@@ -192,7 +192,12 @@ impl Kernel {
         if was_own {
             cursor.host = HostPath::absolute(cursor.path.clone());
         }
-        let Some(sysroot) = sysroot.filter(|_| name != b".") else { return true };
+        let Some(sysroot) = sysroot else { return true };
+        // An alias must be no way around the sysroot.
+        let real = self.config.hermetic.as_ref().and_then(|hermetic| hermetic.unaliased(&cursor.path));
+        if let Some(real) = real.filter(|real| sysroot.owns(OsStr::from_bytes(real).as_ref())) {
+            cursor.path = real;
+        }
         match sysroot.side(&cursor.path, is_confined, || cursor.host.metadata().is_err()) {
             Side::Moved(path) => cursor.host = HostPath::absolute(path.into_os_string().into_vec()),
             Side::Passage => {
