@@ -1,4 +1,4 @@
-//! Lists every form of every vector, x87 and BMI instruction for guests/cpu/isa.c, from iced-x86's tables.
+//! Lists every form of the vector, x87, BMI and plain integer instructions for guests/cpu/isa.c, from iced-x86's tables.
 
 use std::fmt::Write;
 
@@ -55,11 +55,49 @@ fn is_listed(code: Code) -> bool {
     // These leave an empty register on top, read digits that must be decimal, or are undocumented.
     let is_pointless = matches!(code.mnemonic(), Fdecstp | Fbld | Fstpnce | Ffreep)
         || format!("{code:?}").contains("_sti_D");
+    // Those of the older instructions that only compute, and whose results are defined for any operands.
+    let is_integer = matches!(
+        code.mnemonic(),
+        Add | Adc
+            | Sub
+            | Sbb
+            | Cmp
+            | And
+            | Or
+            | Xor
+            | Test
+            | Inc
+            | Dec
+            | Neg
+            | Not
+            | Mul
+            | Imul
+            | Mov
+            | Movsx
+            | Movsxd
+            | Movzx
+            | Xchg
+            | Xadd
+            | Cmpxchg
+            | Movbe
+            | Popcnt
+            | Lzcnt
+            | Seto
+            | Setb
+            | Sete
+            | Setbe
+            | Sets
+            | Setp
+            | Setl
+            | Setle
+    ) && !["moffs", "Sreg", "_cr", "_dr", "_tr", "r1"]
+        .iter()
+        .any(|odd| format!("{code:?}").replace("r16", "").contains(odd));
     form.is_instruction()
         && form.mode64()
         && !form.fwait()
         && matches!(form.encoding(), EncodingKind::Legacy | EncodingKind::VEX)
-        && code.cpuid_features().iter().all(is_wanted)
+        && (is_integer || code.cpuid_features().iter().all(is_wanted))
         && !is_by_hand
         && !is_pointless
 }
@@ -76,8 +114,18 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
         if kind == OpCodeOperandKind::seg_rDI {
             built.set_op_kind(position, OpKind::MemorySegRDI);
         } else if name.starts_with("imm") {
-            built.set_op_kind(position, OpKind::Immediate8);
-            built.set_immediate8(immediate);
+            let kind = match &*name {
+                "imm16" => OpKind::Immediate16,
+                "imm32" => OpKind::Immediate32,
+                "imm64" => OpKind::Immediate64,
+                "imm8sex16" => OpKind::Immediate8to16,
+                "imm8sex32" => OpKind::Immediate8to32,
+                "imm8sex64" => OpKind::Immediate8to64,
+                "imm32sex64" => OpKind::Immediate32to64,
+                _ => OpKind::Immediate8,
+            };
+            built.set_op_kind(position, kind);
+            built.set_immediate_i64(position, (immediate as i8).into());
         } else if name.starts_with("mem")
             || name.ends_with("_mem") && matches!(variant, Variant::Memory | Variant::Relative)
         {
@@ -98,7 +146,11 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
                 "r64" => Register::RAX + general,
                 "r32" => Register::EAX + general,
                 "r16" => Register::AX + general,
-                "r8" => Register::BL,
+                "r8" => [Register::AH, Register::BL][slot % 2],
+                "al" => Register::AL,
+                "ax" => Register::AX,
+                "eax" => Register::EAX,
+                "rax" => Register::RAX,
                 "st0" => Register::ST0,
                 "sti" => Register::ST1,
                 other => panic!("{code:?} has an operand of kind {other}"),
