@@ -126,13 +126,20 @@ pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()
         Destination::Stream(stream) => fill(stream),
         Destination::Other => fill(&create(path)?),
         Destination::File(real) => match temporary_beside(&real) {
-            Ok(new) => fill(new.as_file()).and_then(|()| Ok(new.persist(real)?)).map(drop),
+            Ok(new) => fill(new.as_file()).and_then(|()| put_in_place(new, &real)),
             // The file may be ours though its directory is not.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => fill(&create(path)?),
             Err(error) => Err(error),
         },
     };
     written.map_err(|error| cannot_write(path, &error))
+}
+
+fn put_in_place(new: NamedTempFile, path: &Path) -> io::Result<()> {
+    // A file that is mounted into a container can be written but not replaced.
+    new.persist(path)
+        .map(drop)
+        .or_else(|refused| io::copy(&mut refused.file.reopen()?, &mut File::create(path)?).map(drop))
 }
 
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {

@@ -36,6 +36,13 @@ fn wild_syscalls_get_errors() {
 }
 
 #[test]
+fn wild_instructions_run_or_fault() {
+    let run = Scratch::built("survival", "gcc -w wild_code.c -o guest").emumassif("-q ./guest 1 50000");
+    assert_eq!(run.status, 0, "{:?}", run.stderr.lines().last());
+    assert!(number_after(&run.stdout, "") > 10_000, "{}", run.stdout);
+}
+
+#[test]
 fn the_guest_cannot_reach_our_descriptors_or_host_processes() {
     let scratch = Scratch::built("survival", "gcc -g -w intruder.c -o guest");
     let run = scratch.shell(

@@ -1,7 +1,7 @@
 //! Runs the instructions that the engine lacks or gets wrong, and refuses those that nobody runs.
 //!
 //! An instruction is decoded once, when its block is translated, into a closure over its operands. A closure
-//! that faults has changed nothing, so the instruction can be run again.
+//! that faults has changed no register, so the instruction can be run again.
 
 mod crypto;
 mod elementary;
@@ -116,10 +116,11 @@ fn refusal(instruction: &Instruction, bytes: &[u8]) -> Option<Fault> {
         )
     };
     match instruction.mnemonic() {
-        // The engine lets ring 3 use ports.
-        In | Insb | Insw | Insd | Out | Outsb | Outsw | Outsd => Some(Fault::GENERAL_PROTECTION),
+        // The engine lets ring 3 use ports, and takes `rdpmc` for invalid.
+        In | Insb | Insw | Insd | Out | Outsb | Outsw | Outsd | Mnemonic::Rdpmc => {
+            Some(Fault::GENERAL_PROTECTION)
+        }
         Mnemonic::Rdsspd | Mnemonic::Rdsspq => None,
-        Mnemonic::Rdpmc => Some(Fault::GENERAL_PROTECTION),
         Mnemonic::INVALID => Some(Fault::INVALID_OPCODE),
         _ if has_rival_prefixes(instruction, bytes) => Some(Fault::INVALID_OPCODE),
         _ if instruction.encoding() == EncodingKind::EVEX
