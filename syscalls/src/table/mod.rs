@@ -1,7 +1,14 @@
 //! One table of syscalls, which drives dispatch, tracing and the support page.
 
 mod arguments;
-mod linux;
+mod files;
+mod ipc;
+mod memory;
+mod net;
+mod syntax;
+mod system;
+mod tasks;
+mod time;
 
 use std::sync::LazyLock;
 
@@ -34,9 +41,18 @@ struct Handler {
     show: fn(&mut Kernel, Registers) -> String,
 }
 
+/// Every x86-64 Linux syscall.
+fn all() -> impl Iterator<Item = &'static Syscall> {
+    let areas =
+        [files::TABLE, ipc::TABLE, memory::TABLE, net::TABLE, system::TABLE, tasks::TABLE, time::TABLE];
+    areas.into_iter().flatten()
+}
+
 static BY_NUMBER: LazyLock<Vec<Option<&Syscall>>> = LazyLock::new(|| {
     let mut index = vec![None; 512];
-    linux::TABLE.iter().for_each(|syscall| index[usize::from(syscall.number)] = Some(syscall));
+    for syscall in all() {
+        index[usize::from(syscall.number)] = Some(syscall);
+    }
     index
 });
 
@@ -85,7 +101,7 @@ fn run(k: &mut Kernel, number: u64, registers: Registers) -> Sys<u64> {
 
 /// docs/syscalls.md.
 pub fn support_page() -> String {
-    let mut table: Vec<&Syscall> = linux::TABLE.iter().collect();
+    let mut table: Vec<&Syscall> = all().collect();
     table.sort_by_key(|syscall| syscall.name);
     let (mut full, mut partial, mut refused, mut missing) =
         (Vec::new(), String::new(), String::new(), Vec::new());
@@ -101,7 +117,7 @@ pub fn support_page() -> String {
         |names: Vec<String>| names.chunks(6).map(|line| line.join(", ")).collect::<Vec<_>>().join(",\n");
     format!(
         "# Syscalls\n\n\
-         Generated from `syscalls/src/table/linux.rs` by `make docs`. `--strace` prints the calls that a program makes.\n\n\
+         Generated from `syscalls/src/table/` by `make docs`. `--strace` prints the calls that a program makes.\n\n\
          ## Supported\n\n{}\n\n\
          ## Partly supported\n\n\
          A flag or request that is left out gets the error Linux would give, and one warning that names it.\n\n\
