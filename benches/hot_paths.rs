@@ -10,8 +10,8 @@ use emumassif_syscalls::{Access, Addr, Config, Kernel, Memory, Registers, Turn};
 struct Unwatched;
 
 impl Watcher for Unwatched {
-    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Action {
-        Action::Proceed
+    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Reaction {
+        Reaction::Proceed
     }
 
     fn requested(&mut self, _: &mut Registers, _: &mut Memory, _: u64) {}
@@ -33,7 +33,7 @@ fn cpu(c: &mut Criterion) {
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {
             let Turn::Run { budget } = kernel.next_turn(None) else { panic!("the guest ended") };
-            let turn = CpuTurn { budget, now: 0, level: kernel.cpu_level() };
+            let turn = TurnLimits { budget, now: 0, level: kernel.cpu_level() };
             let (executed, stop) = cpu.run(kernel.running(), turn, &mut Unwatched);
             kernel.stopped(executed, stop);
         });
@@ -57,9 +57,11 @@ fn heap(c: &mut Criterion) {
         });
     });
 
-    let mut profile = Profile::new(Settings::default());
-    let (block, mut now) =
-        (Block { site: profile.tree.intern(&[FrameId(0)]), requested: 100, usable: 112 }, Moment::default());
+    let mut profile = LiveProfile::new(Settings::default());
+    let (block, mut now) = (
+        Block { site: profile.tree.intern(&[FrameId(0)]), requested: 100, usable: 112 },
+        ProgramTime::default(),
+    );
     c.bench_function("account for an allocation and a release", |b| {
         b.iter(|| {
             now = now.after(50);
@@ -81,7 +83,7 @@ fn stacks(c: &mut Criterion) {
     }
     let entry = Cursor { at: Addr(0x10_0000), sp: base + 8, bp: base + 8 };
     let mut sites = Sites::new(Rc::new(Trimming::least()));
-    let (mut frames, mut profile) = (Frames::new(Naming::default()), Profile::new(Settings::default()));
+    let (mut frames, mut profile) = (Frames::new(Naming::default()), LiveProfile::new(Settings::default()));
     let modules = Modules::default();
     c.bench_function("find the site of a stack of 20 frames", |b| {
         b.iter(|| sites.find(black_box(entry), &memory, &modules, &mut frames, &mut profile.tree).unwrap());

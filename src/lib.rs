@@ -15,6 +15,7 @@
 //! ```
 
 mod cpu;
+mod glob;
 mod heap;
 mod options;
 mod profile;
@@ -30,14 +31,14 @@ pub use stored::{Error, Peak, Profile, Snapshot};
 /// For this package's own binaries, benchmarks and fuzzers. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cpu::{Action, Cpu, StackMovement, Turn as CpuTurn, Watcher};
+    pub use crate::cpu::{Cpu, Reaction, StackMovement, TurnLimits, Watcher};
     pub use crate::heap::Placement;
     pub use crate::options::{Request, as_command, help, parse, parse_words, size};
     pub use crate::profile::{
-        Block, FrameId, FrameNames, Header, Moment, Profile, Settings, SiteId, one_line,
+        Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,
     };
     pub use crate::report::{check, diff, export, html, input, overview, print};
-    pub use crate::session::{Allocator, FAILURE_STATUS, Outcome, SetupError, run};
+    pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::{DebugPlaces, Modules, Objects};
 }

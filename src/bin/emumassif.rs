@@ -2,7 +2,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use emumassif::internal::{
-    Allocator, FAILURE_STATUS, Outcome, Request, SetupError, help, one_line, parse, run,
+    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, one_line, parse, run,
 };
 use emumassif_syscalls::{ExitStatus, StartError, die_by};
 
@@ -22,9 +22,9 @@ fn main() -> ExitCode {
         Err(message) => return fail(&message, BAD_USAGE),
     };
     match run(*options) {
-        Ok(Outcome::Ended(ExitStatus::Exited(code))) => code.into(),
-        Ok(Outcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
-        Ok(Outcome::Failed) => FAILURE_STATUS.into(),
+        Ok(RunOutcome::Ended(ExitStatus::Exited(code))) => code.into(),
+        Ok(RunOutcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
+        Ok(RunOutcome::Failed) => FAILURE_STATUS.into(),
         Err(error) => {
             let status = match error {
                 SetupError::Program(StartError::NotFound(_)) => NOT_FOUND,

@@ -7,14 +7,14 @@ mod run;
 mod unicorn;
 
 pub use decode::{StackEffect, unsupported_instruction};
-pub use run::{Cpu, Turn};
+pub use run::{Cpu, TurnLimits};
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 
 /// Follows the guest as it runs. In each method, `executed` counts the instructions of this run so far.
 pub trait Watcher {
     /// A block starts at an address given to [`Cpu::watch`], perhaps for another process's sake.
-    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Action;
+    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Reaction;
 
     /// The guest has made a Valgrind client request. RIP is past it.
     fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64);
@@ -29,7 +29,7 @@ pub trait Watcher {
     fn stack_floor(&self) -> Addr;
 }
 
-pub enum Action {
+pub enum Reaction {
     /// Run the code that is there.
     Proceed,
     /// The same, and watch this address too.

@@ -5,7 +5,7 @@ use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, 
 use super::blocks::{Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, Running, Summary, Traits};
 use super::interpreter::{Operation, Outcome};
 use super::unicorn::{Arena, Engine, Exit, Verdict};
-use super::{Action, StackMovement, Watcher, decode};
+use super::{Reaction, StackMovement, Watcher, decode};
 
 pub struct Cpu {
     engine: Engine,
@@ -16,7 +16,7 @@ pub struct Cpu {
     warning: Option<&'static str>,
 }
 
-pub struct Turn {
+pub struct TurnLimits {
     /// It ends at the first block that starts after this many instructions.
     pub budget: u64,
     /// The virtual time at which it begins.
@@ -49,7 +49,7 @@ impl Cpu {
     pub fn run(
         &mut self,
         (context, memory): (&mut Context, &mut Memory),
-        turn: Turn,
+        turn: TurnLimits,
         watcher: &mut dyn Watcher,
     ) -> (u64, Stop) {
         let Self { engine, arena, planner, random, warning } = self;
@@ -94,7 +94,7 @@ pub struct Run<'a> {
     pub planner: &'a mut Planner,
     pub random: &'a mut Random,
     pub warning: &'a mut Option<&'static str>,
-    pub turn: Turn,
+    pub turn: TurnLimits,
     /// The last block loaded the stack pointer, or the kernel may have.
     may_have_switched: bool,
     /// The instruction being interpreted has written to a page with code, so its block may be out of date.
@@ -147,12 +147,12 @@ impl Run<'_> {
         if block.traits.contains(Traits::WATCHED) {
             self.report_live_stack(0);
             match self.watcher.reached(self.engine.registers(), self.memory, executed) {
-                Action::Proceed => {}
-                Action::AlsoWatch(address) => {
+                Reaction::Proceed => {}
+                Reaction::AlsoWatch(address) => {
                     self.planner.watched.insert(address);
                     self.engine.forget_code_at(self.memory, address);
                 }
-                Action::Replaced => return self.go_on_after(1),
+                Reaction::Replaced => return self.go_on_after(1),
             }
             self.engine.forget_stale(self.memory);
         }

@@ -7,7 +7,7 @@ use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
 use super::names::{self, CustomFunction, Function, Helper, Signature};
-use crate::options::glob_matches;
+use crate::glob::glob_matches;
 use crate::symbols::{Module, Symbol};
 
 /// `--allocator`.

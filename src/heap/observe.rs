@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::names::{Outcome, Signature};
 use super::placement::MINIMUM_ALIGNMENT;
 use super::recorder::Recorder;
-use crate::cpu::Action;
+use crate::cpu::Reaction;
 use crate::profile::{Block, SiteId};
 use crate::stacks::Cursor;
 
@@ -66,7 +66,7 @@ impl Observer {
         regs: &Registers,
         memory: &Memory,
         recorder: &mut Recorder,
-    ) -> Action {
+    ) -> Reaction {
         let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.rcx, regs.r8, regs.r9];
         // An unknown pointer is no mistake: `delete` has passed it on to `free`, say.
         let old = signature
@@ -75,7 +75,7 @@ impl Observer {
             .and_then(|address| Some((address, block(self.blocks.remove(&address)?))));
         if signature.result == Outcome::Nothing {
             old.into_iter().for_each(|(address, block)| recorder.released(memory, address, block));
-            return Action::Proceed;
+            return Reaction::Proceed;
         }
         let size = signature.size.map_or(0, |(size, factor)| {
             arguments[size].saturating_mul(factor.map_or(1, |factor| arguments[factor]))
@@ -86,9 +86,9 @@ impl Observer {
             OpenCall { entry: Addr(regs.rip), caller, result, size, first_argument: Addr(regs.rdi), old },
         );
         if self.watched_returns.insert(caller.at + 1) {
-            Action::AlsoWatch(caller.at + 1)
+            Reaction::AlsoWatch(caller.at + 1)
         } else {
-            Action::Proceed
+            Reaction::Proceed
         }
     }
 

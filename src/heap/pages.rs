@@ -6,7 +6,7 @@ use std::ops::Range;
 use emumassif_syscalls::{Addr, PAGE_SIZE, PageChange};
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Block, Moment, Profile, SiteId};
+use crate::profile::{Block, LiveProfile, ProgramTime, SiteId};
 
 /// Ignored pages are not on record.
 #[derive(Clone, Default)]
@@ -21,14 +21,14 @@ fn block(site: SiteId, bytes: u64) -> Block {
 }
 
 impl Pages {
-    pub fn map(&mut self, profile: &mut Profile, now: Moment, range: Range<Addr>, site: SiteId) {
+    pub fn map(&mut self, profile: &mut LiveProfile, now: ProgramTime, range: Range<Addr>, site: SiteId) {
         if site != SiteId::ROOT {
             self.mapped.insert(range.start, (range.end, site));
             profile.allocate(now, block(site, range.end - range.start));
         }
     }
 
-    pub fn unmap(&mut self, profile: &mut Profile, now: Moment, range: &Range<Addr>) {
+    pub fn unmap(&mut self, profile: &mut LiveProfile, now: ProgramTime, range: &Range<Addr>) {
         for cut in [range.start, range.end] {
             if let Some((_, (end, site))) =
                 self.mapped.range_mut(..cut).next_back().filter(|(_, (end, _))| *end > cut)
@@ -48,7 +48,7 @@ impl Pages {
     }
 
     /// `site` only matters for a page that was touched.
-    pub fn change(&mut self, profile: &mut Profile, now: Moment, change: PageChange, site: SiteId) {
+    pub fn change(&mut self, profile: &mut LiveProfile, now: ProgramTime, change: PageChange, site: SiteId) {
         match change {
             PageChange::Touched(_) if site == SiteId::ROOT => {}
             PageChange::Touched(page) => {

@@ -4,20 +4,20 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
 
-use crate::profile::{Block, Moment, Profile, SiteId, XTree, XTreeKind};
+use crate::profile::{Block, LiveProfile, ProgramTime, SiteId, XTree, XTreeKind};
 use crate::stacks::{Cursor, Frames, Sites, Trimming};
 use crate::symbols::Modules;
 
 /// Everything that is written down about one address space.
 pub struct Books {
-    pub profile: Profile,
+    pub profile: LiveProfile,
     sites: Sites,
     /// Its stacks are trimmed differently.
     pub xtree: Option<(XTree, Sites)>,
 }
 
 impl Books {
-    pub fn new(profile: Profile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
+    pub fn new(profile: LiveProfile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
         let xtree = xtree.map(|kind| (XTree::new(kind), Sites::new(Rc::new(Trimming::least()))));
         Self { profile, sites: Sites::new(trimming), xtree }
     }
@@ -44,7 +44,7 @@ pub struct Recorder<'a> {
     pub books: &'a mut Books,
     pub frames: &'a mut Frames,
     pub modules: &'a Modules,
-    pub now: Moment,
+    pub now: ProgramTime,
     /// The innermost frame.
     pub from: Cursor,
     /// The call is part of one to an observed allocator, which is the one that counts.

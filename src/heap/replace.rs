@@ -6,7 +6,7 @@ use super::entry_points::EntryPoints;
 use super::names::{Function, Helper};
 use super::placement::{MINIMUM_ALIGNMENT, Placement};
 use super::recorder::Recorder;
-use crate::cpu::Action;
+use crate::cpu::Reaction;
 use crate::profile::Block;
 
 /// A guest thread at an entry point.
@@ -47,7 +47,7 @@ impl Replacement {
     }
 
     #[inline]
-    pub fn serve(&mut self, function: Function, call: &mut Call, entry_points: &EntryPoints) -> Action {
+    pub fn serve(&mut self, function: Function, call: &mut Call, entry_points: &EntryPoints) -> Reaction {
         let value = if let Some(index) = self.failing.iter().position(|&stack| stack == call.regs.rsp) {
             self.failing.swap_remove(index);
             let _ = call.memory.write(Addr(call.regs.rax).into(), i32::from(Errno::ENOMEM.0));
@@ -55,14 +55,14 @@ impl Replacement {
         } else {
             match self.reply(function, call) {
                 Reply::Value(value) => value,
-                Reply::OutOfMemory if self.ask_for_errno(call, entry_points) => return Action::Replaced,
+                Reply::OutOfMemory if self.ask_for_errno(call, entry_points) => return Reaction::Replaced,
                 Reply::OutOfMemory => 0,
-                Reply::Original => return Action::Proceed,
+                Reply::Original => return Reaction::Proceed,
             }
         };
         (call.regs.rax, call.regs.rip, call.regs.rsp) =
             (value, (call.recorder.from.at + 1).0, call.recorder.from.sp.0);
-        Action::Replaced
+        Reaction::Replaced
     }
 
     /// Only libc knows where `errno` is. Calls its function for that, which returns to the entry point.

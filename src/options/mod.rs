@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use emumassif_syscalls::CpuLevel;
-pub use pattern::{Pattern, glob_matches};
+pub use pattern::Pattern;
 pub use table::{as_command, help};
 pub use values::size;
 

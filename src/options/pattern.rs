@@ -80,23 +80,6 @@ fn has_shape(shape: &[u8], name: &[u8]) -> bool {
     }
 }
 
-/// `*` matches anything, slashes too, and `?` any one byte.
-pub fn glob_matches(glob: &[u8], text: &[u8]) -> bool {
-    // `matched[n]` says whether the glob so far matches the first n bytes.
-    let mut matched: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
-    for &symbol in glob {
-        if symbol == b'*' {
-            (1..=text.len()).for_each(|length| matched[length] |= matched[length - 1]);
-        } else {
-            (1..=text.len()).rev().for_each(|length| {
-                matched[length] = matched[length - 1] && [b'?', text[length - 1]].contains(&symbol)
-            });
-            matched[0] = false;
-        }
-    }
-    matched[text.len()]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,11 +101,5 @@ mod tests {
         assert_eq!(directory, Path::new("./out"));
         assert!(matches(b"massif.123") && matches(b"massif.123-4"));
         assert!(!matches(b"massif.") && !matches(b"massif.c") && !matches(b"massif.1x"));
-    }
-
-    #[test]
-    fn globs_match_whole_texts() {
-        assert!(glob_matches(b"*/s?d", b"/usr/bin/sed") && glob_matches(b"*", b""));
-        assert!(!glob_matches(b"*/s?d", b"/usr/bin/sedx") && !glob_matches(b"sed", b"/bin/sed"));
     }
 }

@@ -14,25 +14,25 @@ pub struct JsonProfile {
     pub format_version: u64,
     pub command: Vec<String>,
     pub options: Vec<String>,
-    pub mode: Mode,
+    pub mode: JsonMode,
     pub finished: bool,
     pub reproducible: bool,
     pub outside_influence: Option<String>,
-    pub exit: Exit,
+    pub exit: JsonExit,
     pub instructions: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,
-    pub peak: Peak,
-    pub at_exit: AtExit,
-    pub objects: Vec<Object>,
-    pub frames: Vec<Frame>,
-    pub stacks: Vec<Stack>,
+    pub peak: JsonPeak,
+    pub at_exit: JsonAtExit,
+    pub objects: Vec<JsonObject>,
+    pub frames: Vec<JsonFrame>,
+    pub stacks: Vec<JsonStack>,
     pub time_unit: String,
-    pub timeline: Vec<Snapshot>,
+    pub timeline: Vec<JsonSnapshot>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Mode {
+pub struct JsonMode {
     pub measure: Measure,
     pub allocators: Vec<String>,
     pub stacks: bool,
@@ -40,13 +40,13 @@ pub struct Mode {
 }
 
 #[derive(Serialize, Deserialize, PartialEq)]
-pub struct Exit {
+pub struct JsonExit {
     pub status: Option<u8>,
     pub signal: Option<i32>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Peak {
+pub struct JsonPeak {
     pub bytes: u64,
     pub extra_bytes: u64,
     pub instructions: u64,
@@ -54,26 +54,26 @@ pub struct Peak {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct AtExit {
+pub struct JsonAtExit {
     pub bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Object {
+pub struct JsonObject {
     pub path: String,
     pub build_id: Option<String>,
     pub system_library: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Frame {
+pub struct JsonFrame {
     pub address: String,
     pub object: Option<usize>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<JsonCall>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Call {
+pub struct JsonCall {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u64>,
@@ -81,7 +81,7 @@ pub struct Call {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Stack {
+pub struct JsonStack {
     pub frames: Vec<usize>,
     pub peak_bytes: u64,
     pub at_exit_bytes: u64,
@@ -90,7 +90,7 @@ pub struct Stack {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct JsonSnapshot {
     pub time: u64,
     pub heap_bytes: u64,
     pub extra_bytes: u64,
@@ -101,7 +101,7 @@ pub struct Snapshot {
 
 impl JsonProfile {
     /// A call as massif.out has it, without the address.
-    pub fn label(&self, frame: &Frame, call: &Call) -> String {
+    pub fn label(&self, frame: &JsonFrame, call: &JsonCall) -> String {
         let function = call.function.as_deref().unwrap_or("???");
         match (call.file.as_ref().zip(call.line), frame.object) {
             (Some((file, line)), _) => format!("{function} ({file}:{line})"),
@@ -148,7 +148,7 @@ impl JsonProfile {
         if !has_valid_indices {
             return Err(damaged(&"an index is out of range"));
         }
-        let depth = |stack: &Stack| {
+        let depth = |stack: &JsonStack| {
             stack.frames.iter().map(|&frame| profile.frames[frame].calls.len()).sum::<usize>()
         };
         if profile.stacks.iter().any(|stack| depth(stack) > DEEPEST_TREE) {

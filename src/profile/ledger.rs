@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Block, Moment, SiteId, Totals};
+use super::{Block, ProgramTime, SiteId, Totals};
 
 const CHUNK: usize = 256;
 
@@ -26,10 +26,10 @@ impl SiteBytes {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Peak {
+pub struct ExactPeak {
     pub totals: Totals,
     pub blocks: u64,
-    pub when: Moment,
+    pub when: ProgramTime,
 }
 
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ pub(super) struct Ledger {
     totals: Totals,
     blocks: u64,
     bytes: SiteBytes,
-    peak: Peak,
+    peak: ExactPeak,
     peaks_seen: u64,
     accounts: Vec<Account>,
 }
@@ -68,12 +68,12 @@ impl Ledger {
         self.totals.stacks = bytes;
     }
 
-    pub fn peak(&self) -> Peak {
+    pub fn peak(&self) -> ExactPeak {
         self.peak
     }
 
     #[inline]
-    pub fn add(&mut self, block: Block, admin: u64, now: Moment) {
+    pub fn add(&mut self, block: Block, admin: u64, now: ProgramTime) {
         *self.bytes_mut(block.site) += block.requested;
         let account = &mut self.accounts[block.site.index()];
         account.allocations += 1;
@@ -82,7 +82,7 @@ impl Ledger {
         self.totals.extra += admin + block.usable - block.requested;
         self.blocks += 1;
         if self.totals.heap > self.peak.totals.heap {
-            self.peak = Peak { totals: self.totals, blocks: self.blocks, when: now };
+            self.peak = ExactPeak { totals: self.totals, blocks: self.blocks, when: now };
             self.peaks_seen += 1;
         }
     }

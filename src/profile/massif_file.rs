@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::{CallTree, FrameNames, Profile, Settings, SiteId, Snapshot, TimeUnit, Totals};
+use super::{CallTree, FrameNames, LiveProfile, LiveSnapshot, Settings, SiteId, TimeUnit, Totals};
 
 pub struct Header<'a> {
     /// The tool options as they were given.
@@ -21,19 +21,19 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     text.chars().map(spell).collect()
 }
 
-impl Profile {
+impl LiveProfile {
     /// `snapshots` are usually [`Self::snapshots`].
     pub fn write_massif(
         &self,
         out: &mut dyn Write,
         header: &Header,
-        snapshots: &[Snapshot],
+        snapshots: &[LiveSnapshot],
         names: &dyn FrameNames,
     ) -> io::Result<()> {
         let Settings { time_unit, threshold, measure, .. } = self.settings;
         header.write(out, time_unit)?;
         let mut trees = TreeWriter::new(&self.tree, names, threshold);
-        for (number, Snapshot { time, totals, detail, is_peak }) in snapshots.iter().enumerate() {
+        for (number, LiveSnapshot { time, totals, detail, is_peak }) in snapshots.iter().enumerate() {
             let kind = if detail.is_none() {
                 "empty"
             } else if *is_peak {

@@ -7,7 +7,7 @@ mod schedule;
 mod tree;
 mod xtree;
 
-use ledger::{Ledger, Peak, SiteBytes, SiteFigures};
+use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};
 use schedule::Schedule;
 pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
@@ -85,12 +85,12 @@ impl Default for Settings {
 
 /// When something happened, counted from the start of the program.
 #[derive(Clone, Copy, Default)]
-pub struct Moment {
+pub struct ProgramTime {
     pub instructions: u64,
     pub nanoseconds: u64,
 }
 
-impl Moment {
+impl ProgramTime {
     /// An instruction takes a nanosecond.
     pub fn after(self, instructions: u64) -> Self {
         Self { instructions: self.instructions + instructions, nanoseconds: self.nanoseconds + instructions }
@@ -119,7 +119,7 @@ impl Totals {
 }
 
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct LiveSnapshot {
     pub time: u64,
     pub totals: Totals,
     /// `None` unless it is detailed.
@@ -127,7 +127,7 @@ pub struct Snapshot {
     pub is_peak: bool,
 }
 
-impl Snapshot {
+impl LiveSnapshot {
     /// `None` unless it is detailed.
     pub fn bytes_of(&self, site: SiteId) -> Option<u64> {
         self.detail.as_ref().map(|detail| detail.get(site.index()))
@@ -135,7 +135,7 @@ impl Snapshot {
 }
 
 #[derive(Clone)]
-pub struct Profile {
+pub struct LiveProfile {
     settings: Settings,
     pub tree: CallTree,
     ledger: Ledger,
@@ -144,21 +144,21 @@ pub struct Profile {
     bytes_moved: u64,
 }
 
-impl Profile {
+impl LiveProfile {
     pub fn new(settings: Settings) -> Self {
         let schedule = Schedule::new(&settings);
         let mut profile =
             Self { settings, tree: CallTree::new(), ledger: Ledger::default(), schedule, bytes_moved: 0 };
-        profile.ordinary_opportunity(Moment::default());
+        profile.ordinary_opportunity(ProgramTime::default());
         profile
     }
 
-    pub fn allocate(&mut self, now: Moment, block: Block) {
+    pub fn allocate(&mut self, now: ProgramTime, block: Block) {
         self.change(now, None, Some(block));
         self.ordinary_opportunity(now);
     }
 
-    pub fn release(&mut self, now: Moment, block: Block) {
+    pub fn release(&mut self, now: ProgramTime, block: Block) {
         self.before_shrinking(now);
         self.change(now, Some(block), None);
         self.ordinary_opportunity(now);
@@ -166,17 +166,17 @@ impl Profile {
 
     /// With no chance of a snapshot, as Massif releases all but the first page of a range.
     pub fn release_quietly(&mut self, block: Block) {
-        self.change(Moment::default(), Some(block), None);
+        self.change(ProgramTime::default(), Some(block), None);
     }
 
     /// For a smaller block, call [`Self::before_shrinking`] first, before its new site is in the tree.
-    pub fn resize(&mut self, now: Moment, old: Block, new: Block) {
+    pub fn resize(&mut self, now: ProgramTime, old: Block, new: Block) {
         self.change(now, Some(old), Some(new));
         self.ordinary_opportunity(now);
     }
 
     /// `travel` is how far stack pointers have moved since the last call, which may be more than the change.
-    pub fn set_stacks(&mut self, now: Moment, bytes: u64, travel: u64) {
+    pub fn set_stacks(&mut self, now: ProgramTime, bytes: u64, travel: u64) {
         let before = self.ledger.totals().stacks;
         if bytes < before {
             self.before_shrinking(now);
@@ -194,7 +194,7 @@ impl Profile {
     }
 
     /// About how many instructions can run before a snapshot may be due.
-    pub fn instructions_until_due(&self, now: Moment) -> u64 {
+    pub fn instructions_until_due(&self, now: ProgramTime) -> u64 {
         let time_left = self.schedule.next_due().saturating_sub(self.time(now));
         match self.settings.time_unit {
             // Until the first thinning that spreads them out, one is always due.
@@ -206,35 +206,38 @@ impl Profile {
     }
 
     /// Ends the timeline with a tree of this very moment.
-    pub fn mark_moment(&mut self, now: Moment) {
+    pub fn mark_moment(&mut self, now: ProgramTime) {
         self.schedule.add(self.closing_snapshot(now));
     }
 
-    fn closing_snapshot(&self, now: Moment) -> Snapshot {
-        Snapshot {
+    fn closing_snapshot(&self, now: ProgramTime) -> LiveSnapshot {
+        LiveSnapshot {
             is_peak: self.schedule.is_new_peak(self.ledger.totals().sum()),
             ..self.snapshot(now, true)
         }
     }
 
     /// The timeline as [`Self::mark_moment`] would leave it, without changing the schedule.
-    pub fn snapshots_until(&self, now: Moment) -> Vec<Snapshot> {
+    pub fn snapshots_until(&self, now: ProgramTime) -> Vec<LiveSnapshot> {
         let last = self.closing_snapshot(now);
         let earlier = self
             .snapshots()
             .iter()
-            .map(|earlier| Snapshot { is_peak: earlier.is_peak && !last.is_peak, ..earlier.clone() });
-        let mut all: Vec<Snapshot> = earlier.collect();
+            .map(|earlier| LiveSnapshot { is_peak: earlier.is_peak && !last.is_peak, ..earlier.clone() });
+        let mut all: Vec<LiveSnapshot> = earlier.collect();
         // A turn that was broken off has taken snapshots after `now`.
-        all.push(Snapshot { time: all.iter().map(|earlier| earlier.time).fold(last.time, u64::max), ..last });
+        all.push(LiveSnapshot {
+            time: all.iter().map(|earlier| earlier.time).fold(last.time, u64::max),
+            ..last
+        });
         all
     }
 
     /// The present state, outside the schedule.
-    pub fn snapshot(&self, now: Moment, wants_detail: bool) -> Snapshot {
+    pub fn snapshot(&self, now: ProgramTime, wants_detail: bool) -> LiveSnapshot {
         let is_detailed = wants_detail && self.settings.measure != Measure::Nothing;
         let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.len()));
-        Snapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak: false }
+        LiveSnapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak: false }
     }
 
     /// The nodes of the call tree, and how many snapshots have a figure for each.
@@ -247,14 +250,14 @@ impl Profile {
     }
 
     #[inline]
-    fn change(&mut self, now: Moment, old: Option<Block>, new: Option<Block>) {
+    fn change(&mut self, now: ProgramTime, old: Option<Block>, new: Option<Block>) {
         let before = self.ledger.totals().sum();
         old.into_iter().for_each(|block| self.ledger.remove(block, self.settings.admin_bytes));
         new.into_iter().for_each(|block| self.ledger.add(block, self.settings.admin_bytes, now));
         self.bytes_moved = self.bytes_moved.saturating_add(self.ledger.totals().sum().abs_diff(before));
     }
 
-    fn time(&self, now: Moment) -> u64 {
+    fn time(&self, now: ProgramTime) -> u64 {
         match self.settings.time_unit {
             TimeUnit::Instructions => now.instructions,
             TimeUnit::Milliseconds => now.nanoseconds / 1_000_000,
@@ -262,31 +265,31 @@ impl Profile {
         }
     }
 
-    fn ordinary_opportunity(&mut self, now: Moment) {
+    fn ordinary_opportunity(&mut self, now: ProgramTime) {
         if self.schedule.is_due(self.time(now)) {
             self.take_snapshot(now, false);
         }
     }
 
     /// The only moment at which Massif looks for a peak.
-    pub fn before_shrinking(&mut self, now: Moment) {
+    pub fn before_shrinking(&mut self, now: ProgramTime) {
         if self.schedule.is_new_peak(self.ledger.totals().sum()) {
             self.take_snapshot(now, true);
         }
     }
 
     #[cold]
-    fn take_snapshot(&mut self, now: Moment, is_peak: bool) {
+    fn take_snapshot(&mut self, now: ProgramTime, is_peak: bool) {
         self.schedule
-            .add(Snapshot { is_peak, ..self.snapshot(now, is_peak || self.schedule.wants_detail()) });
+            .add(LiveSnapshot { is_peak, ..self.snapshot(now, is_peak || self.schedule.wants_detail()) });
     }
 
-    pub fn snapshots(&self) -> &[Snapshot] {
+    pub fn snapshots(&self) -> &[LiveSnapshot] {
         self.schedule.snapshots()
     }
 
     /// The exact maximum of requested bytes.
-    pub fn peak(&self) -> Peak {
+    pub fn peak(&self) -> ExactPeak {
         self.ledger.peak()
     }
 

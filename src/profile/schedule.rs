@@ -1,10 +1,10 @@
 //! Which snapshots are taken, and which survive. The rules are Massif's, so that our files equal its.
 
-use super::{Settings, Snapshot};
+use super::{LiveSnapshot, Settings};
 
 #[derive(Clone)]
 pub(super) struct Schedule {
-    snapshots: Vec<Snapshot>,
+    snapshots: Vec<LiveSnapshot>,
     capacity: usize,
     detailed_frequency: u32,
     peak_inaccuracy: f64,
@@ -30,7 +30,7 @@ impl Schedule {
         }
     }
 
-    pub fn snapshots(&self) -> &[Snapshot] {
+    pub fn snapshots(&self) -> &[LiveSnapshot] {
         &self.snapshots
     }
 
@@ -54,7 +54,7 @@ impl Schedule {
         self.plain_in_a_row + 1 == self.detailed_frequency
     }
 
-    pub fn add(&mut self, snapshot: Snapshot) {
+    pub fn add(&mut self, snapshot: LiveSnapshot) {
         self.plain_in_a_row = if snapshot.detail.is_some() { 0 } else { self.plain_in_a_row.wrapping_add(1) };
         if snapshot.is_peak {
             let total = snapshot.totals.sum();

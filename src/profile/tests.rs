@@ -16,11 +16,11 @@ impl FrameNames for Numbered {
     }
 }
 
-fn in_bytes() -> Profile {
-    Profile::new(Settings { time_unit: TimeUnit::Bytes, ..Settings::default() })
+fn in_bytes() -> LiveProfile {
+    LiveProfile::new(Settings { time_unit: TimeUnit::Bytes, ..Settings::default() })
 }
 
-fn block(profile: &mut Profile, frame: u32, requested: u64) -> Block {
+fn block(profile: &mut LiveProfile, frame: u32, requested: u64) -> Block {
     Block { site: profile.tree.intern(&[FrameId(frame)]), requested, usable: requested.next_multiple_of(16) }
 }
 
@@ -41,10 +41,10 @@ fn the_exact_peak_keeps_its_holders_while_they_change() {
         let (frame, pick) = (seed >> 29, seed as usize >> 8);
         if live.is_empty() || pick.is_multiple_of(2) {
             let block = block(&mut profile, frame, pick as u64 % 500);
-            profile.allocate(Moment::default(), block);
+            profile.allocate(ProgramTime::default(), block);
             live.push((frame, block));
         } else {
-            profile.release(Moment::default(), live.swap_remove(pick % live.len()).1);
+            profile.release(ProgramTime::default(), live.swap_remove(pick % live.len()).1);
         }
         if sum(&live, None) > sum(&highest, None) {
             highest = live.clone();
@@ -62,8 +62,8 @@ fn gaps_past_four_gigabytes_keep_snapshots_spread_out() {
     let mut profile = in_bytes();
     let large = block(&mut profile, 1, (1 << 32) - 8 - 8);
     for _ in 0..10_000 {
-        profile.allocate(Moment::default(), large);
-        profile.release(Moment::default(), large);
+        profile.allocate(ProgramTime::default(), large);
+        profile.release(ProgramTime::default(), large);
     }
     let times: Vec<u64> = profile.snapshots().iter().skip(3).map(|snapshot| snapshot.time).collect();
     assert!(times.windows(2).all(|pair| pair[1] - pair[0] > 50 << 32), "{times:?}");
@@ -73,8 +73,8 @@ fn gaps_past_four_gigabytes_keep_snapshots_spread_out() {
 fn guest_text_cannot_add_lines_to_the_file() {
     let mut profile = in_bytes();
     let block = block(&mut profile, 255, 100);
-    profile.allocate(Moment::default(), block);
-    profile.release(Moment::default(), block);
+    profile.allocate(ProgramTime::default(), block);
+    profile.release(ProgramTime::default(), block);
     let mut file = Vec::new();
     profile
         .write_massif(
@@ -94,15 +94,16 @@ fn guest_text_cannot_add_lines_to_the_file() {
 fn trees_add_up_and_read_back_as_they_were_written() {
     let settings = Settings { time_unit: TimeUnit::Bytes, detailed_frequency: 1, ..Settings::default() };
     for (seed, threshold) in (0..40).zip([0.0, 1.0, 20.0].into_iter().cycle()) {
-        let (mut profile, mut live) = (Profile::new(Settings { threshold, ..settings.clone() }), Vec::new());
+        let (mut profile, mut live) =
+            (LiveProfile::new(Settings { threshold, ..settings.clone() }), Vec::new());
         let mut random = emumassif_syscalls::Random::new(seed);
         for _ in 0..400 {
             let stack: Vec<_> = (0..=random.draw() % 6).map(|_| FrameId(random.draw() as u32 % 4)).collect();
             let requested = random.draw() >> (20 + random.draw() % 44);
             live.push(Block { site: profile.tree.intern(&stack), requested, usable: requested + 5 });
-            profile.allocate(Moment::default(), live[live.len() - 1]);
+            profile.allocate(ProgramTime::default(), live[live.len() - 1]);
             if let Some(index) = Some(random.draw() as usize % 300).filter(|&index| index < live.len()) {
-                profile.release(Moment::default(), live.swap_remove(index));
+                profile.release(ProgramTime::default(), live.swap_remove(index));
             }
         }
         let (mut file, header) = (Vec::new(), Header { options: &[], command: "prog" });

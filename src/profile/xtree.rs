@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::massif_file::{TreeWriter, write_figures};
-use super::{CallTree, FrameNames, Header, Moment, Position, SiteId, TimeUnit, Totals, one_line};
+use super::{CallTree, FrameNames, Header, Position, ProgramTime, SiteId, TimeUnit, Totals, one_line};
 
 const EVENTS: [(&str, &str); 6] = [
     ("curB", "currently allocated Bytes"),
@@ -74,7 +74,7 @@ impl XTree {
         &self,
         out: &mut dyn Write,
         command: &str,
-        now: Moment,
+        now: ProgramTime,
         names: &dyn FrameNames,
     ) -> io::Result<()> {
         Header { options: &["xtree.produce_report".to_owned()], command }

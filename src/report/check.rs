@@ -3,7 +3,7 @@
 use super::diff::{Change, Diff, signed};
 use super::input::Input;
 use super::with_commas;
-use crate::profile::json::{JsonProfile, Object};
+use crate::profile::json::{JsonObject, JsonProfile};
 use crate::profile::one_line;
 
 #[derive(Clone, Copy)]
@@ -149,7 +149,7 @@ fn compare_circumstances(old: &JsonProfile, new: &JsonProfile, verdict: &mut Ver
             new.options.join(" ")
         ));
     }
-    let is_in = |object: &Object, profile: &JsonProfile| {
+    let is_in = |object: &JsonObject, profile: &JsonProfile| {
         profile.objects.iter().any(|other| (&other.path, &other.build_id) == (&object.path, &object.build_id))
     };
     let sides = [(old, new), (new, old)].into_iter();

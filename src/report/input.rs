@@ -8,7 +8,7 @@ use std::path::Path;
 use super::function::Function;
 use super::massif_reader;
 use super::timeline::{Snapshot, Timeline};
-use crate::profile::json::{JsonProfile, Stack};
+use crate::profile::json::{JsonProfile, JsonStack};
 
 const LARGEST_FILE: u64 = 4 << 30;
 
@@ -87,7 +87,7 @@ impl Input {
     }
 
     /// Each of a JSON profile's stacks, innermost frame first, even those that hold nothing at the peak.
-    pub fn json_stacks(&self) -> impl Iterator<Item = (Vec<Function>, &Stack)> {
+    pub fn json_stacks(&self) -> impl Iterator<Item = (Vec<Function>, &JsonStack)> {
         self.json.iter().flat_map(|(profile, _)| {
             let frames = profile.frames.iter().map(|frame| {
                 frame

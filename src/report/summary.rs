@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::function::{Function, FunctionKey, holder};
 use super::with_commas;
-use crate::profile::{FrameNames, Measure, Profile, one_line};
+use crate::profile::{FrameNames, LiveProfile, Measure, one_line};
 use crate::stacks::Frames;
 
 const HOLDERS_SHOWN: usize = 5;
@@ -42,7 +42,12 @@ impl Holders {
 }
 
 /// `touched` is the peak of written anonymous memory, and `allocators` those that were found.
-pub fn lines(profile: &Profile, touched: u64, allocators: &BTreeSet<String>, names: &Frames) -> Vec<String> {
+pub fn lines(
+    profile: &LiveProfile,
+    touched: u64,
+    allocators: &BTreeSet<String>,
+    names: &Frames,
+) -> Vec<String> {
     let (peak, measure) = (profile.peak(), profile.settings().measure);
     let [bytes, blocks, extra, when] =
         [peak.totals.heap, peak.blocks, peak.totals.extra, peak.when.instructions].map(with_commas);
@@ -75,7 +80,7 @@ pub fn lines(profile: &Profile, touched: u64, allocators: &BTreeSet<String>, nam
 }
 
 /// The exact peak's largest holders, and how the file's peak snapshot differs from it.
-fn holders(profile: &Profile, names: &Frames) -> Vec<String> {
+fn holders(profile: &LiveProfile, names: &Frames) -> Vec<String> {
     let (peak, mut holders, mut functions) = (profile.peak(), Holders::default(), FxHashMap::default());
     for (_, stack, figures) in profile.stacks().filter(|(.., figures)| figures.bytes_at_peak > 0) {
         let calls = stack.into_iter().flat_map(|id| {

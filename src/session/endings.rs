@@ -2,7 +2,7 @@
 
 use emumassif_syscalls::{Addr, ExitStatus, SigInfo, Signal, SpaceId};
 
-use super::{Outcome, Session, json, output};
+use super::{RunOutcome, Session, json, output};
 use crate::heap::Policy;
 use crate::options::Verbosity;
 use crate::profile::Measure;
@@ -35,7 +35,7 @@ impl Session {
             // Few programs give pages back before they exit, so without this most would have no peak.
             if self.kernel.memory().is_over_limit() || self.options.profile.measure == Measure::ResidentPages
             {
-                let now = space.moment(self.kernel.now());
+                let now = space.time_at(self.kernel.now());
                 space.profiler.iter_mut().for_each(|profiler| profiler.books.profile.mark_moment(now));
             }
             if let (ExitStatus::Killed(info), false) = (status, is_silent || self.has_failed) {
@@ -44,7 +44,7 @@ impl Session {
             let ending = json::Ending {
                 status: Some(status),
                 touched_peak: self.kernel.memory().peak_resident_bytes(id),
-                outside_influence: self.kernel.outside_influence(),
+                outside_influence: self.kernel.outside_influence().map(String::from),
             };
             // First, so that reading debug information finds room where the program's memory was.
             self.kernel.finish_exit();
@@ -104,7 +104,7 @@ impl Session {
             let xtree = output::write_xtree(
                 &self.options.xtree_file,
                 space,
-                space.moment(self.kernel.now()),
+                space.time_at(self.kernel.now()),
                 &self.options,
                 &self.frames,
             );
@@ -194,7 +194,7 @@ impl Session {
         }
     }
 
-    pub(super) fn on_finished(&mut self, status: ExitStatus) -> Outcome {
+    pub(super) fn on_finished(&mut self, status: ExitStatus) -> RunOutcome {
         emumassif_syscalls::status_line::clear();
         let (profiled, unprofiled) = (self.profiled_instructions, self.unprofiled_instructions);
         if unprofiled > profiled && !self.options.trace_children && !self.first_exec_was_untraced {
@@ -204,6 +204,6 @@ impl Session {
         if let Some(cause) = self.kernel.outside_influence() {
             self.log.normal(&format!("This run is not reproducible: {cause}"));
         }
-        if self.has_failed { Outcome::Failed } else { Outcome::Ended(status) }
+        if self.has_failed { RunOutcome::Failed } else { RunOutcome::Ended(status) }
     }
 }

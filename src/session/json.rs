@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::space::Space;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, SiteId, Snapshot};
+use crate::profile::{FrameId, FrameNames, LiveSnapshot, SiteId};
 use crate::stacks::Frames;
 
 /// What only the kernel knows.
@@ -16,13 +16,13 @@ pub struct Ending {
     /// `None` while the process runs.
     pub status: Option<ExitStatus>,
     pub touched_peak: u64,
-    pub outside_influence: Option<&'static str>,
+    pub outside_influence: Option<String>,
 }
 
 pub fn write(
     out: &mut dyn Write,
     space: &Space,
-    snapshots: &[Snapshot],
+    snapshots: &[LiveSnapshot],
     ending: &Ending,
     options: &Options,
     names: &Frames,
@@ -40,7 +40,7 @@ pub fn write(
             })
         };
         sites.push(site);
-        stacks.push(json::Stack {
+        stacks.push(json::JsonStack {
             frames: stack.into_iter().map(index_of).collect(),
             peak_bytes: figures.bytes_at_peak,
             at_exit_bytes: figures.bytes,
@@ -48,8 +48,8 @@ pub fn write(
             allocated_bytes: figures.allocated_bytes,
         });
     }
-    let sum = |figure: fn(&json::Stack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
-    let objects = space.objects.iter().map(|object| json::Object {
+    let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
+    let objects = space.objects.iter().map(|object| json::JsonObject {
         path: object.path().display().to_string(),
         build_id: object.build_id.clone(),
         system_library: object.is_system_library(),
@@ -63,7 +63,7 @@ pub fn write(
             .map(|argument| String::from_utf8_lossy(argument).into_owned())
             .collect(),
         options: options.described.iter().filter(|option| !Options::names_a_file(option)).cloned().collect(),
-        mode: json::Mode {
+        mode: json::JsonMode {
             measure: options.profile.measure,
             allocators: profiler.entry_points.allocators.iter().cloned().collect(),
             stacks: options.profile.stacks,
@@ -71,22 +71,22 @@ pub fn write(
         },
         finished: ending.status.is_some(),
         reproducible: ending.outside_influence.is_none(),
-        outside_influence: ending.outside_influence.map(String::from),
+        outside_influence: ending.outside_influence.clone(),
         exit: match ending.status {
-            None => json::Exit { status: None, signal: None },
-            Some(ExitStatus::Exited(status)) => json::Exit { status: Some(status), signal: None },
-            Some(ExitStatus::Killed(info)) => json::Exit { status: None, signal: Some(info.number) },
+            None => json::JsonExit { status: None, signal: None },
+            Some(ExitStatus::Exited(status)) => json::JsonExit { status: Some(status), signal: None },
+            Some(ExitStatus::Killed(info)) => json::JsonExit { status: None, signal: Some(info.number) },
         },
         instructions: space.instructions,
         allocations: sum(|stack| stack.allocations),
         allocated_bytes: sum(|stack| stack.allocated_bytes),
-        peak: json::Peak {
+        peak: json::JsonPeak {
             bytes: peak.totals.heap,
             extra_bytes: peak.totals.extra,
             instructions: peak.when.instructions,
             touched_anonymous_bytes: ending.touched_peak,
         },
-        at_exit: json::AtExit { bytes: sum(|stack| stack.at_exit_bytes) },
+        at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         objects: objects.collect(),
         frames,
         time_unit: options.profile.time_unit.symbol().to_owned(),
@@ -97,28 +97,28 @@ pub fn write(
     writeln!(out)
 }
 
-fn frame(id: FrameId, space: &Space, names: &Frames) -> json::Frame {
+fn frame(id: FrameId, space: &Space, names: &Frames) -> json::JsonFrame {
     let object = names.object(id);
-    let calls = names.calls(id).iter().map(|call| json::Call {
+    let calls = names.calls(id).iter().map(|call| json::JsonCall {
         function: call.function.clone(),
         file: call.source.as_ref().map(|source| source.file.clone()),
         line: call.source.as_ref().map(|source| source.line),
         library: names.is_library(id, call),
     });
-    json::Frame {
+    json::JsonFrame {
         address: format!("0x{:X}", names.address(id)),
         object: object.and_then(|object| space.objects.iter().position(|&known| std::ptr::eq(known, object))),
         calls: calls.collect(),
     }
 }
 
-fn timeline(snapshots: &[Snapshot], sites: &[SiteId]) -> Vec<json::Snapshot> {
+fn timeline(snapshots: &[LiveSnapshot], sites: &[SiteId]) -> Vec<json::JsonSnapshot> {
     let snapshots = snapshots.iter().map(|snapshot| {
         let holding = sites
             .iter()
             .enumerate()
             .filter_map(|(index, &site)| Some((index, snapshot.bytes_of(site).filter(|&bytes| bytes > 0)?)));
-        json::Snapshot {
+        json::JsonSnapshot {
             time: snapshot.time,
             heap_bytes: snapshot.totals.heap,
             extra_bytes: snapshot.totals.extra,

@@ -20,7 +20,8 @@ use emumassif_syscalls::{
 };
 
 use crate::cpu::{self, Cpu};
-use crate::options::{Options, glob_matches};
+use crate::glob::glob_matches;
+use crate::options::Options;
 use crate::profile::Measure;
 use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::{DebugPlaces, Objects};
@@ -31,7 +32,7 @@ use running::Running;
 use saves::Saves;
 use space::{Origin, Space};
 
-/// For [`Outcome::Failed`], as in `env` and `timeout`.
+/// For [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
 
 /// Why the program was never started.
@@ -43,7 +44,7 @@ pub enum SetupError {
     Other(String),
 }
 
-pub enum Outcome {
+pub enum RunOutcome {
     /// The first process's status.
     Ended(ExitStatus),
     /// The profiler ended the run or lost a profile, and has said why.
@@ -73,7 +74,7 @@ struct Session {
     panics_after: u64,
 }
 
-pub fn run(options: Options) -> Result<Outcome, SetupError> {
+pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     let host_pid = std::process::id().to_string();
     // Before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let log = options.log_fd.map(|_| Log::open(&options, &host_pid));
@@ -135,7 +136,7 @@ fn origin<'a>(kernel: &'a mut Kernel, id: SpaceId, space: &Space) -> Origin<'a> 
 }
 
 impl Session {
-    fn run(&mut self) -> Outcome {
+    fn run(&mut self) -> RunOutcome {
         loop {
             self.handle_events();
             self.save_if_due();
@@ -154,7 +155,7 @@ impl Session {
     fn run_thread(&mut self, budget: u64) {
         let now = self.kernel.now();
         let space = self.spaces.get_mut(&self.kernel.current_space()).expect("every space is announced");
-        let (start, thread) = (space.moment(now), self.kernel.current_ids().0);
+        let (start, thread) = (space.time_at(now), self.kernel.current_ids().0);
         // Stacks move all the time, and are looked at when a turn ends: so it ends when a snapshot is due.
         let watched = space.profiler.as_ref().filter(|_| self.options.profile.stacks);
         let budget = watched
@@ -167,7 +168,7 @@ impl Session {
             log: &mut self.log,
             options: &self.options,
         };
-        let turn = cpu::Turn { budget, now, level: self.kernel.cpu_level() };
+        let turn = cpu::TurnLimits { budget, now, level: self.kernel.cpu_level() };
         let (executed, stop) = self.cpu.run(self.kernel.running(), turn, &mut running);
         space.instructions += executed;
         *if space.profiler.is_some() {
@@ -234,7 +235,7 @@ impl Session {
                     self.spaces
                         .get_mut(&space)
                         .into_iter()
-                        .for_each(|space| space.unmap(&range, space.moment(self.kernel.now())));
+                        .for_each(|space| space.unmap(&range, space.time_at(self.kernel.now())));
                 }
                 Event::Warning(text) => self.log.warn_once(text),
                 Event::Note(text) => self.log.detail(&text),
@@ -245,7 +246,7 @@ impl Session {
             let time = self.kernel.now();
             if let Some(space) = self.spaces.get_mut(&id) {
                 let origin = origin(&mut self.kernel, id, space);
-                space.count_page_change(change, origin, space.moment(time), &mut self.frames);
+                space.count_page_change(change, origin, space.time_at(time), &mut self.frames);
             }
         }
     }
@@ -258,7 +259,7 @@ impl Session {
             }
         }
         if self.options.profile.measure == Measure::MappedPages {
-            let now = space.moment(self.kernel.now());
+            let now = space.time_at(self.kernel.now());
             space.count_mapping(range, origin(&mut self.kernel, id, space), now, &mut self.frames);
         }
     }

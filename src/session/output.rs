@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::space::Space;
 use crate::options::{Options, Pattern};
-use crate::profile::{Header, Moment, Snapshot};
+use crate::profile::{Header, LiveSnapshot, ProgramTime};
 use crate::stacks::Frames;
 
 fn cannot_write(path: &Path, error: &io::Error) -> String {
@@ -168,7 +168,7 @@ pub fn own_files(options: &Options) -> Vec<OwnFiles> {
 pub fn write_profile(
     path: &Path,
     space: &Space,
-    snapshots: Option<&[Snapshot]>,
+    snapshots: Option<&[LiveSnapshot]>,
     options: &Options,
     frames: &Frames,
 ) -> Result<(), String> {
@@ -182,7 +182,7 @@ pub fn write_profile(
 pub fn write_xtree(
     pattern: &Pattern,
     space: &mut Space,
-    now: Moment,
+    now: ProgramTime,
     options: &Options,
     frames: &Frames,
 ) -> Result<PathBuf, String> {
@@ -201,7 +201,7 @@ pub fn write_xtree(
 pub fn monitor_command(
     line: &str,
     space: &mut Space,
-    now: Moment,
+    now: ProgramTime,
     options: &Options,
     frames: &Frames,
 ) -> Result<(), String> {

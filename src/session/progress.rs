@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use emumassif_syscalls::status_line;
 
 use crate::options::{Options, Verbosity};
-use crate::profile::Profile;
+use crate::profile::LiveProfile;
 
 const FIRST_AFTER: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ impl Progress {
             .then(|| Self { began: Instant::now(), last: (Instant::now(), 0) })
     }
 
-    pub fn update(&mut self, instructions: u64, profile: Option<&Profile>) {
+    pub fn update(&mut self, instructions: u64, profile: Option<&LiveProfile>) {
         let (now, (then, before)) = (Instant::now(), self.last);
         if now - then < INTERVAL {
             return;

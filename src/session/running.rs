@@ -5,16 +5,16 @@ use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use super::log::Log;
 use super::output;
 use super::space::Space;
-use crate::cpu::{Action, StackMovement, Watcher};
+use crate::cpu::{Reaction, StackMovement, Watcher};
 use crate::heap::{Answer, Call, EntryPoint, Recorder};
 use crate::options::Options;
-use crate::profile::Moment;
+use crate::profile::ProgramTime;
 use crate::stacks::{Cursor, Frames};
 
 pub struct Running<'a> {
     pub space: &'a mut Space,
     pub thread: Pid,
-    pub start: Moment,
+    pub start: ProgramTime,
     pub frames: &'a mut Frames,
     pub log: &'a mut Log,
     pub options: &'a Options,
@@ -34,8 +34,8 @@ impl Running<'_> {
 }
 
 impl Watcher for Running<'_> {
-    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Action {
-        let Some(profiler) = &mut self.space.profiler else { return Action::Proceed };
+    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Reaction {
+        let Some(profiler) = &mut self.space.profiler else { return Reaction::Proceed };
         let (entry, thread, now) = (Cursor::new(regs), self.thread, self.start.after(executed));
         let mut recorder = Recorder {
             books: &mut profiler.books,
@@ -48,13 +48,13 @@ impl Watcher for Running<'_> {
         if profiler.observer.has_returned(thread, regs) {
             profiler.observer.finish(thread, regs, memory, &mut recorder);
         }
-        let Some(entry_point) = profiler.entry_points.at(entry.at) else { return Action::Proceed };
+        let Some(entry_point) = profiler.entry_points.at(entry.at) else { return Reaction::Proceed };
         // With a bad stack, let the function's own code fault.
-        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return Action::Proceed };
+        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return Reaction::Proceed };
         recorder.from = caller;
         recorder.is_nested = profiler.observer.is_inside(thread, entry.at, memory, &mut recorder);
         match entry_point {
-            EntryPoint::Observed(_) if recorder.is_nested => Action::Proceed,
+            EntryPoint::Observed(_) if recorder.is_nested => Reaction::Proceed,
             EntryPoint::Observed(signature) => {
                 profiler.observer.enter(thread, signature, regs, memory, &mut recorder)
             }

@@ -107,11 +107,11 @@ impl Session {
                 }
                 (is_own && (is_file || is_last)).then_some(path)
             };
-            let snapshots = profiler.books.profile.snapshots_until(space.moment(self.kernel.now()));
+            let snapshots = profiler.books.profile.snapshots_until(space.time_at(self.kernel.now()));
             let ending = json::Ending {
                 status: None,
                 touched_peak: self.kernel.memory().peak_resident_bytes(id),
-                outside_influence: self.kernel.outside_influence(),
+                outside_influence: self.kernel.outside_influence().map(String::from),
             };
             let massif = path_for(&self.options.out_file).map(|path| {
                 output::write_profile(&path, space, Some(&snapshots), &self.options, &self.frames)

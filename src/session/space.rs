@@ -7,7 +7,7 @@ use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Program};
 
 use crate::heap::{Books, EntryPoints, Helper, Observer, Pages, Recorder, Replacement, Requests, StackUsage};
 use crate::options::Options;
-use crate::profile::{Measure, Moment, Profile, SiteId};
+use crate::profile::{LiveProfile, Measure, ProgramTime, SiteId};
 use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::{Module, Modules, Object};
 
@@ -69,7 +69,7 @@ impl Space {
             (Helper::FreeCxxResources, options.run_cxx_freeres),
         ];
         self.profiler = Some(Box::new(Profiler {
-            books: Books::new(Profile::new(options.profile.clone()), trimming, options.xtree),
+            books: Books::new(LiveProfile::new(options.profile.clone()), trimming, options.xtree),
             entry_points: EntryPoints::default(),
             replacement: Replacement::new(options.alignment, options.zero_size_realloc_frees),
             observer: Observer::default(),
@@ -95,8 +95,8 @@ impl Space {
     }
 
     /// `time` is the kernel's.
-    pub fn moment(&self, time: u64) -> Moment {
-        Moment { instructions: self.instructions, nanoseconds: time - self.began }
+    pub fn time_at(&self, time: u64) -> ProgramTime {
+        ProgramTime { instructions: self.instructions, nanoseconds: time - self.began }
     }
 
     /// Returns the new allocator entry points.
@@ -115,7 +115,7 @@ impl Space {
     fn site_of(
         &mut self,
         origin: Origin,
-        now: Moment,
+        now: ProgramTime,
         frames: &mut Frames,
     ) -> Option<(&mut Profiler, SiteId)> {
         let profiler = self.profiler.as_mut()?;
@@ -129,7 +129,13 @@ impl Space {
         Some((profiler, site))
     }
 
-    pub fn count_mapping(&mut self, range: Range<Addr>, origin: Origin, now: Moment, frames: &mut Frames) {
+    pub fn count_mapping(
+        &mut self,
+        range: Range<Addr>,
+        origin: Origin,
+        now: ProgramTime,
+        frames: &mut Frames,
+    ) {
         if let Some((profiler, site)) = self.site_of(origin, now, frames) {
             profiler.pages.map(&mut profiler.books.profile, now, range, site);
         }
@@ -139,7 +145,7 @@ impl Space {
         &mut self,
         change: PageChange,
         origin: Origin,
-        now: Moment,
+        now: ProgramTime,
         frames: &mut Frames,
     ) {
         let is_touch = matches!(change, PageChange::Touched(_));
@@ -153,7 +159,7 @@ impl Space {
         }
     }
 
-    pub fn unmap(&mut self, range: &Range<Addr>, now: Moment) {
+    pub fn unmap(&mut self, range: &Range<Addr>, now: ProgramTime) {
         let held_code = self.modules.remove(range);
         let Some(profiler) = &mut self.profiler else { return };
         profiler.pages.unmap(&mut profiler.books.profile, now, range);

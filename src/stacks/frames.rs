@@ -45,11 +45,11 @@ struct Frame {
     module: Option<Module>,
     rule: OnceCell<Rule>,
     function: OnceCell<Option<String>>,
-    calls: OnceCell<Vec<Call>>,
+    calls: OnceCell<Vec<SourceFrame>>,
 }
 
 /// One function that an address lies in: an inlined one, or the real one.
-pub struct Call {
+pub struct SourceFrame {
     pub function: Option<String>,
     pub source: Option<SourceLine>,
 }
@@ -146,7 +146,7 @@ impl Frames {
     }
 
     /// Whether one of a frame's calls is in code that is not the user's own.
-    pub fn is_library(&self, id: FrameId, call: &Call) -> bool {
+    pub fn is_library(&self, id: FrameId, call: &SourceFrame) -> bool {
         self.object(id).is_some_and(Object::is_system_library)
             || call.source.as_ref().is_some_and(SourceLine::is_in_library)
     }
@@ -172,7 +172,7 @@ impl Frames {
     }
 
     /// The inlined functions from the innermost outwards, and then the real one.
-    pub fn calls(&self, id: FrameId) -> &[Call] {
+    pub fn calls(&self, id: FrameId) -> &[SourceFrame] {
         let frame = &self.frames[id.index()];
         frame.calls.get_or_init(|| {
             let place = frame.module.map(|module| (module.object, module.linked(frame.address)));
@@ -181,13 +181,13 @@ impl Frames {
                 .filter(|_| self.naming.inlined_calls)
                 .map(|(object, address)| object.inlined_at(address));
             let inlined = inlined.into_iter().flatten();
-            let mut calls: Vec<Call> = inlined
-                .map(|call| Call {
+            let mut calls: Vec<SourceFrame> = inlined
+                .map(|call| SourceFrame {
                     function: call.function,
                     source: std::mem::replace(&mut source, call.called_from),
                 })
                 .collect();
-            calls.push(Call { function: self.function(id).map(String::from), source });
+            calls.push(SourceFrame { function: self.function(id).map(String::from), source });
             calls
         })
     }
@@ -207,7 +207,7 @@ impl FrameNames for Frames {
     }
 
     fn labels(&self, id: FrameId) -> Vec<String> {
-        let label = |call: &Call| {
+        let label = |call: &SourceFrame| {
             let function = call.function.as_deref().unwrap_or("???");
             match (&call.source, self.frames[id.index()].module) {
                 (Some(source), _) => format!("{function} ({}:{})", self.naming.file(source), source.line),

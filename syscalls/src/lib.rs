@@ -14,6 +14,7 @@ mod memory;
 mod net;
 mod procfs;
 mod random;
+mod range_map;
 mod signals;
 mod sysroot;
 mod table;
@@ -30,8 +31,9 @@ pub use abi::{
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{address_space_limit, borrow_inherited, die_by, identity, status_line};
-pub use memory::{Frame, Grant, MappedFile, Memory, PageChange, PageFault, SpaceId, Stale};
+pub use memory::{Grant, MappedFile, Memory, PageChange, PageFault, PageFrame, SpaceId, Stale};
 pub use random::Random;
+pub use range_map::RangeMap;
 pub use signals::Fault;
 pub use sysroot::Sysroot;
 pub use table::support_page;
@@ -155,7 +157,7 @@ pub struct Kernel {
     host_name: Vec<u8>,
     events: Vec<Event>,
     already_said: BTreeSet<String>,
-    outside_influence: Option<&'static str>,
+    outside_influence: Option<String>,
 }
 
 impl Kernel {
@@ -188,7 +190,7 @@ impl Kernel {
             },
             events: Vec::new(),
             already_said: BTreeSet::new(),
-            outside_influence: config.uses_host_clock.then_some("it ran on the host's clock"),
+            outside_influence: config.uses_host_clock.then(|| "it ran on the host's clock".to_owned()),
             config,
         };
         kernel.memory.configure(&kernel.config);
@@ -239,12 +241,12 @@ impl Kernel {
     }
 
     /// The first thing from outside that may have changed the run.
-    pub fn outside_influence(&self) -> Option<&'static str> {
-        self.outside_influence
+    pub fn outside_influence(&self) -> Option<&str> {
+        self.outside_influence.as_deref()
     }
 
-    fn note_outside(&mut self, cause: &'static str) {
-        self.outside_influence.get_or_insert(cause);
+    fn note_outside(&mut self, cause: impl std::fmt::Display) {
+        self.outside_influence.get_or_insert_with(|| cause.to_string());
     }
 
     fn report(&mut self, event: Event) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Buffers, OpenFile};
 use crate::abi::{Access, Addr, Errno, Events, Fd, FileKind, IoVec, Ptr, Signal};
-use crate::tasks::Wait;
+use crate::tasks::{Progress, Wait};
 use crate::{Kernel, Sys};
 
 /// The most that is moved in one step. It exceeds any datagram, so none is split.
@@ -42,7 +42,7 @@ impl Kernel {
         mut write: impl FnMut(&mut Self, &[u8], u64) -> Result<usize, Errno>,
         wait: impl FnOnce(&mut Self) -> Option<Wait>,
     ) -> Sys<usize> {
-        let mut done = (self.call().progress as usize).min(buffers.len());
+        let mut done = self.call().progress.bytes_transferred().min(buffers.len());
         let error = loop {
             let step = self.with_scratch(buffers.len() - done, |k, chunk| {
                 buffers.gather(&mut k.memory, done, chunk)?;
@@ -54,7 +54,7 @@ impl Kernel {
                 Err(errno) => break errno,
             }
         };
-        self.call().progress = done as u64;
+        self.call().progress = Progress::Transferred(done);
         match (error == Errno::EAGAIN && (done == 0 || !self.has_signal())).then(|| wait(self)).flatten() {
             Some(wait) => Err(wait.into()),
             None if done > 0 => Ok(done),

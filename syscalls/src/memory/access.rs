@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{ADDRESS_LIMIT, Frame, Memory};
+use super::{ADDRESS_LIMIT, Memory, PageFrame};
 use crate::abi::{Access, Addr, Errno, PAGE_SIZE, Ptr};
 
 /// Splits `length` bytes at page boundaries, into (address, bytes before it, bytes in the piece).
@@ -17,7 +17,7 @@ fn pieces(start: Addr, length: u64) -> impl Iterator<Item = (Addr, usize, usize)
 }
 
 impl Memory {
-    fn frame(&mut self, address: Addr, access: Access) -> Result<Frame, Errno> {
+    fn frame(&mut self, address: Addr, access: Access) -> Result<PageFrame, Errno> {
         self.resolve(address, access).map(|entry| entry.frame).map_err(|_| Errno::EFAULT)
     }
 
@@ -115,7 +115,7 @@ impl Memory {
 
     /// Whether a page of anonymous memory was never written.
     fn is_untouched(&self, address: Addr) -> bool {
-        self.space.table.get(address).is_none_or(|entry| entry.frame == Frame::ZERO)
+        self.space.table.get(address).is_none_or(|entry| entry.frame == PageFrame::ZERO)
     }
 
     /// Clears anonymous memory, without giving untouched pages a frame.

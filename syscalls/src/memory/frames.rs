@@ -1,4 +1,4 @@
-//! Frames: the 4 KiB pieces of the arena, counted by reference.
+//! Page frames: the 4 KiB pieces of the arena, counted by reference.
 
 use std::ops::Range;
 
@@ -11,9 +11,9 @@ const SIZE: usize = PAGE_SIZE as usize;
 const SPARE_LIMIT: usize = 16384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Frame(pub(super) u32);
+pub struct PageFrame(pub(super) u32);
 
-impl Frame {
+impl PageFrame {
     /// Stands for every anonymous page that was read but never written.
     pub(super) const ZERO: Self = Self(0);
 
@@ -38,20 +38,20 @@ pub(super) struct FrameState {
     is_anonymous: bool,
 }
 
-pub(super) struct Frames {
+pub(super) struct PageFrames {
     arena: Arena,
     states: Vec<FrameState>,
     /// Free, with old contents.
-    spare: Vec<Frame>,
+    spare: Vec<PageFrame>,
     /// Free and zero.
-    clean: Vec<Frame>,
+    clean: Vec<PageFrame>,
     anonymous: u64,
     /// Reaching it kills a process. It lies below the arena's end, so that the syscall under way can finish.
     most_anonymous: u64,
     pub stale: Stale,
 }
 
-impl Frames {
+impl PageFrames {
     pub fn new() -> Result<Self, Errno> {
         // Room for swap too. Under `ulimit -v`, the profiler and the engine need the other half.
         let wanted = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two();
@@ -86,7 +86,7 @@ impl Frames {
     }
 
     /// A zeroed frame with one reference, unless the arena is full.
-    pub fn allocate(&mut self) -> Option<Frame> {
+    pub fn allocate(&mut self) -> Option<PageFrame> {
         let frame = if let Some(frame) = self.spare.pop() {
             self.arena.bytes_mut(frame.range()).fill(0);
             frame
@@ -94,7 +94,7 @@ impl Frames {
             frame
         } else if self.states.len() < self.arena.len() / SIZE {
             self.states.push(FrameState::default());
-            Frame(self.states.len() as u32 - 1)
+            PageFrame(self.states.len() as u32 - 1)
         } else {
             return None;
         };
@@ -103,30 +103,30 @@ impl Frames {
     }
 
     /// A copy for a process to write to.
-    pub fn duplicate(&mut self, original: Frame) -> Option<Frame> {
+    pub fn duplicate(&mut self, original: PageFrame) -> Option<PageFrame> {
         let copy = self.allocate()?;
         self.state_mut(copy).is_anonymous = true;
         self.anonymous += 1;
-        if original != Frame::ZERO {
+        if original != PageFrame::ZERO {
             self.copy(original, 0..SIZE, copy, 0);
         }
         Some(copy)
     }
 
-    pub fn copy(&mut self, from: Frame, bytes: Range<usize>, to: Frame, at: usize) {
+    pub fn copy(&mut self, from: PageFrame, bytes: Range<usize>, to: PageFrame, at: usize) {
         let (start, all) = (from.offset() as usize, 0..self.arena.len());
         let source = start + bytes.start..start + bytes.end;
         self.arena.bytes_mut(all).copy_within(source, to.offset() as usize + at);
     }
 
-    pub fn retain(&mut self, frame: Frame) -> Frame {
+    pub fn retain(&mut self, frame: PageFrame) -> PageFrame {
         // The zero frame is never freed, and would be the only one whose count could overflow.
-        self.state_mut(frame).references += u32::from(frame != Frame::ZERO);
+        self.state_mut(frame).references += u32::from(frame != PageFrame::ZERO);
         frame
     }
 
-    pub fn release(&mut self, frame: Frame) {
-        if frame == Frame::ZERO {
+    pub fn release(&mut self, frame: PageFrame) {
+        if frame == PageFrame::ZERO {
             return;
         }
         self.state_mut(frame).references -= 1;
@@ -155,20 +155,20 @@ impl Frames {
         self.clean.extend(self.spare.drain(..).rev());
     }
 
-    pub fn is_exclusive(&self, frame: Frame) -> bool {
-        frame != Frame::ZERO && self.state(frame).references == 1
+    pub fn is_exclusive(&self, frame: PageFrame) -> bool {
+        frame != PageFrame::ZERO && self.state(frame).references == 1
     }
 
-    pub fn state(&self, frame: Frame) -> FrameState {
+    pub fn state(&self, frame: PageFrame) -> FrameState {
         self.states[frame.0 as usize]
     }
 
-    pub fn state_mut(&mut self, frame: Frame) -> &mut FrameState {
+    pub fn state_mut(&mut self, frame: PageFrame) -> &mut FrameState {
         &mut self.states[frame.0 as usize]
     }
 
     /// Call before changing a frame in a way that the CPU will not check.
-    pub fn forget_code(&mut self, frame: Frame) {
+    pub fn forget_code(&mut self, frame: PageFrame) {
         if std::mem::take(&mut self.state_mut(frame).code) {
             self.stale.code.push(frame);
             // Any mapping of it must ask again before executing, so that we mark it again.
@@ -177,7 +177,7 @@ impl Frames {
     }
 
     /// Call before a page stops leading to `frame`, or changes its protection.
-    pub fn forget_page(&mut self, page: Addr, frame: Frame) {
+    pub fn forget_page(&mut self, page: Addr, frame: PageFrame) {
         // Beyond this many pages it is cheaper to forget them all.
         const MOST_PAGES: usize = 512;
         self.stale.code_pages |= self.state(frame).code;
@@ -187,11 +187,11 @@ impl Frames {
         }
     }
 
-    pub fn bytes(&self, frame: Frame) -> &[u8] {
+    pub fn bytes(&self, frame: PageFrame) -> &[u8] {
         self.arena.bytes(frame.range())
     }
 
-    pub fn bytes_mut(&mut self, frame: Frame) -> &mut [u8] {
+    pub fn bytes_mut(&mut self, frame: PageFrame) -> &mut [u8] {
         self.forget_code(frame);
         self.arena.bytes_mut(frame.range())
     }

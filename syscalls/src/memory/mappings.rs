@@ -1,10 +1,10 @@
 //! What is mapped where in one address space, and where there is room.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::{ADDRESS_LIMIT, SharedPages};
+use crate::RangeMap;
 use crate::abi::{Addr, Prot};
 
 #[derive(Clone, PartialEq)]
@@ -65,46 +65,6 @@ impl PartialEq for Source {
     }
 }
 
-/// Disjoint ranges with a value each. Touching ranges with equal values are one range.
-#[derive(Clone)]
-struct RangeMap<T>(BTreeMap<Addr, (Addr, T)>);
-
-impl<T: Clone + PartialEq> RangeMap<T> {
-    fn get(&self, address: Addr) -> Option<(Range<Addr>, &T)> {
-        let (&start, (end, value)) = self.0.range(..=address).next_back()?;
-        (address < *end).then_some((start..*end, value))
-    }
-
-    /// The ranges that end after `address`, in order.
-    fn from(&self, address: Addr) -> impl Iterator<Item = (Range<Addr>, &T)> {
-        let first = self.get(address).map_or(address, |(range, _)| range.start);
-        self.0.range(first..).map(|(&start, (end, value))| (start..*end, value))
-    }
-
-    /// `range` must be vacant.
-    fn insert(&mut self, mut range: Range<Addr>, value: T) {
-        if let Some((before, _)) = self.get(range.start - 1).filter(|before| *before.1 == value) {
-            range.start = before.start;
-        }
-        if let Some(&(end, _)) = self.0.get(&range.end).filter(|after| after.1 == value) {
-            self.0.remove(&range.end);
-            range.end = end;
-        }
-        self.0.insert(range.start, (range.end, value));
-    }
-
-    fn remove(&mut self, range: Range<Addr>) -> Vec<(Range<Addr>, T)> {
-        for cut in [range.start, range.end] {
-            if let Some((whole, value)) = self.get(cut).filter(|found| found.0.start < cut) {
-                let value = value.clone();
-                self.0.insert(whole.start, (cut, value.clone()));
-                self.0.insert(cut, (whole.end, value));
-            }
-        }
-        self.0.extract_if(range, |_, _| true).map(|(start, (end, value))| (start..end, value)).collect()
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct Mappings {
     mapped: RangeMap<Mapping>,
@@ -115,8 +75,9 @@ pub(super) struct Mappings {
 
 impl Mappings {
     pub fn new() -> Self {
-        let everything = BTreeMap::from([(Addr::NULL, (ADDRESS_LIMIT, ()))]);
-        Self { mapped: RangeMap(BTreeMap::new()), gaps: RangeMap(everything), total: 0 }
+        let mut gaps = RangeMap::default();
+        gaps.insert(Addr::NULL..ADDRESS_LIMIT, ());
+        Self { mapped: RangeMap::default(), gaps, total: 0 }
     }
 
     pub fn get(&self, address: Addr) -> Option<(Range<Addr>, &Mapping)> {
@@ -125,13 +86,14 @@ impl Mappings {
 
     /// The parts of mappings that lie in `range`.
     pub fn within(&self, range: Range<Addr>) -> impl Iterator<Item = (Range<Addr>, &Mapping)> {
-        let overlapping = self.mapped.from(range.start).take_while(move |found| found.0.start < range.end);
+        let overlapping =
+            self.mapped.onwards_from(range.start).take_while(move |found| found.0.start < range.end);
         overlapping
             .map(move |(part, mapping)| (part.start.max(range.start)..part.end.min(range.end), mapping))
     }
 
     pub fn count(&self) -> usize {
-        self.mapped.0.len()
+        self.mapped.count()
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -144,7 +106,7 @@ impl Mappings {
 
     /// The lowest multiple of `alignment` in `area` that has `length` free bytes.
     pub fn find_room(&self, area: Range<Addr>, length: u64, alignment: u64) -> Option<Addr> {
-        self.gaps.from(area.start).find_map(|(gap, ())| {
+        self.gaps.onwards_from(area.start).find_map(|(gap, ())| {
             let start = gap.start.max(area.start).0.checked_next_multiple_of(alignment)?;
             (start.checked_add(length)? <= gap.end.min(area.end).0).then_some(Addr(start))
         })

@@ -16,8 +16,8 @@ mod space;
 
 use std::collections::BTreeMap;
 
-pub use frames::Frame;
-use frames::Frames;
+pub use frames::PageFrame;
+use frames::PageFrames;
 pub(crate) use mappings::{Label, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
 pub use shared::MappedFile;
@@ -50,7 +50,7 @@ pub struct Stale {
     /// These hold no code.
     pub pages: Vec<Addr>,
     /// The instructions that it decoded from these frames.
-    pub code: Vec<Frame>,
+    pub code: Vec<PageFrame>,
 }
 
 impl Stale {
@@ -69,7 +69,7 @@ pub enum PageChange {
 
 /// All methods that take an address act on the current address space.
 pub struct Memory {
-    frames: Frames,
+    frames: PageFrames,
     space: Space,
     other_spaces: BTreeMap<SpaceId, Space>,
     spaces_made: u64,
@@ -83,7 +83,7 @@ pub struct Memory {
 impl Memory {
     pub fn new() -> Result<Self, Errno> {
         Ok(Self {
-            frames: Frames::new()?,
+            frames: PageFrames::new()?,
             space: Space::new(SpaceId::EMPTY),
             other_spaces: BTreeMap::new(),
             spaces_made: 0,

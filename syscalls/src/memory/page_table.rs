@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::Frame;
+use super::PageFrame;
 use crate::abi::{Addr, PAGE_SIZE, Prot};
 
 const LEAF_PAGES: usize = 512;
@@ -13,7 +13,7 @@ const LEAF_BYTES: u64 = LEAF_PAGES as u64 * PAGE_SIZE;
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub frame: Frame,
+    pub frame: PageFrame,
     /// The mapping's, repeated here so that a lookup need not find the mapping.
     prot: u8,
     pub sharing: Sharing,
@@ -30,7 +30,7 @@ pub(super) enum Sharing {
 }
 
 impl Entry {
-    pub fn new(frame: Frame, prot: Prot, sharing: Sharing) -> Self {
+    pub fn new(frame: PageFrame, prot: Prot, sharing: Sharing) -> Self {
         Self { frame, prot: prot.bits() as u8, sharing }
     }
 

@@ -2,7 +2,7 @@
 
 use super::page_table::{Entry, Sharing};
 use super::space::is_resident;
-use super::{Frame, Memory, PageChange};
+use super::{Memory, PageChange, PageFrame};
 use crate::abi::{Access, Addr, PAGE_SIZE, Prot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum PageFault {
 /// A page's frame, and the accesses for which the CPU need not ask again.
 #[derive(Debug, PartialEq)]
 pub struct Grant {
-    pub frame: Frame,
+    pub frame: PageFrame,
     /// With both `WRITE` and `EXEC`, the CPU must itself check each store for overwritten code.
     pub allowed: Prot,
 }
@@ -73,7 +73,7 @@ impl Memory {
             return Err(PageFault::Forbidden);
         }
         let entry = match &mapping.source {
-            None => Entry::new(Frame::ZERO, mapping.prot, Sharing::Anonymous),
+            None => Entry::new(PageFrame::ZERO, mapping.prot, Sharing::Anonymous),
             Some(source) => {
                 let frame = source.pages.frame((address - source.origin) / PAGE_SIZE, &mut self.frames)?;
                 let sharing = if source.shared { Sharing::Shared } else { Sharing::FileCopy };

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::frames::Frames;
-use super::{Frame, Memory, PageFault};
+use super::frames::PageFrames;
+use super::{Memory, PageFault, PageFrame};
 use crate::abi::{Errno, OpenFlags, PAGE_SIZE, Timespec};
 use crate::host::{FileKey, HostFd, HostPath, Metadata};
 
@@ -67,7 +67,7 @@ pub struct SharedPages {
     /// For writing back; the first mapping's descriptor may be read-only.
     writer: RefCell<Option<HostFd>>,
     /// By page number in the file.
-    frames: RefCell<BTreeMap<u64, Frame>>,
+    frames: RefCell<BTreeMap<u64, PageFrame>>,
     dirty: RefCell<BTreeSet<u64>>,
     write_failed: Cell<Option<Errno>>,
     /// The file's size and time after our last change to it, if it is mapped for writing.
@@ -79,7 +79,7 @@ impl SharedPages {
         self.file.borrow().clone()
     }
 
-    pub(super) fn frame(&self, page: u64, frames: &mut Frames) -> Result<Frame, PageFault> {
+    pub(super) fn frame(&self, page: u64, frames: &mut PageFrames) -> Result<PageFrame, PageFault> {
         if let Some(&frame) = self.frames.borrow().get(&page) {
             return Ok(frame);
         }
@@ -111,7 +111,7 @@ impl SharedPages {
         self.left_as.replace(now).is_some_and(|before| Some(before) != now)
     }
 
-    fn write_back(&self, frames: &mut Frames) {
+    fn write_back(&self, frames: &mut PageFrames) {
         let (dirty, writer) = (self.dirty.take(), self.writer.borrow());
         let Some(writer) = writer.as_ref().filter(|_| !dirty.is_empty()) else { return };
         // The next store to each page must mark it again.
@@ -127,7 +127,7 @@ impl SharedPages {
     }
 
     /// Reads the cached pages among `pages` from the file again.
-    fn reload(&self, pages: Range<u64>, frames: &mut Frames) {
+    fn reload(&self, pages: Range<u64>, frames: &mut PageFrames) {
         let Some(file) = self.file() else { return };
         for (&page, &frame) in self.frames.borrow().range(pages) {
             let bytes = frames.bytes_mut(frame);
@@ -136,7 +136,7 @@ impl SharedPages {
         }
     }
 
-    fn release_from(&self, page: u64, frames: &mut Frames) {
+    fn release_from(&self, page: u64, frames: &mut PageFrames) {
         self.frames.borrow_mut().split_off(&page).into_values().for_each(|frame| frames.release(frame));
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::mappings::Mappings;
 use super::page_table::{Entry, PageTable, Sharing};
-use super::{Frame, MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, SpaceId};
+use super::{MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, PageFrame, SpaceId};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
 
 /// The end of user space, and the top of the main stack.
@@ -43,7 +43,7 @@ pub(super) struct Space {
 
 /// Whether a page is anonymous memory that the process has written.
 pub(super) fn is_resident(entry: Entry) -> bool {
-    entry.sharing == Sharing::Anonymous && entry.frame != Frame::ZERO
+    entry.sharing == Sharing::Anonymous && entry.frame != PageFrame::ZERO
 }
 
 impl Space {

@@ -6,6 +6,7 @@ use super::address::write_sized;
 use super::{Address, Domain, Kind, Socket};
 use crate::abi::{Addr, Errno, Events, Fd, OpenFlags, Ptr};
 use crate::files::{File, OpenFile};
+use crate::tasks::Progress;
 use crate::{Kernel, Sys};
 
 impl Kernel {
@@ -73,7 +74,8 @@ pub fn listen(k: &mut Kernel, fd: Fd, _backlog: i32) -> Sys<()> {
 
 pub fn connect(k: &mut Kernel, fd: Fd, address: Addr, length: u32) -> Sys<()> {
     let (file, socket) = k.socket_of_call(fd)?;
-    if std::mem::replace(&mut k.call().progress, 1) == 0 {
+    if k.call().progress == Progress::Nothing {
+        k.call().progress = Progress::Begun;
         let result = match Address::read(&mut k.memory, address, length, socket.domain)? {
             Some(address) => socket.connect(k, address),
             None if socket.kind == Kind::Datagram => {

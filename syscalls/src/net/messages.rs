@@ -9,6 +9,7 @@ use super::socket::{Envelope, Received};
 use super::{Address, Domain, Kind, options};
 use crate::abi::{Access, Addr, Errno, Events, Fd, Nanos, Ptr, Signal, guest_struct};
 use crate::files::{Buffers, OpenFile};
+use crate::tasks::Progress;
 use crate::tasks::Wait;
 use crate::{Halt, Kernel, Sys};
 
@@ -136,7 +137,7 @@ fn receive(k: &mut Kernel, fd: Fd, buffers: &Buffers, flags: MessageFlags) -> Sy
         && flags.contains(MessageFlags::WAITALL)
         && !flags.contains(MessageFlags::PEEK);
     loop {
-        let done = (k.call().progress as usize).min(buffers.len());
+        let done = k.call().progress.bytes_transferred().min(buffers.len());
         let step = k.with_scratch(buffers.len() - done, |k, chunk| {
             let received = socket.receive(k, chunk, flags)?;
             buffers.scatter(&mut k.memory, done, &chunk[..received.copied]).map(|()| received)
@@ -157,7 +158,7 @@ fn receive(k: &mut Kernel, fd: Fd, buffers: &Buffers, flags: MessageFlags) -> Sy
         {
             return Ok(Received { copied: total, size: done + received.size, ..received });
         }
-        k.call().progress = total as u64;
+        k.call().progress = Progress::Transferred(total);
     }
 }
 
@@ -250,7 +251,7 @@ fn each_message(
             Ok(length) => k.memory.write((header + size_of::<Header>() as u64).into(), length as u32)?,
             Err(halt) => return if index == 0 { Err(halt) } else { Ok(index) },
         }
-        k.call().progress = 0;
+        k.call().progress = Progress::Nothing;
     }
     Ok(count.min(1024) as usize)
 }

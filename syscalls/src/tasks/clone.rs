@@ -2,7 +2,7 @@
 
 use bitflags::Flags;
 
-use super::{FIRST_PID, Process, Task, Wait};
+use super::{FIRST_PID, Process, Progress, Task, Wait};
 use crate::abi::{Addr, Errno, Pid, Ptr, Signal, guest_struct};
 use crate::{Event, Kernel, Sys};
 
@@ -81,10 +81,11 @@ pub fn clone3(k: &mut Kernel, arguments: Ptr<CloneArguments>, size: usize) -> Sy
 
 fn create(k: &mut Kernel, arguments: CloneArguments) -> Sys<Pid> {
     let flags = CloneFlags::from_bits_retain(arguments.flags);
-    if k.call().progress == 0 {
-        k.call().progress = add_child(k, flags, &arguments)?.0 as u64;
-    }
-    let child = Pid(k.call().progress as i32);
+    let child = match k.call().progress {
+        Progress::Created(child) => child,
+        _ => add_child(k, flags, &arguments)?,
+    };
+    k.call().progress = Progress::Created(child);
     let released = move |k: &Kernel| !k.processes.get(&child).is_some_and(|child| child.borrows_memory);
     if released(k) { Ok(child) } else { Err(Wait::until(move |k, _| released(k)).uninterruptible().into()) }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Restart, Wait};
+use super::{Progress, Restart, Wait};
 use crate::abi::{Addr, Errno, Nanos, Pid, Ptr, Timespec, guest_struct};
 use crate::memory::{Memory, SharedPages, SpaceId};
 use crate::{Kernel, Sys};
@@ -190,7 +190,8 @@ fn wait(
     expected: u32,
     deadline: Option<Nanos>,
 ) -> Sys<usize> {
-    let is_retry = std::mem::replace(&mut k.call().progress, 1) == 1;
+    let is_retry = k.call().progress == Progress::Begun;
+    k.call().progress = Progress::Begun;
     if k.call().woken {
         Ok(0)
     } else if !(is_retry && (k.has_passed(deadline) || k.has_signal())) && k.memory.read(word)? != expected {

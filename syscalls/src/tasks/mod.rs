@@ -60,13 +60,34 @@ pub struct Call {
     pub number: u64,
     pub arguments: [u64; 6],
     pub deadline: Option<Nanos>,
-    /// Work done so far, in the call's own terms.
-    pub progress: u64,
+    pub progress: Progress,
     /// Something that must outlive an attempt.
     pub held: Option<Rc<dyn Any>>,
     /// A futex wake-up was meant for it.
     pub woken: bool,
     pub restart: Restart,
+}
+
+/// What the earlier attempts at a syscall have done, so that the next one does not do it again.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Progress {
+    #[default]
+    Nothing,
+    /// It has read or written this many bytes.
+    Transferred(usize),
+    /// It has made this child, and waits until the child gives its memory back.
+    Created(Pid),
+    /// It has started something that takes time, such as a connection or a wait on a futex.
+    Begun,
+}
+
+impl Progress {
+    pub fn bytes_transferred(self) -> usize {
+        match self {
+            Self::Transferred(bytes) => bytes,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
