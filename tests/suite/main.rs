@@ -1,13 +1,20 @@
 //! End-to-end tests. Their judges are the installed Valgrind, real Linux, and programs that we did not write.
 //! A test whose tool is missing fails; `make test` installs them all.
 
+mod allocators;
 mod bad_input;
 mod counting;
+mod debug_info;
 mod forms;
 mod gate;
 mod harness;
+mod holders;
 mod instructions;
 mod linux;
+mod linux_files;
+mod linux_memory;
+mod linux_net;
+mod linux_tasks;
 mod massif;
 mod modes;
 mod option_sources;
@@ -17,5 +24,7 @@ mod programs;
 mod reports;
 mod reproducibility;
 mod saving;
+mod servers;
+mod stopping;
 mod survival;
 mod sysroot;

@@ -1,0 +1,1 @@
+//! Debug information and unwind tables, as toolchains write them.

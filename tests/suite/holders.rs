@@ -1,0 +1,1 @@
+//! Which function the reports name as the holder of memory.

@@ -1,0 +1,1 @@
+//! Files, pipes and terminals against real Linux.

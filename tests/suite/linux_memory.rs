@@ -1,0 +1,1 @@
+//! What counts as memory, and /proc, against real Linux.

@@ -1,0 +1,1 @@
+//! Sockets and System V IPC against real Linux.

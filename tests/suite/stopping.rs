@@ -1,0 +1,1 @@
+//! Runs that are killed, or whose files cannot be written.
