@@ -1,4 +1,4 @@
-//! Gathers what an address space knows into its JSON profile.
+//! Gathers what an address space knows into its JSON profile, at its end and for each save before that.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::space::Space;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, LiveSnapshot, SiteId};
+use crate::profile::{FrameId, FrameNames, LiveProfile, LiveSnapshot, SiteId};
 use crate::stacks::Frames;
 
 /// What only the kernel knows.
@@ -28,27 +28,11 @@ pub fn write(
     names: &Frames,
 ) -> io::Result<()> {
     let Some(profiler) = &space.profiler else { return Ok(()) };
-    let (profile, peak) = (&profiler.books.profile, profiler.books.profile.peak());
-    // Frames are numbered afresh, since other processes share the run's own numbers.
-    let (mut sites, mut stacks, mut frames, mut indices) =
-        (Vec::new(), Vec::new(), Vec::new(), FxHashMap::default());
-    for (site, stack, figures) in profile.stacks() {
-        let index_of = |id: FrameId| {
-            *indices.entry(id).or_insert_with(|| {
-                frames.push(frame(id, space, names));
-                frames.len() - 1
-            })
-        };
-        sites.push(site);
-        stacks.push(json::JsonStack {
-            frames: stack.into_iter().map(index_of).collect(),
-            peak_bytes: figures.bytes_at_peak,
-            at_exit_bytes: figures.bytes,
-            allocations: figures.allocations,
-            allocated_bytes: figures.allocated_bytes,
-        });
-    }
+    let profile = &profiler.books.profile;
+    let peak = profile.peak();
+    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(profile);
     let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
+    let words = space.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
     let objects = space.objects.iter().map(|object| json::JsonObject {
         path: object.path().display().to_string(),
         build_id: object.build_id.clone(),
@@ -56,12 +40,7 @@ pub fn write(
     });
     let whole = JsonProfile {
         format_version: json::FORMAT_VERSION,
-        command: space
-            .program
-            .arguments
-            .iter()
-            .map(|argument| String::from_utf8_lossy(argument).into_owned())
-            .collect(),
+        command: words.collect(),
         options: options.described.iter().filter(|option| !Options::names_a_file(option)).cloned().collect(),
         mode: json::JsonMode {
             measure: options.profile.measure,
@@ -88,13 +67,48 @@ pub fn write(
         },
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         objects: objects.collect(),
-        frames,
+        frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
         time_unit: options.profile.time_unit.symbol().to_owned(),
-        timeline: timeline(snapshots, &sites),
+        timeline: snapshots.iter().map(|snapshot| timeline_entry(snapshot, &sites)).collect(),
         stacks,
     };
     serde_json::to_writer(&mut *out, &whole)?;
     writeln!(out)
+}
+
+/// The stacks that have allocated. Their frames are numbered afresh, since other processes share the run's own
+/// numbers.
+#[derive(Default)]
+struct NumberedStacks {
+    stacks: Vec<json::JsonStack>,
+    /// Each stack's site in the live profile.
+    sites: Vec<SiteId>,
+    /// The frame that each new number stands for.
+    frames: Vec<FrameId>,
+}
+
+impl NumberedStacks {
+    fn of(profile: &LiveProfile) -> Self {
+        let mut numbered = Self::default();
+        let mut numbers = FxHashMap::default();
+        for (site, stack, figures) in profile.stacks() {
+            let number_of = |id: FrameId| {
+                *numbers.entry(id).or_insert_with(|| {
+                    numbered.frames.push(id);
+                    numbered.frames.len() - 1
+                })
+            };
+            numbered.sites.push(site);
+            numbered.stacks.push(json::JsonStack {
+                frames: stack.into_iter().map(number_of).collect(),
+                peak_bytes: figures.bytes_at_peak,
+                at_exit_bytes: figures.bytes,
+                allocations: figures.allocations,
+                allocated_bytes: figures.allocated_bytes,
+            });
+        }
+        numbered
+    }
 }
 
 fn frame(id: FrameId, space: &Space, names: &Frames) -> json::JsonFrame {
@@ -112,20 +126,26 @@ fn frame(id: FrameId, space: &Space, names: &Frames) -> json::JsonFrame {
     }
 }
 
-fn timeline(snapshots: &[LiveSnapshot], sites: &[SiteId]) -> Vec<json::JsonSnapshot> {
-    let snapshots = snapshots.iter().map(|snapshot| {
-        let holding = sites
-            .iter()
-            .enumerate()
-            .filter_map(|(index, &site)| Some((index, snapshot.bytes_of(site).filter(|&bytes| bytes > 0)?)));
-        json::JsonSnapshot {
-            time: snapshot.time,
-            heap_bytes: snapshot.totals.heap,
-            extra_bytes: snapshot.totals.extra,
-            stack_bytes: snapshot.totals.stacks,
-            massif_peak: snapshot.is_peak,
-            tree: snapshot.bytes_of(SiteId::ROOT).map(|_| holding.collect()),
+fn timeline_entry(snapshot: &LiveSnapshot, sites: &[SiteId]) -> json::JsonSnapshot {
+    json::JsonSnapshot {
+        time: snapshot.time,
+        heap_bytes: snapshot.totals.heap,
+        extra_bytes: snapshot.totals.extra,
+        stack_bytes: snapshot.totals.stacks,
+        massif_peak: snapshot.is_peak,
+        tree: held_bytes(snapshot, sites),
+    }
+}
+
+/// The index and the bytes of each stack that holds any, or `None` if the snapshot is not detailed.
+fn held_bytes(snapshot: &LiveSnapshot, sites: &[SiteId]) -> Option<Vec<(usize, u64)>> {
+    snapshot.bytes_of(SiteId::ROOT)?;
+    let mut held = Vec::new();
+    for (index, &site) in sites.iter().enumerate() {
+        let bytes = snapshot.bytes_of(site)?;
+        if bytes > 0 {
+            held.push((index, bytes));
         }
-    });
-    snapshots.collect()
+    }
+    Some(held)
 }
