@@ -7,6 +7,7 @@ mod context;
 mod errno;
 mod files;
 mod signal;
+pub mod socket;
 mod time;
 
 pub use address::{Access, Addr, PAGE_SIZE, Prot, Ptr};

@@ -1,4 +1,5 @@
-//! Host sockets, through which guests reach the outside and are reached from it. None of them blocks.
+//! Host sockets, through which guests reach the outside and are reached from it. Only `net` uses them,
+//! and none of them blocks.
 
 use std::io::IoSliceMut;
 use std::net::SocketAddr;
@@ -9,36 +10,58 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, Sock
 
 use super::{HostFd, HostPath};
 use crate::abi::Errno;
-use crate::net::options::OptionId;
-use crate::net::{Address, Domain, Kind};
+use crate::abi::socket::{self as guest, Domain, SocketAddress, SocketKind, SocketOption};
 
-/// The integer options that we know: the guest's level and number, then the host's.
-#[rustfmt::skip]
-const OPTIONS: &[(OptionId, (i32, i32))] = &[
-    ((1, 2), (libc::SOL_SOCKET, libc::SO_REUSEADDR)), ((1, 6), (libc::SOL_SOCKET, libc::SO_BROADCAST)),
-    ((1, 7), (libc::SOL_SOCKET, libc::SO_SNDBUF)), ((1, 8), (libc::SOL_SOCKET, libc::SO_RCVBUF)),
-    ((1, 9), (libc::SOL_SOCKET, libc::SO_KEEPALIVE)), ((1, 15), (libc::SOL_SOCKET, libc::SO_REUSEPORT)),
-    ((0, 1), (libc::IPPROTO_IP, libc::IP_TOS)), ((0, 2), (libc::IPPROTO_IP, libc::IP_TTL)),
-    ((6, 1), (libc::IPPROTO_TCP, libc::TCP_NODELAY)), ((6, 5), (libc::IPPROTO_TCP, libc::TCP_KEEPINTVL)),
-    ((6, 6), (libc::IPPROTO_TCP, libc::TCP_KEEPCNT)), ((41, 26), (libc::IPPROTO_IPV6, libc::IPV6_V6ONLY)),
-];
+/// The longest path that fits a `sockaddr_un` on every host.
+const LONGEST_SOCKET_PATH: usize = 100;
 
-fn to_host(address: &Address) -> Result<SocketAddrAny, Errno> {
+/// The host's level and number for an integer option that matters to it.
+fn host_option(option: SocketOption) -> Option<(i32, i32)> {
+    Some(match option {
+        guest::SO_REUSEADDR => (libc::SOL_SOCKET, libc::SO_REUSEADDR),
+        guest::SO_BROADCAST => (libc::SOL_SOCKET, libc::SO_BROADCAST),
+        guest::SO_SNDBUF => (libc::SOL_SOCKET, libc::SO_SNDBUF),
+        guest::SO_RCVBUF => (libc::SOL_SOCKET, libc::SO_RCVBUF),
+        guest::SO_KEEPALIVE => (libc::SOL_SOCKET, libc::SO_KEEPALIVE),
+        guest::SO_REUSEPORT => (libc::SOL_SOCKET, libc::SO_REUSEPORT),
+        guest::IP_TOS => (libc::IPPROTO_IP, libc::IP_TOS),
+        guest::IP_TTL => (libc::IPPROTO_IP, libc::IP_TTL),
+        guest::TCP_NODELAY => (libc::IPPROTO_TCP, libc::TCP_NODELAY),
+        guest::TCP_KEEPINTVL => (libc::IPPROTO_TCP, libc::TCP_KEEPINTVL),
+        guest::TCP_KEEPCNT => (libc::IPPROTO_TCP, libc::TCP_KEEPCNT),
+        guest::IPV6_V6ONLY => (libc::IPPROTO_IPV6, libc::IPV6_V6ONLY),
+        _ => return None,
+    })
+}
+
+/// What one read of a host socket gave.
+pub struct Arrival {
+    pub copied: usize,
+    /// Whether a longer message was cut short.
+    pub was_cut: bool,
+    pub from: SocketAddress,
+}
+
+fn to_host(address: &SocketAddress) -> Result<SocketAddrAny, Errno> {
     Ok(match address {
-        Address::Inet(address) => (*address).into(),
+        SocketAddress::Inet(address) => (*address).into(),
         #[cfg(target_os = "linux")]
-        Address::Unix(name) if name.starts_with(&[0]) => {
+        SocketAddress::Unix(name) if name.starts_with(&[0]) => {
             SocketAddrUnix::new_abstract_name(&name[1..])?.into()
         }
-        Address::Unix(path) => SocketAddrUnix::new(&path[..])?.into(),
+        SocketAddress::Unix(path) => SocketAddrUnix::new(&path[..])?.into(),
     })
 }
 
 /// A Unix peer's name would be a host path, so it shows as unnamed.
-fn from_host(address: Option<SocketAddrAny>) -> Address {
-    address.and_then(|address| SocketAddr::try_from(address).ok()).map_or(Address::UNNAMED, Address::Inet)
+fn from_host(address: Option<SocketAddrAny>) -> SocketAddress {
+    match address.map(SocketAddr::try_from) {
+        Some(Ok(inet)) => SocketAddress::Inet(inet),
+        _ => SocketAddress::UNNAMED,
+    }
 }
 
+/// Makes a new socket non-blocking, and keeps it from any program that we start.
 fn adopt(socket: OwnedFd) -> Result<HostFd, Errno> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&socket, OFlags::NONBLOCK)?;
@@ -46,33 +69,35 @@ fn adopt(socket: OwnedFd) -> Result<HostFd, Errno> {
 }
 
 impl HostPath {
-    /// As a socket address, which has room for only about a hundred bytes.
-    pub fn as_address(&self) -> Result<Address, Errno> {
-        Ok(Address::Unix(match &self.start {
-            Some(start) if cfg!(target_os = "linux") && self.whole()?.len() > 100 => {
-                [start.own_link().as_bytes(), b"/", &self.path].concat()
-            }
-            _ => self.whole()?,
-        }))
+    /// The path as a socket address. One that is too long goes through its directory's link in /proc.
+    pub fn as_address(&self) -> Result<SocketAddress, Errno> {
+        let mut path = self.whole()?;
+        if cfg!(target_os = "linux")
+            && path.len() > LONGEST_SOCKET_PATH
+            && let Some(start) = &self.start
+        {
+            path = [start.own_link().as_bytes(), b"/", &self.path].concat();
+        }
+        Ok(SocketAddress::Unix(path))
     }
 }
 
 impl HostFd {
-    pub fn socket(domain: Domain, kind: Kind) -> Result<Self, Errno> {
+    pub fn socket(domain: Domain, kind: SocketKind) -> Result<Self, Errno> {
         let family = match domain {
             Domain::Unix => AddressFamily::UNIX,
             Domain::Inet => AddressFamily::INET,
             Domain::Inet6 => AddressFamily::INET6,
         };
         let kind = match kind {
-            Kind::Stream => SocketType::STREAM,
-            Kind::Datagram => SocketType::DGRAM,
-            Kind::Packets => SocketType::SEQPACKET,
+            SocketKind::Stream => SocketType::STREAM,
+            SocketKind::Datagram => SocketType::DGRAM,
+            SocketKind::Packets => SocketType::SEQPACKET,
         };
         adopt(net::socket(family, kind, None)?)
     }
 
-    pub fn bind(&self, address: &Address) -> Result<(), Errno> {
+    pub fn bind(&self, address: &SocketAddress) -> Result<(), Errno> {
         Ok(net::bind(self, &to_host(address)?)?)
     }
 
@@ -80,16 +105,16 @@ impl HostFd {
         Ok(net::listen(self, backlog)?)
     }
 
-    pub fn connect(&self, address: &Address) -> Result<(), Errno> {
+    pub fn connect(&self, address: &SocketAddress) -> Result<(), Errno> {
         Ok(net::connect(self, &to_host(address)?)?)
     }
 
-    pub fn accept(&self) -> Result<(Self, Address), Errno> {
+    pub fn accept(&self) -> Result<(Self, SocketAddress), Errno> {
         let (socket, peer) = net::acceptfrom(self)?;
         Ok((adopt(socket)?, from_host(peer)))
     }
 
-    pub fn local_address(&self) -> Result<Address, Errno> {
+    pub fn local_address(&self) -> Result<SocketAddress, Errno> {
         Ok(from_host(Some(net::getsockname(self)?)))
     }
 
@@ -102,18 +127,21 @@ impl HostFd {
         Ok(net::shutdown(self, how)?)
     }
 
-    pub fn send(&self, bytes: &[u8], to: Option<&Address>) -> Result<usize, Errno> {
+    pub fn send(&self, bytes: &[u8], to: Option<&SocketAddress>) -> Result<usize, Errno> {
         Ok(match to {
             Some(to) => net::sendto(self, bytes, SendFlags::empty(), &to_host(to)?),
             None => net::send(self, bytes, SendFlags::empty()),
         }?)
     }
 
-    /// The number of bytes, whether a longer message was cut, and the sender.
-    pub fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<(usize, bool, Address), Errno> {
+    pub fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<Arrival, Errno> {
         let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
         let message = net::recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut Default::default(), flags)?;
-        Ok((message.bytes, message.flags.contains(net::ReturnFlags::TRUNC), from_host(message.address)))
+        Ok(Arrival {
+            copied: message.bytes,
+            was_cut: message.flags.contains(net::ReturnFlags::TRUNC),
+            from: from_host(message.address),
+        })
     }
 
     /// Takes the socket's pending error.
@@ -123,18 +151,10 @@ impl HostFd {
 
     /// Passes an integer option on, if it is one that matters to the host. A refusal changes only tuning.
     #[allow(unsafe_code)]
-    pub fn set_option(&self, option: OptionId, value: i32) {
-        if let Some(&(_, (level, name))) = OPTIONS.iter().find(|known| known.0 == option) {
-            // SAFETY: the pointer and the length describe `value`.
-            unsafe {
-                libc::setsockopt(
-                    self.0.as_raw_fd(),
-                    level,
-                    name,
-                    (&raw const value).cast(),
-                    size_of::<i32>() as _,
-                )
-            };
-        }
+    pub fn set_option(&self, option: SocketOption, value: i32) {
+        let Some((level, number)) = host_option(option) else { return };
+        let length = size_of::<i32>() as libc::socklen_t;
+        // SAFETY: the pointer and the length describe `value`.
+        unsafe { libc::setsockopt(self.0.as_raw_fd(), level, number, (&raw const value).cast(), length) };
     }
 }

@@ -1,21 +1,40 @@
-//! Socket addresses, and their layouts in guest memory.
+//! Socket addresses in guest memory, and which of them lead to one another. The rest of `net` calls this.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use super::Domain;
-use crate::abi::{Addr, Errno, Ptr, until_nul};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::abi::socket::{Domain, SocketAddress};
+use crate::abi::{Addr, Errno, Ptr, guest_struct, until_nul};
 use crate::memory::Memory;
 
-#[derive(Clone, PartialEq)]
-pub enum Address {
-    /// A path, or an abstract name that starts with a NUL.
-    Unix(Vec<u8>),
-    Inet(SocketAddr),
+const AF_UNSPEC: u16 = 0;
+const FAMILY_SIZE: usize = size_of::<u16>();
+const SOCKADDR_UN_SIZE: usize = 110;
+const SOCKADDR_STORAGE_SIZE: usize = 128;
+/// A `sockaddr_in6` may leave out its scope, as in RFC 2133.
+const SHORTEST_SOCKADDR_IN6: usize = 24;
+
+guest_struct! {
+    /// `sockaddr_in`. The arrays are in network byte order.
+    struct SockaddrIn {
+        family: u16,
+        port: [u8; 2],
+        ip: [u8; 4],
+        zeros: [u8; 8],
+    }
+
+    /// `sockaddr_in6`. The arrays are in network byte order.
+    struct SockaddrIn6 {
+        family: u16,
+        port: [u8; 2],
+        flow: [u8; 4],
+        ip: [u8; 16],
+        scope: u32,
+    }
 }
 
-impl Address {
-    pub const UNNAMED: Self = Self::Unix(Vec::new());
-
+impl SocketAddress {
     /// What an unbound socket reports.
     pub(super) fn unspecified(domain: Domain) -> Self {
         match domain {
@@ -25,85 +44,129 @@ impl Address {
         }
     }
 
-    /// `None` for `AF_UNSPEC`.
+    /// Reads an address that is meant for a socket of `domain`. `None` stands for `AF_UNSPEC`.
     pub(super) fn read(
         memory: &mut Memory,
         start: Addr,
         length: u32,
         domain: Domain,
     ) -> Result<Option<Self>, Errno> {
-        const LONGEST_UNIX: u32 = 110;
-        if !(2..=if domain == Domain::Unix { LONGEST_UNIX } else { 128 }).contains(&length) {
+        let length = length as usize;
+        let longest = if domain == Domain::Unix { SOCKADDR_UN_SIZE } else { SOCKADDR_STORAGE_SIZE };
+        if !(FAMILY_SIZE..=longest).contains(&length) {
             return Err(Errno::EINVAL);
         }
-        let mut bytes: Vec<u8> = memory.read_array(start.into(), length as usize)?;
+        let bytes: Vec<u8> = memory.read_array(start.into(), length)?;
         let family = u16::from_le_bytes([bytes[0], bytes[1]]);
-        let shortest = if domain == Domain::Inet { 16 } else { 24 };
-        Ok(Some(match domain {
-            _ if family == 0 => return Ok(None),
+        if family == AF_UNSPEC {
+            return Ok(None);
+        }
+        let address = match domain {
             Domain::Unix if family != domain as u16 => return Err(Errno::EINVAL),
-            Domain::Unix if bytes.get(2) == Some(&0) => Self::Unix(bytes.split_off(2)),
-            Domain::Unix => Self::Unix(until_nul(&bytes[2..]).to_vec()),
-            _ if length < shortest => return Err(Errno::EINVAL),
-            _ if family != domain as u16 => return Err(Errno::EAFNOSUPPORT),
-            _ => {
-                bytes.resize(28, 0);
-                let (port, words) = (u16::from_be_bytes([bytes[2], bytes[3]]), bytes.as_chunks::<4>().0);
-                let ip6: [u8; 16] = std::array::from_fn(|index| bytes[8 + index]);
-                let v6 = SocketAddrV6::new(
-                    ip6.into(),
-                    port,
-                    u32::from_be_bytes(words[1]),
-                    u32::from_le_bytes(words[6]),
-                );
-                Self::Inet(if domain == Domain::Inet { (words[1], port).into() } else { v6.into() })
-            }
-        }))
+            Domain::Unix => decode_unix(&bytes[FAMILY_SIZE..]),
+            Domain::Inet => decode_inet(&bytes)?,
+            Domain::Inet6 => decode_inet6(bytes)?,
+        };
+        if family != domain as u16 {
+            return Err(Errno::EAFNOSUPPORT);
+        }
+        Ok(Some(address))
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let family = |domain: Domain| (domain as u16).to_le_bytes();
         match self {
             Self::Unix(name) => {
-                let terminator: &[u8] =
-                    if name.first().is_some_and(|&first| first != 0) { &[0] } else { &[] };
-                [&family(Domain::Unix), &name[..], terminator].concat()
+                let mut bytes = (Domain::Unix as u16).to_le_bytes().to_vec();
+                bytes.extend(name);
+                if self.as_path().is_some() {
+                    bytes.push(0);
+                }
+                bytes
             }
-            Self::Inet(SocketAddr::V4(v4)) => {
-                [&family(Domain::Inet)[..], &v4.port().to_be_bytes(), &v4.ip().octets(), &[0; 8]].concat()
+            Self::Inet(SocketAddr::V4(address)) => {
+                let encoded = SockaddrIn {
+                    family: Domain::Inet as u16,
+                    port: address.port().to_be_bytes(),
+                    ip: address.ip().octets(),
+                    zeros: [0; 8],
+                };
+                encoded.as_bytes().to_vec()
             }
-            Self::Inet(SocketAddr::V6(v6)) => {
-                let (flow, scope) = (v6.flowinfo().to_be_bytes(), v6.scope_id().to_le_bytes());
-                [&family(Domain::Inet6)[..], &v6.port().to_be_bytes(), &flow, &v6.ip().octets(), &scope]
-                    .concat()
+            Self::Inet(SocketAddr::V6(address)) => {
+                let encoded = SockaddrIn6 {
+                    family: Domain::Inet6 as u16,
+                    port: address.port().to_be_bytes(),
+                    flow: address.flowinfo().to_be_bytes(),
+                    ip: address.ip().octets(),
+                    scope: address.scope_id(),
+                };
+                encoded.as_bytes().to_vec()
             }
         }
     }
 
-    /// As a socket of `domain` sees it: IPv6 sockets see IPv4 peers at mapped addresses.
+    /// The path of a Unix address that is neither abstract nor unnamed.
+    pub(super) fn as_path(&self) -> Option<&[u8]> {
+        match self {
+            Self::Unix(name) if name.first().is_some_and(|&first| first != 0) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The address as a socket of `domain` sees it: IPv6 sockets see IPv4 peers at mapped addresses.
     pub(super) fn seen_in(&self, domain: Domain) -> Self {
         let Self::Inet(address) = self else { return self.clone() };
-        let ip = match (address.ip().to_canonical(), domain) {
-            (IpAddr::V4(ip), Domain::Inet6) => ip.to_ipv6_mapped().into(),
-            (ip, _) => ip,
+        let ip = match address.ip().to_canonical() {
+            IpAddr::V4(ip) if domain == Domain::Inet6 => ip.to_ipv6_mapped().into(),
+            ip => ip,
         };
         Self::Inet((ip, address.port()).into())
     }
+
+    /// Where something that is sent here goes: "any" address means this machine.
+    pub(super) fn as_destination(&self) -> Self {
+        let Self::Inet(address) = self else { return self.clone() };
+        Self::Inet(concrete(*address))
+    }
+}
+
+fn decode_unix(name: &[u8]) -> SocketAddress {
+    let is_abstract = name.starts_with(&[0]);
+    SocketAddress::Unix(if is_abstract { name } else { until_nul(name) }.to_vec())
+}
+
+fn decode_inet(bytes: &[u8]) -> Result<SocketAddress, Errno> {
+    let (address, _) = SockaddrIn::read_from_prefix(bytes).or(Err(Errno::EINVAL))?;
+    Ok(SocketAddress::Inet((address.ip, u16::from_be_bytes(address.port)).into()))
+}
+
+fn decode_inet6(mut bytes: Vec<u8>) -> Result<SocketAddress, Errno> {
+    if bytes.len() < SHORTEST_SOCKADDR_IN6 {
+        return Err(Errno::EINVAL);
+    }
+    bytes.resize(size_of::<SockaddrIn6>(), 0);
+    let address = SockaddrIn6::read_from_bytes(&bytes).or(Err(Errno::EINVAL))?;
+    let port = u16::from_be_bytes(address.port);
+    let flow = u32::from_be_bytes(address.flow);
+    Ok(SocketAddress::Inet(SocketAddrV6::new(address.ip.into(), port, flow, address.scope).into()))
 }
 
 /// Writes as much of a value as fits, and its whole length, as the calls that take a `socklen_t *` do.
+/// Returns how much fitted.
 pub(super) fn write_sized(
     memory: &mut Memory,
     bytes: &[u8],
     out: Addr,
     length: Ptr<i32>,
 ) -> Result<usize, Errno> {
-    let room = usize::try_from(memory.read(length)?).or(Err(Errno::EINVAL))?.min(bytes.len());
-    memory.write_bytes(out, &bytes[..room])?;
-    memory.write(length, bytes.len() as i32).map(|()| room)
+    let room = usize::try_from(memory.read(length)?).or(Err(Errno::EINVAL))?;
+    let fitting = room.min(bytes.len());
+    memory.write_bytes(out, &bytes[..fitting])?;
+    memory.write(length, bytes.len() as i32)?;
+    Ok(fitting)
 }
 
-/// Sending to "any" address means sending to this machine.
+/// Replaces "any" address with this machine's.
 pub(super) fn concrete(address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, address.port()).into(),
@@ -114,8 +177,9 @@ pub(super) fn concrete(address: SocketAddr) -> SocketAddr {
 
 /// Whether a socket at `bound` takes what is sent to `target`.
 pub(super) fn reaches(target: SocketAddr, bound: SocketAddr, is_ipv6_only: bool) -> bool {
-    let (target_ip, bound_ip) = (target.ip().to_canonical(), bound.ip().to_canonical());
+    let target_ip = target.ip().to_canonical();
+    let bound_ip = bound.ip().to_canonical();
     let family_fits = target_ip.is_ipv4() == bound_ip.is_ipv4() || (bound_ip.is_ipv6() && !is_ipv6_only);
-    target.port() == bound.port()
-        && (target_ip == bound_ip || (bound_ip.is_unspecified() && target_ip.is_loopback() && family_fits))
+    let is_wildcard_match = bound_ip.is_unspecified() && target_ip.is_loopback() && family_fits;
+    target.port() == bound.port() && (target_ip == bound_ip || is_wildcard_match)
 }

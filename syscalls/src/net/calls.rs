@@ -1,21 +1,25 @@
-//! The syscalls that make and connect sockets.
+//! The handlers of the syscalls that make and connect sockets.
 
 use std::rc::Rc;
 
+use super::Socket;
 use super::address::write_sized;
-use super::{Address, Domain, Kind, Socket};
+use crate::abi::socket::{Domain, IPPROTO_TCP, IPPROTO_UDP, SocketAddress, SocketKind};
 use crate::abi::{Addr, Errno, Events, Fd, OpenFlags, Ptr};
 use crate::files::{File, OpenFile};
 use crate::tasks::Progress;
 use crate::{Kernel, Sys};
 
 impl Kernel {
+    /// The socket that the current call uses, and the open file that it belongs to.
     pub(super) fn socket_of_call(&mut self, fd: Fd) -> Result<(Rc<OpenFile>, Rc<Socket>), Errno> {
         let file = self.file_of_call(fd)?;
-        file.downcast().map(|socket| (file, socket)).ok_or(Errno::ENOTSOCK)
+        let socket = file.downcast().ok_or(Errno::ENOTSOCK)?;
+        Ok((file, socket))
     }
 }
 
+/// Checks `SOCK_NONBLOCK` and `SOCK_CLOEXEC`, which have the values of the flags of `open`.
 fn open_flags(flags: OpenFlags) -> Result<OpenFlags, Errno> {
     if (OpenFlags::NONBLOCK | OpenFlags::CLOEXEC).contains(flags) {
         Ok(flags | OpenFlags::RDWR)
@@ -24,25 +28,36 @@ fn open_flags(flags: OpenFlags) -> Result<OpenFlags, Errno> {
     }
 }
 
-fn create(k: &mut Kernel, domain: i32, kind: u32, protocol: i32) -> Result<(Rc<Socket>, OpenFlags), Errno> {
-    const KIND_BITS: u32 = 0xf;
-    let flags = open_flags(OpenFlags::from_bits_retain(kind & !KIND_BITS))?;
-    let Some(domain) =
-        [Domain::Unix, Domain::Inet, Domain::Inet6].into_iter().find(|&known| known as i32 == domain)
-    else {
-        return Err(k.unsupported(format!("socket family {domain}"), Errno::EAFNOSUPPORT));
-    };
-    let kind = match (kind & KIND_BITS, protocol, domain) {
-        (1, 0, _) | (1, 6, Domain::Inet | Domain::Inet6) => Kind::Stream,
-        (2, 0, _) | (2, 17, Domain::Inet | Domain::Inet6) => Kind::Datagram,
-        (5, 0, Domain::Unix) => Kind::Packets,
-        (kind, ..) => {
-            return Err(k.unsupported(
-                format!("socket type {kind} with protocol {protocol}"),
-                Errno::EPROTONOSUPPORT,
-            ));
+fn decode_domain(k: &mut Kernel, number: i32) -> Result<Domain, Errno> {
+    let known = [Domain::Unix, Domain::Inet, Domain::Inet6];
+    let domain = known.into_iter().find(|&domain| domain as i32 == number);
+    domain.ok_or_else(|| k.unsupported(format!("socket family {number}"), Errno::EAFNOSUPPORT))
+}
+
+fn decode_kind(k: &mut Kernel, domain: Domain, number: u32, protocol: i32) -> Result<SocketKind, Errno> {
+    const SOCK_STREAM: u32 = SocketKind::Stream as u32;
+    const SOCK_DGRAM: u32 = SocketKind::Datagram as u32;
+    const SOCK_SEQPACKET: u32 = SocketKind::Packets as u32;
+    const DEFAULT_PROTOCOL: i32 = 0;
+    let is_inet = domain != Domain::Unix;
+    match (number, protocol) {
+        (SOCK_STREAM, DEFAULT_PROTOCOL) => Ok(SocketKind::Stream),
+        (SOCK_STREAM, IPPROTO_TCP) if is_inet => Ok(SocketKind::Stream),
+        (SOCK_DGRAM, DEFAULT_PROTOCOL) => Ok(SocketKind::Datagram),
+        (SOCK_DGRAM, IPPROTO_UDP) if is_inet => Ok(SocketKind::Datagram),
+        (SOCK_SEQPACKET, DEFAULT_PROTOCOL) if !is_inet => Ok(SocketKind::Packets),
+        _ => {
+            let what = format!("socket type {number} with protocol {protocol}");
+            Err(k.unsupported(what, Errno::EPROTONOSUPPORT))
         }
-    };
+    }
+}
+
+fn create(k: &mut Kernel, domain: i32, kind: u32, protocol: i32) -> Result<(Rc<Socket>, OpenFlags), Errno> {
+    const SOCK_TYPE_MASK: u32 = 0xf;
+    let flags = open_flags(OpenFlags::from_bits_retain(kind & !SOCK_TYPE_MASK))?;
+    let domain = decode_domain(k, domain)?;
+    let kind = decode_kind(k, domain, kind & SOCK_TYPE_MASK, protocol)?;
     Ok((Socket::new(k, domain, kind), flags))
 }
 
@@ -52,46 +67,48 @@ pub fn socket(k: &mut Kernel, domain: i32, kind: u32, protocol: i32) -> Sys<Fd> 
 }
 
 pub fn socketpair(k: &mut Kernel, domain: i32, kind: u32, protocol: i32, out: Ptr<[i32; 2]>) -> Sys<()> {
-    let ((first, flags), (second, _)) =
-        (create(k, domain, kind, protocol)?, create(k, domain, kind, protocol)?);
-    if first.domain != Domain::Unix {
+    let (first, flags) = create(k, domain, kind, protocol)?;
+    let second = Socket::new(k, first.domain, first.kind);
+    if !first.is_unix() {
         return Err(Errno::EOPNOTSUPP.into());
     }
-    first.join(&second, None, None);
-    second.join(&first, None, None);
+    first.join(&second, None, SocketAddress::UNNAMED);
+    second.join(&first, None, SocketAddress::UNNAMED);
     Ok(k.install_pair([first, second].map(|end| (end as Rc<dyn File>, flags)), out)?)
 }
 
 pub fn bind(k: &mut Kernel, fd: Fd, address: Addr, length: u32) -> Sys<()> {
     let (_, socket) = k.socket_of_call(fd)?;
-    let address = Address::read(&mut k.memory, address, length, socket.domain)?;
+    let address = SocketAddress::read(&mut k.memory, address, length, socket.domain)?;
     Ok(socket.bind(k, address.ok_or(Errno::EAFNOSUPPORT)?)?)
 }
 
 pub fn listen(k: &mut Kernel, fd: Fd, _backlog: i32) -> Sys<()> {
-    Ok(k.socket_of_call(fd)?.1.listen(k)?)
+    let (_, socket) = k.socket_of_call(fd)?;
+    Ok(socket.listen(k)?)
 }
 
 pub fn connect(k: &mut Kernel, fd: Fd, address: Addr, length: u32) -> Sys<()> {
     let (file, socket) = k.socket_of_call(fd)?;
     if k.call().progress == Progress::Nothing {
         k.call().progress = Progress::Begun;
-        let result = match Address::read(&mut k.memory, address, length, socket.domain)? {
-            Some(address) => socket.connect(k, address),
-            None if socket.kind == Kind::Datagram => {
-                let mut state = socket.state.borrow_mut();
-                (state.remote, state.peer) = (None, None);
-                Ok(())
-            }
-            None => Err(Errno::EINVAL),
+        let result = match SocketAddress::read(&mut k.memory, address, length, socket.domain)? {
+            Some(address) => socket.connect(k, &address),
+            None => socket.disconnect(),
         };
         if result != Err(Errno::EINPROGRESS) {
             return Ok(result?);
         }
     } else if !k.probe(|probe| file.ready(k, Events::OUT, probe)).is_empty() {
-        return socket.take_error().map_or(Ok(()), |error| Err(error.into()));
+        return match socket.take_error() {
+            Some(error) => Err(error.into()),
+            None => Ok(()),
+        };
     }
-    Err(file.wait_for(k, Events::OUT).map_or(Errno::EINPROGRESS.into(), Into::into))
+    match file.wait_for(k, Events::OUT) {
+        Some(wait) => Err(wait.into()),
+        None => Err(Errno::EINPROGRESS.into()),
+    }
 }
 
 pub fn accept(k: &mut Kernel, fd: Fd, peer: Addr, length: Ptr<i32>) -> Sys<Fd> {
@@ -99,11 +116,14 @@ pub fn accept(k: &mut Kernel, fd: Fd, peer: Addr, length: Ptr<i32>) -> Sys<Fd> {
 }
 
 pub fn accept4(k: &mut Kernel, fd: Fd, peer: Addr, length: Ptr<i32>, flags: OpenFlags) -> Sys<Fd> {
-    let ((file, socket), flags) = (k.socket_of_call(fd)?, open_flags(flags)?);
+    let (file, socket) = k.socket_of_call(fd)?;
+    let flags = open_flags(flags)?;
     // A connection must not be taken and then dropped for want of a descriptor.
     k.free_descriptor(Fd(0))?;
     let accepted = socket.accept(k).map_err(|errno| file.wait_or_fail(k, errno, Events::IN))?;
-    if let Some(remote) = accepted.state.borrow().remote.as_ref().filter(|_| !peer.is_null()) {
+    if !peer.is_null()
+        && let Some(remote) = accepted.remote()
+    {
         write_sized(&mut k.memory, &remote.encode(), peer, length)?;
     }
     Ok(k.install_new(accepted, flags)?)
@@ -111,20 +131,29 @@ pub fn accept4(k: &mut Kernel, fd: Fd, peer: Addr, length: Ptr<i32>, flags: Open
 
 pub fn getsockname(k: &mut Kernel, fd: Fd, out: Addr, length: Ptr<i32>) -> Sys<()> {
     let (_, socket) = k.socket_of_call(fd)?;
+    // The host binds a socket by itself when that first sends to the outside.
     let from_host = || socket.host_side()?.local_address().ok();
-    let address =
-        socket.state.borrow().local.clone().or_else(from_host).unwrap_or(Address::unspecified(socket.domain));
-    Ok(write_sized(&mut k.memory, &address.encode(), out, length).map(drop)?)
+    let address = socket.local().or_else(from_host).unwrap_or(SocketAddress::unspecified(socket.domain));
+    write_sized(&mut k.memory, &address.encode(), out, length)?;
+    Ok(())
 }
 
 pub fn getpeername(k: &mut Kernel, fd: Fd, out: Addr, length: Ptr<i32>) -> Sys<()> {
-    let address = k.socket_of_call(fd)?.1.state.borrow().remote.clone().ok_or(Errno::ENOTCONN)?;
-    Ok(write_sized(&mut k.memory, &address.encode(), out, length).map(drop)?)
+    let (_, socket) = k.socket_of_call(fd)?;
+    let address = socket.remote().ok_or(Errno::ENOTCONN)?;
+    write_sized(&mut k.memory, &address.encode(), out, length)?;
+    Ok(())
 }
 
 pub fn shutdown(k: &mut Kernel, fd: Fd, how: u32) -> Sys<()> {
+    const SHUT_RD: u32 = 0;
+    const SHUT_WR: u32 = 1;
+    const SHUT_RDWR: u32 = 2;
     let (_, socket) = k.socket_of_call(fd)?;
-    let (input, output) =
-        *[(true, false), (false, true), (true, true)].get(how as usize).ok_or(Errno::EINVAL)?;
-    Ok(socket.shut_down(input, output)?)
+    if how > SHUT_RDWR {
+        return Err(Errno::EINVAL.into());
+    }
+    let ends_input = how != SHUT_WR;
+    let ends_output = how != SHUT_RD;
+    Ok(socket.shut_down(ends_input, ends_output)?)
 }

@@ -1,16 +1,14 @@
-//! Sending and receiving, with addresses and with descriptors.
+//! The handlers of the syscalls that send and receive, with addresses and with ancillary data.
 
 use std::rc::Rc;
 
-use zerocopy::{FromBytes, IntoBytes};
-
 use super::address::write_sized;
-use super::socket::{Envelope, Received};
-use super::{Address, Domain, Kind, options};
+use super::control::{self, ControlData};
+use super::inbox::Received;
+use crate::abi::socket::{SocketAddress, SocketKind};
 use crate::abi::{Access, Addr, Errno, Events, Fd, Nanos, Ptr, Signal, guest_struct};
 use crate::files::{Buffers, OpenFile};
-use crate::tasks::Progress;
-use crate::tasks::Wait;
+use crate::tasks::{Progress, Wait};
 use crate::{Halt, Kernel, Sys};
 
 bitflags::bitflags! {
@@ -30,7 +28,7 @@ bitflags::bitflags! {
 
 guest_struct! {
     /// `msghdr`.
-    pub struct Header {
+    pub struct MessageHeader {
         name: Addr,
         name_length: u32,
         padding: u32,
@@ -43,69 +41,59 @@ guest_struct! {
 
     /// `mmsghdr`.
     pub struct CountedHeader {
-        header: Header,
+        header: MessageHeader,
         length: u64,
-    }
-
-    /// `cmsghdr`.
-    struct ControlHeader {
-        length: u64,
-        level: i32,
-        kind: i32,
     }
 }
 
-const SOCKET_LEVEL: i32 = 1;
-const RIGHTS: i32 = 1;
-const CREDENTIALS: i32 = 2;
-const CONTROL_HEADER: usize = size_of::<ControlHeader>();
+impl MessageHeader {
+    fn buffers(&self, k: &mut Kernel, access: Access) -> Result<Buffers, Errno> {
+        Buffers::vector(&mut k.memory, self.parts.into(), self.part_count as usize, access)
+    }
+}
 
-fn send(k: &mut Kernel, fd: Fd, buffers: &Buffers, header: &Header, flags: MessageFlags) -> Sys<usize> {
+fn send(
+    k: &mut Kernel,
+    fd: Fd,
+    buffers: &Buffers,
+    header: &MessageHeader,
+    flags: MessageFlags,
+) -> Sys<usize> {
     let (file, socket) = k.socket_of_call(fd)?;
     if flags.contains(MessageFlags::OOB) {
         return Err(k.unsupported("out-of-band data", Errno::EOPNOTSUPP).into());
     }
-    let has_name = !header.name.is_null() && header.name_length > 0 && socket.kind == Kind::Datagram;
-    let to = has_name
-        .then(|| Address::read(&mut k.memory, header.name, header.name_length, socket.domain))
-        .transpose()?
-        .flatten();
-    let files = if socket.domain == Domain::Unix { read_passed_files(k, header)? } else { Vec::new() };
+    let mut to = None;
+    if socket.is_datagram() && !header.name.is_null() && header.name_length > 0 {
+        to = SocketAddress::read(&mut k.memory, header.name, header.name_length, socket.domain)?;
+    }
+    let mut files = Vec::new();
+    if socket.is_unix() {
+        files = control::read_passed_files(k, header.control, header.control_length)?;
+    }
     let write = |k: &mut Kernel, bytes: &[u8], done: u64| {
-        let result = socket.send(k, bytes, to.as_ref(), if done == 0 { &files } else { &[] });
+        // The descriptors travel with the first byte.
+        let files = if done == 0 { &files[..] } else { &[] };
+        let result = socket.send(k, bytes, to.as_ref(), files);
         if result == Err(Errno::EPIPE) && !flags.contains(MessageFlags::NOSIGNAL) {
             k.raise(Signal::PIPE);
         }
         result
     };
-    const RETRY_INTERVAL: Nanos = 100_000;
-    // An unconnected socket always polls writable, so waiting for that would spin.
-    let wait = |k: &mut Kernel| match file
-        .wait_for(k, Events::OUT)
-        .filter(|_| !flags.contains(MessageFlags::DONTWAIT))
-    {
-        Some(_) if to.is_some() => Some(Wait::for_time(k.clock.now() + RETRY_INTERVAL).restartable()),
-        wait => wait,
-    };
-    k.write_all(buffers, write, wait)
+    k.write_all(buffers, write, |k| wait_for_room(k, file, flags, to.is_some()))
 }
 
-fn read_passed_files(k: &mut Kernel, header: &Header) -> Result<Vec<Rc<OpenFile>>, Errno> {
-    const LONGEST_CONTROL: u64 = 20480;
-    if header.control_length > LONGEST_CONTROL {
-        return Err(Errno::ENOBUFS);
+fn wait_for_room(k: &mut Kernel, file: Rc<OpenFile>, flags: MessageFlags, has_address: bool) -> Option<Wait> {
+    const RETRY_INTERVAL: Nanos = 100_000;
+    if flags.contains(MessageFlags::DONTWAIT) {
+        return None;
     }
-    let control: Vec<u8> = k.memory.read_array(header.control.into(), header.control_length as usize)?;
-    let (mut files, mut rest) = (Vec::new(), &control[..]);
-    while let Ok((item, _)) = ControlHeader::read_from_prefix(rest) {
-        let data = rest.get(CONTROL_HEADER..item.length as usize).ok_or(Errno::EINVAL)?;
-        for number in data.as_chunks().0.iter().filter(|_| (item.level, item.kind) == (SOCKET_LEVEL, RIGHTS))
-        {
-            files.push(k.file_or_path(Fd(i32::from_le_bytes(*number)))?);
-        }
-        rest = rest.get((item.length as usize).next_multiple_of(8)..).unwrap_or_default();
+    let wait = file.wait_for(k, Events::OUT)?;
+    if has_address {
+        // An unconnected socket always polls writable, so waiting for that would spin.
+        return Some(Wait::for_time(k.clock.now() + RETRY_INTERVAL).restartable());
     }
-    Ok(files)
+    Some(wait)
 }
 
 pub fn sendto(
@@ -118,62 +106,71 @@ pub fn sendto(
     name_length: u32,
 ) -> Sys<usize> {
     let buffers = Buffers::single(&k.memory, base, length, Access::Read)?;
-    send(k, fd, &buffers, &Header { name, name_length, ..Header::default() }, flags)
+    send(k, fd, &buffers, &MessageHeader { name, name_length, ..MessageHeader::default() }, flags)
 }
 
-pub fn sendmsg(k: &mut Kernel, fd: Fd, header: Ptr<Header>, flags: MessageFlags) -> Sys<usize> {
+pub fn sendmsg(k: &mut Kernel, fd: Fd, header: Ptr<MessageHeader>, flags: MessageFlags) -> Sys<usize> {
     let header = k.memory.read(header)?;
-    let buffers =
-        Buffers::vector(&mut k.memory, header.parts.into(), header.part_count as usize, Access::Read)?;
+    let buffers = header.buffers(k, Access::Read)?;
     send(k, fd, &buffers, &header, flags)
 }
 
 fn receive(k: &mut Kernel, fd: Fd, buffers: &Buffers, flags: MessageFlags) -> Sys<Received> {
     let (file, socket) = k.socket_of_call(fd)?;
-    if flags.intersects(MessageFlags::OOB | MessageFlags::ERRQUEUE) {
-        return Err(if flags.contains(MessageFlags::OOB) { Errno::EINVAL } else { Errno::EAGAIN }.into());
+    if flags.contains(MessageFlags::OOB) {
+        return Err(Errno::EINVAL.into());
     }
-    let wants_all = socket.kind == Kind::Stream
+    if flags.contains(MessageFlags::ERRQUEUE) {
+        return Err(Errno::EAGAIN.into());
+    }
+    let wants_all = socket.kind == SocketKind::Stream
         && flags.contains(MessageFlags::WAITALL)
         && !flags.contains(MessageFlags::PEEK);
     loop {
         let done = k.call().progress.bytes_transferred().min(buffers.len());
         let step = k.with_scratch(buffers.len() - done, |k, chunk| {
             let received = socket.receive(k, chunk, flags)?;
-            buffers.scatter(&mut k.memory, done, &chunk[..received.copied]).map(|()| received)
+            buffers.scatter(&mut k.memory, done, &chunk[..received.copied])?;
+            Ok(received)
         });
         let received = match step {
             Ok(received) => received,
-            Err(errno) if flags.contains(MessageFlags::DONTWAIT) && done == 0 => return Err(errno.into()),
-            Err(errno) => match file.clone().wait_or_fail(k, errno, Events::IN) {
+            Err(errno) => match halt_of_receive(k, &file, errno, flags) {
                 halt if done == 0 => return Err(halt),
-                wait @ Halt::Wait(_) if !k.has_signal() && !flags.contains(MessageFlags::DONTWAIT) => {
-                    return Err(wait);
-                }
-                _ => Received { copied: 0, size: 0, envelope: Envelope::default() },
+                Halt::Wait(wait) if !k.has_signal() => return Err(wait.into()),
+                // The bytes that have arrived are the result.
+                _ => Received::default(),
             },
         };
         let total = done + received.copied;
-        if !wants_all || received.copied == 0 || total == buffers.len() || !received.envelope.files.is_empty()
-        {
+        let is_complete = total == buffers.len() || received.copied == 0;
+        if !wants_all || is_complete || !received.envelope.files.is_empty() {
             return Ok(Received { copied: total, size: done + received.size, ..received });
         }
         k.call().progress = Progress::Transferred(total);
     }
 }
 
+/// What becomes of a receive that got `errno` from its socket.
+fn halt_of_receive(k: &mut Kernel, file: &Rc<OpenFile>, errno: Errno, flags: MessageFlags) -> Halt {
+    if flags.contains(MessageFlags::DONTWAIT) {
+        return errno.into();
+    }
+    file.clone().wait_or_fail(k, errno, Events::IN)
+}
+
 impl Received {
+    /// What the syscall returns.
     fn result(&self, flags: MessageFlags) -> usize {
         if flags.contains(MessageFlags::TRUNC) { self.size } else { self.copied }
     }
 
+    /// The sender's encoded address, which is empty if it has none.
     fn source(&self) -> Vec<u8> {
-        self.envelope
-            .from
-            .as_ref()
-            .filter(|from| **from != Address::UNNAMED)
-            .map(Address::encode)
-            .unwrap_or_default()
+        match &self.envelope.from {
+            Some(from) if *from != SocketAddress::UNNAMED => from.encode(),
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -186,54 +183,40 @@ pub fn recvfrom(
     from: Addr,
     from_length: Ptr<i32>,
 ) -> Sys<usize> {
-    let received = receive(k, fd, &Buffers::single(&k.memory, base, length, Access::Write)?, flags)?;
+    let buffers = Buffers::single(&k.memory, base, length, Access::Write)?;
+    let received = receive(k, fd, &buffers, flags)?;
     if !from.is_null() {
         write_sized(&mut k.memory, &received.source(), from, from_length)?;
     }
     Ok(received.result(flags))
 }
 
-pub fn recvmsg(k: &mut Kernel, fd: Fd, pointer: Ptr<Header>, flags: MessageFlags) -> Sys<usize> {
+pub fn recvmsg(k: &mut Kernel, fd: Fd, pointer: Ptr<MessageHeader>, flags: MessageFlags) -> Sys<usize> {
     let mut header = k.memory.read(pointer)?;
-    let buffers =
-        Buffers::vector(&mut k.memory, header.parts.into(), header.part_count as usize, Access::Write)?;
+    let buffers = header.buffers(k, Access::Write)?;
     let received = receive(k, fd, &buffers, flags)?;
+
     let source = if header.name.is_null() { Vec::new() } else { received.source() };
     k.memory.write_bytes(header.name, &source[..source.len().min(header.name_length as usize)])?;
+    header.name_length = source.len() as u32;
 
-    let (mut control, room) = (Vec::new(), header.control_length as usize);
-    let (mut outcome, Envelope { files, sender, .. }) =
-        (flags & MessageFlags::CMSG_CLOEXEC, &received.envelope);
-    if k.socket_of_call(fd)?.1.option(options::PASS_CREDENTIALS) != 0 {
-        append_control(&mut control, CREDENTIALS, sender.as_bytes());
-    }
-    let fitting = files.iter().take(room.saturating_sub(control.len() + CONTROL_HEADER) / 4);
+    let (_, socket) = k.socket_of_call(fd)?;
     let close_on_exec = flags.contains(MessageFlags::CMSG_CLOEXEC);
-    let numbers: Vec<i32> =
-        fitting.map_while(|file| Some(k.install(file.clone(), Fd(0), close_on_exec).ok()?.0)).collect();
-    outcome.set(MessageFlags::CTRUNC, numbers.len() < files.len() || control.len() > room);
-    outcome.set(MessageFlags::TRUNC, received.size > received.copied);
-    if !numbers.is_empty() {
-        append_control(&mut control, RIGHTS, numbers.as_bytes());
-    }
-    control.truncate(room);
-    k.memory.write_bytes(header.control, &control)?;
+    let room = header.control_length as usize;
+    let control = ControlData::unpack(k, &socket, &received.envelope, room, close_on_exec);
+    k.memory.write_bytes(header.control, &control.bytes)?;
+    header.control_length = control.bytes.len() as u64;
 
-    (header.name_length, header.control_length, header.flags) =
-        (source.len() as u32, control.len() as u64, outcome.bits().into());
+    let mut reported = flags & MessageFlags::CMSG_CLOEXEC;
+    reported.set(MessageFlags::CTRUNC, control.was_cut);
+    reported.set(MessageFlags::TRUNC, received.size > received.copied);
+    header.flags = reported.bits().into();
     k.memory.write(pointer, header)?;
     Ok(received.result(flags))
 }
 
-fn append_control(control: &mut Vec<u8>, kind: i32, data: &[u8]) {
-    control.extend(
-        ControlHeader { length: (CONTROL_HEADER + data.len()) as u64, level: SOCKET_LEVEL, kind }.as_bytes(),
-    );
-    control.extend(data);
-    control.resize(control.len().next_multiple_of(8), 0);
-}
-
-type OneMessage = fn(&mut Kernel, Fd, Ptr<Header>, MessageFlags) -> Sys<usize>;
+/// `sendmsg` or `recvmsg`.
+type OneMessage = fn(&mut Kernel, Fd, Ptr<MessageHeader>, MessageFlags) -> Sys<usize>;
 
 /// Only the first message may wait. An error after it ends the batch, and the guest meets it next time.
 fn each_message(
@@ -241,19 +224,23 @@ fn each_message(
     fd: Fd,
     list: Ptr<CountedHeader>,
     count: u32,
-    flags: MessageFlags,
-    one: OneMessage,
+    mut flags: MessageFlags,
+    transfer: OneMessage,
 ) -> Sys<usize> {
-    for index in 0..count.min(1024) as usize {
-        let (header, flags) =
-            (list.at(index).addr, if index == 0 { flags } else { flags | MessageFlags::DONTWAIT });
-        match one(k, fd, header.into(), flags) {
-            Ok(length) => k.memory.write((header + size_of::<Header>() as u64).into(), length as u32)?,
-            Err(halt) => return if index == 0 { Err(halt) } else { Ok(index) },
+    const UIO_MAXIOV: u32 = 1024;
+    let count = count.min(UIO_MAXIOV) as usize;
+    for index in 0..count {
+        let header = list.at(index).addr;
+        let length_field = header + size_of::<MessageHeader>() as u64;
+        match transfer(k, fd, header.into(), flags) {
+            Ok(length) => k.memory.write(length_field.into(), length as u32)?,
+            Err(halt) if index == 0 => return Err(halt),
+            Err(_) => return Ok(index),
         }
         k.call().progress = Progress::Nothing;
+        flags |= MessageFlags::DONTWAIT;
     }
-    Ok(count.min(1024) as usize)
+    Ok(count)
 }
 
 pub fn sendmmsg(

@@ -1,4 +1,5 @@
-//! Unix, TCP and UDP sockets.
+//! Unix, TCP and UDP sockets. The syscall table calls `calls`, `messages` and `options`, and `files` reads,
+//! writes and polls a socket as it does any file.
 //!
 //! Traffic between guests never leaves this process, so its order is ours. A socket gets a host socket as
 //! well when it is bound, so that the outside can reach it, or when it addresses somebody outside.
@@ -6,82 +7,85 @@
 mod address;
 pub mod calls;
 mod connection;
+mod control;
+mod inbox;
 pub mod messages;
 pub mod options;
 mod socket;
+mod transfer;
 
 use std::rc::{Rc, Weak};
 
-pub use address::Address;
 use socket::Socket;
 
+use crate::abi::socket::{IPV6_V6ONLY, SocketAddress, SocketKind};
 use crate::host::FileKey;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Domain {
-    Unix = 1,
-    Inet = 2,
-    Inet6 = 10,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Stream = 1,
-    Datagram = 2,
-    /// `SOCK_SEQPACKET`.
-    Packets = 5,
-}
+/// Linux's default `ip_local_port_range`.
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
+const EPHEMERAL_PORTS: u16 = 28232;
 
 /// What a socket can be found by.
 #[derive(Clone, PartialEq)]
-enum Name {
+enum BoundName {
     /// A socket file, whatever path leads to it.
     File(FileKey),
-    Address(Address),
+    Address(SocketAddress),
 }
 
+/// The guests' sockets that have a name.
 #[derive(Default)]
 pub struct Network {
-    bound: Vec<(Name, Weak<Socket>)>,
-    names_given: u32,
+    bound: Vec<(BoundName, Weak<Socket>)>,
+    /// Where in the ephemeral range the search for a free port goes on.
+    next_port_index: u16,
 }
 
 impl Network {
-    fn register(&mut self, name: Name, socket: &Rc<Socket>) {
+    fn register(&mut self, name: BoundName, socket: Weak<Socket>) {
         self.bound.retain(|(_, socket)| socket.strong_count() > 0);
-        self.bound.push((name, Rc::downgrade(socket)));
+        self.bound.push((name, socket));
     }
 
     /// The guest socket that takes what a socket of this kind sends to `name`.
-    fn find(&self, name: &Name, kind: Kind) -> Option<Rc<Socket>> {
-        self.bound.iter().rev().find_map(|(bound, socket)| {
-            let socket = socket
-                .upgrade()
-                .filter(|socket| socket.kind == kind && (kind == Kind::Datagram || socket.is_listening()))?;
-            let matches = match (bound, name) {
-                (Name::Address(Address::Inet(bound)), Name::Address(Address::Inet(target))) => {
-                    address::reaches(*target, *bound, socket.option(options::IPV6_ONLY) != 0)
-                }
+    fn find(&self, name: &BoundName, kind: SocketKind) -> Option<Rc<Socket>> {
+        for (bound, socket) in self.bound.iter().rev() {
+            let Some(socket) = socket.upgrade() else { continue };
+            let is_open = kind == SocketKind::Datagram || socket.is_listening();
+            if socket.kind != kind || !is_open {
+                continue;
+            }
+            let matches = match (bound.as_inet(), name.as_inet()) {
+                (Some(bound), Some(target)) => address::reaches(target, bound, socket.is_on(IPV6_V6ONLY)),
                 _ => bound == name,
             };
-            matches.then_some(socket)
+            if matches {
+                return Some(socket);
+            }
+        }
+        None
+    }
+
+    fn is_port_taken(&self, port: u16) -> bool {
+        self.bound.iter().any(|(name, socket)| {
+            socket.strong_count() > 0 && name.as_inet().is_some_and(|address| address.port() == port)
         })
     }
 
     /// The next of Linux's ephemeral ports that no guest has bound.
     fn next_port(&mut self) -> u16 {
-        const FIRST: u32 = 32768;
-        const COUNT: u32 = 28232;
-        let is_taken = |port| {
-            let mut live = self.bound.iter().filter(|(_, socket)| socket.strong_count() > 0);
-            live.any(
-                |(name, _)| matches!(name, Name::Address(Address::Inet(address)) if address.port() == port),
-            )
-        };
-        let ports =
-            (self.names_given..).take(COUNT as usize).map(|index| (index, (FIRST + index % COUNT) as u16));
-        let (index, port) = ports.into_iter().find(|&(_, port)| !is_taken(port)).unwrap_or((0, FIRST as u16));
-        self.names_given = index % COUNT + 1;
-        port
+        let mut indices = (0..EPHEMERAL_PORTS).map(|step| (self.next_port_index + step) % EPHEMERAL_PORTS);
+        let index = indices.find(|index| !self.is_port_taken(FIRST_EPHEMERAL_PORT + index)).unwrap_or(0);
+        self.next_port_index = index + 1;
+        FIRST_EPHEMERAL_PORT + index
+    }
+}
+
+impl BoundName {
+    fn as_inet(&self) -> Option<std::net::SocketAddr> {
+        match self {
+            Self::Address(SocketAddress::Inet(address)) => Some(*address),
+            _ => None,
+        }
     }
 }

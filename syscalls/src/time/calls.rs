@@ -1,12 +1,14 @@
-//! Reading clocks, and sleeping.
+//! The handlers of the syscalls that read clocks and sleep.
 
-use super::{ClockKind, SECOND};
+use super::{CLOCK_MONOTONIC, ClockKind, SECOND, TIMER_ABSTIME};
 use crate::abi::{Errno, Nanos, Ptr, Timespec, Timeval, guest_struct};
 use crate::tasks::Wait;
 use crate::{Kernel, Sys};
 
 /// The unit of `times` and of /proc.
 pub const TICK: Nanos = SECOND / 100;
+/// A sleep as long as this, such as `sleep infinity`, means to wait for a signal and not to jump a century.
+const FOREVER: Nanos = 10 * 365 * 86_400 * SECOND;
 
 pub fn clock_gettime(k: &mut Kernel, clock: i32, out: Ptr<Timespec>) -> Sys<()> {
     let kind = k.clock_kind(clock)?;
@@ -30,8 +32,7 @@ pub fn time(k: &mut Kernel, out: Ptr<u64>) -> Sys<u64> {
 }
 
 pub fn nanosleep(k: &mut Kernel, time: Ptr<Timespec>, remaining: Ptr<Timespec>) -> Sys<()> {
-    const MONOTONIC: i32 = 1;
-    clock_nanosleep(k, MONOTONIC, 0, time, remaining)
+    clock_nanosleep(k, CLOCK_MONOTONIC, 0, time, remaining)
 }
 
 pub fn clock_nanosleep(
@@ -45,17 +46,19 @@ pub fn clock_nanosleep(
     if !matches!(kind, ClockKind::Date | ClockKind::Monotonic) {
         return Err(k.unsupported("sleeping on a CPU-time clock", Errno::EINVAL).into());
     }
-    let (time, is_absolute) = (k.memory.read(time)?.to_nanos()?, flags & 1 != 0);
+    let time = k.memory.read(time)?.to_nanos()?;
+    let is_absolute = flags & TIMER_ABSTIME != 0;
     let duration = if is_absolute { time.saturating_sub(k.read_clock(kind)) } else { time };
-    let Some(deadline) = k.deadline_after(Some(duration)).filter(|&deadline| deadline > k.clock.now()) else {
+    let now = k.clock.now();
+    let deadline = k.deadline_after(Some(duration)).unwrap_or(now);
+    if deadline <= now {
         return Ok(());
-    };
-    if k.has_signal() && !is_absolute {
-        k.memory.write_optional(remaining, (deadline - k.clock.now()).into())?;
     }
-    // `sleep infinity` means to wait for a signal, not to jump a century.
-    const FOREVER: Nanos = 10 * 365 * 86_400 * SECOND;
-    Err(if duration < FOREVER { Wait::for_time(deadline) } else { Wait::for_signal() }.into())
+    if k.has_signal() && !is_absolute {
+        k.memory.write_optional(remaining, (deadline - now).into())?;
+    }
+    let wait = if duration < FOREVER { Wait::for_time(deadline) } else { Wait::for_signal() };
+    Err(wait.into())
 }
 
 guest_struct! {
@@ -68,6 +71,16 @@ guest_struct! {
     }
 }
 
+guest_struct! {
+    /// `tms`, in ticks.
+    pub struct ProcessTimes {
+        user: u64,
+        system: u64,
+        children_user: u64,
+        children_system: u64,
+    }
+}
+
 impl Usage {
     pub fn new(cpu_time: Nanos, peak_resident: u64) -> Self {
         Self { user_time: cpu_time.into(), peak_resident_kib: peak_resident / 1024, ..Self::default() }
@@ -75,18 +88,26 @@ impl Usage {
 }
 
 pub fn getrusage(k: &mut Kernel, who: i32, out: Ptr<Usage>) -> Sys<()> {
-    let peak = k.memory.resident_bytes().1;
+    const RUSAGE_CHILDREN: i32 = -1;
+    const RUSAGE_SELF: i32 = 0;
+    const RUSAGE_THREAD: i32 = 1;
+    let peak = k.memory.peak_resident_bytes(k.memory.current());
     let usage = match who {
-        -1 => Usage::new(k.process().children_cpu_time, 0),
-        0 => Usage::new(k.process().cpu_time, peak),
-        1 => Usage::new(k.task().cpu_time, peak),
+        RUSAGE_CHILDREN => Usage::new(k.process().children_cpu_time, 0),
+        RUSAGE_SELF => Usage::new(k.process().cpu_time, peak),
+        RUSAGE_THREAD => Usage::new(k.task().cpu_time, peak),
         _ => return Err(Errno::EINVAL.into()),
     };
     Ok(k.memory.write(out, usage)?)
 }
 
-pub fn times(k: &mut Kernel, out: Ptr<[u64; 4]>) -> Sys<u64> {
+pub fn times(k: &mut Kernel, out: Ptr<ProcessTimes>) -> Sys<u64> {
     let process = k.process();
-    k.memory.write_optional(out, [process.cpu_time / TICK, 0, process.children_cpu_time / TICK, 0])?;
+    let times = ProcessTimes {
+        user: process.cpu_time / TICK,
+        children_user: process.children_cpu_time / TICK,
+        ..ProcessTimes::default()
+    };
+    k.memory.write_optional(out, times)?;
     Ok(k.clock.now() / TICK)
 }

@@ -1,4 +1,6 @@
 //! Virtual time. It passes as instructions run, and jumps when every task sleeps.
+//!
+//! The scheduler moves the [`Clock`] and rings its alarms. Every call with a timeout reads it.
 
 pub mod calls;
 pub mod timers;
@@ -18,9 +20,26 @@ const START_DATE: Nanos = 2_082_758_400 * SECOND;
 /// Programs take a monotonic time of zero for "never".
 const UPTIME_AT_START: Nanos = 1000 * SECOND;
 
+const CLOCK_REALTIME: i32 = 0;
+const CLOCK_MONOTONIC: i32 = 1;
+const CLOCK_PROCESS_CPUTIME_ID: i32 = 2;
+const CLOCK_THREAD_CPUTIME_ID: i32 = 3;
+const CLOCK_MONOTONIC_RAW: i32 = 4;
+const CLOCK_REALTIME_COARSE: i32 = 5;
+const CLOCK_MONOTONIC_COARSE: i32 = 6;
+const CLOCK_BOOTTIME: i32 = 7;
+const CLOCK_REALTIME_ALARM: i32 = 8;
+const CLOCK_BOOTTIME_ALARM: i32 = 9;
+const CLOCK_TAI: i32 = 11;
+/// The flag that makes a time a reading of the clock, rather than a duration.
+const TIMER_ABSTIME: u32 = 1;
+
+/// What is to happen at some instant.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alarm {
+    /// This thread's wait ends.
     Wake(Pid),
+    /// One of this process's timers expires.
     Timer(Pid, timers::TimerId),
 }
 
@@ -35,12 +54,10 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(follows_host: bool) -> Self {
-        let real_date = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .ok()
-            .filter(|_| follows_host)
-            .map(|date| date.as_nanos() as Nanos);
-        let start_date = real_date.unwrap_or(START_DATE).max(UPTIME_AT_START);
+        let start_date = match SystemTime::UNIX_EPOCH.elapsed() {
+            Ok(date) if follows_host => (date.as_nanos() as Nanos).max(UPTIME_AT_START),
+            _ => START_DATE,
+        };
         Self {
             now: UPTIME_AT_START,
             start_date,
@@ -66,8 +83,10 @@ impl Clock {
     }
 
     pub fn advance(&mut self, time: Nanos) {
-        let real = self.real_start.map_or(0, |start| UPTIME_AT_START + start.elapsed().as_nanos() as Nanos);
-        self.now = self.now.saturating_add(time).max(real);
+        self.now = self.now.saturating_add(time);
+        if let Some(start) = self.real_start {
+            self.now = self.now.max(UPTIME_AT_START + start.elapsed().as_nanos() as Nanos);
+        }
     }
 
     pub fn set_alarm(&mut self, instant: Nanos, alarm: Alarm) {
@@ -79,7 +98,7 @@ impl Clock {
     }
 
     pub fn next_alarm(&self) -> Option<Nanos> {
-        self.alarms.first().map(|alarm| alarm.0)
+        self.alarms.first().map(|&(instant, _)| instant)
     }
 }
 
@@ -112,21 +131,30 @@ impl Kernel {
     }
 
     pub(crate) fn clock_kind(&mut self, id: i32) -> Result<ClockKind, Errno> {
-        const OF_THREAD: i32 = 4;
-        // A negative id holds an inverted pid, with three bits of flags below it.
-        let owner = Pid(!(id >> 3));
         match id {
-            0 | 5 | 8 | 11 => Ok(ClockKind::Date),
-            1 | 4 | 6 | 7 | 9 => Ok(ClockKind::Monotonic),
-            2 => Ok(ClockKind::ProcessTime(self.task().process)),
-            3 => Ok(ClockKind::ThreadTime(self.current)),
-            0.. => Err(Errno::EINVAL),
-            _ if id & OF_THREAD == 0 => self
-                .process_or_self(owner)
-                .map(|process| ClockKind::ProcessTime(process.pid))
-                .or(Err(Errno::EINVAL)),
-            _ if owner == Pid(0) => Ok(ClockKind::ThreadTime(self.current)),
-            _ => self.tasks.get(&owner).map(|_| ClockKind::ThreadTime(owner)).ok_or(Errno::EINVAL),
+            CLOCK_REALTIME | CLOCK_REALTIME_COARSE | CLOCK_REALTIME_ALARM | CLOCK_TAI => Ok(ClockKind::Date),
+            CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_MONOTONIC_COARSE => Ok(ClockKind::Monotonic),
+            CLOCK_BOOTTIME | CLOCK_BOOTTIME_ALARM => Ok(ClockKind::Monotonic),
+            CLOCK_PROCESS_CPUTIME_ID => Ok(ClockKind::ProcessTime(self.task().process)),
+            CLOCK_THREAD_CPUTIME_ID => Ok(ClockKind::ThreadTime(self.current)),
+            ..0 => self.cpu_clock_kind(id),
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    /// Decodes an id from `clock_getcpuclockid`, which holds an inverted pid above three bits of flags.
+    fn cpu_clock_kind(&mut self, id: i32) -> Result<ClockKind, Errno> {
+        const CPUCLOCK_PERTHREAD_MASK: i32 = 4;
+        let owner = Pid(!(id >> 3));
+        if id & CPUCLOCK_PERTHREAD_MASK == 0 {
+            let process = self.process_or_self(owner).or(Err(Errno::EINVAL))?;
+            Ok(ClockKind::ProcessTime(process.pid))
+        } else if owner == Pid(0) {
+            Ok(ClockKind::ThreadTime(self.current))
+        } else if self.tasks.contains_key(&owner) {
+            Ok(ClockKind::ThreadTime(owner))
+        } else {
+            Err(Errno::EINVAL)
         }
     }
 

@@ -1,16 +1,22 @@
-//! Timers that send signals: `alarm`, `setitimer` and `timer_create`.
+//! Timers that send signals: `alarm`, `setitimer` and `timer_create`. The clock's alarms expire them,
+//! and `timerfd` borrows their [`Schedule`].
 
 use std::collections::BTreeMap;
 
-use super::{Alarm, ClockKind, SECOND};
+use super::{Alarm, ClockKind, SECOND, TIMER_ABSTIME};
 use crate::abi::{Errno, Nanos, Pid, Ptr, SigInfo, Signal, Timespec, Timeval, guest_struct};
 use crate::tasks::Resource;
 use crate::{Kernel, Sys};
+
+const ITIMER_REAL: u32 = 0;
+const ITIMER_VIRTUAL: u32 = 1;
+const ITIMER_PROF: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TimerId {
     /// One of `setitimer`'s three, which survive `execve`.
     Interval(u32),
+    /// One from `timer_create`.
     Created(i32),
 }
 
@@ -25,9 +31,10 @@ pub struct Schedule {
 pub type Setting = [Timespec; 2];
 
 impl Schedule {
-    /// `base` is what the setting's time counts from.
-    pub fn new([interval, time]: Setting, base: impl FnOnce(Nanos) -> Nanos) -> Result<Self, Errno> {
-        let expires = Some(time.to_nanos()?).filter(|&time| time > 0).map(base);
+    /// `to_expiry` turns the setting's time into a reading of the timer's clock. A time of zero disarms it.
+    pub fn new([interval, time]: Setting, to_expiry: impl FnOnce(Nanos) -> Nanos) -> Result<Self, Errno> {
+        let time = time.to_nanos()?;
+        let expires = (time > 0).then(|| to_expiry(time));
         Ok(Self { expires, interval: interval.to_nanos()? })
     }
 
@@ -38,7 +45,10 @@ impl Schedule {
 
     /// Moves past `now`, and says how often the timer fired on the way.
     pub fn catch_up(&mut self, now: Nanos) -> u64 {
-        let Some(expires) = self.expires.filter(|&expires| expires <= now) else { return 0 };
+        let Some(expires) = self.expires else { return 0 };
+        if expires > now {
+            return 0;
+        }
         let count = 1 + (now - expires).checked_div(self.interval).unwrap_or(0);
         self.expires = (self.interval > 0).then(|| expires.saturating_add(count * self.interval));
         count
@@ -51,8 +61,9 @@ struct Timer {
     signal: Option<SigInfo>,
     /// `None` sends to the process.
     thread: Option<Pid>,
-    /// Expirations since its signal was last taken, and the overrun reported then.
+    /// Expirations since its signal was last taken.
     unseen: u64,
+    /// The overrun that was reported with that signal.
     overrun: u32,
 }
 
@@ -66,15 +77,39 @@ impl Timer {
         if self.clock == ClockKind::Date { ClockKind::Monotonic } else { self.clock }
     }
 
+    /// When the clock must ring for it. A timer on CPU time is checked as that is spent instead.
     fn alarm_time(&self) -> Option<Nanos> {
-        self.schedule.expires.filter(|_| self.base_clock() == ClockKind::Monotonic)
+        if self.base_clock() == ClockKind::Monotonic { self.schedule.expires } else { None }
+    }
+
+    fn awaits_cpu_time(&self) -> bool {
+        self.schedule.expires.is_some() && self.alarm_time().is_none()
+    }
+
+    /// Moves past `now`, and returns the signal that is due, if there is one.
+    fn expire(&mut self, now: Nanos) -> Option<DueSignal> {
+        let count = self.schedule.catch_up(now);
+        if count == 0 {
+            return None;
+        }
+        let was_sent = self.unseen > 0;
+        self.unseen += count;
+        Some(DueSignal { info: self.signal?, thread: self.thread, was_sent })
     }
 }
 
+struct DueSignal {
+    info: SigInfo,
+    thread: Option<Pid>,
+    /// Whether the timer has sent a signal that nobody has taken.
+    was_sent: bool,
+}
+
+/// One process's timers.
 #[derive(Default)]
 pub struct Timers {
     by_id: BTreeMap<TimerId, Timer>,
-    created: i32,
+    next_id: i32,
 }
 
 impl Kernel {
@@ -85,46 +120,58 @@ impl Kernel {
         id: TimerId,
         change: impl FnOnce(&mut Timer, Nanos) -> T,
     ) -> Result<T, Errno> {
-        let now =
-            self.read_clock(self.processes[&pid].timers.by_id.get(&id).ok_or(Errno::EINVAL)?.base_clock());
+        let clock = self.processes[&pid].timers.by_id.get(&id).ok_or(Errno::EINVAL)?.base_clock();
+        let now = self.read_clock(clock);
         let timer = self.process_with(pid).timers.by_id.get_mut(&id).ok_or(Errno::EINVAL)?;
-        let (before, result, after) = (timer.alarm_time(), change(timer, now), timer.alarm_time());
-        before.into_iter().for_each(|time| self.clock.cancel_alarm(time, Alarm::Timer(pid, id)));
-        after.into_iter().for_each(|time| self.clock.set_alarm(time, Alarm::Timer(pid, id)));
+        let old_alarm = timer.alarm_time();
+        let result = change(timer, now);
+        let new_alarm = timer.alarm_time();
+        if let Some(time) = old_alarm {
+            self.clock.cancel_alarm(time, Alarm::Timer(pid, id));
+        }
+        if let Some(time) = new_alarm {
+            self.clock.set_alarm(time, Alarm::Timer(pid, id));
+        }
         Ok(result)
     }
 
     pub(super) fn expire_timer(&mut self, pid: Pid, id: TimerId) {
-        let fired = self.update_timer(pid, id, |timer, now| {
-            let count = timer.schedule.catch_up(now);
-            timer.unseen += count;
-            timer.signal.filter(|_| count > 0).map(|info| (info, timer.thread, timer.unseen > count))
-        });
-        let Ok(Some((info, thread, was_sent))) = fired else { return };
+        let Ok(Some(due)) = self.update_timer(pid, id, Timer::expire) else { return };
+        let pending = match due.thread {
+            Some(tid) if self.tasks.contains_key(&tid) => self.pending_for(tid),
+            _ => self.processes[&pid].signals.pending.set,
+        };
         // A timer has at most one signal pending; further expirations are its overrun.
-        let target = thread.filter(|tid| self.tasks.contains_key(tid));
-        let pending = target.map_or(self.processes[&pid].signals.pending.set, |tid| self.pending_for(tid));
-        match thread {
-            _ if was_sent && pending.contains(info.signal()) => {}
-            Some(tid) => self.send_to_thread(tid, info),
-            None => self.send_to_process(pid, info),
+        if due.was_sent && pending.contains(due.info.signal()) {
+            return;
+        }
+        match due.thread {
+            Some(tid) => self.send_to_thread(tid, due.info),
+            None => self.send_to_process(pid, due.info),
         }
     }
 
     pub(super) fn check_cpu_timers(&mut self) {
         let process = self.process();
-        let on_cpu_time = |timer: &Timer| timer.schedule.expires.is_some() && timer.alarm_time().is_none();
-        let armed = process.timers.by_id.iter().filter(|(_, timer)| on_cpu_time(timer));
-        let (pid, armed) = (process.pid, armed.map(|(&id, _)| id).collect::<Vec<_>>());
-        armed.into_iter().for_each(|id| self.expire_timer(pid, id));
+        let pid = process.pid;
+        let armed = process.timers.by_id.iter().filter(|(_, timer)| timer.awaits_cpu_time());
+        let armed: Vec<TimerId> = armed.map(|(&id, _)| id).collect();
+        for id in armed {
+            self.expire_timer(pid, id);
+        }
     }
 
     /// Fills in the overrun, if a timer sent this signal.
     pub(crate) fn on_timer_signal_taken(&mut self, info: SigInfo) -> SigInfo {
+        if info.code != SigInfo::TIMER {
+            return info;
+        }
+        // The first field holds `si_timerid`, and `si_overrun` above it.
         let id = info.fields[0] as u32;
-        let timer = self.process_mut().timers.by_id.get_mut(&TimerId::Created(id as i32));
-        let Some(timer) = timer.filter(|_| info.code == SigInfo::TIMER) else { return info };
-        timer.overrun = std::mem::take(&mut timer.unseen).saturating_sub(1).min(i32::MAX as u64) as u32;
+        let timers = &mut self.process_mut().timers;
+        let Some(timer) = timers.by_id.get_mut(&TimerId::Created(id as i32)) else { return info };
+        timer.overrun = timer.unseen.saturating_sub(1).min(i32::MAX as u64) as u32;
+        timer.unseen = 0;
         info.with(0, u64::from(timer.overrun) << 32 | u64::from(id))
     }
 
@@ -165,23 +212,29 @@ impl Kernel {
 
     fn exchange_interval_timer(&mut self, which: u32, new: Option<Setting>) -> Result<[Nanos; 2], Errno> {
         let cpu_time = ClockKind::ProcessTime(self.task().process);
-        let kinds =
-            [(ClockKind::Monotonic, Signal::ALRM), (cpu_time, Signal::VTALRM), (cpu_time, Signal::PROF)];
-        let (clock, signal) = *kinds.get(which as usize).ok_or(Errno::EINVAL)?;
+        let (clock, signal) = match which {
+            ITIMER_REAL => (ClockKind::Monotonic, Signal::ALRM),
+            ITIMER_VIRTUAL => (cpu_time, Signal::VTALRM),
+            ITIMER_PROF => (cpu_time, Signal::PROF),
+            _ => return Err(Errno::EINVAL),
+        };
         let timer = Timer::new(clock, Some(SigInfo::new(signal, SigInfo::KERNEL)), None);
         self.process_mut().timers.by_id.entry(TimerId::Interval(which)).or_insert(timer);
         self.exchange_timer(TimerId::Interval(which), new, false)
     }
 }
 
+/// Rounds up to microseconds, so that an armed timer does not show zero.
 fn as_timevals(times: [Nanos; 2]) -> [Timeval; 2] {
     times.map(|time| time.next_multiple_of(1000).into())
 }
 
 pub fn alarm(k: &mut Kernel, seconds: u32) -> Sys<u64> {
-    let [_, left] =
-        k.exchange_interval_timer(0, Some([0, u64::from(seconds) * SECOND].map(Timespec::from)))?;
-    Ok(((left + SECOND / 2) / SECOND).max((left > 0).into()))
+    let once = [Timespec::default(), Timespec::from(u64::from(seconds) * SECOND)];
+    let [_, left] = k.exchange_interval_timer(ITIMER_REAL, Some(once))?;
+    let rounded = (left + SECOND / 2) / SECOND;
+    // Zero would say that no alarm was set.
+    Ok(if left > 0 { rounded.max(1) } else { 0 })
 }
 
 pub fn getitimer(k: &mut Kernel, which: u32, out: Ptr<[Timeval; 2]>) -> Sys<()> {
@@ -207,10 +260,11 @@ guest_struct! {
 }
 
 pub fn timer_create(k: &mut Kernel, clock: i32, notification: Ptr<Notification>, out: Ptr<i32>) -> Sys<()> {
-    const BY_SIGNAL: i32 = 0;
-    const NOT_AT_ALL: i32 = 1;
-    const TO_THREAD: i32 = 4;
-    let (clock, id) = (k.clock_kind(clock)?, k.process().timers.created);
+    const SIGEV_SIGNAL: i32 = 0;
+    const SIGEV_NONE: i32 = 1;
+    const SIGEV_THREAD_ID: i32 = 4;
+    let clock = k.clock_kind(clock)?;
+    let id = k.process().timers.next_id;
     if k.process().timers.by_id.len() as u64 >= k.limit(Resource::PENDING_SIGNALS) {
         return Err(Errno::EAGAIN.into());
     }
@@ -219,9 +273,9 @@ pub fn timer_create(k: &mut Kernel, clock: i32, notification: Ptr<Notification>,
     let info = Signal::new(how.signal)
         .map(|signal| SigInfo::new(signal, SigInfo::TIMER).with(0, id as u64).with(1, how.value));
     let timer = match how.method {
-        BY_SIGNAL => Timer::new(clock, Some(info?), None),
-        NOT_AT_ALL => Timer::new(clock, None, None),
-        TO_THREAD if k.process().threads.contains(&Pid(how.thread)) => {
+        SIGEV_SIGNAL => Timer::new(clock, Some(info?), None),
+        SIGEV_NONE => Timer::new(clock, None, None),
+        SIGEV_THREAD_ID if k.process().threads.contains(&Pid(how.thread)) => {
             Timer::new(clock, Some(info?), Some(Pid(how.thread)))
         }
         _ => return Err(Errno::EINVAL.into()),
@@ -229,13 +283,13 @@ pub fn timer_create(k: &mut Kernel, clock: i32, notification: Ptr<Notification>,
     k.memory.write(out, id)?;
     let timers = &mut k.process_mut().timers;
     timers.by_id.insert(TimerId::Created(id), timer);
-    timers.created = id.wrapping_add(1) & i32::MAX;
+    timers.next_id = id.wrapping_add(1) & i32::MAX;
     Ok(())
 }
 
 pub fn timer_settime(k: &mut Kernel, id: i32, flags: u32, new: Ptr<Setting>, old: Ptr<Setting>) -> Sys<()> {
     let new = k.memory.read(new)?;
-    let setting = k.exchange_timer(TimerId::Created(id), Some(new), flags & 1 != 0)?;
+    let setting = k.exchange_timer(TimerId::Created(id), Some(new), flags & TIMER_ABSTIME != 0)?;
     Ok(k.memory.write_optional(old, setting.map(Timespec::from))?)
 }
 

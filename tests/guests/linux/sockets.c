@@ -1,3 +1,4 @@
+/* Unix, TCP and UDP sockets between guests. */
 #include "check.h"
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -11,6 +12,11 @@ static int option(int fd, int level, int name) {
     int value = -9;
     getsockopt(fd, level, name, &value, &(socklen_t){ sizeof value });
     return value;
+}
+
+/* Loopback packets may arrive a moment after the call that sent them. */
+static void await(int fd, int events) {
+    poll(&(struct pollfd){ fd, events }, 1, -1);
 }
 
 static void pairs(int kind) {
@@ -49,7 +55,7 @@ static void streams(void *wanted, socklen_t length) {
     SHOW(listen(server, 5) + option(server, SOL_SOCKET, SO_ACCEPTCONN));
     SHOW(connect(client, (void *)&address, length));
     SHOW(connect(client, (void *)&address, length));
-    SHOW(events_of(server));
+    SHOW((await(server, POLLIN), events_of(server)));
     int accepted = accept4(server, (void *)&peer, &length, SOCK_CLOEXEC);
     SHOW((getsockname(client, (void *)&own, &length), length + memcmp(&peer, &own, length)));
     SHOW(setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
@@ -58,7 +64,7 @@ static void streams(void *wanted, socklen_t length) {
     SHOW((close(client), read(accepted, buffer, 1)));
     SHOW(events_of(accepted));
     SHOW(send(accepted, "x", 1, MSG_NOSIGNAL));
-    SHOW((usleep(10000), send(accepted, "x", 1, MSG_NOSIGNAL)));
+    SHOW((await(accepted, POLLHUP), send(accepted, "x", 1, MSG_NOSIGNAL)));
 }
 
 static void datagrams(struct sockaddr_in address) {
