@@ -43,8 +43,10 @@ fn cpu(c: &mut Criterion) {
 }
 
 fn heap(c: &mut Criterion) {
-    let (mut memory, mut placement) = (Memory::new().unwrap(), Placement::default());
-    let (mut slots, mut random) = ([Addr::NULL; 1024], 1_u32);
+    let mut memory = Memory::new().unwrap();
+    let mut placement = Placement::default();
+    let mut slots = [Addr::NULL; 1024];
+    let mut random = 1_u32;
     c.bench_function("release and place a block", |b| {
         b.iter(|| {
             random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -58,10 +60,8 @@ fn heap(c: &mut Criterion) {
     });
 
     let mut profile = LiveProfile::new(Settings::default());
-    let (block, mut now) = (
-        Block { site: profile.tree.intern(&[FrameId(0)]), requested: 100, usable: 112 },
-        ProgramTime::default(),
-    );
+    let block = Block { site: profile.tree.intern(&[FrameId(0)]), requested: 100, usable: 112 };
+    let mut now = ProgramTime::default();
     c.bench_function("account for an allocation and a release", |b| {
         b.iter(|| {
             now = now.after(50);
@@ -75,7 +75,7 @@ fn heap(c: &mut Criterion) {
 }
 
 fn stacks(c: &mut Criterion) {
-    // Twenty frames, linked by frame pointers.
+    // The stack has twenty frames, linked by frame pointers.
     let mut memory = Memory::new().unwrap();
     let base = memory.map_anonymous(4096).unwrap();
     for frame in 0..20 {
@@ -83,7 +83,8 @@ fn stacks(c: &mut Criterion) {
     }
     let entry = Cursor { at: Addr(0x10_0000), sp: base + 8, bp: base + 8 };
     let mut sites = Sites::new(Rc::new(Trimming::least()));
-    let (mut frames, mut profile) = (Frames::new(Naming::default()), LiveProfile::new(Settings::default()));
+    let mut frames = Frames::new(Naming::default());
+    let mut profile = LiveProfile::new(Settings::default());
     let modules = Modules::default();
     c.bench_function("find the site of a stack of 20 frames", |b| {
         b.iter(|| sites.find(black_box(entry), &memory, &modules, &mut frames, &mut profile.tree).unwrap());

@@ -11,14 +11,15 @@ const START: Addr = Addr(0x40_0000);
 thread_local!(static MEMORY: Memory = Memory::new().unwrap());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    // A new file each time, since objects stay mapped.
+    // Each input gets a new file, since objects stay mapped.
     let path = format!("{}/object.{}", std::env::temp_dir().display(), std::process::id());
     std::fs::write(&path, bytes).unwrap();
     let file = Rc::new(MappedFile::open(path.as_bytes()).unwrap());
     std::fs::remove_file(&path).unwrap();
     let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
     let Some(module) = objects.module(file, 0, START) else { return };
-    let (mut modules, mut frames) = (Modules::default(), Frames::new(Naming::default()));
+    let mut modules = Modules::default();
+    let mut frames = Frames::new(Naming::default());
     modules.insert(START..START + 0x10_0000, module);
     module.object.elf().map(|elf| elf.soname());
     let entries = module.object.all_functions().take(40).map(|symbol| module.loaded(symbol.address));

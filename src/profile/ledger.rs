@@ -1,9 +1,10 @@
-//! Who holds how much, now and at the exact peak, at a constant cost per event.
+//! Who holds how much, now and at the exact peak, at a constant cost per event. `LiveProfile` keeps one.
 
 use std::rc::Rc;
 
 use super::{Block, ProgramTime, SiteId, Totals};
 
+/// The number of sites in one chunk of [`SiteBytes`].
 const CHUNK: usize = 256;
 
 /// Requested bytes by site. Copies share their chunks, so a detailed snapshot costs only what changes.
@@ -46,9 +47,11 @@ pub(super) struct Ledger {
 struct Account {
     allocations: u64,
     allocated_bytes: u64,
-    /// Its bytes at a peak, and which peak. They are noted just before the site first changes after that
-    /// peak, so a site with an older note still holds what it held then.
-    noted: (u64, u64),
+    /// Its bytes at a peak. They are noted just before the site first changes after that peak, so a site
+    /// with an older note still holds what it held then.
+    noted_bytes: u64,
+    /// The value of `peaks_seen` when that note was made.
+    noted_peak: u64,
 }
 
 /// What one call stack has done, without its callers.
@@ -104,20 +107,21 @@ impl Ledger {
             self.accounts.resize(self.bytes.chunks.len() * CHUNK, Account::default());
         }
         let bytes = &mut Rc::make_mut(&mut self.bytes.chunks[index / CHUNK])[index % CHUNK];
-        if self.accounts[index].noted.1 != self.peaks_seen {
-            self.accounts[index].noted = (*bytes, self.peaks_seen);
+        let account = &mut self.accounts[index];
+        if account.noted_peak != self.peaks_seen {
+            account.noted_bytes = *bytes;
+            account.noted_peak = self.peaks_seen;
         }
         bytes
     }
 
     pub fn figures(&self, site: SiteId) -> SiteFigures {
-        let Account { allocations, allocated_bytes, noted } =
-            self.accounts.get(site.index()).copied().unwrap_or_default();
+        let account = self.accounts.get(site.index()).copied().unwrap_or_default();
         let bytes = self.bytes.get(site.index());
         SiteFigures {
-            allocations,
-            allocated_bytes,
-            bytes_at_peak: if noted.1 == self.peaks_seen { noted.0 } else { bytes },
+            allocations: account.allocations,
+            allocated_bytes: account.allocated_bytes,
+            bytes_at_peak: if account.noted_peak == self.peaks_seen { account.noted_bytes } else { bytes },
             bytes,
         }
     }

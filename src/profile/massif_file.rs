@@ -1,4 +1,6 @@
-//! Writes massif.out. The format is strictly Massif's, since viewers reject anything more.
+//! Writes massif.out for the session and for `xtree`.
+//!
+//! The format is strictly Massif's, since viewers reject anything more.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -6,6 +8,7 @@ use std::io::{self, Write};
 
 use super::{CallTree, FrameNames, LiveProfile, LiveSnapshot, Settings, SiteId, TimeUnit, Totals};
 
+/// What the file says of the run, before its snapshots.
 pub struct Header<'a> {
     /// The tool options as they were given.
     pub options: &'a [String],
@@ -33,26 +36,32 @@ impl LiveProfile {
         let Settings { time_unit, threshold, measure, .. } = self.settings;
         header.write(out, time_unit)?;
         let mut trees = TreeWriter::new(&self.tree, names, threshold);
-        for (number, LiveSnapshot { time, totals, detail, is_peak }) in snapshots.iter().enumerate() {
-            let kind = if detail.is_none() {
-                "empty"
-            } else if *is_peak {
-                "peak"
-            } else {
-                "detailed"
-            };
-            write_figures(out, number, *time, *totals, kind)?;
-            if let Some(detail) = detail {
-                let cut_off = if totals.heap == 0 && threshold != 0.0 {
-                    1
-                } else {
-                    (totals.sum() as f64 * threshold / 100.0) as u64
-                };
-                trees.write(out, measure.root_label(), detail.iter(), cut_off)?;
+        for (number, snapshot) in snapshots.iter().enumerate() {
+            write_figures(out, number, snapshot.time, snapshot.totals, tree_kind(snapshot))?;
+            if let Some(detail) = &snapshot.detail {
+                trees.write(out, measure.root_label(), detail.iter(), cut_off(snapshot.totals, threshold))?;
             }
         }
         Ok(())
     }
+}
+
+fn tree_kind(snapshot: &LiveSnapshot) -> &'static str {
+    if snapshot.detail.is_none() {
+        "empty"
+    } else if snapshot.is_peak {
+        "peak"
+    } else {
+        "detailed"
+    }
+}
+
+/// The least bytes that a node needs to be shown.
+fn cut_off(totals: Totals, threshold: f64) -> u64 {
+    if totals.heap == 0 && threshold != 0.0 {
+        return 1;
+    }
+    (totals.sum() as f64 * threshold / 100.0) as u64
 }
 
 impl Header<'_> {
@@ -81,12 +90,17 @@ pub(super) struct TreeWriter<'a> {
     threshold: f64,
     /// Every site but the root, sorted by parent.
     by_callee: Vec<SiteId>,
-    /// Of the tree being written, for the sites that existed at its snapshot.
+    /// The figures of the tree being written, for the sites that existed at its snapshot.
     bytes: Vec<u64>,
     cut_off: u64,
 }
 
-enum Child {
+struct TreeChild {
+    bytes: u64,
+    kind: ChildKind,
+}
+
+enum ChildKind {
     Site(SiteId),
     /// This many siblings that are below the threshold.
     Collapsed(usize),
@@ -108,29 +122,44 @@ impl<'a> TreeWriter<'a> {
         cut_off: u64,
     ) -> io::Result<()> {
         self.bytes.clear();
+        // Unlike `extend`, this lets a chain of chunks run as plain loops.
         own.for_each(|bytes| self.bytes.push(bytes));
         self.tree.add_callers(&mut self.bytes);
         self.cut_off = cut_off;
         self.node(out, SiteId::ROOT, "", &[root_label.to_owned()], 0)
     }
 
-    /// In the order in which they are written, with their bytes.
-    fn children(&self, parent: SiteId) -> Vec<(u64, Child)> {
-        let tree = self.tree;
-        let first = self
-            .by_callee
-            .partition_point(|&site| tree.callee(site).map(SiteId::index) < Some(parent.index()));
-        let callers = self.by_callee[first..].iter().take_while(|&&site| tree.callee(site) == Some(parent));
-        let existing = callers.filter_map(|&site| Some((*self.bytes.get(site.index())?, Child::Site(site))));
-        let (mut shown, small): (Vec<_>, Vec<_>) = existing.partition(|child| child.0 >= self.cut_off);
-        if !small.is_empty() {
-            shown.push((small.iter().map(|child| child.0).sum(), Child::Collapsed(small.len())));
+    fn callers(&self, parent: SiteId) -> impl Iterator<Item = SiteId> {
+        let callee_index = |site| self.tree.callee(site).map(SiteId::index);
+        let first = self.by_callee.partition_point(|&site| callee_index(site) < Some(parent.index()));
+        self.by_callee[first..]
+            .iter()
+            .copied()
+            .take_while(move |&site| self.tree.callee(site) == Some(parent))
+    }
+
+    /// A node's children, in the order in which they are written.
+    fn children(&self, parent: SiteId) -> Vec<TreeChild> {
+        let mut children = Vec::new();
+        let mut small_count = 0;
+        let mut small_bytes = 0;
+        for site in self.callers(parent) {
+            let Some(&bytes) = self.bytes.get(site.index()) else { continue };
+            if bytes >= self.cut_off {
+                children.push(TreeChild { bytes, kind: ChildKind::Site(site) });
+            } else {
+                small_count += 1;
+                small_bytes += bytes;
+            }
         }
-        shown.sort_by_key(|(bytes, child)| match child {
-            Child::Site(site) => (Reverse(*bytes), self.names.address(tree.frame(*site))),
-            Child::Collapsed(_) => (Reverse(*bytes), 0),
+        if small_count > 0 {
+            children.push(TreeChild { bytes: small_bytes, kind: ChildKind::Collapsed(small_count) });
+        }
+        children.sort_by_key(|child| match child.kind {
+            ChildKind::Site(site) => (Reverse(child.bytes), self.names.address(self.tree.frame(site))),
+            ChildKind::Collapsed(_) => (Reverse(child.bytes), 0),
         });
-        shown
+        children
     }
 
     fn node(
@@ -141,33 +170,34 @@ impl<'a> TreeWriter<'a> {
         labels: &[String],
         mut depth: usize,
     ) -> io::Result<()> {
-        let (bytes, children) = (self.bytes[site.index()], self.children(site));
+        let bytes = self.bytes[site.index()];
+        let children = self.children(site);
         // Inlined calls form a chain, at the end of which hang the callers.
         for (position, label) in (1..).zip(labels) {
             let count = if position == labels.len() { children.len() } else { 1 };
             writeln!(out, "{:depth$}n{count}: {bytes} {address}{}", "", one_line(label))?;
             depth += 1;
         }
+        for child in children {
+            match child.kind {
+                ChildKind::Site(site) => {
+                    let frame = self.tree.frame(site);
+                    let address = format!("0x{:X}: ", self.names.address(frame));
+                    self.node(out, site, &address, &self.names.labels(frame), depth)?;
+                }
+                ChildKind::Collapsed(count) => self.collapsed(out, child.bytes, count, depth)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn collapsed(&self, out: &mut dyn Write, bytes: u64, count: usize, depth: usize) -> io::Result<()> {
+        let places = if count == 1 { "place," } else { "places, all" };
         let threshold = self.threshold;
-        children.into_iter().try_for_each(|(bytes, child)| match child {
-            Child::Site(site) => {
-                let frame = self.tree.frame(site);
-                self.node(
-                    out,
-                    site,
-                    &format!("0x{:X}: ", self.names.address(frame)),
-                    &self.names.labels(frame),
-                    depth,
-                )
-            }
-            Child::Collapsed(count) => {
-                let places = if count == 1 { "place," } else { "places, all" };
-                writeln!(
-                    out,
-                    "{:depth$}n0: {bytes} in {count} {places} below massif's threshold ({threshold:.2}%)",
-                    ""
-                )
-            }
-        })
+        writeln!(
+            out,
+            "{:depth$}n0: {bytes} in {count} {places} below massif's threshold ({threshold:.2}%)",
+            ""
+        )
     }
 }

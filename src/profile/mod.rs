@@ -1,4 +1,6 @@
 //! The profile itself: accounting, the choice of snapshots, and Massif's file. It knows nothing of the guest.
+//!
+//! The heap profiler tells a [`LiveProfile`] of each change, and the session has it written.
 
 pub mod json;
 mod ledger;
@@ -9,12 +11,18 @@ mod xtree;
 
 use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};
-use schedule::Schedule;
-pub use tree::{CallTree, FrameId, FrameNames, Position, SiteId};
+use schedule::SnapshotSchedule;
+pub use tree::{CallTree, FrameId, FrameNames, FramePosition, SiteId};
 pub use xtree::{XTree, XTreeKind};
 
 /// The most levels that a stored tree may have: 200 frames, with 50 inlined calls in each.
 pub const DEEPEST_TREE: usize = 10_000;
+
+const NANOSECONDS_PER_MILLISECOND: u64 = 1_000_000;
+/// With `--time-unit=ms` a snapshot is always due until the first thinning, yet a turn must get work done.
+const SHORTEST_TIMED_TURN: u64 = 100_000;
+/// This is a guess at how far ordinary code moves the stack pointer.
+const STACK_BYTES_PER_INSTRUCTION: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeUnit {
@@ -61,8 +69,9 @@ pub struct Settings {
     pub stacks: bool,
     pub admin_bytes: u64,
     pub time_unit: TimeUnit,
-    /// Percentages.
+    /// A tree's nodes below this percentage of the total are collapsed.
     pub threshold: f64,
+    /// A new peak must beat the last by this percentage.
     pub peak_inaccuracy: f64,
     pub detailed_frequency: u32,
     pub max_snapshots: usize,
@@ -95,6 +104,10 @@ impl ProgramTime {
     pub fn after(self, instructions: u64) -> Self {
         Self { instructions: self.instructions + instructions, nanoseconds: self.nanoseconds + instructions }
     }
+
+    fn milliseconds(self) -> u64 {
+        self.nanoseconds / NANOSECONDS_PER_MILLISECOND
+    }
 }
 
 /// A live block, as the profile counts it.
@@ -122,13 +135,13 @@ impl Totals {
 pub struct LiveSnapshot {
     pub time: u64,
     pub totals: Totals,
-    /// `None` unless it is detailed.
+    /// Only a detailed snapshot has this.
     detail: Option<SiteBytes>,
     pub is_peak: bool,
 }
 
 impl LiveSnapshot {
-    /// `None` unless it is detailed.
+    /// Returns `None` unless the snapshot is detailed.
     pub fn bytes_of(&self, site: SiteId) -> Option<u64> {
         self.detail.as_ref().map(|detail| detail.get(site.index()))
     }
@@ -139,32 +152,32 @@ pub struct LiveProfile {
     settings: Settings,
     pub tree: CallTree,
     ledger: Ledger,
-    schedule: Schedule,
+    schedule: SnapshotSchedule,
     /// The clock of `--time-unit=B`.
     bytes_moved: u64,
 }
 
 impl LiveProfile {
     pub fn new(settings: Settings) -> Self {
-        let schedule = Schedule::new(&settings);
+        let schedule = SnapshotSchedule::new(&settings);
         let mut profile =
             Self { settings, tree: CallTree::new(), ledger: Ledger::default(), schedule, bytes_moved: 0 };
-        profile.ordinary_opportunity(ProgramTime::default());
+        profile.snapshot_if_due(ProgramTime::default());
         profile
     }
 
     pub fn allocate(&mut self, now: ProgramTime, block: Block) {
         self.change(now, None, Some(block));
-        self.ordinary_opportunity(now);
+        self.snapshot_if_due(now);
     }
 
     pub fn release(&mut self, now: ProgramTime, block: Block) {
         self.before_shrinking(now);
         self.change(now, Some(block), None);
-        self.ordinary_opportunity(now);
+        self.snapshot_if_due(now);
     }
 
-    /// With no chance of a snapshot, as Massif releases all but the first page of a range.
+    /// Releases with no chance of a snapshot, as Massif releases all but the first page of a range.
     pub fn release_quietly(&mut self, block: Block) {
         self.change(ProgramTime::default(), Some(block), None);
     }
@@ -172,7 +185,7 @@ impl LiveProfile {
     /// For a smaller block, call [`Self::before_shrinking`] first, before its new site is in the tree.
     pub fn resize(&mut self, now: ProgramTime, old: Block, new: Block) {
         self.change(now, Some(old), Some(new));
-        self.ordinary_opportunity(now);
+        self.snapshot_if_due(now);
     }
 
     /// `travel` is how far stack pointers have moved since the last call, which may be more than the change.
@@ -184,7 +197,7 @@ impl LiveProfile {
         self.ledger.set_stacks(bytes);
         self.bytes_moved = self.bytes_moved.saturating_add(travel.max(bytes.abs_diff(before)));
         if travel > 0 || bytes != before {
-            self.ordinary_opportunity(now);
+            self.snapshot_if_due(now);
         }
     }
 
@@ -197,10 +210,10 @@ impl LiveProfile {
     pub fn instructions_until_due(&self, now: ProgramTime) -> u64 {
         let time_left = self.schedule.next_due().saturating_sub(self.time(now));
         match self.settings.time_unit {
-            // Until the first thinning that spreads them out, one is always due.
-            TimeUnit::Milliseconds => time_left.saturating_mul(1_000_000).max(100_000),
-            // A guess: ordinary code moves the stack by a few bytes an instruction.
-            TimeUnit::Bytes => time_left / 8,
+            TimeUnit::Milliseconds => {
+                time_left.saturating_mul(NANOSECONDS_PER_MILLISECOND).max(SHORTEST_TIMED_TURN)
+            }
+            TimeUnit::Bytes => time_left / STACK_BYTES_PER_INSTRUCTION,
             TimeUnit::Instructions => time_left,
         }
     }
@@ -219,17 +232,16 @@ impl LiveProfile {
 
     /// The timeline as [`Self::mark_moment`] would leave it, without changing the schedule.
     pub fn snapshots_until(&self, now: ProgramTime) -> Vec<LiveSnapshot> {
-        let last = self.closing_snapshot(now);
-        let earlier = self
-            .snapshots()
-            .iter()
-            .map(|earlier| LiveSnapshot { is_peak: earlier.is_peak && !last.is_peak, ..earlier.clone() });
-        let mut all: Vec<LiveSnapshot> = earlier.collect();
-        // A turn that was broken off has taken snapshots after `now`.
-        all.push(LiveSnapshot {
-            time: all.iter().map(|earlier| earlier.time).fold(last.time, u64::max),
-            ..last
-        });
+        let mut last = self.closing_snapshot(now);
+        let mut all = self.snapshots().to_vec();
+        for earlier in &mut all {
+            if last.is_peak {
+                earlier.is_peak = false;
+            }
+            // A turn that was broken off has taken snapshots after `now`.
+            last.time = last.time.max(earlier.time);
+        }
+        all.push(last);
         all
     }
 
@@ -242,7 +254,8 @@ impl LiveProfile {
 
     /// The nodes of the call tree, and how many snapshots have a figure for each.
     pub fn extent(&self) -> (usize, usize) {
-        (self.tree.len(), self.snapshots().iter().filter(|snapshot| snapshot.detail.is_some()).count())
+        let detailed = self.snapshots().iter().filter(|snapshot| snapshot.detail.is_some());
+        (self.tree.len(), detailed.count())
     }
 
     pub fn settings(&self) -> &Settings {
@@ -252,26 +265,30 @@ impl LiveProfile {
     #[inline]
     fn change(&mut self, now: ProgramTime, old: Option<Block>, new: Option<Block>) {
         let before = self.ledger.totals().sum();
-        old.into_iter().for_each(|block| self.ledger.remove(block, self.settings.admin_bytes));
-        new.into_iter().for_each(|block| self.ledger.add(block, self.settings.admin_bytes, now));
+        if let Some(block) = old {
+            self.ledger.remove(block, self.settings.admin_bytes);
+        }
+        if let Some(block) = new {
+            self.ledger.add(block, self.settings.admin_bytes, now);
+        }
         self.bytes_moved = self.bytes_moved.saturating_add(self.ledger.totals().sum().abs_diff(before));
     }
 
     fn time(&self, now: ProgramTime) -> u64 {
         match self.settings.time_unit {
             TimeUnit::Instructions => now.instructions,
-            TimeUnit::Milliseconds => now.nanoseconds / 1_000_000,
+            TimeUnit::Milliseconds => now.milliseconds(),
             TimeUnit::Bytes => self.bytes_moved,
         }
     }
 
-    fn ordinary_opportunity(&mut self, now: ProgramTime) {
+    fn snapshot_if_due(&mut self, now: ProgramTime) {
         if self.schedule.is_due(self.time(now)) {
             self.take_snapshot(now, false);
         }
     }
 
-    /// The only moment at which Massif looks for a peak.
+    /// Call this before the total falls, which is the only moment at which Massif looks for a peak.
     pub fn before_shrinking(&mut self, now: ProgramTime) {
         if self.schedule.is_new_peak(self.ledger.totals().sum()) {
             self.take_snapshot(now, true);
@@ -280,8 +297,8 @@ impl LiveProfile {
 
     #[cold]
     fn take_snapshot(&mut self, now: ProgramTime, is_peak: bool) {
-        self.schedule
-            .add(LiveSnapshot { is_peak, ..self.snapshot(now, is_peak || self.schedule.wants_detail()) });
+        let snapshot = self.snapshot(now, is_peak || self.schedule.wants_detail());
+        self.schedule.add(LiveSnapshot { is_peak, ..snapshot });
     }
 
     pub fn snapshots(&self) -> &[LiveSnapshot] {

@@ -1,9 +1,11 @@
-//! Which snapshots are taken, and which survive. The rules are Massif's, so that our files equal its.
+//! Which snapshots a `LiveProfile` takes, and which survive.
+//!
+//! The rules are Massif's, so that our files equal its.
 
 use super::{LiveSnapshot, Settings};
 
 #[derive(Clone)]
-pub(super) struct Schedule {
+pub(super) struct SnapshotSchedule {
     snapshots: Vec<LiveSnapshot>,
     capacity: usize,
     detailed_frequency: u32,
@@ -16,7 +18,7 @@ pub(super) struct Schedule {
     peak_to_beat: u64,
 }
 
-impl Schedule {
+impl SnapshotSchedule {
     pub fn new(settings: &Settings) -> Self {
         Self {
             snapshots: Vec::new(),
@@ -59,7 +61,9 @@ impl Schedule {
         if snapshot.is_peak {
             let total = snapshot.totals.sum();
             self.peak_to_beat = total.saturating_add((total as f64 * self.peak_inaccuracy / 100.0) as u64);
-            self.snapshots.iter_mut().for_each(|earlier| earlier.is_peak = false);
+            for earlier in &mut self.snapshots {
+                earlier.is_peak = false;
+            }
         }
         let time = snapshot.time;
         self.snapshots.push(snapshot);

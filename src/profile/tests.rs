@@ -1,10 +1,12 @@
+//! Tests of the accounting, the schedule and the file, with no guest.
+
 use super::*;
 
 struct Numbered;
 
 impl FrameNames for Numbered {
-    fn position(&self, _: FrameId) -> Position {
-        Position { function: None, file_and_line: None }
+    fn position(&self, _: FrameId) -> FramePosition {
+        FramePosition { function: None, file_and_line: None }
     }
 
     fn address(&self, frame: FrameId) -> u64 {
@@ -24,37 +26,41 @@ fn block(profile: &mut LiveProfile, frame: u32, requested: u64) -> Block {
     Block { site: profile.tree.intern(&[FrameId(frame)]), requested, usable: requested.next_multiple_of(16) }
 }
 
+/// The requested bytes of the blocks that one frame holds, or of all.
+fn held(blocks: &[(FrameId, Block)], by: Option<FrameId>) -> u64 {
+    let chosen = blocks.iter().filter(|(frame, _)| by.is_none_or(|by| by == *frame));
+    chosen.map(|(_, block)| block.requested).sum()
+}
+
 #[test]
 fn the_exact_peak_keeps_its_holders_while_they_change() {
     let mut profile = in_bytes();
-    let (mut live, mut highest) = (Vec::<(u32, Block)>::new(), Vec::new());
-    let sum = |blocks: &[(u32, Block)], frame: Option<u32>| {
-        blocks
-            .iter()
-            .filter(|live| frame.is_none_or(|frame| live.0 == frame))
-            .map(|live| live.1.requested)
-            .sum::<u64>()
-    };
+    let mut live = Vec::new();
+    let mut highest = Vec::new();
     let mut seed = 7_u32;
     for _ in 0..5000 {
         seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        let (frame, pick) = (seed >> 29, seed as usize >> 8);
+        let frame = seed >> 29;
+        let pick = seed as usize >> 8;
         if live.is_empty() || pick.is_multiple_of(2) {
             let block = block(&mut profile, frame, pick as u64 % 500);
             profile.allocate(ProgramTime::default(), block);
-            live.push((frame, block));
+            live.push((FrameId(frame), block));
         } else {
-            profile.release(ProgramTime::default(), live.swap_remove(pick % live.len()).1);
+            let (_, block) = live.swap_remove(pick % live.len());
+            profile.release(ProgramTime::default(), block);
         }
-        if sum(&live, None) > sum(&highest, None) {
+        if held(&live, None) > held(&highest, None) {
             highest = live.clone();
         }
-        let holders: Vec<_> =
-            profile.stacks().map(|(_, frames, figures)| (frames[0], figures.bytes_at_peak)).collect();
-        assert_eq!(holders.iter().map(|holder| holder.1).sum::<u64>(), sum(&highest, None));
-        assert!(holders.iter().all(|&(frame, bytes)| bytes == sum(&highest, Some(frame.0))));
+        let mut total = 0;
+        for (_, frames, figures) in profile.stacks() {
+            assert_eq!(figures.bytes_at_peak, held(&highest, Some(frames[0])));
+            total += figures.bytes_at_peak;
+        }
+        assert_eq!(total, held(&highest, None));
     }
-    assert_eq!(profile.peak().totals.heap, sum(&highest, None));
+    assert_eq!(profile.peak().totals.heap, held(&highest, None));
 }
 
 #[test]
@@ -76,14 +82,8 @@ fn guest_text_cannot_add_lines_to_the_file() {
     profile.allocate(ProgramTime::default(), block);
     profile.release(ProgramTime::default(), block);
     let mut file = Vec::new();
-    profile
-        .write_massif(
-            &mut file,
-            &Header { options: &[], command: "prog a\nsnapshot=9" },
-            profile.snapshots(),
-            &Numbered,
-        )
-        .unwrap();
+    let header = Header { options: &[], command: "prog a\nsnapshot=9" };
+    profile.write_massif(&mut file, &header, profile.snapshots(), &Numbered).unwrap();
     let file = String::from_utf8(file).unwrap();
     assert!(file.starts_with("desc: (none)\ncmd: prog a\\nsnapshot=9\ntime_unit: B\n"));
     assert!(file.contains("\n n0: 100 0xFF: f255\\n\n#---"));
@@ -94,19 +94,21 @@ fn guest_text_cannot_add_lines_to_the_file() {
 fn trees_add_up_and_read_back_as_they_were_written() {
     let settings = Settings { time_unit: TimeUnit::Bytes, detailed_frequency: 1, ..Settings::default() };
     for (seed, threshold) in (0..40).zip([0.0, 1.0, 20.0].into_iter().cycle()) {
-        let (mut profile, mut live) =
-            (LiveProfile::new(Settings { threshold, ..settings.clone() }), Vec::new());
+        let mut profile = LiveProfile::new(Settings { threshold, ..settings.clone() });
+        let mut live = Vec::new();
         let mut random = emumassif_syscalls::Random::new(seed);
         for _ in 0..400 {
             let stack: Vec<_> = (0..=random.draw() % 6).map(|_| FrameId(random.draw() as u32 % 4)).collect();
             let requested = random.draw() >> (20 + random.draw() % 44);
             live.push(Block { site: profile.tree.intern(&stack), requested, usable: requested + 5 });
             profile.allocate(ProgramTime::default(), live[live.len() - 1]);
-            if let Some(index) = Some(random.draw() as usize % 300).filter(|&index| index < live.len()) {
+            let index = random.draw() as usize % 300;
+            if index < live.len() {
                 profile.release(ProgramTime::default(), live.swap_remove(index));
             }
         }
-        let (mut file, header) = (Vec::new(), Header { options: &[], command: "prog" });
+        let mut file = Vec::new();
+        let header = Header { options: &[], command: "prog" };
         profile.write_massif(&mut file, &header, profile.snapshots(), &Numbered).unwrap();
         let read = crate::report::input::Input::parse(String::new(), file).unwrap().timeline;
         assert_eq!(read.snapshots.len(), profile.snapshots().len());

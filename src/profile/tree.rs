@@ -1,4 +1,6 @@
 //! Every call stack that has allocated, as a tree in which a node's children are its callers.
+//!
+//! `stacks` interns each stack here, and the writers walk the tree.
 
 use rustc_hash::FxHashMap;
 
@@ -13,17 +15,18 @@ impl FrameId {
 }
 
 /// A frame without its inlined calls: the real function, and the innermost line with its file's whole path.
-pub struct Position {
+pub struct FramePosition {
     pub function: Option<String>,
     pub file_and_line: Option<(String, u64)>,
 }
 
+/// What the writers need to know of frames, so that this module needs no symbols.
 pub trait FrameNames {
-    fn position(&self, frame: FrameId) -> Position;
+    fn position(&self, frame: FrameId) -> FramePosition;
 
     fn address(&self, frame: FrameId) -> u64;
 
-    /// One for each function that the address lies in, from the innermost inlined one to the real one.
+    /// A label for each function that the address lies in, from the innermost inlined one to the real one.
     fn labels(&self, frame: FrameId) -> Vec<String>;
 }
 
@@ -40,26 +43,36 @@ impl SiteId {
     }
 }
 
+/// A site is its parent's stack with one more caller.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SiteLink {
+    callee: SiteId,
+    frame: FrameId,
+}
+
 #[derive(Clone)]
 pub struct CallTree {
-    /// Each node's parent and frame.
-    nodes: Vec<(SiteId, FrameId)>,
-    ids: FxHashMap<(SiteId, FrameId), SiteId>,
+    nodes: Vec<SiteLink>,
+    ids: FxHashMap<SiteLink, SiteId>,
 }
 
 impl CallTree {
     pub(super) fn new() -> Self {
-        Self { nodes: vec![(SiteId::ROOT, FrameId(0))], ids: FxHashMap::default() }
+        let root = SiteLink { callee: SiteId::ROOT, frame: FrameId(0) };
+        Self { nodes: vec![root], ids: FxHashMap::default() }
     }
 
     /// `stack` starts with the innermost frame.
     pub fn intern(&mut self, stack: &[FrameId]) -> SiteId {
-        stack.iter().fold(SiteId::ROOT, |callee, &frame| {
-            *self.ids.entry((callee, frame)).or_insert_with(|| {
-                self.nodes.push((callee, frame));
+        let mut site = SiteId::ROOT;
+        for &frame in stack {
+            let link = SiteLink { callee: site, frame };
+            site = *self.ids.entry(link).or_insert_with(|| {
+                self.nodes.push(link);
                 SiteId(self.nodes.len() as u32 - 1)
-            })
-        })
+            });
+        }
+        site
     }
 
     pub(super) fn len(&self) -> usize {
@@ -71,11 +84,11 @@ impl CallTree {
     }
 
     pub(super) fn callee(&self, site: SiteId) -> Option<SiteId> {
-        (site != SiteId::ROOT).then(|| self.nodes[site.index()].0)
+        if site == SiteId::ROOT { None } else { Some(self.nodes[site.index()].callee) }
     }
 
     pub(super) fn frame(&self, site: SiteId) -> FrameId {
-        self.nodes[site.index()].1
+        self.nodes[site.index()].frame
     }
 
     /// A site's frames, from the outermost caller.
@@ -88,7 +101,7 @@ impl CallTree {
     /// Turns a figure for each of the first nodes into one that includes their subtrees.
     pub(super) fn add_callers(&self, sums: &mut [u64]) {
         for index in (1..sums.len()).rev() {
-            sums[self.nodes[index].0.index()] += sums[index];
+            sums[self.nodes[index].callee.index()] += sums[index];
         }
     }
 }

@@ -1,12 +1,15 @@
 //! `--xtree-memory`: bytes and blocks by whole call stack, in Callgrind's format or in Massif's.
+//!
+//! The heap profiler enters each block beside the profile, and the session has the report written.
 
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
 use super::massif_file::{TreeWriter, write_figures};
-use super::{CallTree, FrameNames, Header, Position, ProgramTime, SiteId, TimeUnit, Totals, one_line};
+use super::{CallTree, FrameNames, FramePosition, Header, ProgramTime, SiteId, TimeUnit, Totals, one_line};
 
+/// The name and the meaning of each event. They come in pairs, of bytes and then blocks.
 const EVENTS: [(&str, &str); 6] = [
     ("curB", "currently allocated Bytes"),
     ("curBk", "currently allocated Blocks"),
@@ -15,6 +18,13 @@ const EVENTS: [(&str, &str); 6] = [
     ("totFdB", "total Freed Bytes"),
     ("totFdBk", "total Freed Blocks"),
 ];
+
+#[derive(Clone, Copy)]
+enum EventPair {
+    Current,
+    Allocated,
+    Freed,
+}
 
 /// The value is how many of the events it reports.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,8 +37,8 @@ pub enum XTreeKind {
 pub struct XTree {
     pub kind: XTreeKind,
     pub tree: CallTree,
-    figures: Vec<[u64; 6]>,
-    /// By address: who allocated a block, and its size.
+    figures: Vec<[u64; EVENTS.len()]>,
+    /// Who allocated the block at each address, and its size. A pool's first block may share the pool's address.
     live: FxHashMap<u64, Vec<(SiteId, u64)>>,
 }
 
@@ -38,38 +48,44 @@ impl XTree {
     }
 
     /// The bytes and the blocks of one pair of events.
-    fn pair(&mut self, site: SiteId, pair: usize) -> &mut [u64; 2] {
-        self.figures.resize(self.tree.len(), [0; 6]);
-        &mut self.figures[site.index()].as_chunks_mut().0[pair]
+    fn pair(&mut self, site: SiteId, pair: EventPair) -> &mut [u64; 2] {
+        self.figures.resize(self.tree.len(), [0; EVENTS.len()]);
+        let (pairs, _) = self.figures[site.index()].as_chunks_mut();
+        &mut pairs[pair as usize]
     }
 
-    fn add(&mut self, site: SiteId, pair: usize, size: u64) {
+    fn add(&mut self, site: SiteId, pair: EventPair, size: u64) {
         let [bytes, blocks] = self.pair(site, pair);
-        (*bytes, *blocks) = (bytes.wrapping_add(size), *blocks + 1);
+        *bytes = bytes.wrapping_add(size);
+        *blocks += 1;
     }
 
     pub fn allocate(&mut self, address: u64, size: u64, site: SiteId) {
-        self.add(site, 0, size);
-        self.add(site, 1, size);
+        self.add(site, EventPair::Current, size);
+        self.add(site, EventPair::Allocated, size);
         self.live.entry(address).or_default().push((site, size));
     }
 
     /// A free is charged to the stack that frees, if that is wanted.
     pub fn release(&mut self, address: u64, by: Option<SiteId>) {
-        let Some(mut blocks) = self.live.remove(&address) else { return };
-        let Some((site, size)) = blocks.pop() else { return };
-        // A pool's first block may share its address with the pool.
-        self.live.extend((!blocks.is_empty()).then_some((address, blocks)));
-        let [bytes, count] = self.pair(site, 0);
-        (*bytes, *count) = (bytes.wrapping_sub(size), *count - 1);
-        by.into_iter().for_each(|by| self.add(by, 2, size));
+        let Some(mut at_address) = self.live.remove(&address) else { return };
+        let Some((site, size)) = at_address.pop() else { return };
+        if !at_address.is_empty() {
+            self.live.insert(address, at_address);
+        }
+        let [bytes, blocks] = self.pair(site, EventPair::Current);
+        *bytes = bytes.wrapping_sub(size);
+        *blocks -= 1;
+        if let Some(by) = by {
+            self.add(by, EventPair::Freed, size);
+        }
     }
 
     fn column(&self, event: usize) -> impl Iterator<Item = u64> {
         self.tree.sites().map(move |site| self.figures.get(site.index()).map_or(0, |figures| figures[event]))
     }
 
-    /// One detailed snapshot per event.
+    /// Writes one detailed snapshot per event.
     pub fn write_massif(
         &self,
         out: &mut dyn Write,
@@ -82,13 +98,9 @@ impl XTree {
         let mut trees = TreeWriter::new(&self.tree, names, 0.0);
         for (event, (name, meaning)) in EVENTS[..self.kind as usize].iter().enumerate() {
             let totals = Totals { heap: self.column(event).sum(), ..Totals::default() };
-            write_figures(out, event, now.nanoseconds / 1_000_000, totals, "detailed")?;
-            trees.write(
-                out,
-                &format!("{name} : {meaning}"),
-                self.column(event),
-                (totals.heap == 0).into(),
-            )?;
+            write_figures(out, event, now.milliseconds(), totals, "detailed")?;
+            let cut_off = if totals.heap == 0 { 1 } else { 0 };
+            trees.write(out, &format!("{name} : {meaning}"), self.column(event), cut_off)?;
         }
         Ok(())
     }
@@ -102,46 +114,66 @@ impl XTree {
         names: &dyn FrameNames,
     ) -> io::Result<()> {
         let events = &EVENTS[..self.kind as usize];
-        writeln!(
-            out,
-            "# callgrind format\nversion: 1\ncreator: xtree-1\npid: {pid}\ncmd: {}\n\npositions: line",
-            one_line(command)
-        )?;
-        events.iter().try_for_each(|(name, meaning)| writeln!(out, "event: {name} : {meaning}"))?;
-        writeln!(out, "events:{}", events.iter().map(|(name, _)| format!(" {name} ")).collect::<String>())?;
-
-        let (mut files, mut functions) = (Numbering::new(compresses), Numbering::new(compresses));
-        let joined = |figures: &[u64]| figures.iter().map(u64::to_string).collect::<Vec<_>>().join(" ");
-        for (site, figures) in self
-            .tree
-            .sites()
-            .zip(&self.figures)
-            .filter(|(_, figures)| figures[..events.len()].iter().any(|&figure| figure > 0))
-        {
-            let figures = joined(&figures[..events.len()]);
-            let mut caller_line = None;
-            for Position { function, file_and_line } in
-                self.tree.inwards(site).map(|frame| names.position(frame))
-            {
-                let (file, line) = file_and_line.unwrap_or(("UnknownFile???".to_owned(), 0));
-                let function = function.unwrap_or("UnknownFn???".to_owned());
-                if let Some(from) = caller_line.replace(line) {
-                    writeln!(
-                        out,
-                        "{from}\ncfi={}\ncfn={}\ncalls=0 {line}\n{from} {figures}",
-                        files.name(&file),
-                        functions.name(&function)
-                    )?;
-                }
-                writeln!(out, "fl={}\nfn={}", files.name(&file), functions.name(&function))?;
-            }
-            writeln!(out, "{} {figures}\n", caller_line.unwrap_or(0))?;
+        writeln!(out, "# callgrind format\nversion: 1\ncreator: xtree-1")?;
+        writeln!(out, "pid: {pid}\ncmd: {}\n\npositions: line", one_line(command))?;
+        for (name, meaning) in events {
+            writeln!(out, "event: {name} : {meaning}")?;
         }
-        writeln!(
-            out,
-            "totals: {}",
-            joined(&(0..events.len()).map(|event| self.column(event).sum()).collect::<Vec<_>>())
-        )
+        let event_names: String = events.iter().map(|(name, _)| format!(" {name} ")).collect();
+        writeln!(out, "events:{event_names}")?;
+
+        let mut stacks = CallgrindStacks::new(compresses);
+        for (site, figures) in self.tree.sites().zip(&self.figures) {
+            let figures = &figures[..events.len()];
+            if figures.iter().any(|&figure| figure > 0) {
+                let positions = self.tree.inwards(site).map(|frame| names.position(frame));
+                stacks.write(out, positions, &joined(figures))?;
+            }
+        }
+        let totals: Vec<u64> = (0..events.len()).map(|event| self.column(event).sum()).collect();
+        writeln!(out, "totals: {}", joined(&totals))
+    }
+}
+
+fn joined(figures: &[u64]) -> String {
+    figures.iter().map(u64::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// Writes stacks as Callgrind's chains of calls.
+struct CallgrindStacks {
+    files: Numbering,
+    functions: Numbering,
+}
+
+impl CallgrindStacks {
+    fn new(compresses: bool) -> Self {
+        Self { files: Numbering::new(compresses), functions: Numbering::new(compresses) }
+    }
+
+    /// `stack` starts with the outermost frame.
+    fn write(
+        &mut self,
+        out: &mut dyn Write,
+        stack: impl Iterator<Item = FramePosition>,
+        figures: &str,
+    ) -> io::Result<()> {
+        let mut caller_line = None;
+        for position in stack {
+            let (file, line) = position.file_and_line.unwrap_or(("UnknownFile???".to_owned(), 0));
+            let function = position.function.unwrap_or("UnknownFn???".to_owned());
+            if let Some(from) = caller_line {
+                writeln!(
+                    out,
+                    "{from}\ncfi={}\ncfn={}",
+                    self.files.name(&file),
+                    self.functions.name(&function)
+                )?;
+                writeln!(out, "calls=0 {line}\n{from} {figures}")?;
+            }
+            writeln!(out, "fl={}\nfn={}", self.files.name(&file), self.functions.name(&function))?;
+            caller_line = Some(line);
+        }
+        writeln!(out, "{} {figures}\n", caller_line.unwrap_or(0))
     }
 }
 

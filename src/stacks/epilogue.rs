@@ -1,59 +1,76 @@
 //! Unwinds code that has no call frame information, such as musl's, by reading on to its `ret`.
+//! `Cfi` tries this last.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
-use super::unwind::Rule;
+use super::unwind::{BP_UNCHANGED, Rule, WORD};
 use crate::cpu::StackEffect;
 use crate::symbols::Object;
 
 const MOST_INSTRUCTIONS: usize = 400;
 
+/// One way through the rest of a function. Offsets are from the stack pointer at its start.
+#[derive(Clone, Copy)]
+struct CodePath {
+    start: u64,
+    sp_offset: i64,
+    /// The offset of the slot that RBP was popped from.
+    bp_slot: Option<i64>,
+}
+
+impl CodePath {
+    /// Follows an instruction that does not jump. Returns `None` if its effect on RSP is unknown.
+    fn pass(&mut self, instruction: &Instruction) -> Option<()> {
+        let StackEffect::Adds(bytes) = StackEffect::of(instruction) else { return None };
+        let pops_bp = instruction.mnemonic() == Mnemonic::Pop && instruction.op0_register() == Register::RBP;
+        if pops_bp && self.sp_offset >= 0 {
+            self.bp_slot = Some(self.sp_offset);
+        }
+        self.sp_offset += bytes;
+        Some(())
+    }
+
+    /// The rule at the path's start, given that it has reached the function's exit.
+    fn rule(self) -> Option<Rule> {
+        let cfa = self.sp_offset + i64::from(WORD);
+        let saved_bp = match self.bp_slot {
+            Some(slot) => (slot - cfa).try_into().ok()?,
+            None => BP_UNCHANGED,
+        };
+        Some(Rule::FromSp { cfa: cfa.try_into().ok()?, saved_bp })
+    }
+}
+
 /// The rule at `address`, which is the start of an instruction or the last byte of a call.
 pub(super) fn rule(object: &Object, address: u64) -> Option<Rule> {
-    let (elf, function) = (object.elf()?, object.symbol_at(address)?);
-    let inside = function.address..function.address.saturating_add(function.size);
-    let decoder_at = |at| Decoder::with_ip(64, elf.bytes_at(at), at, DecoderOptions::NONE);
-    let start = decoder_at(inside.start).into_iter().map(|next| next.ip()).find(|&next| next >= address)?;
+    let elf = object.elf()?;
+    let inside = object.symbol_at(address)?.range();
+    let code_from = |at| Decoder::with_ip(64, elf.bytes_at(at), at, DecoderOptions::NONE).into_iter();
+    let start = code_from(inside.start).find(|instruction| instruction.ip() >= address)?.ip();
 
-    // Each path has the stack pointer's offset so far, and that of the slot that RBP was popped from.
-    let (mut paths, mut steps) = (vec![(start, 0_i64, None)], 0..MOST_INSTRUCTIONS);
-    while let Some((start, mut offset, mut bp_slot)) = paths.pop() {
-        // A path that runs off the function's end has passed a call that never returns.
-        for (instruction, _) in
-            decoder_at(start).into_iter().take_while(|next| inside.contains(&next.ip())).zip(&mut steps)
-        {
+    let mut paths = vec![CodePath { start, sp_offset: 0, bp_slot: None }];
+    let mut steps_left = MOST_INSTRUCTIONS;
+    while let Some(mut path) = paths.pop() {
+        for instruction in code_from(path.start) {
+            // A path that runs off the function's end has passed a call that never returns.
+            if !inside.contains(&instruction.ip()) {
+                break;
+            }
+            steps_left = steps_left.checked_sub(1)?;
             let target = instruction.near_branch_target();
             match instruction.flow_control() {
-                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-                    if inside.contains(&target) =>
-                {
-                    let is_conditional = instruction.flow_control() == FlowControl::ConditionalBranch;
-                    // Going round a loop again would find nothing new.
-                    paths.extend(
-                        (target > instruction.ip() || !is_conditional).then_some((target, offset, bp_slot)),
-                    );
-                    if !is_conditional {
-                        break;
-                    }
+                FlowControl::UnconditionalBranch if inside.contains(&target) => {
+                    paths.push(CodePath { start: target, ..path });
+                    break;
+                }
+                // Only forward branches are followed, since going round a loop again finds nothing new.
+                FlowControl::ConditionalBranch if inside.contains(&target) && target > instruction.ip() => {
+                    paths.push(CodePath { start: target, ..path });
                 }
                 // A jump out of the function is a tail call.
-                FlowControl::Return | FlowControl::UnconditionalBranch => {
-                    let cfa = offset + 8;
-                    return Some(Rule::FromSp {
-                        cfa: cfa.try_into().ok()?,
-                        saved_bp: bp_slot.map_or(0, |slot| slot - cfa).try_into().ok()?,
-                    });
-                }
+                FlowControl::Return | FlowControl::UnconditionalBranch => return path.rule(),
                 FlowControl::Call | FlowControl::IndirectCall | FlowControl::ConditionalBranch => {}
-                FlowControl::Next => {
-                    let StackEffect::Adds(bytes) = StackEffect::of(&instruction) else { return None };
-                    if (instruction.mnemonic(), instruction.op0_register()) == (Mnemonic::Pop, Register::RBP)
-                        && offset >= 0
-                    {
-                        bp_slot = Some(offset);
-                    }
-                    offset += bytes;
-                }
+                FlowControl::Next => path.pass(&instruction)?,
                 _ => break,
             }
         }

@@ -1,4 +1,6 @@
 //! Every code address that any process's stacks have held, with its unwind rule and its names.
+//!
+//! `Sites` asks for the rules. The writers of profiles and messages ask for the names.
 
 use std::cell::OnceCell;
 
@@ -6,15 +8,17 @@ use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
 use super::cfi::Cfi;
-use super::unwind::{Cursor, Rule, Stack};
-use crate::profile::{FrameId, FrameNames, Position};
+use super::unwind::{Cursor, Rule, StackReader};
+use crate::profile::{FrameId, FrameNames, FramePosition};
 use crate::symbols::{Module, Modules, Object, SourceLine, demangle};
 
 /// `mov $15, %rax; syscall`: how every libc returns from a signal handler.
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 const STARTUP_FUNCTIONS: [&str; 3] = ["__libc_start_call_main", "__libc_start_main", "_start"];
 pub(super) const BELOW_MAIN: &str = "(below main)";
+const LONGEST_BACKTRACE: usize = 24;
 
+/// The options that decide how frames are named.
 #[derive(Clone)]
 pub struct Naming {
     pub inlined_calls: bool,
@@ -31,21 +35,52 @@ impl Default for Naming {
 }
 
 impl Naming {
+    fn function(&self, symbol: String) -> String {
+        let without_version = symbol.split('@').next().unwrap_or_default();
+        if STARTUP_FUNCTIONS.contains(&without_version) && !self.shows_below_main {
+            BELOW_MAIN.to_owned()
+        } else if self.demangles {
+            demangle(&symbol)
+        } else {
+            symbol
+        }
+    }
+
     fn file(&self, source: &SourceLine) -> String {
         if self.path_cuts.is_empty() {
             return source.file.clone();
         }
         let path = source.path();
-        self.path_cuts.iter().find_map(|cut| path.split_once(cut)).map_or(&*path, |(_, rest)| rest).to_owned()
+        for cut in &self.path_cuts {
+            if let Some((_, rest)) = path.split_once(cut) {
+                return rest.to_owned();
+            }
+        }
+        path
     }
 }
 
-struct Frame {
+/// What a [`FrameId`] stands for. Each cell is filled when it is first needed.
+struct CodeFrame {
     address: Addr,
     module: Option<Module>,
     rule: OnceCell<Rule>,
     function: OnceCell<Option<String>>,
     calls: OnceCell<Vec<SourceFrame>>,
+}
+
+impl CodeFrame {
+    /// Its object, and its address as that object was linked.
+    fn linked(&self) -> Option<(&'static Object, u64)> {
+        let module = self.module?;
+        Some((module.object, module.linked(self.address)))
+    }
+
+    /// Whether it is the byte before the code that returns from a signal handler.
+    fn precedes_signal_return(&self, memory: &Memory) -> bool {
+        let next = self.address + 1;
+        memory.peek_page(next).is_some_and(|page| page[next.page_offset()..].starts_with(&SIGNAL_RETURN))
+    }
 }
 
 /// One function that an address lies in: an inlined one, or the real one.
@@ -54,13 +89,11 @@ pub struct SourceFrame {
     pub source: Option<SourceLine>,
 }
 
-/// An object, and an address as it was linked.
-type Place = (*const Object, u64);
-
 pub struct Frames {
     naming: Naming,
-    frames: Vec<Frame>,
-    ids: FxHashMap<(Addr, Option<Place>), FrameId>,
+    frames: Vec<CodeFrame>,
+    /// The module is part of the key, since processes may have different code at one address.
+    ids: FxHashMap<(Addr, Option<Module>), FrameId>,
     cfi: FxHashMap<*const Object, Cfi>,
 }
 
@@ -71,10 +104,14 @@ impl Frames {
 
     pub fn intern(&mut self, modules: &Modules, address: Addr) -> FrameId {
         let module = modules.find(address);
-        let key = (address, module.map(|module| (std::ptr::from_ref(module.object), module.linked(address))));
-        *self.ids.entry(key).or_insert_with(|| {
-            let (rule, function, calls) = Default::default();
-            self.frames.push(Frame { address, module, rule, function, calls });
+        *self.ids.entry((address, module)).or_insert_with(|| {
+            self.frames.push(CodeFrame {
+                address,
+                module,
+                rule: OnceCell::new(),
+                function: OnceCell::new(),
+                calls: OnceCell::new(),
+            });
             FrameId(self.frames.len() as u32 - 1)
         })
     }
@@ -88,30 +125,30 @@ impl Frames {
         inner: Rule,
     ) -> (FrameId, Rule) {
         // A signal interrupts before an instruction, rather than returning after one.
-        let executing = self.intern(modules, if inner == Rule::Signal { address + 1 } else { address });
-        let frame = &self.frames[executing.index()];
-        let next = frame.address + 1;
-        let rule = *frame.rule.get_or_init(|| {
-            if memory
-                .peek_page(next)
-                .is_some_and(|page| page[next.page_offset()..].starts_with(&SIGNAL_RETURN))
-            {
+        let executing = if inner == Rule::Signal { address + 1 } else { address };
+        let executing = self.intern(modules, executing);
+        let rule = self.rule(executing, memory);
+        (self.intern(modules, address), rule)
+    }
+
+    fn rule(&mut self, id: FrameId, memory: &Memory) -> Rule {
+        let frame = &self.frames[id.index()];
+        *frame.rule.get_or_init(|| {
+            if frame.precedes_signal_return(memory) {
                 return Rule::Signal;
             }
-            let described = frame.module.and_then(|module| {
-                let (elf, address) = (module.object.elf()?, module.linked(frame.address));
-                let cfi = self.cfi.entry(module.object).or_insert_with(|| Cfi::new(module.object, elf));
-                cfi.rule_at(address)
-            });
-            described.unwrap_or(Rule::Guess)
-        });
-        (self.intern(modules, address), rule)
+            let Some((object, address)) = frame.linked() else { return Rule::Guess };
+            let Some(elf) = object.elf() else { return Rule::Guess };
+            let cfi = self.cfi.entry(object).or_insert_with(|| Cfi::new(object, elf));
+            cfi.rule_at(address).unwrap_or(Rule::Guess)
+        })
     }
 
     /// A thread's stack for people to read: its innermost frames, and none below `main`.
     pub fn backtrace(&mut self, modules: &Modules, memory: &Memory, mut cursor: Cursor) -> Vec<FrameId> {
-        const LIMIT: usize = 24;
-        let (mut stack, mut frames, mut rule) = (Stack::new(memory), Vec::new(), Rule::Outermost);
+        let mut stack = StackReader::new(memory);
+        let mut frames = Vec::new();
+        let mut rule = Rule::Outermost;
         loop {
             let frame;
             (frame, rule) = self.step(modules, memory, cursor.at, rule);
@@ -120,25 +157,28 @@ impl Frames {
                 rule = Rule::AT_ENTRY;
             }
             frames.push(frame);
-            let is_last = frames.len() == LIMIT || matches!(self.function(frame), Some("main" | BELOW_MAIN));
-            match cursor.caller(rule, &mut stack) {
-                Some(caller) if !is_last => cursor = caller,
-                _ => return frames,
+            if frames.len() == LONGEST_BACKTRACE || self.is_main_or_below(frame) {
+                return frames;
             }
+            let Some(caller) = cursor.caller(rule, &mut stack) else { return frames };
+            cursor = caller;
         }
     }
 
     /// Whether the stack at `inner` certainly no longer holds the frame at `outer`.
     pub fn has_left(&mut self, modules: &Modules, memory: &Memory, mut inner: Cursor, outer: Cursor) -> bool {
-        let (mut stack, mut rule) = (Stack::new(memory), Rule::AT_ENTRY);
+        let mut stack = StackReader::new(memory);
+        let mut rule = Rule::AT_ENTRY;
         while inner.sp < outer.sp {
-            rule = self.step(modules, memory, inner.at, rule).1;
-            match inner.caller(rule, &mut stack) {
-                Some(caller) if !matches!(rule, Rule::Guess | Rule::Signal) => inner = caller,
-                _ => return false,
+            (_, rule) = self.step(modules, memory, inner.at, rule);
+            // A guess proves nothing, and a signal handler may run on another stack.
+            if matches!(rule, Rule::Guess | Rule::Signal) {
+                return false;
             }
+            let Some(caller) = inner.caller(rule, &mut stack) else { return false };
+            inner = caller;
         }
-        (inner.at, inner.sp) != (outer.at, outer.sp)
+        inner.at != outer.at || inner.sp != outer.sp
     }
 
     pub fn object(&self, id: FrameId) -> Option<&'static Object> {
@@ -151,45 +191,60 @@ impl Frames {
             || call.source.as_ref().is_some_and(SourceLine::is_in_library)
     }
 
+    /// A line's file as `--fullpath-after` shows it.
+    pub fn shown_file(&self, source: &SourceLine) -> String {
+        self.naming.file(source)
+    }
+
     pub(super) fn trims_at_main(&self) -> bool {
         !self.naming.shows_below_main
+    }
+
+    pub(super) fn is_main_or_below(&self, id: FrameId) -> bool {
+        matches!(self.function(id), Some("main" | BELOW_MAIN))
     }
 
     /// The real function, as it is printed.
     pub fn function(&self, id: FrameId) -> Option<&str> {
         let frame = &self.frames[id.index()];
         let name = frame.function.get_or_init(|| {
-            let symbol =
-                frame.module.and_then(|module| module.object.function_at(module.linked(frame.address)))?;
-            let is_startup = symbol.split('@').next().is_some_and(|bare| STARTUP_FUNCTIONS.contains(&bare));
-            Some(match symbol {
-                _ if is_startup && !self.naming.shows_below_main => BELOW_MAIN.to_owned(),
-                _ if self.naming.demangles => demangle(&symbol),
-                _ => symbol,
-            })
+            let (object, address) = frame.linked()?;
+            Some(self.naming.function(object.function_at(address)?))
         });
         name.as_deref()
     }
 
     /// The inlined functions from the innermost outwards, and then the real one.
     pub fn calls(&self, id: FrameId) -> &[SourceFrame] {
-        let frame = &self.frames[id.index()];
-        frame.calls.get_or_init(|| {
-            let place = frame.module.map(|module| (module.object, module.linked(frame.address)));
-            let mut source = place.and_then(|(object, address)| object.line_at(address));
-            let inlined = place
-                .filter(|_| self.naming.inlined_calls)
-                .map(|(object, address)| object.inlined_at(address));
-            let inlined = inlined.into_iter().flatten();
-            let mut calls: Vec<SourceFrame> = inlined
-                .map(|call| SourceFrame {
-                    function: call.function,
-                    source: std::mem::replace(&mut source, call.called_from),
-                })
-                .collect();
-            calls.push(SourceFrame { function: self.function(id).map(String::from), source });
-            calls
-        })
+        self.frames[id.index()].calls.get_or_init(|| self.find_calls(id))
+    }
+
+    fn find_calls(&self, id: FrameId) -> Vec<SourceFrame> {
+        let Some((object, address)) = self.frames[id.index()].linked() else {
+            return vec![SourceFrame { function: None, source: None }];
+        };
+        let mut calls = Vec::new();
+        let mut source = object.line_at(address);
+        if self.naming.inlined_calls {
+            // The line of each function further out is the one that calls the function before it.
+            for call in object.inlined_at(address) {
+                calls.push(SourceFrame { function: call.function, source });
+                source = call.called_from;
+            }
+        }
+        calls.push(SourceFrame { function: self.function(id).map(String::from), source });
+        calls
+    }
+
+    fn label(&self, id: FrameId, call: &SourceFrame) -> String {
+        let function = call.function.as_deref().unwrap_or("???");
+        if let Some(source) = &call.source {
+            format!("{function} ({}:{})", self.shown_file(source), source.line)
+        } else if let Some(object) = self.object(id) {
+            format!("{function} (in {})", object.path().display())
+        } else {
+            function.to_owned()
+        }
     }
 }
 
@@ -198,23 +253,15 @@ impl FrameNames for Frames {
         self.frames[id.index()].address.0
     }
 
-    fn position(&self, id: FrameId) -> Position {
+    fn position(&self, id: FrameId) -> FramePosition {
         let source = self.calls(id).first().and_then(|call| call.source.as_ref());
-        Position {
+        FramePosition {
             function: self.function(id).map(String::from),
             file_and_line: source.map(|source| (source.path(), source.line)),
         }
     }
 
     fn labels(&self, id: FrameId) -> Vec<String> {
-        let label = |call: &SourceFrame| {
-            let function = call.function.as_deref().unwrap_or("???");
-            match (&call.source, self.frames[id.index()].module) {
-                (Some(source), _) => format!("{function} ({}:{})", self.naming.file(source), source.line),
-                (None, Some(module)) => format!("{function} (in {})", module.object.path().display()),
-                (None, None) => function.to_owned(),
-            }
-        };
-        self.calls(id).iter().map(label).collect()
+        self.calls(id).iter().map(|call| self.label(id, call)).collect()
     }
 }

@@ -1,11 +1,16 @@
 //! Call stacks: unwinding them, trimming them as Massif does, and naming their frames.
+//!
+//! The heap profiler asks [`Sites`] for the site of each allocation. The writers of profiles and messages ask
+//! [`Frames`] for names.
 
 mod cfi;
 mod epilogue;
 mod frames;
 mod sites;
+mod trimming;
 mod unwind;
 
 pub use frames::{Frames, Naming};
-pub use sites::{Sites, Trimming};
+pub use sites::Sites;
+pub use trimming::Trimming;
 pub use unwind::Cursor;

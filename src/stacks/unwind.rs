@@ -1,11 +1,23 @@
 //! Stepping from a frame to its caller, by a rule that is small enough to cache.
+//!
+//! `Sites` does this for every frame of every allocation, so all of it is inlined there.
 
-use emumassif_syscalls::{Addr, Memory, Registers};
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, Registers};
+
+/// The bytes of a return address or a saved register.
+pub(super) const WORD: i32 = 8;
+/// As a rule's `saved_bp`, this says that RBP still has the caller's value.
+pub(super) const BP_UNCHANGED: i16 = 0;
+
+// These are the offsets of saved registers in Linux's `ucontext_t`.
+const UC_RBP: u64 = 120;
+const UC_RSP: u64 = 160;
+const UC_RIP: u64 = 168;
 
 /// The registers that unwinding tracks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cursor {
-    /// Within the frame's current instruction: for a caller, its return address minus one.
+    /// This lies within the frame's current instruction: for a caller, its return address minus one.
     pub at: Addr,
     pub sp: Addr,
     pub bp: Addr,
@@ -14,20 +26,14 @@ pub struct Cursor {
 /// How to find a frame's *CFA*, the caller's stack pointer, below which lies the return address.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
+    /// The frame has no caller, or none that matters.
     Outermost,
-    /// The CFA is at an offset from RSP. The caller's RBP is at `saved_bp` from that, or unchanged if it is 0.
-    FromSp {
-        cfa: i32,
-        saved_bp: i16,
-    },
-    FromBp {
-        cfa: i32,
-        saved_bp: i16,
-    },
+    /// The CFA is at an offset from RSP. The caller's RBP is at `saved_bp` from the CFA.
+    FromSp { cfa: i32, saved_bp: i16 },
+    /// The CFA is at an offset from RBP.
+    FromBp { cfa: i32, saved_bp: i16 },
     /// A function that realigned its stack: the CFA is stored at this offset from RBP.
-    Realigned {
-        slot: i32,
-    },
+    Realigned { slot: i32 },
     /// The return from a signal handler, with the interrupted registers in a `ucontext_t`.
     Signal,
     /// Nothing is known, so a frame pointer is assumed.
@@ -35,17 +41,17 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const AT_ENTRY: Self = Self::FromSp { cfa: 8, saved_bp: 0 };
+    pub const AT_ENTRY: Self = Self::FromSp { cfa: WORD, saved_bp: BP_UNCHANGED };
 }
 
 /// Reads stack words, remembering the last page.
-pub struct Stack<'a> {
+pub struct StackReader<'a> {
     memory: &'a Memory,
     page: Addr,
     bytes: &'a [u8],
 }
 
-impl<'a> Stack<'a> {
+impl<'a> StackReader<'a> {
     pub fn new(memory: &'a Memory) -> Self {
         Self { memory, page: Addr::NULL, bytes: &[] }
     }
@@ -57,14 +63,21 @@ impl<'a> Stack<'a> {
 
     #[inline(always)]
     fn word_in_page(&self, address: Addr) -> Option<Addr> {
-        Some(Addr(u64::from_le_bytes(*self.bytes.get((address - self.page) as usize..)?.first_chunk()?)))
+        let onwards = self.bytes.get((address - self.page) as usize..)?;
+        Some(Addr(u64::from_le_bytes(*onwards.first_chunk()?)))
     }
 
     #[inline(never)]
     fn word_in_new_page(&mut self, address: Addr) -> Option<Addr> {
-        (self.bytes, self.page) = (self.memory.peek_page(address)?, address.page_start());
+        self.bytes = self.memory.peek_page(address)?;
+        self.page = address.page_start();
         self.word_in_page(address)
     }
+}
+
+#[inline(always)]
+fn offset(base: Addr, by: i32) -> Addr {
+    base + i64::from(by) as u64
 }
 
 impl Cursor {
@@ -75,30 +88,43 @@ impl Cursor {
     /// The caller of the function that `regs` are at the start of.
     #[inline]
     pub fn caller_at_entry(regs: &Registers, memory: &Memory) -> Option<Self> {
-        Self::new(regs).caller(Rule::AT_ENTRY, &mut Stack::new(memory))
+        Self::new(regs).caller(Rule::AT_ENTRY, &mut StackReader::new(memory))
     }
 
     #[inline(always)]
-    pub fn caller(self, rule: Rule, stack: &mut Stack) -> Option<Self> {
-        let offset = |base: Addr, by: i32| base + i64::from(by) as u64;
+    pub fn caller(self, rule: Rule, stack: &mut StackReader) -> Option<Self> {
         let (cfa, saved_bp) = match rule {
             Rule::FromSp { cfa, saved_bp } => (offset(self.sp, cfa), saved_bp),
             Rule::FromBp { cfa, saved_bp } => (offset(self.bp, cfa), saved_bp),
-            Rule::Guess => (self.bp + 16, -16),
+            // A frame pointer points at the caller's RBP, which lies just below the return address.
+            Rule::Guess => (offset(self.bp, 2 * WORD), -2 * WORD as i16),
             Rule::Outermost => return None,
-            Rule::Realigned { slot } => {
-                let sp = stack.word(offset(self.bp, slot))?;
-                return Some(Self { at: stack.word(sp - 8)? - 1, sp, bp: stack.word(self.bp)? });
-            }
-            Rule::Signal => {
-                let [bp, sp, ip] = [120, 160, 168].map(|field| stack.word(self.sp + field));
-                return Some(Self { at: ip? - 1, sp: sp?, bp: bp? });
-            }
+            Rule::Realigned { slot } => return self.caller_of_realigned(slot, stack),
+            Rule::Signal => return self.interrupted(stack),
         };
-        let bp = if saved_bp == 0 { self.bp } else { stack.word(offset(cfa, saved_bp.into()))? };
+        let bp = if saved_bp == BP_UNCHANGED { self.bp } else { stack.word(offset(cfa, saved_bp.into()))? };
+        let return_address = stack.word(offset(cfa, -WORD))?;
         // A stack that does not shrink is damaged, and nothing is called from the first page.
-        let return_address = stack.word(cfa - 8).filter(|address| cfa > self.sp && address.0 >= 4096)?;
+        if cfa <= self.sp || return_address.0 < PAGE_SIZE {
+            return None;
+        }
         Some(Self { at: return_address - 1, sp: cfa, bp })
+    }
+
+    #[inline(always)]
+    fn caller_of_realigned(self, slot: i32, stack: &mut StackReader) -> Option<Self> {
+        let cfa = stack.word(offset(self.bp, slot))?;
+        let return_address = stack.word(offset(cfa, -WORD))?;
+        Some(Self { at: return_address - 1, sp: cfa, bp: stack.word(self.bp)? })
+    }
+
+    /// The frame that a signal interrupted, given that the stack pointer is at its `ucontext_t`.
+    #[inline(always)]
+    fn interrupted(self, stack: &mut StackReader) -> Option<Self> {
+        let bp = stack.word(self.sp + UC_RBP)?;
+        let sp = stack.word(self.sp + UC_RSP)?;
+        let ip = stack.word(self.sp + UC_RIP)?;
+        Some(Self { at: ip - 1, sp, bp })
     }
 }
 
@@ -109,10 +135,10 @@ mod tests {
     #[test]
     fn rules_walk_a_stack_written_out_as_words() {
         let mut memory = Memory::new().unwrap();
-        // It straddles a page boundary.
+        // The stack straddles a page boundary.
         let base = memory.map_anonymous(8192).unwrap() + 4080;
         memory.write(base.into(), [0x5001, 0, (base + 32).0, 0x6001, 0, 0x7001_u64]).unwrap();
-        let mut stack = Stack::new(&memory);
+        let mut stack = StackReader::new(&memory);
 
         let mut cursor = Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL };
         let rules = [Rule::AT_ENTRY, Rule::FromSp { cfa: 24, saved_bp: -16 }, Rule::Guess];

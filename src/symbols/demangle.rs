@@ -1,21 +1,31 @@
 //! Symbols as people read them: C++ with its parameters, and Rust without its hash.
+//!
+//! Frames are named this way, and options that name functions are matched this way.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{NonNull, null_mut};
 
 pub fn demangle(symbol: &str) -> String {
     let (name, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
-    rust(name).or_else(|| cpp(name)).map_or_else(|| symbol.to_owned(), |name| name + version)
+    match rust(name).or_else(|| cpp(name)) {
+        Some(demangled) => demangled + version,
+        None => symbol.to_owned(),
+    }
 }
 
 fn rust(name: &str) -> Option<String> {
-    let demangled = rustc_demangle::try_demangle(name).ok().filter(|_| name.starts_with('_'))?;
+    // The crate also accepts Windows's forms, which lack the underscore.
+    if !name.starts_with('_') {
+        return None;
+    }
+    let demangled = rustc_demangle::try_demangle(name).ok()?;
     let without_hash = format!("{demangled:#}");
     // The older scheme is a subset of C++'s, and only the hash tells them apart.
-    (name.starts_with("_R") || without_hash != demangled.to_string()).then_some(without_hash)
+    let is_rust = name.starts_with("_R") || without_hash != demangled.to_string();
+    is_rust.then_some(without_hash)
 }
 
-/// By the C++ runtime's demangler. It spells names as Massif does, which `--alloc-fn` depends on, and the
+/// Uses the C++ runtime's demangler. It spells names as Massif does, which `--alloc-fn` depends on, and the
 /// `cpp_demangle` crate loses parameters of variadic templates.
 #[allow(unsafe_code)]
 fn cpp(name: &str) -> Option<String> {
@@ -27,8 +37,11 @@ fn cpp(name: &str) -> Option<String> {
             status: &mut c_int,
         ) -> *mut c_char;
     }
-    // Anything else would be read as a type, so that `f` became `float`.
-    let name = CString::new(name).ok().filter(|name| name.as_bytes().starts_with(b"_Z"))?;
+    // The demangler reads any other name as a type, so that `f` would become `float`.
+    if !name.starts_with("_Z") {
+        return None;
+    }
+    let name = CString::new(name).ok()?;
     // SAFETY: given no buffer, it returns null or a string from `malloc`, which we copy and then free.
     unsafe {
         let text = NonNull::new(__cxa_demangle(name.as_ptr(), null_mut(), null_mut(), &mut 0))?.as_ptr();

@@ -1,54 +1,40 @@
-//! Source lines and inlined calls from DWARF 2 to 5. A unit is read when an address in it is first wanted.
+//! Source lines and inlined calls from DWARF 2 to 5.
+//!
+//! `Object` asks by address, and a unit is read when an address in it is first wanted.
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gimli::{AttributeValue, DebugInfoOffset, Unit, UnitHeader, UnitOffset, constants as dw};
 
-use super::{Elf, RangeIndex, Reader};
+use super::{ElfFile, RangeIndex, SectionReader, SourceLine};
 
-#[derive(Clone)]
-pub struct SourceLine {
-    /// As the line table has it, without the directory entry.
-    pub file: String,
-    pub directory: String,
-    pub line: u64,
-}
-
-impl SourceLine {
-    /// Whether it lies in a system header, in Rust's library or a crate's, or in Go's.
-    pub fn is_in_library(&self) -> bool {
-        let path = self.path();
-        ["/usr/include/", "/usr/lib/", "/usr/local/go/", "/usr/share/go", "/rustc/", "/rust/deps/"]
-            .iter()
-            .any(|start| path.starts_with(start))
-            || ["/include/c++/", "/lib/rustlib/", "/registry/src/"].iter().any(|part| path.contains(part))
-    }
-
-    pub fn path(&self) -> String {
-        Path::new(&self.directory).join(&self.file).display().to_string()
-    }
-}
+/// A limit on chains of references between entries, which a damaged file may make circular.
+const MOST_HOPS: u32 = 8;
 
 pub struct InlinedCall {
     pub function: Option<String>,
     pub called_from: Option<SourceLine>,
 }
 
-/// A file's number in a unit's line table, and a line.
-type Position = (u64, u64);
+#[derive(Clone, Copy)]
+struct NumberedLine {
+    /// The file's number in its unit's line table.
+    file: u64,
+    line: u64,
+}
 
 struct LazyUnit {
-    header: UnitHeader<Reader>,
-    unit: OnceCell<Option<Unit<Reader>>>,
-    lines: OnceCell<RangeIndex<Position>>,
+    header: UnitHeader<SectionReader>,
+    unit: OnceCell<Option<Unit<SectionReader>>>,
+    lines: OnceCell<RangeIndex<NumberedLine>>,
     inlined: OnceCell<RangeIndex<UnitOffset>>,
 }
 
 pub struct Dwarf {
-    sections: gimli::Dwarf<Reader>,
-    /// In the order of their offsets.
+    sections: gimli::Dwarf<SectionReader>,
+    /// These are in the order of their offsets.
     units: Vec<LazyUnit>,
     by_address: OnceCell<RangeIndex<usize>>,
     supplement: Option<Box<Dwarf>>,
@@ -59,24 +45,25 @@ fn until_error<T>(mut next: impl FnMut() -> gimli::Result<Option<T>>) -> impl It
     std::iter::from_fn(move || next().ok().flatten())
 }
 
-fn text(string: Reader) -> String {
+fn text(string: SectionReader) -> String {
     string.to_string_lossy().into_owned()
 }
 
+fn load_sections(elf: &ElfFile) -> gimli::Dwarf<SectionReader> {
+    use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    let Ok(sections) = gimli::Dwarf::load(|id| {
+        // These sections are large, and nothing here reads them.
+        let is_unused =
+            matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+        let reader = if is_unused { SectionReader::default() } else { elf.reader(id.name()) };
+        Ok::<_, std::convert::Infallible>(reader)
+    });
+    sections
+}
+
 impl Dwarf {
-    pub fn new(elf: &Elf, supplement: Option<&Elf>) -> Self {
-        use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-        let load = |elf: &Elf, id: gimli::SectionId| {
-            // Large, and nothing here reads them.
-            let is_unused =
-                matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
-            Ok::<_, std::convert::Infallible>(if is_unused {
-                Reader::default()
-            } else {
-                elf.reader(id.name())
-            })
-        };
-        let Ok(mut sections) = gimli::Dwarf::load(|id| load(elf, id));
+    pub fn new(elf: &ElfFile, supplement: Option<&ElfFile>) -> Self {
+        let mut sections = load_sections(elf);
         let supplement = supplement.map(|elf| Box::new(Self::new(elf, None)));
         if let Some(supplement) = &supplement {
             sections.set_sup(gimli::Dwarf { debug_str: supplement.sections.debug_str, ..Default::default() });
@@ -96,7 +83,7 @@ impl Dwarf {
         }
     }
 
-    fn unit(&self, index: usize) -> Option<&Unit<Reader>> {
+    fn unit(&self, index: usize) -> Option<&Unit<SectionReader>> {
         self.units[index].unit.get_or_init(|| self.sections.unit(self.units[index].header).ok()).as_ref()
     }
 
@@ -104,9 +91,10 @@ impl Dwarf {
         self.units.partition_point(|unit| unit.header.offset().0 <= offset.0).checked_sub(1)
     }
 
-    /// From `.debug_aranges`, and from the units themselves where that leaves them out.
+    /// Reads `.debug_aranges`, and the units themselves where that leaves them out.
     fn index_units(&self) -> RangeIndex<usize> {
-        let (mut ranges, mut is_listed) = (Vec::new(), vec![false; self.units.len()]);
+        let mut ranges = Vec::new();
+        let mut is_listed = vec![false; self.units.len()];
         let mut headers = self.sections.debug_aranges.headers();
         for header in until_error(|| headers.next()) {
             let Some(index) = self.unit_holding(header.debug_info_offset()) else { continue };
@@ -124,48 +112,52 @@ impl Dwarf {
         RangeIndex::new(ranges)
     }
 
-    fn units_at(&self, address: u64) -> impl Iterator<Item = (&LazyUnit, &Unit<Reader>)> {
+    fn units_at(&self, address: u64) -> impl Iterator<Item = (&LazyUnit, &Unit<SectionReader>)> {
         let found = self.by_address.get_or_init(|| self.index_units()).containing(address);
-        found.filter_map(|(_, &index)| Some((&self.units[index], self.unit(index)?)))
+        found.filter_map(|&index| Some((&self.units[index], self.unit(index)?)))
     }
 
     pub fn line_at(&self, address: u64) -> Option<SourceLine> {
         self.units_at(address).find_map(|(lazy, unit)| {
-            let (_, &position) =
-                lazy.lines.get_or_init(|| RangeIndex::new(line_ranges(unit))).containing(address).next()?;
-            self.source_line(unit, position)
+            let lines = lazy.lines.get_or_init(|| RangeIndex::new(line_ranges(unit)));
+            self.source_line(unit, *lines.containing(address).next()?)
         })
     }
 
-    fn source_line(&self, unit: &Unit<Reader>, (file, line): Position) -> Option<SourceLine> {
+    fn source_line(&self, unit: &Unit<SectionReader>, position: NumberedLine) -> Option<SourceLine> {
         let header = unit.line_program.as_ref()?.header();
-        let (file, string) =
-            (header.file(file)?, |value| self.sections.attr_string(unit, value).ok().map(text));
+        let file = header.file(position.file)?;
+        let string = |value| self.sections.attr_string(unit, value).ok().map(text);
+        let mut directory = PathBuf::from(unit.comp_dir.map(text).unwrap_or_default());
         // Directory 0 is the compilation directory itself.
-        let own = file.directory(header).filter(|_| file.directory_index() != 0).and_then(string);
-        let parts = [unit.comp_dir.map(text), own].into_iter().flatten();
-        let directory = parts.collect::<PathBuf>().display().to_string();
-        Some(SourceLine { file: string(file.path_name())?, directory, line })
+        if file.directory_index() != 0 {
+            directory.extend(file.directory(header).and_then(string));
+        }
+        let directory = directory.display().to_string();
+        Some(SourceLine { file: string(file.path_name())?, directory, line: position.line })
     }
 
     /// The inlined calls that `address` lies in, innermost first.
     pub fn inlined_at(&self, address: u64) -> Vec<InlinedCall> {
         let Some((lazy, unit)) = self.units_at(address).next() else { return Vec::new() };
         let index = lazy.inlined.get_or_init(|| RangeIndex::new(self.inlined_ranges(unit)));
-        let mut offsets: Vec<UnitOffset> = index.containing(address).map(|(_, &offset)| offset).collect();
+        let mut offsets: Vec<UnitOffset> = index.containing(address).copied().collect();
         // A nested entry comes after the one that holds it.
         offsets.sort_unstable_by(|first, second| second.cmp(first));
-        let call = |offset| {
-            let entry = unit.entry(offset).ok()?;
-            let number = |name| entry.attr(name)?.udata_value();
-            let position = number(dw::DW_AT_call_file).zip(number(dw::DW_AT_call_line));
-            let called_from = position.and_then(|position| self.source_line(unit, position));
-            Some(InlinedCall { function: self.name_of(unit, offset, 8), called_from })
-        };
-        offsets.into_iter().filter_map(call).collect()
+        offsets.into_iter().filter_map(|offset| self.inlined_call(unit, offset)).collect()
     }
 
-    fn inlined_ranges(&self, unit: &Unit<Reader>) -> Vec<(Range<u64>, UnitOffset)> {
+    fn inlined_call(&self, unit: &Unit<SectionReader>, offset: UnitOffset) -> Option<InlinedCall> {
+        let entry = unit.entry(offset).ok()?;
+        let number = |name| entry.attr(name)?.udata_value();
+        let called_from = match (number(dw::DW_AT_call_file), number(dw::DW_AT_call_line)) {
+            (Some(file), Some(line)) => self.source_line(unit, NumberedLine { file, line }),
+            _ => None,
+        };
+        Some(InlinedCall { function: self.name_of(unit, offset, MOST_HOPS), called_from })
+    }
+
+    fn inlined_ranges(&self, unit: &Unit<SectionReader>) -> Vec<(Range<u64>, UnitOffset)> {
         let mut ranges = Vec::new();
         let Ok(mut entries) = unit.entries_raw(None) else { return ranges };
         while !entries.is_empty() {
@@ -186,15 +178,14 @@ impl Dwarf {
     }
 
     /// An entry's name, found through at most `hops` references to its origin or its declaration.
-    fn name_of(&self, unit: &Unit<Reader>, offset: UnitOffset, hops: u32) -> Option<String> {
-        let (entry, hops) = (unit.entry(offset).ok()?, hops.checked_sub(1)?);
+    fn name_of(&self, unit: &Unit<SectionReader>, offset: UnitOffset, hops: u32) -> Option<String> {
+        let entry = unit.entry(offset).ok()?;
+        let hops = hops.checked_sub(1)?;
         if let Some(name) = entry.attr_value(dw::DW_AT_name) {
             return self.sections.attr_string(unit, name).ok().map(text);
         }
-        let (dwarf, offset) = match entry
-            .attr_value(dw::DW_AT_abstract_origin)
-            .or(entry.attr_value(dw::DW_AT_specification))?
-        {
+        let origin = entry.attr_value(dw::DW_AT_abstract_origin);
+        let (dwarf, offset) = match origin.or(entry.attr_value(dw::DW_AT_specification))? {
             AttributeValue::UnitRef(offset) => return self.name_of(unit, offset, hops),
             AttributeValue::DebugInfoRef(offset) => (self, offset),
             AttributeValue::DebugInfoRefSup(offset) => (self.supplement.as_deref()?, offset),
@@ -205,18 +196,20 @@ impl Dwarf {
     }
 }
 
-fn line_ranges(unit: &Unit<Reader>) -> Vec<(Range<u64>, Position)> {
+fn line_ranges(unit: &Unit<SectionReader>) -> Vec<(Range<u64>, NumberedLine)> {
     let mut ranges = Vec::new();
     let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return ranges };
-    let (mut open, mut is_discarded): (Option<(u64, Position)>, bool) = (None, false);
+    // A row holds from its address to that of the next row in its sequence.
+    let mut previous: Option<(u64, NumberedLine)> = None;
+    let mut is_discarded = false;
     while let Ok(Some((_, row))) = rows.next_row() {
-        match open {
+        match previous {
             Some((start, position)) if !is_discarded => ranges.push((start..row.address(), position)),
             Some(_) => {}
             None => is_discarded = row.address() == 0,
         }
-        let position = (row.file_index(), row.line().map_or(0, u64::from));
-        open = (!row.end_sequence()).then_some((row.address(), position));
+        let position = NumberedLine { file: row.file_index(), line: row.line().map_or(0, u64::from) };
+        previous = if row.end_sequence() { None } else { Some((row.address(), position)) };
     }
     ranges
 }

@@ -1,6 +1,9 @@
-//! The sections and symbols of an ELF file. A damaged part reads as a missing one.
+//! The sections and symbols of an ELF file, for objects and their debug files alike.
+//!
+//! A damaged part reads as a missing one.
 
 use std::io::Read;
+use std::ops::Range;
 
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::compression_header::{self, CompressionHeader};
@@ -10,12 +13,16 @@ use goblin::elf::{ProgramHeader, SectionHeader, Symtab, dynamic, sym};
 
 use emumassif_syscalls::PAGE_SIZE;
 
-pub type Reader = gimli::EndianSlice<'static, gimli::LittleEndian>;
+pub type SectionReader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
 const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
-const COMPRESSED_WITH_ZSTD: u32 = 2;
+const ELFCOMPRESS_ZSTD: u32 = 2;
+/// A compressed section's header may lie about its size, and no debug information shrinks more than this.
+const GREATEST_COMPRESSION: u64 = 1000;
+/// A build id follows its note's three-word header and its owner, "GNU".
+const BUILD_ID_OFFSET: usize = 16;
 
-pub struct Elf {
+pub struct ElfFile {
     bytes: &'static [u8],
     segments: Vec<ProgramHeader>,
     sections: Vec<SectionHeader>,
@@ -26,7 +33,7 @@ pub struct Elf {
 pub struct Symbol {
     pub address: u64,
     pub size: u64,
-    /// Global or weak.
+    /// It is global or weak.
     pub is_exported: bool,
     /// It is an ifunc's resolver, rather than the function that it is named for.
     pub is_resolver: bool,
@@ -38,45 +45,53 @@ impl Symbol {
     pub fn name(&self) -> &'static [u8] {
         until_nul(self.name_onwards)
     }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
 }
 
 pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, std::ffi::CStr::to_bytes)
 }
 
-impl Elf {
+impl ElfFile {
     pub(super) fn parse(file: memmap2::Mmap) -> Option<Self> {
-        let header = goblin::elf::Elf::parse_header(&file)
-            .ok()
-            .filter(|header| header.container().ok() == Some(Container::Big))?;
+        let header = goblin::elf::Elf::parse_header(&file).ok()?;
+        if header.container().ok()? != Container::Big {
+            return None;
+        }
         let bytes: &'static [u8] = Box::leak(Box::new(file));
         let segments = ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), LAYOUT)
             .unwrap_or_default();
         let sections = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), LAYOUT)
             .unwrap_or_default();
-        let elf = Self { bytes, segments, sections, section_names: &[] };
-        Some(Self { section_names: elf.contents_at(header.e_shstrndx.into()), ..elf })
+        let mut elf = Self { bytes, segments, sections, section_names: &[] };
+        elf.section_names = elf.contents_at(header.e_shstrndx.into());
+        Some(elf)
+    }
+
+    fn loaded_segments(&self) -> impl Iterator<Item = &ProgramHeader> {
+        self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
     }
 
     /// The linked address of the executable page at this offset in the file.
     pub(super) fn address_of_code(&self, offset: u64) -> Option<u64> {
-        let holds = |load: &&ProgramHeader| {
-            (load.p_offset / PAGE_SIZE * PAGE_SIZE..load.p_offset.saturating_add(load.p_filesz))
-                .contains(&offset)
-        };
-        let load =
-            self.segments.iter().filter(|load| load.p_type == PT_LOAD && load.is_executable()).find(holds)?;
-        Some(load.p_vaddr.wrapping_sub(load.p_offset).wrapping_add(offset))
+        let segment = self.loaded_segments().find(|segment| {
+            let first_page = segment.p_offset / PAGE_SIZE * PAGE_SIZE;
+            let end = segment.p_offset.saturating_add(segment.p_filesz);
+            segment.is_executable() && (first_page..end).contains(&offset)
+        })?;
+        Some(segment.p_vaddr.wrapping_sub(segment.p_offset).wrapping_add(offset))
     }
 
     /// The file's bytes from a linked address to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> &'static [u8] {
-        let within = |load: &ProgramHeader| {
-            self.bytes
-                .get(load.p_offset as usize..)?
-                .get(address.checked_sub(load.p_vaddr)? as usize..load.p_filesz as usize)
+        let within = |segment: &ProgramHeader| {
+            let start = address.checked_sub(segment.p_vaddr)? as usize;
+            self.bytes.get(segment.p_offset as usize..)?.get(start..segment.p_filesz as usize)
         };
-        self.segments.iter().filter(|load| load.p_type == PT_LOAD).find_map(within).unwrap_or_default()
+        self.loaded_segments().find_map(within).unwrap_or_default()
     }
 
     fn contents(&self, section: &SectionHeader) -> &'static [u8] {
@@ -89,10 +104,14 @@ impl Elf {
     }
 
     fn header(&self, name: &str) -> Option<&SectionHeader> {
-        let is_named = |section: &&SectionHeader| {
-            self.section_names.get(section.sh_name..).map(until_nul) == Some(name.as_bytes())
-        };
-        self.sections.iter().filter(|section| section.sh_type != SHT_NOBITS).find(is_named)
+        self.sections.iter().find(|section| {
+            let own_name = self.section_names.get(section.sh_name..).map(until_nul);
+            section.sh_type != SHT_NOBITS && own_name == Some(name.as_bytes())
+        })
+    }
+
+    pub(super) fn has_section(&self, name: &str) -> bool {
+        self.header(name).is_some()
     }
 
     pub fn section_address(&self, name: &str) -> Option<u64> {
@@ -110,8 +129,8 @@ impl Elf {
         }
     }
 
-    pub fn reader(&self, name: &str) -> Reader {
-        Reader::new(self.section(name), gimli::LittleEndian)
+    pub fn reader(&self, name: &str) -> SectionReader {
+        SectionReader::new(self.section(name), gimli::LittleEndian)
     }
 
     pub(super) fn checksum(&self) -> u32 {
@@ -121,43 +140,42 @@ impl Elf {
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
-        // After the note's three-word header and its owner, "GNU".
-        self.section(".note.gnu.build-id").get(16..).filter(|id| id.len() > 1)
+        self.section(".note.gnu.build-id").get(BUILD_ID_OFFSET..).filter(|id| id.len() > 1)
     }
 
     pub fn soname(&self) -> Option<&'static [u8]> {
         let section = self.header(".dynamic")?;
-        let words = self
-            .contents(section)
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| u64::from_le_bytes(*word))
-            .collect::<Vec<_>>();
-        let &[_, offset] = words.as_chunks().0.iter().find(|[tag, _]| *tag == dynamic::DT_SONAME)?;
-        self.contents_at(section.sh_link as usize).get(offset as usize..).map(until_nul)
+        let (words, _) = self.contents(section).as_chunks::<8>();
+        let (entries, _) = words.as_chunks::<2>();
+        let &[_, offset] = entries.iter().find(|[tag, _]| u64::from_le_bytes(*tag) == dynamic::DT_SONAME)?;
+        let names = self.contents_at(section.sh_link as usize);
+        names.get(u64::from_le_bytes(offset) as usize..).map(until_nul)
     }
 
     /// The functions in both symbol tables.
     pub fn functions(&self) -> impl Iterator<Item = Symbol> {
         let tables =
             self.sections.iter().filter(|section| matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM));
-        tables.flat_map(|table| {
-            let (entries, names) = (self.contents(table), self.contents_at(table.sh_link as usize));
-            let table =
-                Symtab::parse(entries, 0, entries.len() / sym::sym64::SIZEOF_SYM, LAYOUT).unwrap_or_default();
-            let defined = table.iter().filter(|entry| entry.st_shndx != SHN_UNDEF as usize);
-            defined.filter(|entry| matches!(entry.st_type(), sym::STT_FUNC | sym::STT_GNU_IFUNC)).map(
-                |entry| Symbol {
-                    address: entry.st_value,
-                    size: entry.st_size,
-                    is_exported: entry.st_bind() != sym::STB_LOCAL,
-                    is_resolver: entry.st_type() == sym::STT_GNU_IFUNC,
-                    name_onwards: names.get(entry.st_name..).unwrap_or_default(),
-                },
-            )
+        tables.flat_map(|table| self.functions_in(table))
+    }
+
+    fn functions_in(&self, table: &SectionHeader) -> impl Iterator<Item = Symbol> + use<> {
+        let entries = self.contents(table);
+        let names = self.contents_at(table.sh_link as usize);
+        let count = entries.len() / sym::sym64::SIZEOF_SYM;
+        let symbols = Symtab::parse(entries, 0, count, LAYOUT).unwrap_or_default();
+        symbols.iter().filter(is_defined_function).map(|entry| Symbol {
+            address: entry.st_value,
+            size: entry.st_size,
+            is_exported: entry.st_bind() != sym::STB_LOCAL,
+            is_resolver: entry.st_type() == sym::STT_GNU_IFUNC,
+            name_onwards: names.get(entry.st_name..).unwrap_or_default(),
         })
     }
+}
+
+fn is_defined_function(entry: &sym::Sym) -> bool {
+    entry.st_shndx != SHN_UNDEF as usize && matches!(entry.st_type(), sym::STT_FUNC | sym::STT_GNU_IFUNC)
 }
 
 fn inflate(section: &[u8]) -> Option<&'static [u8]> {
@@ -165,12 +183,13 @@ fn inflate(section: &[u8]) -> Option<&'static [u8]> {
     let packed = section.get(CompressionHeader::size(LAYOUT)..)?;
     let decoder: Box<dyn Read> = match header.ch_type {
         compression_header::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        COMPRESSED_WITH_ZSTD => Box::new(ruzstd::decoding::StreamingDecoder::new(packed).ok()?),
+        ELFCOMPRESS_ZSTD => Box::new(ruzstd::decoding::StreamingDecoder::new(packed).ok()?),
         _ => return None,
     };
-    // The header's size may be a lie, and no debug information shrinks a thousandfold.
-    let size = Some(header.ch_size).filter(|&size| size / 1000 <= packed.len() as u64)?;
-    let mut bytes = Vec::with_capacity(size as usize);
-    decoder.take(size).read_to_end(&mut bytes).ok()?;
+    if header.ch_size / GREATEST_COMPRESSION > packed.len() as u64 {
+        return None;
+    }
+    let mut bytes = Vec::with_capacity(header.ch_size as usize);
+    decoder.take(header.ch_size).read_to_end(&mut bytes).ok()?;
     Some(bytes.leak())
 }

@@ -1,25 +1,25 @@
-//! Which symbol an address belongs to.
+//! Decides for `Object` which symbol an address belongs to.
 
-use super::RangeIndex;
-use super::elf::Symbol;
+use std::cmp::Reverse;
 
-pub struct Functions(RangeIndex<Symbol>);
+use super::{RangeIndex, Symbol};
 
-impl Functions {
+pub struct FunctionIndex(RangeIndex<Symbol>);
+
+impl FunctionIndex {
     pub fn new(symbols: impl Iterator<Item = Symbol>) -> Self {
-        Self(RangeIndex::new(
-            symbols.map(|symbol| (symbol.address..symbol.address.saturating_add(symbol.size), symbol)),
-        ))
+        Self(RangeIndex::new(symbols.map(|symbol| (symbol.range(), symbol))))
     }
 
-    /// Among aliases, Massif's choice: the shortest without its version, then a versioned one, then the
-    /// first in the alphabet.
     pub fn at(&self, address: u64) -> Option<&Symbol> {
-        let preference = |symbol: &&Symbol| {
-            let name = symbol.name();
-            let bare = name.iter().position(|&byte| byte == b'@');
-            (std::cmp::Reverse(symbol.address), bare.unwrap_or(name.len()), bare.is_none(), name)
-        };
-        self.0.containing(address).map(|(_, symbol)| symbol).min_by_key(preference)
+        self.0.containing(address).min_by_key(|symbol| rank(symbol))
     }
+}
+
+/// The symbol that starts last comes first. Among aliases the order is Massif's: the shortest without its
+/// version, then a versioned one, then the first in the alphabet.
+fn rank(symbol: &Symbol) -> impl Ord + use<> {
+    let name = symbol.name();
+    let version_start = name.iter().position(|&byte| byte == b'@');
+    (Reverse(symbol.address), version_start.unwrap_or(name.len()), version_start.is_none(), name)
 }

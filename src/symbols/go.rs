@@ -1,18 +1,47 @@
 //! Go's own function table, `.gopclntab`, which survives stripping. This is the layout since Go 1.18, as
-//! `pcHeader` and `_func` in Go's runtime declare it.
+//! `pcHeader` and `_func` in Go's runtime declare it. `Object` and the unwinder consult it.
 
 use super::elf::until_nul;
-use super::{Elf, SourceLine};
+use super::{ElfFile, SourceLine};
 
+// The table starts with one of these magic numbers.
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
 
-/// Offsets in a function's record.
+// These are the offsets of the 64-bit fields of `pcHeader`.
+const HEADER_FUNCTION_COUNT: usize = 8;
+const HEADER_TEXT_START: usize = 24;
+const HEADER_NAMES: usize = 32;
+const HEADER_UNIT_FILES: usize = 40;
+const HEADER_FILE_NAMES: usize = 48;
+const HEADER_RUNS: usize = 56;
+const HEADER_FUNCTIONS: usize = 64;
+
+// These are the offsets in an entry of the index.
+const INDEX_START: usize = 0;
+const INDEX_RECORD: usize = 4;
+
+// These are the offsets in a function's record.
 const NAME: usize = 4;
 const FRAME_SIZES: usize = 16;
 const FILES: usize = 20;
 const LINES: usize = 24;
 const UNIT: usize = 32;
+const FLAGS_IN_GO_1_18: usize = 37;
+const FLAGS_IN_GO_1_20: usize = 41;
+
+/// The function is the first of its stack.
+const FLAG_TOP_FRAME: u8 = 1;
+/// The function changes stacks.
+const FLAG_SP_WRITE: u8 = 2;
+
+/// What lies above the stack pointer in a Go function.
+pub enum GoFrame {
+    /// There is no caller that could be found.
+    Outermost,
+    /// The return address comes after this many bytes.
+    Bytes(i32),
+}
 
 pub struct GoTables {
     text_start: u64,
@@ -33,65 +62,79 @@ fn word(bytes: &[u8], offset: usize) -> Option<usize> {
 }
 
 impl GoTables {
-    pub(super) fn find(elf: &Elf) -> Option<Self> {
+    pub(super) fn find(elf: &ElfFile) -> Option<Self> {
         let table = [".gopclntab", ".data.rel.ro.gopclntab"]
             .map(|name| elf.section(name))
             .into_iter()
             .find(|table| !table.is_empty())?;
         let flags_offset = match word(table, 0)? as u32 {
-            GO_1_18 => 37,
-            GO_1_20 => 41,
+            GO_1_18 => FLAGS_IN_GO_1_18,
+            GO_1_20 => FLAGS_IN_GO_1_20,
             _ => return None,
         };
-        let field = |number: usize| Some(u64::from_le_bytes(*table.get(8 + 8 * number..)?.first_chunk()?));
-        let part = |number| table.get(field(number)? as usize..);
+        let field = |offset: usize| Some(u64::from_le_bytes(*table.get(offset..)?.first_chunk()?));
+        let part = |offset| table.get(field(offset)? as usize..);
+        let text_start = match field(HEADER_TEXT_START) {
+            // A position-independent program leaves the field to a relocation.
+            Some(0) | None => elf.section_address(".text")?,
+            Some(start) => start,
+        };
+        let records = part(HEADER_FUNCTIONS)?;
+        let (index, _) = records.as_chunks();
         Some(Self {
-            // A position-independent program leaves it to a relocation.
-            text_start: field(2).filter(|&start| start != 0).or(elf.section_address(".text"))?,
-            names: part(3)?,
-            unit_files: part(4)?,
-            file_names: part(5)?,
-            runs: part(6)?,
-            index: part(7)?.as_chunks().0.get(..=field(0)? as usize)?,
-            records: part(7)?,
+            text_start,
+            names: part(HEADER_NAMES)?,
+            unit_files: part(HEADER_UNIT_FILES)?,
+            file_names: part(HEADER_FILE_NAMES)?,
+            runs: part(HEADER_RUNS)?,
+            index: index.get(..=field(HEADER_FUNCTION_COUNT)? as usize)?,
+            records,
             flags_offset,
         })
     }
 
-    /// The record of the function that holds `address`, and how far into it that is.
-    fn function(&self, address: u64) -> Option<(&'static [u8], usize)> {
+    /// The record of the function that holds `address`, and how far into the function that is.
+    fn record_at(&self, address: u64) -> Option<(&'static [u8], usize)> {
         let offset = address.checked_sub(self.text_start)? as usize;
-        let next = self.index.partition_point(|entry| word(entry, 0) <= Some(offset));
-        let entry = self.index.get(next.checked_sub(1)?).filter(|_| next < self.index.len())?;
-        Some((self.records.get(word(entry, 4)?..)?, offset - word(entry, 0)?))
+        let next = self.index.partition_point(|entry| word(entry, INDEX_START) <= Some(offset));
+        if next == 0 || next == self.index.len() {
+            return None;
+        }
+        let entry = &self.index[next - 1];
+        let record = self.records.get(word(entry, INDEX_RECORD)?..)?;
+        Some((record, offset - word(entry, INDEX_START)?))
     }
 
     /// Decodes one of a function's tables: pairs of a zigzag change in the value, and the bytes it holds for.
     fn value(&self, address: u64, table: usize) -> Option<i32> {
-        let (record, wanted) = self.function(address)?;
-        let mut bytes = gimli::EndianSlice::new(
-            self.runs.get(word(record, table).filter(|&at| at != 0)?..)?,
-            gimli::LittleEndian,
-        );
-        let (mut value, mut end) = (-1_i32, 0_usize);
+        let (record, wanted) = self.record_at(address)?;
+        let start = word(record, table).filter(|&start| start != 0)?;
+        let mut bytes = gimli::EndianSlice::new(self.runs.get(start..)?, gimli::LittleEndian);
+        let mut next_number = || gimli::leb128::read::unsigned(&mut bytes).ok().map(|number| number as u32);
+        let mut value = -1_i32;
+        let mut end = 0;
         while end <= wanted {
-            let mut number = || gimli::leb128::read::unsigned(&mut bytes).ok().map(|number| number as u32);
-            let change = number().filter(|&change| change != 0 || end == 0)?;
+            let change = next_number()?;
+            // A change of zero ends the table, except at its start.
+            if change == 0 && end != 0 {
+                return None;
+            }
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            end += number()? as usize;
+            end += next_number()? as usize;
         }
         Some(value)
     }
 
     pub(super) fn function_at(&self, address: u64) -> Option<&'static [u8]> {
-        self.names.get(word(self.function(address)?.0, NAME)?..).map(until_nul)
+        let (record, _) = self.record_at(address)?;
+        self.names.get(word(record, NAME)?..).map(until_nul)
     }
 
     pub(super) fn line_at(&self, address: u64) -> Option<SourceLine> {
-        let file =
-            word(self.function(address)?.0, UNIT)? + usize::try_from(self.value(address, FILES)?).ok()?;
-        let path =
-            String::from_utf8_lossy(until_nul(self.file_names.get(word(self.unit_files, 4 * file)?..)?));
+        let (record, _) = self.record_at(address)?;
+        let file_number = word(record, UNIT)? + usize::try_from(self.value(address, FILES)?).ok()?;
+        let name_offset = word(self.unit_files, file_number * size_of::<u32>())?;
+        let path = String::from_utf8_lossy(until_nul(self.file_names.get(name_offset..)?));
         let (directory, file) = path.rsplit_once('/').unwrap_or(("", &path));
         Some(SourceLine {
             file: file.to_owned(),
@@ -100,11 +143,12 @@ impl GoTables {
         })
     }
 
-    /// The bytes between the stack pointer and the return address, or `Some(None)` if there is no caller.
-    pub fn frame_at(&self, address: u64) -> Option<Option<i32>> {
-        // The function is the first of its stack, or changes stacks.
-        const TOP_FRAME_OR_WRITES_SP: u8 = 3;
-        let flags = self.function(address)?.0.get(self.flags_offset)?;
-        Some(self.value(address, FRAME_SIZES).filter(|_| flags & TOP_FRAME_OR_WRITES_SP == 0))
+    /// Returns `None` outside Go's functions.
+    pub fn frame_at(&self, address: u64) -> Option<GoFrame> {
+        let (record, _) = self.record_at(address)?;
+        if record.get(self.flags_offset)? & (FLAG_TOP_FRAME | FLAG_SP_WRITE) != 0 {
+            return Some(GoFrame::Outermost);
+        }
+        Some(self.value(address, FRAME_SIZES).map_or(GoFrame::Outermost, GoFrame::Bytes))
     }
 }

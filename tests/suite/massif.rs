@@ -13,23 +13,27 @@ enum Level {
     Peak,
 }
 
+/// Whether a tree's line names a source file of the guest's own.
+fn is_own_node(scratch: &Scratch, line: &str) -> bool {
+    let Some((_, place)) = line.rsplit_once('(') else { return false };
+    place.split_once(':').is_some_and(|(file, _)| scratch.path(file).exists())
+}
+
 fn comparable(scratch: &Scratch, profile: &str, level: Level) -> String {
-    let is_node = |line: &&str| line.trim_start().starts_with('n');
-    let is_own = |line: &&str| {
-        line.rsplit_once('(')
-            .and_then(|place| place.1.split_once(':'))
-            .is_some_and(|place| scratch.path(place.0).exists())
-    };
+    let is_node = |line: &str| line.trim_start().starts_with('n');
     let profile = without_addresses(profile);
     match level {
         Level::Full => profile,
         Level::Sizes => profile.lines().filter(|line| !is_node(line)).collect::<Vec<_>>().join("\n"),
         Level::Peak => {
-            let mut own: Vec<_> = peak_snapshot(&profile)
-                .lines()
-                .filter(is_own)
-                .filter_map(|line| Some(line.split_once(": ")?.1))
-                .collect();
+            let mut own = Vec::new();
+            for line in peak_snapshot(&profile).lines() {
+                if is_own_node(scratch, line)
+                    && let Some((_, bytes_and_label)) = line.split_once(": ")
+                {
+                    own.push(bytes_and_label);
+                }
+            }
             assert!(!own.is_empty(), "the peak names none of the guest's functions");
             own.sort_unstable();
             own.join("\n")
@@ -45,19 +49,18 @@ fn assert_prints_as_ms_print(scratch: &Scratch, profile: &str) {
     )
     .unwrap();
     for options in ["", "--threshold=0 --x=33 --y=7", "--threshold=20.5% --x=4 --y=50"] {
-        let printed = [
-            scratch.native(&format!("ms_print {options} theirs")),
-            scratch.report(&format!("print {options} theirs")),
-        ];
-        assert!(printed[0].stdout.contains("Number of snapshots"), "{}", printed[0].stderr);
-        assert_same_lines(&printed[0].stdout, &printed[1].stdout, options);
+        let theirs = scratch.native(&format!("ms_print {options} theirs"));
+        let ours = scratch.report(&format!("print {options} theirs"));
+        assert!(theirs.stdout.contains("Number of snapshots"), "{}", theirs.stderr);
+        assert_same_lines(&theirs.stdout, &ours.stdout, options);
     }
 }
 
 fn compare(build: &str, line: &str, level: Level) {
     let scratch =
         Scratch::built("massif", &format!("c() {{ gcc -g -O0 -w -fno-builtin \"$@\" -o guest; }}; {build}"));
-    let (theirs, ours) = (scratch.valgrind(line), scratch.emumassif(line));
+    let theirs = scratch.valgrind(line);
+    let ours = scratch.emumassif(line);
     assert_eq!(theirs.behaviour(), ours.behaviour(), "{}", ours.stderr);
     assert_eq!(theirs.profiles.len(), ours.profiles.len());
     for (theirs, mine) in theirs.profiles.iter().zip(&ours.profiles) {
