@@ -1,4 +1,6 @@
 //! `--hermetic`: fixed stand-ins for what differs between machines and between checkouts.
+//!
+//! The session sets them up and rewrites the command with them, and the walk of a path follows the aliases.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -51,10 +53,11 @@ impl Hermetic {
         let mut hermetic = Self { aliases: Vec::new() };
         hermetic.add(TEMPORARY_DIRECTORY, &temporary.canonicalize()?);
         hermetic.add(WORKING_DIRECTORY, &working);
-        beside_program
-            .filter(needs_alias)
-            .into_iter()
-            .for_each(|directory| hermetic.add(PROGRAM_DIRECTORY, &directory));
+        if let Some(directory) = beside_program
+            && needs_alias(&directory)
+        {
+            hermetic.add(PROGRAM_DIRECTORY, &directory);
+        }
         Ok(hermetic)
     }
 
@@ -66,7 +69,9 @@ impl Hermetic {
             host: bytes(host),
             replaces_host_path: host.parent().is_some(),
         });
-        if let Some((parent, _)) = guest.rsplit_once('/').filter(|(parent, _)| !parent.is_empty()) {
+        if let Some((parent, _)) = guest.rsplit_once('/')
+            && !parent.is_empty()
+        {
             self.aliases.push(Alias {
                 guest: parent.as_bytes(),
                 host: bytes(host.parent().unwrap_or(host)),
@@ -79,7 +84,7 @@ impl Hermetic {
         WORKING_DIRECTORY.into()
     }
 
-    /// If `path` is an aliased directory by either of its names: the guest's name, and the host's.
+    /// The guest's name and the host's, if `path` is an aliased directory by either of them.
     pub(crate) fn alias(&self, path: &[u8]) -> Option<(&[u8], &[u8])> {
         let alias = self
             .aliases
@@ -100,25 +105,34 @@ impl Hermetic {
 
     /// Puts the guest's names in place of the host's, wherever an argument or a variable holds a path.
     pub fn rewrite(&self, text: &[u8]) -> Vec<u8> {
-        let is_separator = |byte: &u8| b"=:, ".contains(byte);
-        let (mut out, mut rest) = (Vec::new(), text);
+        let mut out = Vec::new();
+        let mut rest = text;
         while let [first, others @ ..] = rest {
-            let found = self
-                .aliases
-                .iter()
-                .filter(|alias| alias.replaces_host_path && out.last().is_none_or(is_separator))
-                .find_map(|alias| {
-                    let after = rest.strip_prefix(&alias.host[..]).filter(|after| {
-                        after.first().is_none_or(|next| *next == b'/' || is_separator(next))
-                    })?;
-                    Some((alias.guest, after))
-                });
-            let (copied, after) = found.unwrap_or((std::slice::from_ref(first), others));
-            out.extend(copied);
-            rest = after;
+            if out.last().is_none_or(is_separator)
+                && let Some(alias) = self.alias_at_start(rest)
+            {
+                out.extend(alias.guest);
+                rest = &rest[alias.host.len()..];
+            } else {
+                out.push(*first);
+                rest = others;
+            }
         }
         out
     }
+
+    /// The alias whose host path `text` starts with, in whole names.
+    fn alias_at_start(&self, text: &[u8]) -> Option<&Alias> {
+        let ends_name = |after: &[u8]| after.first().is_none_or(|next| *next == b'/' || is_separator(next));
+        self.aliases.iter().find(|alias| {
+            alias.replaces_host_path && text.strip_prefix(&alias.host[..]).is_some_and(ends_name)
+        })
+    }
+}
+
+/// Whether a path may start after this byte, or end before it, within an argument or a variable.
+fn is_separator(byte: &u8) -> bool {
+    b"=:, ".contains(byte)
 }
 
 #[cfg(test)]

@@ -1,4 +1,6 @@
 //! `--sysroot`: an unpacked system whose directories stand in for the host's.
+//!
+//! The walk of a path asks here at each step, and the profiler asks where a debug file lies.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -6,25 +8,25 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::files::LINK_LIMIT;
 
-/// These come from the sysroot alone, even if it lacks them.
+/// These directories come from the sysroot alone, even if it lacks them.
 const SYSTEM: [&str; 10] =
     ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt", "/sbin", "/usr"];
-/// These never do: an image has only mount points there.
+/// These directories never come from the sysroot, since an image has only mount points there.
 const LIVE: [&str; 4] = ["/dev", "/proc", "/sys", "/tmp"];
 
 #[derive(Clone)]
 pub struct Sysroot {
-    /// Absolute, without links.
+    /// The host's absolute path to it, without links.
     root: PathBuf,
     /// The user's directories that lie below system ones, as `/usr/src/app` does.
     kept: Vec<PathBuf>,
 }
 
 /// Where one step of a walk has led.
-pub(crate) enum Side {
-    /// To this host path.
+pub(crate) enum Redirection {
+    /// It has led to this host path.
     Moved(PathBuf),
-    /// To a directory that only exists on the way to one of the user's.
+    /// It has led to a directory that only exists on the way to one of the user's.
     Passage,
     Unchanged,
 }
@@ -66,7 +68,9 @@ impl Sysroot {
 
     /// The host's path to a file of the sysroot, with links followed as if it were the root.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        let (mut reached, mut ahead, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+        let mut reached = PathBuf::from("/");
+        let mut ahead = path.to_owned();
+        let mut links = 0;
         while links <= LINK_LIMIT {
             let mut rest = ahead.components();
             match rest.next() {
@@ -77,26 +81,33 @@ impl Sysroot {
             ahead = rest.as_path().to_owned();
             if let Ok(target) = self.inside(&reached).read_link() {
                 reached.pop();
-                (ahead, links) = (target.join(ahead), links + 1);
+                ahead = target.join(ahead);
+                links += 1;
             }
         }
         None
     }
 
+    /// Says where the guest's `path` is on the host.
+    ///
     /// `is_confined` says that a link of the sysroot's led here, and `host_lacks` looks at the host's side.
-    pub(crate) fn side(&self, path: &[u8], is_confined: bool, host_lacks: impl FnOnce() -> bool) -> Side {
+    pub(crate) fn redirect(
+        &self,
+        path: &[u8],
+        is_confined: bool,
+        host_lacks: impl FnOnce() -> bool,
+    ) -> Redirection {
         let path = Path::new(OsStr::from_bytes(path));
         let is_inside = || self.inside(path).symlink_metadata().is_ok();
+        let is_live = LIVE.iter().any(|live| path.starts_with(live));
         if path.parent().is_none() || self.kept.iter().any(|kept| kept == path) {
-            Side::Moved(path.to_owned())
+            Redirection::Moved(path.to_owned())
         } else if self.kept.iter().any(|kept| kept.starts_with(path)) && !is_inside() {
-            Side::Passage
-        } else if self.owns(path)
-            || !LIVE.iter().any(|live| path.starts_with(live)) && (is_confined || is_inside() && host_lacks())
-        {
-            Side::Moved(self.inside(path))
+            Redirection::Passage
+        } else if self.owns(path) || (!is_live && (is_confined || (is_inside() && host_lacks()))) {
+            Redirection::Moved(self.inside(path))
         } else {
-            Side::Unchanged
+            Redirection::Unchanged
         }
     }
 }

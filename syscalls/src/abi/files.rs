@@ -1,3 +1,5 @@
+//! The guest's flags and structs for files, which `files`, `net` and the host layer share.
+
 use super::{Addr, Timespec};
 
 /// A guest file descriptor.
@@ -7,6 +9,9 @@ pub struct Fd(pub i32);
 impl Fd {
     /// `AT_FDCWD`: relative paths start at the working directory.
     pub const CWD: Self = Self(-100);
+    pub const STDIN: Self = Self(0);
+    pub const STDOUT: Self = Self(1);
+    pub const STDERR: Self = Self(2);
 }
 
 bitflags::bitflags! {
@@ -63,7 +68,7 @@ impl OpenFlags {
 impl Events {
     pub const READABLE: Self = Self::IN.union(Self::RDNORM);
     pub const WRITABLE: Self = Self::OUT.union(Self::WRNORM);
-    /// Reported whether or not they were asked for.
+    /// These are reported whether or not they were asked for.
     pub const ALWAYS: Self = Self::ERR.union(Self::HUP);
 
     pub fn when(self, condition: bool) -> Self {
@@ -85,14 +90,18 @@ pub enum FileKind {
 }
 
 impl FileKind {
+    /// The kind lies above this many bits of permissions.
+    pub const MODE_SHIFT: u32 = 12;
+
     pub fn of_mode(mode: u32) -> Self {
         use FileKind::*;
+        const S_IFMT: u32 = 0o170000;
         let kinds = [Fifo, CharDevice, Directory, BlockDevice, Regular, Symlink, Socket];
-        kinds.into_iter().find(|&kind| kind as u32 == mode >> 12 & 15).unwrap_or(Unknown)
+        kinds.into_iter().find(|&kind| kind.mode(0) == mode & S_IFMT).unwrap_or(Unknown)
     }
 
     pub fn mode(self, permissions: u32) -> u32 {
-        (self as u32) << 12 | permissions
+        (self as u32) << Self::MODE_SHIFT | permissions
     }
 }
 

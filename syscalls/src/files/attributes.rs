@@ -1,4 +1,4 @@
-//! Changing a file's permissions, owner and times, and its extended attributes.
+//! The calls that change a file's permissions, owner and times, and those on its extended attributes.
 
 use super::{AtFlags, Location, PathPtr};
 use crate::abi::{Addr, Errno, Fd, Ptr, Timespec, Timeval};
@@ -7,7 +7,7 @@ use crate::table::Argument;
 use crate::{Kernel, Sys, hermetic};
 
 /// The first argument of a call that has a path, a link and a descriptor flavour.
-pub trait Subject: Argument {
+pub trait FileArgument: Argument {
     fn locate(self, k: &mut Kernel) -> Result<Location, Errno>;
 }
 
@@ -15,19 +15,19 @@ pub trait Subject: Argument {
 #[derive(Clone, Copy)]
 pub struct LinkPtr(pub PathPtr);
 
-impl Subject for PathPtr {
+impl FileArgument for PathPtr {
     fn locate(self, k: &mut Kernel) -> Result<Location, Errno> {
         k.locate_guest(Fd::CWD, self, AtFlags::empty())
     }
 }
 
-impl Subject for LinkPtr {
+impl FileArgument for LinkPtr {
     fn locate(self, k: &mut Kernel) -> Result<Location, Errno> {
         k.locate_guest(Fd::CWD, self.0, AtFlags::SYMLINK_NOFOLLOW)
     }
 }
 
-impl Subject for Fd {
+impl FileArgument for Fd {
     fn locate(self, k: &mut Kernel) -> Result<Location, Errno> {
         k.file(self).map(Location::of)
     }
@@ -46,7 +46,7 @@ fn change(k: &mut Kernel, location: &Location, action: impl FnOnce(Target) -> Re
     Ok(())
 }
 
-pub fn chmod<S: Subject>(k: &mut Kernel, file: S, permissions: u32) -> Sys<()> {
+pub fn chmod<S: FileArgument>(k: &mut Kernel, file: S, permissions: u32) -> Sys<()> {
     let location = file.locate(k)?;
     change(k, &location, |target| target.set_permissions(permissions))
 }
@@ -57,13 +57,15 @@ pub fn fchmodat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) 
 }
 
 fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()> {
+    const UNCHANGED: u32 = u32::MAX;
     // In a hermetic run every file already shows as the fixed user's.
     let is_hermetic = k.config.hermetic.is_some();
-    let given = |id| Some(id).filter(|&id| id != u32::MAX && !(is_hermetic && id == hermetic::USER_ID));
+    let given =
+        |id| if id == UNCHANGED || (is_hermetic && id == hermetic::USER_ID) { None } else { Some(id) };
     change(k, location, |target| target.set_owner(given(uid), given(gid)))
 }
 
-pub fn chown<S: Subject>(k: &mut Kernel, file: S, uid: u32, gid: u32) -> Sys<()> {
+pub fn chown<S: FileArgument>(k: &mut Kernel, file: S, uid: u32, gid: u32) -> Sys<()> {
     let location = file.locate(k)?;
     set_owner(k, &location, uid, gid)
 }
@@ -106,19 +108,21 @@ fn set_times(
     times: Option<[Timespec; 2]>,
     flags: AtFlags,
 ) -> Sys<()> {
-    const NOW: i64 = (1 << 30) - 1;
-    const OMIT: i64 = (1 << 30) - 2;
+    const UTIME_NOW: i64 = (1 << 30) - 1;
+    const UTIME_OMIT: i64 = (1 << 30) - 2;
     let location =
         if path.0.is_null() { directory.locate(k)? } else { k.locate_guest(directory, path, flags)? };
-    let (Some(target), now) = (location.target(), Timespec::from(k.clock.date())) else { return Ok(()) };
+    let Some(target) = location.target() else { return Ok(()) };
+    let now = Timespec::from(k.clock.date());
     let shown = |time: Timespec| match time.nanos {
-        NOW => Ok(Some(now)),
-        OMIT => Ok(None),
+        UTIME_NOW => Ok(Some(now)),
+        UTIME_OMIT => Ok(None),
         0..1_000_000_000 => Ok(Some(time)),
         _ => Err(Errno::EINVAL),
     };
-    let [accessed, modified] = times.unwrap_or([now; 2]).map(shown);
-    let (accessed, modified) = (accessed?, modified?);
+    let [accessed, modified] = times.unwrap_or([now; 2]);
+    let accessed = shown(accessed)?;
+    let modified = shown(modified)?;
     // A date read from the virtual clock must not put the file in the future for everybody else.
     let on_disk = |time: Option<Timespec>| match time {
         Some(time) if (k.clock.start_date().into()..=now).contains(&time) => TimeChange::Now,
@@ -130,40 +134,48 @@ fn set_times(
     target.set_times(on_disk(accessed), on_disk(modified))?;
     k.memory.after_file_write(before.key, 0..0);
     let times = k.files.inodes.touch(before.key, before.modified, k.clock.date());
-    (times.accessed, times.modified) =
-        (accessed.unwrap_or(times.accessed), modified.unwrap_or(times.modified));
+    times.accessed = accessed.unwrap_or(times.accessed);
+    times.modified = modified.unwrap_or(times.modified);
     Ok(())
 }
 
 fn attribute_name(k: &mut Kernel, name: Addr) -> Result<Vec<u8>, Errno> {
-    k.memory
-        .read_string(name, 256)
-        .map_err(|errno| if errno == Errno::ENAMETOOLONG { Errno::ERANGE } else { errno })
+    const XATTR_NAME_MAX: usize = 255;
+    match k.memory.read_string(name, XATTR_NAME_MAX + 1) {
+        Err(Errno::ENAMETOOLONG) => Err(Errno::ERANGE),
+        result => result,
+    }
 }
 
-/// No room at all asks for the size.
+/// Copies a value or a list to the guest. A guest that gives no room at all only asks for the size.
 fn deliver(k: &mut Kernel, bytes: &[u8], out: Addr, room: usize) -> Sys<usize> {
-    match room {
-        0 => {}
-        _ if room < bytes.len() => return Err(Errno::ERANGE.into()),
-        _ => k.memory.write_bytes(out, bytes)?,
+    if room > 0 {
+        if room < bytes.len() {
+            return Err(Errno::ERANGE.into());
+        }
+        k.memory.write_bytes(out, bytes)?;
     }
     Ok(bytes.len())
 }
 
-pub fn getxattr<S: Subject>(k: &mut Kernel, file: S, name: Addr, out: Addr, room: usize) -> Sys<usize> {
-    let (location, name) = (file.locate(k)?, attribute_name(k, name)?);
-    deliver(k, &location.target().ok_or(Errno::EOPNOTSUPP)?.attribute(&name)?, out, room)
+pub fn getxattr<S: FileArgument>(k: &mut Kernel, file: S, name: Addr, out: Addr, room: usize) -> Sys<usize> {
+    let location = file.locate(k)?;
+    let name = attribute_name(k, name)?;
+    let value = location.target().ok_or(Errno::EOPNOTSUPP)?.attribute(&name)?;
+    deliver(k, &value, out, room)
 }
 
-pub fn listxattr<S: Subject>(k: &mut Kernel, file: S, out: Addr, room: usize) -> Sys<usize> {
-    let names = file.locate(k)?.target().map(Target::attribute_names).transpose()?.unwrap_or_default();
+pub fn listxattr<S: FileArgument>(k: &mut Kernel, file: S, out: Addr, room: usize) -> Sys<usize> {
+    let names = match file.locate(k)?.target() {
+        Some(target) => target.attribute_names()?,
+        None => Vec::new(),
+    };
     let mut names: Vec<&[u8]> = names.split_inclusive(|&byte| byte == 0).collect();
     names.sort_unstable();
     deliver(k, &names.concat(), out, room)
 }
 
-pub fn setxattr<S: Subject>(
+pub fn setxattr<S: FileArgument>(
     k: &mut Kernel,
     file: S,
     name: Addr,
@@ -171,15 +183,25 @@ pub fn setxattr<S: Subject>(
     length: usize,
     flags: u32,
 ) -> Sys<()> {
-    if flags > 3 || length > 65536 {
-        return Err(if flags > 3 { Errno::EINVAL } else { Errno::E2BIG }.into());
+    const XATTR_CREATE: u32 = 1;
+    const XATTR_REPLACE: u32 = 2;
+    const XATTR_SIZE_MAX: usize = 65536;
+    if flags & !(XATTR_CREATE | XATTR_REPLACE) != 0 {
+        return Err(Errno::EINVAL.into());
     }
-    let (location, name, value) =
-        (file.locate(k)?, attribute_name(k, name)?, k.memory.read_array(value, length)?);
-    change(k, &location, |target| target.set_attribute(&name, &value, flags & 1 != 0, flags & 2 != 0))
+    if length > XATTR_SIZE_MAX {
+        return Err(Errno::E2BIG.into());
+    }
+    let location = file.locate(k)?;
+    let name = attribute_name(k, name)?;
+    let value = k.memory.read_array(value, length)?;
+    change(k, &location, |target| {
+        target.set_attribute(&name, &value, flags & XATTR_CREATE != 0, flags & XATTR_REPLACE != 0)
+    })
 }
 
-pub fn removexattr<S: Subject>(k: &mut Kernel, file: S, name: Addr) -> Sys<()> {
-    let (location, name) = (file.locate(k)?, attribute_name(k, name)?);
+pub fn removexattr<S: FileArgument>(k: &mut Kernel, file: S, name: Addr) -> Sys<()> {
+    let location = file.locate(k)?;
+    let name = attribute_name(k, name)?;
     change(k, &location, |target| target.remove_attribute(&name))
 }

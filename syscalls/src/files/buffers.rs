@@ -1,15 +1,16 @@
-//! The guest memory that one read or write uses, as if it were contiguous.
+//! The guest memory that one read or write uses, as if it were contiguous. Files and sockets both use it.
 
 use crate::abi::{Access, Addr, Errno, IoVec, Ptr};
 use crate::memory::Memory;
 
-/// Linux's limits on the parts of one transfer, and on its size.
-const MOST_PARTS: usize = 1024;
-const MOST_BYTES: u64 = 0x7fff_f000;
+/// Linux's limit on the parts of one transfer.
+const UIO_MAXIOV: usize = 1024;
+/// Linux's limit on the size of one transfer.
+pub(super) const MAX_RW_COUNT: u64 = 0x7fff_f000;
 
 pub struct Buffers {
     parts: Vec<IoVec>,
-    /// Up to the first byte that the guest may not access.
+    /// The count of bytes before the first byte that the guest may not access.
     length: usize,
 }
 
@@ -24,7 +25,7 @@ impl Buffers {
         count: usize,
         access: Access,
     ) -> Result<Self, Errno> {
-        if count > MOST_PARTS {
+        if count > UIO_MAXIOV {
             return Err(Errno::EINVAL);
         }
         let parts = memory.read_array(parts, count)?;
@@ -47,7 +48,7 @@ impl Buffers {
                 break;
             }
         }
-        Ok(Self { parts, length: length.min(MOST_BYTES) as usize })
+        Ok(Self { parts, length: length.min(MAX_RW_COUNT) as usize })
     }
 
     pub fn len(&self) -> usize {
@@ -60,18 +61,25 @@ impl Buffers {
         self.parts.iter().filter_map(move |part| {
             let start = end;
             end = end.saturating_add(part.length as usize);
-            let (from, to) = (start.max(skip), end.min(skip + length));
+            let from = start.max(skip);
+            let to = end.min(skip + length);
             (from < to).then(|| (part.base + (from - start) as u64, from - skip..to - skip))
         })
     }
 
+    /// Copies guest memory to `out`, leaving out the first `skip` bytes.
     pub fn gather(&self, memory: &mut Memory, skip: usize, out: &mut [u8]) -> Result<(), Errno> {
-        self.pieces(skip, out.len())
-            .try_for_each(|(address, range)| memory.read_bytes(address, &mut out[range]))
+        for (address, range) in self.pieces(skip, out.len()) {
+            memory.read_bytes(address, &mut out[range])?;
+        }
+        Ok(())
     }
 
+    /// Copies `bytes` to guest memory, after the first `skip` bytes of it.
     pub fn scatter(&self, memory: &mut Memory, skip: usize, bytes: &[u8]) -> Result<(), Errno> {
-        self.pieces(skip, bytes.len())
-            .try_for_each(|(address, range)| memory.write_bytes(address, &bytes[range]))
+        for (address, range) in self.pieces(skip, bytes.len()) {
+            memory.write_bytes(address, &bytes[range])?;
+        }
+        Ok(())
     }
 }

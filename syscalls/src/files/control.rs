@@ -1,5 +1,6 @@
-//! `dup`, `fcntl` and `ioctl`.
+//! The calls `dup`, `fcntl` and `ioctl`, which hand most of their commands on to the modules beside this one.
 
+use super::locks::{LockCommand, LockOwner};
 use super::pipe::PipeEnd;
 use super::regular::Regular;
 use super::{OpenFile, locks, terminal};
@@ -12,7 +13,11 @@ pub fn dup(k: &mut Kernel, fd: Fd) -> Sys<Fd> {
 }
 
 pub fn dup2(k: &mut Kernel, old: Fd, new: Fd) -> Sys<Fd> {
-    if old == new { Ok(k.file_or_path(old).and(Ok(new))?) } else { dup3(k, old, new, OpenFlags::empty()) }
+    if old == new {
+        k.file_or_path(old)?;
+        return Ok(new);
+    }
+    dup3(k, old, new, OpenFlags::empty())
 }
 
 pub fn dup3(k: &mut Kernel, old: Fd, new: Fd, flags: OpenFlags) -> Sys<Fd> {
@@ -34,8 +39,9 @@ fn set_status_flags(k: &mut Kernel, file: &OpenFile, wanted: OpenFlags) -> Resul
     if (changed & wanted).contains(OpenFlags::ASYNC) {
         k.warn("O_ASYNC is not supported: the program gets no SIGIO");
     }
-    if let Some(fd) =
-        file.host().filter(|_| changed.contains(OpenFlags::APPEND) && file.downcast::<Regular>().is_some())
+    if changed.contains(OpenFlags::APPEND)
+        && file.downcast::<Regular>().is_some()
+        && let Some(fd) = file.host()
     {
         fd.set_append(wanted.contains(OpenFlags::APPEND))?;
     }
@@ -43,42 +49,59 @@ fn set_status_flags(k: &mut Kernel, file: &OpenFile, wanted: OpenFlags) -> Resul
     Ok(())
 }
 
+const F_DUPFD: u32 = 0;
+const F_GETFD: u32 = 1;
+const F_SETFD: u32 = 2;
+const F_GETFL: u32 = 3;
+const F_SETFL: u32 = 4;
+const F_GETLK: u32 = 5;
+const F_SETLK: u32 = 6;
+const F_SETLKW: u32 = 7;
+const F_OFD_GETLK: u32 = 36;
+const F_OFD_SETLK: u32 = 37;
+const F_OFD_SETLKW: u32 = 38;
+const F_DUPFD_CLOEXEC: u32 = 1030;
+const F_SETPIPE_SZ: u32 = 1031;
+const F_GETPIPE_SZ: u32 = 1032;
+
 pub fn fcntl(k: &mut Kernel, fd: Fd, command: u32, argument: u64) -> Sys<u32> {
-    const DUPFD: u32 = 0;
-    const GETFD: u32 = 1;
-    const SETFD: u32 = 2;
-    const GETFL: u32 = 3;
-    const SETFL: u32 = 4;
-    const GETLK: u32 = 5;
-    const SETLKW: u32 = 7;
-    const OFD_GETLK: u32 = 36;
-    const OFD_SETLKW: u32 = 38;
-    const DUPFD_CLOEXEC: u32 = 1030;
-    const SETPIPE_SZ: u32 = 1031;
-    const GETPIPE_SZ: u32 = 1032;
-    let (file, number) = (k.file_or_path(fd)?, argument as u32);
+    const FD_CLOEXEC: u32 = 1;
+    let file = k.file_or_path(fd)?;
+    let number = argument as u32;
     match command {
-        DUPFD | DUPFD_CLOEXEC if u64::from(number) >= k.limit(Resource::OPEN_FILES) => {
-            return Err(Errno::EINVAL.into());
+        F_DUPFD | F_DUPFD_CLOEXEC => {
+            if u64::from(number) >= k.limit(Resource::OPEN_FILES) {
+                return Err(Errno::EINVAL.into());
+            }
+            let copy = k.install(file, Fd(number as i32), command == F_DUPFD_CLOEXEC)?;
+            Ok(copy.0 as u32)
         }
-        DUPFD | DUPFD_CLOEXEC => {
-            return Ok(k.install(file, Fd(number as i32), command == DUPFD_CLOEXEC)?.0 as u32);
+        F_GETFD => Ok(k.process_mut().descriptors.slot(fd)?.close_on_exec.into()),
+        F_SETFD => {
+            k.process_mut().descriptors.slot(fd)?.close_on_exec = number & FD_CLOEXEC != 0;
+            Ok(0)
         }
-        GETFD => return Ok(k.process_mut().descriptors.slot(fd)?.close_on_exec.into()),
-        SETFD => k.process_mut().descriptors.slot(fd)?.close_on_exec = number & 1 != 0,
-        GETFL => return Ok(file.flags().bits()),
-        _ if file.flags().contains(OpenFlags::PATH) => return Err(Errno::EBADF.into()),
-        SETFL => set_status_flags(k, &file, OpenFlags::from_bits_retain(number))?,
-        GETLK..=SETLKW => {
-            locks::record_lock(k, &file, locks::Owner::Process, command - GETLK, Addr(argument).into())?
-        }
-        OFD_GETLK..=OFD_SETLKW => {
-            locks::record_lock(k, &file, locks::Owner::OpenFile, command - OFD_GETLK, Addr(argument).into())?;
-        }
-        SETPIPE_SZ | GETPIPE_SZ => {
-            let pipe = file.downcast::<PipeEnd>().ok_or(Errno::EBADF)?;
-            return Ok(pipe.resize((command == SETPIPE_SZ).then_some(number as usize))? as u32);
-        }
+        F_GETFL => Ok(file.flags().bits()),
+        _ if file.flags().contains(OpenFlags::PATH) => Err(Errno::EBADF.into()),
+        _ => control_open_file(k, &file, command, argument),
+    }
+}
+
+/// The `fcntl` commands that an `O_PATH` descriptor is not good for.
+fn control_open_file(k: &mut Kernel, file: &OpenFile, command: u32, argument: u64) -> Sys<u32> {
+    let number = argument as u32;
+    let mut lock = |owner, command| locks::record_lock(k, file, owner, command, Addr(argument).into());
+    let pipe = || file.downcast::<PipeEnd>().ok_or(Errno::EBADF);
+    match command {
+        F_GETLK => lock(LockOwner::Process, LockCommand::Test)?,
+        F_SETLK => lock(LockOwner::Process, LockCommand::Set)?,
+        F_SETLKW => lock(LockOwner::Process, LockCommand::SetAfterWaiting)?,
+        F_OFD_GETLK => lock(LockOwner::OpenFile, LockCommand::Test)?,
+        F_OFD_SETLK => lock(LockOwner::OpenFile, LockCommand::Set)?,
+        F_OFD_SETLKW => lock(LockOwner::OpenFile, LockCommand::SetAfterWaiting)?,
+        F_SETFL => set_status_flags(k, file, OpenFlags::from_bits_retain(number))?,
+        F_SETPIPE_SZ => return Ok(pipe()?.resize(number as usize)? as u32),
+        F_GETPIPE_SZ => return Ok(pipe()?.capacity() as u32),
         _ => return Err(k.unsupported(format!("fcntl command {command}"), Errno::EINVAL).into()),
     }
     Ok(0)
@@ -92,15 +115,19 @@ pub fn ioctl(k: &mut Kernel, fd: Fd, request: u32, argument: Addr) -> Sys<()> {
     const FIOASYNC: u32 = 0x5452;
     const FICLONE: u32 = 0x4004_9409;
     let file = k.file(fd)?;
+    if let Some(answer) = file.ioctl(k, request, argument) {
+        return Ok(answer?);
+    }
     match request {
         FIONREAD => k.memory.write(argument.into(), file.bytes_waiting()?.min(i32::MAX as u64) as i32)?,
         FIONBIO | FIOASYNC => {
-            let (mut flags, is_on) = (file.flags(), k.memory.read::<i32>(argument.into())? != 0);
+            let is_on = k.memory.read::<i32>(argument.into())? != 0;
+            let mut flags = file.flags();
             flags.set(if request == FIONBIO { OpenFlags::NONBLOCK } else { OpenFlags::ASYNC }, is_on);
             set_status_flags(k, &file, flags)?;
         }
         FIONCLEX | FIOCLEX => k.process_mut().descriptors.slot(fd)?.close_on_exec = request == FIOCLEX,
-        // As on ext4, whatever the host has.
+        // Files cannot be cloned on ext4, which every host file system shows as.
         FICLONE => return Err(Errno::EOPNOTSUPP.into()),
         _ if terminal::is_terminal_request(request) => terminal::ioctl(k, &file, request, argument)?,
         _ => return Err(k.unsupported(format!("ioctl request {request:#x}"), Errno::ENOTTY).into()),

@@ -1,4 +1,4 @@
-//! A process's table of descriptors.
+//! A process's table of descriptors, in which every call that takes or returns one looks.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use super::stream::Stream;
 use super::{File, OpenFile};
 use crate::Kernel;
 use crate::abi::{Errno, Fd, OpenFlags, Ptr};
-use crate::host;
+use crate::host::{self, HostFd};
 use crate::tasks::Resource;
 
 #[derive(Clone)]
@@ -82,9 +82,8 @@ impl Descriptors {
 impl Kernel {
     /// The file behind a descriptor, which must be usable for more than naming a path.
     pub(crate) fn file(&self, fd: Fd) -> Result<Rc<OpenFile>, Errno> {
-        Some(self.file_or_path(fd)?)
-            .filter(|file| !file.flags().contains(OpenFlags::PATH))
-            .ok_or(Errno::EBADF)
+        let file = self.file_or_path(fd)?;
+        if file.flags().contains(OpenFlags::PATH) { Err(Errno::EBADF) } else { Ok(file) }
     }
 
     pub(crate) fn file_or_path(&self, fd: Fd) -> Result<Rc<OpenFile>, Errno> {
@@ -118,36 +117,53 @@ impl Kernel {
         out: Ptr<[i32; 2]>,
     ) -> Result<(), Errno> {
         let [first, second] = ends.map(|(file, flags)| self.install_new(file, flags));
-        let result = first.and_then(|first| self.memory.write(out, [first.0, second?.0]));
-        for fd in [first, second].into_iter().flatten().filter(|_| result.is_err()) {
-            self.process_mut().descriptors.close(fd)?;
+        let result = match (first, second) {
+            (Ok(first), Ok(second)) => self.memory.write(out, [first.0, second.0]),
+            (Err(errno), _) | (_, Err(errno)) => Err(errno),
+        };
+        if result.is_err() {
+            for fd in [first, second].into_iter().flatten() {
+                self.process_mut().descriptors.close(fd)?;
+            }
         }
         result
     }
 
+    /// The first process's table, which takes over the descriptors that the profiler was started with.
     pub(crate) fn inherit_descriptors(&mut self, arguments: &[Vec<u8>]) -> Descriptors {
         let mut descriptors = Descriptors::default();
-        for (number, fd) in host::inherited_descriptors() {
-            if self.config.hermetic.is_some() {
-                // Any others that the command does not name were probably leaked by whatever started us.
-                if number <= 2
-                    || arguments.iter().any(|argument| argument.ends_with(format!("/fd/{number}").as_bytes()))
-                {
-                    let writes = matches!(number, 1 | 2)
-                        || (number > 2 && fd.flags().is_ok_and(|flags| !flags.readable()));
-                    let flags = if writes { OpenFlags::WRONLY } else { OpenFlags::RDONLY };
-                    descriptors.replace(
-                        Fd(number),
-                        OpenFile::new(Rc::new(Stream::inherited_pipe(fd, self.new_inode())), flags),
-                        false,
-                    );
-                }
-            } else if let Ok(flags) = fd.flags()
-                && let Ok(file) = self.wrap_host_file(fd, None)
-            {
-                descriptors.replace(Fd(number), OpenFile::new(file, flags), false);
+        for (number, host) in host::inherited_descriptors() {
+            let file = if self.config.hermetic.is_some() {
+                self.inherit_as_pipe(Fd(number), host, arguments)
+            } else {
+                self.inherit_as_it_is(host)
+            };
+            if let Some(file) = file {
+                descriptors.replace(Fd(number), file, false);
             }
         }
         descriptors
+    }
+
+    fn inherit_as_it_is(&mut self, host: HostFd) -> Option<Rc<OpenFile>> {
+        let flags = host.flags().ok()?;
+        let file = self.wrap_host_file(host, None).ok()?;
+        Some(OpenFile::new(file, flags))
+    }
+
+    /// In a hermetic run every inherited file shows as a pipe, whatever it is.
+    fn inherit_as_pipe(&mut self, fd: Fd, host: HostFd, arguments: &[Vec<u8>]) -> Option<Rc<OpenFile>> {
+        let link = format!("/fd/{}", fd.0);
+        let is_output = match fd {
+            Fd::STDIN => false,
+            Fd::STDOUT | Fd::STDERR => true,
+            _ if arguments.iter().any(|argument| argument.ends_with(link.as_bytes())) => {
+                host.flags().is_ok_and(|flags| !flags.readable())
+            }
+            // A descriptor that the command does not name was probably leaked by whatever started us.
+            _ => return None,
+        };
+        let flags = if is_output { OpenFlags::WRONLY } else { OpenFlags::RDONLY };
+        Some(OpenFile::new(Rc::new(Stream::inherited_pipe(host, self.new_inode())), flags))
     }
 }

@@ -1,4 +1,6 @@
 //! Files whose contents we make up: the memory devices, and the text files of /proc and /sys.
+//!
+//! `procfs` says which of them a path names, and `open` makes them.
 
 use std::cell::{Cell, RefCell};
 use std::io::SeekFrom;
@@ -10,7 +12,10 @@ use crate::abi::{Errno, Pid, Stat};
 use crate::memory::SharedPages;
 use crate::procfs::Entry;
 
-/// The value is the minor device number; the major one is 1.
+/// The major device number of the memory devices.
+pub(super) const MEM_MAJOR: u32 = 1;
+
+/// A memory device. The value is its minor device number.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Device {
     Null = 3,
@@ -45,7 +50,8 @@ impl File for OpenDevice {
     }
 
     fn name(&self) -> Vec<u8> {
-        let name = Device::NAMES.iter().find(|pair| pair.1 == self.device).map_or("", |pair| pair.0);
+        let name =
+            Device::NAMES.iter().find(|(_, device)| *device == self.device).map_or("", |(name, _)| name);
         format!("/dev/{name}").into_bytes()
     }
 
@@ -79,6 +85,7 @@ impl File for OpenDevice {
     }
 }
 
+/// An open text file of /proc or /sys.
 pub(super) struct Generated {
     path: Vec<u8>,
     stat: Stat,
@@ -131,7 +138,9 @@ impl File for Generated {
     }
 
     fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
-        k.task_or_self(self.thread.ok_or(Errno::EINVAL)?)?.name = bytes[..bytes.len().min(15)].to_vec();
+        const TASK_COMM_LEN: usize = 16;
+        let thread = k.task_or_self(self.thread.ok_or(Errno::EINVAL)?)?;
+        thread.name = bytes[..bytes.len().min(TASK_COMM_LEN - 1)].to_vec();
         Ok(bytes.len())
     }
 

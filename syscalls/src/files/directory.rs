@@ -1,4 +1,4 @@
-//! Directories: listing them in sorted order, and the working directory.
+//! Open directories, the calls that list them in sorted order, and those on the working directory.
 
 use std::cell::{Cell, RefCell};
 use std::io::SeekFrom;
@@ -16,9 +16,32 @@ struct Listed {
     inode: u64,
 }
 
+impl Listed {
+    /// A `linux_dirent64` if `is_wide`, and otherwise a `linux_dirent`. `next` is the position after it.
+    fn record(&self, next: u64, is_wide: bool) -> Vec<u8> {
+        // Besides its name, a record has an inode, a position, a length, a type and a NUL.
+        const FIXED_PART: usize = 8 + 8 + 2 + 1 + 1;
+        let length = (FIXED_PART + self.name.len()).next_multiple_of(8);
+        let mut record = Vec::with_capacity(length);
+        record.extend(self.inode.to_le_bytes());
+        record.extend(next.to_le_bytes());
+        record.extend((length as u16).to_le_bytes());
+        // The type comes before the name in one format, and in the last byte in the other.
+        if is_wide {
+            record.push(self.kind as u8);
+        }
+        record.extend(&self.name);
+        record.resize(length, 0);
+        if !is_wide {
+            record[length - 1] = self.kind as u8;
+        }
+        record
+    }
+}
+
 pub struct Directory {
     pub(super) place: Place,
-    /// Taken whenever reading starts from the top. The position is an index into it.
+    /// The listing is taken whenever reading starts from the top. The position is an index into it.
     listing: RefCell<Vec<Listed>>,
     position: Cell<u64>,
 }
@@ -30,13 +53,16 @@ impl Directory {
 
     fn list(&self, k: &mut Kernel) -> Result<Vec<Listed>, Errno> {
         let Some(fd) = &self.place.host else { return self.list_own(k) };
-        let (directory, mut entries) = (fd.metadata()?.key, fd.list()?);
-        entries.retain(|(name, ..)| !k.files.inodes.is_own_file(directory, name));
-        entries.sort_by(|first, second| first.0.cmp(&second.0));
-        Ok(entries
-            .into_iter()
-            .map(|(name, kind, key)| Listed { name, kind, inode: k.files.inodes.number(key) })
-            .collect())
+        let directory = fd.metadata()?.key;
+        let mut entries = fd.list()?;
+        entries.retain(|entry| !k.files.inodes.is_own_file(directory, &entry.name));
+        entries.sort_by(|first, second| first.name.cmp(&second.name));
+        let listed = entries.into_iter().map(|entry| Listed {
+            name: entry.name,
+            kind: entry.kind,
+            inode: k.files.inodes.number(entry.key),
+        });
+        Ok(listed.collect())
     }
 
     fn list_own(&self, k: &mut Kernel) -> Result<Vec<Listed>, Errno> {
@@ -91,21 +117,15 @@ pub fn getdents<const IS_WIDE: bool>(k: &mut Kernel, fd: Fd, out: Addr, room: u3
     }
     let mut records = Vec::new();
     for entry in directory.listing.borrow().iter().skip(position as usize) {
-        let (start, length) = (records.len(), (entry.name.len() + 20).next_multiple_of(8));
-        if start + length > room as usize {
-            if start == 0 {
+        let record = entry.record(position + 1, IS_WIDE);
+        if records.len() + record.len() > room as usize {
+            if records.is_empty() {
                 return Err(Errno::EINVAL.into());
             }
             break;
         }
+        records.extend(record);
         position += 1;
-        records.extend([entry.inode, position].iter().flat_map(|word| word.to_le_bytes()));
-        records.extend((length as u16).to_le_bytes());
-        // The type comes before the name in one format, and in the last byte in the other.
-        records.extend(IS_WIDE.then_some(entry.kind as u8));
-        records.extend(&entry.name);
-        records.resize(start + length - 1, 0);
-        records.push(if IS_WIDE { 0 } else { entry.kind as u8 });
     }
     k.memory.write_bytes(out, &records)?;
     directory.position.set(position);
@@ -123,8 +143,8 @@ pub fn getcwd(k: &mut Kernel, out: Addr, room: usize) -> Sys<usize> {
 }
 
 pub fn chdir(k: &mut Kernel, path: PathPtr) -> Sys<()> {
-    let (location, flags) =
-        (k.locate_guest(Fd::CWD, path, AtFlags::empty())?, OpenFlags::PATH | OpenFlags::DIRECTORY);
+    let location = k.locate_guest(Fd::CWD, path, AtFlags::empty())?;
+    let flags = OpenFlags::PATH | OpenFlags::DIRECTORY;
     let directory = OpenFile::new(k.open(location, flags, 0)?, flags);
     enter(k, &directory)
 }
@@ -137,7 +157,7 @@ pub fn fchdir(k: &mut Kernel, fd: Fd) -> Sys<()> {
 fn enter(k: &mut Kernel, directory: &OpenFile) -> Sys<()> {
     let place = place_of(directory)?;
     if place.host.is_some() {
-        HostPath { start: place.host.clone(), path: b".".to_vec() }.check_access(1)?;
+        HostPath { start: place.host.clone(), path: b".".to_vec() }.check_access(HostPath::X_OK)?;
     }
     k.process_mut().inherited.directory = place;
     Ok(())

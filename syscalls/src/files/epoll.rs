@@ -1,4 +1,4 @@
-//! `epoll`, per epoll(7).
+//! The `epoll` calls and their descriptor, per epoll(7).
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -10,13 +10,13 @@ use crate::abi::{Errno, Events, Fd, Nanos, OpenFlags, Ptr, SigSet, Stat, Timespe
 use crate::tasks::{Probe, Wait};
 use crate::{Kernel, Sys};
 
-const ONE_SHOT: u32 = 1 << 30;
-const EDGE_TRIGGERED: u32 = 1 << 31;
+const EPOLLONESHOT: u32 = 1 << 30;
+const EPOLLET: u32 = 1 << 31;
 /// Linux's limit on epolls that watch epolls.
 const NESTING_LIMIT: usize = 4;
 
 guest_struct! {
-    /// `epoll_event`, which is packed on x86-64.
+    /// Linux's `struct epoll_event`, which is packed on x86-64.
     pub struct EpollEvent {
         events: u32,
         data: [u32; 2],
@@ -27,6 +27,7 @@ struct Interest {
     /// The interest ends with the open file, not with the descriptor.
     file: Weak<OpenFile>,
     request: EpollEvent,
+    /// A one-shot interest is spent once it has been reported.
     is_spent: bool,
     /// The edges that were last reported, in each direction.
     seen_input: Option<u64>,
@@ -34,34 +35,47 @@ struct Interest {
 }
 
 impl Interest {
+    /// What to report now, if anything, and the edges that a report uses up.
     fn ready(&self, k: &Kernel, probe: &mut Probe) -> Option<(Events, Edges)> {
-        let file = self.file.upgrade().filter(|_| !self.is_spent)?;
-        let (wanted, edges) = (Events::from_bits_truncate(self.request.events), file.edges(k)?);
-        let (input, output) = (self.seen_input != Some(edges.input), self.seen_output != Some(edges.output));
-        let fresh = match self.request.events & EDGE_TRIGGERED {
-            0 => Events::all(),
-            _ if !input && !output => return None,
-            _ => (!Events::WRITABLE).when(input) | Events::WRITABLE.when(output) | Events::ALWAYS,
-        };
+        if self.is_spent {
+            return None;
+        }
+        let file = self.file.upgrade()?;
+        let edges = file.edges(k)?;
+        let wanted = Events::from_bits_truncate(self.request.events);
+        let mut fresh = Events::all();
+        if self.request.events & EPOLLET != 0 {
+            let has_new_input = self.seen_input != Some(edges.input);
+            let has_new_output = self.seen_output != Some(edges.output);
+            if !has_new_input && !has_new_output {
+                return None;
+            }
+            fresh = (!Events::WRITABLE).when(has_new_input)
+                | Events::WRITABLE.when(has_new_output)
+                | Events::ALWAYS;
+        }
         let ready = file.ready(k, wanted & fresh, probe);
+        if ready.is_empty() {
+            return None;
+        }
         // An edge in one direction reports everything that holds.
-        (!ready.is_empty()).then(|| (ready | file.ready(k, wanted, probe), edges))
+        Some((ready | file.ready(k, wanted, probe), edges))
     }
 }
 
 /// A descriptor, and the order in which open files were added under that number.
-type Key = (Fd, u64);
+type InterestKey = (Fd, u64);
 
 pub struct Epoll {
     inode: u64,
-    interests: RefCell<BTreeMap<Key, Interest>>,
+    interests: RefCell<BTreeMap<InterestKey, Interest>>,
     added: Cell<u64>,
     /// Where the next report starts, so that a small buffer starves nobody.
-    resume_at: Cell<Key>,
+    resume_at: Cell<InterestKey>,
 }
 
 impl Epoll {
-    fn ready(&self, k: &Kernel, probe: &mut Probe, most: usize) -> Vec<(Key, Events, Edges)> {
+    fn ready(&self, k: &Kernel, probe: &mut Probe, most: usize) -> Vec<(InterestKey, Events, Edges)> {
         let interests = self.interests.borrow();
         let in_turn = interests.range(self.resume_at.get()..).chain(interests.range(..self.resume_at.get()));
         let ready = in_turn.filter_map(|(&key, interest)| {
@@ -95,14 +109,14 @@ impl File for Epoll {
     }
 
     fn edges(&self, k: &Kernel) -> Option<Edges> {
-        let interests = self.interests.borrow();
-        let all = interests.values().filter_map(|interest| interest.file.upgrade()?.edges(k));
-        Some(Edges {
-            input: all.fold(self.added.get(), |sum, edges| {
-                sum.wrapping_add(edges.input).wrapping_add(edges.output)
-            }),
-            output: 0,
-        })
+        // Any edge of a watched file, and any new interest, may make this one readable.
+        let mut input = self.added.get();
+        for interest in self.interests.borrow().values() {
+            if let Some(edges) = interest.file.upgrade().and_then(|file| file.edges(k)) {
+                input = input.wrapping_add(edges.input).wrapping_add(edges.output);
+            }
+        }
+        Some(Edges { input, output: 0 })
     }
 }
 
@@ -124,29 +138,35 @@ pub fn epoll_create1(k: &mut Kernel, flags: OpenFlags) -> Sys<Fd> {
 }
 
 pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr<EpollEvent>) -> Sys<()> {
-    const ADD: i32 = 1;
-    const DELETE: i32 = 2;
-    const MODIFY: i32 = 3;
-    let (epoll, file) = (k.file(epoll)?, k.file(fd)?);
-    file.edges(k).ok_or(Errno::EPERM)?;
+    const EPOLL_CTL_ADD: i32 = 1;
+    const EPOLL_CTL_DEL: i32 = 2;
+    const EPOLL_CTL_MOD: i32 = 3;
+    let epoll = k.file(epoll)?;
+    let file = k.file(fd)?;
+    if file.edges(k).is_none() {
+        return Err(Errno::EPERM.into());
+    }
     let epoll = epoll.downcast::<Epoll>().ok_or(Errno::EINVAL)?;
-    if let Some(nested) =
-        file.downcast::<Epoll>().filter(|nested| operation == ADD && nested.reaches(&epoll, 1))
+    if operation == EPOLL_CTL_ADD
+        && let Some(nested) = file.downcast::<Epoll>()
+        && nested.reaches(&epoll, 1)
     {
         return Err(if Rc::ptr_eq(&nested, &epoll) { Errno::EINVAL } else { Errno::ELOOP }.into());
     }
     let mut interests = epoll.interests.borrow_mut();
-    let (file, same_number) = (Rc::downgrade(&file), (fd, 0)..=(fd, u64::MAX));
+    let file = Rc::downgrade(&file);
+    let same_number = (fd, 0)..=(fd, u64::MAX);
+    // Forget the files that had this number and have since been closed.
     interests.extract_if(same_number.clone(), |_, interest| interest.file.strong_count() == 0).for_each(drop);
     let existing =
         interests.range(same_number).find(|(_, interest)| interest.file.ptr_eq(&file)).map(|(&key, _)| key);
     let key = match (operation, existing) {
-        (ADD, None) => (fd, epoll.added.replace(epoll.added.get() + 1)),
-        (ADD, Some(_)) => return Err(Errno::EEXIST.into()),
-        (DELETE | MODIFY, _) => existing.ok_or(Errno::ENOENT)?,
+        (EPOLL_CTL_ADD, None) => (fd, epoll.added.replace(epoll.added.get() + 1)),
+        (EPOLL_CTL_ADD, Some(_)) => return Err(Errno::EEXIST.into()),
+        (EPOLL_CTL_DEL | EPOLL_CTL_MOD, _) => existing.ok_or(Errno::ENOENT)?,
         _ => return Err(Errno::EINVAL.into()),
     };
-    if operation == DELETE {
+    if operation == EPOLL_CTL_DEL {
         interests.remove(&key);
     } else {
         let request = k.memory.read(request)?;
@@ -188,19 +208,21 @@ pub fn epoll_pwait2(
 }
 
 fn wait(k: &mut Kernel, fd: Fd, out: Ptr<EpollEvent>, room: i32, timeout: Option<Nanos>) -> Sys<usize> {
-    let epoll = k.file_of_call(fd)?.downcast::<Epoll>().filter(|_| room > 0).ok_or(Errno::EINVAL)?;
+    let epoll = k.file_of_call(fd)?.downcast::<Epoll>().ok_or(Errno::EINVAL)?;
+    if room <= 0 {
+        return Err(Errno::EINVAL.into());
+    }
     let deadline = k.deadline_after(timeout);
     let ready = k.probe(|probe| epoll.ready(k, probe, room as usize));
     if ready.is_empty() && !k.has_passed(deadline) {
-        return Err(Wait::until(move |k, probe| !epoll.ready(k, probe, 1).is_empty())
-            .or_until(deadline)
-            .into());
+        let wait = Wait::until(move |k, probe| !epoll.ready(k, probe, 1).is_empty());
+        return Err(wait.or_until(deadline).into());
     }
     let mut interests = epoll.interests.borrow_mut();
     for (index, &(key, events, edges)) in ready.iter().enumerate() {
         let Some(interest) = interests.get_mut(&key) else { continue };
         k.memory.write(out.at(index), EpollEvent { events: events.bits(), ..interest.request })?;
-        interest.is_spent = interest.request.events & ONE_SHOT != 0;
+        interest.is_spent = interest.request.events & EPOLLONESHOT != 0;
         if events.intersects(!Events::WRITABLE) {
             interest.seen_input = Some(edges.input);
         }
@@ -208,7 +230,8 @@ fn wait(k: &mut Kernel, fd: Fd, out: Ptr<EpollEvent>, room: i32, timeout: Option
             interest.seen_output = Some(edges.output);
         }
         if ready.len() == room as usize {
-            epoll.resume_at.set((key.0, key.1 + 1));
+            let (fd, order) = key;
+            epoll.resume_at.set((fd, order + 1));
         }
     }
     Ok(ready.len())

@@ -1,4 +1,4 @@
-//! Descriptors that deliver events: `eventfd`, `timerfd` and `signalfd`.
+//! The descriptors that deliver events, `eventfd`, `timerfd` and `signalfd`, and the calls that make them.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use crate::time::ClockKind;
 use crate::time::timers::{Schedule, Setting};
 use crate::{Kernel, Sys};
 
-/// These share one inode in Linux too.
+/// All of these files share one inode, as they do in Linux.
 fn anonymous_stat(k: &Kernel) -> Result<Stat, Errno> {
     Ok(k.synthetic_stat(1, 0o600))
 }
@@ -29,9 +29,15 @@ fn install(k: &mut Kernel, file: impl File, flags: u32) -> Sys<Fd> {
 /// Reads an eight-byte counter, where zero means that the reader must wait.
 fn read_counter(buffer: &mut [u8], take: impl FnOnce() -> u64) -> Result<usize, Errno> {
     let out = buffer.first_chunk_mut().ok_or(Errno::EINVAL)?;
-    *out = Some(take()).filter(|&count| count > 0).ok_or(Errno::EAGAIN)?.to_le_bytes();
+    let count = take();
+    if count == 0 {
+        return Err(Errno::EAGAIN);
+    }
+    *out = count.to_le_bytes();
     Ok(out.len())
 }
+
+const LARGEST_COUNT: u64 = u64::MAX - 1;
 
 struct EventFd {
     count: Cell<u64>,
@@ -58,16 +64,21 @@ impl File for EventFd {
     }
 
     fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
-        let added =
-            bytes.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)).filter(|&added| added != u64::MAX);
-        let sum = self.count.get().saturating_add(added.ok_or(Errno::EINVAL)?);
-        self.count.set(Some(sum).filter(|&sum| sum != u64::MAX).ok_or(Errno::EAGAIN)?);
+        let added = u64::from_le_bytes(*bytes.first_chunk().ok_or(Errno::EINVAL)?);
+        if added > LARGEST_COUNT {
+            return Err(Errno::EINVAL);
+        }
+        let sum = self.count.get().saturating_add(added);
+        if sum > LARGEST_COUNT {
+            return Err(Errno::EAGAIN);
+        }
+        self.count.set(sum);
         self.edges.update(|edges| edges.after(true, false));
         Ok(size_of::<u64>())
     }
 
     fn poll(&self, _: &Kernel, _: Events, _: &mut Probe) -> Events {
-        Events::READABLE.when(self.count.get() > 0) | Events::WRITABLE.when(self.count.get() < u64::MAX - 1)
+        Events::READABLE.when(self.count.get() > 0) | Events::WRITABLE.when(self.count.get() < LARGEST_COUNT)
     }
 
     fn edges(&self, _: &Kernel) -> Option<Edges> {
@@ -80,18 +91,18 @@ pub fn eventfd(k: &mut Kernel, initial: u32) -> Sys<Fd> {
 }
 
 pub fn eventfd2(k: &mut Kernel, initial: u32, flags: u32) -> Sys<Fd> {
-    const SEMAPHORE: u32 = 1;
+    const EFD_SEMAPHORE: u32 = 1;
     let file = EventFd {
         count: Cell::new(initial.into()),
-        is_semaphore: flags & SEMAPHORE != 0,
+        is_semaphore: flags & EFD_SEMAPHORE != 0,
         edges: Cell::default(),
     };
-    install(k, file, flags & !SEMAPHORE)
+    install(k, file, flags & !EFD_SEMAPHORE)
 }
 
 struct TimerFd {
     clock: ClockKind,
-    /// In instants. It is only brought up to date by a read.
+    /// Its times are on the monotonic clock, and only a read brings it up to date.
     schedule: Cell<Schedule>,
     rearmings: Cell<u64>,
 }
@@ -125,7 +136,11 @@ impl File for TimerFd {
 
     fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {
         let expires = self.schedule.get().expires;
-        expires.into_iter().filter(|&time| time > k.clock.now()).for_each(|time| probe.changes_at(time));
+        if let Some(time) = expires
+            && time > k.clock.now()
+        {
+            probe.changes_at(time);
+        }
         Events::READABLE.when(k.has_passed(expires))
     }
 
@@ -135,21 +150,24 @@ impl File for TimerFd {
 }
 
 pub fn timerfd_create(k: &mut Kernel, clock: i32, flags: u32) -> Sys<Fd> {
-    let clock =
-        Some(k.clock_kind(clock)?).filter(|clock| matches!(clock, ClockKind::Date | ClockKind::Monotonic));
-    install(
-        k,
-        TimerFd { clock: clock.ok_or(Errno::EINVAL)?, schedule: Cell::default(), rearmings: Cell::new(0) },
-        flags,
-    )
+    let clock = k.clock_kind(clock)?;
+    if !matches!(clock, ClockKind::Date | ClockKind::Monotonic) {
+        return Err(Errno::EINVAL.into());
+    }
+    install(k, TimerFd { clock, schedule: Cell::default(), rearmings: Cell::new(0) }, flags)
 }
 
 pub fn timerfd_settime(k: &mut Kernel, fd: Fd, flags: u32, new: Ptr<Setting>, old: Ptr<Setting>) -> Sys<()> {
-    const ABSOLUTE: u32 = 1;
-    let timer = k.file(fd)?.downcast::<TimerFd>().filter(|_| flags <= 3).ok_or(Errno::EINVAL)?;
-    let (previous, new) = (timer.setting(k), k.memory.read(new)?);
+    const TFD_TIMER_ABSTIME: u32 = 1;
+    const TFD_TIMER_CANCEL_ON_SET: u32 = 2;
+    let timer = k.file(fd)?.downcast::<TimerFd>().ok_or(Errno::EINVAL)?;
+    if flags & !(TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET) != 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let previous = timer.setting(k);
+    let new = k.memory.read(new)?;
     timer.schedule.set(Schedule::new(new, |time| match timer.clock {
-        _ if flags & ABSOLUTE == 0 => k.clock.now().saturating_add(time),
+        _ if flags & TFD_TIMER_ABSTIME == 0 => k.clock.now().saturating_add(time),
         ClockKind::Date => k.clock.instant_of(time),
         _ => time,
     })?);
@@ -168,7 +186,7 @@ struct SignalFd {
 }
 
 guest_struct! {
-    /// `signalfd_siginfo`.
+    /// Linux's `struct signalfd_siginfo`.
     struct SignalRecord {
         number: i32,
         errno: i32,
@@ -188,16 +206,19 @@ guest_struct! {
 
 impl From<SigInfo> for SignalRecord {
     fn from(info: SigInfo) -> Self {
-        let ([first, value, ..], mut record) =
-            (info.fields, Self { number: info.number, code: info.code, ..Self::default() });
+        let [first, value, ..] = info.fields;
+        let mut record = Self { number: info.number, code: info.code, ..Self::default() };
         let halves = [first as u32, (first >> 32) as u32];
         match info.code {
             SigInfo::TIMER => [record.timer, record.overrun] = halves,
             _ => record.pid_and_uid = halves,
         }
-        match info.signal() {
-            Signal::CHLD if info.code > 0 => record.status = value as u32,
-            _ => (record.value_as_int, record.value) = (value as u32, value),
+        let is_from_kernel = info.code > 0;
+        if info.signal() == Signal::CHLD && is_from_kernel {
+            record.status = value as u32;
+        } else {
+            record.value_as_int = value as u32;
+            record.value = value;
         }
         record
     }
@@ -218,12 +239,13 @@ impl File for SignalFd {
             return Err(Errno::EINVAL);
         }
         self.reads.update(|reads| reads + 1);
-        let signals = std::iter::from_fn(|| k.take_signal(self.wanted.get()));
-        let filled = buffer
-            .chunks_exact_mut(SIZE)
-            .zip(signals)
-            .map(|(out, info)| out.copy_from_slice(SignalRecord::from(info).as_bytes()));
-        Some(filled.count() * SIZE).filter(|&length| length > 0).ok_or(Errno::EAGAIN)
+        let mut filled = 0;
+        for out in buffer.chunks_exact_mut(SIZE) {
+            let Some(info) = k.take_signal(self.wanted.get()) else { break };
+            out.copy_from_slice(SignalRecord::from(info).as_bytes());
+            filled += SIZE;
+        }
+        if filled == 0 { Err(Errno::EAGAIN) } else { Ok(filled) }
     }
 
     fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {

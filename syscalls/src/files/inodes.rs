@@ -1,4 +1,6 @@
 //! What `stat` shows in place of the host's inode numbers, device numbers, block counts and recent times.
+//!
+//! Those would differ from run to run. Every call that changes a host file records the change here.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -11,6 +13,9 @@ use crate::{Config, Kernel, hermetic};
 
 /// The device of everything that is not a host file.
 const OWN_DEVICE: u64 = 1;
+const FIRST_HOST_DEVICE: u64 = 2;
+/// The unit of `st_blocks`.
+const SECTOR_SIZE: u64 = 512;
 
 /// Files that the profiler writes. One run's must not change the next run, so listings omit them.
 #[derive(Clone)]
@@ -36,14 +41,16 @@ impl Times {
 
 #[derive(Default)]
 pub(super) struct Inodes {
-    /// Numbered in the order in which the guest meets them.
+    /// Host files are numbered in the order in which the guest meets them.
     numbers: FxHashMap<FileKey, u64>,
+    /// The numbers of our own files, by path.
     named: FxHashMap<Vec<u8>, u64>,
+    /// The host's device numbers, in the order in which the guest has met them.
     devices: Vec<u64>,
     last_number: u64,
-    /// All files then show one owner and one device.
+    /// In a hermetic run all files show one owner and one device.
     is_hermetic: bool,
-    /// Of the files that were changed in this run.
+    /// The times of the files that were changed in this run.
     times: FxHashMap<FileKey, Times>,
     own_files: Vec<(FileKey, NameTest)>,
 }
@@ -108,14 +115,17 @@ impl Inodes {
 
     fn device(&mut self, key: FileKey) -> u64 {
         if self.is_hermetic {
-            return OWN_DEVICE + 1;
+            return FIRST_HOST_DEVICE;
         }
-        if !self.devices.contains(&key.device) {
+        let known = self.devices.iter().position(|&device| device == key.device);
+        let index = known.unwrap_or(self.devices.len());
+        if known.is_none() {
             self.devices.push(key.device);
         }
-        OWN_DEVICE + 1 + self.devices.iter().take_while(|&&device| device != key.device).count() as u64
+        FIRST_HOST_DEVICE + index as u64
     }
 
+    /// A host file's status as the guest sees it.
     pub fn present(&mut self, host: Metadata) -> Stat {
         let times = self.times.get(&host.key).copied().unwrap_or(Times::all(host.modified));
         let (size, links) = match host.kind {
@@ -134,7 +144,7 @@ impl Inodes {
             represented_device: device_number(host.represents),
             size,
             block_size: PAGE_SIZE,
-            blocks: size.div_ceil(PAGE_SIZE) * (PAGE_SIZE / 512),
+            blocks: size.div_ceil(PAGE_SIZE) * (PAGE_SIZE / SECTOR_SIZE),
             accessed: times.accessed,
             modified: times.modified,
             changed: times.changed,
@@ -148,6 +158,7 @@ pub fn device_number((major, minor): (u32, u32)) -> u64 {
     u64::from(minor & 0xff) | u64::from(major & 0xfff) << 8 | u64::from(minor & !0xff) << 12
 }
 
+/// Unpacks what [`device_number`] has packed.
 pub fn device_parts(number: u64) -> (u32, u32) {
     ((number >> 8 & 0xfff) as u32, (number & 0xff | number >> 12 & 0xfff00) as u32)
 }
@@ -164,7 +175,8 @@ impl Kernel {
 
     /// The status of a file that exists only in the guest's kernel.
     pub(crate) fn synthetic_stat(&self, inode: u64, mode: u32) -> Stat {
-        let (credentials, time) = (&self.process().inherited.credentials, self.clock.start_date().into());
+        let credentials = &self.process().inherited.credentials;
+        let time = self.clock.start_date().into();
         Stat {
             device: OWN_DEVICE,
             inode,

@@ -1,4 +1,4 @@
-//! Reading, writing and seeking, for every kind of file.
+//! The calls that read, write and seek, for every kind of file. Sockets' own calls share their loops.
 
 use std::io::SeekFrom;
 use std::rc::Rc;
@@ -10,6 +10,14 @@ use crate::{Kernel, Sys};
 
 /// The most that is moved in one step. It exceeds any datagram, so none is split.
 const CHUNK: usize = 1 << 20;
+/// As the offset of `preadv2` or `pwritev2`, this stands for the file's own position.
+const OWN_POSITION: i64 = -1;
+
+pub(super) const SEEK_SET: u32 = 0;
+pub(super) const SEEK_CUR: u32 = 1;
+pub(super) const SEEK_END: u32 = 2;
+const SEEK_DATA: u32 = 3;
+const SEEK_HOLE: u32 = 4;
 
 impl Kernel {
     /// Lends out a buffer for up to `wanted` bytes.
@@ -18,7 +26,8 @@ impl Kernel {
         wanted: usize,
         action: impl FnOnce(&mut Self, &mut [u8]) -> T,
     ) -> T {
-        let (mut scratch, length) = (std::mem::take(&mut self.files.scratch), wanted.min(CHUNK));
+        let mut scratch = std::mem::take(&mut self.files.scratch);
+        let length = wanted.min(CHUNK);
         if scratch.len() < length {
             scratch.resize(length, 0);
         }
@@ -32,7 +41,9 @@ impl Kernel {
         if let Some(file) = self.call().held.clone().and_then(|held| held.downcast().ok()) {
             return Ok(file);
         }
-        self.file(fd).inspect(|file| self.call().held = Some(file.clone()))
+        let file = self.file(fd)?;
+        self.call().held = Some(file.clone());
+        Ok(file)
     }
 
     /// Writes all of `buffers` through `write`, waiting for room when `wait` gives a way to.
@@ -55,17 +66,26 @@ impl Kernel {
             }
         };
         self.call().progress = Progress::Transferred(done);
-        match (error == Errno::EAGAIN && (done == 0 || !self.has_signal())).then(|| wait(self)).flatten() {
-            Some(wait) => Err(wait.into()),
-            None if done > 0 => Ok(done),
-            None => Err(error.into()),
+        // A signal ends a write that has made some headway, with the count so far.
+        let is_interrupted = done > 0 && self.has_signal();
+        if error == Errno::EAGAIN
+            && !is_interrupted
+            && let Some(wait) = wait(self)
+        {
+            return Err(wait.into());
         }
+        if done > 0 { Ok(done) } else { Err(error.into()) }
     }
 }
 
+/// Reads at `offset`, or else at the file's own position. A bad descriptor is reported before bad `buffers`.
 fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Option<u64>) -> Sys<usize> {
-    let file = Some(k.file_of_call(fd)?).filter(|file| file.flags().readable()).ok_or(Errno::EBADF)?;
-    let (buffers, mut done) = (buffers?, 0);
+    let file = k.file_of_call(fd)?;
+    if !file.flags().readable() {
+        return Err(Errno::EBADF.into());
+    }
+    let buffers = buffers?;
+    let mut done = 0;
     while done < buffers.len() {
         let step = k.with_scratch(buffers.len() - done, |k, chunk| {
             let count = match offset {
@@ -85,7 +105,10 @@ fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Op
 }
 
 fn write_from(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Option<u64>) -> Sys<usize> {
-    let file = Some(k.file_of_call(fd)?).filter(|file| file.flags().writable()).ok_or(Errno::EBADF)?;
+    let file = k.file_of_call(fd)?;
+    if !file.flags().writable() {
+        return Err(Errno::EBADF.into());
+    }
     let write = |k: &mut Kernel, bytes: &[u8], done: u64| match offset {
         // A file that never makes a writer wait has its reasons for a short write.
         _ if !done.is_multiple_of(CHUNK as u64) && file.edges(k).is_none() => Ok(0),
@@ -95,6 +118,7 @@ fn write_from(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: O
     k.write_all(&buffers?, write, |k| file.clone().wait_for(k, Events::OUT))
 }
 
+/// Writes, and raises SIGPIPE if nobody will read.
 fn write_or_signal(k: &mut Kernel, file: &OpenFile, bytes: &[u8]) -> Result<usize, Errno> {
     let result = file.write(k, bytes);
     if result == Err(Errno::EPIPE) {
@@ -116,7 +140,7 @@ pub fn pread64(k: &mut Kernel, fd: Fd, base: Addr, length: u64, offset: i64) -> 
 }
 
 pub fn readv(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize) -> Sys<usize> {
-    preadv2(k, fd, parts, count, -1, 0, 0)
+    preadv2(k, fd, parts, count, OWN_POSITION, 0, 0)
 }
 
 pub fn preadv(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize, offset: i64) -> Sys<usize> {
@@ -133,8 +157,8 @@ pub fn preadv2(
     _: u64,
     flags: u32,
 ) -> Sys<usize> {
-    let (offset, buffers) =
-        (vector_position(k, offset, flags)?, Buffers::vector(&mut k.memory, parts, count, Access::Write));
+    let offset = vector_position(k, offset, flags)?;
+    let buffers = Buffers::vector(&mut k.memory, parts, count, Access::Write);
     read_into(k, fd, buffers, offset)
 }
 
@@ -147,7 +171,7 @@ pub fn pwrite64(k: &mut Kernel, fd: Fd, base: Addr, length: u64, offset: i64) ->
 }
 
 pub fn writev(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize) -> Sys<usize> {
-    pwritev2(k, fd, parts, count, -1, 0, 0)
+    pwritev2(k, fd, parts, count, OWN_POSITION, 0, 0)
 }
 
 pub fn pwritev(k: &mut Kernel, fd: Fd, parts: Ptr<IoVec>, count: usize, offset: i64) -> Sys<usize> {
@@ -164,33 +188,34 @@ pub fn pwritev2(
     _: u64,
     flags: u32,
 ) -> Sys<usize> {
-    let (offset, buffers) =
-        (vector_position(k, offset, flags)?, Buffers::vector(&mut k.memory, parts, count, Access::Read));
+    let offset = vector_position(k, offset, flags)?;
+    let buffers = Buffers::vector(&mut k.memory, parts, count, Access::Read);
     write_from(k, fd, buffers, offset)
 }
 
 fn vector_position(k: &mut Kernel, offset: i64, flags: u32) -> Result<Option<u64>, Errno> {
-    const HIGH_PRIORITY: u32 = 1;
-    if flags & !HIGH_PRIORITY != 0 {
+    const RWF_HIPRI: u32 = 1;
+    if flags & !RWF_HIPRI != 0 {
         return Err(
             k.unsupported(format!("preadv2 or pwritev2 with the flags {flags:#x}"), Errno::EOPNOTSUPP)
         );
     }
-    if offset == -1 { Ok(None) } else { position(offset) }
+    if offset == OWN_POSITION { Ok(None) } else { position(offset) }
 }
 
 pub fn lseek(k: &mut Kernel, fd: Fd, offset: i64, whence: u32) -> Sys<u64> {
-    const DATA: u32 = 3;
-    const HOLE: u32 = 4;
     let file = k.file(fd)?;
     let to = match whence {
-        0 => SeekFrom::Start(offset as u64),
-        1 => SeekFrom::Current(offset),
-        2 => SeekFrom::End(offset),
+        SEEK_SET => SeekFrom::Start(offset as u64),
+        SEEK_CUR => SeekFrom::Current(offset),
+        SEEK_END => SeekFrom::End(offset),
         // Holes depend on the file system, so we show none, as Linux may.
-        DATA | HOLE => {
-            let size = Some(file.stat(k)?.size).filter(|&size| (offset as u64) < size).ok_or(Errno::ENXIO)?;
-            SeekFrom::Start(if whence == DATA { offset as u64 } else { size })
+        SEEK_DATA | SEEK_HOLE => {
+            let size = file.stat(k)?.size;
+            if offset as u64 >= size {
+                return Err(Errno::ENXIO.into());
+            }
+            SeekFrom::Start(if whence == SEEK_DATA { offset as u64 } else { size })
         }
         _ => return Err(Errno::EINVAL.into()),
     };
@@ -234,18 +259,30 @@ pub fn splice(
 }
 
 /// Copies from a file that can seek, so that whatever the target does not take is still there.
-fn transfer(k: &mut Kernel, from: (Fd, Ptr<i64>), to: (Fd, Ptr<i64>), length: usize) -> Sys<usize> {
-    let (source, target) = (k.file(from.0)?, k.file(to.0)?);
+fn transfer(
+    k: &mut Kernel,
+    (from, from_pointer): (Fd, Ptr<i64>),
+    (to, to_pointer): (Fd, Ptr<i64>),
+    length: usize,
+) -> Sys<usize> {
+    let source = k.file(from)?;
+    let target = k.file(to)?;
     if !source.flags().readable() || !target.flags().writable() {
         return Err(Errno::EBADF.into());
     }
-    let mut offset = |pointer| k.memory.read_optional(pointer)?.map_or(Ok(None), position);
-    let (from_offset, to_offset) = (offset(from.1)?, offset(to.1)?);
-    let start = from_offset.map_or_else(|| source.seek(SeekFrom::Current(0)).or(Err(Errno::EINVAL)), Ok)?;
-    let copied = k.with_scratch(length, |k, chunk| match (source.read_at(k, chunk, start)?, to_offset) {
-        (0, _) => Ok(0),
-        (count, Some(offset)) => target.write_at(k, &chunk[..count], offset),
-        (count, None) => write_or_signal(k, &target, &chunk[..count]),
+    let from_offset = read_offset(k, from_pointer)?;
+    let to_offset = read_offset(k, to_pointer)?;
+    let start = match from_offset {
+        Some(offset) => offset,
+        None => source.seek(SeekFrom::Current(0)).or(Err(Errno::EINVAL))?,
+    };
+    let copied = k.with_scratch(length, |k, chunk| {
+        let count = source.read_at(k, chunk, start)?;
+        match to_offset {
+            _ if count == 0 => Ok(0),
+            Some(offset) => target.write_at(k, &chunk[..count], offset),
+            None => write_or_signal(k, &target, &chunk[..count]),
+        }
     });
     let count = match copied {
         Ok(count) => count as u64,
@@ -254,7 +291,14 @@ fn transfer(k: &mut Kernel, from: (Fd, Ptr<i64>), to: (Fd, Ptr<i64>), length: us
     if from_offset.is_none() {
         source.seek(SeekFrom::Start(start + count))?;
     }
-    k.memory.write_optional(from.1, (start + count) as i64)?;
-    k.memory.write_optional(to.1, (to_offset.unwrap_or(0) + count) as i64)?;
+    k.memory.write_optional(from_pointer, (start + count) as i64)?;
+    k.memory.write_optional(to_pointer, (to_offset.unwrap_or(0) + count) as i64)?;
     Ok(count as usize)
+}
+
+fn read_offset(k: &mut Kernel, pointer: Ptr<i64>) -> Result<Option<u64>, Errno> {
+    match k.memory.read_optional(pointer)? {
+        Some(offset) => position(offset),
+        None => Ok(None),
+    }
 }

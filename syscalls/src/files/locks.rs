@@ -1,4 +1,4 @@
-//! File locks.
+//! File locks: the `flock` call, and the record locks that `fcntl` asks for.
 //!
 //! Every owner in the guest holds its locks through a host open file of its own. So the host works out
 //! ranges and conflicts, and processes outside see the locks. We add the waiting.
@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use super::OpenFile;
+use super::io::{SEEK_CUR, SEEK_END, SEEK_SET};
 use crate::abi::{Errno, Fd, OpenFlags, Pid, Ptr, guest_struct};
 use crate::host::{FileKey, HostFd, HostPath, LockKind};
 use crate::tasks::Wait;
@@ -18,26 +19,26 @@ use crate::{Halt, Kernel, Sys};
 
 #[derive(Default)]
 pub(super) struct Locks {
-    holders: Vec<Weak<Holder>>,
-    /// Counts the changes that may let a waiter through.
+    holders: Vec<Weak<LockHolder>>,
+    /// This counts the changes that may let a waiter through.
     changes: Rc<Cell<u64>>,
 }
 
 /// An owner that may hold locks on a file.
-pub struct Holder {
+pub struct LockHolder {
     key: FileKey,
     changes: Rc<Cell<u64>>,
 }
 
-impl Drop for Holder {
+impl Drop for LockHolder {
     fn drop(&mut self) {
         self.changes.update(|changes| changes + 1);
     }
 }
 
 impl Locks {
-    fn new_holder(&mut self, key: FileKey) -> Rc<Holder> {
-        let holder = Rc::new(Holder { key, changes: self.changes.clone() });
+    fn new_holder(&mut self, key: FileKey) -> Rc<LockHolder> {
+        let holder = Rc::new(LockHolder { key, changes: self.changes.clone() });
         self.holders.retain(|holder| holder.strong_count() > 0);
         self.holders.push(Rc::downgrade(&holder));
         holder
@@ -46,25 +47,41 @@ impl Locks {
 
 /// The host files through which a process holds its record locks.
 #[derive(Default)]
-pub(super) struct ProcessLocks(BTreeMap<FileKey, (Rc<HostFd>, Rc<Holder>)>);
+pub(super) struct ProcessLocks(BTreeMap<FileKey, LockFile>);
+
+struct LockFile {
+    fd: Rc<HostFd>,
+    /// Dropping this tells waiters that the locks are gone.
+    _holder: Rc<LockHolder>,
+}
 
 impl ProcessLocks {
     /// Closing any descriptor for a file drops all of the process's locks on it.
     pub fn on_close(&mut self, file: &OpenFile) {
-        if let Some(metadata) = file.host().filter(|_| !self.0.is_empty()).and_then(|fd| fd.metadata().ok()) {
+        if !self.0.is_empty()
+            && let Some(fd) = file.host()
+            && let Ok(metadata) = fd.metadata()
+        {
             self.0.remove(&metadata.key);
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Owner {
+pub(super) enum LockOwner {
     Process,
     OpenFile,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LockCommand {
+    Test,
+    Set,
+    SetAfterWaiting,
+}
+
 guest_struct! {
-    /// `struct flock`.
+    /// Linux's `struct flock`.
     pub struct RecordLock {
         kind: u16,
         whence: u16,
@@ -76,15 +93,27 @@ guest_struct! {
     }
 }
 
-/// By the value of `l_type`.
-const KINDS: [Option<LockKind>; 3] = [Some(LockKind::Shared), Some(LockKind::Exclusive), None];
+const F_RDLCK: u16 = 0;
+const F_WRLCK: u16 = 1;
+const F_UNLCK: u16 = 2;
 
 impl RecordLock {
+    /// The kind of lock that is asked for, where `None` unlocks.
+    fn kind(&self) -> Result<Option<LockKind>, Errno> {
+        match self.kind {
+            F_RDLCK => Ok(Some(LockKind::Shared)),
+            F_WRLCK => Ok(Some(LockKind::Exclusive)),
+            F_UNLCK => Ok(None),
+            _ => Err(Errno::EINVAL),
+        }
+    }
+
+    /// The bytes that it covers. A length of 0 reaches to the end, and a negative one reaches backwards.
     fn range(&self, fd: &HostFd) -> Result<Range<u64>, Errno> {
-        let base = match self.whence {
-            0 => 0,
-            1 => fd.seek(SeekFrom::Current(0))?,
-            2 => fd.metadata()?.size,
+        let base = match u32::from(self.whence) {
+            SEEK_SET => 0,
+            SEEK_CUR => fd.seek(SeekFrom::Current(0))?,
+            SEEK_END => fd.metadata()?.size,
             _ => return Err(Errno::EINVAL),
         };
         let start = (base as i64).checked_add(self.start).ok_or(Errno::EOVERFLOW)?;
@@ -100,13 +129,13 @@ impl Kernel {
     }
 
     fn process_lock_file(&mut self, fd: &HostFd, key: FileKey) -> Result<Rc<HostFd>, Errno> {
-        if let Some((own, _)) = self.process().descriptors.locks.0.get(&key) {
-            return Ok(own.clone());
+        if let Some(own) = self.process().descriptors.locks.0.get(&key) {
+            return Ok(own.fd.clone());
         }
         let path = HostPath::of_open(fd);
         let own = Rc::new(path.open(OpenFlags::RDWR, 0).or_else(|_| path.open(fd.flags()?, 0))?);
         let holder = self.files.locks.new_holder(key);
-        self.process_mut().descriptors.locks.0.insert(key, (own.clone(), holder));
+        self.process_mut().descriptors.locks.0.insert(key, LockFile { fd: own.clone(), _holder: holder });
         Ok(own)
     }
 
@@ -119,7 +148,8 @@ impl Kernel {
         }
         let holders =
             locks.holders.iter().filter_map(Weak::upgrade).filter(|holder| holder.key == key).count();
-        let (changes, seen) = (locks.changes.clone(), locks.changes.get());
+        let changes = locks.changes.clone();
+        let seen = changes.get();
         let wait = if holders > 1 {
             // Probably another guest holds it. The deadline is for when it is somebody outside after all.
             Wait::until(move |_, _| changes.get() != seen).or_until(Some(self.clock.now() + SECOND))
@@ -137,52 +167,72 @@ impl Kernel {
         };
         let mut processes = self.processes.values().filter(|process| process.pid != self.task().process);
         let holder =
-            processes.find(|process| process.descriptors.locks.0.get(&key).is_some_and(|own| holds(&own.0)));
+            processes.find(|process| process.descriptors.locks.0.get(&key).is_some_and(|own| holds(&own.fd)));
         holder.map(|process| process.pid)
     }
 }
 
-/// `command` is 0 to test, 1 to set, and 2 to set after waiting.
+/// Serves `F_GETLK`, `F_SETLK` and `F_SETLKW`, and their `F_OFD_` forms.
 pub(super) fn record_lock(
     k: &mut Kernel,
     file: &OpenFile,
-    owner: Owner,
-    command: u32,
+    owner: LockOwner,
+    command: LockCommand,
     pointer: Ptr<RecordLock>,
 ) -> Sys<()> {
-    let (mut lock, fd) = (k.memory.read(pointer)?, file.host().ok_or(Errno::EINVAL)?);
-    let (kind, range) = (*KINDS.get(usize::from(lock.kind)).ok_or(Errno::EINVAL)?, lock.range(fd)?);
+    let lock = k.memory.read(pointer)?;
+    let fd = file.host().ok_or(Errno::EINVAL)?;
+    let kind = lock.kind()?;
+    let range = lock.range(fd)?;
     let key = fd.metadata()?.key;
-    let own = if owner == Owner::Process { Some(k.process_lock_file(fd, key)?) } else { None };
-    if own.is_none() {
-        k.register_holder(file, key);
-    }
-    let fd = own.as_deref().unwrap_or(fd);
-    if command > 0 {
-        return match kind {
-            Some(LockKind::Shared) if !file.flags().readable() => Err(Errno::EBADF.into()),
-            Some(LockKind::Exclusive) if !file.flags().writable() => Err(Errno::EBADF.into()),
-            _ => k.after_locking(fd.lock_range(kind, &range), key, command == 2),
+    let fd = match owner {
+        LockOwner::Process => &*k.process_lock_file(fd, key)?,
+        LockOwner::OpenFile => {
+            k.register_holder(file, key);
+            fd
+        }
+    };
+    if command == LockCommand::Test {
+        let answer = match fd.conflicting_lock(kind.ok_or(Errno::EINVAL)?, &range)? {
+            Some(conflict) => describe_conflict(k, key, &conflict, lock),
+            None => RecordLock { kind: F_UNLCK, ..lock },
         };
+        return Ok(k.memory.write(pointer, answer)?);
     }
-    let conflict = fd.conflicting_lock(kind.ok_or(Errno::EINVAL)?, &range)?;
-    lock.kind =
-        KINDS.iter().take_while(|&&kind| kind != conflict.as_ref().map(|conflict| conflict.0)).count() as u16;
-    if let Some(conflict @ (_, range)) = &conflict {
-        let length = if range.end == u64::MAX { 0 } else { range.end - range.start };
-        let pid = k.holder_of(key, conflict).map_or(-1, |pid| pid.0);
-        lock = RecordLock { whence: 0, start: range.start as i64, length: length as i64, pid, ..lock };
+    match kind {
+        Some(LockKind::Shared) if !file.flags().readable() => Err(Errno::EBADF.into()),
+        Some(LockKind::Exclusive) if !file.flags().writable() => Err(Errno::EBADF.into()),
+        _ => k.after_locking(fd.lock_range(kind, &range), key, command == LockCommand::SetAfterWaiting),
     }
-    Ok(k.memory.write(pointer, lock)?)
+}
+
+fn describe_conflict(
+    k: &Kernel,
+    key: FileKey,
+    conflict: &(LockKind, Range<u64>),
+    asked: RecordLock,
+) -> RecordLock {
+    let (kind, range) = conflict;
+    RecordLock {
+        kind: if *kind == LockKind::Shared { F_RDLCK } else { F_WRLCK },
+        whence: SEEK_SET as u16,
+        start: range.start as i64,
+        length: if range.end == u64::MAX { 0 } else { (range.end - range.start) as i64 },
+        pid: k.holder_of(key, conflict).map_or(-1, |pid| pid.0),
+        ..asked
+    }
 }
 
 pub fn flock(k: &mut Kernel, fd: Fd, operation: u32) -> Sys<()> {
-    const NONBLOCKING: u32 = 4;
+    const LOCK_SH: u32 = 1;
+    const LOCK_EX: u32 = 2;
+    const LOCK_NB: u32 = 4;
+    const LOCK_UN: u32 = 8;
     let file = k.file(fd)?;
-    let kind = match operation & !NONBLOCKING {
-        1 => Some(LockKind::Shared),
-        2 => Some(LockKind::Exclusive),
-        8 => None,
+    let kind = match operation & !LOCK_NB {
+        LOCK_SH => Some(LockKind::Shared),
+        LOCK_EX => Some(LockKind::Exclusive),
+        LOCK_UN => None,
         _ => return Err(Errno::EINVAL.into()),
     };
     let Some(host) = file.host() else {
@@ -190,5 +240,5 @@ pub fn flock(k: &mut Kernel, fd: Fd, operation: u32) -> Sys<()> {
     };
     let key = host.metadata()?.key;
     k.register_holder(&file, key);
-    k.after_locking(host.lock_whole(kind), key, operation & NONBLOCKING == 0)
+    k.after_locking(host.lock_whole(kind), key, operation & LOCK_NB == 0)
 }

@@ -1,4 +1,6 @@
 //! Descriptors, the kinds of file behind them, and the calls on files and paths.
+//!
+//! `table/files.rs` lists the calls. Each kind of file implements [`File`], including the sockets in `net`.
 
 pub mod attributes;
 mod buffers;
@@ -34,7 +36,7 @@ pub use device::Device;
 pub use inodes::OwnFiles;
 pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
 
-use crate::abi::{Errno, Events, Nanos, OpenFlags, Pid, Stat};
+use crate::abi::{Addr, Errno, Events, Nanos, OpenFlags, Pid, Stat};
 use crate::host::{FileKey, HostFd};
 use crate::memory::SharedPages;
 use crate::tasks::{FIRST_PID, Probe, Wait};
@@ -48,7 +50,7 @@ pub struct Files {
     locks: locks::Locks,
     /// The process group that the profiler's terminal belongs to.
     pub foreground_group: Pid,
-    /// Holds data between the guest's memory and a file.
+    /// This buffer holds data between the guest's memory and a file.
     scratch: Vec<u8>,
 }
 
@@ -104,12 +106,12 @@ pub trait File: Any {
         Err(Errno::ESPIPE)
     }
 
-    /// What it is ready for. The answer may include more than `wanted`.
+    /// What the file is ready for. The answer may include more than `wanted`.
     fn poll(&self, _k: &Kernel, _wanted: Events, _probe: &mut Probe) -> Events {
         Events::READABLE | Events::WRITABLE
     }
 
-    /// `None` for a file that is always ready, which `epoll` refuses.
+    /// How often the file has become ready. A file that is always ready has `None`, and `epoll` refuses it.
     fn edges(&self, _k: &Kernel) -> Option<Edges> {
         None
     }
@@ -119,7 +121,7 @@ pub trait File: Any {
         None
     }
 
-    /// `FIONREAD`.
+    /// How much a read would get now, as `FIONREAD` reports it.
     fn bytes_waiting(&self) -> Result<u64, Errno> {
         Err(Errno::ENOTTY)
     }
@@ -129,6 +131,12 @@ pub trait File: Any {
         Err(Errno::ENODEV)
     }
 
+    /// Answers an `ioctl` request of its own kind of file. `None` says that it does not know the request.
+    fn ioctl(&self, _k: &mut Kernel, _request: u32, _argument: Addr) -> Option<Result<(), Errno>> {
+        None
+    }
+
+    /// The host's file, if the guest may see its attributes.
     fn host(&self) -> Option<&HostFd> {
         None
     }
@@ -138,8 +146,8 @@ pub trait File: Any {
 pub struct OpenFile {
     file: Rc<dyn File>,
     flags: Cell<OpenFlags>,
-    /// Set once it has taken a lock of its own.
-    lock_holder: RefCell<Option<Rc<locks::Holder>>>,
+    /// This is set once the open file has taken a lock of its own.
+    lock_holder: RefCell<Option<Rc<locks::LockHolder>>>,
 }
 
 impl OpenFile {
@@ -177,7 +185,7 @@ impl OpenFile {
         // A call may need more than readiness promises, as a large addition to an eventfd does. Trying it again
         // at once would go on for ever, so then the file must change first.
         let is_ready = !self.ready(k, wanted, &mut Probe::new(k.current)).is_empty();
-        let refused_at = self.edges(k).filter(|_| is_ready);
+        let refused_at = if is_ready { self.edges(k) } else { None };
         let wait = Wait::until(move |k, probe| {
             !self.ready(k, wanted, probe).is_empty() && (refused_at.is_none() || self.edges(k) != refused_at)
         });
@@ -186,7 +194,12 @@ impl OpenFile {
 
     /// What becomes of a call that got `errno` from this file.
     pub fn wait_or_fail(self: Rc<Self>, k: &mut Kernel, errno: Errno, wanted: Events) -> Halt {
-        (errno == Errno::EAGAIN).then(|| self.wait_for(k, wanted)).flatten().map_or(errno.into(), Halt::Wait)
+        if errno == Errno::EAGAIN
+            && let Some(wait) = self.wait_for(k, wanted)
+        {
+            return Halt::Wait(wait);
+        }
+        Halt::Failed(errno)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Adding, removing and changing names in directories.
+//! The calls that add, remove and change names in directories.
 
 use super::inodes::device_parts;
 use super::pipe::Pipe;
@@ -33,6 +33,7 @@ impl Kernel {
         self.after_changing_name(path);
     }
 
+    /// Has `make` create a file. `must_be_new` says that the guest wants the name for itself alone.
     fn create(
         &mut self,
         directory: Fd,
@@ -42,8 +43,12 @@ impl Kernel {
     ) -> Sys<()> {
         let path = self.name_at(directory, path, Errno::EEXIST)?;
         let made = host::with_umask(self.process().inherited.umask, || make(&path));
-        made.err().filter(|_| must_be_new).into_iter().for_each(|errno| self.check_collision(&path, errno));
-        made?;
+        if let Err(errno) = made {
+            if must_be_new {
+                self.check_collision(&path, errno);
+            }
+            return Err(errno.into());
+        }
         self.after_creating(&path);
         Ok(())
     }
@@ -67,7 +72,8 @@ pub fn mknod(k: &mut Kernel, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
 }
 
 pub fn mknodat(k: &mut Kernel, directory: Fd, path: PathPtr, mode: u32, device: u32) -> Sys<()> {
-    let kind = if mode >> 12 == 0 { FileKind::Regular } else { FileKind::of_mode(mode) };
+    let has_no_kind = mode >> FileKind::MODE_SHIFT == 0;
+    let kind = if has_no_kind { FileKind::Regular } else { FileKind::of_mode(mode) };
     k.create(directory, path, false, |path| path.make_node(kind, mode, device_parts(device.into())))
 }
 
@@ -93,7 +99,8 @@ pub fn linkat(
     mut flags: AtFlags,
 ) -> Sys<()> {
     flags.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
-    let (old, new) = (k.locate_guest(old_directory, old, flags)?, k.name_at(directory, new, Errno::EEXIST)?);
+    let old = k.locate_guest(old_directory, old, flags)?;
+    let new = k.name_at(directory, new, Errno::EEXIST)?;
     new.link_to(&old.host_path().ok_or(Errno::EXDEV)?, matches!(old.node, Node::Open(_)))?;
     k.after_changing_name(&new);
     Ok(())
@@ -133,13 +140,14 @@ pub fn renameat2(
     new: PathPtr,
     flags: u32,
 ) -> Sys<()> {
-    const NO_REPLACE: u32 = 1;
-    const EXCHANGE: u32 = 2;
-    if flags > EXCHANGE {
+    const RENAME_NOREPLACE: u32 = 1;
+    const RENAME_EXCHANGE: u32 = 2;
+    if !matches!(flags, 0 | RENAME_NOREPLACE | RENAME_EXCHANGE) {
         return Err(Errno::EINVAL.into());
     }
-    let (old, new) = (k.name_at(old_directory, old, Errno::EXDEV)?, k.name_at(directory, new, Errno::EXDEV)?);
-    old.rename(&new, flags == NO_REPLACE, flags == EXCHANGE)?;
+    let old = k.name_at(old_directory, old, Errno::EXDEV)?;
+    let new = k.name_at(directory, new, Errno::EXDEV)?;
+    old.rename(&new, flags == RENAME_NOREPLACE, flags == RENAME_EXCHANGE)?;
     k.after_changing_name(&old);
     k.after_changing_name(&new);
     Ok(())

@@ -1,4 +1,4 @@
-//! Opening and closing.
+//! The calls that open and close files, and the choice of the kind of [`File`] that stands for each.
 
 use std::rc::Rc;
 
@@ -9,7 +9,7 @@ use super::directory::Directory;
 use super::pipe::{self, PipeEnd};
 use super::regular::Regular;
 use super::stream::Stream;
-use super::{AtFlags, File, Location, Node, PathPtr, Place};
+use super::{AtFlags, File, Location, Node, OpenFile, PathPtr, Place};
 use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags};
 use crate::host::{self, HostFd, HostPath, Metadata};
 use crate::procfs::Entry;
@@ -31,11 +31,8 @@ pub fn openat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: OpenFlags, pe
     }
     let stops_at_link =
         flags.contains(OpenFlags::NOFOLLOW) || flags.contains(OpenFlags::CREAT | OpenFlags::EXCL);
-    let location = k.locate_guest(
-        directory,
-        path,
-        if stops_at_link { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() },
-    )?;
+    let at_flags = if stops_at_link { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() };
+    let location = k.locate_guest(directory, path, at_flags)?;
     // A file must not be created or truncated by a call that then fails.
     k.free_descriptor(Fd(0))?;
     let file = k.open(location, flags, permissions)?;
@@ -53,15 +50,28 @@ impl Kernel {
             Node::Host(path) => self.open_host(&path, location.path, flags, permissions),
             _ if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) => Err(Errno::EEXIST.into()),
             Node::Own(entry) => Ok(self.open_own(entry, location.path, flags)?),
-            Node::Open(file) => match (file.downcast::<PipeEnd>(), file.host()) {
-                (Some(end), _) => Ok(Rc::new(end.reopen(flags))),
-                // A file that can seek is opened anew, with its own offset.
-                (_, Some(fd)) if file.downcast::<Stream>().is_none() => {
-                    self.open_host(&HostPath::of_open(fd), location.path, flags, permissions)
-                }
-                _ => Ok(file.file.clone()),
-            },
+            Node::Open(file) => self.reopen(&file, location.path, flags, permissions),
         }
+    }
+
+    /// Opens a file through its link in /proc/self/fd.
+    fn reopen(
+        &mut self,
+        file: &OpenFile,
+        path: Vec<u8>,
+        flags: OpenFlags,
+        permissions: u32,
+    ) -> Sys<Rc<dyn File>> {
+        if let Some(end) = file.downcast::<PipeEnd>() {
+            return Ok(Rc::new(end.reopen(flags)));
+        }
+        // A file that can seek is opened anew, with its own offset.
+        if let Some(fd) = file.host()
+            && file.downcast::<Stream>().is_none()
+        {
+            return self.open_host(&HostPath::of_open(fd), path, flags, permissions);
+        }
+        Ok(file.file.clone())
     }
 
     fn open_own(&mut self, entry: Entry, path: Vec<u8>, flags: OpenFlags) -> Result<Rc<dyn File>, Errno> {
@@ -87,8 +97,9 @@ impl Kernel {
         flags: OpenFlags,
         permissions: u32,
     ) -> Sys<Rc<dyn File>> {
-        let changes = flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC | OpenFlags::TMPFILE);
-        let before = (changes || !self.files.fifos.is_empty()).then(|| host.metadata().ok()).flatten();
+        let may_change = flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC | OpenFlags::TMPFILE);
+        // Most opens need not pay for a look at the file beforehand.
+        let before = if may_change || !self.files.fifos.is_empty() { host.metadata().ok() } else { None };
         if let Some(Metadata { key, kind: FileKind::Fifo, .. }) = before
             && let Some(fifo) = self.files.fifos.get(&key).cloned()
             && !flags.intersects(OpenFlags::PATH | OpenFlags::EXCL | OpenFlags::DIRECTORY)
@@ -100,28 +111,38 @@ impl Kernel {
         }
         let umask = self.process().inherited.umask;
         let open = || host.open(flags, permissions);
-        let fd = match if changes { host::with_umask(umask, open) } else { open() } {
-            // A named pipe that nobody reads yet.
+        let opened = if may_change { host::with_umask(umask, open) } else { open() };
+        let fd = match opened {
+            Ok(fd) => fd,
+            // Nobody reads this named pipe yet, and the host does not say when somebody does.
             Err(Errno::ENXIO)
                 if !flags.contains(OpenFlags::NONBLOCK) && host.metadata()?.kind == FileKind::Fifo =>
             {
                 return Err(Wait::to_retry_outside(self).restartable().into());
             }
-            result => result.inspect_err(|&errno| self.check_collision(host, errno))?,
-        };
-        if changes {
-            let (Metadata { key, kind, .. }, date) = (fd.metadata()?, self.clock.date());
-            if flags.contains(OpenFlags::TMPFILE) {
-                self.files.inodes.created(key, date);
-            } else if before.is_none() {
-                self.after_creating(host);
-            } else if flags.contains(OpenFlags::TRUNC) && kind == FileKind::Regular {
-                self.files.inodes.modified(key, date);
-                self.memory.after_file_truncation(key, 0);
+            Err(errno) => {
+                self.check_collision(host, errno);
+                return Err(errno.into());
             }
+        };
+        if may_change {
+            self.after_opening(host, fd.metadata()?, flags, before.is_some());
         }
         self.check_library(&fd, &path);
         Ok(self.wrap_host_file(fd, Some(path))?)
+    }
+
+    /// Records that an `open` has created or emptied a file, if it has.
+    fn after_opening(&mut self, host: &HostPath, file: Metadata, flags: OpenFlags, existed: bool) {
+        let date = self.clock.date();
+        if flags.contains(OpenFlags::TMPFILE) {
+            self.files.inodes.created(file.key, date);
+        } else if !existed {
+            self.after_creating(host);
+        } else if flags.contains(OpenFlags::TRUNC) && file.kind == FileKind::Regular {
+            self.files.inodes.modified(file.key, date);
+            self.memory.after_file_truncation(file.key, 0);
+        }
     }
 
     /// Explains why the dynamic linker will not take a library, since its own message cannot name the cure.
@@ -129,10 +150,10 @@ impl Kernel {
         let code = self.memory.mapping_at(Addr(self.task().context.regs.rip));
         let caller = code.and_then(|(_, mapping)| mapping.source.as_ref()?.pages.file());
         let is_linker = caller.is_some_and(|file| self.process().inherited.linker == file.path());
-        let Some(Ok(file)) = (is_linker && path.windows(3).any(|part| part == b".so")).then(|| fd.map())
-        else {
+        if !is_linker || !path.windows(3).any(|part| part == b".so") {
             return;
-        };
+        }
+        let Ok(file) = fd.map() else { return };
         let problem = match Executable::parse(&file) {
             Err(loader::Error::WrongMachine(machine)) => {
                 format!(
@@ -156,13 +177,14 @@ impl Kernel {
         }
     }
 
-    /// `path` is `None` for a descriptor that the profiler inherited.
+    /// Chooses the kind of file for a host descriptor. `path` is `None` for a descriptor that the profiler inherited.
     pub(super) fn wrap_host_file(
         &mut self,
         fd: HostFd,
         path: Option<Vec<u8>>,
     ) -> Result<Rc<dyn File>, Errno> {
-        let (metadata, is_inherited) = (fd.metadata()?, path.is_none());
+        let metadata = fd.metadata()?;
+        let is_inherited = path.is_none();
         let path = path.or_else(|| fd.path().ok()).unwrap_or_default();
         Ok(match metadata.kind {
             FileKind::Directory => Rc::new(Directory::new(Place { host: Some(Rc::new(fd)), path })),
@@ -183,14 +205,14 @@ pub fn close(k: &mut Kernel, fd: Fd) -> Sys<()> {
 }
 
 pub fn close_range(k: &mut Kernel, first: u32, last: u32, flags: u32) -> Sys<()> {
-    const UNSHARE: u32 = 2;
-    const CLOEXEC: u32 = 4;
-    if first > last || flags & !(UNSHARE | CLOEXEC) != 0 {
+    const CLOSE_RANGE_UNSHARE: u32 = 2;
+    const CLOSE_RANGE_CLOEXEC: u32 = 4;
+    if first > last || flags & !(CLOSE_RANGE_UNSHARE | CLOSE_RANGE_CLOEXEC) != 0 {
         return Err(Errno::EINVAL.into());
     }
     let descriptors = &mut k.process_mut().descriptors;
     for fd in descriptors.numbers().into_iter().filter(|fd| (first..=last).contains(&(fd.0 as u32))) {
-        if flags & CLOEXEC == 0 {
+        if flags & CLOSE_RANGE_CLOEXEC == 0 {
             descriptors.close(fd)?;
         } else {
             descriptors.slot(fd)?.close_on_exec = true;

@@ -1,4 +1,4 @@
-//! Pipes between guest tasks, per pipe(7).
+//! Pipes between guest tasks, per pipe(7). The `pipe` calls make them, and so does opening a FIFO of the run's.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -10,29 +10,38 @@ use crate::abi::{Errno, Events, FileKind, OpenFlags, PAGE_SIZE, Ptr, Stat};
 use crate::tasks::{Probe, Wait};
 use crate::{Kernel, Sys};
 
-/// `PIPE_BUF`: a write of up to this much is never split.
-const ATOMIC_SIZE: usize = 4096;
+/// A write of up to this much is never split.
+const PIPE_BUF: usize = 4096;
+const DEFAULT_CAPACITY: usize = 65536;
+/// The default of /proc/sys/fs/pipe-max-size.
+const LARGEST_CAPACITY: usize = 1 << 20;
 
 pub struct Pipe {
     inode: u64,
     data: RefCell<VecDeque<u8>>,
     capacity: Cell<usize>,
-    readers: Side,
-    writers: Side,
+    readers: PipeSide,
+    writers: PipeSide,
     edges: Cell<Edges>,
 }
 
+/// Counts a pipe's reading ends, or its writing ends.
 #[derive(Default)]
-struct Side {
+struct PipeSide {
     open: Cell<usize>,
     ever_opened: Cell<u64>,
 }
 
 impl Pipe {
     pub fn new(inode: u64) -> Rc<Self> {
-        let (readers, writers) = Default::default();
-        let (data, edges) = Default::default();
-        Rc::new(Self { inode, data, capacity: Cell::new(65536), readers, writers, edges })
+        Rc::new(Self {
+            inode,
+            data: RefCell::default(),
+            capacity: Cell::new(DEFAULT_CAPACITY),
+            readers: PipeSide::default(),
+            writers: PipeSide::default(),
+            edges: Cell::default(),
+        })
     }
 
     fn room(&self) -> usize {
@@ -62,9 +71,16 @@ impl PipeEnd {
         end
     }
 
-    fn sides(&self) -> impl Iterator<Item = &Side> {
-        let (readers, writers) = (&self.pipe.readers, &self.pipe.writers);
-        self.flags.readable().then_some(readers).into_iter().chain(self.flags.writable().then_some(writers))
+    /// The sides that this end counts on. An end that is open for reading and writing is on both.
+    fn sides(&self) -> Vec<&PipeSide> {
+        let mut sides = Vec::new();
+        if self.flags.readable() {
+            sides.push(&self.pipe.readers);
+        }
+        if self.flags.writable() {
+            sides.push(&self.pipe.writers);
+        }
+        sides
     }
 
     /// Whether the other side has been open at any time since this end was.
@@ -79,22 +95,29 @@ impl PipeEnd {
         end
     }
 
-    /// Returns the capacity, after changing it if asked.
-    pub fn resize(&self, wanted: Option<usize>) -> Result<usize, Errno> {
-        const LARGEST: usize = 1 << 20;
-        match wanted {
-            Some(wanted) if wanted > LARGEST => return Err(Errno::EPERM),
-            Some(wanted) if wanted < self.pipe.data.borrow().len() => return Err(Errno::EBUSY),
-            Some(wanted) => self.pipe.capacity.set(wanted.max(PAGE_SIZE as usize).next_power_of_two()),
-            None => {}
+    /// How many bytes the pipe can hold.
+    pub fn capacity(&self) -> usize {
+        self.pipe.capacity.get()
+    }
+
+    /// Returns the new capacity, which may be more than was wanted.
+    pub fn resize(&self, wanted: usize) -> Result<usize, Errno> {
+        if wanted > LARGEST_CAPACITY {
+            return Err(Errno::EPERM);
         }
-        Ok(self.pipe.capacity.get())
+        if wanted < self.pipe.data.borrow().len() {
+            return Err(Errno::EBUSY);
+        }
+        self.pipe.capacity.set(wanted.max(PAGE_SIZE as usize).next_power_of_two());
+        Ok(self.capacity())
     }
 }
 
 impl Drop for PipeEnd {
     fn drop(&mut self) {
-        self.sides().for_each(|side| side.open.update(|open| open - 1));
+        for side in self.sides() {
+            side.open.update(|open| open - 1);
+        }
         self.pipe.note_edge(true, true);
         if self.pipe.readers.open.get() + self.pipe.writers.open.get() == 0 {
             self.pipe.data.take();
@@ -112,7 +135,7 @@ impl File for PipeEnd {
     }
 
     fn read(&self, _: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
-        self.pipe.note_edge(false, self.pipe.room() < ATOMIC_SIZE);
+        self.pipe.note_edge(false, self.pipe.room() < PIPE_BUF);
         let mut data = self.pipe.data.borrow_mut();
         if data.is_empty() && self.pipe.writers.open.get() > 0 {
             return Err(Errno::EAGAIN);
@@ -127,7 +150,7 @@ impl File for PipeEnd {
             return Err(Errno::EPIPE);
         }
         let count = bytes.len().min(self.pipe.room());
-        if count < bytes.len().min(ATOMIC_SIZE) {
+        if count < bytes.len().min(PIPE_BUF) {
             return Err(Errno::EAGAIN);
         }
         self.pipe.data.borrow_mut().extend(&bytes[..count]);
@@ -139,8 +162,8 @@ impl File for PipeEnd {
         let pipe = &self.pipe;
         let hung_up = pipe.writers.open.get() == 0 && self.has_met_partner();
         let reading = Events::READABLE.when(!pipe.data.borrow().is_empty()) | Events::HUP.when(hung_up);
-        let writing = Events::WRITABLE.when(pipe.room() >= ATOMIC_SIZE)
-            | Events::ERR.when(pipe.readers.open.get() == 0);
+        let writing =
+            Events::WRITABLE.when(pipe.room() >= PIPE_BUF) | Events::ERR.when(pipe.readers.open.get() == 0);
         reading.when(self.flags.readable()) | writing.when(self.flags.writable())
     }
 
@@ -157,15 +180,15 @@ impl File for PipeEnd {
 pub(super) fn open_fifo(k: &mut Kernel, pipe: Rc<Pipe>, flags: OpenFlags) -> Sys<Rc<PipeEnd>> {
     let waiting = k.call().held.take().and_then(|end| end.downcast().ok());
     let end = waiting.unwrap_or_else(|| Rc::new(PipeEnd::new(pipe, flags)));
-    match (end.has_met_partner(), flags.contains(OpenFlags::NONBLOCK)) {
-        (false, true) if !flags.readable() => Err(Errno::ENXIO.into()),
-        (false, false) => {
-            // It counts as open while it waits, or the other side would wait too.
-            k.call().held = Some(end.clone());
-            Err(Wait::until(move |_, _| end.has_met_partner()).restartable().into())
-        }
-        _ => Ok(end),
+    if end.has_met_partner() {
+        return Ok(end);
     }
+    if flags.contains(OpenFlags::NONBLOCK) {
+        return if flags.readable() { Ok(end) } else { Err(Errno::ENXIO.into()) };
+    }
+    // This end counts as open while it waits, or the other side would wait too.
+    k.call().held = Some(end.clone());
+    Err(Wait::until(move |_, _| end.has_met_partner()).restartable().into())
 }
 
 pub fn pipe(k: &mut Kernel, out: Ptr<[i32; 2]>) -> Sys<()> {

@@ -1,8 +1,8 @@
-//! `poll` and `select`.
+//! The calls of the `poll` and `select` families, and the timeouts and masks that `epoll` shares with them.
 
 use std::rc::Rc;
 
-use zerocopy::IntoBytes;
+use zerocopy::{Immutable, IntoBytes};
 
 use super::OpenFile;
 use crate::abi::{Addr, Errno, Events, Fd, Nanos, Ptr, SigSet, Timespec, Timeval, guest_struct};
@@ -12,7 +12,8 @@ use crate::{Kernel, Sys};
 
 /// A negative number of milliseconds means no timeout.
 pub(super) fn from_milliseconds(timeout: i32) -> Option<Nanos> {
-    u64::try_from(timeout).ok().map(|timeout| timeout * 1_000_000)
+    const MILLISECOND: Nanos = 1_000_000;
+    u64::try_from(timeout).ok().map(|timeout| timeout * MILLISECOND)
 }
 
 pub(super) fn read_timeout(k: &mut Kernel, timeout: Ptr<Timespec>) -> Result<Option<Nanos>, Errno> {
@@ -49,9 +50,11 @@ fn wait_for_any(
     Err(wait.or_until(deadline).into())
 }
 
-/// The time that the current call's timeout has left.
-fn time_left(k: &mut Kernel) -> Nanos {
-    k.call().deadline.unwrap_or(0).saturating_sub(k.clock.now())
+/// Tells the guest how much of the current call's timeout is left.
+fn report_time_left<T: From<Nanos> + IntoBytes + Immutable>(k: &mut Kernel, out: Ptr<T>) {
+    let left = k.call().deadline.unwrap_or(0).saturating_sub(k.clock.now());
+    // Linux does not mind a timeout in read-only memory.
+    let _ = k.memory.write_optional(out, left.into());
 }
 
 guest_struct! {
@@ -76,9 +79,8 @@ pub fn ppoll(
 ) -> Sys<usize> {
     let timeout = read_timeout(k, time)?;
     apply_mask(k, mask, set_size)?;
-    let (result, left) = (poll_list(k, list, count, timeout), time_left(k));
-    // Linux does not mind a timeout in read-only memory.
-    let _ = k.memory.write_optional(time, left.into());
+    let result = poll_list(k, list, count, timeout);
+    report_time_left(k, time);
     result
 }
 
@@ -87,14 +89,18 @@ fn poll_list(k: &mut Kernel, list: Ptr<PollFd>, count: u32, mut timeout: Option<
         return Err(Errno::EINVAL.into());
     }
     let mut entries = k.memory.read_array(list, count as usize)?;
-    let (mut files, mut open) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut open = Vec::new();
     for entry in &mut entries {
         entry.ready = 0;
         if let Ok(file) = k.file(Fd(entry.fd)) {
             files.push((file, Events::from_bits_truncate(entry.wanted.into()) | Events::ALWAYS));
             open.push(entry);
         } else if entry.fd >= 0 {
-            (entry.ready, timeout, k.call().deadline) = (Events::NVAL.bits() as u16, Some(0), None);
+            // A closed descriptor is an answer, so the call does not wait.
+            entry.ready = Events::NVAL.bits() as u16;
+            timeout = Some(0);
+            k.call().deadline = None;
         }
     }
     for (entry, ready) in open.into_iter().zip(wait_for_any(k, files, timeout)?) {
@@ -119,8 +125,8 @@ pub fn select(
     };
     let timeout =
         k.memory.read_optional(time)?.map(|time| Timespec::from(carry(time)).to_nanos()).transpose()?;
-    let (result, left) = (select_sets(k, count, [read, write, except], timeout), time_left(k));
-    let _ = k.memory.write_optional(time, left.into());
+    let result = select_sets(k, count, [read, write, except], timeout);
+    report_time_left(k, time);
     result
 }
 
@@ -136,38 +142,53 @@ pub fn pselect6(
     let timeout = read_timeout(k, time)?;
     let [mask, set_size] = k.memory.read_optional(mask)?.unwrap_or_default();
     apply_mask(k, Addr(mask).into(), set_size as usize)?;
-    let (result, left) = (select_sets(k, count, [read, write, except], timeout), time_left(k));
-    let _ = k.memory.write_optional(time, left.into());
+    let result = select_sets(k, count, [read, write, except], timeout);
+    report_time_left(k, time);
     result
+}
+
+/// The descriptors in one word of an `fd_set`.
+const NFDBITS: usize = 64;
+
+/// How many descriptors Linux's table would have room for. `select` looks no further.
+fn table_size(k: &Kernel) -> usize {
+    let used = k.process().descriptors.numbers().last().map_or(0, |fd| fd.0 as usize + 1);
+    used.next_power_of_two().max(NFDBITS)
 }
 
 fn select_sets(k: &mut Kernel, count: i32, sets: [Ptr<u64>; 3], timeout: Option<Nanos>) -> Sys<usize> {
     let meanings = [Events::IN | Events::HUP | Events::ERR, Events::OUT | Events::ERR, Events::PRI];
-    // Like Linux, look no further than the descriptor table reaches.
-    let table_size = k
-        .process()
-        .descriptors
-        .numbers()
-        .last()
-        .map_or(0, |fd| fd.0 as usize + 1)
-        .next_power_of_two()
-        .max(64);
-    let count = usize::try_from(count).or(Err(Errno::EINVAL))?.min(table_size);
-    let (mut files, mut bits) = (Vec::new(), Vec::new());
-    for (set, pointer) in sets.iter().enumerate().filter(|(_, pointer)| !pointer.is_null()) {
-        let words = k.memory.read_array(*pointer, count.div_ceil(64))?;
-        for number in (0..count).filter(|number| words[number / 64] >> (number % 64) & 1 != 0) {
-            files.push((k.file(Fd(number as i32))?, meanings[set]));
-            bits.push((set, number));
+    let count = usize::try_from(count).or(Err(Errno::EINVAL))?.min(table_size(k));
+    let word_count = count.div_ceil(NFDBITS);
+
+    let mut files = Vec::new();
+    let mut bits = Vec::new();
+    for (set, pointer) in sets.into_iter().enumerate() {
+        if pointer.is_null() {
+            continue;
+        }
+        let words = k.memory.read_array(pointer, word_count)?;
+        for number in 0..count {
+            if words[number / NFDBITS] & 1 << (number % NFDBITS) != 0 {
+                files.push((k.file(Fd(number as i32))?, meanings[set]));
+                bits.push((set, number));
+            }
         }
     }
+
     let ready = wait_for_any(k, files, timeout)?;
-    let mut results = [(); 3].map(|()| vec![0_u64; count.div_ceil(64)]);
-    for ((set, number), _) in bits.into_iter().zip(&ready).filter(|(_, ready)| !ready.is_empty()) {
-        results[set][number / 64] |= 1 << (number % 64);
+    let mut results = sets.map(|_| vec![0_u64; word_count]);
+    let mut ready_count = 0;
+    for ((set, number), events) in bits.into_iter().zip(ready) {
+        if !events.is_empty() {
+            results[set][number / NFDBITS] |= 1 << (number % NFDBITS);
+            ready_count += 1;
+        }
     }
-    for (pointer, words) in sets.iter().zip(results).filter(|(pointer, _)| !pointer.is_null()) {
-        k.memory.write_bytes(pointer.addr, words.as_bytes())?;
+    for (pointer, words) in sets.into_iter().zip(results) {
+        if !pointer.is_null() {
+            k.memory.write_bytes(pointer.addr, words.as_bytes())?;
+        }
     }
-    Ok(ready.iter().filter(|ready| !ready.is_empty()).count())
+    Ok(ready_count)
 }

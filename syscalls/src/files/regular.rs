@@ -1,4 +1,6 @@
 //! Host files that never make a reader wait: regular files, and devices other than terminals.
+//!
+//! The calls that only apply to such files, such as `truncate` and `fsync`, are here too.
 
 use std::io::SeekFrom;
 use std::rc::Rc;
@@ -26,21 +28,30 @@ impl Regular {
     fn store(&self, k: &mut Kernel, mut bytes: &[u8], offset: Option<u64>) -> Result<usize, Errno> {
         let limit = k.limit(Resource::FILE_SIZE);
         let is_mapped = k.memory.before_file_access(self.key);
-        let start = if self.is_device || !(is_mapped || limit != u64::MAX) {
-            0
-        } else if self.fd.flags()?.contains(OpenFlags::APPEND) {
-            self.fd.metadata()?.size
-        } else {
-            offset.map_or_else(|| self.fd.seek(SeekFrom::Current(0)), Ok)?
-        };
+        // Finding the place costs host calls, and only mappings and the size limit need it.
+        let needs_start = !self.is_device && (is_mapped || limit != u64::MAX);
+        let start = if needs_start { self.start_of_write(offset)? } else { 0 };
         if !self.is_device && !bytes.is_empty() {
             check_size(k, start.saturating_add(1))?;
             bytes = &bytes[..(limit - start).min(bytes.len() as u64) as usize];
         }
-        let count = offset.map_or_else(|| self.fd.write(bytes), |offset| self.fd.write_at(bytes, offset))?;
+        let count = match offset {
+            Some(offset) => self.fd.write_at(bytes, offset)?,
+            None => self.fd.write(bytes)?,
+        };
         k.files.inodes.modified(self.key, k.clock.date());
         k.memory.after_file_write(self.key, start..start + count as u64);
         Ok(count)
+    }
+
+    fn start_of_write(&self, offset: Option<u64>) -> Result<u64, Errno> {
+        if self.fd.flags()?.contains(OpenFlags::APPEND) {
+            return Ok(self.fd.metadata()?.size);
+        }
+        match offset {
+            Some(offset) => Ok(offset),
+            None => self.fd.seek(SeekFrom::Current(0)),
+        }
     }
 
     fn resize(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
@@ -55,6 +66,7 @@ impl Regular {
     }
 }
 
+/// Enforces `RLIMIT_FSIZE` on a file that is about to reach `size`.
 fn check_size(k: &mut Kernel, size: u64) -> Result<(), Errno> {
     if size <= k.limit(Resource::FILE_SIZE) {
         return Ok(());
@@ -118,7 +130,10 @@ impl File for Regular {
 }
 
 fn resizable(file: &OpenFile) -> Result<Rc<Regular>, Errno> {
-    file.downcast::<Regular>().filter(|_| file.flags().writable()).ok_or(Errno::EINVAL)
+    if !file.flags().writable() {
+        return Err(Errno::EINVAL);
+    }
+    file.downcast().ok_or(Errno::EINVAL)
 }
 
 pub fn ftruncate(k: &mut Kernel, fd: Fd, size: i64) -> Sys<()> {
@@ -136,14 +151,19 @@ pub fn truncate(k: &mut Kernel, path: PathPtr, size: i64) -> Sys<()> {
 
 /// Grows the file, without setting disk space aside.
 pub fn fallocate(k: &mut Kernel, fd: Fd, mode: u32, offset: i64, length: i64) -> Sys<()> {
-    const KEEP_SIZE: u32 = 1;
+    const FALLOC_FL_KEEP_SIZE: u32 = 1;
     let file = k.file(fd)?;
-    let end = offset.checked_add(length).filter(|_| offset >= 0 && length > 0).ok_or(Errno::EINVAL)? as u64;
-    let regular =
-        resizable(&file).or(Err(if file.flags().writable() { Errno::ESPIPE } else { Errno::EBADF }))?;
+    if offset < 0 || length <= 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let end = offset.checked_add(length).ok_or(Errno::EINVAL)? as u64;
+    if !file.flags().writable() {
+        return Err(Errno::EBADF.into());
+    }
+    let regular = file.downcast::<Regular>().ok_or(Errno::ESPIPE)?;
     match mode {
         0 if end > regular.fd.metadata()?.size => Ok(regular.resize(k, end)?),
-        0 | KEEP_SIZE => Ok(()),
+        0 | FALLOC_FL_KEEP_SIZE => Ok(()),
         _ => Err(k.unsupported(format!("fallocate mode {mode:#x}"), Errno::EOPNOTSUPP).into()),
     }
 }
@@ -160,22 +180,24 @@ pub fn sync(k: &mut Kernel) -> Sys<()> {
     Ok(())
 }
 
-/// For the calls that only give hints about a file's caching.
+/// Serves the calls that only give hints about a file's caching. They need a file that can seek.
 pub fn advise(k: &mut Kernel, fd: Fd) -> Sys<()> {
-    Ok(k.file(fd)?.seek(SeekFrom::Current(0)).map(drop)?)
+    k.file(fd)?.seek(SeekFrom::Current(0))?;
+    Ok(())
 }
 
 pub fn memfd_create(k: &mut Kernel, name: Addr, flags: u32) -> Sys<Fd> {
-    const CLOEXEC: u32 = 1;
-    const ALLOW_SEALING: u32 = 2;
-    let name = k.memory.read_string(name, 250)?;
-    if flags & !(CLOEXEC | ALLOW_SEALING) != 0 {
+    const MFD_CLOEXEC: u32 = 1;
+    const MFD_ALLOW_SEALING: u32 = 2;
+    const MFD_NAME_MAX_LEN: usize = 249;
+    let name = k.memory.read_string(name, MFD_NAME_MAX_LEN + 1)?;
+    if flags & !(MFD_CLOEXEC | MFD_ALLOW_SEALING) != 0 {
         return Err(Errno::EINVAL.into());
     }
     let fd = HostFd::anonymous()?;
     let metadata = fd.metadata()?;
     k.files.inodes.created(metadata.key, k.clock.date());
     let file = Regular::new(fd, metadata, [b"/memfd:", &name[..], b" (deleted)"].concat());
-    let on_exec = if flags & CLOEXEC == 0 { OpenFlags::empty() } else { OpenFlags::CLOEXEC };
+    let on_exec = if flags & MFD_CLOEXEC == 0 { OpenFlags::empty() } else { OpenFlags::CLOEXEC };
     Ok(k.install_new(Rc::new(file), OpenFlags::RDWR | OpenFlags::LARGEFILE | on_exec)?)
 }

@@ -1,4 +1,6 @@
-//! Paths, per path_resolution(7). We follow links ourselves, since any of them may lead into our /proc.
+//! Turns a path into the file that it names, per path_resolution(7), for every call that takes one.
+//!
+//! We follow links ourselves, since any of them may lead into our /proc or into the sysroot.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,7 +13,7 @@ use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags};
 use crate::host::{HostFd, HostPath, Target};
 use crate::procfs::Entry;
-use crate::sysroot::Side;
+use crate::sysroot::Redirection;
 
 pub const PATH_LIMIT: usize = 4096;
 pub const LINK_LIMIT: usize = 40;
@@ -30,7 +32,7 @@ bitflags::bitflags! {
     #[derive(Clone, Copy, Debug)]
     pub struct AtFlags: u32 {
         const SYMLINK_NOFOLLOW = 0x100;
-        /// Also `AT_EACCESS`.
+        /// `faccessat2` knows this bit as `AT_EACCESS`.
         const REMOVEDIR = 0x200;
         const SYMLINK_FOLLOW = 0x400;
         const EMPTY_PATH = 0x1000;
@@ -40,9 +42,9 @@ bitflags::bitflags! {
 /// A directory that paths can start from.
 #[derive(Clone)]
 pub struct Place {
-    /// `None` for the root, and for a directory of our own.
+    /// This is `None` for the root, and for a directory of our own.
     pub host: Option<Rc<HostFd>>,
-    /// As it was when the directory was opened.
+    /// The path as it was when the directory was opened.
     pub path: Vec<u8>,
 }
 
@@ -68,17 +70,19 @@ impl Place {
     }
 }
 
+/// The file that a path leads to.
 pub enum Node {
-    /// It may not exist yet, but its directory does.
+    /// A host file, which may not exist yet although its directory does.
     Host(HostPath),
+    /// A file that we make up.
     Own(Entry),
-    /// Named by a descriptor, directly or through /proc.
+    /// A file that a descriptor names, directly or through /proc.
     Open(Rc<OpenFile>),
 }
 
 pub struct Location {
     pub node: Node,
-    /// Absolute, with links resolved.
+    /// The guest's absolute path to the file, with links resolved.
     pub path: Vec<u8>,
 }
 
@@ -107,12 +111,12 @@ impl Location {
 }
 
 /// A walk in progress, both as the guest names it and as the host can reach it.
-struct Cursor {
+struct PathCursor {
     path: Vec<u8>,
     host: HostPath,
 }
 
-impl Cursor {
+impl PathCursor {
     fn at(place: Place) -> Self {
         let relative = if place.host.is_some() { b".".to_vec() } else { place.path.clone() };
         Self { path: place.path, host: HostPath { start: place.host, path: relative } }
@@ -140,11 +144,16 @@ impl Cursor {
     }
 }
 
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// Takes the last name off an absolute path.
 fn pop(path: &mut Vec<u8>) {
     path.truncate(path.iter().rposition(|&byte| byte == b'/').unwrap_or(0).max(1));
 }
 
-/// Last first, so that the next one can be popped.
+/// The names in a path, last first, so that the next one can be popped.
 fn components(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     path.rsplit(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(<[u8]>::to_vec)
 }
@@ -172,59 +181,76 @@ impl Kernel {
     }
 
     /// Moves on by one name, through any alias and into or out of the sysroot.
-    /// False if the place reached exists only as the way to another.
-    fn step(&self, cursor: &mut Cursor, name: &[u8], is_confined: bool) -> bool {
-        let (was_own, sysroot) = (self.is_own(&cursor.path), self.config.sysroot.as_ref());
-        let alias_of = |path: &[u8]| {
-            let is_hidden = sysroot.is_some_and(|sysroot| sysroot.owns(OsStr::from_bytes(path).as_ref()));
-            self.config.hermetic.as_ref().filter(|_| !is_hidden).and_then(|hermetic| hermetic.alias(path))
-        };
+    ///
+    /// Returns false if the place reached exists only as the way to another.
+    fn step(&self, cursor: &mut PathCursor, name: &[u8], is_confined: bool) -> bool {
+        let was_own = self.is_own(&cursor.path);
         // Above an alias's topmost directory there is only the host's own path.
-        if let Some((_, host)) =
-            alias_of(&cursor.path).filter(|(guest, _)| name == b".." && !guest[1..].contains(&b'/'))
+        if name == b".."
+            && let Some((guest, host)) = self.alias_of(&cursor.path)
+            && !guest[1..].contains(&b'/')
         {
             cursor.path = host.to_vec();
         }
         cursor.descend(name);
-        if let Some((guest, host)) = alias_of(&cursor.path).filter(|_| name != b"." && name != b"..") {
-            *cursor = Cursor { path: guest.to_vec(), host: HostPath::absolute(host) };
+        if name != b"."
+            && name != b".."
+            && let Some((guest, host)) = self.alias_of(&cursor.path)
+        {
+            *cursor = PathCursor { path: guest.to_vec(), host: HostPath::absolute(host) };
         }
         if was_own {
             cursor.host = HostPath::absolute(cursor.path.clone());
         }
-        let Some(sysroot) = sysroot else { return true };
+        self.apply_sysroot(cursor, is_confined)
+    }
+
+    /// The guest's and the host's names for `path`, if it is a directory that `--hermetic` renames.
+    fn alias_of(&self, path: &[u8]) -> Option<(&[u8], &[u8])> {
+        let hermetic = self.config.hermetic.as_ref()?;
+        if self.config.sysroot.as_ref().is_some_and(|sysroot| sysroot.owns(as_path(path))) {
+            return None;
+        }
+        hermetic.alias(path)
+    }
+
+    /// Points the cursor at the sysroot's file if that stands in for the host's. Returns what `step` does.
+    fn apply_sysroot(&self, cursor: &mut PathCursor, is_confined: bool) -> bool {
+        let Some(sysroot) = &self.config.sysroot else { return true };
         // An alias must be no way around the sysroot.
-        let real = self.config.hermetic.as_ref().and_then(|hermetic| hermetic.unaliased(&cursor.path));
-        if let Some(real) = real.filter(|real| sysroot.owns(OsStr::from_bytes(real).as_ref())) {
+        if let Some(hermetic) = &self.config.hermetic
+            && let Some(real) = hermetic.unaliased(&cursor.path)
+            && sysroot.owns(as_path(&real))
+        {
             cursor.path = real;
         }
-        match sysroot.side(&cursor.path, is_confined, || cursor.host.metadata().is_err()) {
-            Side::Moved(path) => cursor.host = HostPath::absolute(path.into_os_string().into_vec()),
-            Side::Passage => {
+        match sysroot.redirect(&cursor.path, is_confined, || cursor.host.metadata().is_err()) {
+            Redirection::Moved(path) => cursor.host = HostPath::absolute(path.into_os_string().into_vec()),
+            Redirection::Passage => {
                 cursor.host = HostPath::absolute(cursor.path.clone());
                 return false;
             }
-            Side::Unchanged => {}
+            Redirection::Unchanged => {}
         }
         true
     }
 
     /// Whether the link at `cursor` must be followed within the sysroot.
-    fn is_link_of_sysroot(&self, cursor: &Cursor, target: &[u8]) -> bool {
-        let within =
-            self.config.sysroot.as_ref().and_then(|sysroot| {
-                sysroot.guest_path(OsStr::from_bytes(&cursor.host.whole().ok()?).as_ref())
-            });
+    fn is_link_of_sysroot(&self, cursor: &PathCursor, target: &[u8]) -> bool {
+        let Some(sysroot) = &self.config.sysroot else { return false };
+        let Ok(host_path) = cursor.host.whole() else { return false };
+        let Some(within) = sysroot.guest_path(as_path(&host_path)) else { return false };
         // A relative link that was reached by the host's own path to the sysroot stays on that path.
-        within.is_some_and(|path| {
-            target.starts_with(b"/") || path == Path::new(OsStr::from_bytes(&cursor.path))
-        })
+        target.starts_with(b"/") || within == as_path(&cursor.path)
     }
 
     fn walk(&mut self, start: Place, path: &[u8], follow_last: bool) -> Result<Location, Errno> {
         let wants_directory = path.ends_with(b"/");
-        let (mut cursor, mut ahead) = (Cursor::at(start), components(path).collect::<Vec<_>>());
-        let (mut links, mut is_confined) = (0, false);
+        let mut cursor = PathCursor::at(start);
+        let mut ahead: Vec<_> = components(path).collect();
+        let mut links = 0;
+        // Once a link of the sysroot's has been followed, the walk stays in the sysroot.
+        let mut is_confined = false;
         while let Some(name) = ahead.pop() {
             let is_last = ahead.is_empty();
             if !self.step(&mut cursor, &name, is_confined) && !is_last {
@@ -239,7 +265,7 @@ impl Kernel {
                     Entry::Link(target) => target,
                     Entry::Descriptor(file) if is_last => return Ok(Location::of(file)),
                     Entry::Descriptor(file) => {
-                        cursor = Cursor::at(place_of(&file)?);
+                        cursor = PathCursor::at(place_of(&file)?);
                         continue;
                     }
                     _ if is_last && !wants_directory => break,
@@ -250,7 +276,7 @@ impl Kernel {
             } else {
                 match cursor.host.read_link() {
                     Ok(target) => target,
-                    // Not a link.
+                    // The host gives EINVAL for a file that is not a link.
                     Err(Errno::EINVAL) => continue,
                     Err(Errno::ENOENT) if is_last => break,
                     Err(errno) => return Err(errno),
@@ -262,7 +288,7 @@ impl Kernel {
             }
             is_confined |= self.is_link_of_sysroot(&cursor, &target);
             if target.starts_with(b"/") {
-                cursor = Cursor::at(Place::root());
+                cursor = PathCursor::at(Place::root());
             } else {
                 cursor.ascend();
             }

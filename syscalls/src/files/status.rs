@@ -1,10 +1,12 @@
-//! Asking about files: `stat`, `statfs`, `access` and `readlink`.
+//! The calls that ask about files: the families of `stat`, `statfs`, `access` and `readlink`.
 
 use bitflags::Flags;
 
+use super::device::MEM_MAJOR;
 use super::inodes::{device_number, device_parts};
 use super::{AtFlags, Location, Node, PathPtr};
 use crate::abi::{Addr, Errno, Fd, FileKind, PAGE_SIZE, Ptr, Stat, Timespec, guest_struct};
+use crate::host::HostPath;
 use crate::procfs::Entry;
 use crate::{Kernel, Sys};
 
@@ -28,9 +30,12 @@ impl Kernel {
         let inode = self.files.inodes.number_of_path(path);
         let stat = self.synthetic_stat(inode, mode);
         match entry {
-            Entry::Device(device) => {
-                Stat { represented_device: device_number((1, *device as u32)), uid: 0, gid: 0, ..stat }
-            }
+            Entry::Device(device) => Stat {
+                represented_device: device_number((MEM_MAJOR, *device as u32)),
+                uid: 0,
+                gid: 0,
+                ..stat
+            },
             _ if path.starts_with(b"/proc") => Stat { block_size: 1024, ..stat },
             _ => stat,
         }
@@ -91,13 +96,13 @@ pub fn statx(
     _: u32,
     out: Ptr<Statx>,
 ) -> Sys<()> {
-    const BASIC_STATS: u32 = 0x7ff;
+    const STATX_BASIC_STATS: u32 = 0x7ff;
     let stat = stat_at(k, directory, path, flags)?;
     let Stat { uid, gid, mode, inode, size, blocks, accessed, modified, changed, .. } = stat;
     #[rustfmt::skip]
     let statx = Statx {
         uid, gid, mode, inode, size, blocks, accessed, modified, changed,
-        mask: BASIC_STATS,
+        mask: STATX_BASIC_STATS,
         block_size: stat.block_size as u32,
         links: stat.links as u32,
         represented_device: device_parts(stat.represented_device).into(),
@@ -108,12 +113,15 @@ pub fn statx(
 }
 
 guest_struct! {
-    /// `struct statfs`.
+    /// Linux's `struct statfs`.
     pub struct FileSystem {
         kind: u64,
         block_size: u64,
-        /// Blocks in all, free and available, then inodes in all and free.
-        counts: [u64; 5],
+        blocks: u64,
+        free_blocks: u64,
+        available_blocks: u64,
+        inodes: u64,
+        free_inodes: u64,
         id: u64,
         name_limit: u64,
         fragment_size: u64,
@@ -122,20 +130,38 @@ guest_struct! {
     }
 }
 
+fn file_system_kind(path: &[u8]) -> u64 {
+    const PROC_SUPER_MAGIC: u64 = 0x9fa0;
+    const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
+    const SYSFS_MAGIC: u64 = 0x6265_6572;
+    const DEVPTS_SUPER_MAGIC: u64 = 0x1cd1;
+    const EXT4_SUPER_MAGIC: u64 = 0xef53;
+    const MOUNTS: [(&[u8], u64); 4] = [
+        (b"/proc/", PROC_SUPER_MAGIC),
+        (b"/sys/fs/cgroup/", CGROUP2_SUPER_MAGIC),
+        (b"/sys/", SYSFS_MAGIC),
+        (b"/dev/pts/", DEVPTS_SUPER_MAGIC),
+    ];
+    let path = [path, b"/"].concat();
+    MOUNTS.into_iter().find(|(mount, _)| path.starts_with(mount)).map_or(EXT4_SUPER_MAGIC, |(_, kind)| kind)
+}
+
 /// Every host file system shows as the same half-empty terabyte of ext4.
 fn describe_file_system(k: &mut Kernel, location: &Location, out: Ptr<FileSystem>) -> Sys<()> {
-    const FLAGS_ARE_VALID: u64 = 0x20;
-    let kinds =
-        [("/proc/", 0x9fa0), ("/sys/fs/cgroup/", 0x6367_7270), ("/sys/", 0x6265_6572), ("/dev/pts/", 0x1cd1)];
-    let path = [&location.path[..], b"/"].concat();
+    const ST_VALID: u64 = 0x20;
+    const NAME_MAX: u64 = 255;
     let description = FileSystem {
-        kind: kinds.iter().find(|kind| path.starts_with(kind.0.as_bytes())).map_or(0xef53, |kind| kind.1),
+        kind: file_system_kind(&location.path),
         block_size: PAGE_SIZE,
-        counts: [1 << 28, 1 << 27, 1 << 27, 1 << 26, 1 << 25],
+        blocks: 1 << 28,
+        free_blocks: 1 << 27,
+        available_blocks: 1 << 27,
+        inodes: 1 << 26,
+        free_inodes: 1 << 25,
         id: k.stat(location)?.device,
-        name_limit: 255,
+        name_limit: NAME_MAX,
         fragment_size: PAGE_SIZE,
-        flags: FLAGS_ARE_VALID,
+        flags: ST_VALID,
         ..FileSystem::default()
     };
     Ok(k.memory.write(out, description)?)
@@ -159,16 +185,18 @@ pub fn faccessat(k: &mut Kernel, directory: Fd, path: PathPtr, wanted: u32) -> S
 }
 
 pub fn faccessat2(k: &mut Kernel, directory: Fd, path: PathPtr, wanted: u32, flags: AtFlags) -> Sys<()> {
-    if wanted > 7 || flags.contains_unknown_bits() {
+    if wanted & !(HostPath::R_OK | HostPath::W_OK | HostPath::X_OK) != 0 || flags.contains_unknown_bits() {
         return Err(Errno::EINVAL.into());
     }
     let location = k.locate_guest(directory, path, flags)?;
     let stat = k.stat(&location)?;
-    match location.host_path().filter(|_| stat.kind() != FileKind::Symlink) {
-        Some(host) => Ok(host.check_access(wanted)?),
-        None if stat.mode >> 6 & wanted == wanted => Ok(()),
-        None => Err(Errno::EACCES.into()),
+    if stat.kind() != FileKind::Symlink
+        && let Some(host) = location.host_path()
+    {
+        return Ok(host.check_access(wanted)?);
     }
+    let owner_permissions = stat.mode >> 6;
+    if owner_permissions & wanted == wanted { Ok(()) } else { Err(Errno::EACCES.into()) }
 }
 
 pub fn readlink(k: &mut Kernel, path: PathPtr, out: Addr, room: i32) -> Sys<usize> {

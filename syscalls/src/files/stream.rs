@@ -1,4 +1,4 @@
-//! Host pipes and terminals, whose other end is outside the run.
+//! Host pipes and terminals, whose other end is outside the run. The guest inherits them or opens them.
 //!
 //! A pipe acts as a file for as long as it can: it polls ready, and a read stops every task until the
 //! buffer is full or the input ends. So the writer's pace cannot change the run.
@@ -15,11 +15,13 @@ use crate::tasks::Probe;
 
 /// After this much silence, the writer is probably waiting for the guest.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A terminal's `st_blksize` in Linux, from which libc takes the size of its buffer.
+pub(super) const TERMINAL_BLOCK_SIZE: u64 = 1024;
 
 pub struct Stream {
     fd: Rc<HostFd>,
     name: Vec<u8>,
-    /// Set if nothing of the host's file shows.
+    /// This is set if nothing of the host's file shows.
     own_inode: Option<u64>,
     pub(super) is_terminal: bool,
     /// What is written to it appears on the user's screen, whatever the guest takes it for.
@@ -32,7 +34,6 @@ pub struct Stream {
 
 impl Stream {
     pub fn named_pipe(fd: HostFd, name: Vec<u8>) -> Self {
-        let (acts_as_file, edges) = (Cell::new(true), Cell::default());
         Self {
             is_on_screen: host::terminal::is_terminal(&fd),
             fd: Rc::new(fd),
@@ -40,8 +41,8 @@ impl Stream {
             own_inode: None,
             is_terminal: false,
             is_inherited: false,
-            acts_as_file,
-            edges,
+            acts_as_file: Cell::new(true),
+            edges: Cell::default(),
         }
     }
 
@@ -62,6 +63,7 @@ impl Stream {
         host::wait(&mut [HostWait::new(&self.fd, wanted)], timeout)
     }
 
+    /// Reads until the buffer is full, the input ends, or the writer has been silent for too long.
     fn fill(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
         let mut filled = 0;
         while filled < buffer.len() {
@@ -86,9 +88,10 @@ impl File for Stream {
         if let Some(inode) = self.own_inode {
             return Ok(k.synthetic_stat(inode, FileKind::Fifo.mode(0o600)));
         }
-        // Its times change with every use.
-        let (stat, time) = (k.files.inodes.present(self.fd.metadata()?), k.clock.start_date().into());
-        let block_size = if self.is_terminal { 1024 } else { stat.block_size };
+        let stat = k.files.inodes.present(self.fd.metadata()?);
+        // The host's times for a stream change with every use.
+        let time = k.clock.start_date().into();
+        let block_size = if self.is_terminal { TERMINAL_BLOCK_SIZE } else { stat.block_size };
         Ok(Stat { accessed: time, modified: time, changed: time, block_size, ..stat })
     }
 
@@ -151,6 +154,6 @@ impl File for Stream {
     }
 
     fn host(&self) -> Option<&HostFd> {
-        self.own_inode.is_none().then_some(&self.fd)
+        if self.own_inode.is_some() { None } else { Some(&self.fd) }
     }
 }

@@ -1,4 +1,4 @@
-//! Terminal requests, per ioctl_tty(2).
+//! The requests that `ioctl` makes of terminals, per ioctl_tty(2).
 
 use super::OpenFile;
 use super::stream::Stream;
@@ -33,7 +33,11 @@ pub(super) fn is_terminal_request(request: u32) -> bool {
 
 pub(super) fn ioctl(k: &mut Kernel, file: &OpenFile, request: u32, argument: Addr) -> Result<(), Errno> {
     let is_terminal = file.downcast::<Stream>().is_some_and(|stream| stream.is_terminal);
-    let fd = file.host().filter(|_| is_terminal).ok_or(Errno::ENOTTY)?;
+    if !is_terminal {
+        return Err(Errno::ENOTTY);
+    }
+    let fd = file.host().ok_or(Errno::ENOTTY)?;
+    // The requests that set attributes come in threes, which differ in when they take effect.
     let when = |first: u32| {
         [When::Now, When::AfterOutput, When::AfterOutputDroppingInput][(request - first) as usize]
     };
@@ -58,7 +62,9 @@ pub(super) fn ioctl(k: &mut Kernel, file: &OpenFile, request: u32, argument: Add
         TIOCGSID => k.memory.write(argument.into(), OUTSIDE_PID.0),
         TIOCSPGRP => {
             let group = Pid(k.memory.read(argument.into())?);
-            k.group_members(group).first().ok_or(Errno::EPERM)?;
+            if k.group_members(group).is_empty() {
+                return Err(Errno::EPERM);
+            }
             k.files.foreground_group = group;
             Ok(())
         }
@@ -72,7 +78,7 @@ pub(super) fn ioctl(k: &mut Kernel, file: &OpenFile, request: u32, argument: Add
             let number = name.strip_prefix("/dev/pts/").and_then(|number| number.parse::<u32>().ok());
             k.memory.write(argument.into(), number.ok_or(Errno::ENOTTY)?)
         }
-        // As before Linux 4.13. libc then opens the other end by name.
+        // Linux refused this request before 4.13, so libc knows to open the other end by name.
         TIOCGPTPEER => Err(Errno::ENOTTY),
         _ => Err(k.unsupported(format!("terminal ioctl {request:#x}"), Errno::ENOTTY)),
     }

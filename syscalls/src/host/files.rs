@@ -1,4 +1,4 @@
-//! Open host files.
+//! Open host files, which stand behind the guest's files, sockets and mappings.
 
 use std::io::SeekFrom;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -11,7 +11,7 @@ use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
 #[derive(Debug)]
 pub struct HostFd(pub(super) OwnedFd);
 
-/// Identifies a host file. Never shown to the guest.
+/// This identifies a host file, and is never shown to the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileKey {
     pub(crate) device: u64,
@@ -50,6 +50,13 @@ impl From<fs::Stat> for Metadata {
     }
 }
 
+/// One name in a host directory.
+pub struct HostEntry {
+    pub name: Vec<u8>,
+    pub kind: FileKind,
+    pub key: FileKey,
+}
+
 pub(super) const KINDS: [(FileKind, FileType); 7] = [
     (FileKind::Regular, FileType::RegularFile),
     (FileKind::Directory, FileType::Directory),
@@ -61,7 +68,7 @@ pub(super) const KINDS: [(FileKind, FileType); 7] = [
 ];
 
 fn kind(host: FileType) -> FileKind {
-    KINDS.iter().find(|pair| pair.1 == host).map_or(FileKind::Unknown, |pair| pair.0)
+    KINDS.iter().find(|(_, file_type)| *file_type == host).map_or(FileKind::Unknown, |(kind, _)| *kind)
 }
 
 /// The flags that matter to the host. Blocking and close-on-exec are the guest kernel's business.
@@ -153,9 +160,10 @@ impl HostFd {
     }
 
     /// Every entry of a directory, in the host's order.
-    pub fn list(&self) -> Result<Vec<(Vec<u8>, FileKind, FileKey)>, Errno> {
+    pub fn list(&self) -> Result<Vec<HostEntry>, Errno> {
         let device = self.metadata()?.key.device;
-        let entry = |entry: rustix::io::Result<fs::DirEntry>| {
+        let mut entries = Vec::new();
+        for entry in fs::Dir::read_from(self)? {
             let entry = entry?;
             // Only some file systems report types, and the guest must not notice which.
             let file_type = match entry.file_type() {
@@ -163,13 +171,13 @@ impl HostFd {
                     .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
                 known => known,
             };
-            Ok((
-                entry.file_name().to_bytes().to_vec(),
-                kind(file_type),
-                FileKey { device, inode: entry.ino() },
-            ))
-        };
-        fs::Dir::read_from(self)?.map(entry).collect()
+            entries.push(HostEntry {
+                name: entry.file_name().to_bytes().to_vec(),
+                kind: kind(file_type),
+                key: FileKey { device, inode: entry.ino() },
+            });
+        }
+        Ok(entries)
     }
 
     /// Where the file is now, whatever was renamed since it was opened.

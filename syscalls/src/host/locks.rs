@@ -1,4 +1,4 @@
-//! Locks on host files, which let host processes see the guest's.
+//! Locks on host files. `files::locks` takes the guest's through these, so that host processes see them.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ pub enum LockKind {
 }
 
 impl HostFd {
-    /// `flock`, without waiting.
+    /// Sets or clears a lock as `flock` does, without waiting.
     pub fn lock_whole(&self, kind: Option<LockKind>) -> Result<(), Errno> {
         let operation = match kind {
             Some(LockKind::Shared) => FlockOperation::NonBlockingLockShared,

@@ -1,4 +1,4 @@
-//! Host files by name.
+//! Host files by name. The walk of a guest's path ends in one of these, and the calls in `files` act on it.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -24,6 +24,11 @@ fn mode(permissions: u32) -> Mode {
 }
 
 impl HostPath {
+    /// The kinds of access to check, which have the bits of a permission digit.
+    pub const R_OK: u32 = 4;
+    pub const W_OK: u32 = 2;
+    pub const X_OK: u32 = 1;
+
     pub fn absolute(path: impl Into<Vec<u8>>) -> Self {
         Self { start: None, path: path.into() }
     }
@@ -45,7 +50,7 @@ impl HostPath {
         self.start.as_ref().map_or(fs::CWD, |start| start.as_fd())
     }
 
-    /// For the calls that take no starting directory.
+    /// The whole path, for the calls that take no starting directory.
     pub fn whole(&self) -> Result<Vec<u8>, Errno> {
         match &self.start {
             Some(start) => Ok([&start.path()?[..], b"/", &self.path].concat()),
@@ -68,10 +73,12 @@ impl HostPath {
         Ok(fs::readlinkat(self.start(), &self.path[..], Vec::new())?.into_bytes())
     }
 
-    /// `wanted` has the bits of a permission digit: 4 to read, 2 to write, 1 to execute.
+    /// `wanted` is any of [`Self::R_OK`], [`Self::W_OK`] and [`Self::X_OK`].
     pub fn check_access(&self, wanted: u32) -> Result<(), Errno> {
-        let kinds = [(4, fs::Access::READ_OK), (2, fs::Access::WRITE_OK), (1, fs::Access::EXEC_OK)];
-        let access = kinds.into_iter().filter(|kind| wanted & kind.0 != 0).map(|kind| kind.1).collect();
+        let mut access = fs::Access::empty();
+        access.set(fs::Access::READ_OK, wanted & Self::R_OK != 0);
+        access.set(fs::Access::WRITE_OK, wanted & Self::W_OK != 0);
+        access.set(fs::Access::EXEC_OK, wanted & Self::X_OK != 0);
         Ok(fs::accessat(self.start(), &self.path[..], access, AtFlags::empty())?)
     }
 
@@ -80,7 +87,7 @@ impl HostPath {
     }
 
     pub fn make_node(&self, kind: FileKind, permissions: u32, device: (u32, u32)) -> Result<(), Errno> {
-        let file_type = KINDS.iter().find(|pair| pair.0 == kind).ok_or(Errno::EINVAL)?.1;
+        let (_, file_type) = KINDS.into_iter().find(|(known, _)| *known == kind).ok_or(Errno::EINVAL)?;
         #[cfg(target_os = "linux")]
         {
             let device = fs::makedev(device.0, device.1);
@@ -153,13 +160,14 @@ impl Target<'_> {
     pub fn set_permissions(self, permissions: u32) -> Result<(), Errno> {
         Ok(match self {
             Self::Path(at) => fs::chmodat(at.start(), &at.path[..], mode(permissions), AtFlags::empty()),
-            // Through the link, because `fchmod` refuses an O_PATH descriptor.
+            // We go through the link, because `fchmod` refuses an O_PATH descriptor.
             Self::Open(file) => fs::chmod(file.own_link(), mode(permissions)),
         }?)
     }
 
     pub fn set_owner(self, uid: Option<u32>, gid: Option<u32>) -> Result<(), Errno> {
-        let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+        let uid = uid.map(Uid::from_raw);
+        let gid = gid.map(Gid::from_raw);
         Ok(match self {
             Self::Path(at) => fs::chownat(at.start(), &at.path[..], uid, gid, NOFOLLOW),
             Self::Open(file) => fs::fchown(file, uid, gid),
@@ -184,7 +192,7 @@ impl Target<'_> {
         Ok(value)
     }
 
-    /// Each name ends in a NUL.
+    /// The names of the extended attributes, each of which ends in a NUL.
     pub fn attribute_names(self) -> Result<Vec<u8>, Errno> {
         let mut names = vec![0; ATTRIBUTE_LIMIT];
         let length = match self {

@@ -1,4 +1,4 @@
-//! Waiting for host descriptors, real time and host signals.
+//! Waiting for host descriptors, real time and host signals, for the scheduler and for inherited pipes.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::{HostFd, reversed, signals, translate};
 use crate::abi::Events;
 
+/// A question about one descriptor, and room for the answer.
 pub struct HostWait {
     pub fd: Rc<HostFd>,
     pub wanted: Events,

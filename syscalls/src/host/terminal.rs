@@ -1,4 +1,4 @@
-//! Host terminals, described in the terms of the guest's termbits.h.
+//! Host terminals, described in the terms of the guest's termbits.h, for `files::terminal`.
 
 use rustix::termios::{
     self as tty, ControlModes as C, InputModes as I, LocalModes as L, OutputModes as O, SpecialCodeIndex as V,
@@ -63,10 +63,18 @@ const SPEEDS: [u32; 24] = [
     0, 50, 75, 110, 134, 150, 200, 300, 600, 1200, 1800, 2400, 4800, 9600, 19200, 38400,
     0, 57600, 115_200, 230_400, 460_800, 500_000, 576_000, 921_600,
 ];
-const SPEED_EXTENSION: u32 = 0o10000;
+const SPEED_BITS: u32 = 0o17;
+const CBAUDEX: u32 = 0o10000;
+const FIRST_EXTENDED_SPEED: u32 = 16;
 
 fn to_guest<F: bitflags::Flags + Copy>(flags: F, pairs: &[(u32, F)]) -> u32 {
-    pairs.iter().filter(|pair| flags.contains(pair.1)).fold(0, |bits, pair| bits | pair.0)
+    let mut bits = 0;
+    for &(bit, flag) in pairs {
+        if flags.contains(flag) {
+            bits |= bit;
+        }
+    }
+    bits
 }
 
 fn apply<F: bitflags::Flags + Copy>(flags: &mut F, bits: u32, pairs: &[(u32, F)]) {
@@ -87,11 +95,14 @@ pub fn reads_time_out(fd: &HostFd) -> bool {
 
 pub fn attributes(fd: &HostFd) -> Result<Termios2, Errno> {
     let host = tty::tcgetattr(fd)?;
-    let speed = SPEEDS.iter().position(|&speed| speed == host.output_speed()).unwrap_or(16) as u32;
+    // A speed that has no name gets `CBAUDEX` alone, which says to look at the number.
+    let index = SPEEDS.iter().position(|&speed| speed == host.output_speed());
+    let index = index.map_or(FIRST_EXTENDED_SPEED, |index| index as u32);
+    let speed = if index < FIRST_EXTENDED_SPEED { index } else { CBAUDEX | (index & SPEED_BITS) };
     let mut basic = Termios {
         input: to_guest(host.input_modes, INPUT),
         output: to_guest(host.output_modes, OUTPUT),
-        control: to_guest(host.control_modes, CONTROL) | (speed % 16) | (speed / 16 * SPEED_EXTENSION),
+        control: to_guest(host.control_modes, CONTROL) | speed,
         local: to_guest(host.local_modes, LOCAL),
         ..Termios::default()
     };
@@ -101,6 +112,7 @@ pub fn attributes(fd: &HostFd) -> Result<Termios2, Errno> {
     Ok(Termios2 { basic, input_speed: host.input_speed(), output_speed: host.output_speed() })
 }
 
+/// When a change of attributes takes effect.
 #[derive(Clone, Copy)]
 pub enum When {
     Now,
@@ -118,8 +130,10 @@ pub fn set_attributes(fd: &HostFd, guest: &Termios, when: When) -> Result<(), Er
     for &(index, code) in CHARACTERS {
         host.special_codes[code] = guest.characters[index];
     }
-    let speed = (guest.control & 15) + 16 * u32::from(guest.control & SPEED_EXTENSION != 0);
-    if let Some(&speed) = SPEEDS.get(speed as usize).filter(|&&speed| speed != 0) {
+    let first = if guest.control & CBAUDEX == 0 { 0 } else { FIRST_EXTENDED_SPEED };
+    if let Some(&speed) = SPEEDS.get((first + (guest.control & SPEED_BITS)) as usize)
+        && speed != 0
+    {
         host.set_speed(speed)?;
     }
     let when = match when {

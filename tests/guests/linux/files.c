@@ -102,7 +102,8 @@ static void attributes(void) {
     SHOW((chmod("private", 0451), stat("private", &info), info.st_mode));
     SHOW(utimensat(AT_FDCWD, "a", (struct timespec[]){ { 0, UTIME_OMIT }, { 1234567, 89 } }, 0));
     SHOW((stat("a", &info), info.st_mtim.tv_sec + info.st_mtim.tv_nsec));
-    SHOW((truncate("a", 1), stat("a", &info), labs(time(NULL) - info.st_mtime) < 5));
+    time_t before = time(NULL);
+    SHOW((truncate("a", 1), stat("a", &info), before - 1 <= info.st_mtime && info.st_mtime <= time(NULL) + 1));
     SHOW(setxattr("a", "user.x", "abc", 3, 0));
     SHOW(setxattr("a", "user.x", "abc", 3, XATTR_CREATE));
     SHOW(getxattr("a", "user.x", NULL, 0));

@@ -93,6 +93,13 @@ static void locks(void) {
     unlink("locked");
 }
 
+/* A terminal may hand a line over in pieces. */
+static long read_line(int fd) {
+    long length = 0;
+    while (read(fd, buffer + length, 1) == 1 && buffer[length++] != '\n') {}
+    return length;
+}
+
 static void terminals(void) {
     int master, slave;
     struct termios modes;
@@ -105,7 +112,7 @@ static void terminals(void) {
     modes.c_lflag &= ~ECHO;
     SHOW(tcsetattr(slave, TCSANOW, &modes));
     SHOW((write(master, "ab\177c\n", 5), read(slave, buffer, 99)));
-    SHOW((write(slave, "x\n", 2), usleep(50000), read(master, buffer, 99)));
+    SHOW((write(slave, "x\n", 2), read_line(master)));
 }
 
 int main(void) {
