@@ -5,12 +5,9 @@ use crate::harness::Scratch;
 #[track_caller]
 fn assert_refused(scratch: &Scratch, line: &str, status: i32, message: &str) {
     let run = scratch.emumassif(line);
-    assert_eq!(
-        (run.behaviour(), run.stderr.lines().count(), run.profiles.len()),
-        ((status, ""), 1, 0),
-        "{line}: {}",
-        run.stderr
-    );
+    assert_eq!(run.behaviour(), (status, ""), "{line}: {}", run.stderr);
+    assert_eq!(run.stderr.lines().count(), 1, "{line}: {}", run.stderr);
+    assert!(run.profiles.is_empty(), "{line} wrote a profile");
     run.assert_said(message);
 }
 

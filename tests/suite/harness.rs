@@ -1,17 +1,26 @@
 //! Builds guests in a scratch directory, and runs them natively, under Valgrind or under emumassif.
+//!
+//! Every test starts its children through `Scratch`, which gives each a deadline. A test never sleeps to let
+//! something happen: it calls `Background::wait_until` with the condition that it needs.
+
+mod background;
+mod port;
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub use background::Background;
+pub use port::Port;
+
 pub const EMUMASSIF: &str = env!("CARGO_BIN_EXE_emumassif");
 pub const REPORT: &str = env!("CARGO_BIN_EXE_emumassif-report");
-/// Only so that a hang ends.
-const TIMEOUT: &str = "120";
 
+/// A temporary directory, in which all of a test's commands run.
 pub struct Scratch(tempfile::TempDir);
 
+/// What a finished command left behind.
 #[derive(Debug)]
 pub struct Run {
     /// The exit code, or minus the signal.
@@ -37,15 +46,24 @@ impl Run {
     pub fn assert_said(&self, text: &str) {
         assert!(self.stderr.contains(text), "expected {text:?} in:\n{}", self.stderr);
     }
+
+    /// A guest's ephemeral ports count up from 32768, and any host process may hold those. The warning that
+    /// says so is about the machine and not the guest, so it is the only one allowed.
+    #[track_caller]
+    pub fn assert_no_warning(&self) {
+        for line in self.stderr.lines() {
+            let is_about_a_host_port = line.contains("is taken on this machine");
+            assert!(!line.contains("Warning") || is_about_a_host_port, "{}", self.stderr);
+        }
+    }
 }
 
 impl Scratch {
     /// Holds a copy of every guest source in one directory of tests/guests.
     pub fn with(guests: &str) -> Self {
         let scratch = Self(tempfile::tempdir().unwrap());
-        for source in
-            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guests").join(guests)).unwrap()
-        {
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guests").join(guests);
+        for source in fs::read_dir(sources).unwrap() {
             let source = source.unwrap();
             fs::copy(source.path(), scratch.path(source.file_name())).unwrap();
         }
@@ -53,77 +71,101 @@ impl Scratch {
     }
 
     /// The same, after a shell command has built something there.
+    #[track_caller]
     pub fn built(guests: &str, command: &str) -> Self {
         let scratch = Self::with(guests);
         scratch.prepare(command);
         scratch
     }
 
+    /// Holds the guests of tests/guests/linux, with `NAME.c` built as `./guest`.
+    #[track_caller]
+    pub fn linux_guest(name: &str) -> Self {
+        Self::built("linux", &format!("gcc -g -O1 -w -fno-builtin -mno-red-zone {name}.c -o guest -lm"))
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(name)
     }
 
-    /// Runs a shell command that must succeed, in the tests' own environment.
+    /// Runs a shell command that must succeed, in the tests' own environment, and returns its output. It leaves
+    /// out/ alone, so it suits the clients of a run in the background.
     #[track_caller]
-    pub fn prepare(&self, command: &str) -> String {
-        let output = Command::new("bash").args(["-ec", command]).current_dir(&self.0).output().unwrap();
-        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    pub fn prepare(&self, line: &str) -> String {
+        let mut command = Command::new("bash");
+        command.args(["-ec", line]).current_dir(&self.0).stdin(Stdio::null());
+        let output = Background::spawn(self, command).output();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
-    /// A shell command line, with a small fixed environment. `$EMUMASSIF` is the profiler.
+    /// Empties out/, and makes a shell command with a small fixed environment. `$EMUMASSIF` is the profiler.
     pub fn command(&self, line: &str) -> Command {
         let _ = fs::remove_dir_all(self.path("out"));
         fs::create_dir(self.path("out")).unwrap();
         let mut command = Command::new("bash");
-        command
-            .args(["-c", &format!("ulimit -c 0; {line}")])
-            .current_dir(&self.0)
-            .stdin(Stdio::null())
-            .env_clear();
-        command
-            .env("PATH", "/usr/bin:/bin")
-            .env("HOME", self.0.path())
-            .env("LC_ALL", "C")
-            .env("EMUMASSIF", EMUMASSIF);
+        command.args(["-c", &format!("ulimit -c 0; {line}")]).current_dir(&self.0).stdin(Stdio::null());
+        command.env_clear();
+        command.env("PATH", "/usr/bin:/bin");
+        command.env("HOME", self.0.path());
+        command.env("LC_ALL", "C");
+        command.env("EMUMASSIF", EMUMASSIF);
         command
     }
 
+    /// Joins a command's output with the profiles that it left in out/.
     pub fn finish(&self, Output { status, stdout, stderr }: Output) -> Run {
-        let read = |path: PathBuf| {
-            (
-                path.file_stem().unwrap().to_owned(),
-                String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned(),
-            )
-        };
-        let mut files: Vec<_> =
-            fs::read_dir(self.path("out")).unwrap().map(|entry| read(entry.unwrap().path())).collect();
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.path("out")).unwrap() {
+            let path = entry.unwrap().path();
+            let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
+            files.push((path.file_stem().unwrap().to_owned(), text));
+        }
         files.sort_by_key(|(stem, text)| (stem.clone(), without_addresses(text)));
         Run {
             status: status.code().unwrap_or_else(|| -status.signal().unwrap()),
             stdout: String::from_utf8_lossy(&stdout).into_owned(),
             stderr: String::from_utf8_lossy(&stderr).into_owned(),
-            profiles: files.into_iter().map(|file| file.1).collect(),
+            profiles: files.into_iter().map(|(_, text)| text).collect(),
         }
     }
 
+    /// Runs a shell command line to its end, with no input.
+    #[track_caller]
     pub fn shell(&self, line: &str) -> Run {
-        self.finish(self.command(line).output().unwrap())
+        Background::spawn(self, self.command(line)).finish()
     }
 
+    /// Starts a shell command line in the background, with a pipe for its input.
+    pub fn start(&self, line: &str) -> Background<'_> {
+        let mut command = self.command(line);
+        command.stdin(Stdio::piped());
+        Background::spawn(self, command)
+    }
+
+    /// Starts the profiler in the background. `line` is options, then the program.
+    pub fn start_emumassif(&self, line: &str) -> Background<'_> {
+        self.start(&format!("exec $EMUMASSIF --massif-out-file=out/massif.%p {line}"))
+    }
+
+    /// Runs a program in the shell's place, so that the status is its own.
+    #[track_caller]
     pub fn native(&self, line: &str) -> Run {
-        self.shell(&format!("exec timeout --foreground -s KILL {TIMEOUT} {line}"))
+        self.shell(&format!("exec {line}"))
     }
 
-    /// `line` is options, then the program.
+    /// Runs the profiler. `line` is options, then the program.
+    #[track_caller]
     pub fn emumassif(&self, line: &str) -> Run {
         self.native(&format!("$EMUMASSIF --massif-out-file=out/massif.%p {line}"))
     }
 
+    #[track_caller]
     pub fn report(&self, line: &str) -> Run {
         self.native(&format!("{REPORT} {line}"))
     }
 
+    #[track_caller]
     pub fn valgrind(&self, line: &str) -> Run {
         let run = self.native(&format!("valgrind --tool=massif --massif-out-file=out/massif.%p {line}"));
         assert!(!run.profiles.is_empty(), "Valgrind wrote no profile: {}", run.stderr);
@@ -133,12 +175,31 @@ impl Scratch {
     /// Checks that a command behaves under the profiler as it does natively, and returns the profiled run.
     #[track_caller]
     pub fn assert_native_behaviour(&self, line: &str) -> Run {
-        let (native, emulated) = (self.native(line), self.emumassif(line));
+        let native = self.native(line);
+        let emulated = self.emumassif(line);
         assert!(!native.stdout.is_empty(), "it printed nothing natively: {}", native.stderr);
         assert_same_lines(&native.stdout, &emulated.stdout, &emulated.stderr);
         assert_eq!(native.status, emulated.status, "{}", emulated.stderr);
         emulated
     }
+
+    /// Checks that a command behaves as it does natively, gets no warning, and gives the same profiles twice.
+    /// Returns the first profiled run.
+    #[track_caller]
+    pub fn assert_like_linux(&self, line: &str) -> Run {
+        let first = self.assert_native_behaviour(line);
+        first.assert_no_warning();
+        assert!(!first.profiles.is_empty(), "it wrote no profile: {}", first.stderr);
+        let second = self.emumassif(line);
+        assert_same_lines(&first.profiles.concat(), &second.profiles.concat(), "between two runs' profiles");
+        first
+    }
+}
+
+/// Builds tests/guests/linux/NAME.c, and checks it with `Scratch::assert_like_linux`.
+#[track_caller]
+pub fn check_linux_guest(name: &str) -> Run {
+    Scratch::linux_guest(name).assert_like_linux("./guest")
 }
 
 /// Shows the first few lines that differ, rather than two whole files.
@@ -158,15 +219,19 @@ pub fn assert_same_lines(expected: &str, actual: &str, context: &str) {
     );
 }
 
+/// A massif.out without the code address in each line of its trees.
 pub fn without_addresses(profile: &str) -> String {
-    let strip = |line: &str| match line
-        .split_once(" 0x")
-        .and_then(|(before, rest)| Some((before, rest.split_once(": ")?.1)))
-    {
-        Some((before, after)) => format!("{before} {after}\n"),
-        None => format!("{line}\n"),
-    };
-    profile.lines().map(strip).collect()
+    let mut stripped = String::new();
+    for line in profile.lines() {
+        if let Some((before, rest)) = line.split_once(" 0x")
+            && let Some((_address, after)) = rest.split_once(": ")
+        {
+            stripped += &format!("{before} {after}\n");
+        } else {
+            stripped += &format!("{line}\n");
+        }
+    }
+    stripped
 }
 
 /// The peak snapshot, from its `time=` line to the end of its tree.
@@ -178,8 +243,9 @@ pub fn peak_snapshot(profile: &str) -> &str {
         .expect("a peak snapshot")
 }
 
+/// The number that follows the first `label` in a text. It may have commas.
 #[track_caller]
 pub fn number_after(text: &str, label: &str) -> u64 {
-    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label} in {text}")).1;
+    let Some((_, rest)) = text.split_once(label) else { panic!("no {label} in {text}") };
     rest.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
 }

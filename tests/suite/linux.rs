@@ -1,23 +1,12 @@
 //! The guest's kernel against real Linux, one area at a time.
 
-use crate::harness::Scratch;
-
-/// The guest behaves as it does natively, gets no warning, and gives the same profiles twice.
-fn check(area: &str, extra_build: &str) {
-    let scratch = Scratch::built(
-        "linux",
-        &format!("gcc -g -O1 -w -fno-builtin -mno-red-zone {area}.c -o guest -lm; {extra_build}"),
-    );
-    let first = scratch.assert_native_behaviour("./guest");
-    assert!(!first.stderr.contains("Warning"), "{}", first.stderr);
-    assert!(!first.profiles.is_empty() && first.profiles == scratch.emumassif("./guest").profiles);
-}
+use crate::harness::{Scratch, check_linux_guest};
 
 macro_rules! areas {
     ($($area:ident)*) => {$(
         #[test]
         fn $area() {
-            check(stringify!($area), "");
+            check_linux_guest(stringify!($area));
         }
     )*};
 }
@@ -26,7 +15,9 @@ areas!(files memory threads signals processes io sockets proc);
 
 #[test]
 fn code_written_at_run_time() {
-    check("code", "gcc -shared -DANSWER=1 code.c -o one.so; gcc -shared -DANSWER=2 code.c -o two.so");
+    let scratch = Scratch::linux_guest("code");
+    scratch.prepare("gcc -shared -DANSWER=1 code.c -o one.so; gcc -shared -DANSWER=2 code.c -o two.so");
+    scratch.assert_like_linux("./guest");
 }
 
 #[test]
@@ -59,8 +50,8 @@ fn the_clock_and_randomness_are_virtual() {
 /// `make docs` runs this with `UPDATE_DOCS` set.
 #[test]
 fn the_support_page_is_current() {
-    let (path, page) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/docs/syscalls.md"), emumassif_syscalls::support_page());
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/syscalls.md");
+    let page = emumassif_syscalls::support_page();
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, &page).unwrap();
     }

@@ -2,14 +2,14 @@
 
 use crate::harness::Scratch;
 
-const TRUE: &str = "$EMUMASSIF --massif-out-file=out/profile true";
+const PROFILE_TRUE: &str = "$EMUMASSIF --massif-out-file=out/profile true";
 
 #[test]
 fn sources_are_read_in_valgrinds_order_however_they_were_saved() {
     let files = r#"mkdir home; printf '\xef\xbb\xbf--depth=3\r\n\r\n--memcheck:leak-check=full\r\n' > home/.valgrindrc
         echo '"--alloc-fn=f(int, int)" # why' > .valgrindrc; chmod 644 .valgrindrc home/.valgrindrc"#;
     let run = Scratch::built("modes", files)
-        .shell(&format!("HOME=home VALGRIND_OPTS='--massif:depth=4 -q' {TRUE}"));
+        .shell(&format!("HOME=home VALGRIND_OPTS='--massif:depth=4 -q' {PROFILE_TRUE}"));
     assert!(
         run.profile()
             .starts_with("desc: --depth=3 --depth=4 --alloc-fn=f(int, int) --massif-out-file=out/profile\n"),
@@ -21,19 +21,19 @@ fn sources_are_read_in_valgrinds_order_however_they_were_saved() {
 #[test]
 fn a_bad_source_is_named() {
     let scratch = Scratch::built("modes", "echo --deph=3 > .valgrindrc; chmod 666 .valgrindrc");
-    scratch.shell(TRUE).assert_said(".valgrindrc was not read");
+    scratch.shell(PROFILE_TRUE).assert_said(".valgrindrc was not read");
     scratch
-        .shell(&format!("chmod 644 .valgrindrc; {TRUE}"))
+        .shell(&format!("chmod 644 .valgrindrc; {PROFILE_TRUE}"))
         .assert_said(".valgrindrc: unknown option --deph=3; did you mean --depth?");
     scratch
-        .shell(&format!("rm .valgrindrc; VALGRIND_OPTS='\"' {TRUE}"))
+        .shell(&format!("rm .valgrindrc; VALGRIND_OPTS='\"' {PROFILE_TRUE}"))
         .assert_said("VALGRIND_OPTS has a quote that is not closed");
 }
 
 #[test]
 fn options_without_effect_are_noted_only_when_verbose() {
-    let (scratch, line) =
-        (Scratch::with("modes"), "--fair-sched=yes --max-threads=900 --suppressions=none --vgdb=no true");
+    let scratch = Scratch::with("modes");
+    let line = "--fair-sched=yes --max-threads=900 --suppressions=none --vgdb=no true";
     assert_eq!(scratch.emumassif(&format!("-q {line}")).stderr, "");
     assert_eq!(scratch.emumassif(&format!("-v {line}")).stderr.matches("has no effect").count(), 4);
 }

@@ -2,6 +2,7 @@
 
 use crate::harness::Scratch;
 
+/// Runs the shell command `prepare`, and then compares `line` with a native run.
 fn check(prepare: &str, line: &str) {
     let run = Scratch::built("linux", prepare).assert_native_behaviour(line);
     assert!(!run.profiles.is_empty(), "{}", run.stderr);
@@ -19,8 +20,9 @@ fn bash_with_pipelines_and_traps() {
     check_script(
         r#"trap 'echo leaving' EXIT; trap 'echo caught' USR1
         seq 20000 | sort -r | grep 77 | head -3; echo "${PIPESTATUS[3]}"
-        kill -USR1 $$; sleep 100 & kill $!; wait $!; echo $?
-        diff <(echo a) <(echo b); timeout 0.1 sleep 100; echo $?
+        kill -USR1 $$
+        mkfifo started; sh -c 'echo > started; exec sleep 1000' & read < started; kill $!; wait $!; echo $?
+        diff <(echo a) <(echo b); timeout 0.1 sleep 1000; echo $?
         cat <<< "here $(echo document)"; yes | head -1; exit 4"#,
     );
 }
@@ -46,7 +48,7 @@ fn git() {
 fn two_sqlite3_processes_share_a_wal_database() {
     check_script(
         r#"sqlite3 db 'pragma journal_mode=wal; create table t(writer, n)'
-        insert() { (echo .timeout 60000; seq -f "insert into t values($1, %g);" 100) | sqlite3 db; }
+        insert() { (echo .timeout 600000; seq -f "insert into t values($1, %g);" 100) | sqlite3 db; }
         insert 1 & insert 2; wait
         sqlite3 db 'select writer, count(*), sum(n) from t group by 1; pragma integrity_check'"#,
     );

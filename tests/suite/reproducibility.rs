@@ -2,39 +2,55 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{EMUMASSIF, Run, Scratch, assert_same_lines};
+use crate::harness::{EMUMASSIF, Scratch, assert_same_lines, number_after};
+
+const RUNS_IN_A_ROUND: usize = 9;
+
+/// Shell functions that run `$LINE` under the profiler with two lines of input. Each run's output goes to out/.
+const RUNNERS: &str = r#"
+    profile() {
+        eval "exec $PIN env -u _ -u SHLVL $EMUMASSIF -q --time-unit=ms --json-out-file=json.%p $LINE" > out/$BASHPID
+    }
+    # The writer has ended before the profiler starts.
+    run() ( exec < <(printf 'one\ntwo\n'); wait $!; profile )
+    # A host that stalls the writer for 2 s makes the pause count, rightly. Such an attempt shows nothing.
+    run_with_slow_input() {
+        for attempt in 1 2 3 4 5; do
+            (echo one; sleep 0.4; echo two) | profile & wait $!
+            grep -qs 'pipe paused' json.$! json.$!-* || return
+            rm -f out/$! {json,massif.out}.$!{,-*}
+        done
+    }"#;
 
 /// Each round is five runs: alone, on one core, under load, with slow input, and with other files lying about.
 /// Then four run at once. Set `ROUNDS` for more than one.
 fn assert_one_outcome(build: &str, line: &str) {
     let scratch = Scratch::built("gate", build);
     let rounds: usize = std::env::var("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    let script = format!(
-        r#"run() {{ $PIN env -u _ -u SHLVL $EMUMASSIF -q --time-unit=ms --json-out-file=json.%p {line} > $(mktemp -p out); }}
-        feed() {{ echo one; sleep $1; echo two; }}
-        for round in $(seq {rounds}); do
-            feed 0 | run
-            feed 0 | (PIN='taskset -c 0'; run)
-            timeout 100 sh -c 'while :; do :; done' & feed 0 | run; kill $!
-            feed 0.4 | run
-            touch massif.out.$round; feed 0 | run; rm massif.out.$round
-            for copy in 1 2 3 4; do feed 0 | run & done; wait
-        done"#
-    );
-    let run = scratch.shell(&script);
-    assert!(
-        run.profiles.len() == 9 * rounds
-            && BTreeSet::from_iter(&run.profiles).len() == 1
-            && !run.profiles[0].is_empty(),
-        "{run:?}"
-    );
+    let quoted_line = shlex::try_quote(line).unwrap();
+    let mut outputs = Vec::new();
+    for _ in 0..rounds {
+        let round = scratch.shell(&format!(
+            r#"LINE={quoted_line}; {RUNNERS}
+            run
+            (PIN="taskset -c $(awk '/Cpus_allowed_list/ {{ print $2 + 0 }}' /proc/self/status)"; run)
+            while :; do :; done & run; kill $!
+            run_with_slow_input
+            touch massif.out.1; run; rm massif.out.1
+            for copy in 1 2 3 4; do run & done; wait"#
+        ));
+        assert_eq!(round.profiles.len(), RUNS_IN_A_ROUND, "{round:?}");
+        outputs.extend(round.profiles);
+    }
+    let distinct = BTreeSet::from_iter(&outputs);
+    assert!(distinct.len() == 1 && !outputs[0].is_empty(), "{distinct:?}");
+
     // Children have files of their own, which must agree child by child.
     let kinds = scratch.prepare("md5sum massif.out.* json.* | sed -E 's/[.][0-9]+//' | sort | uniq -c");
-    assert!(
-        kinds.lines().count() >= 2
-            && kinds.lines().all(|kind| kind.trim().starts_with(&format!("{} ", 9 * rounds))),
-        "{kinds}"
-    );
+    assert!(kinds.lines().count() >= 2, "{kinds}");
+    for kind in kinds.lines() {
+        assert_eq!(number_after(kind, "") as usize, RUNS_IN_A_ROUND * rounds, "{kinds}");
+    }
     scratch.prepare("grep -q '\"reproducible\":true' json.*");
 }
 
@@ -108,7 +124,9 @@ fn hermetic_runs_agree_between_checkouts_users_and_streams() {
         ("a", "script -qec \"RUN\" /dev/null".to_owned()),
     ]
     .map(outcome);
-    outcomes.iter().for_each(|other| assert_same_lines(&outcomes[0], other, ""));
+    for other in &outcomes[1..] {
+        assert_same_lines(&outcomes[0], other, "");
+    }
     for text in [
         "/hermetic/cwd/input\n",
         "KEPT=1\n",
@@ -136,18 +154,20 @@ fn the_cpu_count_and_the_clock_can_be_chosen() {
     assert_eq!(scratch.emumassif(&format!("--cpus=64 {counts}")).stdout, "64\n64\n64\n");
 
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let (before, run, after) = (now(), scratch.emumassif("--clock=host sh -c 'sleep 1; date +%s'"), now());
-    assert!(
-        (before + 1..=after + 1).contains(&run.stdout.trim().parse().unwrap()) && after > before,
-        "{run:?}"
-    );
+    let before = now();
+    let run = scratch.emumassif("--clock=host sh -c 'sleep 1; date +%s'");
+    let after = now();
+    let shown: u64 = run.stdout.trim().parse().unwrap();
+    assert!((before + 1..=after + 1).contains(&shown), "{run:?}");
+    assert!(after > before, "the sleep took no real time");
     run.assert_said("not reproducible: it ran on the host's clock");
 }
 
 #[test]
 fn a_collision_of_temporary_names_marks_the_run() {
     let scratch = Scratch::with("gate");
-    let [first, second]: [Run; 2] = [(); 2].map(|()| scratch.emumassif("mktemp -p ."));
+    let first = scratch.emumassif("mktemp -p .");
+    let second = scratch.emumassif("mktemp -p .");
     assert!(!first.stderr.contains("not reproducible") && first.stdout != second.stdout);
     second.assert_said("not reproducible: a name that it wanted");
 }

@@ -1,41 +1,43 @@
 //! No profile is lost: saves during the run, kinds of output, and failures of the host or of our own.
 
 use std::fs;
-use std::process::Stdio;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use crate::harness::{Scratch, number_after, peak_snapshot};
+use crate::harness::{Background, Scratch, number_after, peak_snapshot};
 
 fn scratch() -> Scratch {
     Scratch::built("survival", "gcc -g growing.c -o guest")
 }
 
-/// Starts the guest, waits for its first save, and then runs a shell command with `$pid` the profiler's.
-fn after_a_save(scratch: &Scratch, arguments: &str, then: &str) -> i32 {
-    let line = format!("exec $EMUMASSIF -q --massif-out-file=m --json-out-file=j ./guest {arguments}");
-    let mut child = scratch.command(&line).stderr(Stdio::null()).spawn().unwrap();
-    let is_saved = (0..1200).any(|_| {
-        std::thread::sleep(Duration::from_millis(50));
-        scratch.path("j").exists()
-    });
-    scratch.prepare(&format!("pid={}; {}", child.id(), if is_saved { then } else { "kill -9 $pid; false" }));
-    child.wait().unwrap().code().unwrap_or(-1)
+/// Starts the guest, with its massif.out in `m` and its JSON profile in `j`.
+fn start<'a>(scratch: &'a Scratch, action: &str) -> Background<'a> {
+    scratch.start(&format!("exec $EMUMASSIF -q --massif-out-file=m --json-out-file=j ./guest {action}"))
+}
+
+/// Whether a JSON profile has been saved with this peak. On a slow machine the first save may be too early.
+fn has_peak(path: PathBuf, bytes: u64) -> bool {
+    let Ok(text) = fs::read(path) else { return false };
+    let profile: serde_json::Value = serde_json::from_slice(&text).unwrap();
+    profile["peak"]["bytes"] == bytes
+}
+
+fn assert_a_kill_leaves_an_unfinished_profile(action: &str) {
+    let scratch = scratch();
+    let mut profiler = start(&scratch, action);
+    profiler.wait_until("it saved", |_| has_peak(scratch.path("j"), 1000));
+    profiler.signal("KILL");
+    assert_eq!(profiler.finish().status, -9);
+    scratch.prepare("jq -e '.finished == false and .peak.bytes == 1000 and .exit.status == null' j");
+    assert!(peak_snapshot(&scratch.prepare("ms_print m >&2; cat m")).contains("n0: 1000 0x"));
+    scratch.report("summary j").assert_said("j was saved before its program ended");
+    assert_eq!(scratch.report("check j --max-peak=1G").status, 2);
 }
 
 #[test]
 fn a_killed_run_leaves_an_unfinished_profile_even_if_it_was_idle() {
     std::thread::scope(|scope| {
-        for arguments in ["compute", "wait"] {
-            scope.spawn(move || {
-                let scratch = scratch();
-                assert_eq!(after_a_save(&scratch, arguments, "kill -9 $pid"), -1);
-                scratch
-                    .prepare("jq -e '.finished == false and .peak.bytes == 1000 and .exit.status == null' j");
-                assert!(peak_snapshot(&scratch.prepare("ms_print m >&2; cat m")).contains("n0: 1000 0x"));
-                scratch.report("summary j").assert_said("j was saved before its program ended");
-                assert_eq!(scratch.report("check j --max-peak=1G").status, 2);
-            });
-        }
+        scope.spawn(|| assert_a_kill_leaves_an_unfinished_profile("compute"));
+        scope.spawn(|| assert_a_kill_leaves_an_unfinished_profile("wait"));
     });
 }
 
@@ -43,7 +45,10 @@ fn a_killed_run_leaves_an_unfinished_profile_even_if_it_was_idle() {
 fn exec_undoes_a_save() {
     let scratch = scratch();
     scratch.prepare("echo earlier > m");
-    assert_eq!(after_a_save(&scratch, "exec", "grep -q snapshot m || kill -9 $pid; touch go"), 0);
+    let mut profiler = start(&scratch, "exec");
+    profiler.wait_until("it saved", |_| scratch.path("j").exists());
+    scratch.prepare("grep -q snapshot m; touch go");
+    assert_eq!(profiler.finish().status, 0);
     assert!(!scratch.path("j").exists());
     assert_eq!(scratch.prepare("cat m"), "earlier\n");
 }
@@ -51,31 +56,41 @@ fn exec_undoes_a_save() {
 #[test]
 fn a_child_does_not_save_over_its_parent() {
     let scratch = scratch();
-    assert_eq!(
-        after_a_save(&scratch, "fork", "sleep 0.5; jq -e '.peak.bytes == 1000' j || kill -9 $pid; touch go"),
-        0
-    );
-    scratch.prepare("jq -e '.finished' j");
+    // Both processes have the one name `m`. The child's own JSON file shows when it has been saved.
+    let mut profiler =
+        scratch.start("exec $EMUMASSIF -q --massif-out-file=m --json-out-file=j.%p ./guest fork");
+    let parents = format!("j.{}", profiler.pid());
+    let childs = format!("{parents}-1");
+    profiler.wait_until("it saved the child", |_| has_peak(scratch.path(&childs), 51000));
+    assert_eq!(number_after(peak_snapshot(&scratch.prepare("cat m")), "mem_heap_B="), 1000);
+    scratch.prepare("touch go");
+    assert_eq!(profiler.finish().status, 0);
+    scratch.prepare(&format!("jq -e .finished {parents}"));
 }
 
 #[test]
 fn saving_does_not_change_the_final_bytes() {
     let scratch = scratch();
-    // Stopped for longer than the interval, it saves as soon as it goes on.
-    let line = "$EMUMASSIF -q --massif-out-file=m --json-out-file=j ./guest count 300000000";
-    let run = scratch.shell(&format!(
-        "{line} & until [ -e started ]; do :; done; kill -STOP $!; sleep 4.1; kill -CONT $!
-         until [ -e j ]; do sleep 0.01; done; jq .finished j; wait
-         mv m first.m; mv j first.j; rm started; {line}; cmp m first.m && cmp j first.j; ls -A | grep -c emumassif"
-    ));
-    assert_eq!(run.stdout, "false\n0\n", "{}", run.stderr);
+    // The guest cannot end until its output is read, and at one line for each poll that outlasts many saves.
+    let mut slowed = start(&scratch, "print");
+    slowed.wait_until("it saved", |slowed| {
+        slowed.next_line();
+        scratch.path("j").exists()
+    });
+    assert_eq!(scratch.prepare("jq .finished j"), "false\n");
+    assert_eq!(slowed.finish().status, 0);
+    scratch.prepare("mv m first.m; mv j first.j");
+
+    assert_eq!(start(&scratch, "print").finish().status, 0);
+    scratch.prepare("cmp m first.m >&2; cmp j first.j >&2");
+    assert!(!scratch.prepare("ls -A").contains("emumassif"), "a temporary file was left behind");
 }
 
 #[test]
 fn links_pipes_and_devices_work_as_outputs() {
     let scratch = scratch();
     let run = scratch.shell(
-        "profile() { $EMUMASSIF -q --massif-out-file=$1 ./guest nothing; }
+        "umask 022; profile() { $EMUMASSIF -q --massif-out-file=$1 ./guest nothing; }
          profile plain; profile /dev/null; test -c /dev/null
          mkdir real; echo old > real/file; chmod 600 real/file; ln -s real/file link; ln -s real/new dangling
          profile link; profile dangling; mkfifo fifo; cat fifo > from-fifo & profile fifo; wait
@@ -83,10 +98,8 @@ fn links_pipes_and_devices_work_as_outputs() {
          for file in real/file real/new from-fifo from-pipe; do diff <(tail -n +2 plain) <(tail -n +2 $file); done
          stat -c '%A' link dangling fifo real/file",
     );
-    assert_eq!(
-        (run.behaviour(), &*run.stderr),
-        ((0, "lrwxrwxrwx\nlrwxrwxrwx\nprw-r--r--\n-rw-------\n"), "")
-    );
+    assert_eq!(run.stderr, "");
+    assert_eq!(run.behaviour(), (0, "lrwxrwxrwx\nlrwxrwxrwx\nprw-r--r--\n-rw-------\n"));
 }
 
 #[test]
@@ -121,7 +134,8 @@ fn running_out_of_memory_leaves_a_message_and_the_profile() {
             "ulimit -v {kibibytes}; exec $EMUMASSIF -q --massif-out-file=out/m ./guest nothing"
         ));
         let is_explained = matches!(run.status, 1 | 125) && run.stderr.contains("ulimit -v");
-        assert!(run.status == 0 && run.profiles.len() == 1 || is_explained, "{kibibytes}: {run:?}");
+        let has_worked = run.status == 0 && run.profiles.len() == 1;
+        assert!(has_worked || is_explained, "{kibibytes}: {run:?}");
     }
 }
 
@@ -147,7 +161,7 @@ fn both_formats_read_back_through_the_library() {
         assert!(massif.snapshots().eq(json.snapshots()) && massif.snapshots().count() >= 10);
         assert_eq!((massif.command(), massif.time_unit()), (json.command(), "i"));
         for peak in [massif.peak().unwrap(), json.peak().unwrap()] {
-            assert_eq!(peak.stacks.iter().map(|stack| stack.1).sum::<u64>(), peak.heap_bytes);
+            assert_eq!(peak.stacks.iter().map(|(_, bytes)| bytes).sum::<u64>(), peak.heap_bytes);
             assert!(peak.stacks.iter().all(|(functions, _)| functions.last().unwrap() == "main"));
         }
     }

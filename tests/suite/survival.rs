@@ -10,19 +10,17 @@ fn a_program_that_wrecks_itself_ends_cleanly() {
         assert_eq!(run.status, -11, "{}", run.stderr);
         run.assert_said("default action of signal 11");
         assert!(number_after(&run.stderr, "Peak heap:") >= least_peak, "{}", run.stderr);
-        assert_eq!(
-            scratch.shell(&format!("$EMUMASSIF --massif-out-file=m ./guest {accident}; ms_print m")).status,
-            0
-        );
+        let printed =
+            scratch.shell(&format!("$EMUMASSIF --massif-out-file=m ./guest {accident}; ms_print m"));
+        assert_eq!(printed.status, 0, "{}", printed.stderr);
     }
 }
 
 #[test]
 fn a_fork_bomb_meets_the_limit_on_tasks() {
     let scratch = Scratch::built("survival", "gcc -g -w accidents.c -o guest");
-    let run = scratch.shell(
-        "ulimit -v 12000000; exec timeout 100 $EMUMASSIF -q --massif-out-file=/dev/null ./guest forks",
-    );
+    let run =
+        scratch.shell("ulimit -v 12000000; exec $EMUMASSIF -q --massif-out-file=/dev/null ./guest forks");
     run.assert_said("fork: Resource temporarily unavailable");
     assert_eq!(run.status, -9);
 }
@@ -47,7 +45,7 @@ fn the_guest_cannot_reach_our_descriptors_or_host_processes() {
     let scratch = Scratch::built("survival", "gcc -g -w intruder.c -o guest");
     let run = scratch.shell(
         "for fd in $(ls /proc/$$/fd); do [ $fd -le 2 ] || eval \"exec $fd>&-\"; done
-         sleep 60 >&- 2>&- & bystander=$!
+         sleep infinity >&- 2>&- & bystander=$!
          ln -s /dev/stdout link
          (exec $EMUMASSIF --log-file=log --massif-out-file=link ./guest $BASHPID $bystander) > both
          echo $?; kill $bystander && wait $bystander; echo $?
@@ -84,7 +82,6 @@ fn too_many_mappings_are_refused_under_a_memory_cap() {
                int main() { long n = 0; while (mmap(0, 1, n % 2, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) n++;
                             printf(\"%ld %m\", n >> 10); }' | gcc -xc - -o guest",
     );
-    let run = scratch
-        .shell("ulimit -v 1000000; exec timeout 100 $EMUMASSIF -q --massif-out-file=/dev/null ./guest");
+    let run = scratch.shell("ulimit -v 1000000; exec $EMUMASSIF -q --massif-out-file=/dev/null ./guest");
     assert_eq!(run.behaviour(), (0, "1023 Cannot allocate memory"), "{}", run.stderr);
 }

@@ -1,5 +1,4 @@
-/* Holds 1000 B, says so, and then acts as its argument says. */
-#include <fcntl.h>
+/* Holds 1000 B, and then acts as its argument says. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -7,22 +6,47 @@
 
 static void *volatile held;
 
-/* Until the test makes this file. */
-static void compute_until(const char *name) {
-    while (access(name, F_OK))
+/* Computes until the test makes a file called "go". */
+static void compute_until_told(void) {
+    while (access("go", F_OK))
         for (volatile int i = 0; i < 100000; i++) {}
 }
 
+static void count_down(long steps) {
+    for (volatile long i = steps; i--;)
+        if (i % 100000 == 0) free(malloc(i % 7777));
+}
+
+/* Prints far more than a pipe holds, so that the reader sets the pace. */
+static void print_lines(void) {
+    static char line[4096];
+    memset(line, 'x', sizeof line - 1);
+    line[sizeof line - 1] = '\n';
+    for (int i = 0; i < 5000; i++) {
+        free(malloc(i * 31 % 7777));
+        write(STDOUT_FILENO, line, sizeof line);
+    }
+}
+
 int main(int argc, char **argv) {
+    const char *action = argv[1];
     held = malloc(1000);
-    close(creat("started", 0600));
-    if (!strcmp(argv[1], "compute")) compute_until("go");
-    if (!strcmp(argv[1], "wait")) pause();
-    if (!strcmp(argv[1], "exec")) compute_until("go"), execl("/bin/true", "true", NULL);
-    if (!strcmp(argv[1], "fork") && !fork()) held = malloc(50000), compute_until("go");
-    if (!strcmp(argv[1], "count")) for (volatile long i = atol(argv[2]); i--;) if (i % 100000 == 0) free(malloc(i % 7777));
-    if (!strcmp(argv[1], "touch")) for (;;) memset(held = malloc(1 << 20), 1, 1 << 20);
-    if (!strcmp(argv[1], "blocks")) for (;;) held = malloc(1);
+    if (!strcmp(action, "compute")) compute_until_told();
+    if (!strcmp(action, "wait")) pause();
+    if (!strcmp(action, "exec")) {
+        compute_until_told();
+        execl("/bin/true", "true", NULL);
+    }
+    if (!strcmp(action, "fork") && !fork()) {
+        held = malloc(50000);
+        compute_until_told();
+    }
+    if (!strcmp(action, "count")) count_down(atol(argv[2]));
+    if (!strcmp(action, "print")) print_lines();
+    if (!strcmp(action, "touch"))
+        for (;;) memset(held = malloc(1 << 20), 1, 1 << 20);
+    if (!strcmp(action, "blocks"))
+        for (;;) held = malloc(1);
     wait(NULL);
     free(held);
 }

@@ -12,7 +12,13 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
+
+/* Older headers lack this call. */
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
 
 #define AREA 0x500000000000UL
 enum { PAGES = 16, CALLS = 300 };
@@ -20,6 +26,8 @@ enum { PAGES = 16, CALLS = 300 };
 #define PICK(array) array[next() % COUNT(array)]
 
 static unsigned long seed;
+
+/* This is SplitMix64. */
 static unsigned long next(void) {
     unsigned long z = seed += 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
@@ -46,7 +54,7 @@ static unsigned long value(void) {
     }
 }
 
-/* A bit for each argument that is a path. */
+/* Returns a bit for each argument that is a path. */
 static int paths_of(int number) {
     switch (number) {
     case SYS_open: case SYS_stat: case SYS_lstat: case SYS_access: case SYS_execve: case SYS_truncate: case SYS_chdir:
@@ -54,12 +62,12 @@ static int paths_of(int number) {
     case SYS_lchown: case SYS_utime: case SYS_utimes: case SYS_mknod: case SYS_statfs: case SYS_setxattr: case SYS_lsetxattr:
     case SYS_getxattr: case SYS_lgetxattr: case SYS_listxattr: case SYS_llistxattr: case SYS_removexattr: case SYS_lremovexattr:
         return 1;
-    case SYS_rename: case SYS_link: case SYS_symlink: return 3;
+    case SYS_rename: case SYS_link: case SYS_symlink: return 0b11;
     case SYS_openat: case SYS_mkdirat: case SYS_mknodat: case SYS_fchownat: case SYS_futimesat: case SYS_newfstatat:
     case SYS_unlinkat: case SYS_readlinkat: case SYS_fchmodat: case SYS_faccessat: case SYS_utimensat: case SYS_execveat:
-    case SYS_statx: case SYS_faccessat2: case 452: return 2;
-    case SYS_renameat: case SYS_renameat2: case SYS_linkat: return 10;
-    case SYS_symlinkat: return 5;
+    case SYS_statx: case SYS_faccessat2: case SYS_fchmodat2: return 0b10;
+    case SYS_renameat: case SYS_renameat2: case SYS_linkat: return 0b1010;
+    case SYS_symlinkat: return 0b101;
     default: return 0;
     }
 }
@@ -79,18 +87,26 @@ static void make_calls(void) {
     int pair[2];
     setsid();
     mkdir("d", 0700);
-    open("a", O_RDWR | O_CREAT, 0700), open("d", O_RDONLY), pipe(pair), socketpair(AF_UNIX, 1 + next() % 2, 0, pair);
-    syscall(SYS_epoll_create1, 0), syscall(SYS_eventfd2, 0, 0), syscall(SYS_timerfd_create, 1, 0);
+    /* The first descriptors are one of each kind. */
+    open("a", O_RDWR | O_CREAT, 0700);
+    open("d", O_RDONLY);
+    pipe(pair);
+    socketpair(AF_UNIX, next() % 2 ? SOCK_DGRAM : SOCK_STREAM, 0, pair);
+    syscall(SYS_epoll_create1, 0);
+    syscall(SYS_eventfd2, 0, 0);
+    syscall(SYS_timerfd_create, CLOCK_MONOTONIC, 0);
     unsigned long *words = mmap((void *)AREA, PAGES * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     for (int i = 0; i < PAGES * 512; i++) words[i] = i / 512 % 4 == 3 ? next() % 3 : value();
-    /* Ends most waits. */
+    /* A frequent signal ends most waits. */
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
     ualarm(1000, 1000);
     for (int call = 0; call < CALLS; call++) {
         unsigned long a[6];
+        /* x86-64 has no syscalls from 335 to 423. */
         int number = next() % 8 ? next() % 335 : 424 + next() % 30;
         for (int i = 0; i < 6; i++) a[i] = paths_of(number) >> i & 1 ? (unsigned long)PICK(names) : value();
-        if (!(paths_of(number) & 1) && next() % 2) a[0] = next() % 10; /* often a descriptor */
+        /* The first argument is often a descriptor. */
+        if (!(paths_of(number) & 1) && next() % 2) a[0] = next() % 10;
         /* The names must stay where they are, and the parent alive. */
         if (number == SYS_mmap || number == SYS_mprotect || number == SYS_munmap || number == SYS_mremap || number == SYS_madvise)
             a[0] = in_area();
@@ -109,7 +125,10 @@ int main(int argc, char **argv) {
     for (long first = atol(argv[1]), round = 0; round < atol(argv[2]); round++) {
         seed = first + round;
         pid_t child = fork();
-        if (!child) close_range(0, -1, 0), make_calls();
+        if (!child) {
+            close_range(0, -1, 0);
+            make_calls();
+        }
         usleep(300000);
         kill(-1, SIGKILL);
         waitpid(child, &status, 0);
