@@ -1,4 +1,6 @@
 //! ELF executables. Like Linux, we read the file header and what the program headers point to, and no sections.
+//!
+//! `Executable::parse` calls this.
 
 use std::ops::Range;
 
@@ -16,7 +18,7 @@ const ADDRESS_LIMIT: u64 = 1 << 47;
 pub struct Elf {
     pub position_independent: bool,
     pub entry: u64,
-    /// Never empty.
+    /// There is at least one.
     pub segments: Vec<Segment>,
     /// What the bias must be a multiple of.
     pub alignment: u64,
@@ -57,16 +59,27 @@ impl Elf {
         if segments.is_empty() {
             return Err(Error::Damaged("nothing to load"));
         }
-        let program_headers = loads()
-            .find(|load| header.e_phoff.checked_sub(load.p_offset).is_some_and(|at| at < load.p_filesz))
-            .map_or(0, |load| load.p_vaddr + (header.e_phoff - load.p_offset));
+        // The program headers' address is that of the segment which maps them, or 0 if none does.
+        let mut program_headers = 0;
+        for load in loads() {
+            if let Some(offset) = header.e_phoff.checked_sub(load.p_offset)
+                && offset < load.p_filesz
+            {
+                program_headers = load.p_vaddr + offset;
+                break;
+            }
+        }
+        let interpreter = match of_type(ph::PT_INTERP).next() {
+            Some(entry) => Some(interpreter_path(file, entry)?),
+            None => None,
+        };
         let alignments = loads().map(|load| load.p_align).filter(|align| align.is_power_of_two());
         Ok(Self {
             position_independent: header.e_type == header::ET_DYN,
             entry: header.e_entry,
             segments,
             alignment: alignments.fold(PAGE_SIZE, u64::max),
-            interpreter: of_type(ph::PT_INTERP).next().map(|entry| interpreter(file, entry)).transpose()?,
+            interpreter,
             program_headers,
             program_header_count: header.e_phnum,
             executable_stack: of_type(ph::PT_GNU_STACK).any(ProgramHeader::is_executable),
@@ -84,11 +97,14 @@ impl Elf {
 
 impl Segment {
     fn new(file: &[u8], load: &ProgramHeader) -> Result<Self, Error> {
-        let end = load.p_vaddr.checked_add(load.p_memsz).filter(|&end| end < ADDRESS_LIMIT);
-        let end = end.ok_or(Error::Damaged("a segment lies outside the address space"))?;
+        let end = load.p_vaddr.saturating_add(load.p_memsz);
+        if end >= ADDRESS_LIMIT {
+            return Err(Error::Damaged("a segment lies outside the address space"));
+        }
         if load.p_filesz > load.p_memsz {
             return Err(Error::Damaged("a segment is larger in the file than in memory"));
         }
+        // Whole pages are mapped, so this many bytes of the file come before the segment proper.
         let lead = load.p_vaddr % PAGE_SIZE;
         let (file_offset, file_bytes) = if load.p_filesz == 0 {
             (0, 0)
@@ -129,7 +145,7 @@ fn parse_header(file: &[u8]) -> Result<Header, Error> {
     }
 }
 
-fn interpreter(file: &[u8], entry: &ProgramHeader) -> Result<Vec<u8>, Error> {
+fn interpreter_path(file: &[u8], entry: &ProgramHeader) -> Result<Vec<u8>, Error> {
     require(file, entry.p_offset, entry.p_filesz)?;
     match std::ffi::CStr::from_bytes_until_nul(&file[entry.file_range()]) {
         Ok(path) if !path.is_empty() => Ok(path.to_bytes().to_vec()),
@@ -139,45 +155,66 @@ fn interpreter(file: &[u8], entry: &ProgramHeader) -> Result<Vec<u8>, Error> {
 
 /// Looks for `GNU_PROPERTY_X86_ISA_1_NEEDED`, which has a bit for each level.
 fn isa_level(file: &[u8], notes: &ProgramHeader) -> Option<u32> {
-    const PROPERTIES: u32 = 5;
-    const NEEDED: u32 = 0xc000_8002;
-    let (start, end) = (notes.p_offset as usize, notes.p_offset.checked_add(notes.p_filesz)? as usize);
-    let words: Vec<u32> =
-        file.get(start..end)?.as_chunks().0.iter().take(1024).map(|&word| u32::from_le_bytes(word)).collect();
+    const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
+    const GNU_PROPERTY_X86_ISA_1_NEEDED: u32 = 0xc000_8002;
+    const OWNER_SIZE: u32 = b"GNU\0".len() as u32;
+    const LEVEL_BITS: u32 = 0b1111;
+    const MOST_WORDS: usize = 1024;
+
+    let start = notes.p_offset as usize;
+    let end = notes.p_offset.checked_add(notes.p_filesz)? as usize;
+    let (words, _) = file.get(start..end)?.as_chunks();
+    let words: Vec<u32> = words.iter().take(MOST_WORDS).map(|&word| u32::from_le_bytes(word)).collect();
     // Linkers put the one property note in a segment of its own.
-    let [4, _, PROPERTIES, _, ref properties @ ..] = words[..] else { return None };
+    let [OWNER_SIZE, _size, NT_GNU_PROPERTY_TYPE_0, _owner, ref properties @ ..] = words[..] else {
+        return None;
+    };
     let mut rest = properties;
     while let [kind, size, values @ ..] = rest {
-        if *kind == NEEDED {
-            return Some(32 - (values.first()? & 15).leading_zeros());
+        if *kind == GNU_PROPERTY_X86_ISA_1_NEEDED {
+            let levels = values.first()? & LEVEL_BITS;
+            return Some(u32::BITS - levels.leading_zeros());
         }
+        // Each property's data is padded to 8 bytes, which is two words.
         rest = values.get(size.div_ceil(8) as usize * 2..)?;
     }
     None
 }
 
+/// Checks that the file has `length` bytes at `offset`.
 fn require(file: &[u8], offset: u64, length: u64) -> Result<(), Error> {
-    let (actual, needed) = (file.len() as u64, offset.saturating_add(length));
-    if actual < needed { Err(Error::Truncated { actual, needed }) } else { Ok(()) }
+    let actual = file.len() as u64;
+    let needed = offset.saturating_add(length);
+    if actual < needed {
+        return Err(Error::Truncated { actual, needed });
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// The offset of `e_machine` in the file header.
+    const E_MACHINE: usize = 18;
+
     /// A static program with one segment: 0x100 bytes of file and 0x2000 of memory, at 0x400000.
     fn program() -> Vec<u8> {
         let mut file = vec![0; 0x100];
         let mut put = |at: usize, bytes: &[u8]| file[at..at + bytes.len()].copy_from_slice(bytes);
-        put(0, b"\x7fELF\x02\x01\x01");
-        put(16, &[2, 0, 62, 0, 1]);
-        put(24, &0x400078_u64.to_le_bytes());
-        put(32, &[64]);
-        put(54, &[56, 0, 1]);
-        put(64, &[1, 0, 0, 0, 6]);
-        put(80, &0x400000_u64.to_le_bytes());
-        put(96, &0x100_u64.to_le_bytes());
-        put(104, &0x2000_u64.to_le_bytes());
+        put(0, b"\x7fELF\x02\x01\x01"); // e_ident
+        put(16, &header::ET_EXEC.to_le_bytes()); // e_type
+        put(E_MACHINE, &header::EM_X86_64.to_le_bytes());
+        put(20, &[1]); // e_version
+        put(24, &0x400078_u64.to_le_bytes()); // e_entry
+        put(32, &HEADER_SIZE.to_le_bytes()); // e_phoff
+        put(54, &[Elf::PROGRAM_HEADER_SIZE as u8]); // e_phentsize
+        put(56, &[1]); // e_phnum
+        put(64, &ph::PT_LOAD.to_le_bytes()); // p_type
+        put(68, &(ph::PF_R | ph::PF_W).to_le_bytes()); // p_flags
+        put(80, &0x400000_u64.to_le_bytes()); // p_vaddr
+        put(96, &0x100_u64.to_le_bytes()); // p_filesz
+        put(104, &0x2000_u64.to_le_bytes()); // p_memsz
         file
     }
 
@@ -200,9 +237,9 @@ mod tests {
     #[test]
     fn other_machines_are_named() {
         let mut file = program();
-        file[18] = 183;
+        file[E_MACHINE] = header::EM_AARCH64 as u8;
         assert_eq!(Elf::parse(&file), Err(Error::WrongMachine("AARCH64")));
-        file[18] = 3;
+        file[E_MACHINE] = header::EM_386 as u8;
         assert_eq!(Elf::parse(&file), Err(Error::ThirtyTwoBit));
     }
 

@@ -1,6 +1,7 @@
 //! Turns an executable file into what `execve` must put in memory: segments and an initial stack.
 //!
-//! Pure: it reads bytes and returns descriptions. An internal crate of emumassif, with no stable API.
+//! The guest kernel's `execve` calls it. It is pure: it reads bytes and returns descriptions. This is an internal
+//! crate of emumassif, with no stable API.
 
 mod elf;
 mod script;
@@ -53,7 +54,8 @@ impl Executable {
             [0x7f, b'E', b'L', b'F', ..] => Elf::parse(file).map(Self::Elf),
             [b'#', b'!', ..] => Script::parse(file).map(Self::Script),
             [0xef, 0xbb, 0xbf, b'#', b'!', ..] => Err(Error::ByteOrderMark),
-            // Mach-O, for one architecture or for several.
+            // These are Mach-O files, for one architecture or for up to eight. Java classes share the second
+            // magic number, but have a larger number after it.
             [0xcf, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, 0, 0, 0, 1..=8, ..] => {
                 Err(Error::WrongMachine("macOS"))
             }

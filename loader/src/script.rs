@@ -1,4 +1,4 @@
-//! The `#!` line, as execve(2) describes it under "Interpreter scripts".
+//! The `#!` line, as execve(2) describes it under "Interpreter scripts". `Executable::parse` calls this.
 
 use crate::Error;
 
@@ -14,16 +14,19 @@ pub struct Script {
 
 impl Script {
     pub(crate) fn parse(file: &[u8]) -> Result<Self, Error> {
-        let head = &file[2..file.len().min(LINE_LIMIT)];
-        let end = head.iter().position(|byte| matches!(byte, b'\n' | 0));
-        let cut_short = end.is_none() && file.len() > LINE_LIMIT;
-        let line = trim_start(&head[..end.unwrap_or(head.len())]);
-        let (interpreter, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
-        if interpreter.is_empty() || (cut_short && rest.is_empty()) {
+        let head = &file[b"#!".len()..file.len().min(LINE_LIMIT)];
+        let line_end = head.iter().position(|byte| matches!(byte, b'\n' | 0));
+        let is_cut_short = line_end.is_none() && file.len() > LINE_LIMIT;
+        let line = trim_start(&head[..line_end.unwrap_or(head.len())]);
+
+        let name_end = line.iter().position(is_blank).unwrap_or(line.len());
+        let (interpreter, rest) = line.split_at(name_end);
+        // Linux accepts an argument that the limit has cut, but not an interpreter's name.
+        if interpreter.is_empty() || (is_cut_short && rest.is_empty()) {
             return Err(Error::NoInterpreter);
         }
-        let rest = trim_start(rest);
-        let argument = rest.iter().rposition(|byte| !is_blank(byte)).map(|last| rest[..=last].to_vec());
+        let rest = trim_end(trim_start(rest));
+        let argument = if rest.is_empty() { None } else { Some(rest.to_vec()) };
         Ok(Self { interpreter: interpreter.to_vec(), argument })
     }
 }
@@ -33,7 +36,13 @@ fn is_blank(byte: &u8) -> bool {
 }
 
 fn trim_start(text: &[u8]) -> &[u8] {
-    &text[text.iter().take_while(|byte| is_blank(byte)).count()..]
+    let blanks = text.iter().take_while(|byte| is_blank(byte)).count();
+    &text[blanks..]
+}
+
+fn trim_end(text: &[u8]) -> &[u8] {
+    let blanks = text.iter().rev().take_while(|byte| is_blank(byte)).count();
+    &text[..text.len() - blanks]
 }
 
 #[cfg(test)]

@@ -1,6 +1,10 @@
-//! The stack that a program starts with, per "Process Initialization" in the x86-64 psABI.
+//! The stack that a program starts with, per "Process Initialization" in the x86-64 psABI. The guest
+//! kernel's `execve` lays it out here, and copies it into the new address space.
 
 use std::ops::Range;
+
+const WORD_SIZE: u64 = 8;
+const STACK_ALIGNMENT: u64 = 16;
 
 /// Keys of the auxiliary vector, from getauxval(3).
 pub mod auxv {
@@ -24,6 +28,7 @@ pub mod auxv {
     pub const EXECFN: u64 = 31;
 }
 
+/// What `execve` passes to a new program.
 pub struct StackContents<'a> {
     pub arguments: &'a [Vec<u8>],
     pub environment: &'a [Vec<u8>],
@@ -34,6 +39,7 @@ pub struct StackContents<'a> {
     pub auxv: &'a [(u64, u64)],
 }
 
+/// The stack's bytes, and the addresses of the parts that `/proc` shows.
 pub struct InitialStack {
     /// The first stack pointer, where `bytes` go.
     pub pointer: u64,
@@ -50,19 +56,23 @@ impl StackContents<'_> {
         let mut data = self.random.to_vec();
         let mut add = |text: &[u8]| {
             let offset = data.len() as u64;
-            data.extend(text.iter().chain(&[0]));
+            data.extend(text);
+            data.push(0);
             offset
         };
         let platform = add(b"x86_64");
         let arguments: Vec<u64> = self.arguments.iter().map(|text| add(text)).collect();
         let environment: Vec<u64> = self.environment.iter().map(|text| add(text)).collect();
         let path = add(self.path);
-        data.extend([0; 8]);
+        // As on Linux, the stack ends with a null word.
+        data.extend([0; WORD_SIZE as usize]);
         let base = top - data.len() as u64;
 
+        // Below the strings come argc, argv, envp and the auxiliary vector.
         let mut words = vec![arguments.len() as u64];
         for offsets in [&arguments, &environment] {
-            words.extend(offsets.iter().map(|offset| base + offset).chain([0]));
+            words.extend(offsets.iter().map(|offset| base + offset));
+            words.push(0);
         }
         let auxv_start = words.len() as u64;
         let own = [
@@ -71,19 +81,23 @@ impl StackContents<'_> {
             (auxv::PLATFORM, base + platform),
             (auxv::NULL, 0),
         ];
-        words.extend(self.auxv.iter().chain(&own).flat_map(|&(key, value)| [key, value]));
+        for &(key, value) in self.auxv.iter().chain(&own) {
+            words.extend([key, value]);
+        }
 
-        let pointer = (base - 8 * words.len() as u64) & !15;
+        let words_size = WORD_SIZE * words.len() as u64;
+        let pointer = (base - words_size) & !(STACK_ALIGNMENT - 1);
         let mut bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         bytes.resize((base - pointer) as usize, 0);
         bytes.extend(data);
         let environment_start = base + environment.first().unwrap_or(&path);
+        let arguments_start = arguments.first().map_or(environment_start, |first| base + first);
         InitialStack {
             pointer,
             bytes,
-            arguments: arguments.first().map_or(environment_start, |first| base + first)..environment_start,
+            arguments: arguments_start..environment_start,
             environment: environment_start..base + path,
-            auxv: pointer + 8 * auxv_start..pointer + 8 * words.len() as u64,
+            auxv: pointer + WORD_SIZE * auxv_start..pointer + words_size,
         }
     }
 }

@@ -1,4 +1,6 @@
 //! The command line, which is Valgrind's: options first, then the program and its arguments.
+//!
+//! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
 mod pattern;
 mod sources;
@@ -28,11 +30,12 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// Massif's own options as they were given, for the profile's `desc:` line.
     pub described: Vec<String>,
-    /// To be said once there is a log: always, and under `-v`.
+    /// These are said as soon as there is a log.
     pub warnings: Vec<String>,
+    /// These are said too, but only under `-v`.
     pub notes: Vec<String>,
     pub profile: Settings,
-    /// False for `--heap=no`, which also cancels `--pages-as-heap`.
+    /// This is false for `--heap=no`, which also cancels `--pages-as-heap`.
     profiles_heap: bool,
     pub allocators: Selection,
     pub zero_size_realloc_frees: bool,
@@ -46,7 +49,7 @@ pub struct Options {
     pub is_hermetic: bool,
     pub sysroot: Option<PathBuf>,
     pub debug_directories: Vec<PathBuf>,
-    /// `--env`: a name, and a value unless it is to be taken from our own environment.
+    /// Each `--env` has a name, and a value unless it is to be taken from our own environment.
     pub variables: Vec<(String, Option<String>)>,
     pub seed: u64,
     pub cpus: u32,
@@ -70,6 +73,7 @@ pub struct Options {
     pub time_slice: u64,
 }
 
+/// What the command line asks for.
 pub enum Request {
     Profile(Box<Options>),
     Help,
@@ -129,31 +133,63 @@ impl Options {
 
     /// The files that each profiled process writes.
     pub fn outputs(&self) -> impl Iterator<Item = &Pattern> {
-        [&self.out_file].into_iter().chain(&self.json_file).chain(self.xtree.map(|_| &self.xtree_file))
+        let mut outputs = vec![&self.out_file];
+        outputs.extend(&self.json_file);
+        if self.xtree.is_some() {
+            outputs.push(&self.xtree_file);
+        }
+        outputs.into_iter()
+    }
+
+    /// Settles the options that depend on each other, once all have been given.
+    fn reconcile(&mut self) -> Result<(), String> {
+        if self.is_hermetic {
+            self.described.retain(|option| !Self::names_a_file(option));
+        }
+        let settings = &mut self.profile;
+        if !self.profiles_heap {
+            settings.measure = Measure::Nothing;
+        }
+        if matches!(settings.measure, Measure::MappedPages | Measure::ResidentPages) {
+            if settings.stacks {
+                return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
+            }
+            settings.admin_bytes = 0;
+        }
+        if self.xtree.is_some() && settings.measure != Measure::Blocks {
+            return Err(
+                "--xtree-memory reports heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
+            );
+        }
+        Ok(())
     }
 }
 
 /// Applies the options in a file's or a variable's text.
 pub fn parse_words(options: &mut Options, source: &str, text: &str) -> Result<(), String> {
-    let words = shlex::split(&text.trim_start_matches('\u{feff}').replace('\r', "\n"));
-    let words = words.ok_or_else(|| format!("{source} has a quote that is not closed"))?;
-    words
-        .iter()
-        .try_for_each(|word| table::apply(options, word))
-        .map_err(|error| format!("{source}: {error}"))
+    const BYTE_ORDER_MARK: char = '\u{feff}';
+    let text = text.trim_start_matches(BYTE_ORDER_MARK).replace('\r', "\n");
+    let Some(words) = shlex::split(&text) else {
+        return Err(format!("{source} has a quote that is not closed"));
+    };
+    for word in &words {
+        table::apply(options, word).map_err(|error| format!("{source}: {error}"))?;
+    }
+    Ok(())
 }
 
-/// An error is one line for the user.
+/// Reads the options in Valgrind's files and variable, and then `arguments`. An error is one line for the user.
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, String> {
-    let (mut options, mut arguments) = (Options::new()?, arguments.into_iter().peekable());
-    for (source, text) in sources::read(&mut options.warnings)? {
-        parse_words(&mut options, &source, &text)?;
+    let mut options = Options::new()?;
+    for source in sources::read(&mut options.warnings)? {
+        parse_words(&mut options, &source.name, &source.text)?;
     }
+    let mut arguments = arguments.into_iter().peekable();
     while let Some(argument) = arguments.next_if(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
-        match argument
-            .to_str()
-            .ok_or_else(|| format!("bad option {}: it is not UTF-8", argument.display()))?
-        {
+        let Some(argument) = argument.to_str() else {
+            return Err(format!("bad option {}: it is not UTF-8", argument.display()));
+        };
+        match argument {
             "--" => break,
             "-h" | "--help" => return Ok(Request::Help),
             "--version" => return Ok(Request::Version),
@@ -164,23 +200,6 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     if options.command.is_empty() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
-    if options.is_hermetic {
-        options.described.retain(|option| !Options::names_a_file(option));
-    }
-    let settings = &mut options.profile;
-    if !options.profiles_heap {
-        settings.measure = Measure::Nothing;
-    }
-    if matches!(settings.measure, Measure::MappedPages | Measure::ResidentPages) {
-        if settings.stacks {
-            return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
-        }
-        settings.admin_bytes = 0;
-    }
-    if options.xtree.is_some() && settings.measure != Measure::Blocks {
-        return Err(
-            "--xtree-memory reports heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
-        );
-    }
+    options.reconcile()?;
     Ok(Request::Profile(Box::new(options)))
 }

@@ -1,12 +1,36 @@
-//! Names of output files, with Valgrind's `%` escapes, and globs.
+//! Names of output files, with Valgrind's `%` escapes. The option table makes them, and the session expands
+//! them for each process.
 
 use std::path::{Path, PathBuf};
+
+/// This stands for a pid or a counter in a name's shape, which is safe since no path holds a NUL.
+const NUMBER: u8 = 0;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
     Text(String),
     Pid,
     Counter,
+}
+
+impl Part {
+    /// Parses what follows a `%`, and returns the text after it too.
+    fn from_escape(escape: &str) -> Result<(Self, &str), String> {
+        if let Some(rest) = escape.strip_prefix("q{")
+            && let Some((name, after)) = rest.split_once('}')
+        {
+            let Ok(value) = std::env::var(name) else {
+                return Err(format!("the environment variable {name} is not set"));
+            };
+            return Ok((Self::Text(value), after));
+        }
+        match escape.split_at_checked(1) {
+            Some(("p", after)) => Ok((Self::Pid, after)),
+            Some(("n", after)) => Ok((Self::Counter, after)),
+            Some(("%", after)) => Ok((Self::Text("%".to_owned()), after)),
+            _ => Err("% must be followed by p, n, q{VARIABLE} or another %".to_owned()),
+        }
+    }
 }
 
 /// A file name whose variables are already filled in, so that expanding it cannot fail after a long run.
@@ -18,25 +42,11 @@ impl Pattern {
         if pattern.is_empty() || pattern.starts_with('~') {
             return Err("give a file name; the shell does not expand ~ here, so write $HOME".to_owned());
         }
-        let (mut parts, mut rest) = (Vec::new(), pattern);
+        let mut parts = Vec::new();
+        let mut rest = pattern;
         while let Some((text, escape)) = rest.split_once('%') {
             parts.push(Part::Text(text.to_owned()));
-            let (part, after) = match (
-                escape.split_at_checked(1),
-                escape.strip_prefix("q{").and_then(|rest| rest.split_once('}')),
-            ) {
-                (_, Some((name, after))) => (
-                    Part::Text(
-                        std::env::var(name)
-                            .map_err(|_| format!("the environment variable {name} is not set"))?,
-                    ),
-                    after,
-                ),
-                (Some(("p", after)), _) => (Part::Pid, after),
-                (Some(("n", after)), _) => (Part::Counter, after),
-                (Some(("%", after)), _) => (Part::Text("%".to_owned()), after),
-                _ => return Err("% must be followed by p, n, q{VARIABLE} or another %".to_owned()),
-            };
+            let (part, after) = Part::from_escape(escape)?;
             parts.push(part);
             rest = after;
         }
@@ -44,35 +54,44 @@ impl Pattern {
         Ok(Self(parts))
     }
 
-    /// `counter` is the last number that `%n` gave in this process.
+    /// Fills in the pid and the counters. `counter` is the last number that `%n` gave in this process.
     pub fn expand(&self, pid: &str, counter: &mut u32) -> PathBuf {
-        let expand = |part: &Part| match part {
-            Part::Text(text) => text.clone(),
-            Part::Pid => pid.to_owned(),
-            Part::Counter => {
-                *counter += 1;
-                counter.to_string()
+        let mut path = String::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => path.push_str(text),
+                Part::Pid => path.push_str(pid),
+                Part::Counter => {
+                    *counter += 1;
+                    path.push_str(&counter.to_string());
+                }
             }
-        };
-        self.0.iter().map(expand).collect::<String>().into()
+        }
+        path.into()
     }
 
     /// The directory that its files go to, and a test for their names.
     pub fn directory_and_names(&self) -> (PathBuf, impl Fn(&[u8]) -> bool + use<>) {
-        // No path holds a NUL, so that can stand for a number.
-        let shape: String =
-            self.0.iter().map(|part| if let Part::Text(text) = part { text } else { "\0" }).collect();
-        let (directory, name) = shape.split_at(shape.rfind('/').map_or(0, |slash| slash + 1));
-        let (directory, name) = (Path::new(".").join(directory), name.as_bytes().to_vec());
-        (directory, move |candidate: &[u8]| has_shape(&name, candidate))
+        let mut shape = String::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => shape.push_str(text),
+                Part::Pid | Part::Counter => shape.push(char::from(NUMBER)),
+            }
+        }
+        let name_start = shape.rfind('/').map_or(0, |slash| slash + 1);
+        let name_shape = shape.split_off(name_start);
+        let directory = Path::new(".").join(shape);
+        (directory, move |name: &[u8]| has_shape(name_shape.as_bytes(), name))
     }
 }
 
-/// Whether `name` is `shape` with a pid or a counter for each NUL.
+/// Whether `name` is `shape` with a pid or a counter for each `NUMBER`.
 fn has_shape(shape: &[u8], name: &[u8]) -> bool {
     match shape {
         [] => name.is_empty(),
-        [0, rest @ ..] => {
+        [NUMBER, rest @ ..] => {
+            // A child's pid is written as its parent's, a dash and a number.
             let digits = name.iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'-').count();
             (1..=digits).any(|taken| has_shape(rest, &name[taken..]))
         }
@@ -88,11 +107,9 @@ mod tests {
     fn escapes_expand() {
         let pattern = Pattern::new("out/%q{CARGO_PKG_NAME}.%p.%n%%").unwrap();
         assert_eq!(pattern.expand("12-3", &mut 1), Path::new("out/emumassif.12-3.2%"));
-        assert!(
-            ["%", "%x", "%q{NO_SUCH_VARIABLE}", "%q{", "~/out", "%é"]
-                .iter()
-                .all(|bad| Pattern::new(bad).is_err())
-        );
+        for bad in ["%", "%x", "%q{NO_SUCH_VARIABLE}", "%q{", "~/out", "%é"] {
+            assert!(Pattern::new(bad).is_err(), "{bad}");
+        }
     }
 
     #[test]
