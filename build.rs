@@ -1,13 +1,56 @@
 //! Compiles the C in src/cpu/unicorn against the private headers of the Unicorn that was just built.
 
-use std::env;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Turns the list in `shared_with_c.rs` into assertions in C.
+macro_rules! shared_with_c {
+    (
+        types {$(
+            $type:ident = $c_type:literal, $size:literal bytes {
+                $($field:ident $(= $c_field:literal)?: $bytes:expr,)*
+            }
+        )*}
+        values {$($value:expr, $c_name:literal = $number:literal;)*}
+    ) => {
+        [
+            $(
+                c_assertion(&format!("sizeof({})", $c_type), $size),
+                // The first name in the array is C's own, if the field has one.
+                $(c_field_assertions($c_type, [$($c_field,)? stringify!($field)][0], $bytes),)*
+            )*
+            $(c_assertion($c_name, $number),)*
+        ]
+        .concat()
+    };
+}
+
+fn c_assertion(expression: &str, expected: i64) -> String {
+    format!("_Static_assert({expression} == {expected}, \"{expression} is not as in shared_with_c.rs\");\n")
+}
+
+fn c_field_assertions(c_type: &str, field: &str, bytes: Range<i64>) -> String {
+    let offset = c_assertion(&format!("offsetof({c_type}, {field})"), bytes.start);
+    let size = c_assertion(&format!("sizeof((({c_type} *)0)->{field})"), bytes.end - bytes.start);
+    offset + &size
+}
+
+/// Writes `layout_checks.h`, which engine.c includes, and returns its directory.
+fn write_layout_checks() -> PathBuf {
+    let directory = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo names the output directory"));
+    let assertions: String = include!("src/cpu/unicorn/shared_with_c.rs");
+    fs::write(directory.join("layout_checks.h"), assertions).expect("the output directory is writable");
+    directory
+}
 
 fn main() {
     println!("cargo::rerun-if-changed=src/cpu/unicorn/engine.h");
     let sources = ["blocks", "engine", "jumps"].map(|name| format!("src/cpu/unicorn/{name}.c"));
-    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
-    // For `__cxa_demangle`. GCC's is one small object file in a static library.
+    for source in &sources {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    // This library has `__cxa_demangle`. In GCC's, that is one small object file, which we link statically.
     let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
     println!("cargo::rustc-link-lib={}", if is_apple { "c++abi" } else { "static:-bundle=supc++" });
 
@@ -18,7 +61,7 @@ fn main() {
         return;
     };
     let build = Path::new(&root).join("build");
-    let cache = std::fs::read_to_string(build.join("CMakeCache.txt")).expect("Unicorn was built by CMake");
+    let cache = fs::read_to_string(build.join("CMakeCache.txt")).expect("Unicorn was built by CMake");
     let source = cache.lines().find_map(|line| line.strip_prefix("CMAKE_HOME_DIRECTORY:INTERNAL="));
     let source = PathBuf::from(source.expect("CMake records its source directory"));
     let backend = match env::var("CARGO_CFG_TARGET_ARCH").expect("Cargo names the target").as_str() {
@@ -28,11 +71,12 @@ fn main() {
     let headers =
         ["glib_compat", "include", "qemu", "qemu/include", "qemu/tcg", "qemu/target/i386", &backend];
 
-    // The same definitions as the engine's own x86-64 sources, so that struct layouts agree.
+    // The definitions are those of the engine's own x86-64 sources, so that struct layouts agree.
     cc::Build::new()
         .files(sources)
         .includes(headers.map(|directory| source.join(directory)))
         .includes([build.join("x86_64-softmmu"), build])
+        .include(write_layout_checks())
         .flags(["-std=gnu11", "-include", "x86_64.h", "-Wall"])
         .define("NEED_CPU_H", None)
         .define("NDEBUG", None)

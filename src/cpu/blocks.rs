@@ -1,5 +1,6 @@
 //! Plans each block while the engine translates it: where it ends, and which instructions are ours to run.
 //!
+//! `unicorn/blocks.c` calls the [`Planner`] for each instruction in turn.
 //! A block lies within one page, unless it is a single instruction. Nothing here depends on the host.
 
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
@@ -7,18 +8,19 @@ use iced_x86::{Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
 
 use super::decode::{self, StackEffect};
-use super::interpreter::{self, Action};
+use super::interpreter::{self, AnyOperation};
 
 /// Valgrind's marker for a client request: four rotations that add up to none, and `xchg %rbx, %rbx`.
 pub const REQUEST_MARKER: &[u8; 19] =
     b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
 pub const REQUEST_INSTRUCTIONS: u16 = 5;
 
+/// What must be known about a block before it runs.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(8))]
-pub struct Summary {
+pub struct BlockSummary {
     pub instructions: u16,
-    pub traits: Traits,
+    pub traits: BlockTraits,
     /// How far below its first value the block takes the stack pointer.
     pub stack_dip: u32,
 }
@@ -27,23 +29,26 @@ bitflags::bitflags! {
     /// A block with any of these asks before it runs.
     #[derive(Clone, Copy, Default)]
     #[repr(transparent)]
-    pub struct Traits: u16 {
-        /// It only redoes a store into running code.
+    pub struct BlockTraits: u16 {
+        /// The block only redoes a store into running code.
         const PARTIAL = 1;
+        /// The block starts at a watched address.
         const WATCHED = 2;
-        /// It is a client request.
+        /// The block is a client request.
         const REQUEST = 4;
-        /// It may move to another stack.
+        /// The block may move to another stack.
         const LOADS_STACK_POINTER = 8;
     }
 
+    /// How an instruction goes into its block.
     #[derive(Clone, Copy)]
     #[repr(transparent)]
     pub struct StepTraits: u8 {
-        /// It belongs to the next block.
+        /// The instruction belongs to the next block.
         const ENDS_BEFORE = 1;
+        /// The instruction is the last of its block.
         const ENDS_AFTER = 2;
-        /// After our operation, if there is one.
+        /// The engine runs the instruction, after our operation if there is one.
         const ENGINE_RUNS_IT = 4;
         /// Our operation always sets the arithmetic flags.
         const WRITES_FLAGS = 8;
@@ -59,95 +64,109 @@ bitflags::bitflags! {
 /// What to do for one instruction.
 #[repr(C)]
 pub struct Step {
-    entry: *const (),
-    operation: *const (),
-    length: u8,
-    traits: StepTraits,
+    /// The function that translated code calls, with `operation` as its argument. Both may be null.
+    pub entry: *const (),
+    pub operation: *const (),
+    pub length: u8,
+    pub traits: StepTraits,
 }
 
 impl Step {
-    fn bare(length: usize, traits: StepTraits) -> Self {
+    fn without_operation(length: usize, traits: StepTraits) -> Self {
         Self { entry: std::ptr::null(), operation: std::ptr::null(), length: length as u8, traits }
     }
 }
 
-/// A block in the 32 bits that it stores on entry: the low half of its address, then its instructions.
+/// A block in the 32 bits that it stores on entry: the low 16 bits of its address, then its instructions.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Running(u32);
+pub struct RunningBlock(u32);
 
-impl Running {
+impl RunningBlock {
     pub const NOTHING: Self = Self(0);
+    pub const INSTRUCTIONS_SHIFT: u32 = 16;
 
-    pub fn new(address: Addr, block: Summary) -> Self {
-        Self(u32::from(address.0 as u16) | u32::from(block.instructions) << 16)
+    pub fn new(address: Addr, block: BlockSummary) -> Self {
+        Self(u32::from(address.0 as u16) | u32::from(block.instructions) << Self::INSTRUCTIONS_SHIFT)
     }
 
-    /// Its address and its instructions, given an address within it.
-    pub fn near(self, within: Addr) -> (Addr, u16) {
-        (within - u64::from((within.0 as u16).wrapping_sub(self.0 as u16)), (self.0 >> 16) as u16)
+    /// The block's whole address, given an address within it.
+    pub fn start(self, within: Addr) -> Addr {
+        let distance = (within.0 as u16).wrapping_sub(self.0 as u16);
+        within - u64::from(distance)
+    }
+
+    pub fn instructions(self) -> u16 {
+        (self.0 >> Self::INSTRUCTIONS_SHIFT) as u16
     }
 }
 
+#[derive(Default)]
 pub struct Planner {
     pub watched: FxHashSet<Addr>,
     pub measures_stacks: bool,
-    /// Translated code points to each, until the engine drops all of it.
-    actions: Vec<Action>,
+    /// Translated code points to each of these, until the engine drops all of it.
+    operations: Vec<AnyOperation>,
+    /// The address of the block being planned.
     start: Addr,
-    summary: Summary,
-    /// From the block's start, as long as that is known.
+    summary: BlockSummary,
+    /// How far RSP has moved since the block's start, as long as that is known.
     stack_offset: Option<i64>,
 }
 
 impl Planner {
     pub fn new(measures_stacks: bool) -> Self {
-        let (watched, actions, start, summary, stack_offset) = Default::default();
-        Self { watched, measures_stacks, actions, start, summary, stack_offset }
+        Self { measures_stacks, ..Self::default() }
     }
 
     pub fn begin(&mut self, start: Addr, is_partial: bool, all_were_dropped: bool) {
         if all_were_dropped {
-            self.actions.clear();
+            self.operations.clear();
         }
-        (self.start, self.summary, self.stack_offset) = (start, Summary::default(), Some(0));
-        self.summary.traits.set(Traits::PARTIAL, is_partial);
-        self.summary.traits.set(Traits::WATCHED, self.watched.contains(&start));
+        self.start = start;
+        self.stack_offset = Some(0);
+        self.summary = BlockSummary::default();
+        self.summary.traits.set(BlockTraits::PARTIAL, is_partial);
+        self.summary.traits.set(BlockTraits::WATCHED, self.watched.contains(&start));
     }
 
-    pub fn summary(&self) -> Summary {
+    pub fn summary(&self) -> BlockSummary {
         self.summary
     }
 
+    /// Plans the instruction at `address`, which is the next of the block.
     pub fn step(&mut self, memory: &mut Memory, address: Addr) -> Step {
         let page_end = self.start.page_start() + PAGE_SIZE;
         if address >= page_end {
-            return Step::bare(0, StepTraits::ENDS_BEFORE);
+            return Step::without_operation(0, StepTraits::ENDS_BEFORE);
         }
         let mut buffer = [0; REQUEST_MARKER.len()];
         let bytes = decode::read_code(memory, address, &mut buffer);
         let (instruction, length) = decode::first_instruction(bytes, address);
         let is_request = bytes == REQUEST_MARKER;
-        if address != self.start && (is_request || address + length as u64 > page_end) {
-            return Step::bare(0, StepTraits::ENDS_BEFORE);
+        let crosses_page_end = address + length as u64 > page_end;
+        if address != self.start && (is_request || crosses_page_end) {
+            return Step::without_operation(0, StepTraits::ENDS_BEFORE);
         }
         if is_request {
-            self.summary.traits |= Traits::REQUEST;
-            return Step::bare(bytes.len(), StepTraits::ENDS_AFTER);
+            self.summary.traits |= BlockTraits::REQUEST;
+            return Step::without_operation(bytes.len(), StepTraits::ENDS_AFTER);
         }
         self.summary.instructions += 1;
         if self.measures_stacks {
             self.follow_stack(&instruction);
         }
-        let (action, mut traits) = interpreter::plan(&instruction, bytes);
+        let (operation, mut traits) = interpreter::plan(&instruction, bytes);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
         if instruction.mnemonic() == Mnemonic::Enter {
             traits |= StepTraits::ENDS_AFTER;
         }
-        let mut step = Step::bare(length, traits);
-        if let Some(action) = action {
-            self.actions.push(action);
-            (step.entry, step.operation) = self.actions[self.actions.len() - 1].as_call();
+        let mut step = Step::without_operation(length, traits);
+        if let Some(operation) = operation {
+            step.entry = operation.entry();
+            // The operation is boxed, so it stays where it is as the list grows.
+            self.operations.push(operation);
+            step.operation = self.operations[self.operations.len() - 1].argument();
         }
         step
     }
@@ -158,10 +177,13 @@ impl Planner {
             StackEffect::Adds(bytes) => self.stack_offset.map(|offset| offset + bytes),
             _ => None,
         };
-        let dip = self.stack_offset.and_then(|offset| u32::try_from(-offset).ok());
-        self.summary.stack_dip = self.summary.stack_dip.max(dip.unwrap_or(0));
+        if let Some(offset) = self.stack_offset
+            && let Ok(dip) = u32::try_from(-offset)
+        {
+            self.summary.stack_dip = self.summary.stack_dip.max(dip);
+        }
         if effect == StackEffect::Loads {
-            self.summary.traits |= Traits::LOADS_STACK_POINTER;
+            self.summary.traits |= BlockTraits::LOADS_STACK_POINTER;
         }
     }
 }

@@ -1,4 +1,6 @@
 //! Looks at guest code, to count it, follow the stack through it, and describe it.
+//!
+//! The planner and the counting call it, as do the unwinder and the warning about an unsupported instruction.
 
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use iced_x86::{
@@ -7,6 +9,7 @@ use iced_x86::{
 };
 
 const LONGEST_INSTRUCTION: usize = 15;
+const BITNESS: u32 = 64;
 
 /// Fills as much of `buffer` as is readable, and returns that part.
 pub(super) fn read_code<'a>(memory: &mut Memory, start: Addr, buffer: &'a mut [u8]) -> &'a [u8] {
@@ -22,33 +25,35 @@ pub(super) fn read_code<'a>(memory: &mut Memory, start: Addr, buffer: &'a mut [u
 }
 
 fn decoder(bytes: &[u8], start: Addr) -> Decoder<'_> {
-    Decoder::with_ip(64, bytes, start.0, DecoderOptions::NONE)
+    Decoder::with_ip(BITNESS, bytes, start.0, DecoderOptions::NONE)
 }
 
-/// Also gives its length, which is more than there is if the bytes end too soon.
+/// Decodes one instruction and gives its length. If the bytes end too soon, that length is more than they have.
 pub(super) fn first_instruction(bytes: &[u8], start: Addr) -> (Instruction, usize) {
     let mut decoder = decoder(bytes, start);
     let instruction = decoder.decode();
-    let is_cut_short = decoder.last_error() == DecoderError::NoMoreBytes;
-    (instruction, if is_cut_short { bytes.len() + 1 } else { instruction.len().max(1) })
+    if decoder.last_error() == DecoderError::NoMoreBytes {
+        return (instruction, bytes.len() + 1);
+    }
+    (instruction, instruction.len().max(1))
 }
 
 /// What an instruction does to RSP.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StackEffect {
+    /// RSP changes by this many bytes, which may be none.
     Adds(i64),
-    /// It stays on the same stack, by an amount that the instruction does not show.
+    /// RSP moves within the same stack, by an amount that the instruction does not show.
     Adjusts,
-    /// It is set from RBP, as a function with a frame pointer does on leaving.
+    /// RSP is set from RBP, as a function with a frame pointer does on leaving.
     LeavesFrame,
-    /// It gets a value that may be on any stack.
+    /// RSP gets a value that may be on any stack.
     Loads,
 }
 
 impl StackEffect {
     pub fn of(instruction: &Instruction) -> Self {
         let names_rsp = |operand| instruction.op_register(operand) == Register::RSP;
-        let constant = || instruction.try_immediate(1).ok().map(|value| value as i64);
         match instruction.mnemonic() {
             Mnemonic::Leave => Self::LeavesFrame,
             Mnemonic::Xchg if names_rsp(0) || names_rsp(1) => Self::Loads,
@@ -56,8 +61,14 @@ impl StackEffect {
                 Self::Adds(instruction.stack_pointer_increment().into())
             }
             _ if !names_rsp(0) => Self::Adds(instruction.stack_pointer_increment().into()),
-            Mnemonic::Add => constant().map_or(Self::Adjusts, Self::Adds),
-            Mnemonic::Sub => constant().map_or(Self::Adjusts, |bytes| Self::Adds(-bytes)),
+            Mnemonic::Add => match instruction.try_immediate(1) {
+                Ok(bytes) => Self::Adds(bytes as i64),
+                Err(_) => Self::Adjusts,
+            },
+            Mnemonic::Sub => match instruction.try_immediate(1) {
+                Ok(bytes) => Self::Adds(-(bytes as i64)),
+                Err(_) => Self::Adjusts,
+            },
             Mnemonic::And => Self::Adjusts,
             Mnemonic::Lea
                 if instruction.memory_base() == Register::RSP
@@ -76,36 +87,41 @@ impl StackEffect {
 pub(super) fn instructions_before(memory: &mut Memory, start: Addr, total: u16, stop: Addr) -> Option<u16> {
     let mut buffer = vec![0; (stop - start).min(PAGE_SIZE) as usize + 1];
     let instructions = decoder(read_code(memory, start, &mut buffer), start).into_iter();
-    instructions.take(total.into()).position(|next| next.ip() == stop.0).map(|position| position as u16)
+    let position = instructions.take(total.into()).position(|next| next.ip() == stop.0)?;
+    Some(position as u16)
 }
 
 /// Describes the instruction at `address`, if a real CPU could run it: its text, and its extension.
 pub fn unsupported_instruction(memory: &mut Memory, address: Addr) -> Option<(String, String)> {
-    let (instruction, _) =
-        first_instruction(read_code(memory, address, &mut [0; LONGEST_INSTRUCTION]), address);
+    let mut buffer = [0; LONGEST_INSTRUCTION];
+    let (instruction, _) = first_instruction(read_code(memory, address, &mut buffer), address);
     if matches!(instruction.mnemonic(), Mnemonic::INVALID | Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2) {
         return None;
     }
-    let (mut formatter, mut text) = (FastFormatter::new(), String::new());
+    let mut formatter = FastFormatter::new();
     formatter.options_mut().set_space_after_operand_separator(true);
+    let mut text = String::new();
     formatter.format(&instruction, &mut text);
+    Some((text, extension_of(&instruction)))
+}
+
+/// The word that tells a user what kind of unsupported instruction this is.
+fn extension_of(instruction: &Instruction) -> String {
     let features = instruction.cpuid_features();
-    let named = features.iter().rfind(|&&feature| feature != CpuidFeature::AVX).or(features.first());
-    let extension = named.map(|feature| format!("{feature:?}").replace('_', "-")).unwrap_or_default();
-    // The mask instructions are encoded as AVX's are.
-    let is_avx_512 = instruction.encoding() == EncodingKind::EVEX || extension.starts_with("AVX512");
-    let is_of_v2 =
-        ["INTEL", "X64", "SSE2", "SSE3", "SSSE3", "SSE4-"].iter().any(|old| extension.starts_with(old))
-            || extension == "SSE";
-    Some((
-        text,
-        if is_avx_512 {
-            "AVX-512"
-        } else if is_of_v2 {
-            "unusually encoded"
-        } else {
-            &extension
-        }
-        .to_owned(),
-    ))
+    // We have AVX, so any other extension that the instruction needs is the one to name.
+    let missing = features.iter().rfind(|&&feature| feature != CpuidFeature::AVX).or(features.first());
+    let extension = match missing {
+        Some(feature) => format!("{feature:?}").replace('_', "-"),
+        None => String::new(),
+    };
+    // AVX-512's mask instructions are encoded as AVX's are, so the encoding alone does not tell.
+    if instruction.encoding() == EncodingKind::EVEX || extension.starts_with("AVX512") {
+        return "AVX-512".to_owned();
+    }
+    // We have all of x86-64-v2, so one of its instructions can only have been refused for its encoding.
+    let v2_prefixes = ["INTEL", "X64", "SSE2", "SSE3", "SSSE3", "SSE4-"];
+    if extension == "SSE" || v2_prefixes.iter().any(|prefix| extension.starts_with(prefix)) {
+        return "unusually encoded".to_owned();
+    }
+    extension
 }

@@ -1,4 +1,6 @@
 //! The guest's CPU: Unicorn in ring 3, with every instruction counted.
+//!
+//! The session gives a thread its turn with [`Cpu::run`], and hears what happens meanwhile through a [`Watcher`].
 
 mod blocks;
 mod decode;
@@ -22,28 +24,31 @@ pub trait Watcher {
     /// The instruction at RIP has left changes in [`Memory::take_page_changes`].
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64);
 
-    /// Only for a CPU that measures stacks. It is called whenever the CPU stops or asks the watcher
+    /// Only a CPU that measures stacks calls this. It does so whenever it stops or asks the watcher
     /// anything, and before a block takes the stack pointer below [`Self::stack_floor`].
     fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, executed: u64);
 
+    /// The lowest address that the stack pointer may reach without a call to [`Self::stack_moved`].
     fn stack_floor(&self) -> Addr;
 }
 
+/// What the CPU is to do at a watched address.
 pub enum Reaction {
     /// Run the code that is there.
     Proceed,
-    /// The same, and watch this address too.
+    /// Run the code that is there, and watch this address too.
     AlsoWatch(Addr),
     /// The watcher did the code's work and set RIP. That counts as one instruction.
     Replaced,
 }
 
+/// What the stack pointer has done, and is about to do.
 #[derive(Clone, Copy)]
 pub struct StackMovement {
     /// How far below RSP the next block reaches.
     pub dip: u64,
     /// The distance that RSP has covered, up and down, since the last report.
     pub travel: u64,
-    /// RSP may be on another stack than it was then.
+    /// RSP may be on another stack than it was at the last report.
     pub may_have_switched: bool,
 }

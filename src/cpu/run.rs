@@ -1,26 +1,29 @@
 //! One thread's turn on the CPU, with its instructions counted block by block.
+//!
+//! The session calls [`Cpu::run`], and the engine calls back into the [`CpuRun`] that this makes.
 
 use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, Random, Registers, Stop};
 
-use super::blocks::{Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, Running, Summary, Traits};
-use super::interpreter::{Operation, Outcome};
-use super::unicorn::{Arena, Engine, Exit, Verdict};
+use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, RunningBlock};
+use super::interpreter::{Operation, OrFault};
+use super::unicorn::{ArenaStart, Continuation, Engine, EngineExit};
 use super::{Reaction, StackMovement, Watcher, decode};
 
 pub struct Cpu {
     engine: Engine,
-    arena: Arena,
+    arena: ArenaStart,
     planner: Planner,
-    /// Behind `rdrand` and `rdseed`.
+    /// The source of the numbers that `rdrand` and `rdseed` give.
     random: Random,
     warning: Option<&'static str>,
 }
 
 pub struct TurnLimits {
-    /// It ends at the first block that starts after this many instructions.
+    /// The turn ends at the first block that starts after this many instructions.
     pub budget: u64,
-    /// The virtual time at which it begins.
+    /// The virtual time at which the turn begins.
     pub now: u64,
+    /// The CPU that `cpuid` describes.
     pub level: CpuLevel,
 }
 
@@ -28,7 +31,7 @@ impl Cpu {
     /// Makes the process's one CPU, for use with `memory` only.
     pub fn new(memory: &Memory, measures_stacks: bool, seed: u64) -> Result<Self, String> {
         let (engine, arena) = Engine::open(memory, measures_stacks)?;
-        // Not the stream that the kernel draws from.
+        // The seed is inverted so that these numbers are not the ones that the kernel draws.
         let random = Random::new(!seed);
         Ok(Self { engine, arena, planner: Planner::new(measures_stacks), random, warning: None })
     }
@@ -54,8 +57,9 @@ impl Cpu {
     ) -> (u64, Stop) {
         let Self { engine, arena, planner, random, warning } = self;
         engine.forget_stale(memory);
-        (engine.counter().budget, engine.counter().running) = (turn.budget as i64, Running::NOTHING);
-        let mut run = Run {
+        engine.counter().budget = turn.budget as i64;
+        engine.counter().running = RunningBlock::NOTHING;
+        let mut run = CpuRun {
             engine,
             memory,
             watcher,
@@ -69,25 +73,15 @@ impl Cpu {
             fault: None,
         };
         run.update_floor();
-        let stop = match (Engine::run(&mut run, arena, context), run.fault.take()) {
-            (Exit::Syscall, _) => Stop::Syscall,
-            (Exit::Callback, fault) => fault.map_or(Stop::OutOfBudget, Stop::Fault),
-            // Only a block's first instruction can fail to be fetched, and then nothing was counted.
-            (Exit::Exception(_), Some(fault @ Fault::Page { access: Access::Execute, .. })) => {
-                Stop::Fault(fault)
-            }
-            (Exit::Exception(vector), fault) => {
-                run.take_back_from(Addr(context.regs.rip));
-                Stop::Fault(fault.unwrap_or(Fault::Exception(vector)))
-            }
-        };
+        let exit = Engine::run(&mut run, arena, context);
+        let stop = run.conclude(exit, Addr(context.regs.rip));
         run.report_stack(&context.regs, 0);
         (run.executed(), stop)
     }
 }
 
 /// All that a callback of the engine's can reach.
-pub struct Run<'a> {
+pub struct CpuRun<'a> {
     pub engine: &'a mut Engine,
     pub memory: &'a mut Memory,
     watcher: &'a mut dyn Watcher,
@@ -99,16 +93,37 @@ pub struct Run<'a> {
     may_have_switched: bool,
     /// The instruction being interpreted has written to a page with code, so its block may be out of date.
     has_changed_code: bool,
+    /// The address of the instruction being interpreted.
     interpreting: Addr,
+    /// The fault that a callback found, and for which the engine is about to stop.
     pub fault: Option<Fault>,
 }
 
-impl Run<'_> {
-    /// Including all of the running block.
+impl CpuRun<'_> {
+    /// Works out why the thread stopped at `rip`, and uncounts what a fault kept from running.
+    fn conclude(&mut self, exit: EngineExit, rip: Addr) -> Stop {
+        match (exit, self.fault.take()) {
+            (EngineExit::Syscall, _) => Stop::Syscall,
+            (EngineExit::Callback, None) => Stop::OutOfBudget,
+            (EngineExit::Callback, Some(fault)) => Stop::Fault(fault),
+            // Only a block's first instruction can fail to be fetched, and then nothing was counted.
+            (EngineExit::Exception(_), Some(fault @ Fault::Page { access: Access::Execute, .. })) => {
+                Stop::Fault(fault)
+            }
+            (EngineExit::Exception(vector), fault) => {
+                self.take_back_from(rip);
+                Stop::Fault(fault.unwrap_or(Fault::Exception(vector)))
+            }
+        }
+    }
+
+    /// The instructions of this turn so far, including all of the running block.
     pub fn executed(&mut self) -> u64 {
         (self.turn.budget as i64 - self.engine.counter().budget) as u64
     }
 
+    /// Finds the frame for an access, and tells the watcher of the pages that this touches. `instruction` finds the
+    /// address of the instruction that makes the access, which is slow.
     pub fn translate(
         &mut self,
         address: Addr,
@@ -118,8 +133,8 @@ impl Run<'_> {
         let grant = self.memory.translate(address, access);
         self.forget_stale();
         if self.memory.has_page_changes() {
-            let (regs, executed) =
-                (Registers { rip: instruction().0, ..*self.engine.registers() }, self.executed());
+            let regs = Registers { rip: instruction().0, ..*self.engine.registers() };
+            let executed = self.executed();
             self.watcher.touched(&regs, self.memory, executed);
             self.update_floor();
         }
@@ -132,19 +147,19 @@ impl Run<'_> {
     }
 
     /// Decides on a block that has traits, or that may take the stack below its floor.
-    pub fn enter(&mut self, address: Addr, block: Summary) -> Verdict {
-        if block.traits.contains(Traits::PARTIAL) {
+    pub fn enter(&mut self, address: Addr, block: BlockSummary) -> Continuation {
+        if block.traits.contains(BlockTraits::PARTIAL) {
             // After a store into the running block, the engine abandons that block and redoes the store
             // alone. Stopping here would repeat that for ever.
             self.take_back_from(address);
             return self.admit(address, block);
         }
-        self.count(0, Running::NOTHING);
+        self.count(0, RunningBlock::NOTHING);
         if self.engine.counter().budget <= 0 {
-            return Verdict::Stop;
+            return Continuation::Stop;
         }
         let executed = self.executed();
-        if block.traits.contains(Traits::WATCHED) {
+        if block.traits.contains(BlockTraits::WATCHED) {
             self.report_live_stack(0);
             match self.watcher.reached(self.engine.registers(), self.memory, executed) {
                 Reaction::Proceed => {}
@@ -156,7 +171,7 @@ impl Run<'_> {
             }
             self.engine.forget_stale(self.memory);
         }
-        if !block.traits.contains(Traits::REQUEST) {
+        if !block.traits.contains(BlockTraits::REQUEST) {
             return self.admit(address, block);
         }
         self.report_live_stack(0);
@@ -165,88 +180,99 @@ impl Run<'_> {
         self.go_on_after(REQUEST_INSTRUCTIONS)
     }
 
-    fn admit(&mut self, address: Addr, block: Summary) -> Verdict {
+    /// Lets a block run: follows the stack pointer into it, and counts it.
+    fn admit(&mut self, address: Addr, block: BlockSummary) -> Continuation {
         if self.planner.measures_stacks {
-            let (pointer, loads) =
-                (self.engine.registers().rsp, block.traits.contains(Traits::LOADS_STACK_POINTER));
-            if Addr(pointer) - u64::from(block.stack_dip) < self.engine.counter().stack_floor || loads {
+            let pointer = self.engine.registers().rsp;
+            let lowest = Addr(pointer) - u64::from(block.stack_dip);
+            let loads_stack_pointer = block.traits.contains(BlockTraits::LOADS_STACK_POINTER);
+            if lowest < self.engine.counter().stack_floor || loads_stack_pointer {
                 self.report_live_stack(block.stack_dip);
-                self.may_have_switched = loads;
+                self.may_have_switched = loads_stack_pointer;
             } else {
                 self.follow_stack_pointer(pointer, true);
             }
             self.update_floor();
         }
-        self.count(block.instructions, Running::new(address, block));
-        Verdict::GoOn
+        self.count(block.instructions, RunningBlock::new(address, block));
+        Continuation::GoOn
     }
 
-    /// For code whose work the watcher has done.
-    fn go_on_after(&mut self, instructions: u16) -> Verdict {
+    /// Counts code whose work the watcher has done, and goes on from the RIP that the watcher left.
+    fn go_on_after(&mut self, instructions: u16) -> Continuation {
         self.engine.forget_stale(self.memory);
         self.update_floor();
-        self.count(instructions, Running::NOTHING);
-        Verdict::GoToRip
+        self.count(instructions, RunningBlock::NOTHING);
+        Continuation::GoToRip
     }
 
-    fn count(&mut self, instructions: u16, running: Running) {
+    fn count(&mut self, instructions: u16, running: RunningBlock) {
         let counter = self.engine.counter();
-        (counter.budget, counter.running) = (counter.budget - i64::from(instructions), running);
+        counter.budget -= i64::from(instructions);
+        counter.running = running;
     }
 
-    /// The running block got no further than `stop`: uncounts the rest.
+    /// Uncounts the rest of the running block, which got no further than `stop`.
     fn take_back_from(&mut self, stop: Addr) {
-        let (start, total) =
-            std::mem::replace(&mut self.engine.counter().running, Running::NOTHING).near(stop);
-        let done = decode::instructions_before(self.memory, start, total, stop).unwrap_or(total);
+        let block = std::mem::replace(&mut self.engine.counter().running, RunningBlock::NOTHING);
+        let total = block.instructions();
+        let done = decode::instructions_before(self.memory, block.start(stop), total, stop).unwrap_or(total);
         self.engine.counter().budget += i64::from(total - done);
     }
 
+    /// Runs one of the interpreter's operations.
     #[inline(always)]
-    pub fn interpret(&mut self, operation: &Operation<impl Fn(&mut Run) -> Outcome>) -> Verdict {
-        (self.interpreting, self.has_changed_code) = (operation.address, false);
+    pub fn interpret(&mut self, operation: &Operation<impl Fn(&mut CpuRun) -> OrFault>) -> Continuation {
+        self.interpreting = operation.address;
+        self.has_changed_code = false;
         match (operation.body)(self) {
-            Ok(()) if !self.has_changed_code => Verdict::GoOn,
-            Ok(()) => self.leave_block_at(operation.next, Verdict::GoToRip),
+            Ok(()) if !self.has_changed_code => Continuation::GoOn,
+            Ok(()) => self.leave_block_at(operation.next, Continuation::GoToRip),
             Err(fault) => self.abandon(fault),
         }
     }
 
     #[cold]
     #[expect(clippy::boxed_local, reason = "so that each operation need not free it")]
-    fn abandon(&mut self, fault: Box<Fault>) -> Verdict {
+    fn abandon(&mut self, fault: Box<Fault>) -> Continuation {
         self.fault = Some(*fault);
-        self.leave_block_at(self.interpreting, Verdict::Stop)
+        self.leave_block_at(self.interpreting, Continuation::Stop)
     }
 
     #[cold]
-    fn leave_block_at(&mut self, address: Addr, verdict: Verdict) -> Verdict {
+    fn leave_block_at(&mut self, address: Addr, continuation: Continuation) -> Continuation {
         self.take_back_from(address);
         self.engine.registers().rip = address.0;
-        verdict
+        continuation
     }
 
     /// Makes the one or two pages under some bytes ready for the instruction being interpreted.
     pub fn reach(&mut self, start: Addr, size: usize, access: Access) -> Result<(), Fault> {
-        let (last_page, instruction) = ((start + (size as u64 - 1)).page_start(), self.interpreting);
-        for address in
-            [Some(start), (last_page != start.page_start()).then_some(last_page)].into_iter().flatten()
-        {
-            if self.cached_bytes(address, 1, access).is_none() {
-                let grant = self.translate(address, access, || instruction)?;
-                self.remember_page(address, grant);
-            }
+        self.reach_page(start, access)?;
+        let last_page = (start + (size as u64 - 1)).page_start();
+        if last_page != start.page_start() {
+            self.reach_page(last_page, access)?;
         }
         Ok(())
     }
 
-    /// For the instruction being interpreted, when the TLB cannot help.
+    fn reach_page(&mut self, address: Addr, access: Access) -> Result<(), Fault> {
+        if self.cached_bytes(address, 1, access).is_none() {
+            let instruction = self.interpreting;
+            let grant = self.translate(address, access, || instruction)?;
+            self.remember_page(address, grant);
+        }
+        Ok(())
+    }
+
+    /// Reads for the instruction being interpreted, when the TLB cannot help.
     #[cold]
     pub fn read_slowly(&mut self, address: Addr, bytes: &mut [u8]) -> Result<(), Fault> {
         self.reach(address, bytes.len(), Access::Read)?;
         self.memory.read_bytes(address, bytes).or(Err(Fault::GENERAL_PROTECTION))
     }
 
+    /// Writes for the instruction being interpreted, when the TLB cannot help.
     #[cold]
     pub fn write_slowly(&mut self, address: Addr, bytes: &[u8]) -> Result<(), Fault> {
         self.reach(address, bytes.len(), Access::Write)?;
@@ -255,6 +281,7 @@ impl Run<'_> {
         written.or(Err(Fault::GENERAL_PROTECTION))
     }
 
+    /// Tells the watcher about the stack from within a callback, when the registers are in the engine.
     fn report_live_stack(&mut self, dip: u32) {
         if self.planner.measures_stacks {
             let regs = *self.engine.registers();
@@ -266,8 +293,8 @@ impl Run<'_> {
         if self.planner.measures_stacks {
             let may_have_switched = std::mem::take(&mut self.may_have_switched);
             self.follow_stack_pointer(regs.rsp, !may_have_switched);
-            let (travel, executed) =
-                (std::mem::take(&mut self.engine.counter().stack_travel), self.executed());
+            let travel = std::mem::take(&mut self.engine.counter().stack_travel);
+            let executed = self.executed();
             let movement = StackMovement { dip: dip.into(), travel, may_have_switched };
             self.watcher.stack_moved(movement, regs, self.memory, executed);
         }
@@ -275,14 +302,18 @@ impl Run<'_> {
 
     fn follow_stack_pointer(&mut self, pointer: u64, is_same_stack: bool) {
         let counter = self.engine.counter();
-        let step = pointer.abs_diff(std::mem::replace(&mut counter.last_stack_pointer, pointer));
-        counter.stack_travel = counter.stack_travel.wrapping_add(if is_same_stack { step } else { 0 });
+        if is_same_stack {
+            let step = pointer.abs_diff(counter.last_stack_pointer);
+            counter.stack_travel = counter.stack_travel.wrapping_add(step);
+        }
+        counter.last_stack_pointer = pointer;
     }
 
     fn update_floor(&mut self) {
         if self.planner.measures_stacks {
-            self.engine.counter().stack_floor =
-                if self.may_have_switched { Addr(u64::MAX) } else { self.watcher.stack_floor() };
+            // On what may be another stack, the highest floor makes the very next block ask.
+            let floor = if self.may_have_switched { Addr(u64::MAX) } else { self.watcher.stack_floor() };
+            self.engine.counter().stack_floor = floor;
         }
     }
 }

@@ -1,4 +1,8 @@
-//! The CPU that the guest is told it has.
+//! The CPU that the guest is told it has. The `cpuid` instruction, `/proc/cpuinfo` and `AT_HWCAP` all ask here.
+//!
+//! The leaves and their fields are those of the CPUID instruction in Intel's manual (volume 2A).
+
+use std::mem::offset_of;
 
 use crate::abi::{XsaveArea, text_field};
 
@@ -12,8 +16,42 @@ pub enum CpuLevel {
     V3 = 3,
 }
 
+/// Features that one register of one leaf reports, each with its name in `/proc/cpuinfo` and its bit.
+type Features = &'static [(&'static str, u32)];
+
+#[rustfmt::skip]
+const LEAF_1_EDX: Features = &[
+    ("fpu", 0), ("de", 2), ("pse", 3), ("tsc", 4), ("msr", 5), ("pae", 6), ("mce", 7), ("cx8", 8), ("apic", 9),
+    ("sep", 11), ("mtrr", 12), ("pge", 13), ("mca", 14), ("cmov", 15), ("pat", 16), ("pse36", 17),
+    ("clflush", 19), ("mmx", 23), ("fxsr", 24), ("sse", 25), ("sse2", 26),
+];
+#[rustfmt::skip]
+const LEAF_1_ECX: Features = &[
+    ("pni", 0), ("pclmulqdq", 1), ("ssse3", 9), ("cx16", 13), ("sse4_1", 19), ("sse4_2", 20), ("popcnt", 23),
+    ("aes", 25),
+];
+const EXTENDED_EDX: Features = &[("syscall", 11), ("nx", 20), ("lm", 29)];
+const EXTENDED_ECX: Features = &[("lahf_lm", 0)];
+const V3_LEAF_1_ECX: Features = &[("fma", 12), ("movbe", 22), ("xsave", 26), ("avx", 28), ("f16c", 29)];
+const V3_EXTENDED_ECX: Features = &[("abm", 5)];
+const V3_LEAF_7_EBX: Features = &[("bmi1", 3), ("avx2", 5), ("bmi2", 8)];
+/// This bit of leaf 1's ECX says that the system has turned `xsave` on. Linux does not list it.
+const OSXSAVE: u32 = 1 << 27;
+
+const fn bits(mut features: Features) -> u32 {
+    let mut bits = 0;
+    while let [(_, bit), rest @ ..] = features {
+        bits |= 1 << *bit;
+        features = rest;
+    }
+    bits
+}
+
 /// CPUID leaf 1's EDX, which Linux also passes as `AT_HWCAP`.
-pub const BASIC_FEATURES: u32 = 0x078b_fbfd;
+pub const BASIC_FEATURES: u32 = bits(LEAF_1_EDX);
+
+const FAMILY: u32 = 6;
+const CACHE_LINE: u32 = 64;
 
 impl CpuLevel {
     pub(crate) fn brand(self) -> String {
@@ -22,48 +60,106 @@ impl CpuLevel {
 
     /// The model and the stepping, in family 6.
     pub(crate) fn model(self) -> (u32, u32) {
-        if self == Self::V2 { (77, 8) } else { (60, 3) }
+        match self {
+            Self::V2 => (77, 8),
+            Self::V3 => (60, 3),
+        }
     }
 
-    /// As /proc/cpuinfo lists them.
+    /// The features, as `/proc/cpuinfo` lists them.
     pub(crate) fn flags(self) -> String {
-        let beyond_v2 = if self == Self::V2 { "" } else { " fma movbe xsave avx f16c abm bmi1 avx2 bmi2" };
-        format!(
-            "fpu de pse tsc msr pae mce cx8 apic sep mtrr pge mca cmov pat pse36 clflush mmx fxsr sse sse2 \
-             syscall nx lm pni pclmulqdq ssse3 cx16 sse4_1 sse4_2 popcnt aes lahf_lm{beyond_v2}"
-        )
+        let mut features = [LEAF_1_EDX, EXTENDED_EDX, LEAF_1_ECX, EXTENDED_ECX].concat();
+        if self == Self::V3 {
+            features.extend([V3_LEAF_1_ECX, V3_EXTENDED_ECX, V3_LEAF_7_EBX].concat());
+        }
+        let names: Vec<_> = features.iter().map(|&(name, _)| name).collect();
+        names.join(" ")
+    }
+
+    fn if_v3(self, bits: u32) -> u32 {
+        if self == Self::V3 { bits } else { 0 }
     }
 }
 
+const VENDOR: u32 = 0;
+const VERSION_AND_FEATURES: u32 = 1;
+const CACHE_DESCRIPTORS: u32 = 2;
+const CACHE_PARAMETERS: u32 = 4;
+const STRUCTURED_FEATURES: u32 = 7;
+const EXTENDED_STATE: u32 = 0xd;
+const HIGHEST_EXTENDED_LEAF: u32 = 0x8000_0000;
+const EXTENDED_FEATURES: u32 = 0x8000_0001;
+const FIRST_OF_BRAND: u32 = 0x8000_0002;
+const LAST_OF_BRAND: u32 = 0x8000_0004;
+
 /// EAX, EBX, ECX and EDX for a CPUID leaf.
 pub fn cpuid(level: CpuLevel, leaf: u32, subleaf: u32) -> [u32; 4] {
-    const XSAVE_SIZE: u32 = size_of::<XsaveArea>() as u32;
-    let words = |text: &[u8]| std::array::from_fn(|at| u32::from_le_bytes(text.as_chunks().0[at]));
-    let (is_v3, (model, stepping)) = (level == CpuLevel::V3, level.model());
-    let if_v3 = |bits: u32| if is_v3 { bits } else { 0 };
-    // With 64-byte lines. The kinds are 1 for data, 2 for code and 3 for both.
+    let is_v3 = level == CpuLevel::V3;
+    match leaf {
+        VENDOR => {
+            let highest_leaf = if is_v3 { EXTENDED_STATE } else { CACHE_DESCRIPTORS };
+            let [ebx, edx, ecx] = words(b"GenuineIntel");
+            [highest_leaf, ebx, ecx, edx]
+        }
+        VERSION_AND_FEATURES => version_and_features(level),
+        // These bytes are a 1 that is always there, and descriptors of the same caches as in leaf 4.
+        CACHE_DESCRIPTORS => [0x7d30_2c01, 0x0000_004d, 0, 0],
+        CACHE_PARAMETERS if is_v3 => cache_parameters(subleaf),
+        STRUCTURED_FEATURES if is_v3 && subleaf == 0 => [0, bits(V3_LEAF_7_EBX), 0, 0],
+        EXTENDED_STATE if is_v3 => extended_state(subleaf),
+        HIGHEST_EXTENDED_LEAF => [LAST_OF_BRAND, 0, 0, 0],
+        EXTENDED_FEATURES => {
+            [0, 0, bits(EXTENDED_ECX) | level.if_v3(bits(V3_EXTENDED_ECX)), bits(EXTENDED_EDX)]
+        }
+        FIRST_OF_BRAND..=LAST_OF_BRAND => {
+            let brand = text_field::<48>(level.brand().as_bytes());
+            words(&brand[(leaf - FIRST_OF_BRAND) as usize * 16..])
+        }
+        _ => [0; 4],
+    }
+}
+
+/// The start of a text, as registers hold it.
+fn words<const COUNT: usize>(text: &[u8]) -> [u32; COUNT] {
+    let (chunks, _) = text.as_chunks();
+    std::array::from_fn(|index| u32::from_le_bytes(chunks[index]))
+}
+
+fn version_and_features(level: CpuLevel) -> [u32; 4] {
+    let (model, stepping) = level.model();
+    let extended_model = model / 16;
+    let version = extended_model << 16 | FAMILY << 8 | (model % 16) << 4 | stepping;
+    let clflush_line_in_quadwords = CACHE_LINE / 8;
+    let ecx = bits(LEAF_1_ECX) | level.if_v3(bits(V3_LEAF_1_ECX) | OSXSAVE);
+    [version, clflush_line_in_quadwords << 8, ecx, BASIC_FEATURES]
+}
+
+fn cache_parameters(subleaf: u32) -> [u32; 4] {
+    const DATA: u32 = 1;
+    const INSTRUCTION: u32 = 2;
+    const UNIFIED: u32 = 3;
+    const SELF_INITIALIZING: u32 = 1 << 8;
     let cache = |kind: u32, level: u32, ways: u32, kib: u32| {
-        [0x100 | level << 5 | kind, (ways - 1) << 22 | 63, kib * 16 / ways - 1, 0]
+        let sets = kib * 1024 / CACHE_LINE / ways;
+        [SELF_INITIALIZING | level << 5 | kind, (ways - 1) << 22 | (CACHE_LINE - 1), sets - 1, 0]
     };
-    match (leaf, subleaf) {
-        (0, _) => words(if is_v3 { b"\x0d\0\0\0GenuntelineI" } else { b"\x02\0\0\0GenuntelineI" }),
-        (1, _) => {
-            let version = (model >> 4) << 16 | 0x600 | (model & 15) << 4 | stepping;
-            [version, 0x0000_0800, 0x0298_2203 | if_v3(0x3c40_1000), BASIC_FEATURES]
-        }
-        // Descriptors of the same caches as in leaf 4.
-        (2, _) => [0x7d30_2c01, 0x0000_004d, 0, 0],
-        (4, 0 | 1) if is_v3 => cache(subleaf + 1, 1, 8, 32),
-        (4, 2) if is_v3 => cache(3, 2, 8, 2048),
-        (4, 3) if is_v3 => cache(3, 3, 16, 16384),
-        (7, 0) if is_v3 => [0, 0x128, 0, 0],
-        (13, 0) if is_v3 => [XsaveArea::ALL_PARTS as u32, XSAVE_SIZE, XSAVE_SIZE, 0],
-        (13, 2) if is_v3 => [256, std::mem::offset_of!(XsaveArea, ymm_upper) as u32, 0, 0],
-        (0x8000_0000, _) => [0x8000_0004, 0, 0, 0],
-        (0x8000_0001, _) => [0, 0, 1 | if_v3(0x20), 0x2010_0800],
-        (0x8000_0002..=0x8000_0004, _) => {
-            words(&text_field::<48>(level.brand().as_bytes())[(leaf as usize % 8 - 2) * 16..])
-        }
+    match subleaf {
+        0 => cache(DATA, 1, 8, 32),
+        1 => cache(INSTRUCTION, 1, 8, 32),
+        2 => cache(UNIFIED, 2, 8, 2048),
+        3 => cache(UNIFIED, 3, 16, 16384),
+        _ => [0; 4],
+    }
+}
+
+/// Subleaf 0 describes the whole of what `xsave` writes, and the others each describe the part with their number.
+fn extended_state(subleaf: u32) -> [u32; 4] {
+    const AVX_SUBLEAF: u32 = XsaveArea::AVX_PART.ilog2();
+    let size = size_of::<XsaveArea>() as u32;
+    let avx_offset = offset_of!(XsaveArea, ymm_upper) as u32;
+    match subleaf {
+        0 => [XsaveArea::ALL_PARTS as u32, size, size, 0],
+        AVX_SUBLEAF => [size - avx_offset, avx_offset, 0, 0],
         _ => [0; 4],
     }
 }

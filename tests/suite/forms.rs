@@ -1,4 +1,5 @@
 //! Lists every form of the vector, x87, BMI and plain integer instructions for guests/cpu/isa.c, from iced-x86's tables.
+//! The tests in `instructions.rs` build that guest.
 
 use std::fmt::Write;
 
@@ -7,13 +8,23 @@ use iced_x86::{
     OpKind, Register, RflagsBits,
 };
 
+/// The offset of `mem` in isa.c's `state`.
+const MEMORY_OFFSET: u32 = 832;
+/// isa.c runs a form with this among its flags only when asked to by name.
+const APPROXIMATE: u32 = 0x8000;
+/// The x87's condition codes, as the upper half of a form's flags has them.
+const C0_C2_C3: u32 = 0x4500 << 16;
+const C1: u32 = 0x0200 << 16;
+
 /// How a form's operands are chosen.
 #[derive(Clone, Copy, PartialEq)]
 enum Variant {
+    /// Each operand is another register.
     Distinct,
     Memory,
-    /// From RIP, which the instruction's own length is part of.
+    /// The memory is addressed from RIP, so the instruction's own length matters.
     Relative,
+    /// All operands are one register.
     Same,
 }
 
@@ -102,33 +113,55 @@ fn is_listed(code: Code) -> bool {
         && !is_pointless
 }
 
-/// `None` if the form has no such variant.
+fn immediate_kind(name: &str) -> OpKind {
+    match name {
+        "imm16" => OpKind::Immediate16,
+        "imm32" => OpKind::Immediate32,
+        "imm64" => OpKind::Immediate64,
+        "imm8sex16" => OpKind::Immediate8to16,
+        "imm8sex32" => OpKind::Immediate8to32,
+        "imm8sex64" => OpKind::Immediate8to64,
+        "imm32sex64" => OpKind::Immediate32to64,
+        _ => OpKind::Immediate8,
+    }
+}
+
+/// Chooses among the registers that isa.c fills and checks, for an operand of the kind with this name.
+fn register(code: Code, name: &str, slot: usize) -> Register {
+    let vector = [1, 10, 2, 12][slot];
+    let general = [0, 9, 3, 1][slot];
+    match name.split('_').next().unwrap() {
+        "xmm" => Register::XMM0 + vector,
+        "ymm" => Register::YMM0 + vector,
+        "mm" => Register::MM6 + slot as u32 % 2,
+        "r64" => Register::RAX + general,
+        "r32" => Register::EAX + general,
+        "r16" => Register::AX + general,
+        "r8" => [Register::AH, Register::BL][slot % 2],
+        "al" => Register::AL,
+        "ax" => Register::AX,
+        "eax" => Register::EAX,
+        "rax" => Register::RAX,
+        "st0" => Register::ST0,
+        "sti" => Register::ST1,
+        other => panic!("{code:?} has an operand of kind {other}"),
+    }
+}
+
+/// Builds one variant of a form, or gives `None` if the form has no such variant.
 fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instruction> {
     let mut built = Instruction::default();
     built.set_code(code);
+    let wants_memory = matches!(variant, Variant::Memory | Variant::Relative);
     let mut has_memory = false;
     for (position, &kind) in (0..).zip(code.op_code().op_kinds()) {
-        let (name, slot) =
-            (format!("{kind:?}"), if variant == Variant::Same { 1 } else { position as usize % 4 });
-        let (vector, general) = ([1, 10, 2, 12][slot], [0, 9, 3, 1][slot]);
+        let name = format!("{kind:?}");
         if kind == OpCodeOperandKind::seg_rDI {
             built.set_op_kind(position, OpKind::MemorySegRDI);
         } else if name.starts_with("imm") {
-            let kind = match &*name {
-                "imm16" => OpKind::Immediate16,
-                "imm32" => OpKind::Immediate32,
-                "imm64" => OpKind::Immediate64,
-                "imm8sex16" => OpKind::Immediate8to16,
-                "imm8sex32" => OpKind::Immediate8to32,
-                "imm8sex64" => OpKind::Immediate8to64,
-                "imm32sex64" => OpKind::Immediate32to64,
-                _ => OpKind::Immediate8,
-            };
-            built.set_op_kind(position, kind);
+            built.set_op_kind(position, immediate_kind(&name));
             built.set_immediate_i64(position, (immediate as i8).into());
-        } else if name.starts_with("mem")
-            || name.ends_with("_mem") && matches!(variant, Variant::Memory | Variant::Relative)
-        {
+        } else if name.starts_with("mem") || (name.ends_with("_mem") && wants_memory) {
             built.set_op_kind(position, OpKind::Memory);
             built.set_memory_base(if variant == Variant::Relative { Register::RIP } else { Register::RSI });
             if name.contains("vsib") {
@@ -139,23 +172,8 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
             }
             has_memory = true;
         } else {
-            let register = match name.split('_').next()? {
-                "xmm" => Register::XMM0 + vector,
-                "ymm" => Register::YMM0 + vector,
-                "mm" => Register::MM6 + slot as u32 % 2,
-                "r64" => Register::RAX + general,
-                "r32" => Register::EAX + general,
-                "r16" => Register::AX + general,
-                "r8" => [Register::AH, Register::BL][slot % 2],
-                "al" => Register::AL,
-                "ax" => Register::AX,
-                "eax" => Register::EAX,
-                "rax" => Register::RAX,
-                "st0" => Register::ST0,
-                "sti" => Register::ST1,
-                other => panic!("{code:?} has an operand of kind {other}"),
-            };
-            built.set_op_register(position, register);
+            let slot = if variant == Variant::Same { 1 } else { position as usize % 4 };
+            built.set_op_register(position, register(code, &name, slot));
         }
     }
     let is_gather = built.memory_index() != Register::None;
@@ -168,7 +186,7 @@ fn instruction(code: Code, variant: Variant, immediate: u8) -> Option<Instructio
         }
         Variant::Same => !has_memory && built.op_count() > 1,
     };
-    (exists && (!is_gather || variant == Variant::Memory)).then_some(built)
+    if exists && (!is_gather || variant == Variant::Memory) { Some(built) } else { None }
 }
 
 fn immediates(code: Code, variant: Variant) -> Vec<u8> {
@@ -186,7 +204,11 @@ fn immediates(code: Code, variant: Variant) -> Vec<u8> {
 /// Which of isa.c's kinds of operand suits it.
 fn operand_kind(code: Code) -> &'static str {
     let name = format!("{:?}", code.mnemonic()).to_lowercase();
-    let source = name.split_once('2').filter(|_| name.contains("cvt")).map_or(&*name, |(source, _)| source);
+    // A conversion is named for its source first.
+    let source = match name.split_once('2') {
+        Some((source, _)) if name.contains("cvt") => source,
+        _ => &name,
+    };
     match source {
         _ if name.starts_with('f') => "X87",
         _ if name.contains("pcmp") && name.contains("str") => "TEXT",
@@ -209,16 +231,20 @@ fn defined_flags(instruction: &Instruction) -> u32 {
         (Bits::SF, 0x80),
         (Bits::OF, 0x800),
     ];
-    let defined =
-        arithmetic.iter().filter(|flag| instruction.rflags_undefined() & flag.0 == 0).map(|flag| flag.1);
+    let mut defined = 0;
+    for (in_decoder, in_eflags) in arithmetic {
+        if instruction.rflags_undefined() & in_decoder == 0 {
+            defined |= in_eflags;
+        }
+    }
     let more = match instruction.mnemonic() {
-        Fcom | Fcomp | Fcompp | Fucom | Fucomp | Fucompp | Ficom | Ficomp | Ftst => 0x4500_0000,
-        Fxam => 0x4700_0000,
-        Rcpss | Rcpps | Rsqrtss | Rsqrtps | Vrcpss | Vrcpps | Vrsqrtss | Vrsqrtps => 0x8000,
-        Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1 => 0x8000,
+        Fcom | Fcomp | Fcompp | Fucom | Fucomp | Fucompp | Ficom | Ficomp | Ftst => C0_C2_C3,
+        Fxam => C0_C2_C3 | C1,
+        Rcpss | Rcpps | Rsqrtss | Rsqrtps | Vrcpss | Vrcpps | Vrsqrtss | Vrsqrtps => APPROXIMATE,
+        Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1 => APPROXIMATE,
         _ => 0,
     };
-    defined.sum::<u32>() | more
+    defined | more
 }
 
 /// Code around an instruction that keeps it to where CPUs agree.
@@ -244,30 +270,38 @@ fn surroundings(instruction: &Instruction) -> (&'static str, &'static str) {
     }
 }
 
+/// The instruction as directives for the assembler, which also works out a displacement from RIP.
+fn assembly(instruction: &Instruction) -> String {
+    let mut encoder = Encoder::new(64);
+    encoder.encode(instruction, 0).unwrap_or_else(|error| panic!("{:?}: {error}", instruction.code()));
+    let displacement_at = encoder.get_constant_offsets().displacement_offset();
+    let bytes: Vec<_> = encoder.take_buffer().iter().map(u8::to_string).collect();
+    if !instruction.is_ip_rel_memory_operand() {
+        return format!(".byte {}", bytes.join(","));
+    }
+    let head = bytes[..displacement_at].join(",");
+    let tail = bytes[displacement_at + 4..].join(",");
+    let to_end = bytes.len() - displacement_at;
+    format!(".byte {head}; .long state + {MEMORY_OFFSET} - . - {to_end}; .byte {tail}")
+}
+
 /// The text of forms.inc.
 pub fn all() -> String {
-    let (mut out, mut formatter) = (String::new(), FastFormatter::new());
+    let mut formatter = FastFormatter::new();
     formatter.options_mut().set_always_show_memory_size(true);
+    let mut out = String::new();
     for code in Code::values().filter(|&code| is_listed(code)) {
         writeln!(out, "GROUP({})", operand_kind(code)).unwrap();
         for variant in [Variant::Distinct, Variant::Memory, Variant::Relative, Variant::Same] {
-            for built in
-                immediates(code, variant).into_iter().filter_map(|value| instruction(code, variant, value))
-            {
-                let (mut encoder, mut name) = (Encoder::new(64), String::new());
-                encoder.encode(&built, 0).unwrap_or_else(|error| panic!("{code:?}: {error}"));
+            for immediate in immediates(code, variant) {
+                let Some(built) = instruction(code, variant, immediate) else {
+                    continue;
+                };
+                let mut name = String::new();
                 formatter.format(&built, &mut name);
-                let at = encoder.get_constant_offsets().displacement_offset();
-                let mut bytes: Vec<_> = encoder.take_buffer().iter().map(u8::to_string).collect();
-                if variant == Variant::Relative {
-                    let rest = bytes.len() - at;
-                    bytes.splice(at..at + 4, []);
-                    let tail = bytes.split_off(at).join(",");
-                    bytes[at - 1] += &format!("; .long state + 832 - . - {rest}; .byte {tail}");
-                }
-                let ((before, after), flags) = (surroundings(&built), defined_flags(&built));
-                writeln!(out, "NAMED({flags}, \"{name}\", \"{before}.byte {}{after}\")", bytes.join(","))
-                    .unwrap();
+                let flags = defined_flags(&built);
+                let (before, after) = surroundings(&built);
+                writeln!(out, "NAMED({flags}, \"{name}\", \"{before}{}{after}\")", assembly(&built)).unwrap();
             }
         }
     }

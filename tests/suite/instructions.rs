@@ -28,10 +28,15 @@ fn build_isa() -> Scratch {
 
 /// One checksum for each mnemonic, which keeps the record short.
 fn condensed(output: &str) -> String {
+    const FNV_PRIME: u32 = 0x0100_0193;
     let mut sums = BTreeMap::<&str, u32>::new();
     for line in output.lines() {
-        let sum = sums.entry(line[18..].split([' ', ';']).next().unwrap()).or_default();
-        *sum = line[..18].bytes().fold(*sum, |sum, byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let (checksums, code) = line.split_at("12345678 12345678 ".len());
+        let mnemonic = code.split([' ', ';']).next().unwrap();
+        let sum = sums.entry(mnemonic).or_default();
+        for byte in checksums.bytes() {
+            *sum = (*sum ^ u32::from(byte)).wrapping_mul(FNV_PRIME);
+        }
     }
     sums.iter().map(|(mnemonic, sum)| format!("{sum:08x} {mnemonic}\n")).collect()
 }
@@ -39,7 +44,7 @@ fn condensed(output: &str) -> String {
 #[test]
 fn every_form_agrees_with_the_real_cpu() {
     let scratch = build_isa();
-    // For scripts/cross-host.
+    // scripts/cross-host runs this copy.
     fs::copy(scratch.path("isa"), concat!(env!("CARGO_TARGET_TMPDIR"), "/isa")).unwrap();
     let emulated = scratch.emumassif("-q ./isa");
     assert_eq!((emulated.status, &*emulated.stderr), (0, ""));
@@ -59,17 +64,18 @@ fn every_form_agrees_with_the_real_cpu() {
     assert_same_lines(&fs::read_to_string(RECORD).unwrap(), &condensed(&emulated.stdout), "");
 }
 
-/// The words of each case's input, and of its native and its emulated output.
+/// The words that isa.c's `observe` gathers for each case: before it, and after its native and its emulated run.
 fn cases(scratch: &Scratch, test: &str) -> Vec<[Vec<u64>; 3]> {
     let words = |output: &str, label: &str| -> Vec<Vec<u64>> {
         let parse =
             |line: &str| line.split_whitespace().map(|word| u64::from_str_radix(word, 16).unwrap()).collect();
         output.lines().filter_map(|line| line.strip_prefix(label)).map(parse).collect()
     };
-    let (native, emulated) =
-        (scratch.native(&format!("./isa {test}")).stdout, scratch.emumassif(&format!("./isa {test}")).stdout);
-    let (inputs, native, emulated) =
-        (words(&native, "in "), words(&native, "out "), words(&emulated, "out "));
+    let native_text = scratch.native(&format!("./isa {test}")).stdout;
+    let emulated_text = scratch.emumassif(&format!("./isa {test}")).stdout;
+    let inputs = words(&native_text, "in ");
+    let native = words(&native_text, "out ");
+    let emulated = words(&emulated_text, "out ");
     assert!(inputs.len() >= 256 && emulated.len() == inputs.len());
     inputs
         .into_iter()
@@ -86,53 +92,72 @@ fn approximate_instructions_are_within_the_architectures_bounds() {
     }
     let scratch = build_isa();
     for test in ["rcp", "rsqrt", "vrcp", "vrsqrt"] {
-        for [input, native, emulated] in cases(&scratch, test) {
-            let singles = |words: &[u64]| {
-                words.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).collect::<Vec<_>>()
-            };
-            for (expected, actual) in
-                singles(&native).into_iter().zip(singles(&emulated)).filter(|pair| pair.0 != pair.1)
-            {
-                let (expected, actual) = (f32::from_bits(expected), f32::from_bits(actual));
-                // Within the error, a result just above the least normal number may have been flushed.
-                let is_near = (expected - actual).abs() <= actual.abs() * 1.5 / 4096.0
-                    || actual.abs().max(expected.abs()) < 1.2e-38;
-                assert!(is_near, "{test} of {input:x?}: {actual:e}, not {expected:e}");
-            }
-        }
+        assert_reciprocals_are_near(&scratch, test);
     }
-    // An x87 number's place in the order of all of them.
-    let rank = |value: &[u64]| i128::from(value[1]) << 63 | i128::from(value[0] << 1 >> 1);
     for test in ["fsin", "fcos", "fptan", "fpatan", "f2xm1", "fyl2x"] {
-        for (case, [input, native, emulated]) in cases(&scratch, test).into_iter().enumerate() {
-            // fyl2xp1's cases follow fyl2x's. Like f2xm1, it is defined only near zero.
-            let limit = if test == "f2xm1" {
-                0x3fff
-            } else if test == "fyl2x" && case >= 256 {
-                0x3ffd
-            } else {
-                0x8000
-            };
-            if input[3] & 0x7fff >= limit {
+        assert_transcendentals_are_near(&scratch, test);
+    }
+}
+
+fn assert_reciprocals_are_near(scratch: &Scratch, test: &str) {
+    const RELATIVE_ERROR: f32 = 1.5 / 4096.0;
+    let singles = |words: &[u64]| -> Vec<u32> {
+        words.iter().flat_map(|&word| [word as u32, (word >> 32) as u32]).collect()
+    };
+    for [input, native, emulated] in cases(scratch, test) {
+        for (expected, actual) in singles(&native).into_iter().zip(singles(&emulated)) {
+            if expected == actual {
                 continue;
             }
-            let registers =
-                |words: &[u64]| words[2..words.len() - 33].chunks(2).map(rank).collect::<Vec<_>>();
-            // Intel promises less than 1 unit when rounding to nearest, and 1.5 otherwise.
-            let error = if input[1] >> 26 & 3 == 0 { 1 } else { 2 };
-            let (expected, actual) = (registers(&native), registers(&emulated));
-            let is_near = expected.len() == actual.len()
-                && expected.iter().zip(&actual).all(|(a, b)| a.abs_diff(*b) <= error);
-            // The top of the stack, and the invalid and zero-divisor exceptions.
-            let is_alike = (native[1] ^ emulated[1]) & 0x3805 == 0;
-            assert!(
-                is_near && is_alike,
-                "{test} of {:x?}: {:x?}, not {:x?}",
-                &input[1..6],
-                &emulated[1..6],
-                &native[1..6]
-            );
+            let expected = f32::from_bits(expected);
+            let actual = f32::from_bits(actual);
+            // Within the error, a result just above the least normal number may have been flushed.
+            let is_near = (expected - actual).abs() <= actual.abs() * RELATIVE_ERROR
+                || actual.abs().max(expected.abs()) < 1.2e-38;
+            assert!(is_near, "{test} of {input:x?}: {actual:e}, not {expected:e}");
         }
+    }
+}
+
+/// The place of each x87 register in use, in the order of all the x87's numbers.
+fn x87_ranks(words: &[u64]) -> Vec<i128> {
+    /// The vector registers, the memory and the general registers come after the x87's.
+    const WORDS_AFTER: usize = 33;
+    let rank = |value: &[u64]| i128::from(value[1]) << 63 | i128::from(value[0] << 1 >> 1);
+    words[2..words.len() - WORDS_AFTER].chunks(2).map(rank).collect()
+}
+
+fn assert_transcendentals_are_near(scratch: &Scratch, test: &str) {
+    const EXPONENT: u64 = 0x7fff;
+    const EXPONENT_OF_ONE: u64 = 0x3fff;
+    /// A case's second word has the status word, and above it the control word.
+    const ROUNDING_CONTROL: u64 = 0x0c00 << 16;
+    const TOP_INVALID_AND_ZERO_DIVIDE: u64 = 0x3805;
+    for (case, [input, native, emulated]) in cases(scratch, test).into_iter().enumerate() {
+        // fyl2xp1's cases follow fyl2x's. Like f2xm1, it is defined only near zero.
+        let exponent = input[3] & EXPONENT;
+        let is_defined = match test {
+            "f2xm1" => exponent < EXPONENT_OF_ONE,
+            "fyl2x" if case >= 256 => exponent < EXPONENT_OF_ONE - 2,
+            _ => true,
+        };
+        if !is_defined {
+            continue;
+        }
+        // Intel promises less than 1 unit when rounding to nearest, and 1.5 otherwise.
+        let error = if input[1] & ROUNDING_CONTROL == 0 { 1 } else { 2 };
+        let expected = x87_ranks(&native);
+        let actual = x87_ranks(&emulated);
+        let is_near = expected.len() == actual.len()
+            && expected.iter().zip(&actual).all(|(a, b)| a.abs_diff(*b) <= error);
+        let is_alike = (native[1] ^ emulated[1]) & TOP_INVALID_AND_ZERO_DIVIDE == 0;
+        assert!(
+            is_near && is_alike,
+            "{test} of {:x?}: {:x?}, not {:x?}",
+            &input[1..6],
+            &emulated[1..6],
+            &native[1..6]
+        );
     }
 }
 
@@ -187,7 +212,8 @@ fn programs_built_for_v3_give_native_output_and_massifs_peak() {
     };
     for program in ["./c", "./c++ 3000", "./fortran", "./rust"] {
         scratch.prepare(&format!("objdump -d {} | grep -q ymm", program.split(' ').next().unwrap()));
-        let (native, massif) = (scratch.native(program), scratch.valgrind(program));
+        let native = scratch.native(program);
+        let massif = scratch.valgrind(program);
         assert!(!native.stdout.is_empty());
         for level in ["v2", "v3"] {
             let run = scratch.emumassif(&format!("--cpu=x86-64-{level} {program}"));

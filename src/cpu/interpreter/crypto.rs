@@ -1,78 +1,119 @@
-//! AES rounds, per FIPS 197, and carry-less multiplication.
+//! AES rounds and carry-less multiplication, for the table in `vector.rs`. The steps have their names in FIPS 197.
 
 use std::array::from_fn;
 
-use super::lanes::Vector;
-use super::vector::Compute;
+use super::lanes::{Vector, VectorInputs};
+use super::vector::VectorFunction;
 
 /// Four columns of four bytes.
-type State = [u8; 16];
+type AesState = [u8; 16];
 
-pub fn compute_for(name: &str) -> Option<Compute> {
+/// The first row of the matrix that each column is multiplied by, and that of its inverse.
+const MIX: [u8; 4] = [2, 3, 1, 1];
+const INVERSE_MIX: [u8; 4] = [14, 11, 13, 9];
+
+pub fn function_for(name: &str) -> Option<VectorFunction> {
     Some(match name {
-        "aesenc" => |x| x.zip(|state, key| with_key(mix(forward(state), [2, 3, 1, 1]), key)),
-        "aesenclast" => |x| x.zip(|state, key| with_key(forward(state), key)),
-        "aesdec" => |x| x.zip(|state, key| with_key(mix(backward(state), UNMIX), key)),
-        "aesdeclast" => |x| x.zip(|state, key| with_key(backward(state), key)),
-        "aesimc" => |x| Vector::of(mix(x.b.at(0), UNMIX)),
-        "aeskeygenassist" => |x| {
-            Vector::build(|i| {
-                let word =
-                    u32::from_le_bytes(x.b.at::<[u8; 4]>(i | 1).map(|byte| BOXES.0[usize::from(byte)]));
-                if i % 2 == 0 { word } else { word.rotate_right(8) ^ x.immediate as u32 }
-            })
+        "aesenc" => |x| x.zip(|state, key| add_round_key(mix_columns(shift_and_substitute(state), MIX), key)),
+        "aesenclast" => |x| x.zip(|state, key| add_round_key(shift_and_substitute(state), key)),
+        "aesdec" => |x| {
+            x.zip(|state, key| add_round_key(mix_columns(unshift_and_substitute(state), INVERSE_MIX), key))
         },
-        "pclmulqdq" => |x| {
-            Vector::build(|half| {
-                let (a, b) = (x.a.0[2 * half + x.field(1, 0)], x.b.0[2 * half + x.field(1, 4)]);
-                (0..64).fold(0, |sum, bit| sum ^ (u128::from(a) * u128::from(b & 1 << bit)))
-            })
-        },
+        "aesdeclast" => |x| x.zip(|state, key| add_round_key(unshift_and_substitute(state), key)),
+        "aesimc" => |x| Vector::of(mix_columns(x.b.at(0), INVERSE_MIX)),
+        "aeskeygenassist" => assist_key_expansion,
+        "pclmulqdq" => multiply_without_carries,
         _ => return None,
     })
 }
 
-const UNMIX: [u8; 4] = [14, 11, 13, 9];
+/// Each odd word of the source gives two: its SubWord, and the RotWord of that with the round constant added.
+fn assist_key_expansion(x: &VectorInputs) -> Vector {
+    let round_constant = x.immediate as u32;
+    Vector::build(|i| {
+        let bytes = x.b.at::<[u8; 4]>(i | 1);
+        let word = u32::from_le_bytes(bytes.map(|byte| S_BOXES.forward[usize::from(byte)]));
+        if i % 2 == 0 { word } else { word.rotate_right(8) ^ round_constant }
+    })
+}
 
-/// In AES's field.
+/// Bits 0 and 4 of the immediate choose a quadword from each half of `a` and of `b`.
+fn multiply_without_carries(x: &VectorInputs) -> Vector {
+    Vector::build(|half| {
+        let a = x.a.0[2 * half + x.field(1, 0)];
+        let b = x.b.0[2 * half + x.field(1, 4)];
+        let mut product = 0;
+        for bit in 0..64 {
+            product ^= u128::from(a) * u128::from(b & (1 << bit));
+        }
+        product
+    })
+}
+
+/// Multiplies in AES's field.
 const fn times(mut byte: u8, mut factor: u8) -> u8 {
+    /// The field's polynomial, without its highest term.
+    const POLYNOMIAL: u8 = 0x1b;
     let mut product = 0;
     while factor != 0 {
         product ^= byte * (factor & 1);
-        (byte, factor) = (byte << 1 ^ ((byte >> 7) * 0x1b), factor >> 1);
+        byte = (byte << 1) ^ ((byte >> 7) * POLYNOMIAL);
+        factor >>= 1;
     }
     product
 }
 
-/// The S-box and its inverse. Powers of 3 reach every element but zero, and 0xf6 is 3's inverse.
-static BOXES: ([u8; 256], [u8; 256]) = {
-    let (mut boxes, mut power, mut inverse) = (([0x63; 256], [0; 256]), 1_u8, 1_u8);
+struct SBoxes {
+    forward: [u8; 256],
+    inverse: [u8; 256],
+}
+
+/// The S-box takes a byte to an affine function of its reciprocal in the field.
+static S_BOXES: SBoxes = {
+    const AFFINE_CONSTANT: u8 = 0x63;
+    /// The powers of this reach every element but zero.
+    const GENERATOR: u8 = 3;
+    const RECIPROCAL_OF_GENERATOR: u8 = 0xf6;
+
+    // The loop never reaches zero, so these initial values are its entries.
+    let mut boxes = SBoxes { forward: [AFFINE_CONSTANT; 256], inverse: [0; 256] };
+    let mut byte = 1_u8;
+    let mut reciprocal = 1_u8;
     loop {
-        let spread =
-            inverse.rotate_left(1) ^ inverse.rotate_left(2) ^ inverse.rotate_left(3) ^ inverse.rotate_left(4);
-        let image = inverse ^ spread ^ 0x63;
-        (boxes.0[power as usize], boxes.1[image as usize]) = (image, power);
-        (power, inverse) = (times(power, 3), times(inverse, 0xf6));
-        if power == 1 {
+        let image = reciprocal
+            ^ reciprocal.rotate_left(1)
+            ^ reciprocal.rotate_left(2)
+            ^ reciprocal.rotate_left(3)
+            ^ reciprocal.rotate_left(4)
+            ^ AFFINE_CONSTANT;
+        boxes.forward[byte as usize] = image;
+        boxes.inverse[image as usize] = byte;
+        byte = times(byte, GENERATOR);
+        reciprocal = times(reciprocal, RECIPROCAL_OF_GENERATOR);
+        if byte == 1 {
             break boxes;
         }
     }
 };
 
-/// Shifts the rows and substitutes the bytes.
-fn forward(state: State) -> State {
-    from_fn(|i| BOXES.0[usize::from(state[i * 5 % 16])])
+/// Does ShiftRows, which brings byte `5 * i` to place `i`, and SubBytes.
+fn shift_and_substitute(state: AesState) -> AesState {
+    from_fn(|i| S_BOXES.forward[usize::from(state[i * 5 % 16])])
 }
 
-fn backward(state: State) -> State {
-    from_fn(|i| BOXES.1[usize::from(state[i * 13 % 16])])
+/// Does InvShiftRows, which brings byte `13 * i` to place `i`, and InvSubBytes.
+fn unshift_and_substitute(state: AesState) -> AesState {
+    from_fn(|i| S_BOXES.inverse[usize::from(state[i * 13 % 16])])
 }
 
 #[inline(always)]
-fn mix(state: State, factors: [u8; 4]) -> State {
-    from_fn(|i| (0..4).fold(0, |sum, step| sum ^ times(state[i / 4 * 4 + (i + step) % 4], factors[step])))
+fn mix_columns(state: AesState, factors: [u8; 4]) -> AesState {
+    from_fn(|i| {
+        let column_start = i / 4 * 4;
+        (0..4).fold(0, |sum, step| sum ^ times(state[column_start + (i + step) % 4], factors[step]))
+    })
 }
 
-fn with_key(state: State, key: State) -> State {
+fn add_round_key(state: AesState, key: AesState) -> AesState {
     from_fn(|i| state[i] ^ key[i])
 }

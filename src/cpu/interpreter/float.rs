@@ -1,19 +1,21 @@
-//! SSE's and AVX's floating-point arithmetic: which function goes in which lanes.
+//! The table of SSE's and AVX's floating-point arithmetic, which [`super::plan`] consults. It says which function of
+//! `float_lanes.rs` goes in which lanes.
 //!
 //! The engine has the SSE forms, but raises no exceptions, ignores flush-to-zero and picks the wrong NaN.
 
 use emumassif_syscalls::{Access, Fault};
 use iced_x86::Instruction;
 
-use super::float_lanes::{self as lane, Float, Function};
-use super::lanes::{Inputs, Lane, Vector};
-use super::operands::{Kind, Operand, Operands};
-use super::rounding::{INEXACT, Rules};
-use super::{Action, Outcome, Run, action};
+use super::float_lanes::{self as lane, Float, LaneFunction};
+use super::lanes::{Lane, Vector, VectorInputs};
+use super::mxcsr::{INEXACT, PRE_COMPUTATION};
+use super::operands::{Operand, OperandKind, VectorOperands};
+use super::rounding::Rules;
+use super::{AnyOperation, CpuRun, OrFault, operation};
 
-pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
+pub fn operation_for(name: &str, instruction: &Instruction) -> Option<AnyOperation> {
     if name.starts_with("cvt") {
-        return conversion(name, Operands::of(instruction));
+        return conversion(name, VectorOperands::of(instruction));
     }
     let (stem, suffix) = name.split_at(name.len().checked_sub(2)?);
     match suffix {
@@ -23,43 +25,48 @@ pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
     }
 }
 
-/// Which of `a`, `b` and `c` become a function's three arguments.
-type Order = [u8; 3];
-const AS_GIVEN: Order = [0, 1, 2];
+/// Which of the inputs `a`, `b` and `c` become a function's three arguments.
+type ArgumentOrder = [u8; 3];
+const A: u8 = 0;
+const B: u8 = 1;
+const C: u8 = 2;
+const AS_GIVEN: ArgumentOrder = [A, B, C];
 
 fn arithmetic<F: Float, Bits: Lane + Into<u64> + 'static>(
     stem: &str,
     is_scalar: bool,
     instruction: &Instruction,
-) -> Option<Action> {
+) -> Option<AnyOperation> {
+    // The digits in a fused instruction's name are its factors and its addend. Operand 1 is `c`, 2 is `a` and 3 is `b`.
     let (family, order) = match stem.split_at(stem.len().saturating_sub(3)) {
-        (family, "132") => (family, [2, 1, 0]),
-        (family, "213") => (family, [0, 2, 1]),
+        (family, "132") => (family, [C, B, A]),
+        (family, "213") => (family, [A, C, B]),
         (family, "231") => (family, AS_GIVEN),
         _ => (stem, AS_GIVEN),
     };
-    let mut operands = Operands::of(instruction);
+    let mut operands = VectorOperands::of(instruction);
     match family {
         "comi" | "ucomi" => operands.target = Operand::FLAGS,
-        "cmp" if !operands.is_vex => operands.immediate &= 7,
+        "cmp" if !operands.is_vex => operands.immediate &= lane::SSE_PREDICATE,
         _ => {}
     }
     let count = usize::from(operands.target.size) / Bits::SIZE;
-    let shape = Shape { operands, is_scalar, order, sizes: (Bits::SIZE, Bits::SIZE), count };
+    let shape =
+        LaneShape { operands, is_scalar, order, source_size: Bits::SIZE, result_size: Bits::SIZE, count };
     match family {
         "add" => shape.basic::<F, Bits>(lane::add::<F>, F::add),
         "sub" => shape.basic::<F, Bits>(lane::subtract::<F>, F::sub),
         "mul" => shape.basic::<F, Bits>(lane::multiply::<F>, F::mul),
         "div" => shape.basic::<F, Bits>(lane::divide::<F>, F::div),
-        "sqrt" => shape.of(lane::square_root::<F>),
-        "min" => shape.of(lane::extreme::<F, false>),
-        "max" => shape.of(lane::extreme::<F, true>),
-        "cmp" => shape.of(lane::compare::<F>),
-        "comi" => shape.of(lane::compare_to_flags::<F, true>),
-        "ucomi" => shape.of(lane::compare_to_flags::<F, false>),
-        "round" => shape.of(lane::round::<F>),
-        "rcp" => shape.of(lane::reciprocal::<false>),
-        "rsqrt" => shape.of(lane::reciprocal::<true>),
+        "sqrt" => shape.apply(lane::square_root::<F>),
+        "min" => shape.apply(lane::extreme::<F, false>),
+        "max" => shape.apply(lane::extreme::<F, true>),
+        "cmp" => shape.apply(lane::compare::<F>),
+        "comi" => shape.apply(lane::compare_to_flags::<F, true>),
+        "ucomi" => shape.apply(lane::compare_to_flags::<F, false>),
+        "round" => shape.apply(lane::round::<F>),
+        "rcp" => shape.apply(lane::reciprocal::<false>),
+        "rsqrt" => shape.apply(lane::reciprocal::<true>),
         "fmadd" => shape.fused(lane::fused::<F, false, false>),
         "fmsub" => shape.fused(lane::fused::<F, false, true>),
         "fnmadd" => shape.fused(lane::fused::<F, true, false>),
@@ -74,36 +81,42 @@ fn arithmetic<F: Float, Bits: Lane + Into<u64> + 'static>(
     }
 }
 
-fn conversion(name: &str, operands: Operands) -> Option<Action> {
+fn conversion(name: &str, operands: VectorOperands) -> Option<AnyOperation> {
     use lane::{from_integer, resize, to_integer};
-    let has_long_integer = if name.contains("si2") { operands.b } else { operands.target }.size == 8;
-    let sized = |from: usize, to: usize| {
-        let count = (usize::from(operands.b.size) / from).min(usize::from(operands.target.size) / to);
-        Shape { operands, is_scalar: name.contains("2s"), order: AS_GIVEN, sizes: (from, to), count }
+    let integer = if name.contains("si2") { operands.b } else { operands.target };
+    let has_long_integer = integer.size == 8;
+    let is_scalar = name.contains("2s");
+    let sized = |source_size: usize, result_size: usize| {
+        let source_lanes = usize::from(operands.b.size) / source_size;
+        let result_lanes = usize::from(operands.target.size) / result_size;
+        let count = source_lanes.min(result_lanes);
+        LaneShape { operands, is_scalar, order: AS_GIVEN, source_size, result_size, count }
     };
     match name {
-        "cvtsi2ss" if has_long_integer => sized(8, 4).of(from_integer::<f32, 64>),
-        "cvtsi2sd" if has_long_integer => sized(8, 8).of(from_integer::<f64, 64>),
-        "cvtss2si" if has_long_integer => sized(4, 8).of(to_integer::<f32, 64, false>),
-        "cvtsd2si" if has_long_integer => sized(8, 8).of(to_integer::<f64, 64, false>),
-        "cvttss2si" if has_long_integer => sized(4, 8).of(to_integer::<f32, 64, true>),
-        "cvttsd2si" if has_long_integer => sized(8, 8).of(to_integer::<f64, 64, true>),
-        "cvtsi2ss" | "cvtdq2ps" => sized(4, 4).of(from_integer::<f32, 32>),
-        "cvtsi2sd" | "cvtdq2pd" => sized(4, 8).of(from_integer::<f64, 32>),
-        "cvtss2si" | "cvtps2dq" => sized(4, 4).of(to_integer::<f32, 32, false>),
-        "cvtsd2si" | "cvtpd2dq" => sized(8, 4).of(to_integer::<f64, 32, false>),
-        "cvttss2si" | "cvttps2dq" => sized(4, 4).of(to_integer::<f32, 32, true>),
-        "cvttsd2si" | "cvttpd2dq" => sized(8, 4).of(to_integer::<f64, 32, true>),
-        "cvtss2sd" | "cvtps2pd" => sized(4, 8).of(resize::<f32, f64>),
-        "cvtsd2ss" | "cvtpd2ps" => sized(8, 4).of(resize::<f64, f32>),
-        "cvtph2ps" => sized(2, 4).of(lane::from_half),
-        "cvtps2ph" => sized(4, 2).of(lane::to_half),
+        "cvtsi2ss" if has_long_integer => sized(8, 4).apply(from_integer::<f32, 64>),
+        "cvtsi2sd" if has_long_integer => sized(8, 8).apply(from_integer::<f64, 64>),
+        "cvtss2si" if has_long_integer => sized(4, 8).apply(to_integer::<f32, 64, false>),
+        "cvtsd2si" if has_long_integer => sized(8, 8).apply(to_integer::<f64, 64, false>),
+        "cvttss2si" if has_long_integer => sized(4, 8).apply(to_integer::<f32, 64, true>),
+        "cvttsd2si" if has_long_integer => sized(8, 8).apply(to_integer::<f64, 64, true>),
+        "cvtsi2ss" | "cvtdq2ps" => sized(4, 4).apply(from_integer::<f32, 32>),
+        "cvtsi2sd" | "cvtdq2pd" => sized(4, 8).apply(from_integer::<f64, 32>),
+        "cvtss2si" | "cvtps2dq" => sized(4, 4).apply(to_integer::<f32, 32, false>),
+        "cvtsd2si" | "cvtpd2dq" => sized(8, 4).apply(to_integer::<f64, 32, false>),
+        "cvttss2si" | "cvttps2dq" => sized(4, 4).apply(to_integer::<f32, 32, true>),
+        "cvttsd2si" | "cvttpd2dq" => sized(8, 4).apply(to_integer::<f64, 32, true>),
+        "cvtss2sd" | "cvtps2pd" => sized(4, 8).apply(resize::<f32, f64>),
+        "cvtsd2ss" | "cvtpd2ps" => sized(8, 4).apply(resize::<f64, f32>),
+        "cvtph2ps" => sized(2, 4).apply(lane::from_half),
+        "cvtps2ph" => sized(4, 2).apply(lane::to_half),
         // The engine takes these for MMX instructions even when they name no MMX register.
-        "cvtpi2pd" if operands.b.kind == Kind::Memory => sized(4, 8).of(from_integer::<f64, 32>),
-        "cvtpi2ps" if operands.b.kind == Kind::Memory => {
+        "cvtpi2pd" if operands.b.kind == OperandKind::Memory => sized(4, 8).apply(from_integer::<f64, 32>),
+        "cvtpi2ps" if operands.b.kind == OperandKind::Memory => {
             let shape = sized(4, 4);
             packed(operands, move |x, rules| {
-                shape.each_lane([&x.b; 3], from_integer::<f32, 32>, rules).with(1, x.a.0[1])
+                let converted = shape.each_lane([&x.b; 3], from_integer::<f32, 32>, rules);
+                // The upper quadword of the target stays.
+                converted.with(1, x.a.0[1])
             })
         }
         _ => None,
@@ -112,18 +125,21 @@ fn conversion(name: &str, operands: Operands) -> Option<Action> {
 
 /// How a function is applied to an instruction's operands.
 #[derive(Clone, Copy)]
-struct Shape {
-    operands: Operands,
+struct LaneShape {
+    operands: VectorOperands,
     is_scalar: bool,
-    order: Order,
-    /// Of the lanes that are read, and of those that are written.
-    sizes: (usize, usize),
+    order: ArgumentOrder,
+    /// The bytes in a lane that is read.
+    source_size: usize,
+    /// The bytes in a lane that is written.
+    result_size: usize,
+    /// The number of lanes, unless it is scalar.
     count: usize,
 }
 
-impl Shape {
-    fn of(self, function: impl Function) -> Option<Action> {
-        let Self { operands, .. } = self;
+impl LaneShape {
+    fn apply(self, function: impl LaneFunction) -> Option<AnyOperation> {
+        let operands = self.operands;
         if self.is_scalar {
             return self.scalar(operands.a, function);
         }
@@ -133,45 +149,40 @@ impl Shape {
     /// One lane of `+`, `-`, `*` or `/` is most of what compiled code computes, so it gets a shortcut.
     fn basic<F: Float, Bits: Lane + Into<u64>>(
         self,
-        function: impl Function,
+        function: impl LaneFunction,
         on_host: impl Fn(F, F) -> F + 'static,
-    ) -> Option<Action> {
-        let (operands, full) = (self.operands, self.of(function)?);
+    ) -> Option<AnyOperation> {
+        let operands = self.operands;
+        let full = self.apply(function)?;
         if !self.is_scalar {
             return Some(full);
         }
-        let shortcut = move |run: &mut Run| {
-            let b = match operands.b.kind {
-                Kind::Vector => run.engine.xmm(operands.b.number)[0],
-                _ => {
-                    let address = operands.address.unchecked(run);
-                    Bits::read_from_bytes(run.cached_bytes(address, Bits::SIZE, Access::Read)?).ok()?.into()
-                }
-            };
-            let ([low, high], mask) = (*run.engine.xmm(operands.a), u64::MAX >> (64 - 8 * Bits::SIZE));
-            let result = on_host(F::of(low), F::of(b));
-            let is_safe = Rules::new(*run.engine.mxcsr(), 0).is_lax()
-                && [result, F::of(low), F::of(b)].iter().all(|value| value.is_ample());
-            is_safe.then(|| operands.write_xmm(run, [low & !mask | result.bits(), high]))
-        };
-        action(move |run| shortcut(run).map_or_else(|| (full.operation.body)(run), Ok))
+        operation(move |run| match compute_on_host::<F, Bits>(run, &operands, &on_host) {
+            Some(result) => {
+                operands.write_xmm(run, result);
+                Ok(())
+            }
+            None => (full.boxed.body)(run),
+        })
     }
 
-    /// The target is also a source, and the name gives their order.
-    fn fused(self, function: impl Function) -> Option<Action> {
+    /// In a fused multiply-add the target is also a source, and the name gives the order of the three.
+    fn fused(self, function: impl LaneFunction) -> Option<AnyOperation> {
         let ordered = move |a, b, c, rules: &mut Rules| {
             let [a, b, c] = self.arrange([a, b, c]);
             function(a, b, c, rules)
         };
-        if self.is_scalar { self.scalar(self.operands.c, ordered) } else { self.of(ordered) }
+        if self.is_scalar { self.scalar(self.operands.c, ordered) } else { self.apply(ordered) }
     }
 
     #[inline(always)]
     fn arrange<T: Copy>(&self, [a, b, c]: [T; 3]) -> [T; 3] {
+        // A fourth element lets the compiler see that the index is in range.
         self.order.map(|position| [a, b, c, c][usize::from(position % 4)])
     }
 
-    fn alternating(self, even: impl Function, odd: impl Function) -> Option<Action> {
+    /// Applies one function to the even lanes, and another to the odd ones.
+    fn alternating(self, even: impl LaneFunction, odd: impl LaneFunction) -> Option<AnyOperation> {
         packed(self.operands, move |x, rules| {
             let mut is_odd = true;
             let either = |a, b, c, rules: &mut Rules| {
@@ -182,9 +193,11 @@ impl Shape {
         })
     }
 
-    fn horizontal<Bits: Lane + 'static>(self, function: impl Function) -> Option<Action> {
+    /// Applies a function to each pair of neighbouring lanes.
+    fn horizontal<Bits: Lane + 'static>(self, function: impl LaneFunction) -> Option<AnyOperation> {
         packed(self.operands, move |x, rules| {
-            let (left, right) = (x.pairs::<Bits>(|left, _| left), x.pairs::<Bits>(|_, right| right));
+            let left = x.pairs::<Bits>(|left, _| left);
+            let right = x.pairs::<Bits>(|_, right| right);
             self.each_lane([&left, &right, &x.c], function, rules)
         })
     }
@@ -192,26 +205,28 @@ impl Shape {
     /// The bits of a lane that is written.
     #[inline(always)]
     fn mask(&self) -> u64 {
-        u64::MAX >> (64 - 8 * self.sizes.1)
+        u64::MAX >> (64 - 8 * self.result_size)
     }
 
-    /// The rest of a vector target comes from the register `rest_from`.
-    fn scalar(self, rest_from: u8, function: impl Function) -> Option<Action> {
-        let (operands, mask) = (self.operands, self.mask());
-        action(move |run| {
-            let b = operands.b.read(run, &operands.address)?;
-            let (a, c) = (run.engine.xmm(operands.a)[0], run.engine.xmm(operands.c)[0]);
+    /// Applies a function to the first lane alone. The rest of a vector target comes from the register `rest_from`.
+    fn scalar(self, rest_from: u8, function: impl LaneFunction) -> Option<AnyOperation> {
+        let operands = self.operands;
+        let mask = self.mask();
+        operation(move |run| {
+            let b = operands.b.read(run, &operands.memory)?;
+            let a = run.engine.xmm(operands.a)[0];
+            let c = run.engine.xmm(operands.c)[0];
             let result = under_rules(run, &operands, |rules| function(a, b, c, rules))?;
-            if operands.target.kind != Kind::Vector {
-                return operands.target.write(run, &operands.address, result);
+            if operands.target.kind != OperandKind::Vector {
+                return operands.target.write(run, &operands.memory, result);
             }
             let [low, high] = *run.engine.xmm(rest_from);
-            operands.write_xmm(run, [low & !mask | result & mask, high]);
+            operands.write_xmm(run, [(low & !mask) | (result & mask), high]);
             Ok(())
         })
     }
 
-    /// Lanes past the count become zero.
+    /// Applies a function to each lane in turn. Lanes past the count become zero.
     #[inline(always)]
     fn each_lane(
         &self,
@@ -219,25 +234,61 @@ impl Shape {
         mut function: impl FnMut(u64, u64, u64, &mut Rules) -> u64,
         rules: &mut Rules,
     ) -> Vector {
-        let ((from, to), mut result) = (self.sizes, Vector::default());
+        let mut result = Vector::default();
         for index in 0..self.count {
-            let [a, b, c] = inputs.map(|input| input.sized(from, index));
-            result.0[index * to / 8 % 4] |= (function(a, b, c, rules) & self.mask()) << (index * to % 8 * 8);
+            let [a, b, c] = inputs.map(|input| input.sized(self.source_size, index));
+            result.fill_sized(self.result_size, index, function(a, b, c, rules) & self.mask());
         }
         result
     }
 }
 
-fn packed(operands: Operands, compute: impl Fn(&Inputs, &mut Rules) -> Vector + 'static) -> Option<Action> {
-    action(move |run| {
+/// Gives the new XMM register for a scalar instruction, if nothing about it is out of the ordinary: any operand in
+/// memory is in the TLB, and the host's arithmetic is sure to be the x86's.
+#[inline(always)]
+fn compute_on_host<F: Float, Bits: Lane + Into<u64>>(
+    run: &mut CpuRun,
+    operands: &VectorOperands,
+    on_host: impl Fn(F, F) -> F,
+) -> Option<[u64; 2]> {
+    let b = if operands.b.kind == OperandKind::Vector {
+        run.engine.xmm(operands.b.number)[0]
+    } else {
+        let address = operands.memory.unchecked_address(run);
+        let bytes = run.cached_bytes(address, Bits::SIZE, Access::Read)?;
+        Bits::read_from_bytes(bytes).ok()?.into()
+    };
+    let [low, high] = *run.engine.xmm(operands.a);
+    let a = F::of(low);
+    let b = F::of(b);
+    let result = on_host(a, b);
+    if Rules::new(*run.engine.mxcsr(), 0).is_lax() && result.is_ample() && a.is_ample() && b.is_ample() {
+        let lane_mask = u64::MAX >> (64 - 8 * Bits::SIZE);
+        Some([(low & !lane_mask) | result.bits(), high])
+    } else {
+        None
+    }
+}
+
+/// Makes the operation that computes a whole vector.
+fn packed(
+    operands: VectorOperands,
+    compute: impl Fn(&VectorInputs, &mut Rules) -> Vector + 'static,
+) -> Option<AnyOperation> {
+    operation(move |run| {
         let inputs = operands.read(run)?;
         let result = under_rules(run, &operands, |rules| compute(&inputs, rules))?;
         operands.write(run, result)
     })
 }
 
+/// Computes under MXCSR's modes, and then deals with the exceptions that were raised.
 #[inline(always)]
-fn under_rules<T>(run: &mut Run, operands: &Operands, compute: impl FnOnce(&mut Rules) -> T) -> Outcome<T> {
+fn under_rules<T>(
+    run: &mut CpuRun,
+    operands: &VectorOperands,
+    compute: impl FnOnce(&mut Rules) -> T,
+) -> OrFault<T> {
     let mut rules = Rules::new(*run.engine.mxcsr(), operands.immediate);
     let result = compute(&mut rules);
     if rules.raised != 0 {
@@ -248,34 +299,46 @@ fn under_rules<T>(run: &mut Run, operands: &Operands, compute: impl FnOnce(&mut 
 
 /// Records what was raised in MXCSR, and faults if any of it is unmasked.
 #[cold]
-fn record(run: &mut Run, rules: &Rules) -> Outcome {
-    // The exceptions of the operands are found first, and then there is no result to be inexact.
-    const EARLY: u32 = 7;
+fn record(run: &mut CpuRun, rules: &Rules) -> OrFault {
     let unmasked = rules.unmasked();
-    *run.engine.mxcsr() |= match unmasked {
-        0 | INEXACT => rules.raised,
-        _ if unmasked & EARLY != 0 => rules.raised & EARLY,
-        _ => rules.raised & !INEXACT,
+    let recorded = if unmasked & PRE_COMPUTATION != 0 {
+        // The instruction stops before it has a result, so nothing about the result is recorded.
+        rules.raised & PRE_COMPUTATION
+    } else if unmasked & !INEXACT != 0 {
+        // An unmasked overflow or underflow leaves no result to be inexact.
+        rules.raised & !INEXACT
+    } else {
+        rules.raised
     };
+    *run.engine.mxcsr() |= recorded;
     if unmasked == 0 { Ok(()) } else { Err(Fault::SIMD_EXCEPTION.into()) }
 }
 
-fn dot_product<F: Float, Bits: Lane>(x: &Inputs, rules: &mut Rules) -> Vector {
+/// In each half, the immediate's upper four bits choose the lanes to multiply, and its lower four those that get the
+/// sum. The products are added in pairs, which decides the rounding.
+fn dot_product<F: Float, Bits: Lane>(x: &VectorInputs, rules: &mut Rules) -> Vector {
+    let product = |half: usize, index: usize, rules: &mut Rules| {
+        if !x.has_bit(4 + index) {
+            return 0;
+        }
+        let position = half * Bits::PER_HALF + index;
+        lane::multiply::<F>(x.a.sized(Bits::SIZE, position), x.b.sized(Bits::SIZE, position), 0, rules)
+    };
+    let sum_of_pair = |half: usize, first: usize, rules: &mut Rules| {
+        let left = product(half, first, rules);
+        let right = product(half, first + 1, rules);
+        lane::add::<F>(left, right, 0, rules)
+    };
     let mut sums = [0; 2];
     for (half, sum) in sums.iter_mut().enumerate().take(x.width / 16) {
-        let mut pair = |first: usize| {
-            let [left, right] = [first, first + 1].map(|index| {
-                let [a, b] = [&x.a, &x.b].map(|input| input.sized(Bits::SIZE, half * Bits::PER_HALF + index));
-                if x.field(1, 4 + index) == 1 { lane::multiply::<F>(a, b, 0, rules) } else { 0 }
-            });
-            lane::add::<F>(left, right, 0, rules)
-        };
-        *sum = pair(0);
+        *sum = sum_of_pair(half, 0, rules);
         if Bits::PER_HALF == 4 {
-            *sum = lane::add::<F>(*sum, pair(2), 0, rules);
+            let second_pair = sum_of_pair(half, 2, rules);
+            *sum = lane::add::<F>(*sum, second_pair, 0, rules);
         }
     }
     x.in_halves::<Bits>(|first, index| {
-        Vector::of(sums[first / Bits::PER_HALF] * x.field(1, index) as u64).at(0)
+        let value = if x.has_bit(index) { sums[first / Bits::PER_HALF] } else { 0 };
+        Vector::of(value).at(0)
     })
 }

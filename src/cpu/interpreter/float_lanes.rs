@@ -1,19 +1,41 @@
-//! What SSE and AVX compute in one floating-point lane.
+//! What SSE and AVX compute in one floating-point lane. `float.rs` applies these functions to the operands.
 //!
 //! The host's arithmetic serves where it gives the x86's bits on any host and raises nothing new.
 
 use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::eflags;
+use super::mxcsr::{DENORMAL_OPERAND, DENORMALS_ARE_ZERO, FLUSH_TO_ZERO, INEXACT};
 use super::real::{Class, Real};
-use super::rounding::{DENORMAL, DENORMALS_ARE_ZERO, FLUSH_TO_ZERO, Format, INEXACT, Rounding, Rules};
-use super::{CARRY, PARITY, ZERO};
+use super::rounding::{FloatFormat, Rounding, Rules};
 
-/// From the lanes of `a`, `b` and `c`, which may have other bits above them.
-pub trait Function: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static {}
+/// The immediate of `cmpps` and its kin is a predicate. Its two lowest bits give the relation.
+const RELATION: u8 = 0b11;
+const EQUAL: u8 = 0;
+const LESS: u8 = 1;
+const LESS_OR_EQUAL: u8 = 2;
+const UNORDERED: u8 = 3;
+const NEGATES_RELATION: u8 = 1 << 2;
+/// SSE's forms take only these bits of the predicate. AVX's also have the next two.
+pub const SSE_PREDICATE: u8 = RELATION | NEGATES_RELATION;
+/// This bit inverts the answer for unordered operands.
+const FLIPS_UNORDERED: u8 = 1 << 3;
+/// This bit inverts whether a quiet NaN raises the invalid-operation exception.
+const FLIPS_SIGNALLING: u8 = 1 << 4;
 
-impl<T: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static> Function for T {}
+/// The immediate of `roundps` and `vcvtps2ph` has a rounding control in its two lowest bits. With this bit,
+/// MXCSR's is used instead.
+const ROUNDING_SELECT: u8 = 1 << 2;
+/// With this bit, `roundps` does not raise the inexact exception.
+const PRECISION_MASK: u8 = 1 << 3;
 
+/// Computes a lane of the result from the lanes of `a`, `b` and `c`, which may have other bits above them.
+pub trait LaneFunction: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static {}
+
+impl<T: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static> LaneFunction for T {}
+
+/// The host's `f32` or `f64`.
 pub trait Float:
     'static
     + Copy
@@ -25,7 +47,7 @@ pub trait Float:
     + Div<Output = Self>
     + Neg<Output = Self>
 {
-    const FORMAT: Format;
+    const FORMAT: FloatFormat;
     fn of(bits: u64) -> Self;
     fn bits(self) -> u64;
     fn of_integer(integer: i64) -> Self;
@@ -33,13 +55,14 @@ pub trait Float:
     fn as_double(self) -> f64;
     fn root(self) -> Self;
     fn fused(self, factor: Self, addend: Self) -> Self;
-    /// Finite, and too large to have come from an underflow.
+    /// Whether the number is finite, and too large to have come from an underflow.
     fn is_ample(self) -> bool;
 
     fn is_zero(self) -> bool {
         self == Self::default()
     }
 
+    /// Whether the number, as an operand, raises no exception and is the same in every mode.
     fn is_plain(self) -> bool {
         self.is_ample() || self.is_zero()
     }
@@ -48,7 +71,7 @@ pub trait Float:
 macro_rules! float {
     ($float:ty, $bits:ty, $format:expr) => {
         impl Float for $float {
-            const FORMAT: Format = $format;
+            const FORMAT: FloatFormat = $format;
             fn of(bits: u64) -> Self {
                 Self::from_bits(bits as $bits)
             }
@@ -76,9 +99,10 @@ macro_rules! float {
         }
     };
 }
-float!(f32, u32, Format::SINGLE);
-float!(f64, u64, Format::DOUBLE);
+float!(f32, u32, FloatFormat::SINGLE);
+float!(f64, u64, FloatFormat::DOUBLE);
 
+/// Computes with the host's arithmetic, and again exactly if that may not have been what the x86 does.
 #[inline(always)]
 fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     inputs: [u64; N],
@@ -89,7 +113,7 @@ fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     #[cold]
     #[inline(never)]
     fn slowly<const N: usize>(
-        format: Format,
+        format: FloatFormat,
         inputs: [u64; N],
         rules: &mut Rules,
         exactly: fn([Real; N], &Rules) -> Real,
@@ -99,9 +123,9 @@ fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     }
     let values = inputs.map(F::of);
     let result = on_host(values);
-    // A zero is no underflow if a term or a factor was zero, or if it comes from a sum.
+    // A zero is no underflow if it comes from a sum, or if one of the first two operands was zero.
     let is_safe = result.is_ample()
-        || result.is_zero() && (IS_SUM || values.iter().take(2).any(|value| value.is_zero()));
+        || (result.is_zero() && (IS_SUM || values.iter().take(2).any(|value| value.is_zero())));
     if rules.is_lax() && is_safe && values.iter().all(|value| value.is_plain()) {
         return result.bits();
     }
@@ -141,14 +165,14 @@ pub fn fused<F: Float, const NEGATES: bool, const SUBTRACTS: bool>(
     c: u64,
     rules: &mut Rules,
 ) -> u64 {
-    fn flip<T: Neg<Output = T>>(value: T, does: bool) -> T {
-        if does { -value } else { value }
+    fn negate_if<T: Neg<Output = T>>(value: T, condition: bool) -> T {
+        if condition { -value } else { value }
     }
     arithmetic::<F, 3, false>(
         [a, b, c],
         rules,
-        |[a, b, c]| flip(a, NEGATES).fused(b, flip(c, SUBTRACTS)),
-        |[a, b, c], rules| rules.sum(flip(a * b, NEGATES), flip(c, SUBTRACTS)),
+        |[a, b, c]| negate_if(a, NEGATES).fused(b, negate_if(c, SUBTRACTS)),
+        |[a, b, c], rules| rules.sum(negate_if(a * b, NEGATES), negate_if(c, SUBTRACTS)),
     )
 }
 
@@ -162,7 +186,7 @@ fn order<F: Float>(a: u64, b: u64, rules: &mut Rules, any_nan_is_invalid: bool) 
 
 #[cold]
 fn order_slowly(
-    format: Format,
+    format: FloatFormat,
     a: u64,
     b: u64,
     rules: &mut Rules,
@@ -179,24 +203,22 @@ pub fn extreme<F: Float, const IS_MAXIMUM: bool>(a: u64, b: u64, _: u64, rules: 
     if F::of(chosen).is_plain() { chosen } else { F::FORMAT.pack(rules.read(F::FORMAT, chosen)) }
 }
 
-/// All ones if the predicate in the immediate holds.
+/// Gives all ones if the predicate in the immediate holds.
 pub fn compare<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    let (relation, [is_negated, flips_unordered, flips_signalling]) =
-        (rules.immediate & 3, [4, 8, 16].map(|bit| rules.immediate & bit != 0));
-    let holds = match order::<F>(a, b, rules, matches!(relation, 1 | 2) != flips_signalling) {
-        Some(order) => [order.is_eq(), order.is_lt(), order.is_le(), false][usize::from(relation)],
-        None => (relation == 3) != flips_unordered,
+    let predicate = rules.immediate;
+    let relation = predicate & RELATION;
+    let any_nan_is_invalid = matches!(relation, LESS | LESS_OR_EQUAL) != (predicate & FLIPS_SIGNALLING != 0);
+    let holds = match order::<F>(a, b, rules, any_nan_is_invalid) {
+        Some(order) => match relation {
+            EQUAL => order.is_eq(),
+            LESS => order.is_lt(),
+            LESS_OR_EQUAL => order.is_le(),
+            _ => false,
+        },
+        None => (relation == UNORDERED) != (predicate & FLIPS_UNORDERED != 0),
     };
+    let is_negated = predicate & NEGATES_RELATION != 0;
     if holds != is_negated { u64::MAX } else { 0 }
-}
-
-pub fn order_as_flags(order: Option<Ordering>) -> u32 {
-    match order {
-        None => ZERO | PARITY | CARRY,
-        Some(Ordering::Less) => CARRY,
-        Some(Ordering::Equal) => ZERO,
-        Some(Ordering::Greater) => 0,
-    }
 }
 
 #[inline(always)]
@@ -206,11 +228,11 @@ pub fn compare_to_flags<F: Float, const ANY_NAN_IS_INVALID: bool>(
     _: u64,
     rules: &mut Rules,
 ) -> u64 {
-    order_as_flags(order::<F>(a, b, rules, ANY_NAN_IS_INVALID)).into()
+    eflags::of_order(order::<F>(a, b, rules, ANY_NAN_IS_INVALID)).into()
 }
 
 fn take_rounding_from_immediate(rules: &mut Rules) {
-    if rules.immediate & 4 == 0 {
+    if rules.immediate & ROUNDING_SELECT == 0 {
         rules.set_rounding(rules.immediate.into());
     }
 }
@@ -218,7 +240,7 @@ fn take_rounding_from_immediate(rules: &mut Rules) {
 pub fn round<F: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     take_rounding_from_immediate(rules);
     let whole = rules.round_to_whole(rules.read(F::FORMAT, b));
-    if rules.immediate & 8 != 0 {
+    if rules.immediate & PRECISION_MASK != 0 {
         rules.raised &= !INEXACT;
     }
     F::FORMAT.pack(whole)
@@ -227,22 +249,26 @@ pub fn round<F: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
 /// `rcpps` and `rsqrtps`, which real CPUs only approximate, each in its own way. They raise nothing.
 pub fn reciprocal<const OF_ROOT: bool>(_: u64, b: u64, _: u64, _: &mut Rules) -> u64 {
     let mut rules = Rules::new(DENORMALS_ARE_ZERO | FLUSH_TO_ZERO, 0);
-    let value = rules.read(Format::SINGLE, b);
+    let value = rules.read(FloatFormat::SINGLE, b);
     if value.class == Class::Finite && !(OF_ROOT && value.is_negative) {
-        let result = 1.0 / if OF_ROOT { f32::of(b).sqrt() } else { f32::of(b) };
-        return if result.is_normal() { result } else { 0_f32.copysign(result) }.bits();
+        let divisor = if OF_ROOT { f32::of(b).sqrt() } else { f32::of(b) };
+        let result = 1.0 / divisor;
+        let flushed = if result.is_normal() { result } else { 0_f32.copysign(result) };
+        return flushed.bits();
     }
-    let exact = Real::ONE / if OF_ROOT { value.square_root() } else { value };
-    Format::SINGLE.pack(rules.finish(Format::SINGLE, &[value], exact))
+    let divisor = if OF_ROOT { value.square_root() } else { value };
+    let exact = Real::ONE / divisor;
+    FloatFormat::SINGLE.pack(rules.finish(FloatFormat::SINGLE, &[value], exact))
 }
 
+/// Converts between single and double precision.
 pub fn resize<From: Float, To: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    let (value, result) = (From::of(b), To::of_double(From::of(b).as_double()));
-    if value.is_zero()
-        || value.is_ample()
-            && result.is_ample()
-            && (rules.is_lax() || result.as_double() == value.as_double())
-    {
+    let value = From::of(b);
+    let result = To::of_double(value.as_double());
+    if value.is_zero() {
+        return result.bits();
+    }
+    if value.is_ample() && result.is_ample() && (rules.is_lax() || result.as_double() == value.as_double()) {
         return result.bits();
     }
     let value = rules.read(From::FORMAT, b);
@@ -250,21 +276,22 @@ pub fn resize<From: Float, To: Float>(_: u64, b: u64, _: u64, rules: &mut Rules)
 }
 
 pub fn from_half(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    let value = Format::HALF.unpack(b);
-    Format::SINGLE.pack(rules.nan_among(&[value]).unwrap_or(value))
+    let value = FloatFormat::HALF.unpack(b);
+    FloatFormat::SINGLE.pack(rules.nan_among(&[value]).unwrap_or(value))
 }
 
 pub fn to_half(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     take_rounding_from_immediate(rules);
     rules.control &= !FLUSH_TO_ZERO;
-    let value = rules.read(Format::SINGLE, b);
-    rules.raise_if(DENORMAL, value.is_denormal);
-    Format::HALF.pack(rules.finish(Format::HALF, &[value], value))
+    let value = rules.read(FloatFormat::SINGLE, b);
+    rules.raise_if(DENORMAL_OPERAND, value.is_denormal);
+    FloatFormat::HALF.pack(rules.finish(FloatFormat::HALF, &[value], value))
 }
 
 pub fn from_integer<F: Float, const BITS: u32>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let integer = (b << (64 - BITS)) as i64 >> (64 - BITS);
-    if rules.is_lax() || integer.unsigned_abs() >> F::FORMAT.precision == 0 {
+    let is_exact = integer.unsigned_abs() >> F::FORMAT.precision == 0;
+    if rules.is_lax() || is_exact {
         return F::of_integer(integer).bits();
     }
     F::FORMAT.pack(rules.fit(F::FORMAT, integer.into()))
@@ -278,7 +305,8 @@ pub fn to_integer<F: Float, const BITS: u32, const TRUNCATES: bool>(
 ) -> u64 {
     let value = F::of(b).as_double();
     let fits = F::of(b).is_plain() && value.abs() < (1_u64 << (BITS - 1)) as f64;
-    if fits && (TRUNCATES && rules.is_lax() || value as i64 as f64 == value) {
+    let is_whole = || value as i64 as f64 == value;
+    if fits && ((TRUNCATES && rules.is_lax()) || is_whole()) {
         return value as i64 as u64;
     }
     if TRUNCATES {

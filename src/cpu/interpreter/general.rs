@@ -1,65 +1,54 @@
-//! Instructions on the general registers. The engine keeps the forms of these that it gets right.
+//! The table of instructions on the general registers, which [`super::plan`] consults.
+//!
+//! The engine keeps the forms of these that it gets right.
 
 use emumassif_syscalls::{Access, cpuid};
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::operands::{Address, Operand};
-use super::{ADJUST, Action, CARRY, OVERFLOW, PARITY, Run, SIGN, ZERO, action, flag_if};
+use super::eflags::{self, AUXILIARY_CARRY, CARRY, OVERFLOW, ZERO, flag_if};
+use super::operands::{MemoryOperand, Operand};
+use super::{AnyOperation, CpuRun, operation};
 
-pub fn action_for(instruction: &Instruction) -> Option<Action> {
+pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
     use Mnemonic::*;
     let is_in_memory = instruction.op0_kind() == OpKind::Memory;
+    let is_rip_relative = instruction.is_ip_rel_memory_operand();
     match instruction.mnemonic() {
-        Blsi => compute(instruction, |x| x.with_flags(x.b & x.b.wrapping_neg(), x.b != 0)),
-        Bzhi => compute(instruction, |x| x.with_flags(lowest(x.a, x.b), x.b & 0xff >= x.bits.into())),
-        Bextr => compute(instruction, |x| {
-            x.with_flags(lowest(x.a.unbounded_shr(x.b as u32 & 0xff), x.b >> 8), false)
-        }),
-        Pdep => compute(instruction, |x| (ones(x.b).map(|(rank, at)| (x.a >> rank & 1) << at).sum(), 0)),
-        Pext => compute(instruction, |x| (ones(x.b).map(|(rank, at)| (x.a >> at & 1) << rank).sum(), 0)),
+        Blsi => compute(instruction, isolate_lowest_set_bit),
+        Bzhi => compute(instruction, zero_high_bits),
+        Bextr => compute(instruction, extract_bit_field),
+        Pdep => compute(instruction, deposit_bits),
+        Pext => compute(instruction, extract_bits),
         // The engine forgets the immediate's byte when it works out where these operands are.
-        Shld | Shrd
-            if instruction.is_ip_rel_memory_operand() && instruction.op2_kind() == OpKind::Immediate8 =>
-        {
+        Shld | Shrd if is_rip_relative && instruction.op2_kind() == OpKind::Immediate8 => {
             shift_pair(instruction)
         }
-        Rorx if instruction.is_ip_rel_memory_operand() => compute(instruction, |x| {
-            let count = x.b as u32 % x.bits;
-            (x.a >> count | x.a.unbounded_shl(x.bits - count), 0)
-        }),
-        Adcx => compute(instruction, |x| x.add_with(CARRY)),
-        Adox => compute(instruction, |x| x.add_with(OVERFLOW)),
+        Rorx if is_rip_relative => compute(instruction, rotate_right),
+        Adcx => compute(instruction, |x| add_with(x, CARRY)),
+        Adox => compute(instruction, |x| add_with(x, OVERFLOW)),
         Neg if instruction.has_lock_prefix() => compute(instruction, |x| subtract(0, x.b, x.bits)),
         // The engine changes the carry before the store, which may yet fault.
-        Rcl if is_in_memory => compute(instruction, |x| x.rotate_with_carry(true)),
-        Rcr if is_in_memory => compute(instruction, |x| x.rotate_with_carry(false)),
+        Rcl if is_in_memory => compute(instruction, |x| rotate_with_carry(x, Direction::Left)),
+        Rcr if is_in_memory => compute(instruction, |x| rotate_with_carry(x, Direction::Right)),
         Cmpxchg if instruction.op1_register().size() == 4 => compare_and_exchange(instruction),
-        Cmpxchg16b => compare_and_exchange_pair(Address::of(instruction)),
-        Rdrand | Rdseed => {
-            let (target, address) = (Operand::of(instruction, 0), Address::of(instruction));
-            action(move |run| {
-                let value = run.random.draw();
-                run.engine.set_flags(CARRY);
-                target.write(run, &address, value)
-            })
-        }
-        Reservednop => action(|_| Ok(())),
-        Clflushopt | Clwb => {
-            let address = Address::of(instruction);
-            action(move |run| address.find(run).and_then(|at| run.load::<u8>(at)).map(drop))
-        }
-        Cpuid => action(|run| {
-            let (level, regs) = (run.turn.level, run.engine.registers());
-            [regs.rax, regs.rbx, regs.rcx, regs.rdx] =
-                cpuid(level, regs.rax as u32, regs.rcx as u32).map(u64::from);
+        Cmpxchg16b => compare_and_exchange_pair(MemoryOperand::of(instruction)),
+        Rdrand | Rdseed => draw_random(instruction),
+        Reservednop => operation(|_| Ok(())),
+        Clflushopt | Clwb => flush_cache_line(MemoryOperand::of(instruction)),
+        Cpuid => operation(|run| {
+            let level = run.turn.level;
+            let regs = run.engine.registers();
+            let answer = cpuid(level, regs.rax as u32, regs.rcx as u32);
+            [regs.rax, regs.rbx, regs.rcx, regs.rdx] = answer.map(u64::from);
             Ok(())
         }),
-        Rdtsc => action(|run| {
+        Rdtsc => operation(|run| {
             read_time(run);
             Ok(())
         }),
-        Rdtscp => action(|run| {
+        Rdtscp => operation(|run| {
             read_time(run);
+            // Linux puts the processor's number here.
             run.engine.registers().rcx = 0;
             Ok(())
         }),
@@ -68,142 +57,251 @@ pub fn action_for(instruction: &Instruction) -> Option<Action> {
 }
 
 /// The time-stamp counter ticks once per virtual nanosecond.
-fn read_time(run: &mut Run) {
+fn read_time(run: &mut CpuRun) {
     let ticks = run.turn.now + run.executed();
     let regs = run.engine.registers();
-    (regs.rax, regs.rdx) = (ticks & 0xffff_ffff, ticks >> 32);
+    regs.rax = u64::from(ticks as u32);
+    regs.rdx = ticks >> 32;
 }
 
-/// The last two operands, and the flags before.
-struct Inputs {
+fn draw_random(instruction: &Instruction) -> Option<AnyOperation> {
+    let target = Operand::of(instruction, 0);
+    let memory = MemoryOperand::of(instruction);
+    operation(move |run| {
+        let value = run.random.draw();
+        // The carry says that a number was available.
+        run.engine.set_flags(CARRY);
+        target.write(run, &memory, value)
+    })
+}
+
+/// There is no cache to flush, but the instruction faults as a load would.
+fn flush_cache_line(memory: MemoryOperand) -> Option<AnyOperation> {
+    operation(move |run| {
+        memory.load::<u8>(run)?;
+        Ok(())
+    })
+}
+
+/// What an integer instruction computes from.
+struct IntegerInputs {
+    /// The last operand but one.
     a: u64,
+    /// The last operand.
     b: u64,
+    /// The size of the target.
     bits: u32,
+    /// The flags before, if the instruction reads them.
     flags: u32,
 }
 
-/// The function gives the result and the new flags.
-fn compute(instruction: &Instruction, function: fn(Inputs) -> (u64, u32)) -> Option<Action> {
+struct IntegerResult {
+    value: u64,
+    flags: u32,
+}
+
+impl IntegerResult {
+    /// The result of an instruction that leaves the flags alone.
+    fn without_flags(value: u64) -> Self {
+        Self { value, flags: 0 }
+    }
+
+    /// The result of a BMI instruction, which has its own rule for the carry and clears the overflow.
+    fn with_carry(value: u64, bits: u32, carries: bool) -> Self {
+        Self { value, flags: eflags::of_result(value, bits) | flag_if(CARRY, carries) }
+    }
+}
+
+/// Makes the operation that puts a function of an instruction's last two operands into its first.
+fn compute(instruction: &Instruction, function: fn(IntegerInputs) -> IntegerResult) -> Option<AnyOperation> {
     let last = instruction.op_count() - 1;
-    let [target, a, b] = [0, last.saturating_sub(1), last].map(|position| Operand::of(instruction, position));
-    let address = Address::of(instruction);
+    let target = Operand::of(instruction, 0);
+    let a = Operand::of(instruction, last.saturating_sub(1));
+    let b = Operand::of(instruction, last);
+    let memory = MemoryOperand::of(instruction);
     let sets_flags = !matches!(instruction.mnemonic(), Mnemonic::Pdep | Mnemonic::Pext | Mnemonic::Rorx);
     let reads_flags =
         instruction.rflags_read() != 0 || matches!(instruction.mnemonic(), Mnemonic::Rcl | Mnemonic::Rcr);
-    action(move |run| {
+    operation(move |run| {
         let flags = if reads_flags { run.engine.flags() } else { 0 };
-        let (a, b) = (a.read(run, &address)?, b.read(run, &address)?);
-        let (result, flags) = function(Inputs { a, b, bits: target.bits(), flags });
-        target.write(run, &address, result)?;
+        let a = a.read(run, &memory)?;
+        let b = b.read(run, &memory)?;
+        let result = function(IntegerInputs { a, b, bits: target.bits(), flags });
+        target.write(run, &memory, result.value)?;
         if sets_flags {
-            run.engine.set_flags(flags);
+            run.engine.set_flags(result.flags);
         }
         Ok(())
     })
 }
 
-impl Inputs {
-    fn with_flags(&self, result: u64, carries: bool) -> (u64, u32) {
-        (result, describe(result, self.bits) | flag_if(CARRY, carries))
-    }
+fn isolate_lowest_set_bit(x: IntegerInputs) -> IntegerResult {
+    IntegerResult::with_carry(x.b & x.b.wrapping_neg(), x.bits, x.b != 0)
+}
 
-    fn add_with(&self, carry: u32) -> (u64, u32) {
-        let sum = u128::from(self.a) + u128::from(self.b) + u128::from(self.flags & carry != 0);
-        (sum as u64, self.flags & !carry | flag_if(carry, sum >> self.bits != 0))
-    }
+fn zero_high_bits(x: IntegerInputs) -> IntegerResult {
+    let index = x.b as u8;
+    IntegerResult::with_carry(lowest_bits(x.a, index), x.bits, u32::from(index) >= x.bits)
+}
 
-    fn rotate_with_carry(&self, is_left: bool) -> (u64, u32) {
-        let (width, count) = (self.bits + 1, self.b as u32 % self.bits.max(32));
-        if count == 0 {
-            return (self.a, self.flags);
+fn extract_bit_field(x: IntegerInputs) -> IntegerResult {
+    let [start, length, ..] = x.b.to_le_bytes();
+    IntegerResult::with_carry(lowest_bits(x.a.unbounded_shr(start.into()), length), x.bits, false)
+}
+
+fn lowest_bits(value: u64, count: u8) -> u64 {
+    value & !u64::MAX.unbounded_shl(count.into())
+}
+
+fn deposit_bits(x: IntegerInputs) -> IntegerResult {
+    let deposited = set_bits(x.b).enumerate().map(|(rank, position)| (x.a >> rank & 1) << position);
+    IntegerResult::without_flags(deposited.sum())
+}
+
+fn extract_bits(x: IntegerInputs) -> IntegerResult {
+    let extracted = set_bits(x.b).enumerate().map(|(rank, position)| (x.a >> position & 1) << rank);
+    IntegerResult::without_flags(extracted.sum())
+}
+
+/// The positions of the bits that are set, from the lowest.
+fn set_bits(mut mask: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        if mask == 0 {
+            return None;
         }
-        let left = if is_left { count % width } else { width - count % width };
-        let before = u128::from(self.a) | u128::from(self.flags & CARRY) << self.bits;
-        let after = before << left | before >> (width - left);
-        let sign_changed = (before ^ after) >> (self.bits - 1) & 1 == 1;
-        let changed = flag_if(CARRY, after >> self.bits & 1 == 1) | flag_if(OVERFLOW, sign_changed);
-        (after as u64, self.flags & !(CARRY | OVERFLOW) | changed)
+        let position = mask.trailing_zeros();
+        mask &= mask - 1;
+        Some(position)
+    })
+}
+
+fn rotate_right(x: IntegerInputs) -> IntegerResult {
+    let count = x.b as u32 % x.bits;
+    IntegerResult::without_flags(x.a >> count | x.a.unbounded_shl(x.bits - count))
+}
+
+/// Adds with the carry in the given flag, and changes no other flag.
+fn add_with(x: IntegerInputs, carry_flag: u32) -> IntegerResult {
+    let sum = u128::from(x.a) + u128::from(x.b) + u128::from(x.flags & carry_flag != 0);
+    let flags = (x.flags & !carry_flag) | flag_if(carry_flag, sum >> x.bits != 0);
+    IntegerResult { value: sum as u64, flags }
+}
+
+fn subtract(a: u64, b: u64, bits: u32) -> IntegerResult {
+    let value = a.wrapping_sub(b);
+    // A bit is set here wherever the subtraction borrowed from it.
+    let borrows = a ^ b ^ value;
+    let overflows = has_sign((a ^ b) & (a ^ value), bits);
+    let flags = eflags::of_result(value, bits)
+        | flag_if(CARRY, a < b)
+        | (borrows as u32 & AUXILIARY_CARRY)
+        | flag_if(OVERFLOW, overflows);
+    IntegerResult { value, flags }
+}
+
+/// Whether the top one of this many bits is set.
+fn has_sign(value: u64, bits: u32) -> bool {
+    value >> (bits - 1) & 1 == 1
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Left,
+    Right,
+}
+
+/// The CPU takes five bits of a shift's count, or six for a 64-bit operand.
+fn masked_count(count: u32, bits: u32) -> u32 {
+    count % bits.max(32)
+}
+
+fn rotate_with_carry(x: IntegerInputs, direction: Direction) -> IntegerResult {
+    let count = masked_count(x.b as u32, x.bits);
+    if count == 0 {
+        return IntegerResult { value: x.a, flags: x.flags };
     }
+    // The carry rotates as one more bit above the operand.
+    let width = x.bits + 1;
+    let left = match direction {
+        Direction::Left => count % width,
+        Direction::Right => width - count % width,
+    };
+    let before = u128::from(x.a) | u128::from(x.flags & CARRY) << x.bits;
+    let after = before << left | before >> (width - left);
+    let value = after as u64;
+    let carries = after >> x.bits & 1 == 1;
+    let changed = flag_if(CARRY, carries) | flag_if(OVERFLOW, has_sign(x.a ^ value, x.bits));
+    IntegerResult { value, flags: (x.flags & !(CARRY | OVERFLOW)) | changed }
 }
 
-/// As many of the lowest bits as the lowest byte of `count` says.
-fn lowest(value: u64, count: u64) -> u64 {
-    value & !u64::MAX.unbounded_shl(count as u32 & 0xff)
-}
-
-/// The rank and the position of each bit that is set.
-fn ones(mask: u64) -> impl Iterator<Item = (usize, u32)> {
-    let rests = std::iter::successors(Some(mask), |rest| Some(rest & rest.wrapping_sub(1)));
-    rests.take_while(|&rest| rest != 0).map(u64::trailing_zeros).enumerate()
-}
-
-/// The flags that depend on the result alone.
-fn describe(result: u64, bits: u32) -> u32 {
-    let at_top = (result << (64 - bits)) as i64;
-    flag_if(ZERO, at_top == 0)
-        | flag_if(SIGN, at_top < 0)
-        | flag_if(PARITY, (result as u8).count_ones().is_multiple_of(2))
-}
-
-fn subtract(a: u64, b: u64, bits: u32) -> (u64, u32) {
-    let result = a.wrapping_sub(b);
-    let overflows = ((a ^ b) & (a ^ result)) >> (bits - 1) & 1 == 1;
-    let borrows = flag_if(CARRY, a < b) | (a ^ b ^ result) as u32 & ADJUST;
-    (result, describe(result, bits) | borrows | flag_if(OVERFLOW, overflows))
-}
-
-fn shift_pair(instruction: &Instruction) -> Option<Action> {
-    let ([target, source, count], address) =
-        ([0, 1, 2].map(|at| Operand::of(instruction, at)), Address::of(instruction));
-    let (bits, is_left) = (target.bits(), instruction.mnemonic() == Mnemonic::Shld);
-    // The engine's version then changes nothing. Beyond 16 bits, a 16-bit result is undefined.
-    let count = Some((u32::from(count.number) % bits.max(32)).min(bits)).filter(|&count| count > 0)?;
-    action(move |run| {
-        let (old, fill) = (target.read(run, &address)?, source.read(run, &address)?);
-        let (result, carry) = match is_left {
-            true => (old << count | fill >> (bits - count), old >> (bits - count)),
-            false => (old >> count | fill << (bits - count), old >> (count - 1)),
+/// `shld` and `shrd` with an immediate count.
+fn shift_pair(instruction: &Instruction) -> Option<AnyOperation> {
+    let target = Operand::of(instruction, 0);
+    let source = Operand::of(instruction, 1);
+    let memory = MemoryOperand::of(instruction);
+    let bits = target.bits();
+    let direction = if instruction.mnemonic() == Mnemonic::Shld { Direction::Left } else { Direction::Right };
+    // Beyond 16 bits, a 16-bit result is undefined.
+    let count = masked_count(instruction.immediate8().into(), bits).min(bits);
+    if count == 0 {
+        // Such a shift changes nothing, so the engine may have it.
+        return None;
+    }
+    operation(move |run| {
+        let old = target.read(run, &memory)?;
+        let fill = source.read(run, &memory)?;
+        let (result, last_out) = match direction {
+            Direction::Left => (old << count | fill >> (bits - count), old >> (bits - count)),
+            Direction::Right => (old >> count | fill << (bits - count), old >> (count - 1)),
         };
-        target.write(run, &address, result)?;
-        let sign_changed = (old ^ result) >> (bits - 1) & 1 == 1;
-        run.engine.set_flags(describe(result, bits) | carry as u32 & CARRY | flag_if(OVERFLOW, sign_changed));
+        target.write(run, &memory, result)?;
+        let flags = eflags::of_result(result, bits)
+            | flag_if(CARRY, last_out & 1 == 1)
+            | flag_if(OVERFLOW, has_sign(old ^ result, bits));
+        run.engine.set_flags(flags);
         Ok(())
     })
 }
 
-/// With 32 bits, only the register that gets a new value loses its upper half.
-fn compare_and_exchange(instruction: &Instruction) -> Option<Action> {
-    let ([target, source], address) =
-        ([0, 1].map(|at| Operand::of(instruction, at)), Address::of(instruction));
+/// `cmpxchg` of 32 bits, in which only the register that gets a new value loses its upper half.
+fn compare_and_exchange(instruction: &Instruction) -> Option<AnyOperation> {
+    let target = Operand::of(instruction, 0);
+    let source = Operand::of(instruction, 1);
+    let memory = MemoryOperand::of(instruction);
     let is_in_memory = instruction.op0_kind() == OpKind::Memory;
-    action(move |run| {
-        let (found, expected) = (target.read(run, &address)?, run.engine.registers().rax & target.mask());
+    operation(move |run| {
+        let found = target.read(run, &memory)?;
+        let expected = run.engine.registers().rax & target.mask();
         if found == expected {
-            let new = source.read(run, &address)?;
-            target.write(run, &address, new)?;
+            let new = source.read(run, &memory)?;
+            target.write(run, &memory, new)?;
         } else {
+            // The CPU writes to memory either way, so a read-only page faults.
             if is_in_memory {
-                target.write(run, &address, found)?;
+                target.write(run, &memory, found)?;
             }
             run.engine.registers().rax = found;
         }
-        run.engine.set_flags(subtract(expected, found, 32).1);
+        run.engine.set_flags(subtract(expected, found, 32).flags);
         Ok(())
     })
 }
 
-fn compare_and_exchange_pair(address: Address) -> Option<Action> {
-    action(move |run| {
-        let at = address.find(run)?;
-        run.reach(at, 16, Access::Write)?;
-        let (found, regs) = (run.load::<[u64; 2]>(at)?, *run.engine.registers());
-        let is_equal = found == [regs.rax, regs.rdx];
+/// `cmpxchg16b`, which changes no flag but the zero flag.
+fn compare_and_exchange_pair(memory: MemoryOperand) -> Option<AnyOperation> {
+    operation(move |run| {
+        let address = memory.address(run)?;
+        run.reach(address, size_of::<[u64; 2]>(), Access::Write)?;
+        let found = run.load::<[u64; 2]>(address)?;
+        let before = *run.engine.registers();
+        let is_equal = found == [before.rax, before.rdx];
         if is_equal {
-            run.store(at, [regs.rbx, regs.rcx])?;
+            run.store(address, [before.rbx, before.rcx])?;
         }
-        let (flags, regs) = (run.engine.flags(), run.engine.registers());
+        let flags = run.engine.flags();
+        let regs = run.engine.registers();
         [regs.rax, regs.rdx] = found;
-        run.engine.set_flags(flags & !ZERO | flag_if(ZERO, is_equal));
+        run.engine.set_flags((flags & !ZERO) | flag_if(ZERO, is_equal));
         Ok(())
     })
 }

@@ -1,20 +1,24 @@
-//! An instruction's operands, decoded once and read or written on each run.
+//! An instruction's operands, decoded once and read or written on each run. Every table of operations uses them.
 
 use emumassif_syscalls::{Access, Addr, Fault};
 use iced_x86::{EncodingKind, Instruction, Mnemonic, OpKind, Register};
 
-use super::lanes::{Inputs, Lane, Vector};
-use super::{Outcome, Run};
+use super::lanes::{Lane, Vector, VectorInputs};
+use super::{CpuRun, OrFault};
 
-impl Run<'_> {
+/// RDI's number in an instruction's encoding.
+const RDI: u8 = 7;
+
+impl CpuRun<'_> {
+    /// The general register that has this number in an instruction's encoding.
     #[inline(always)]
     pub(super) fn general(&mut self, number: u8) -> &mut u64 {
-        let all: &mut [u64; 17] = zerocopy::transmute_mut!(self.engine.registers());
-        &mut all[usize::from(number % 16)]
+        let with_rip: &mut [u64; 17] = zerocopy::transmute_mut!(self.engine.registers());
+        &mut with_rip[usize::from(number % 16)]
     }
 
     #[inline(always)]
-    pub(super) fn load<T: Lane>(&mut self, address: Addr) -> Outcome<T> {
+    pub(super) fn load<T: Lane>(&mut self, address: Addr) -> OrFault<T> {
         let mut value = T::new_zeroed();
         match self.cached_bytes(address, T::SIZE, Access::Read) {
             Some(bytes) => value.as_mut_bytes().copy_from_slice(bytes),
@@ -24,7 +28,7 @@ impl Run<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn store<T: Lane>(&mut self, address: Addr, value: T) -> Outcome {
+    pub(super) fn store<T: Lane>(&mut self, address: Addr, value: T) -> OrFault {
         match self.cached_bytes(address, T::SIZE, Access::Write) {
             Some(bytes) => bytes.copy_from_slice(value.as_bytes()),
             None => self.write_slowly(address, value.as_bytes())?,
@@ -50,13 +54,14 @@ pub fn alignment(instruction: &Instruction) -> u8 {
 
 /// Where an instruction's memory operand is.
 #[derive(Clone, Copy)]
-pub struct Address {
+pub struct MemoryOperand {
     displacement: u64,
     base: Option<u8>,
-    /// A vector register, for a gather.
+    /// The number of a general register, or in a gather of a vector register.
     pub index: Option<u8>,
     scale: u8,
     alignment: u8,
+    /// The sum is cut to 32 bits before the segment's base is added.
     is_32_bit: bool,
     segment: Register,
 }
@@ -65,14 +70,19 @@ fn number(register: Register) -> u8 {
     register.full_register().number() as u8
 }
 
-impl Address {
+fn number_if_any(register: Register) -> Option<u8> {
+    if register == Register::None { None } else { Some(number(register)) }
+}
+
+impl MemoryOperand {
     pub fn of(instruction: &Instruction) -> Self {
-        let (base, index) = (instruction.memory_base(), instruction.memory_index());
+        let base = instruction.memory_base();
         let is_absolute = base == Register::None && instruction.memory_displ_size() == 4;
         Self {
             displacement: instruction.memory_displacement64(),
-            base: base.is_gpr().then(|| number(base)),
-            index: (index != Register::None).then(|| number(index)),
+            // The decoder has already added RIP to the displacement, if that is the base.
+            base: if base.is_gpr() { Some(number(base)) } else { None },
+            index: number_if_any(instruction.memory_index()),
             scale: instruction.memory_index_scale() as u8,
             alignment: alignment(instruction),
             is_32_bit: base.size() == 4 || is_absolute,
@@ -83,30 +93,43 @@ impl Address {
     /// The implicit operand of `maskmovdqu`.
     pub fn at_rdi(instruction: &Instruction) -> Self {
         let is_32_bit = instruction.op0_kind() == OpKind::MemorySegEDI;
-        Self { displacement: 0, base: Some(7), index: None, is_32_bit, ..Self::of(instruction) }
+        Self { displacement: 0, base: Some(RDI), index: None, is_32_bit, ..Self::of(instruction) }
     }
 
     #[inline(always)]
-    pub fn find(&self, run: &mut Run) -> Outcome<Addr> {
-        let address = self.unchecked(run);
+    pub fn load<T: Lane>(&self, run: &mut CpuRun) -> OrFault<T> {
+        let address = self.address(run)?;
+        run.load(address)
+    }
+
+    #[inline(always)]
+    pub fn store<T: Lane>(&self, run: &mut CpuRun, value: T) -> OrFault {
+        let address = self.address(run)?;
+        run.store(address, value)
+    }
+
+    /// Works out the address, and faults if it is not aligned as the instruction requires.
+    #[inline(always)]
+    pub fn address(&self, run: &mut CpuRun) -> OrFault<Addr> {
+        let address = self.unchecked_address(run);
         if address.0 & u64::from(self.alignment - 1) == 0 { Ok(address) } else { Err(misaligned()) }
     }
 
-    /// Whether or not it is aligned.
+    /// Works out the address, whether or not it is aligned.
     #[inline(always)]
-    pub fn unchecked(&self, run: &mut Run) -> Addr {
+    pub fn unchecked_address(&self, run: &mut CpuRun) -> Addr {
         let index = self.index.map_or(0, |index| *run.general(index));
-        self.with_index(run, index)
+        self.address_with_index(run, index)
     }
 
     #[inline(always)]
-    pub fn with_index(&self, run: &mut Run, index: u64) -> Addr {
+    pub fn address_with_index(&self, run: &mut CpuRun, index: u64) -> Addr {
         let base = self.base.map_or(0, |base| *run.general(base));
         let sum = Addr(self.displacement) + base + index.wrapping_mul(self.scale.into());
-        let offset = if self.is_32_bit { Addr(sum.0 & 0xffff_ffff) } else { sum };
+        let offset = if self.is_32_bit { Addr(u64::from(sum.0 as u32)) } else { sum };
         match self.segment {
-            Register::FS => offset + run.engine.segment_bases().0,
-            Register::GS => offset + run.engine.segment_bases().1,
+            Register::FS => offset + run.engine.fs_base(),
+            Register::GS => offset + run.engine.gs_base(),
             _ => offset,
         }
     }
@@ -118,35 +141,38 @@ fn misaligned() -> Box<Fault> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum OperandKind {
     Vector,
     General,
     Memory,
     Immediate,
+    /// The arithmetic flags, as the target of a comparison.
     Flags,
 }
 
 #[derive(Clone, Copy)]
 pub struct Operand {
-    pub kind: Kind,
+    pub kind: OperandKind,
     /// A register's number, or the immediate itself.
     pub number: u8,
-    /// In bytes.
+    /// The size in bytes.
     pub size: u8,
 }
 
 impl Operand {
-    pub const FLAGS: Self = Self { kind: Kind::Flags, number: 0, size: 4 };
+    pub const FLAGS: Self = Self { kind: OperandKind::Flags, number: 0, size: 4 };
 
     pub fn of(instruction: &Instruction, position: u32) -> Self {
         let register = instruction.op_register(position);
         match instruction.op_kind(position) {
             OpKind::Register => {
-                let kind = if register.is_gpr() { Kind::General } else { Kind::Vector };
+                let kind = if register.is_gpr() { OperandKind::General } else { OperandKind::Vector };
                 Self { kind, number: number(register), size: register.size() as u8 }
             }
-            OpKind::Immediate8 => Self { kind: Kind::Immediate, number: instruction.immediate8(), size: 1 },
-            _ => Self { kind: Kind::Memory, number: 0, size: instruction.memory_size().size() as u8 },
+            OpKind::Immediate8 => {
+                Self { kind: OperandKind::Immediate, number: instruction.immediate8(), size: 1 }
+            }
+            _ => Self { kind: OperandKind::Memory, number: 0, size: instruction.memory_size().size() as u8 },
         }
     }
 
@@ -154,22 +180,22 @@ impl Operand {
         u32::from(self.size) * 8
     }
 
-    /// Ones in the bits that it has, of the first 64.
+    /// A mask of the operand's bits, or of its first 64.
     pub fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits().min(64))
     }
 
-    /// Its first 64 bits at most.
+    /// Reads the operand, or its first 64 bits. `memory` is where the instruction's memory operand is.
     #[inline(always)]
-    pub fn read(self, run: &mut Run, address: &Address) -> Outcome<u64> {
-        // The commonest by far, which should not wait for a jump table.
-        if self.kind == Kind::Vector {
+    pub fn read(self, run: &mut CpuRun, memory: &MemoryOperand) -> OrFault<u64> {
+        // A vector register is the commonest by far, and should not wait for a jump table.
+        if self.kind == OperandKind::Vector {
             return Ok(run.engine.xmm(self.number)[0]);
         }
         Ok(match self.kind {
-            Kind::General => *run.general(self.number) & self.mask(),
-            Kind::Memory => {
-                let address = address.find(run)?;
+            OperandKind::General => *run.general(self.number) & self.mask(),
+            OperandKind::Memory => {
+                let address = memory.address(run)?;
                 match self.size {
                     8 => run.load(address)?,
                     4 => run.load::<u32>(address)?.into(),
@@ -180,57 +206,66 @@ impl Operand {
         })
     }
 
-    /// For all but a vector register.
+    /// Writes any operand but a vector register.
     #[inline(always)]
-    pub fn write(self, run: &mut Run, address: &Address, value: u64) -> Outcome {
+    pub fn write(self, run: &mut CpuRun, memory: &MemoryOperand, value: u64) -> OrFault {
         match self.kind {
-            Kind::Memory => {
-                let address = address.find(run)?;
+            OperandKind::Memory => {
+                let address = memory.address(run)?;
                 match self.size {
                     8 => run.store(address, value)?,
                     4 => run.store(address, value as u32)?,
                     _ => store_short(run, address, self.size, value)?,
                 }
             }
-            Kind::Flags => run.engine.set_flags(value as u32),
+            OperandKind::Flags => run.engine.set_flags(value as u32),
             _ => {
                 let register = run.general(self.number);
+                // A write of 32 bits clears the upper half, and a narrower one keeps the rest.
                 let kept = if self.size < 4 { *register & !self.mask() } else { 0 };
-                *register = kept | value & self.mask();
+                *register = kept | (value & self.mask());
             }
         }
         Ok(())
     }
 }
 
-fn load_short(run: &mut Run, address: Addr, size: u8) -> Outcome<u64> {
+fn load_short(run: &mut CpuRun, address: Addr, size: u8) -> OrFault<u64> {
     Ok(if size == 2 { run.load::<u16>(address)?.into() } else { run.load::<u8>(address)?.into() })
 }
 
-fn store_short(run: &mut Run, address: Addr, size: u8, value: u64) -> Outcome {
+fn store_short(run: &mut CpuRun, address: Addr, size: u8, value: u64) -> OrFault {
     if size == 2 { run.store(address, value as u16) } else { run.store(address, value as u8) }
 }
 
 /// The operands of a vector instruction, in one shape for SSE's forms and AVX's.
 #[derive(Clone, Copy)]
-pub struct Operands {
+pub struct VectorOperands {
     pub target: Operand,
     /// The register before the last source, which in most SSE forms is the target.
     pub a: u8,
+    /// The last source, which is the one that may be in memory.
     pub b: Operand,
     /// A blend's mask, or else the target.
     pub c: u8,
     pub immediate: u8,
-    pub address: Address,
-    /// Such an instruction clears the upper half of an XMM target.
+    pub memory: MemoryOperand,
+    /// An instruction with a VEX prefix clears the upper half of an XMM target.
     pub is_vex: bool,
 }
 
-impl Operands {
+impl VectorOperands {
     pub fn of(instruction: &Instruction) -> Self {
-        let all = (0..instruction.op_count()).map(|position| Operand::of(instruction, position));
-        let (immediate, mut named): (Vec<_>, Vec<_>) =
-            all.partition(|operand| operand.kind == Kind::Immediate);
+        let mut named = Vec::new();
+        let mut immediate = None;
+        for position in 0..instruction.op_count() {
+            let operand = Operand::of(instruction, position);
+            if operand.kind == OperandKind::Immediate {
+                immediate = Some(operand.number);
+            } else {
+                named.push(operand);
+            }
+        }
         let target = named[0];
         let c = if named.len() == 4 { named.remove(3) } else { target };
         Self {
@@ -238,22 +273,23 @@ impl Operands {
             a: named[named.len() - 2].number,
             b: named[named.len() - 1],
             c: c.number,
-            immediate: immediate.first().map_or(0, |operand| operand.number),
-            address: Address::of(instruction),
+            immediate: immediate.unwrap_or(0),
+            memory: MemoryOperand::of(instruction),
             is_vex: instruction.encoding() == EncodingKind::VEX,
         }
     }
 
     #[inline(always)]
-    pub fn read(&self, run: &mut Run) -> Outcome<Inputs> {
+    pub fn read(&self, run: &mut CpuRun) -> OrFault<VectorInputs> {
         let b = match (self.b.kind, self.b.size) {
-            (Kind::Vector, _) => run.engine.ymm(self.b.number),
-            (_, 32) => self.address.find(run).and_then(|address| run.load(address))?,
-            (_, 16) => Vector::of(self.address.find(run).and_then(|address| run.load::<[u64; 2]>(address))?),
-            _ => Vector::of(self.b.read(run, &self.address)?),
+            (OperandKind::Vector, _) => run.engine.ymm(self.b.number),
+            (_, 32) => self.memory.load(run)?,
+            (_, 16) => Vector::of(self.memory.load::<[u64; 2]>(run)?),
+            _ => Vector::of(self.b.read(run, &self.memory)?),
         };
-        let (a, c) = (run.engine.ymm(self.a), run.engine.ymm(self.c));
-        Ok(Inputs {
+        let a = run.engine.ymm(self.a);
+        let c = run.engine.ymm(self.c);
+        Ok(VectorInputs {
             a,
             b,
             c,
@@ -263,20 +299,20 @@ impl Operands {
     }
 
     #[inline(always)]
-    pub fn write(&self, run: &mut Run, value: Vector) -> Outcome {
+    pub fn write(&self, run: &mut CpuRun, value: Vector) -> OrFault {
         let Operand { kind, number, size } = self.target;
         match (kind, size) {
-            (Kind::Vector, 32) => run.engine.set_ymm(number, value),
-            (Kind::Vector, _) => self.write_xmm(run, [value.0[0], value.0[1]]),
-            (_, 32) => self.address.find(run).and_then(|address| run.store(address, value))?,
-            (_, 16) => self.address.find(run).and_then(|address| run.store(address, value.at::<u128>(0)))?,
-            _ => self.target.write(run, &self.address, value.0[0])?,
+            (OperandKind::Vector, 32) => run.engine.set_ymm(number, value),
+            (OperandKind::Vector, _) => self.write_xmm(run, [value.0[0], value.0[1]]),
+            (_, 32) => self.memory.store(run, value)?,
+            (_, 16) => self.memory.store(run, value.at::<u128>(0))?,
+            _ => self.target.write(run, &self.memory, value.0[0])?,
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub fn write_xmm(&self, run: &mut Run, value: [u64; 2]) {
+    pub fn write_xmm(&self, run: &mut CpuRun, value: [u64; 2]) {
         *run.engine.xmm(self.target.number) = value;
         if self.is_vex {
             *run.engine.ymm_upper(self.target.number) = [0; 2];

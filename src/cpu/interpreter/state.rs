@@ -1,4 +1,5 @@
-//! Saving, restoring and clearing the floating-point and vector state.
+//! The table of instructions that save, restore and clear the floating-point and vector state, which
+//! [`super::plan`] consults.
 
 use std::array::from_fn;
 use std::mem::offset_of;
@@ -7,127 +8,168 @@ use emumassif_syscalls::{Addr, Fault, FpuState, XsaveArea};
 use iced_x86::{Instruction, Mnemonic};
 
 use super::lanes::Vector;
-use super::operands::Address;
-use super::{Action, Outcome, Run, action};
+use super::operands::MemoryOperand;
+use super::{AnyOperation, CpuRun, OrFault, operation};
 
-/// The parts of the state, as XCR0 numbers them.
-const X87: u64 = 1;
-const SSE: u64 = 2;
-const AVX: u64 = 4;
+const X87: u64 = XsaveArea::X87_PART;
+const SSE: u64 = XsaveArea::SSE_PART;
+const AVX: u64 = XsaveArea::AVX_PART;
+/// This bit of the header's XCOMP_BV marks the compacted layout.
 const COMPACTED: u64 = 1 << 63;
 
-type Halves = [[u64; 2]; 16];
+/// The offsets of the pieces of a save area.
+const X87_POINTERS: u64 = offset_of!(FpuState, instruction) as u64;
+const MXCSR: u64 = offset_of!(FpuState, mxcsr) as u64;
+const X87_REGISTERS: u64 = offset_of!(FpuState, st) as u64;
+const XMM_REGISTERS: u64 = offset_of!(FpuState, xmm) as u64;
+const HEADER: u64 = offset_of!(XsaveArea, present) as u64;
+const YMM_UPPER_HALVES: u64 = offset_of!(XsaveArea, ymm_upper) as u64;
 
-pub fn action_for(instruction: &Instruction) -> Option<Action> {
+const VECTOR_REGISTERS: u8 = 16;
+/// The same half of every YMM register.
+type Halves = [[u64; 2]; VECTOR_REGISTERS as usize];
+
+pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
     use Mnemonic::*;
-    let with_address = |body: fn(&mut Run, Addr) -> Outcome| {
-        let address = Address::of(instruction);
-        action(move |run| address.find(run).and_then(|at| body(run, at)))
+    let with_address = |body: fn(&mut CpuRun, Addr) -> OrFault| {
+        let memory = MemoryOperand::of(instruction);
+        operation(move |run| {
+            let address = memory.address(run)?;
+            body(run, address)
+        })
     };
     match instruction.mnemonic() {
-        Vzeroupper => action(|run| {
-            (0..16).for_each(|number| *run.engine.ymm_upper(number) = [0; 2]);
+        Vzeroupper => operation(|run| {
+            for number in 0..VECTOR_REGISTERS {
+                *run.engine.ymm_upper(number) = [0; 2];
+            }
             Ok(())
         }),
-        Vzeroall => action(|run| {
-            (0..16).for_each(|number| run.engine.set_ymm(number, Vector::default()));
+        Vzeroall => operation(|run| {
+            for number in 0..VECTOR_REGISTERS {
+                run.engine.set_ymm(number, Vector::default());
+            }
             Ok(())
         }),
-        Xgetbv => action(|run| {
-            let regs = run.engine.registers();
-            require(regs.rcx as u32 == 0)?;
-            (regs.rax, regs.rdx) = (XsaveArea::ALL_PARTS, 0);
-            Ok(())
-        }),
-        Stmxcsr | Vstmxcsr => with_address(|run, at| {
-            run.engine.settle_exceptions();
-            let value = *run.engine.mxcsr();
-            run.store(at, value)
-        }),
-        Ldmxcsr | Vldmxcsr => with_address(|run, at| run.load(at).and_then(|value| set_mxcsr(run, value))),
-        Fxsave | Fxsave64 => with_address(|run, at| save(run, at, X87 | SSE)),
-        Fxrstor | Fxrstor64 => with_address(|run, at| restore(run, at, X87 | SSE, X87 | SSE)),
-        Xsave | Xsave64 | Xsaveopt | Xsaveopt64 => with_address(|run, at| {
-            let (parts, before) = (requested(run), run.load::<u64>(header(at))?);
-            save(run, at, parts)?;
-            run.store(header(at), before | parts)
-        }),
-        // With our three parts, the compacted layout is the standard one.
-        Xsavec | Xsavec64 => with_address(|run, at| {
-            let parts = requested(run);
-            save(run, at, parts)?;
-            run.store(header(at), [parts, parts | COMPACTED])
-        }),
-        Xrstor | Xrstor64 => with_address(|run, at| {
-            let (parts, [present, layout, reserved]) = (requested(run), run.load::<[u64; 3]>(header(at))?);
-            let allowed = if layout == 0 { XsaveArea::ALL_PARTS } else { layout & XsaveArea::ALL_PARTS };
-            require(
-                present & !allowed == 0 && reserved == 0 && (layout == 0 || layout == allowed | COMPACTED),
-            )?;
-            restore(run, at, parts, present)
-        }),
+        Xgetbv => operation(xgetbv),
+        Stmxcsr | Vstmxcsr => with_address(store_mxcsr),
+        Ldmxcsr | Vldmxcsr => with_address(load_mxcsr),
+        Fxsave | Fxsave64 => with_address(|run, area| save(run, area, X87 | SSE)),
+        Fxrstor | Fxrstor64 => with_address(|run, area| restore(run, area, X87 | SSE, X87 | SSE)),
+        Xsave | Xsave64 | Xsaveopt | Xsaveopt64 => with_address(xsave),
+        Xsavec | Xsavec64 => with_address(xsave_compacted),
+        Xrstor | Xrstor64 => with_address(xrstor),
         _ => None,
     }
 }
 
-fn require(is_valid: bool) -> Outcome {
+fn require(is_valid: bool) -> OrFault {
     if is_valid { Ok(()) } else { Err(Fault::GENERAL_PROTECTION.into()) }
 }
 
-fn set_mxcsr(run: &mut Run, value: u32) -> Outcome {
+/// XCR0 is the only register that `xgetbv` can read here.
+fn xgetbv(run: &mut CpuRun) -> OrFault {
+    let regs = run.engine.registers();
+    require(regs.rcx as u32 == 0)?;
+    regs.rax = XsaveArea::ALL_PARTS;
+    regs.rdx = 0;
+    Ok(())
+}
+
+fn store_mxcsr(run: &mut CpuRun, address: Addr) -> OrFault {
+    run.engine.settle_exceptions();
+    let value = *run.engine.mxcsr();
+    run.store(address, value)
+}
+
+fn load_mxcsr(run: &mut CpuRun, address: Addr) -> OrFault {
+    let value = run.load(address)?;
+    set_mxcsr(run, value)
+}
+
+fn set_mxcsr(run: &mut CpuRun, value: u32) -> OrFault {
     require(value & !FpuState::initial().mxcsr_mask == 0)?;
+    // Exceptions that the engine still holds would otherwise turn up in the new value.
     run.engine.settle_exceptions();
     *run.engine.mxcsr() = value;
     Ok(())
 }
 
-fn requested(run: &mut Run) -> u64 {
+/// The parts of the state that an `xsave` or `xrstor` asks for.
+fn requested_parts(run: &mut CpuRun) -> u64 {
     run.engine.registers().rax & XsaveArea::ALL_PARTS
 }
 
-fn header(at: Addr) -> Addr {
-    at + offset_of!(XsaveArea, present) as u64
+fn xsave(run: &mut CpuRun, area: Addr) -> OrFault {
+    let parts = requested_parts(run);
+    let present_before = run.load::<u64>(area + HEADER)?;
+    save(run, area, parts)?;
+    run.store(area + HEADER, present_before | parts)
 }
 
-const MXCSR: u64 = offset_of!(FpuState, mxcsr) as u64;
-const STACK: u64 = offset_of!(FpuState, st) as u64;
-/// Each half of the vector registers: its part, its offset and its index.
-const HALVES: [(u64, u64, usize); 2] =
-    [(SSE, offset_of!(FpuState, xmm) as u64, 0), (AVX, offset_of!(XsaveArea, ymm_upper) as u64, 1)];
+/// With our three parts, the compacted layout differs from the standard one only in its header.
+fn xsave_compacted(run: &mut CpuRun, area: Addr) -> OrFault {
+    let parts = requested_parts(run);
+    save(run, area, parts)?;
+    run.store(area + HEADER, [parts, parts | COMPACTED])
+}
 
-fn save(run: &mut Run, at: Addr, parts: u64) -> Outcome {
+fn xrstor(run: &mut CpuRun, area: Addr) -> OrFault {
+    let parts = requested_parts(run);
+    let [xstate_bv, xcomp_bv, reserved] = run.load::<[u64; 3]>(area + HEADER)?;
+    let mut parts_with_room = XsaveArea::ALL_PARTS;
+    if xcomp_bv != 0 {
+        parts_with_room &= xcomp_bv;
+        require(xcomp_bv == parts_with_room | COMPACTED)?;
+    }
+    require(xstate_bv & !parts_with_room == 0 && reserved == 0)?;
+    restore(run, area, parts, xstate_bv)
+}
+
+fn save(run: &mut CpuRun, area: Addr, parts: u64) -> OrFault {
     let state = run.engine.x87();
     if parts & X87 != 0 {
-        run.store(at, [state.control, state.status, state.tags, state.opcode])?;
-        run.store(at + 8, [state.instruction, state.operand])?;
-        run.store(at + STACK, state.st)?;
+        run.store(area, [state.control, state.status, state.tags, state.opcode])?;
+        run.store(area + X87_POINTERS, [state.instruction, state.operand])?;
+        run.store(area + X87_REGISTERS, state.st)?;
     }
     if parts & (SSE | AVX) != 0 {
         let mxcsr = *run.engine.mxcsr();
-        run.store(at + MXCSR, [mxcsr, state.mxcsr_mask])?;
+        run.store(area + MXCSR, [mxcsr, state.mxcsr_mask])?;
     }
-    for (_, offset, half) in HALVES.into_iter().filter(|half| parts & half.0 != 0) {
-        let values: Halves = from_fn(|number| run.engine.ymm(number as u8).at(half));
-        run.store(at + offset, values)?;
+    if parts & SSE != 0 {
+        let lower: Halves = from_fn(|number| *run.engine.xmm(number as u8));
+        run.store(area + XMM_REGISTERS, lower)?;
+    }
+    if parts & AVX != 0 {
+        let upper: Halves = from_fn(|number| *run.engine.ymm_upper(number as u8));
+        run.store(area + YMM_UPPER_HALVES, upper)?;
     }
     Ok(())
 }
 
 /// A part that is asked for and not `present` gets its initial value.
-fn restore(run: &mut Run, at: Addr, parts: u64, present: u64) -> Outcome {
-    let (legacy, loads) = (run.load::<FpuState>(at)?, |part| parts & present & part != 0);
-    let upper = if loads(AVX) { run.load(at + HALVES[1].1)? } else { Halves::default() };
-    let lower = if loads(SSE) { legacy.xmm } else { Halves::default() };
+fn restore(run: &mut CpuRun, area: Addr, parts: u64, present: u64) -> OrFault {
+    let loaded = parts & present;
+    // Everything that may fault comes before the first change to a register.
+    let legacy = run.load::<FpuState>(area)?;
+    let upper = if loaded & AVX != 0 { run.load(area + YMM_UPPER_HALVES)? } else { Halves::default() };
+    let lower = if loaded & SSE != 0 { legacy.xmm } else { Halves::default() };
     if parts & (SSE | AVX) != 0 {
         set_mxcsr(run, legacy.mxcsr)?;
     }
     if parts & X87 != 0 {
-        run.engine.set_x87(&if loads(X87) { legacy } else { FpuState::initial() });
+        let state = if loaded & X87 != 0 { legacy } else { FpuState::initial() };
+        run.engine.set_x87(&state);
     }
-    for (_, _, half) in HALVES.into_iter().filter(|half| parts & half.0 != 0) {
-        for (number, &value) in (0..).zip([&lower, &upper][half]) {
-            let register = run.engine.ymm(number).with(half, value);
-            run.engine.set_ymm(number, register);
+    if parts & SSE != 0 {
+        for (number, half) in (0..).zip(lower) {
+            *run.engine.xmm(number) = half;
+        }
+    }
+    if parts & AVX != 0 {
+        for (number, half) in (0..).zip(upper) {
+            *run.engine.ymm_upper(number) = half;
         }
     }
     Ok(())

@@ -1,84 +1,147 @@
-//! SSE 4.2's string comparisons.
+//! SSE 4.2's four string comparisons, for [`super::plan`].
+//!
+//! Each looks for a pattern, its first operand, in a text, its second. The names for the fields of the immediate
+//! are those of Intel's manual (volume 2, section 4.1).
 
 use std::array::from_fn;
 
 use iced_x86::Instruction;
 
+use super::eflags::{CARRY, OVERFLOW, SIGN, ZERO, flag_if};
 use super::lanes::Vector;
-use super::operands::{Operand, Operands};
-use super::{Action, CARRY, OVERFLOW, SIGN, ZERO, action, flag_if};
+use super::operands::VectorOperands;
+use super::{AnyOperation, operation};
 
-pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
-    let (has_lengths, gives_index) = match name.trim_end_matches("64") {
-        "pcmpestri" => (true, true),
-        "pcmpestrm" => (true, false),
-        "pcmpistri" => (false, true),
-        "pcmpistrm" => (false, false),
+/// Bits 1:0 of the immediate give the format of the characters.
+const FORMAT: u8 = 0b11;
+const UNSIGNED_BYTES: u8 = 0b00;
+const UNSIGNED_WORDS: u8 = 0b01;
+const SIGNED_BYTES: u8 = 0b10;
+const SIGNED_WORDS: u8 = 0b11;
+
+/// Bits 3:2 give the aggregation, which is what counts as a match. The fourth is "equal ordered".
+const AGGREGATION: u8 = 0b11 << 2;
+const EQUAL_ANY: u8 = 0b00 << 2;
+const RANGES: u8 = 0b01 << 2;
+const EQUAL_EACH: u8 = 0b10 << 2;
+
+/// Bits 5:4 give the polarity. The other two values invert nothing.
+const POLARITY: u8 = 0b11 << 4;
+const NEGATIVE: u8 = 0b01 << 4;
+const MASKED_NEGATIVE: u8 = 0b11 << 4;
+
+/// Bit 6 selects the output, and has one meaning for an index and another for a mask.
+const MOST_SIGNIFICANT_INDEX: u8 = 1 << 6;
+const EXPANDED_MASK: u8 = 1 << 6;
+
+const XMM_BYTES: usize = 16;
+
+/// Where the lengths of the two strings come from.
+#[derive(Clone, Copy)]
+enum Lengths {
+    UpToNul,
+    InEaxAndEdx,
+    InRaxAndRdx,
+}
+
+impl Lengths {
+    fn of(self, characters: &[i32], register: u64) -> usize {
+        match self {
+            Self::UpToNul => characters.iter().take_while(|&&character| character != 0).count(),
+            Self::InEaxAndEdx => (register as i32).unsigned_abs() as usize,
+            Self::InRaxAndRdx => (register as i64).unsigned_abs() as usize,
+        }
+    }
+}
+
+pub fn operation_for(name: &str, instruction: &Instruction) -> Option<AnyOperation> {
+    let lengths = match name {
+        "pcmpistri" | "pcmpistrm" => Lengths::UpToNul,
+        "pcmpestri" | "pcmpestrm" => Lengths::InEaxAndEdx,
+        "pcmpestri64" | "pcmpestrm64" => Lengths::InRaxAndRdx,
         _ => return None,
     };
-    let (mut operands, has_long_lengths) = (Operands::of(instruction), name.ends_with("64"));
-    operands.target = Operand { number: 0, ..operands.target };
+    let gives_index = name.contains("stri");
+    let mut operands = VectorOperands::of(instruction);
+    // A mask always goes to XMM0.
+    operands.target.number = 0;
     let control = operands.immediate;
-    let count = if control & 1 == 0 { 16 } else { 8 };
-    action(move |run| {
-        let given = [run.engine.registers().rax, run.engine.registers().rdx];
+    let has_words = matches!(control & FORMAT, UNSIGNED_WORDS | SIGNED_WORDS);
+    let capacity = if has_words { XMM_BYTES / 2 } else { XMM_BYTES };
+    operation(move |run| {
         let inputs = operands.read(run)?;
-        let strings = [&inputs.a, &inputs.b].map(|vector| characters(vector, control));
-        let [pattern, text] = from_fn(|side| {
-            let length = match (has_lengths, has_long_lengths) {
-                (false, _) => strings[side].iter().take_while(|&&character| character != 0).count(),
-                (true, false) => (given[side] as i32).unsigned_abs() as usize,
-                (true, true) => (given[side] as i64).unsigned_abs() as usize,
-            };
-            &strings[side][..length.min(count)]
-        });
-        let found = matches(pattern, text, count, control);
-        let wants_other = control & 0x40 != 0;
+        let regs = run.engine.registers();
+        let pattern = characters(&inputs.a, control);
+        let pattern = &pattern[..lengths.of(&pattern, regs.rax).min(capacity)];
+        let text = characters(&inputs.b, control);
+        let text = &text[..lengths.of(&text, regs.rdx).min(capacity)];
+
+        let found = matches(pattern, text, capacity, control);
         if gives_index {
-            let index = if wants_other {
-                found.checked_ilog2()
-            } else {
-                (found != 0).then(|| found.trailing_zeros())
-            };
-            run.engine.registers().rcx = index.map_or(count as u64, u64::from);
-        } else if wants_other {
-            operands.write(
-                run,
-                Vector::build(|byte| flag_if(0xff, found >> (byte * count / 16) & 1 == 1) as u8),
-            )?;
+            regs.rcx = as_index(found, capacity, control);
         } else {
-            operands.write(run, Vector::of(found))?;
+            operands.write(run, as_mask(found, capacity, control))?;
         }
-        let ends = flag_if(ZERO, text.len() < count) | flag_if(SIGN, pattern.len() < count);
-        run.engine.set_flags(ends | flag_if(CARRY, found != 0) | flag_if(OVERFLOW, found & 1 == 1));
+        let flags = flag_if(CARRY, found != 0)
+            | flag_if(ZERO, text.len() < capacity)
+            | flag_if(SIGN, pattern.len() < capacity)
+            | flag_if(OVERFLOW, found & 1 == 1);
+        run.engine.set_flags(flags);
         Ok(())
     })
 }
 
-fn characters(vector: &Vector, control: u8) -> [i32; 16] {
-    match control & 3 {
-        0 => from_fn(|i| vector.at::<u8>(i).into()),
-        1 => from_fn(|i| vector.at::<u16>(i).into()),
-        2 => from_fn(|i| vector.at::<i8>(i).into()),
+/// Of words, only the first eight are the register's.
+fn characters(vector: &Vector, control: u8) -> [i32; XMM_BYTES] {
+    match control & FORMAT {
+        UNSIGNED_BYTES => from_fn(|i| vector.at::<u8>(i).into()),
+        UNSIGNED_WORDS => from_fn(|i| vector.at::<u16>(i).into()),
+        SIGNED_BYTES => from_fn(|i| vector.at::<i8>(i).into()),
         _ => from_fn(|i| vector.at::<i16>(i).into()),
     }
 }
 
-/// A bit for each of the `count` positions in the text.
-fn matches(pattern: &[i32], text: &[i32], count: usize, control: u8) -> u32 {
-    let is_match = |at: usize| match control >> 2 & 3 {
-        0 => text.get(at).is_some_and(|character| pattern.contains(character)),
-        1 => text.get(at).is_some_and(|character| {
-            pattern.as_chunks().0.iter().any(|[first, last]| (first..=last).contains(&character))
-        }),
-        2 => pattern.get(at) == text.get(at),
-        // A match may run off the end of the register, but not off the end of the text.
-        _ => pattern.iter().zip(at..count).all(|(wanted, at)| text.get(at) == Some(wanted)),
+/// Gives a bit for each of the `capacity` positions in the text's register.
+fn matches(pattern: &[i32], text: &[i32], capacity: usize, control: u8) -> u32 {
+    let is_in_a_range = |character: &i32| {
+        let (ranges, _unpaired) = pattern.as_chunks();
+        ranges.iter().any(|[first, last]| (first..=last).contains(&character))
     };
-    let inverted = match control >> 4 & 3 {
-        1 => count,
-        3 => text.len(),
+    let is_match = |position: usize| match control & AGGREGATION {
+        EQUAL_ANY => text.get(position).is_some_and(|character| pattern.contains(character)),
+        RANGES => text.get(position).is_some_and(is_in_a_range),
+        EQUAL_EACH => pattern.get(position) == text.get(position),
+        // In "equal ordered", a match may run off the end of the register, but not off the end of the text.
+        _ => pattern.iter().zip(position..capacity).all(|(wanted, at)| text.get(at) == Some(wanted)),
+    };
+    let mut found = 0;
+    for position in 0..capacity {
+        found |= u32::from(is_match(position)) << position;
+    }
+    let inverted_positions = match control & POLARITY {
+        NEGATIVE => capacity,
+        MASKED_NEGATIVE => text.len(),
         _ => 0,
     };
-    (0..count).map(|at| u32::from(is_match(at)) << at).sum::<u32>() ^ ((1 << inverted) - 1)
+    found ^ ((1 << inverted_positions) - 1)
+}
+
+fn as_index(found: u32, capacity: usize, control: u8) -> u64 {
+    if found == 0 {
+        capacity as u64
+    } else if control & MOST_SIGNIFICANT_INDEX != 0 {
+        found.ilog2().into()
+    } else {
+        found.trailing_zeros().into()
+    }
+}
+
+fn as_mask(found: u32, capacity: usize, control: u8) -> Vector {
+    if control & EXPANDED_MASK == 0 {
+        return Vector::of(found);
+    }
+    Vector::build(|byte| {
+        let position = byte * capacity / XMM_BYTES;
+        if found >> position & 1 == 1 { u8::MAX } else { 0 }
+    })
 }

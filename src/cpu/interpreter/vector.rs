@@ -1,27 +1,33 @@
-//! Vector instructions that only move bits or compute with integers.
+//! The table of vector instructions that only move bits or compute with integers, which [`super::plan`] consults.
+//!
+//! In its closures, `x` is the instruction's inputs and `i` is the index of a lane of the result. Where each half is
+//! treated alone, `h` is the index of the half's first lane, and `i` counts from there.
 
 use iced_x86::Instruction;
 
-use super::lanes::{Inputs, Lane, Vector};
-use super::operands::{Kind, Operand, Operands};
-use super::{Action, CARRY, ZERO, action, crypto, flag_if};
+use super::eflags::{CARRY, ZERO, flag_if};
+use super::lanes::{Lane, Vector, VectorInputs};
+use super::operands::{Operand, OperandKind, VectorOperands};
+use super::{AnyOperation, crypto, operation};
 
-pub type Compute = fn(&Inputs) -> Vector;
+pub type VectorFunction = fn(&VectorInputs) -> Vector;
 
-/// The engine overwrites lanes of these that it has yet to read.
+/// Whether the engine would overwrite lanes of this SSE instruction's source that it has yet to read.
 pub fn is_wrong_in_engine(name: &str, instruction: &Instruction) -> bool {
     let is_horizontal = name.starts_with("phadd") || name.starts_with("phsub");
-    name == "mpsadbw" || is_horizontal && instruction.op0_register() == instruction.op1_register()
+    name == "mpsadbw" || (is_horizontal && instruction.op0_register() == instruction.op1_register())
 }
 
-pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
+pub fn operation_for(name: &str, instruction: &Instruction) -> Option<AnyOperation> {
     if instruction.op0_register().is_mm() {
         return None;
     }
-    let mut operands = Operands::of(instruction);
-    let has_immediate = Operand::of(instruction, instruction.op_count() - 1).kind == Kind::Immediate;
+    let mut operands = VectorOperands::of(instruction);
+    let has_immediate = Operand::of(instruction, instruction.op_count() - 1).kind == OperandKind::Immediate;
     if has_immediate && ["psll", "psrl", "psra"].iter().any(|shift| name.starts_with(shift)) {
-        (operands.a, operands.b) = (operands.b.number, Operand::of(instruction, 2));
+        // A shift by an immediate is given the shape of one by a register: the value in `a`, and the count in `b`.
+        operands.a = operands.b.number;
+        operands.b = Operand::of(instruction, 2);
     }
     if name.contains("test") {
         operands.target = Operand::FLAGS;
@@ -29,21 +35,21 @@ pub fn action_for(name: &str, instruction: &Instruction) -> Option<Action> {
     let compute = moves(name, &operands, instruction.op_count())
         .or_else(|| shuffles(name, has_immediate))
         .or_else(|| arithmetic(name))
-        .or_else(|| widening(name))
+        .or_else(|| resizing(name))
         .or_else(|| families(name))
-        .or_else(|| crypto::compute_for(name))?;
-    action(move |run| {
+        .or_else(|| crypto::function_for(name))?;
+    operation(move |run| {
         let result = compute(&operands.read(run)?);
         operands.write(run, result)
     })
 }
 
-fn moves(name: &str, operands: &Operands, count: u32) -> Option<Compute> {
-    let is_store = operands.target.kind == Kind::Memory;
+fn moves(name: &str, operands: &VectorOperands, operand_count: u32) -> Option<VectorFunction> {
+    let is_store = operands.target.kind == OperandKind::Memory;
     Some(match name {
         "movaps" | "movapd" | "movups" | "movupd" | "movdqa" | "movdqu" | "lddqu" | "movd" => |x| x.b,
         "movntdq" | "movntdqa" | "movntps" | "movntpd" => |x| x.b,
-        "movss" | "movsd" | "movlps" | "movlpd" if count == 2 => |x| x.b,
+        "movss" | "movsd" | "movlps" | "movlpd" if operand_count == 2 => |x| x.b,
         "movq" => |x| Vector::of(x.b.0[0]),
         "movss" => |x| x.a.with::<u32>(0, x.b.at(0)),
         "movsd" | "movlps" | "movlpd" => |x| x.a.with(0, x.b.0[0]),
@@ -62,26 +68,29 @@ fn moves(name: &str, operands: &Operands, count: u32) -> Option<Compute> {
         "extractps" => extract::<u32>,
         "extractf128" | "extracti128" => extract::<u128>,
         "insertf128" | "inserti128" => |x| x.a.with::<u128>(x.immediate, x.b.at(0)),
-        "insertps" if operands.b.kind == Kind::Memory => |x| insert_single(x, 0),
+        // Bits 7:6 of the immediate choose the source's lane, unless the source is one lane in memory.
+        "insertps" if operands.b.kind == OperandKind::Memory => |x| insert_single(x, 0),
         "insertps" => |x| insert_single(x, x.field(2, 3)),
         _ => return None,
     })
 }
 
-fn broadcast<T: Lane>(x: &Inputs) -> Vector {
+fn broadcast<T: Lane>(x: &VectorInputs) -> Vector {
     Vector::build::<T>(|_| x.b.at(0))
 }
 
-fn extract<T: Lane>(x: &Inputs) -> Vector {
+/// The immediate chooses a lane of an XMM register, or a half of a YMM register.
+fn extract<T: Lane>(x: &VectorInputs) -> Vector {
     Vector::of::<T>(x.b.at(x.immediate % T::PER_HALF.max(2)))
 }
 
-fn insert_single(x: &Inputs, from: usize) -> Vector {
-    let whole = x.a.with::<u32>(x.field(2, 2), x.b.at(from));
-    Vector::build::<u32>(|i| if x.field(1, i) == 1 { 0 } else { whole.at(i) })
+/// Bits 5:4 of the immediate choose the target's lane, and bits 3:0 the lanes to clear.
+fn insert_single(x: &VectorInputs, source_lane: usize) -> Vector {
+    let inserted = x.a.with::<u32>(x.field(2, 2), x.b.at(source_lane));
+    Vector::build::<u32>(|i| if x.has_bit(i) { 0 } else { inserted.at(i) })
 }
 
-fn shuffles(name: &str, has_immediate: bool) -> Option<Compute> {
+fn shuffles(name: &str, has_immediate: bool) -> Option<VectorFunction> {
     Some(match name {
         "permilps" if !has_immediate => {
             |x| x.in_halves::<u32>(|h, i| x.a.at(h + x.b.at::<u32>(h + i) as usize % 4))
@@ -93,37 +102,23 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Compute> {
         "permilpd" => |x| x.in_halves::<u64>(|h, i| x.b.at(h + x.field(1, h + i))),
         "pshuflw" => |x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { x.field(2, i) } else { i })),
         "pshufhw" => |x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { i } else { 4 + x.field(2, i) })),
-        "pshufb" => |x| {
-            x.in_halves::<u8>(|h, i| match x.b.at::<i8>(h + i) {
-                ..0 => 0,
-                from => x.a.at(h + from as usize % 16),
-            })
-        },
+        "pshufb" => shuffle_bytes,
         "shufps" => |x| x.in_halves::<u32>(|h, i| x.joined(h, i / 2 * 4 + x.field(2, i))),
         "shufpd" => |x| x.in_halves::<u64>(|h, i| x.joined(h, i * 2 + x.field(1, h + i))),
-        "palignr" => |x| {
-            x.in_halves::<u8>(
-                |h, i| if i + x.immediate < 32 { x.joined(h, (i + x.immediate) ^ 16) } else { 0 },
-            )
-        },
+        "palignr" => align_right,
         "pslldq" => |x| x.zip::<u128>(|a, _| a.unbounded_shl(8 * x.immediate as u32)),
         "psrldq" => |x| x.zip::<u128>(|a, _| a.unbounded_shr(8 * x.immediate as u32)),
         "permd" | "permps" => |x| Vector::build::<u32>(|i| x.b.at(x.a.at::<u32>(i) as usize)),
         "permq" | "permpd" => |x| Vector::build::<u64>(|i| x.b.at(x.field(2, i))),
-        "perm2f128" | "perm2i128" => |x| {
-            Vector::build::<u128>(|i| match x.field(4, i) {
-                8.. => 0,
-                from => (if from & 2 == 0 { &x.a } else { &x.b }).at(from),
-            })
-        },
-        "punpcklbw" => interleave::<u8, 0>,
-        "punpckhbw" => interleave::<u8, 1>,
-        "punpcklwd" => interleave::<u16, 0>,
-        "punpckhwd" => interleave::<u16, 1>,
-        "punpckldq" | "unpcklps" => interleave::<u32, 0>,
-        "punpckhdq" | "unpckhps" => interleave::<u32, 1>,
-        "punpcklqdq" | "unpcklpd" => interleave::<u64, 0>,
-        "punpckhqdq" | "unpckhpd" => interleave::<u64, 1>,
+        "perm2f128" | "perm2i128" => permute_halves,
+        "punpcklbw" => interleave::<u8, LOW>,
+        "punpckhbw" => interleave::<u8, HIGH>,
+        "punpcklwd" => interleave::<u16, LOW>,
+        "punpckhwd" => interleave::<u16, HIGH>,
+        "punpckldq" | "unpcklps" => interleave::<u32, LOW>,
+        "punpckhdq" | "unpckhps" => interleave::<u32, HIGH>,
+        "punpcklqdq" | "unpcklpd" => interleave::<u64, LOW>,
+        "punpckhqdq" | "unpckhpd" => interleave::<u64, HIGH>,
         "pblendw" => blend::<u16>,
         "pblendd" | "blendps" => blend::<u32>,
         "blendpd" => blend::<u64>,
@@ -134,32 +129,74 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Compute> {
     })
 }
 
-fn interleave<T: Lane, const UPPER: usize>(x: &Inputs) -> Vector {
-    x.in_halves::<T>(|h, i| x.joined(h, i % 2 * T::PER_HALF + UPPER * T::PER_HALF / 2 + i / 2))
+/// Each byte of `b` chooses one of `a` in the same half, or zero if its top bit is set.
+fn shuffle_bytes(x: &VectorInputs) -> Vector {
+    x.in_halves::<u8>(|h, i| {
+        let choice = x.b.at::<i8>(h + i);
+        if choice < 0 { 0 } else { x.a.at(h + choice as usize % 16) }
+    })
 }
 
-fn blend<T: Lane>(x: &Inputs) -> Vector {
-    Vector::build::<T>(|i| (if x.field(1, i) == 1 { &x.b } else { &x.a }).at(i))
+/// In each half, puts `a` above `b` and shifts the two right by as many bytes as the immediate says.
+fn align_right(x: &VectorInputs) -> Vector {
+    x.in_halves::<u8>(|h, i| {
+        let from = i + x.immediate;
+        // `joined` has `a` below `b`, so the two trade places.
+        if from < 32 { x.joined(h, from ^ 16) } else { 0 }
+    })
 }
 
-fn blend_by_signs<T: Lane + Into<i64>>(x: &Inputs) -> Vector {
+/// Four bits of the immediate choose each half of the result. The lowest of them picks a half of the source.
+fn permute_halves(x: &VectorInputs) -> Vector {
+    const FROM_B: usize = 1 << 1;
+    const CLEARS: usize = 1 << 3;
+    Vector::build::<u128>(|i| {
+        let choice = x.field(4, i);
+        let source = if choice & FROM_B != 0 { &x.b } else { &x.a };
+        if choice & CLEARS != 0 { 0 } else { source.at(choice) }
+    })
+}
+
+/// Which eight bytes of each half [`interleave`] takes.
+const LOW: usize = 0;
+const HIGH: usize = 1;
+
+/// Takes lanes from `a` and from `b` by turns.
+fn interleave<T: Lane, const PART: usize>(x: &VectorInputs) -> Vector {
+    let first = PART * T::PER_HALF / 2;
+    x.in_halves::<T>(|h, i| {
+        let source_start = i % 2 * T::PER_HALF;
+        x.joined(h, source_start + first + i / 2)
+    })
+}
+
+fn blend<T: Lane>(x: &VectorInputs) -> Vector {
+    Vector::build::<T>(|i| {
+        let source = if x.has_bit(i) { &x.b } else { &x.a };
+        source.at(i)
+    })
+}
+
+fn blend_by_signs<T: Lane + Into<i64>>(x: &VectorInputs) -> Vector {
     Vector::build::<T>(|i| if x.c.at::<T>(i).into() < 0 { x.b.at(i) } else { x.a.at(i) })
 }
 
-fn arithmetic(name: &str) -> Option<Compute> {
+fn arithmetic(name: &str) -> Option<VectorFunction> {
+    const SIGNS_OF_SINGLES: u64 = 1 << 63 | 1 << 31;
+    const SIGN_OF_DOUBLE: u64 = 1 << 63;
     Some(match name {
         "pand" | "andps" | "andpd" => |x| x.zip::<u64>(|a, b| a & b),
         "pandn" | "andnps" | "andnpd" => |x| x.zip::<u64>(|a, b| !a & b),
         "por" | "orps" | "orpd" => |x| x.zip::<u64>(|a, b| a | b),
         "pxor" | "xorps" | "xorpd" => |x| x.zip::<u64>(|a, b| a ^ b),
         "ptest" => |x| test(x, u64::MAX),
-        "testps" => |x| test(x, 1 << 63 | 1 << 31),
-        "testpd" => |x| test(x, 1 << 63),
+        "testps" => |x| test(x, SIGNS_OF_SINGLES),
+        "testpd" => |x| test(x, SIGN_OF_DOUBLE),
         "phaddsw" => |x| x.pairs(i16::saturating_add),
         "phsubsw" => |x| x.pairs(i16::saturating_sub),
         "pmulhw" => |x| x.zip::<i16>(|a, b| ((i32::from(a) * i32::from(b)) >> 16) as i16),
         "pmulhuw" => |x| x.zip::<u16>(|a, b| ((u32::from(a) * u32::from(b)) >> 16) as u16),
-        "pmulhrsw" => |x| x.zip::<i16>(|a, b| ((i32::from(a) * i32::from(b) + 0x4000) >> 15) as i16),
+        "pmulhrsw" => |x| x.zip::<i16>(|a, b| ((i32::from(a) * i32::from(b) + (1 << 14)) >> 15) as i16),
         "pmuldq" => |x| x.zip::<i64>(|a, b| i64::from(a as i32) * i64::from(b as i32)),
         "pmuludq" => |x| x.zip::<u64>(|a, b| u64::from(a as u32) * u64::from(b as u32)),
         "pmaddwd" => |x| {
@@ -171,12 +208,7 @@ fn arithmetic(name: &str) -> Option<Compute> {
             Vector::build(|i| product(2 * i).saturating_add(product(2 * i + 1)))
         },
         "psadbw" => |x| Vector::build(|i| u64::from(distance(x, 8 * i, 8 * i, 8))),
-        "mpsadbw" => |x| {
-            x.in_halves::<u16>(|h, i| {
-                let control = x.immediate >> (h / 8 * 3);
-                distance(x, 2 * h + (control & 4) + i, 2 * h + control % 4 * 4, 4)
-            })
-        },
+        "mpsadbw" => sliding_distances,
         "phminposuw" => |x| {
             let (value, position) = (0..8).map(|i| (x.b.at::<u16>(i), i as u16)).min().unwrap_or_default();
             Vector::of([value, position])
@@ -185,25 +217,40 @@ fn arithmetic(name: &str) -> Option<Compute> {
     })
 }
 
-fn test(x: &Inputs, bits: u64) -> Vector {
-    let none = |flip: u64| (0..x.width / 8).all(|i| (x.a.0[i] ^ flip) & x.b.0[i] & bits == 0);
-    Vector::of(flag_if(ZERO, none(0)) | flag_if(CARRY, none(u64::MAX)))
+/// Gives the flags of `ptest` and its kin, which look at these bits of each quadword.
+fn test(x: &VectorInputs, bits: u64) -> Vector {
+    let quadwords = 0..x.width / 8;
+    let is_b_outside_a = quadwords.clone().all(|i| x.a.0[i] & x.b.0[i] & bits == 0);
+    let is_b_inside_a = quadwords.clone().all(|i| !x.a.0[i] & x.b.0[i] & bits == 0);
+    Vector::of(flag_if(ZERO, is_b_outside_a) | flag_if(CARRY, is_b_inside_a))
+}
+
+/// Compares four bytes of `b` with four of `a`, at eight places. Three bits of the immediate place them in each half.
+fn sliding_distances(x: &VectorInputs) -> Vector {
+    x.in_halves::<u16>(|h, i| {
+        let control = x.immediate >> (h / u16::PER_HALF * 3);
+        let first_byte = 2 * h;
+        let offset_in_a = (control >> 2 & 1) * 4;
+        let offset_in_b = (control & 0b11) * 4;
+        distance(x, first_byte + offset_in_a + i, first_byte + offset_in_b, 4)
+    })
 }
 
 /// The sum of absolute differences between some bytes of `a` and some of `b`.
-fn distance(x: &Inputs, in_a: usize, in_b: usize, count: usize) -> u16 {
+fn distance(x: &VectorInputs, in_a: usize, in_b: usize, count: usize) -> u16 {
     (0..count).map(|i| u16::from(x.a.at::<u8>(in_a + i).abs_diff(x.b.at(in_b + i)))).sum()
 }
 
 /// Instructions that change the size of lanes.
-fn widening(name: &str) -> Option<Compute> {
-    fn extend<Narrow: Lane, Wide: Lane + From<Narrow>>(x: &Inputs) -> Vector {
+fn resizing(name: &str) -> Option<VectorFunction> {
+    fn extend<Narrow: Lane, Wide: Lane + From<Narrow>>(x: &VectorInputs) -> Vector {
         Vector::build::<Wide>(|i| x.b.at::<Narrow>(i).into())
     }
     macro_rules! pack {
         ($wide:ty => $narrow:ty) => {
             |x| {
-                let (least, most) = (<$narrow>::MIN.into(), <$narrow>::MAX.into());
+                let least = <$narrow>::MIN.into();
+                let most = <$narrow>::MAX.into();
                 x.in_halves(|h, i| x.joined::<$wide>(h / 2, i).clamp(least, most) as $narrow)
             }
         };
@@ -230,12 +277,13 @@ fn widening(name: &str) -> Option<Compute> {
 }
 
 /// Instructions whose last letter gives the size of their lanes.
-fn families(name: &str) -> Option<Compute> {
+fn families(name: &str) -> Option<VectorFunction> {
     // `U` and `S` are the unsigned and the signed type of that size.
     macro_rules! sized {
         ($unsigned:ty, $signed:ty, $family:expr) => {{
             type U = $unsigned;
             type S = $signed;
+            /// Any count beyond 64 shifts out as much as 64 does.
             fn count(bits: impl Into<u64>) -> u32 {
                 bits.into().min(64) as u32
             }

@@ -16,7 +16,8 @@ uint64_t helper_cc_compute_all(uint64_t result, uint64_t source, uint64_t second
    end decides where threads take turns, so ours never get that far. */
 #define LONGEST_BLOCK 64
 
-/* The start of the x86 decoder's private state, as far as its knowledge of the lazily computed flags. */
+/* This mirrors the start of the x86 decoder's private state, as far as its knowledge of the lazily computed flags.
+   No header declares the original, so `add_instruction` checks the layout as it runs. */
 struct decoder {
     DisasContextBase base;
     int prefixes[4];
@@ -26,29 +27,35 @@ struct decoder {
     bool is_operation_unstored;
 };
 
-/* Defined here, so that engine.c's use of it makes every linker load this file before it reaches the engine's. */
+/* This is defined here so that engine.c's use of it makes every linker load our `translator_loop` first. */
 bool measures_stacks;
 
-/* What translated code calls. */
+/* These are the positions of arguments in the ops that we look at. */
+enum { INSN_START_FLAGS_OPERATION = 1 };
+enum { GUEST_ACCESS_MEMOP = 2 };
+enum { HOST_STORE_VALUE, HOST_STORE_BASE, HOST_STORE_OFFSET };
 
-/* Returns whether RIP has been moved. */
+/* The functions in this first part are called by translated code. */
+
+/* Asks Rust what to do about a block, and returns whether RIP has been moved. */
 static uint64_t enter_unusual_block(uint64_t address, union summary summary)
 {
-    enum verdict verdict;
+    enum continuation continuation;
 
     env->eip = address;
-    verdict = callbacks.enter_block(address, summary);
-    if (verdict == STOP)
+    continuation = callbacks.enter_block(address, summary);
+    if (continuation == STOP)
         engine_leave(STOP);
-    return verdict == GO_TO_RIP;
+    return continuation == GO_TO_RIP;
 }
 
-/* `Running` in blocks.rs. */
+/* Packs a block as `RunningBlock` in blocks.rs does. */
 static uint32_t as_running(uint64_t address, union summary summary)
 {
-    return (uint16_t)address | summary.instructions << 16;
+    return (uint16_t)address | summary.instructions << RUNNING_INSTRUCTIONS_SHIFT;
 }
 
+/* Counts a block and follows the stack pointer, and returns whether RIP has been moved. */
 static uint64_t enter_block_with_stack(uint64_t address, union summary summary)
 {
     struct counter *counter = COUNTER;
@@ -63,20 +70,23 @@ static uint64_t enter_block_with_stack(uint64_t address, union summary summary)
     return false;
 }
 
-/* The block has charged itself before looking. */
+/* Stops before a block that found the budget spent. The block has already taken its count, so that is given back. */
 static void end_turn(uint64_t address)
 {
-    COUNTER->budget += COUNTER->running >> 16;
+    COUNTER->budget += COUNTER->running >> RUNNING_INSTRUCTIONS_SHIFT;
     env->eip = address;
     engine_leave(STOP);
 }
 
-/* The heart of libc's string functions. The engine's go byte by byte, and stall on the stores before them. */
+/* `pcmpeqb` and `pmovmskb` are the heart of libc's string functions. The engine's helpers for them go byte by byte,
+   and stall on the stores before them, so the next two functions take their place. */
 #define HIGH_BITS 0x8080808080808080
+
 static void compare_bytes(CPUX86State *unused, volatile uint64_t *target, volatile uint64_t *source)
 {
     for (int half = 0; half < 2; half++) {
         uint64_t difference = target[half] ^ source[half];
+        /* The sum carries into the high bit of each byte whose other bits are not all zero. */
         uint64_t zeros = ~(((difference & ~HIGH_BITS) + ~HIGH_BITS) | difference) & HIGH_BITS;
 
         target[half] = (zeros >> 7) * 0xff;
@@ -85,14 +95,17 @@ static void compare_bytes(CPUX86State *unused, volatile uint64_t *target, volati
 
 static uint32_t gather_signs(CPUX86State *unused, volatile uint64_t *source)
 {
+    /* Multiplying by this moves the high bits of all eight bytes into the top byte. */
     const uint64_t gather = 0x0002040810204081;
+    uint32_t low = (source[0] & HIGH_BITS) * gather >> 56;
+    uint32_t high = (source[1] & HIGH_BITS) * gather >> 56;
 
-    return (source[0] & HIGH_BITS) * gather >> 56 | (source[1] & HIGH_BITS) * gather >> 56 << 8;
+    return low | high << 8;
 }
 
-/* What goes into a block, in the engine's intermediate form. */
+/* The functions in this second part build a block, as ops in the engine's intermediate form. */
 
-/* The function takes `count` 64-bit constants. */
+/* Adds a call to a function that takes `count` 64-bit constants, two at most. `result` may be NULL. */
 static void add_call(TCGContext *s, TCGv_i64 result, void *function, unsigned flags, int count, const uint64_t *values)
 {
     TCGv_i64 arguments[2];
@@ -141,7 +154,8 @@ static void add_count(TCGContext *s, uint64_t address, union summary summary, TC
 /* Adds what runs before the block's first instruction, and the way out if the block is not to run. */
 static void add_entry(TCGContext *s, uint64_t address, union summary summary)
 {
-    TCGOp *body = QTAILQ_FIRST(&s->ops), *body_end = tcg_last_op(s);
+    TCGOp *body = QTAILQ_FIRST(&s->ops);
+    TCGOp *body_end = tcg_last_op(s);
     TCGLabel *elsewhere = gen_new_label(s);
     bool is_plain = !summary.traits && !measures_stacks;
 
@@ -149,9 +163,9 @@ static void add_entry(TCGContext *s, uint64_t address, union summary summary)
         add_count(s, address, summary, elsewhere);
     } else {
         TCGv_i64 has_moved = tcg_temp_new_i64(s);
+        void *enter = measures_stacks ? enter_block_with_stack : enter_unusual_block;
 
-        add_call(s, has_moved, measures_stacks ? enter_block_with_stack : enter_unusual_block, 0, 2,
-                 (uint64_t[]){ address, summary.bits });
+        add_call(s, has_moved, enter, 0, 2, (uint64_t[]){ address, summary.bits });
         tcg_gen_brcondi_i64(s, TCG_COND_NE, has_moved, 0, elsewhere);
         tcg_temp_free_i64(s, has_moved);
     }
@@ -163,6 +177,7 @@ static void add_entry(TCGContext *s, uint64_t address, union summary summary)
         tcg_gen_lookup_and_goto_ptr(s);
 }
 
+/* The decoder puts off storing which operation last set the flags, and code outside the block needs to know. */
 static void store_flags_operation(TCGContext *s, struct decoder *decoder)
 {
     if (decoder->is_operation_unstored)
@@ -170,17 +185,19 @@ static void store_flags_operation(TCGContext *s, struct decoder *decoder)
     decoder->is_operation_unstored = false;
 }
 
+/* Adds the call to one of the interpreter's operations. */
 static void add_operation(TCGContext *s, struct decoder *decoder, struct step step)
 {
     bool changes_state = step.traits & (WRITES_FLAGS | WRITES_REGISTERS);
+    unsigned call_flags = changes_state ? 0 : TCG_CALL_NO_WRITE_GLOBALS;
 
     store_flags_operation(s, decoder);
-    add_call(s, NULL, step.entry, changes_state ? 0 : TCG_CALL_NO_WRITE_GLOBALS, 1, (uint64_t[]){ (uintptr_t)step.operation });
+    add_call(s, NULL, step.entry, call_flags, 1, (uint64_t[]){ (uintptr_t)step.operation });
     if (step.traits & WRITES_FLAGS)
         decoder->flags_operation = CC_OP_EFLAGS;
 }
 
-/* The engine's own way to end a block early goes through its main loop every time. */
+/* Ends a block that has no jump. The engine's own way to do that goes through its main loop every time. */
 static void add_fall_through(TCGContext *s, struct decoder *decoder)
 {
     uint64_t next = decoder->base.pc_next;
@@ -199,10 +216,41 @@ static void add_fall_through(TCGContext *s, struct decoder *decoder)
         tcg_gen_lookup_and_goto_ptr(s);
 }
 
-/* The call's flags follow it. */
 static TCGArg *callee(TCGOp *call)
 {
     return &call->args[TCGOP_CALLO(call) + TCGOP_CALLI(call)];
+}
+
+static TCGArg *flags_of_call(TCGOp *call)
+{
+    return callee(call) + 1;
+}
+
+static bool is_call_to(TCGOp *op, void *function)
+{
+    return op->opc == INDEX_op_call && *callee(op) == (TCGArg)function;
+}
+
+static bool is_guest_access(TCGOp *op)
+{
+    return op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64;
+}
+
+static void require_alignment(TCGOp *access)
+{
+    TCGMemOpIdx old = access->args[GUEST_ACCESS_MEMOP];
+
+    access->args[GUEST_ACCESS_MEMOP] = make_memop_idx(get_memop(old) | MO_ALIGN_16, get_mmuidx(old));
+}
+
+static void speed_up_vector_call(TCGOp *call)
+{
+    /* Without this flag, every general register would be stored before the call and loaded again after it. */
+    *flags_of_call(call) |= TCG_CALL_NO_RWG;
+    if (is_call_to(call, helper_pcmpeqb_xmm))
+        *callee(call) = (TCGArg)compare_bytes;
+    else if (is_call_to(call, helper_pmovmskb_xmm))
+        *callee(call) = (TCGArg)gather_signs;
 }
 
 /* Mends the engine's translation of the instruction that begins at `start`. */
@@ -215,21 +263,16 @@ static void mend(TCGContext *s, TCGOp *start, unsigned traits)
         if (op->opc == INDEX_op_mb) {
             /* Guest threads share one host thread, so they need no barriers. */
             tcg_op_remove(s, op);
-        } else if (op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64) {
-            if (traits & ALIGNED && !has_accessed_memory)
-                op->args[2] = make_memop_idx(get_memop(op->args[2]) | MO_ALIGN_16, get_mmuidx(op->args[2]));
+        } else if (is_guest_access(op)) {
+            if ((traits & ALIGNED) && !has_accessed_memory)
+                require_alignment(op);
             has_accessed_memory = true;
-        } else if (op->opc == INDEX_op_call && traits & ONLY_VECTORS) {
-            /* Or every general register would be stored before the call, and loaded again after it. */
-            callee(op)[1] |= TCG_CALL_NO_RWG;
-            if (*callee(op) == (TCGArg)helper_pcmpeqb_xmm)
-                *callee(op) = (TCGArg)compare_bytes;
-            else if (*callee(op) == (TCGArg)helper_pmovmskb_xmm)
-                *callee(op) = (TCGArg)gather_signs;
-        } else if (op->opc == INDEX_op_call && *callee(op) == (TCGArg)helper_cc_compute_all && !has_accessed_memory) {
+        } else if (op->opc == INDEX_op_call && (traits & ONLY_VECTORS)) {
+            speed_up_vector_call(op);
+        } else if (is_call_to(op, helper_cc_compute_all) && !has_accessed_memory) {
             /* `setcc` works the flags out and then stores. A fault in the store must find them worked out, or
                it would work them out again from what is no longer there. */
-            tcg_set_insn_start_param(start, 1, CC_OP_EFLAGS);
+            tcg_set_insn_start_param(start, INSN_START_FLAGS_OPERATION, CC_OP_EFLAGS);
         }
     }
 }
@@ -238,10 +281,11 @@ static void mend(TCGContext *s, TCGOp *start, unsigned traits)
 static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
 {
     TCGv_i64 found = tcg_temp_new_i64(s);
-    TCGv_ptr slot = tcg_temp_new_ptr(s), code = tcg_temp_local_new_ptr(s);
+    TCGv_ptr slot = tcg_temp_new_ptr(s);
+    TCGv_ptr code = tcg_temp_local_new_ptr(s);
     TCGLabel *missing = gen_new_label(s);
 
-    tcg_gen_shri_i64(s, found, target, 14);
+    tcg_gen_shri_i64(s, found, target, JUMP_SLOT_BITS);
     tcg_gen_xor_i64(s, found, found, target);
     tcg_gen_andi_i64(s, found, found, JUMP_SLOTS - 1);
     tcg_gen_muli_i64(s, found, found, sizeof(struct jump));
@@ -257,24 +301,31 @@ static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
     tcg_temp_free_i64(s, found);
 }
 
+static bool is_store_to_rip(TCGContext *s, TCGOp *op)
+{
+    return op->opc == INDEX_op_st_i64 && op->args[HOST_STORE_BASE] == tcgv_ptr_arg(s, s->cpu_env) &&
+           op->args[HOST_STORE_OFFSET] == offsetof(CPUX86State, eip);
+}
+
+/* Puts a look into our jump cache before each call with which the block would look into the engine's. */
 static void use_our_jump_cache(TCGContext *s)
 {
     TCGv_i64 target = tcg_temp_new_i64(s);
-    TCGOp *op, *last_store = NULL;
+    TCGOp *last_store = NULL;
+    TCGOp *op;
 
     QTAILQ_FOREACH(op, &s->ops, link) {
         TCGOp *end = tcg_last_op(s);
 
-        if (op->opc == INDEX_op_st_i64 && op->args[1] == tcgv_ptr_arg(s, s->cpu_env) &&
-            op->args[2] == offsetof(CPUX86State, eip))
+        if (is_store_to_rip(s, op))
             last_store = op;
         else if (op->opc == INDEX_op_set_label)
             last_store = NULL;
-        if (op->opc != INDEX_op_call || *callee(op) != (TCGArg)helper_lookup_tb_ptr)
+        if (!is_call_to(op, helper_lookup_tb_ptr))
             continue;
         if (last_store) {
-            /* From where RIP was set, so that the slot of a constant target is a constant. */
-            tcg_gen_mov_i64(s, target, temp_tcgv_i64(s, arg_temp(last_store->args[0])));
+            /* Take the target from where RIP was set, so that the slot of a constant target is a constant. */
+            tcg_gen_mov_i64(s, target, temp_tcgv_i64(s, arg_temp(last_store->args[HOST_STORE_VALUE])));
             move_before(s, last_store, end);
         } else {
             tcg_gen_ld_i64(s, target, s->cpu_env, offsetof(CPUX86State, eip));
@@ -285,14 +336,40 @@ static void use_our_jump_cache(TCGContext *s)
     }
 }
 
+/* Adds one instruction: our operation, the engine's translation, or one after the other. */
+static void add_instruction(TCGContext *s, const TranslatorOps *x86, struct decoder *decoder, struct step step)
+{
+    DisasContextBase *block = &decoder->base;
+    TCGOp *start;
+
+    block->num_insns++;
+    x86->insn_start(block, cpu);
+    start = tcg_last_op(s);
+    /* The engine has just copied this field into the op, so a difference means that `struct decoder` is wrong. */
+    if (start->args[INSN_START_FLAGS_OPERATION] != decoder->flags_operation)
+        abort();
+    if (step.operation)
+        add_operation(s, decoder, step);
+    if (step.traits & ENGINE_RUNS_IT) {
+        x86->translate_insn(block, cpu);
+        mend(s, start, step.traits);
+    } else {
+        block->pc_next += step.length;
+        /* Fetching the last byte faults if the instruction reaches into a page that cannot be executed. */
+        cpu_ldub_code(env, block->pc_next - 1);
+    }
+}
+
+/* The engine calls this to translate the block `tb`, of at most `most` instructions. */
 void translator_loop(const TranslatorOps *x86, DisasContextBase *block, CPUState *unused, TranslationBlock *tb, int most)
 {
     static unsigned buffer_flushes;
     TCGContext *s = uc->tcg_ctx;
     struct decoder *decoder = (struct decoder *)block;
     bool was_flushed = buffer_flushes != s->tb_ctx.tb_flush_count;
-    /* In these states the engine has work of its own to do after one instruction. */
-    bool is_stepping = tb->flags & (HF_TF_MASK | HF_RF_MASK | HF_INHIBIT_IRQ_MASK);
+    bool is_stepping = tb->flags & STEPPING_FLAGS;
+    /* The engine only limits a block's length in order to redo a store into running code. */
+    bool is_partial = tb->cflags & CF_COUNT_MASK;
 
     buffer_flushes = s->tb_ctx.tb_flush_count;
     if (was_flushed)
@@ -300,29 +377,14 @@ void translator_loop(const TranslatorOps *x86, DisasContextBase *block, CPUState
     most = is_stepping ? 1 : MIN(most, LONGEST_BLOCK);
     *block = (DisasContextBase){ .tb = tb, .pc_first = tb->pc, .pc_next = tb->pc, .max_insns = most };
     x86->init_disas_context(block, cpu);
-    callbacks.begin_block(tb->pc, tb->cflags & CF_COUNT_MASK, was_flushed);
+    callbacks.begin_block(tb->pc, is_partial, was_flushed);
 
     while (block->is_jmp == DISAS_NEXT && block->num_insns < most) {
         struct step step = callbacks.plan_step(block->pc_next);
-        TCGOp *start;
 
         if (step.traits & ENDS_BEFORE)
             break;
-        block->num_insns++;
-        x86->insn_start(block, cpu);
-        start = tcg_last_op(s);
-        if (start->args[1] != decoder->flags_operation)
-            abort(); /* `struct decoder` is not this engine's. */
-        if (step.operation)
-            add_operation(s, decoder, step);
-        if (step.traits & ENGINE_RUNS_IT) {
-            x86->translate_insn(block, cpu);
-            mend(s, start, step.traits);
-        } else {
-            block->pc_next += step.length;
-            /* It faults if the instruction reaches into a page that cannot be executed. */
-            cpu_ldub_code(env, block->pc_next - 1);
-        }
+        add_instruction(s, x86, decoder, step);
         if (step.traits & ENDS_AFTER)
             break;
     }

@@ -1,10 +1,14 @@
-/* Opens and runs the engine, fills its TLB, and moves a thread's state in and out. */
+/* Opens and runs the engine, fills its TLB, and moves a thread's state in and out. mod.rs calls it. */
 
 #include "engine.h"
 #include "accel/tcg/translate-all.h"
 #include "exec/cpu_ldst.h"
 
-/* Laid out as `Context` and `FpuState` in the syscalls crate. */
+/* These three are `Registers`, `FpuState` and `Context` in the syscalls crate. */
+struct registers {
+    uint64_t general[16], rip;
+};
+
 struct fpu_state {
     uint16_t control, status, tags, opcode;
     uint64_t instruction, operand;
@@ -13,25 +17,47 @@ struct fpu_state {
 };
 
 struct context {
-    uint64_t regs[16], rip, rflags, fs_base, gs_base;
+    struct registers regs;
+    uint64_t rflags, fs_base, gs_base;
     struct fpu_state fpu;
     uint64_t ymm_upper[16][2];
 };
 
-_Static_assert(sizeof(struct fpu_state) == 512, "the fxsave area");
-_Static_assert(offsetof(CPUX86State, eip) == 16 * sizeof(uint64_t), "`Registers` overlays the CPU state");
+_Static_assert(offsetof(CPUX86State, regs) == offsetof(struct registers, general) &&
+               offsetof(CPUX86State, eip) == offsetof(struct registers, rip),
+               "Rust takes the start of the CPU's state for `Registers`");
 
-_Static_assert(sizeof(ZMMReg) == 64 && sizeof(XMMReg) == 16, "the vector registers in `Parts`");
+struct x87_words {
+    uint16_t control, status;
+};
 
-_Static_assert(sizeof(CPUTLBEntry) == 64 && offsetof(CPUTLBEntry, addr_write) == 8 && offsetof(CPUTLBEntry, addend) == 32 &&
-               offsetof(CPUTLBDescFast, table) == 8, "`Tlb` and `TlbEntry`");
-
-/* `Parts` in mod.rs. */
+/* This tells Rust where the pieces of the engine's state lie. `Parts` in mod.rs has their types. */
 struct parts {
     void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base, *tlb;
 } engine_parts;
 
+/* These are the reasons to stop, other than an exception's vector. */
 enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, ENGINE_FAILED = -3 };
+
+/* build.rs writes this file from shared_with_c.rs. */
+#include "layout_checks.h"
+
+/* The x87's status word, its control word and MXCSR all have the six exceptions in their lowest bits. */
+#define ALL_EXCEPTIONS 0x3f
+#define DENORMAL_EXCEPTION 0x02
+/* The engine's own flags for the five exceptions of IEEE 754 have the x86's values. */
+#define IEEE_EXCEPTIONS (ALL_EXCEPTIONS & ~DENORMAL_EXCEPTION)
+
+/* These are the other fields of the x87's status word that we use. */
+#define FSW_ERROR_SUMMARY 0x0080
+#define FSW_TOP_SHIFT 11
+#define FSW_TOP (7 << FSW_TOP_SHIFT)
+#define FSW_BUSY 0x8000
+
+/* Linux runs a 64-bit program in this ring, with these selectors. */
+#define USER_RING 3
+#define USER_CS 0x33
+#define USER_SS 0x2b
 
 /* 64K entries cover 256 MiB, and take 5 MiB that each flush must clear. */
 #define LARGEST_TLB (1 << 16)
@@ -40,9 +66,11 @@ uc_engine *uc;
 CPUState *cpu;
 CPUX86State *env;
 struct callbacks callbacks;
+/* This is the engine's index for the TLB of ring 3. */
 static int user_mode;
 static int stop_reason;
 static size_t fills_since_flush;
+/* This is the place in translated code whose access caused the latest fill. */
 static uintptr_t filling_for;
 
 static void flush_tlb(void)
@@ -74,7 +102,9 @@ static void grow_tlb_if_thrashing(void)
 {
     size_t entries = (env_tlb(env)->f[user_mode].mask >> CPU_TLB_ENTRY_BITS) + 1;
 
-    if (++fills_since_flush > entries && entries < LARGEST_TLB) {
+    fills_since_flush++;
+    if (fills_since_flush > entries && entries < LARGEST_TLB) {
+        /* The flush doubles a TLB that it believes to have been full. */
         env_tlb(env)->d[user_mode].window_max_entries = entries;
         flush_tlb();
     }
@@ -111,11 +141,13 @@ static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType ac
         raise_at(EXCP0D_GPF, host_pc);
     filling_for = host_pc;
     grant = callbacks.translate(address, access);
-    if (grant == 0 && !probe)
-        raise_at(EXCP0E_PAGE, host_pc);
-    if (grant != 0)
-        engine_remember_page(address, grant);
-    return grant != 0;
+    if (grant == 0) {
+        if (!probe)
+            raise_at(EXCP0E_PAGE, host_pc);
+        return false;
+    }
+    engine_remember_page(address, grant);
+    return true;
 }
 
 static void on_misaligned(CPUState *unused, vaddr address, MMUAccessType access, int mode, uintptr_t host_pc)
@@ -123,9 +155,9 @@ static void on_misaligned(CPUState *unused, vaddr address, MMUAccessType access,
     raise_at(EXCP0D_GPF, host_pc);
 }
 
-void engine_leave(enum verdict verdict)
+void engine_leave(enum continuation continuation)
 {
-    if (verdict == STOP)
+    if (continuation == STOP)
         uc_emu_stop(uc);
     cpu_loop_exit(cpu);
 }
@@ -139,7 +171,7 @@ static void on_syscall(uc_engine *unused, void *data)
 static void on_exception(uc_engine *unused, uint32_t vector, void *data)
 {
     stop_reason = vector;
-    /* Or the next exception would count as a double fault. */
+    /* Forget this exception, or the engine takes the next one for a double fault. */
     env->old_exception = -1;
     uc_emu_stop(uc);
 }
@@ -151,10 +183,10 @@ static bool never_called(void)
 
 static void enter_ring_3(void)
 {
-    const uint32_t user = DESC_G_MASK | DESC_P_MASK | DESC_S_MASK | DESC_A_MASK | 3 << DESC_DPL_SHIFT;
+    const uint32_t user = DESC_G_MASK | DESC_P_MASK | DESC_S_MASK | DESC_A_MASK | USER_RING << DESC_DPL_SHIFT;
 
-    cpu_x86_load_seg_cache(env, R_CS, 0x33, 0, UINT32_MAX, user | DESC_CS_MASK | DESC_R_MASK | DESC_L_MASK);
-    cpu_x86_load_seg_cache(env, R_SS, 0x2b, 0, UINT32_MAX, user | DESC_W_MASK | DESC_B_MASK);
+    cpu_x86_load_seg_cache(env, R_CS, USER_CS, 0, UINT32_MAX, user | DESC_CS_MASK | DESC_R_MASK | DESC_L_MASK);
+    cpu_x86_load_seg_cache(env, R_SS, USER_SS, 0, UINT32_MAX, user | DESC_W_MASK | DESC_B_MASK);
     user_mode = cpu_mmu_index(env, false);
 }
 
@@ -183,39 +215,46 @@ const char *engine_open(void *arena, uint64_t size, uint32_t buffer_size, bool w
     cpu->cc->tlb_fill = fill_tlb;
     cpu->cc->do_unaligned_access = on_misaligned;
     enter_ring_3();
-    engine_parts = (struct parts){ env->regs, env->xmm_regs, env->ymmh_regs, &env->mxcsr, COUNTER,
-                                   &env->segs[R_FS].base, &env->segs[R_GS].base, &env_tlb(env)->f[user_mode] };
+    engine_parts = (struct parts){
+        .registers = env->regs,
+        .xmm = env->xmm_regs,
+        .ymm_upper = env->ymmh_regs,
+        .mxcsr = &env->mxcsr,
+        .counter = COUNTER,
+        .fs_base = &env->segs[R_FS].base,
+        .gs_base = &env->segs[R_GS].base,
+        .tlb = &env_tlb(env)->f[user_mode],
+    };
     jumps_open(size);
-    /* No call after every load and store to see whether to stop: we stop only between blocks. */
+    /* We stop only between blocks, so the engine need not ask whether to after every load and store. */
     uc->no_exit_request = true;
-    /* Invalid opcodes then arrive like any other exception. */
+    /* Without this hook, invalid opcodes arrive like any other exception. */
     uc->stop_interrupt = NULL;
     return NULL;
 }
 
 /* The engine gathers floating-point exceptions where no instruction would find them. This puts them in the
    status registers, and returns the x87's control and status words. */
-uint32_t engine_settle_exceptions(void)
+struct x87_words engine_settle_exceptions(void)
 {
-    /* Its bits for the five IEEE exceptions are the x86's. */
-    const int ieee = 0x3d;
-
-    env->fpus = (env->fpus | (env->fp_status.float_exception_flags & ieee)) & ~0x8080;
-    if (env->fpus & ~env->fpuc & 0x3f)
-        env->fpus |= 0x8080;
-    cpu_set_mxcsr(env, env->mxcsr | (env->sse_status.float_exception_flags & ieee));
-    env->fp_status.float_exception_flags = env->sse_status.float_exception_flags = 0;
-    /* That call applies MXCSR's flush-to-zero to the x87. */
+    env->fpus |= env->fp_status.float_exception_flags & IEEE_EXCEPTIONS;
+    env->fpus &= ~(FSW_ERROR_SUMMARY | FSW_BUSY);
+    if (env->fpus & ~env->fpuc & ALL_EXCEPTIONS)
+        env->fpus |= FSW_ERROR_SUMMARY | FSW_BUSY;
+    cpu_set_mxcsr(env, env->mxcsr | (env->sse_status.float_exception_flags & IEEE_EXCEPTIONS));
+    env->fp_status.float_exception_flags = 0;
+    env->sse_status.float_exception_flags = 0;
+    /* `cpu_set_mxcsr` wrongly applies MXCSR's flush-to-zero to the x87. */
     env->fp_status.flush_to_zero = false;
-    return env->fpus << 16 | env->fpuc;
+    return (struct x87_words){ .control = env->fpuc, .status = env->fpus };
 }
 
-/* All but the XMM registers and MXCSR. */
+/* Takes everything from the state but the XMM registers and MXCSR. */
 void engine_set_x87(const struct fpu_state *from)
 {
     cpu_set_fpuc(env, from->control);
-    env->fpstt = from->status >> 11 & 7;
-    env->fpus = from->status & ~(7 << 11);
+    env->fpstt = (from->status & FSW_TOP) >> FSW_TOP_SHIFT;
+    env->fpus = from->status & ~FSW_TOP;
     env->fp_status.float_exception_flags = 0;
     env->fpop = from->opcode;
     env->fpip = from->instruction;
@@ -232,7 +271,7 @@ void engine_get_x87(struct fpu_state *to)
 {
     engine_settle_exceptions();
     to->control = env->fpuc;
-    to->status = (env->fpus & ~(7 << 11)) | (env->fpstt & 7) << 11;
+    to->status = (env->fpus & ~FSW_TOP) | (env->fpstt << FSW_TOP_SHIFT & FSW_TOP);
     to->opcode = env->fpop;
     to->instruction = env->fpip;
     to->operand = env->fpdp;
@@ -245,7 +284,7 @@ void engine_get_x87(struct fpu_state *to)
     }
 }
 
-/* The six arithmetic flags, while the guest runs. */
+/* Returns the six arithmetic flags. It may only be called while the guest runs. */
 uint32_t engine_flags(void)
 {
     return cpu_cc_compute_all(env, env->cc_op);
@@ -259,49 +298,50 @@ void engine_set_flags(uint32_t flags)
 
 static void load(const struct context *from)
 {
-    memcpy(env->regs, from->regs, sizeof from->regs);
+    memcpy(env->regs, from->regs.general, sizeof from->regs.general);
     env->eflags = from->rflags;
     env->segs[R_FS].base = from->fs_base;
     env->segs[R_GS].base = from->gs_base;
     env->mxcsr = from->fpu.mxcsr;
     engine_set_x87(&from->fpu);
     for (int i = 0; i < 16; i++) {
-        memcpy(&env->xmm_regs[i], from->fpu.xmm[i], 16);
-        memcpy(&env->ymmh_regs[i], from->ymm_upper[i], 16);
+        memcpy(&env->xmm_regs[i], from->fpu.xmm[i], sizeof(XMMReg));
+        memcpy(&env->ymmh_regs[i], from->ymm_upper[i], sizeof(XMMReg));
     }
 }
 
 static void save(struct context *to)
 {
-    memcpy(to->regs, env->regs, sizeof to->regs);
-    to->rip = env->eip;
+    memcpy(to->regs.general, env->regs, sizeof to->regs.general);
+    to->regs.rip = env->eip;
     to->rflags = env->eflags;
     to->fs_base = env->segs[R_FS].base;
     to->gs_base = env->segs[R_GS].base;
     engine_get_x87(&to->fpu);
     to->fpu.mxcsr = env->mxcsr;
     for (int i = 0; i < 16; i++) {
-        memcpy(to->fpu.xmm[i], &env->xmm_regs[i], 16);
-        memcpy(to->ymm_upper[i], &env->ymmh_regs[i], 16);
+        memcpy(to->fpu.xmm[i], &env->xmm_regs[i], sizeof(XMMReg));
+        memcpy(to->ymm_upper[i], &env->ymmh_regs[i], sizeof(XMMReg));
     }
 }
 
-/* Returns an exception's vector, or one of the negative reasons above. */
+/* Returns an exception's vector, or one of the negative reasons to stop. */
 int engine_run(struct context *context)
 {
     load(context);
     stop_reason = STOPPED_BY_CALLBACK;
-    if (uc_emu_start(uc, context->rip, 0, 0, 0) != UC_ERR_OK)
+    if (uc_emu_start(uc, context->regs.rip, 0, 0, 0) != UC_ERR_OK)
         stop_reason = ENGINE_FAILED;
     save(context);
     return stop_reason;
 }
 
-/* For the translate callback: the instruction that made the access. RIP is only kept between blocks. */
+/* Tells the translate callback which instruction made the access, since RIP is only kept between blocks. */
 uint64_t engine_accessing_instruction(void)
 {
-    uint64_t rip = env->eip, found;
+    uint64_t rip = env->eip;
     uint32_t flags_operation = env->cc_op;
+    uint64_t found;
 
     cpu_restore_state(cpu, filling_for, false);
     found = env->eip;

@@ -1,5 +1,6 @@
 /* The C files here are the only code that touches Unicorn. They need its private state, for the reasons given
-   in docs/architecture.md; mod.rs declares the same interface for Rust. */
+   in docs/architecture.md; mod.rs declares the same interface for Rust, and shared_with_c.rs lists the layouts
+   and values that both sides are checked against. */
 
 #include "qemu/osdep.h"
 #include "cpu.h"
@@ -7,19 +8,22 @@
 #include "tcg/tcg.h"
 #include "uc_priv.h"
 
-/* `Counter` in mod.rs. */
+/* Translated code updates this as it goes. `Counter` in mod.rs explains the fields. */
 struct counter {
     int64_t budget;
     uint32_t running;
     uint64_t stack_floor, last_stack_pointer, stack_travel;
 };
 
-/* It lies in the AVX-512 mask registers, which the engine never uses and translated code reaches cheaply. */
+/* The counter lies in the AVX-512 mask registers, which the engine never uses and translated code reaches cheaply. */
 #define COUNTER_OFFSET offsetof(CPUX86State, opmask_regs)
 #define COUNTER ((struct counter *)env->opmask_regs)
 _Static_assert(sizeof(struct counter) <= sizeof(((CPUX86State *)0)->opmask_regs), "room for the counter");
 
-/* `Summary` in blocks.rs. It travels as one 64-bit constant. */
+/* A counter's `running` has the low bits of the block's address, and from this bit up its instructions. */
+#define RUNNING_INSTRUCTIONS_SHIFT 16
+
+/* This is `BlockSummary` in blocks.rs. Translated code passes it as one 64-bit constant. */
 union summary {
     struct {
         uint16_t instructions, traits;
@@ -28,28 +32,38 @@ union summary {
     uint64_t bits;
 };
 
-/* `Step` and `StepTraits` in blocks.rs. */
+/* This says what to do for one instruction. `Step` and `StepTraits` in blocks.rs explain it. */
 struct step {
     void *entry;
     const void *operation;
     uint8_t length, traits;
 };
-enum { ENDS_BEFORE = 1, ENDS_AFTER = 2, ENGINE_RUNS_IT = 4, WRITES_FLAGS = 8, WRITES_REGISTERS = 16, ALIGNED = 32,
-       ONLY_VECTORS = 64 };
+enum {
+    ENDS_BEFORE = 1,
+    ENDS_AFTER = 2,
+    ENGINE_RUNS_IT = 4,
+    WRITES_FLAGS = 8,
+    WRITES_REGISTERS = 16,
+    ALIGNED = 32,
+    ONLY_VECTORS = 64,
+};
 
-/* `Verdict` in mod.rs. */
-enum verdict { GO_ON, GO_TO_RIP, STOP };
+/* This says where the guest goes after a callback, as `Continuation` in mod.rs does. */
+enum continuation { GO_ON, GO_TO_RIP, STOP };
 
-/* `Callbacks` in mod.rs, which says what each does. */
+/* `Callbacks` in mod.rs says what each of these does. */
 struct callbacks {
     void (*begin_block)(uint64_t address, bool is_partial, bool buffer_was_flushed);
     struct step (*plan_step)(uint64_t address);
     union summary (*end_block)(void);
-    enum verdict (*enter_block)(uint64_t address, union summary summary);
+    enum continuation (*enter_block)(uint64_t address, union summary summary);
     uint64_t (*translate)(uint64_t address, int access);
 };
 
-/* There is one engine per process. */
+/* In these states of the CPU, the engine has work of its own to do after each instruction. */
+#define STEPPING_FLAGS (HF_TF_MASK | HF_RF_MASK | HF_INHIBIT_IRQ_MASK)
+
+/* There is one engine per process, so its state is global. */
 #pragma GCC visibility push(hidden)
 extern uc_engine *uc;
 extern CPUState *cpu;
@@ -58,10 +72,11 @@ extern struct callbacks callbacks;
 extern bool measures_stacks;
 
 /* Leaves translated code, and with STOP the engine too. RIP must have been set. */
-void QEMU_NORETURN engine_leave(enum verdict verdict);
+void QEMU_NORETURN engine_leave(enum continuation continuation);
 
-/* jumps.c */
-#define JUMP_SLOTS (1 << 14)
+/* The rest is the cache of jump targets, in jumps.c. */
+#define JUMP_SLOT_BITS 14
+#define JUMP_SLOTS (1 << JUMP_SLOT_BITS)
 struct jump {
     uint64_t address;
     void *code;
@@ -71,6 +86,6 @@ extern struct jump jumps[JUMP_SLOTS];
 void jumps_open(uint64_t arena_size);
 void jumps_forget(void);
 void jumps_note_self_modifying(uint64_t frame_offset);
-/* For a target that is not in its slot. */
+/* Translated code calls this for a target that is not in its slot. It returns the target's host code. */
 void *jumps_find(CPUX86State *state);
 #pragma GCC visibility pop

@@ -1,9 +1,11 @@
-//! Rust's side of the C files here: the engine's state, and the callbacks that it makes.
+//! Rust's side of the C files here: the engine's state, and the callbacks that it makes. `run.rs` drives
+//! the engine through it, and the interpreter reaches the guest's registers and memory through it.
 //!
 //! There is one engine per process, so its callbacks find their state in a static. They only run inside
 //! [`Engine::run`], on its thread, and one at a time; every `unsafe` here rests on that.
 #![allow(unsafe_code)]
 
+mod layout_checks;
 mod near_calls;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -12,32 +14,49 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use emumassif_syscalls::{
     Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, address_space_limit,
 };
-// Nothing of it is named here, but it must be linked.
+// Nothing of this crate is named here, but the C needs it to be linked.
 use unicorn_engine_sys as _;
 
-use super::blocks::{Running, Step, Summary};
-use super::interpreter::{Operation, Outcome, Vector};
-use super::run::Run;
+use super::blocks::{BlockSummary, RunningBlock, Step};
+use super::interpreter::{Operation, OrFault, Vector};
+use super::run::CpuRun;
 
-/// For translations. When it is full, the engine drops them all.
-const BUFFER_SIZE: u32 = 1 << 30;
+const MIB: u64 = 1 << 20;
+/// The size of the buffer for translations. When it is full, the engine drops them all.
+const BUFFER_SIZE: u64 = 1024 * MIB;
 
+/// Why `engine_run` returned, if it was not for an exception.
+const STOPPED_BY_CALLBACK: c_int = -1;
+const STOPPED_BY_SYSCALL: c_int = -2;
+
+/// The engine's names for the kinds of access to memory.
+const MMU_DATA_LOAD: c_int = 0;
+const MMU_DATA_STORE: c_int = 1;
+const MMU_INST_FETCH: c_int = 2;
+
+/// What the C calls in Rust.
 #[repr(C)]
 struct Callbacks {
     /// A block is being translated: its address, whether it is partial, and whether all others were dropped.
     begin_block: extern "C" fn(Addr, bool, bool),
+    /// Says what to do for the instruction at an address.
     plan_step: extern "C" fn(Addr) -> Step,
-    end_block: extern "C" fn() -> Summary,
+    /// Describes the block, once all its instructions are planned.
+    end_block: extern "C" fn() -> BlockSummary,
     /// Decides on a block that has traits, or that may take the stack below its floor.
-    enter_block: extern "C" fn(Addr, Summary) -> Verdict,
+    enter_block: extern "C" fn(Addr, BlockSummary) -> Continuation,
     /// Gives what [`encode`] does, or 0 for a page fault.
     translate: extern "C" fn(Addr, c_int) -> u64,
 }
 
+/// Where the guest goes after a callback.
 #[repr(C)]
-pub enum Verdict {
+pub enum Continuation {
+    /// The block carries on.
     GoOn,
+    /// The block is left for the address that the callback has put in RIP.
     GoToRip,
+    /// The engine returns to its caller.
     Stop,
 }
 
@@ -46,28 +65,39 @@ pub enum Verdict {
 pub struct Counter {
     /// Instructions left in this run. The last block may take it below zero.
     pub budget: i64,
-    /// This block has been counted in full.
-    pub running: Running,
-    /// The rest is only for measuring stacks.
+    /// The block that is running, which has been counted in full.
+    pub running: RunningBlock,
+    /// A block that may take RSP below this asks first. It and the next two fields only serve to measure stacks.
     pub stack_floor: Addr,
+    /// RSP at the start of the latest block.
     pub last_stack_pointer: u64,
+    /// The distance that RSP has covered since the watcher last heard of it.
     pub stack_travel: u64,
 }
 
-/// Half of a YMM register.
-type Half = [u64; 2];
+/// YmmHalf of a YMM register.
+type YmmHalf = [u64; 2];
+/// The engine has room for a ZMM register, but some of its SSE instructions leave rubbish above the XMM register.
+type ZmmRegister = [YmmHalf; 4];
 
+/// Where the pieces of the engine's state lie.
 #[repr(C)]
 struct Parts {
     registers: *mut Registers,
-    /// The engine has room for a ZMM register here, but some of its SSE instructions leave rubbish there.
-    xmm: *mut [[Half; 4]; 16],
-    ymm_upper: *mut [Half; 16],
+    xmm: *mut [ZmmRegister; 16],
+    ymm_upper: *mut [YmmHalf; 16],
     mxcsr: *mut u32,
     counter: *mut Counter,
     fs_base: *const u64,
     gs_base: *const u64,
     tlb: *const Tlb,
+}
+
+/// The x87's control and status words.
+#[repr(C)]
+pub struct X87Words {
+    pub control: u16,
+    pub status: u16,
 }
 
 #[repr(C)]
@@ -79,15 +109,17 @@ struct Tlb {
 
 #[repr(C)]
 struct TlbEntry {
-    /// The page's address if that access needs no check, and otherwise something that is no page's.
+    /// The page's address if a read needs no check, and otherwise something that is no page's.
     read: Addr,
+    /// The same, for a write.
     write: Addr,
     unused: [u64; 2],
+    /// Added to a guest's address in the page, this gives the host's.
     to_host: usize,
     padding: [u64; 3],
 }
 
-// Those marked safe only need the engine to be open, which an `Engine` proves.
+// The functions marked safe only need the engine to be open, which an `Engine` proves.
 unsafe extern "C" {
     fn engine_open(
         arena: *mut u8,
@@ -97,24 +129,26 @@ unsafe extern "C" {
         callbacks: &Callbacks,
     ) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
-    fn engine_leave(verdict: Verdict) -> !;
+    fn engine_leave(continuation: Continuation) -> !;
     fn engine_remember_page(address: Addr, grant: u64);
     safe fn engine_forget_pages(some_held_code: bool);
     safe fn engine_forget_data_page(address: Addr);
     safe fn engine_forget_code(offset: u64, length: u64);
     safe fn engine_accessing_instruction() -> u64;
-    safe fn engine_settle_exceptions() -> u32;
+    safe fn engine_settle_exceptions() -> X87Words;
     safe fn engine_get_x87(state: &mut FpuState);
     safe fn engine_set_x87(state: &FpuState);
     safe fn engine_flags() -> u32;
     safe fn engine_set_flags(flags: u32);
-    static engine_parts: Parts;
+    /// `engine_open` writes this, and nothing does afterwards.
+    static mut engine_parts: Parts;
 }
 
-static mut RUN: *mut Run<'static> = std::ptr::null_mut();
+/// The run that the engine is in the middle of, for its callbacks.
+static mut RUN: *mut CpuRun<'static> = std::ptr::null_mut();
 
 #[inline(always)]
-fn with_run<T>(action: impl FnOnce(&mut Run) -> T) -> T {
+fn with_run<T>(action: impl FnOnce(&mut CpuRun) -> T) -> T {
     // SAFETY: `Engine::run` keeps `RUN` valid, and the engine is paused in the callback that called us.
     action(unsafe { &mut *RUN })
 }
@@ -127,38 +161,61 @@ extern "C" fn on_plan_step(address: Addr) -> Step {
     with_run(|run| run.planner.step(run.memory, address))
 }
 
-extern "C" fn on_end_block() -> Summary {
+extern "C" fn on_end_block() -> BlockSummary {
     with_run(|run| run.planner.summary())
 }
 
-extern "C" fn on_enter_block(address: Addr, summary: Summary) -> Verdict {
+extern "C" fn on_enter_block(address: Addr, summary: BlockSummary) -> Continuation {
     with_run(|run| run.enter(address, summary))
 }
 
 /// What translated code calls for an operation. Each kind has its own, so the call is direct and its body inlined.
-pub extern "C" fn on_operation<Body: Fn(&mut Run) -> Outcome>(operation: &Operation<Body>) {
-    let verdict = with_run(|run| run.interpret(operation));
-    if !matches!(verdict, Verdict::GoOn) {
+pub extern "C" fn on_operation<Body: Fn(&mut CpuRun) -> OrFault>(operation: &Operation<Body>) {
+    let continuation = with_run(|run| run.interpret(operation));
+    if !matches!(continuation, Continuation::GoOn) {
         // SAFETY: this jumps out over no Rust frame but our own, which has nothing left to drop.
-        unsafe { engine_leave(verdict) }
+        unsafe { engine_leave(continuation) }
     }
 }
 
 extern "C" fn on_translate(address: Addr, access: c_int) -> u64 {
-    let access = [Access::Read, Access::Write, Access::Execute][access as usize];
-    with_run(|run| {
-        let grant = run.translate(address, access, || Addr(engine_accessing_instruction()));
-        run.fault = grant.as_ref().err().copied();
-        grant.map_or(0, encode)
+    let access = match access {
+        MMU_DATA_LOAD => Access::Read,
+        MMU_DATA_STORE => Access::Write,
+        MMU_INST_FETCH => Access::Execute,
+        _ => unreachable!("the engine has three kinds of access"),
+    };
+    with_run(|run| match run.translate(address, access, || Addr(engine_accessing_instruction())) {
+        Ok(grant) => {
+            run.fault = None;
+            encode(grant)
+        }
+        Err(fault) => {
+            run.fault = Some(fault);
+            0
+        }
     })
 }
 
-/// The engine's permission bits have the values of the guest's.
+/// Packs a grant for the engine, whose permission bits have the values of the guest's.
 fn encode(grant: Grant) -> u64 {
     grant.frame.offset() | u64::from(grant.allowed.bits())
 }
 
-pub enum Exit {
+/// Under `ulimit -v`, the buffer takes an eighth of the address space, in whole MiB.
+fn buffer_size() -> Result<u32, String> {
+    let Some(limit) = address_space_limit() else {
+        return Ok(BUFFER_SIZE as u32);
+    };
+    // With less than this, the engine would end the process itself, and not say why.
+    if limit < 64 * MIB {
+        return Err("it needs 64 MiB of address space; raise `ulimit -v`".to_owned());
+    }
+    Ok((limit / 8 / MIB * MIB).min(BUFFER_SIZE) as u32)
+}
+
+/// Why the engine stopped.
+pub enum EngineExit {
     Callback,
     Syscall,
     Exception(u8),
@@ -168,8 +225,8 @@ pub enum Exit {
 pub struct Engine(());
 
 impl Engine {
-    /// Also returns the arena, which must outlive every run.
-    pub fn open(memory: &Memory, measures_stacks: bool) -> Result<(Self, Arena), String> {
+    /// Opens the engine on `memory`'s arena, which must outlive every run.
+    pub fn open(memory: &Memory, measures_stacks: bool) -> Result<(Self, ArenaStart), String> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
         assert!(!EXISTS.swap(true, Ordering::Relaxed), "there is one engine per process");
         let (arena, size) = memory.arena();
@@ -180,12 +237,7 @@ impl Engine {
             enter_block: on_enter_block,
             translate: on_translate,
         };
-        // With less, the engine would end the process itself, and not say why.
-        if address_space_limit().is_some_and(|limit| limit < 64 << 20) {
-            return Err("it needs 64 MiB of address space; raise `ulimit -v`".to_owned());
-        }
-        let buffer_size =
-            address_space_limit().map_or(u64::MAX, |limit| limit >> 23 << 20).min(BUFFER_SIZE.into()) as u32;
+        let buffer_size = buffer_size()?;
         // SAFETY: the arena is touched only within `run`, which checks that it is still there.
         let error = near_calls::with_buffer_nearby(|| unsafe {
             engine_open(arena, size as u64, buffer_size, measures_stacks, &callbacks)
@@ -194,10 +246,11 @@ impl Engine {
             // SAFETY: it is one of the engine's static messages.
             return Err(unsafe { CStr::from_ptr(error) }.to_string_lossy().into_owned());
         }
-        Ok((Self(()), Arena(arena)))
+        Ok((Self(()), ArenaStart(arena)))
     }
 
-    pub fn run(run: &mut Run, arena: &Arena, context: &mut Context) -> Exit {
+    /// Runs the thread whose state is `context`, until a callback, a syscall or an exception stops it.
+    pub fn run(run: &mut CpuRun, arena: &ArenaStart, context: &mut Context) -> EngineExit {
         assert_eq!(run.memory.arena().0, arena.0);
         // SAFETY: `run` outlives the call, and is used only through `RUN` until that returns.
         let reason = unsafe {
@@ -205,9 +258,9 @@ impl Engine {
             engine_run(context)
         };
         match reason {
-            -1 => Exit::Callback,
-            -2 => Exit::Syscall,
-            vector => Exit::Exception(vector.try_into().expect("the engine failed")),
+            STOPPED_BY_CALLBACK => EngineExit::Callback,
+            STOPPED_BY_SYSCALL => EngineExit::Syscall,
+            vector => EngineExit::Exception(vector.try_into().expect("the engine failed")),
         }
     }
 
@@ -228,13 +281,13 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub fn xmm(&mut self, number: u8) -> &mut Half {
+    pub fn xmm(&mut self, number: u8) -> &mut YmmHalf {
         // SAFETY: as in `registers`.
         unsafe { &mut (*engine_parts.xmm)[usize::from(number % 16)][0] }
     }
 
     #[inline(always)]
-    pub fn ymm_upper(&mut self, number: u8) -> &mut Half {
+    pub fn ymm_upper(&mut self, number: u8) -> &mut YmmHalf {
         // SAFETY: as in `registers`.
         unsafe { &mut (*engine_parts.ymm_upper)[usize::from(number % 16)] }
     }
@@ -246,15 +299,21 @@ impl Engine {
 
     #[inline(always)]
     pub fn set_ymm(&mut self, number: u8, value: Vector) {
-        (*self.xmm(number), *self.ymm_upper(number)) = (value.at(0), value.at(1));
+        *self.xmm(number) = value.at(0);
+        *self.ymm_upper(number) = value.at(1);
     }
 
-    /// FS's and GS's.
-    pub fn segment_bases(&self) -> (u64, u64) {
+    pub fn fs_base(&self) -> u64 {
         // SAFETY: as in `registers`; the engine changes nothing while we hold `&self`.
-        unsafe { (*engine_parts.fs_base, *engine_parts.gs_base) }
+        unsafe { *engine_parts.fs_base }
     }
 
+    pub fn gs_base(&self) -> u64 {
+        // SAFETY: as in `fs_base`.
+        unsafe { *engine_parts.gs_base }
+    }
+
+    /// The six arithmetic flags of EFLAGS.
     pub fn flags(&self) -> u32 {
         engine_flags()
     }
@@ -264,12 +323,11 @@ impl Engine {
     }
 
     /// Brings the exception flags of the x87 and MXCSR up to date. Returns the x87's control and status words.
-    pub fn settle_exceptions(&mut self) -> (u16, u16) {
-        let words = engine_settle_exceptions();
-        (words as u16, (words >> 16) as u16)
+    pub fn settle_exceptions(&mut self) -> X87Words {
+        engine_settle_exceptions()
     }
 
-    /// Without the XMM registers and MXCSR.
+    /// The x87's state. The XMM registers and MXCSR in it have their initial values.
     pub fn x87(&mut self) -> FpuState {
         let mut state = FpuState::initial();
         engine_get_x87(&mut state);
@@ -280,18 +338,24 @@ impl Engine {
         engine_set_x87(state);
     }
 
+    /// Drops the translations, of pages and of code, that `memory` says are out of date.
     pub fn forget_stale(&mut self, memory: &mut Memory) {
         let stale = memory.stale();
         if stale.is_empty() {
             return;
         }
-        stale.code.drain(..).for_each(|frame| engine_forget_code(frame.offset(), PAGE_SIZE));
+        for frame in stale.code.drain(..) {
+            engine_forget_code(frame.offset(), PAGE_SIZE);
+        }
         let code_moved = std::mem::take(&mut stale.code_pages);
-        if std::mem::take(&mut stale.all_pages) || code_moved {
+        let all_pages_are_stale = std::mem::take(&mut stale.all_pages);
+        if all_pages_are_stale || code_moved {
             stale.pages.clear();
             engine_forget_pages(code_moved);
         }
-        stale.pages.drain(..).for_each(|page| engine_forget_data_page(page));
+        for page in stale.pages.drain(..) {
+            engine_forget_data_page(page);
+        }
     }
 
     /// Drops the translations that hold the byte at `address`.
@@ -302,29 +366,34 @@ impl Engine {
     }
 }
 
-/// The host memory that the engine was opened on.
-pub struct Arena(*mut u8);
+/// The start of the host memory that the engine was opened on.
+pub struct ArenaStart(*mut u8);
 
-impl Run<'_> {
+impl CpuRun<'_> {
+    /// Puts a page into the TLB.
     pub fn remember_page(&mut self, address: Addr, grant: Grant) {
         // SAFETY: only `Memory` makes frames, and they lie in the arena.
         unsafe { engine_remember_page(address, encode(grant)) }
     }
 
-    /// Guest bytes, if the TLB allows `access` to them without more ado. For callbacks only.
+    /// Guest bytes, if the TLB allows `access` to them without more ado. Only callbacks may ask.
     #[inline(always)]
     pub fn cached_bytes(&mut self, address: Addr, size: usize, access: Access) -> Option<&mut [u8]> {
         assert!((1..=PAGE_SIZE as usize).contains(&size));
+        let page_number = (address.0 / PAGE_SIZE) as usize;
         // SAFETY: the mask keeps the offset within the table, which the engine is not changing now.
         let entry = unsafe {
             let Tlb { mask, entries } = *engine_parts.tlb;
-            &*entries.byte_add(((address.0 / PAGE_SIZE) as usize * size_of::<TlbEntry>()) & mask)
+            &*entries.byte_add((page_number * size_of::<TlbEntry>()) & mask)
         };
-        // The next page cannot be in this entry, so this also rules out crossing into it.
-        let is_allowed = (address + (size as u64 - 1)).page_start()
-            == if access == Access::Write { entry.write } else { entry.read };
+        let allowed_page = if access == Access::Write { entry.write } else { entry.read };
+        // The next page cannot be in this entry, so looking at the last byte also rules out crossing into it.
+        let last_byte = address + (size as u64 - 1);
+        if last_byte.page_start() != allowed_page {
+            return None;
+        }
         let start = std::ptr::with_exposed_provenance_mut((address.0 as usize).wrapping_add(entry.to_host));
-        // SAFETY: they lie in one frame of the arena, and `self` holds the memory's one mutable borrow.
-        is_allowed.then(|| unsafe { std::slice::from_raw_parts_mut(start, size) })
+        // SAFETY: the bytes lie in one frame of the arena, and `self` holds the memory's one mutable borrow.
+        Some(unsafe { std::slice::from_raw_parts_mut(start, size) })
     }
 }

@@ -1,3 +1,5 @@
+//! A thread's registers, as the kernel keeps them between turns and as the CPU and signal frames lay them out.
+
 super::guest_struct! {
     /// The general registers in the order of their encoding, then the instruction pointer.
     pub struct Registers {
@@ -31,6 +33,7 @@ super::guest_struct! {
         pub operand: u64,
         pub mxcsr: u32,
         pub mxcsr_mask: u32,
+        /// The x87 registers, from the top of the stack down.
         pub st: [[u64; 2]; 8],
         pub xmm: [[u64; 2]; 16],
         pub reserved: [u64; 12],
@@ -57,19 +60,32 @@ super::guest_struct! {
 }
 
 impl FpuState {
-    /// The state that programs and signal handlers start with: all exceptions masked.
+    /// The state that programs and signal handlers start with.
     pub fn initial() -> Self {
-        Self { control: 0x37f, mxcsr: 0x1f80, mxcsr_mask: 0xffff, ..Self::default() }
+        /// The x87 masks every exception, has extended precision and rounds to nearest.
+        const X87_CONTROL: u16 = 0x37f;
+        /// SSE masks every exception and rounds to nearest.
+        const MXCSR: u32 = 0x1f80;
+        /// Every defined bit of MXCSR may be set, denormals-are-zero among them.
+        const MXCSR_MASK: u32 = 0xffff;
+        Self { control: X87_CONTROL, mxcsr: MXCSR, mxcsr_mask: MXCSR_MASK, ..Self::default() }
     }
 }
 
+/// The parts of the state, as XCR0 numbers them.
 impl XsaveArea {
-    pub const ALL_PARTS: u64 = 7;
+    pub const X87_PART: u64 = 1 << 0;
+    pub const SSE_PART: u64 = 1 << 1;
+    pub const AVX_PART: u64 = 1 << 2;
+    pub const ALL_PARTS: u64 = Self::X87_PART | Self::SSE_PART | Self::AVX_PART;
 }
 
 impl Context {
+    /// The registers with which a new program starts.
     pub fn at_entry(rip: u64, rsp: u64) -> Self {
+        const X86_EFLAGS_FIXED: u64 = 1 << 1;
+        const X86_EFLAGS_IF: u64 = 1 << 9;
         let regs = Registers { rip, rsp, ..Registers::default() };
-        Self { regs, rflags: 0x202, fpu: FpuState::initial(), ..Self::default() }
+        Self { regs, rflags: X86_EFLAGS_FIXED | X86_EFLAGS_IF, fpu: FpuState::initial(), ..Self::default() }
     }
 }
