@@ -32,13 +32,13 @@ pub use stored::{Error, Peak, Profile, Snapshot};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cpu::{Cpu, Reaction, StackMovement, TurnLimits, Watcher};
-    pub use crate::heap::Placement;
+    pub use crate::heap::{LiveBlock, LiveBlocks, Placement};
     pub use crate::options::{Request, as_command, help, parse, parse_words, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,
     };
     pub use crate::report::{check, diff, export, html, input, overview, print};
-    pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, run};
+    pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, run, write_file};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::{DebugPlaces, Modules, Objects};
 }

@@ -1,3 +1,5 @@
+//! The `emumassif` command: it profiles a program, and ends as that program did.
+
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -6,7 +8,7 @@ use emumassif::internal::{
 };
 use emumassif_syscalls::{ExitStatus, StartError, die_by};
 
-/// A bad command line, as in Valgrind. The others are those of `env` and `timeout`.
+/// The status for a bad command line is Valgrind's. The other two are those of `env` and `timeout`.
 const BAD_USAGE: u8 = 1;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;

@@ -6,9 +6,15 @@ use std::ops::Range;
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
-use super::names::{self, CustomFunction, Function, Helper, Signature};
+use super::custom::CustomFunction;
+use super::families::{self, FamilyFunction};
+use super::signature::Signature;
+use super::standard::StandardFunction;
 use crate::glob::glob_matches;
 use crate::symbols::{Module, Symbol};
+
+/// The starts of the sonames of the C and C++ libraries.
+const RUNTIME_SONAMES: [&[u8]; 3] = [b"libc.", b"libstdc++", b"libc++"];
 
 /// `--allocator`.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +24,7 @@ pub enum Policy {
     Observe,
 }
 
+/// Which allocators the user wants to see, and how.
 #[derive(Clone)]
 pub struct Selection {
     pub policy: Policy,
@@ -26,118 +33,153 @@ pub struct Selection {
     pub custom: Vec<CustomFunction>,
 }
 
+impl Selection {
+    /// Whether a standard function in the object with this soname counts as an allocator's.
+    fn includes(&self, soname: &[u8], is_exported: bool, is_static: bool) -> bool {
+        let Some(glob) = &self.sonames else { return is_exported || is_static };
+        let is_runtime = RUNTIME_SONAMES.iter().any(|prefix| soname.starts_with(prefix));
+        glob_matches(glob.as_bytes(), soname) || (is_runtime && is_exported)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum EntryPoint {
-    Replaced(Function),
+    Replaced(StandardFunction),
     Observed(Signature),
 }
 
 #[derive(Clone, Default)]
 pub struct EntryPoints {
     functions: FxHashMap<Addr, EntryPoint>,
-    /// In load order.
-    helpers: Vec<(Helper, Addr)>,
-    /// Each allocator that was found, with what we do to it.
-    pub allocators: BTreeSet<String>,
-    /// Allocators with entry points of their own, which `--allocator=replace` misses.
+    /// The allocators with entry points of their own, which `--allocator=replace` misses.
     pub unseen: BTreeSet<&'static str>,
     pub custom_found: BTreeSet<String>,
 }
 
+/// What a module has added.
+#[derive(Default)]
+pub struct Found {
+    pub addresses: Vec<Addr>,
+    /// Each allocator, with what we do to it.
+    pub allocators: Vec<String>,
+}
+
+/// Those of a module's `symbols` that lie within `range`, with their addresses there.
+pub(super) fn functions_within(
+    module: Module,
+    range: &Range<Addr>,
+    symbols: impl Iterator<Item = Symbol>,
+) -> impl Iterator<Item = (Addr, Symbol)> {
+    let placed = symbols.map(move |symbol| (module.loaded(symbol.address), symbol));
+    placed.filter(|(address, symbol)| !symbol.is_resolver && range.contains(address))
+}
+
+/// The allocator that some functions belong to. One stray function named `tc_free` or `mi_new` makes none.
+fn family_of(functions: &[(Addr, FamilyFunction)]) -> Option<&'static str> {
+    let allocates = functions.iter().any(|(_, function)| function.signature.size.is_some());
+    let frees = functions.iter().any(|(_, function)| function.signature.size.is_none());
+    if allocates && frees { Some(functions[0].1.family) } else { None }
+}
+
 impl EntryPoints {
-    /// Notes what `module` defines within `range`, and returns the addresses to watch.
-    /// With no `selection`, allocators are left alone.
+    /// Notes the entry points that `module` defines within `range`.
     pub fn add(
         &mut self,
         module: Module,
         range: &Range<Addr>,
-        selection: Option<&Selection>,
+        selection: &Selection,
         is_static: bool,
-    ) -> Vec<Addr> {
-        let Some(elf) = module.object.elf() else { return Vec::new() };
-        let is_here = |symbol: &Symbol| !symbol.is_resolver && range.contains(&module.loaded(symbol.address));
-        let (mut standard, mut private) = (Vec::new(), Vec::new());
-        for symbol in elf.functions().filter(is_here) {
-            let (address, name) = (module.loaded(symbol.address), symbol.name());
-            self.helpers
-                .extend(names::helper(name).filter(|_| symbol.is_exported).map(|helper| (helper, address)));
-            standard.extend(names::standard(name).map(|function| (address, function, symbol.is_exported)));
-            private.extend(names::private(name).map(|found| (address, found)));
-        }
+    ) -> Found {
+        let mut found = Found::default();
+        let Some(elf) = module.object.elf() else { return found };
         let soname = elf.soname().unwrap_or(b"NONE");
         // glibc's dynamic linker has a bootstrap allocator under the same names. musl's is libc itself.
-        let Some(selection) = selection.filter(|_| !soname.starts_with(b"ld-linux")) else {
-            return Vec::new();
-        };
-
-        // One stray function named `tc_free` or `mi_new` makes no allocator.
-        let has = |frees: bool| private.iter().any(|(_, (_, signature))| signature.size.is_none() == frees);
-        let family = private.first().filter(|_| has(true) && has(false)).map(|(_, (family, _))| *family);
-        // A static libc also reaches its allocator by private names, so that cannot be replaced either.
-        let is_observed = selection.policy == Policy::Observe
-            || (selection.policy == Policy::Auto && (is_static || family.is_some()));
-        let is_runtime =
-            [&b"libc."[..], b"libstdc++", b"libc++"].iter().any(|prefix| soname.starts_with(prefix));
-        let is_named = selection.sonames.as_ref().map(|glob| glob_matches(glob.as_bytes(), soname));
-        standard.retain(|&(_, _, is_exported)| {
-            is_named.map_or(is_exported || is_static, |is_named| is_named || (is_runtime && is_exported))
-        });
-
-        let mut found: Vec<(Addr, EntryPoint)> = Vec::new();
-        if is_observed {
-            let standard =
-                standard.iter().filter_map(|&(address, function, _)| Some((address, function.signature()?)));
-            let private = private
-                .iter()
-                .filter(|_| family.is_some())
-                .map(|&(address, (_, signature))| (address, signature));
-            found.extend(
-                standard
-                    .chain(private)
-                    .map(|(address, signature)| (address, EntryPoint::Observed(signature))),
-            );
-            self.allocators.extend(family.map(|family| format!("{family} (observed)")));
-        } else if !is_static {
-            found.extend(
-                standard.iter().map(|&(address, function, _)| (address, EntryPoint::Replaced(function))),
-            );
-            self.unseen.extend(family);
+        if soname.starts_with(b"ld-linux") {
+            return found;
         }
-        if !found.is_empty()
-            && (family.is_none() || !is_observed)
-            && standard.iter().any(|entry| entry.1 == Function::Malloc)
-        {
-            self.allocators.insert(format!("malloc ({})", if is_observed { "observed" } else { "replaced" }));
-        }
-        for custom in &selection.custom {
-            for symbol in module
-                .object
-                .all_functions()
-                .filter(|symbol| is_here(symbol) && custom.matches(symbol.name()))
+
+        let mut standard = Vec::new();
+        let mut private = Vec::new();
+        for (address, symbol) in functions_within(module, range, elf.functions()) {
+            let name = symbol.name();
+            if let Some(function) = StandardFunction::named(name)
+                && selection.includes(soname, symbol.is_exported, is_static)
             {
-                found.push((module.loaded(symbol.address), EntryPoint::Observed(custom.signature)));
-                self.custom_found.insert(custom.name.clone());
-                self.allocators.extend(custom.signature.size.map(|_| format!("{} (observed)", custom.name)));
+                standard.push((address, function));
+            }
+            if let Some(function) = families::function_named(name) {
+                private.push((address, function));
             }
         }
-        // Aliases of one address are one entry point.
+        let family = family_of(&private);
+        let has_malloc = standard.iter().any(|&(_, function)| function == StandardFunction::Malloc);
+        let is_observed = match selection.policy {
+            Policy::Observe => true,
+            Policy::Replace => false,
+            // A static libc also reaches its allocator by private names, so that cannot be replaced either.
+            Policy::Auto => is_static || family.is_some(),
+        };
+
+        if is_observed {
+            for (address, function) in standard {
+                if let Some(signature) = function.signature() {
+                    self.insert(address, EntryPoint::Observed(signature), &mut found);
+                }
+            }
+            if let Some(family) = family {
+                for (address, function) in private {
+                    self.insert(address, EntryPoint::Observed(function.signature), &mut found);
+                }
+                found.allocators.push(format!("{family} (observed)"));
+            } else if has_malloc {
+                found.allocators.push("malloc (observed)".to_owned());
+            }
+        } else if !is_static {
+            for (address, function) in standard {
+                self.insert(address, EntryPoint::Replaced(function), &mut found);
+            }
+            if has_malloc {
+                found.allocators.push("malloc (replaced)".to_owned());
+            }
+            self.unseen.extend(family);
+        }
+        for custom in &selection.custom {
+            self.add_custom(custom, module, range, &mut found);
+        }
         found
-            .into_iter()
-            .filter(|&(address, entry)| self.functions.insert(address, entry).is_none())
-            .map(|found| found.0)
-            .collect()
+    }
+
+    fn add_custom(
+        &mut self,
+        custom: &CustomFunction,
+        module: Module,
+        range: &Range<Addr>,
+        found: &mut Found,
+    ) {
+        for (address, symbol) in functions_within(module, range, module.object.all_functions()) {
+            if !custom.matches(symbol.name()) {
+                continue;
+            }
+            self.insert(address, EntryPoint::Observed(custom.signature), found);
+            self.custom_found.insert(custom.name.clone());
+            if custom.signature.size.is_some() {
+                found.allocators.push(format!("{} (observed)", custom.name));
+            }
+        }
+    }
+
+    /// Aliases of one address are one entry point, and the last of them says what it does.
+    fn insert(&mut self, address: Addr, entry_point: EntryPoint, found: &mut Found) {
+        if self.functions.insert(address, entry_point).is_none() {
+            found.addresses.push(address);
+        }
     }
 
     pub fn remove(&mut self, range: &Range<Addr>) {
         self.functions.retain(|address, _| !range.contains(address));
-        self.helpers.retain(|(_, address)| !range.contains(address));
     }
 
     pub fn at(&self, address: Addr) -> Option<EntryPoint> {
         self.functions.get(&address).copied()
-    }
-
-    pub fn helper(&self, wanted: Helper) -> Option<Addr> {
-        self.helpers.iter().find(|(helper, _)| *helper == wanted).map(|&(_, address)| address)
     }
 }

@@ -2,36 +2,44 @@
 //!
 //! Which hole a request gets decides its usable size, so the order here is exactly Massif's.
 
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use emumassif_syscalls::Addr;
 
 use crate::profile::SiteId;
 
-/// Where the classes above 63 begin, in units of 16 bytes. Below that, each size is its own class.
+const UNIT_BYTES: u64 = 16;
+/// Below this many units, each size is a class of its own.
+const EXACT_CLASSES: usize = 64;
+/// Where the other classes begin, in units.
 #[rustfmt::skip]
 const CLASS_STARTS: [u64; 48] = [
     64, 67, 70, 74, 77, 81, 85, 90, 94, 99, 104, 109, 114, 120, 126, 133, 139, 153, 169, 185, 204, 224, 247, 272,
     299, 329, 362, 398, 438, 482, 530, 583, 641, 770, 924, 1109, 1331, 1597, 1916, 2300, 2760, 3312, 3974, 4769,
     5723, 6868, 8241, 9890,
 ];
-const CLASSES: usize = 64 + CLASS_STARTS.len();
+const CLASSES: usize = EXACT_CLASSES + CLASS_STARTS.len();
 /// A ring is given up after this many holes that are too small.
 const MOST_MISSES: usize = 99;
 /// How far either way a ring's new start is looked for.
 const START_SEARCH: usize = 5;
 
 fn class_of(usable: u64) -> usize {
-    match usable / 16 {
-        units @ ..64 => units as usize,
-        9890.. => CLASSES - 1,
-        units => 63 + CLASS_STARTS.partition_point(|&start| start <= units),
+    let units = usable / UNIT_BYTES;
+    if units < EXACT_CLASSES as u64 {
+        units as usize
+    } else if units >= CLASS_STARTS[CLASS_STARTS.len() - 1] {
+        // The hole at a region's end is looked up so often that it is worth sparing the search.
+        CLASSES - 1
+    } else {
+        EXACT_CLASSES + CLASS_STARTS.partition_point(|&start| start <= units) - 1
     }
 }
 
-/// Never zero, so that an `Option` of it is no larger.
+/// It is never zero, so that an `Option` of it is no larger.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PieceId(std::num::NonZeroU32);
+pub struct PieceId(NonZeroU32);
 
 #[derive(Clone, Copy)]
 pub struct Piece {
@@ -41,19 +49,19 @@ pub struct Piece {
     /// Its neighbours in its region.
     pub below: Option<PieceId>,
     pub above: Option<PieceId>,
-    pub state: State,
+    pub state: PieceState,
 }
 
 #[derive(Clone, Copy)]
-pub enum State {
-    /// With its neighbours in its ring.
+pub enum PieceState {
+    /// A free piece, with its neighbours in its ring.
     Hole { previous: PieceId, next: PieceId },
     /// `site` is the root for a block that is ignored.
     Block { requested: u64, site: SiteId, has_own_region: bool },
 }
 
-impl State {
-    /// For a piece between rings, or not yet handed out.
+impl PieceState {
+    /// The state of a piece that is between rings, or not yet handed out.
     pub const IN_TRANSIT: Self = Self::Block { requested: 0, site: SiteId::ROOT, has_own_region: false };
 }
 
@@ -90,12 +98,8 @@ impl Pieces {
             return id;
         }
         self.all.push(piece);
-        PieceId(
-            u32::try_from(self.all.len())
-                .ok()
-                .and_then(std::num::NonZeroU32::new)
-                .expect("memory runs out first"),
-        )
+        let count = u32::try_from(self.all.len()).expect("memory runs out first");
+        PieceId(NonZeroU32::new(count).expect("a piece was just added"))
     }
 
     pub fn destroy(&mut self, id: PieceId) {
@@ -103,19 +107,29 @@ impl Pieces {
     }
 
     pub fn is_hole(&self, id: PieceId) -> bool {
-        matches!(self[id].state, State::Hole { .. })
+        matches!(self[id].state, PieceState::Hole { .. })
     }
 
     fn links(&self, hole: PieceId) -> (PieceId, PieceId) {
-        let State::Hole { previous, next } = self[hole].state else { unreachable!("rings hold only holes") };
+        let PieceState::Hole { previous, next } = self[hole].state else {
+            unreachable!("rings hold only holes")
+        };
         (previous, next)
     }
 
+    fn previous(&self, hole: PieceId) -> PieceId {
+        self.links(hole).0
+    }
+
+    fn next(&self, hole: PieceId) -> PieceId {
+        self.links(hole).1
+    }
+
     fn link(&mut self, first: PieceId, second: PieceId) {
-        if let State::Hole { next, .. } = &mut self[first].state {
+        if let PieceState::Hole { next, .. } = &mut self[first].state {
             *next = second;
         }
-        if let State::Hole { previous, .. } = &mut self[second].state {
+        if let PieceState::Hole { previous, .. } = &mut self[second].state {
             *previous = first;
         }
     }
@@ -123,30 +137,35 @@ impl Pieces {
     /// Makes a piece a hole, at the end of its ring.
     pub fn join(&mut self, id: PieceId) {
         let class = class_of(self[id].usable);
-        self[id].state = State::Hole { previous: id, next: id };
+        self[id].state = PieceState::Hole { previous: id, next: id };
         let start = *self.ring_starts[class].get_or_insert(id);
         self.occupied |= 1 << class;
-        self.link(self.links(start).0, id);
+        self.link(self.previous(start), id);
         self.link(id, start);
     }
 
     /// Takes a hole out of its ring, which then starts at the lowest hole nearby.
     pub fn leave(&mut self, id: PieceId) {
-        let (class, (previous, next)) = (class_of(self[id].usable), self.links(id));
-        self[id].state = State::IN_TRANSIT;
+        let class = class_of(self[id].usable);
+        let (previous, next) = self.links(id);
+        self[id].state = PieceState::IN_TRANSIT;
         if previous == id {
             self.ring_starts[class] = None;
             self.occupied &= !(1 << class);
             return;
         }
         self.link(previous, next);
-        let (mut lowest, mut backwards, mut forwards) = (previous, previous, previous);
+        let mut lowest = previous;
+        let mut backwards = previous;
+        let mut forwards = previous;
         for _ in 0..START_SEARCH {
-            (backwards, forwards) = (self.links(backwards).0, self.links(forwards).1);
-            lowest = [lowest, backwards, forwards]
-                .into_iter()
-                .min_by_key(|&hole| self[hole].address)
-                .unwrap_or(lowest);
+            backwards = self.previous(backwards);
+            forwards = self.next(forwards);
+            for hole in [backwards, forwards] {
+                if self[hole].address < self[lowest].address {
+                    lowest = hole;
+                }
+            }
             if backwards == forwards {
                 break;
             }
@@ -156,22 +175,24 @@ impl Pieces {
 
     /// The first hole that is large enough, from the request's own class upwards.
     pub fn find(&mut self, size: u64) -> Option<PieceId> {
-        let mut classes = self.occupied & u128::MAX << class_of(size);
+        let mut classes = self.occupied & (u128::MAX << class_of(size));
         while classes != 0 {
             let class = classes.trailing_zeros() as usize;
             classes &= classes - 1;
             let start = self.ring_starts[class]?;
-            let (mut hole, mut misses) = (start, 0);
+            let mut hole = start;
+            let mut misses = 0;
             loop {
                 if self[hole].usable >= size {
                     return Some(hole);
                 }
-                (hole, misses) = (self.links(hole).1, misses + 1);
+                hole = self.next(hole);
+                misses += 1;
                 if hole == start {
                     break;
                 }
                 if misses == MOST_MISSES && class != CLASSES - 1 {
-                    self.ring_starts[class] = Some(self.links(start).1);
+                    self.ring_starts[class] = Some(self.next(start));
                     break;
                 }
             }

@@ -1,23 +1,38 @@
-//! The guest's memory as the profile counts it: blocks from allocators that we replace or observe, blocks
-//! that the guest announces, pages, and stacks.
+//! The heap profiler: the guest's memory as a profile counts it.
+//!
+//! The session tells each process's [`Profiler`] what the CPU and the kernel report, and carries out the
+//! [`Duty`] that comes back. Everything else here is a part of that type.
 
+mod blind_spots;
+mod books;
+mod custom;
 mod entry_points;
+mod families;
+mod helpers;
 mod holes;
-mod names;
+mod live_blocks;
+mod monitor;
 mod observe;
 mod pages;
 mod placement;
+mod printf;
+mod profiler;
 mod recorder;
 mod replace;
 mod requests;
+mod signature;
 mod stack_usage;
+mod standard;
 
-pub use entry_points::{EntryPoint, EntryPoints, Policy, Selection};
-pub use names::{CustomFunction, Helper, Signature};
-pub use observe::Observer;
-pub use pages::Pages;
+pub use books::Books;
+pub use custom::CustomFunction;
+pub use entry_points::{Policy, Selection};
+pub use live_blocks::{LiveBlock, LiveBlocks};
+pub use monitor::MonitorCommand;
 pub use placement::Placement;
-pub use recorder::{Books, Recorder};
-pub use replace::{Call, Replacement};
-pub use requests::{Answer, Requests};
-pub use stack_usage::StackUsage;
+pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
+pub use recorder::Scene;
+pub use signature::Signature;
+
+/// No real block is larger than the address space. Larger ones are left out, so that sums cannot overflow.
+const LARGEST_BLOCK: u64 = 1 << 47;

@@ -5,16 +5,19 @@
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use hashbrown::HashTable;
 
-use super::holes::{Piece, PieceId, Pieces, State};
+use super::holes::{Piece, PieceId, PieceState, Pieces};
+use super::live_blocks::LiveBlock;
 use crate::profile::{Block, SiteId};
 
 pub const MINIMUM_ALIGNMENT: u64 = 16;
 const REGION_SIZE: u64 = 4 << 20;
-/// Unused bytes between two pieces, before a region's first piece, and in a region with one piece.
+/// The unused bytes between two pieces.
 const SPACING: u64 = 32;
+/// The unused bytes before a region's first piece.
 const REGION_LEAD: u64 = 48;
+/// All the unused bytes in a region with one piece.
 const REGION_OVERHEAD: u64 = 64;
-/// Larger than the address space, and small enough that sums cannot overflow.
+/// This is larger than the address space, and small enough that sums cannot overflow.
 const IMPOSSIBLE_SIZE: u64 = 1 << 48;
 
 #[derive(Clone)]
@@ -36,9 +39,12 @@ impl Default for Placement {
 /// The table takes its bucket from the low bits and its tag from the high ones. Neighbouring blocks get
 /// neighbouring buckets, which saves cache misses.
 fn hash(address: Addr) -> u64 {
-    let mix = |value: u64| value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let bucket = (mix(address.0 >> 12) >> 24) + (address.0 >> 5 & 127);
-    mix(address.0) & 0xff << 56 | bucket
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    const TAG_BITS: u64 = 0xff << 56;
+    let mix = |value: u64| value.wrapping_mul(GOLDEN_RATIO);
+    let bucket_of_page = mix(address.0 / PAGE_SIZE) >> 24;
+    let place_in_page = address.0 % PAGE_SIZE / SPACING;
+    (mix(address.0) & TAG_BITS) | (bucket_of_page + place_in_page)
 }
 
 impl Placement {
@@ -57,14 +63,15 @@ impl Placement {
         let (id, has_own_region) = if alignment > MINIMUM_ALIGNMENT {
             let (padded, _) = self.carve(memory, size + alignment + SPACING, false)?;
             let start = self.pieces[padded].address.0;
-            let aligned = self.split(padded, (start + SPACING).next_multiple_of(alignment) - SPACING - start);
+            let aligned_start = (start + SPACING).next_multiple_of(alignment);
+            let aligned = self.split(padded, aligned_start - SPACING - start);
             self.pieces.join(padded);
             (aligned, false)
         } else {
             self.carve(memory, size, true)?
         };
         let site = site(memory);
-        self.pieces[id].state = State::Block { requested, site, has_own_region };
+        self.pieces[id].state = PieceState::Block { requested, site, has_own_region };
         let Piece { address, usable, .. } = self.pieces[id];
         self.blocks.insert_unique(hash(address), id, |&other| hash(self.pieces[other].address));
         Some((address, Block { site, requested, usable }))
@@ -75,10 +82,8 @@ impl Placement {
         let id = match self.pieces.find(size) {
             Some(hole) => hole,
             None => {
-                let whole = self.add_region(
-                    memory,
-                    (size + REGION_OVERHEAD).next_multiple_of(PAGE_SIZE).max(REGION_SIZE),
-                )?;
+                let region_size = (size + REGION_OVERHEAD).next_multiple_of(PAGE_SIZE).max(REGION_SIZE);
+                let whole = self.add_region(memory, region_size)?;
                 if may_own_region && size + REGION_OVERHEAD > REGION_SIZE {
                     return Some((whole, true));
                 }
@@ -97,11 +102,18 @@ impl Placement {
     /// Cuts a piece down to `size`, and returns a new piece for the rest.
     fn split(&mut self, id: PieceId, size: u64) -> PieceId {
         let Piece { address, usable, above, .. } = self.pieces[id];
-        let (address, usable) = (address + size + SPACING, usable - size - SPACING);
-        let rest =
-            self.pieces.create(Piece { address, usable, below: Some(id), above, state: State::IN_TRANSIT });
-        (self.pieces[id].usable, self.pieces[id].above) = (size, Some(rest));
-        above.into_iter().for_each(|above| self.pieces[above].below = Some(rest));
+        let rest = self.pieces.create(Piece {
+            address: address + size + SPACING,
+            usable: usable - size - SPACING,
+            below: Some(id),
+            above,
+            state: PieceState::IN_TRANSIT,
+        });
+        self.pieces[id].usable = size;
+        self.pieces[id].above = Some(rest);
+        if let Some(above) = above {
+            self.pieces[above].below = Some(rest);
+        }
         rest
     }
 
@@ -114,13 +126,13 @@ impl Placement {
             usable: size - REGION_OVERHEAD,
             below: None,
             above: None,
-            state: State::IN_TRANSIT,
+            state: PieceState::IN_TRANSIT,
         }))
     }
 
     fn remove_region(&mut self, memory: &mut Memory, whole: PieceId) {
-        let (start, size) =
-            (self.pieces[whole].address - REGION_LEAD, self.pieces[whole].usable + REGION_OVERHEAD);
+        let start = self.pieces[whole].address - REGION_LEAD;
+        let size = self.pieces[whole].usable + REGION_OVERHEAD;
         memory.unmap(start..start + size);
         self.mapped_bytes -= size;
         self.pieces.destroy(whole);
@@ -128,9 +140,11 @@ impl Placement {
 
     /// Also unmaps the region that was remembered before, if it is still empty.
     fn remember_emptied(&mut self, memory: &mut Memory, region: Option<PieceId>) {
-        let earlier = std::mem::replace(&mut self.emptied, region).filter(|&earlier| Some(earlier) != region);
-        if let Some(earlier) =
-            earlier.filter(|&first| self.pieces.is_hole(first) && self.pieces[first].above.is_none())
+        let earlier = std::mem::replace(&mut self.emptied, region);
+        if earlier != region
+            && let Some(earlier) = earlier
+            && self.pieces.is_hole(earlier)
+            && self.pieces[earlier].above.is_none()
         {
             self.pieces.leave(earlier);
             self.remove_region(memory, earlier);
@@ -138,7 +152,7 @@ impl Placement {
     }
 
     fn block(&self, id: PieceId) -> Block {
-        let Piece { usable, state: State::Block { requested, site, .. }, .. } = self.pieces[id] else {
+        let Piece { usable, state: PieceState::Block { requested, site, .. }, .. } = self.pieces[id] else {
             unreachable!("the table holds only blocks")
         };
         Block { site, requested, usable }
@@ -155,27 +169,32 @@ impl Placement {
 
     /// Gives a live block another requested size, within its usable size, and another site.
     pub fn relabel(&mut self, address: Addr, block: Block) {
-        if let Some(State::Block { requested, site, .. }) =
-            self.find(address).map(|id| &mut self.pieces[id].state)
+        if let Some(id) = self.find(address)
+            && let PieceState::Block { requested, site, .. } = &mut self.pieces[id].state
         {
-            (*requested, *site) = (block.requested, block.site);
+            *requested = block.requested;
+            *site = block.site;
         }
     }
 
     /// Returns the block, if there was one.
     pub fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<Block> {
-        let (mut id, _) =
-            self.blocks.find_entry(hash(address), |&id| self.pieces[id].address == address).ok()?.remove();
+        let entry = self.blocks.find_entry(hash(address), |&id| self.pieces[id].address == address).ok()?;
+        let (mut id, _) = entry.remove();
         let block = self.block(id);
-        if let State::Block { has_own_region: true, .. } = self.pieces[id].state {
+        if let PieceState::Block { has_own_region: true, .. } = self.pieces[id].state {
             self.remove_region(memory, id);
             return Some(block);
         }
         self.pieces.join(id);
-        if let Some(above) = self.pieces[id].above.filter(|&above| self.pieces.is_hole(above)) {
+        if let Some(above) = self.pieces[id].above
+            && self.pieces.is_hole(above)
+        {
             self.merge([id, above], id, above);
         }
-        if let Some(below) = self.pieces[id].below.filter(|&below| self.pieces.is_hole(below)) {
+        if let Some(below) = self.pieces[id].below
+            && self.pieces.is_hole(below)
+        {
             self.merge([id, below], below, id);
             id = below;
         }
@@ -187,18 +206,32 @@ impl Placement {
 
     /// Grows `lower` over `upper`. The order in which they leave their rings matters.
     fn merge(&mut self, leaving: [PieceId; 2], lower: PieceId, upper: PieceId) {
-        leaving.into_iter().for_each(|hole| self.pieces.leave(hole));
+        for hole in leaving {
+            self.pieces.leave(hole);
+        }
         let Piece { usable, above, .. } = self.pieces[upper];
         self.pieces[lower].usable += SPACING + usable;
         self.pieces[lower].above = above;
-        above.into_iter().for_each(|above| self.pieces[above].below = Some(lower));
+        if let Some(above) = above {
+            self.pieces[above].below = Some(lower);
+        }
         self.pieces.destroy(upper);
         self.pieces.join(lower);
     }
 
-    /// The bytes in all regions, and those that live blocks can use.
-    pub fn usage(&self) -> (u64, u64) {
-        (self.mapped_bytes, self.blocks.iter().map(|&id| self.pieces[id].usable).sum())
+    /// The live blocks, in no order.
+    pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
+        self.blocks.iter().map(|&id| LiveBlock { address: self.pieces[id].address, block: self.block(id) })
+    }
+
+    /// The bytes in all regions.
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mapped_bytes
+    }
+
+    /// The bytes that live blocks can use.
+    pub fn used_bytes(&self) -> u64 {
+        self.blocks().map(|live| live.block.usable).sum()
     }
 }
 
@@ -210,7 +243,8 @@ mod tests {
 
     #[test]
     fn blocks_are_aligned_mapped_and_never_overlap() {
-        let (mut memory, mut placement) = (Memory::new().unwrap(), Placement::default());
+        let mut memory = Memory::new().unwrap();
+        let mut placement = Placement::default();
         let mut live: BTreeMap<Addr, u64> = BTreeMap::new();
         let mut seed = 1_u64;
         let mut random = |below: u64| {
@@ -227,7 +261,8 @@ mod tests {
                 continue;
             }
             let scale = random(24);
-            let (size, alignment) = (random(1 << scale), 16 << random(40).saturating_sub(30));
+            let size = random(1 << scale);
+            let alignment = 16 << random(40).saturating_sub(30);
             let (address, block) =
                 placement.allocate(&mut memory, size, alignment, |_| SiteId::ROOT).unwrap();
             assert!(address.0.is_multiple_of(alignment) && block.usable >= size);
@@ -238,6 +273,6 @@ mod tests {
             assert!(live.range(address..).next().is_none_or(|(&start, _)| address + block.usable < start));
             live.insert(address, block.usable);
         }
-        assert_eq!(placement.usage().1, live.values().sum::<u64>());
+        assert_eq!(placement.used_bytes(), live.values().sum::<u64>());
     }
 }

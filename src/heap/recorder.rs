@@ -1,112 +1,119 @@
-//! Enters allocations in the profile and the xtree, under the call stack that made them.
+//! Enters allocations in the books, under the call stack that made them. Every owner of blocks calls it.
 
-use std::rc::Rc;
+use std::cell::RefCell;
 
 use emumassif_syscalls::{Addr, Memory};
 
-use crate::profile::{Block, LiveProfile, ProgramTime, SiteId, XTree, XTreeKind};
-use crate::stacks::{Cursor, Frames, Sites, Trimming};
+use super::books::{Books, XTreeBook};
+use super::live_blocks::LiveBlock;
+use crate::profile::{Block, FrameId, ProgramTime, SiteId, XTreeKind};
+use crate::stacks::{Cursor, Frames};
 use crate::symbols::Modules;
 
-/// Everything that is written down about one address space.
-pub struct Books {
-    pub profile: LiveProfile,
-    sites: Sites,
-    /// Its stacks are trimmed differently.
-    pub xtree: Option<(XTree, Sites)>,
+/// When something happens, and what is needed to name the code that does it.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub now: ProgramTime,
+    pub modules: &'a Modules,
+    pub frames: &'a RefCell<Frames>,
 }
 
-impl Books {
-    pub fn new(profile: LiveProfile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
-        let xtree = xtree.map(|kind| (XTree::new(kind), Sites::new(Rc::new(Trimming::least()))));
-        Self { profile, sites: Sites::new(trimming), xtree }
-    }
-
-    /// Call when code is unmapped, since an address may then come to mean something else.
-    pub fn forget_stacks(&mut self) {
-        for sites in [&mut self.sites].into_iter().chain(self.xtree.as_mut().map(|xtree| &mut xtree.1)) {
-            *sites = sites.fresh();
-        }
+impl Scene<'_> {
+    pub(super) fn backtrace(self, memory: &Memory, innermost: Cursor) -> Vec<FrameId> {
+        self.frames.borrow_mut().backtrace(self.modules, memory, innermost)
     }
 }
 
-impl Clone for Books {
-    fn clone(&self) -> Self {
-        let xtree = self.xtree.as_ref().map(|(xtree, sites)| (xtree.clone(), sites.fresh()));
-        Self { profile: self.profile.clone(), sites: self.sites.fresh(), xtree }
-    }
-}
-
-/// The books, open at one moment and one call stack.
+/// The books, open at one time and one call stack.
 ///
+/// They are borrowed for one entry at a time, so that the last resort can read them between any two.
 /// An ignored block is filed under the root, and never reaches the profile.
 pub struct Recorder<'a> {
-    pub books: &'a mut Books,
-    pub frames: &'a mut Frames,
-    pub modules: &'a Modules,
-    pub now: ProgramTime,
+    pub books: &'a RefCell<Books>,
+    pub scene: Scene<'a>,
     /// The innermost frame.
     pub from: Cursor,
     /// The call is part of one to an observed allocator, which is the one that counts.
     pub is_nested: bool,
 }
 
-impl Recorder<'_> {
+impl<'a> Recorder<'a> {
+    pub fn new(books: &'a RefCell<Books>, scene: Scene<'a>, from: Cursor) -> Self {
+        Self { books, scene, from, is_nested: false }
+    }
+
     #[inline]
-    pub fn site(&mut self, memory: &Memory) -> SiteId {
-        let Books { sites, profile, .. } = self.books;
-        let site = (!self.is_nested)
-            .then(|| sites.find(self.from, memory, self.modules, self.frames, &mut profile.tree));
-        site.flatten().unwrap_or(SiteId::ROOT)
+    pub fn site(&self, memory: &Memory) -> SiteId {
+        if self.is_nested {
+            return SiteId::ROOT;
+        }
+        let Books { sites, profile, .. } = &mut *self.books.borrow_mut();
+        let frames = &mut self.scene.frames.borrow_mut();
+        sites.find(self.from, memory, self.scene.modules, frames, &mut profile.tree).unwrap_or(SiteId::ROOT)
     }
 
     /// The site that takes `old` over when it is resized. An ignored block stays ignored.
-    pub fn site_after_resize(&mut self, memory: &Memory, old: Block, size: u64) -> SiteId {
+    pub fn site_after_resize(&self, memory: &Memory, old: Block, size: u64) -> SiteId {
         if old.site == SiteId::ROOT {
             return SiteId::ROOT;
         }
         if size < old.requested {
-            self.books.profile.before_shrinking(self.now);
+            self.books.borrow_mut().profile.before_shrinking(self.scene.now);
         }
         self.site(memory)
     }
 
     #[inline]
-    pub fn allocated(&mut self, memory: &Memory, address: Addr, block: Block) {
-        if block.site != SiteId::ROOT {
-            self.books.profile.allocate(self.now, block);
+    pub fn allocated(&self, memory: &Memory, new: LiveBlock) {
+        let mut books = self.books.borrow_mut();
+        if !new.is_ignored() {
+            books.profile.allocate(self.scene.now, new.block);
         }
-        self.update_xtree(memory, None, Some((address, block.requested)));
+        if let Some(xtree) = &mut books.xtree {
+            self.update_xtree(xtree, memory, None, Some(new));
+        }
     }
 
     #[inline]
-    pub fn released(&mut self, memory: &Memory, address: Addr, block: Block) {
-        if block.site != SiteId::ROOT {
-            self.books.profile.release(self.now, block);
+    pub fn released(&self, memory: &Memory, old: LiveBlock) {
+        let mut books = self.books.borrow_mut();
+        if !old.is_ignored() {
+            books.profile.release(self.scene.now, old.block);
         }
-        self.update_xtree(memory, Some(address), None);
+        if let Some(xtree) = &mut books.xtree {
+            self.update_xtree(xtree, memory, Some(old.address), None);
+        }
     }
 
-    pub fn resized(&mut self, memory: &Memory, (from, old): (Addr, Block), (to, new): (Addr, Block)) {
-        match (old.site, new.site) {
-            (SiteId::ROOT, _) => {}
-            (_, SiteId::ROOT) => self.books.profile.release(self.now, old),
-            _ => self.books.profile.resize(self.now, old, new),
+    pub fn resized(&self, memory: &Memory, old: LiveBlock, new: LiveBlock) {
+        let mut books = self.books.borrow_mut();
+        match (old.is_ignored(), new.is_ignored()) {
+            (true, _) => {}
+            (false, true) => books.profile.release(self.scene.now, old.block),
+            (false, false) => books.profile.resize(self.scene.now, old.block, new.block),
         }
-        self.update_xtree(memory, Some(from), Some((to, new.requested)));
+        if let Some(xtree) = &mut books.xtree {
+            self.update_xtree(xtree, memory, Some(old.address), Some(new));
+        }
     }
 
-    #[inline]
-    fn update_xtree(&mut self, memory: &Memory, released: Option<Addr>, allocated: Option<(Addr, u64)>) {
-        let Some((xtree, sites)) = self.books.xtree.as_mut().filter(|_| !self.is_nested) else { return };
-        let needs_site = allocated.is_some() || xtree.kind == XTreeKind::Full;
-        let site = needs_site
-            .then(|| sites.find(self.from, memory, self.modules, self.frames, &mut xtree.tree))
-            .flatten();
-        released.into_iter().for_each(|address| xtree.release(address.0, site));
-        allocated
-            .zip(site)
-            .into_iter()
-            .for_each(|((address, size), site)| xtree.allocate(address.0, size, site));
+    fn update_xtree(&self, book: &mut XTreeBook, memory: &Memory, old: Option<Addr>, new: Option<LiveBlock>) {
+        if self.is_nested {
+            return;
+        }
+        let XTreeBook { xtree, sites } = book;
+        // Only a full xtree says where blocks were freed.
+        let site = if new.is_some() || xtree.kind == XTreeKind::Full {
+            let frames = &mut self.scene.frames.borrow_mut();
+            sites.find(self.from, memory, self.scene.modules, frames, &mut xtree.tree)
+        } else {
+            None
+        };
+        if let Some(address) = old {
+            xtree.release(address.0, site);
+        }
+        if let (Some(new), Some(site)) = (new, site) {
+            xtree.allocate(new.address.0, new.block.requested, site);
+        }
     }
 }

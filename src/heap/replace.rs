@@ -2,20 +2,34 @@
 
 use emumassif_syscalls::{Addr, Errno, Memory, PAGE_SIZE, Registers};
 
-use super::entry_points::EntryPoints;
-use super::names::{Function, Helper};
+use super::helpers::{Helper, Helpers};
+use super::live_blocks::{BlockOwner, LiveBlock};
 use super::placement::{MINIMUM_ALIGNMENT, Placement};
 use super::recorder::Recorder;
+use super::standard::StandardFunction;
 use crate::cpu::Reaction;
 use crate::profile::Block;
 
+const POINTER_BYTES: u64 = 8;
+
 /// A guest thread at an entry point.
-pub struct Call<'a> {
+pub struct AllocatorCall<'a> {
     pub regs: &'a mut Registers,
     pub memory: &'a mut Memory,
     pub recorder: Recorder<'a>,
-    /// Set if it passed a pointer that is no live block.
+    /// This is set if the thread passed a pointer that is no live block.
     pub invalid_pointer: Option<Addr>,
+}
+
+impl AllocatorCall<'_> {
+    /// Does what the function's `ret` would.
+    fn return_with(&mut self, value: u64) -> Reaction {
+        let caller = self.recorder.from;
+        self.regs.rax = value;
+        self.regs.rip = (caller.at + 1).0;
+        self.regs.rsp = caller.sp.0;
+        Reaction::Replaced
+    }
 }
 
 #[derive(Clone)]
@@ -47,138 +61,162 @@ impl Replacement {
     }
 
     #[inline]
-    pub fn serve(&mut self, function: Function, call: &mut Call, entry_points: &EntryPoints) -> Reaction {
-        let value = if let Some(index) = self.failing.iter().position(|&stack| stack == call.regs.rsp) {
+    pub fn serve(
+        &mut self,
+        function: StandardFunction,
+        call: &mut AllocatorCall,
+        helpers: &Helpers,
+    ) -> Reaction {
+        if let Some(index) = self.failing.iter().position(|&stack| stack == call.regs.rsp) {
             self.failing.swap_remove(index);
-            let _ = call.memory.write(Addr(call.regs.rax).into(), i32::from(Errno::ENOMEM.0));
-            0
-        } else {
-            match self.reply(function, call) {
-                Reply::Value(value) => value,
-                Reply::OutOfMemory if self.ask_for_errno(call, entry_points) => return Reaction::Replaced,
-                Reply::OutOfMemory => 0,
-                Reply::Original => return Reaction::Proceed,
-            }
-        };
-        (call.regs.rax, call.regs.rip, call.regs.rsp) =
-            (value, (call.recorder.from.at + 1).0, call.recorder.from.sp.0);
+            let errno_location = Addr(call.regs.rax);
+            let _ = call.memory.write(errno_location.into(), i32::from(Errno::ENOMEM.0));
+            return call.return_with(0);
+        }
+        match self.reply(function, call) {
+            Reply::Value(value) => call.return_with(value),
+            Reply::OutOfMemory => self.fail(call, helpers),
+            Reply::Original => Reaction::Proceed,
+        }
+    }
+
+    /// Only libc knows where `errno` is. So this calls its function for that, which returns to the entry point.
+    fn fail(&mut self, call: &mut AllocatorCall, helpers: &Helpers) -> Reaction {
+        let Some(helper) = helpers.address_of(Helper::ErrnoLocation) else { return call.return_with(0) };
+        let return_slot = Addr(call.regs.rsp) - POINTER_BYTES;
+        if call.memory.write(return_slot.into(), call.regs.rip).is_err() {
+            return call.return_with(0);
+        }
+        self.failing.push(call.regs.rsp);
+        call.regs.rip = helper.0;
+        call.regs.rsp = return_slot.0;
         Reaction::Replaced
     }
 
-    /// Only libc knows where `errno` is. Calls its function for that, which returns to the entry point.
-    fn ask_for_errno(&mut self, call: &mut Call, entry_points: &EntryPoints) -> bool {
-        let slot = Addr(call.regs.rsp) - 8;
-        let helper = entry_points.helper(Helper::ErrnoLocation);
-        let Some(helper) = helper.filter(|_| call.memory.write(slot.into(), call.regs.rip).is_ok()) else {
-            return false;
-        };
-        self.failing.push(call.regs.rsp);
-        (call.regs.rip, call.regs.rsp) = (helper.0, slot.0);
-        true
-    }
-
-    fn reply(&mut self, function: Function, call: &mut Call) -> Reply {
+    fn reply(&mut self, function: StandardFunction, call: &mut AllocatorCall) -> Reply {
         let Registers { rdi: first, rsi: second, rdx: third, .. } = *call.regs;
         match function {
-            Function::Malloc => pointer_or_failure(self.allocate(call, first, self.alignment)),
-            Function::Calloc => {
-                let Some(size) = first.checked_mul(second) else { return Reply::OutOfMemory };
-                let address = self.allocate(call, size, self.alignment);
-                // It can only fail if the guest has unmapped or protected our memory.
-                pointer_or_failure(
-                    address.filter(|&address| call.memory.zero_anonymous(address, size).is_ok()),
-                )
-            }
-            Function::Realloc => self.reallocate(call, Addr(first), second),
-            Function::ReallocArray => second
-                .checked_mul(third)
-                .map_or(Reply::OutOfMemory, |size| self.reallocate(call, Addr(first), size)),
-            Function::Memalign => pointer_or_failure(self.allocate(call, second, first)),
-            Function::PosixMemalign if !second.is_power_of_two() || second < 8 => {
-                Reply::Value(Errno::EINVAL.0.into())
-            }
-            Function::PosixMemalign => match self
-                .allocate(call, third, second)
-                .map(|address| call.memory.write(Addr(first).into(), address))
-            {
-                Some(Ok(())) => Reply::Value(0),
-                Some(Err(_)) => Reply::Original,
-                None => Reply::Value(Errno::ENOMEM.0.into()),
+            StandardFunction::Malloc => pointer_or_failure(self.allocate(call, first, self.alignment)),
+            StandardFunction::Calloc => pointer_or_failure(self.calloc(call, first, second)),
+            StandardFunction::Realloc => self.realloc(call, Addr(first), second),
+            StandardFunction::ReallocArray => match second.checked_mul(third) {
+                Some(size) => self.realloc(call, Addr(first), size),
+                None => Reply::OutOfMemory,
             },
-            Function::Valloc => pointer_or_failure(self.allocate(call, first, PAGE_SIZE)),
-            Function::Pvalloc => pointer_or_failure(
-                first
-                    .checked_next_multiple_of(PAGE_SIZE)
-                    .and_then(|size| self.allocate(call, size, PAGE_SIZE)),
-            ),
-            Function::New { takes_alignment, throws } => {
-                match self.allocate(call, first, if takes_alignment { second } else { self.alignment }) {
+            StandardFunction::Memalign => pointer_or_failure(self.allocate(call, second, first)),
+            StandardFunction::PosixMemalign => self.posix_memalign(call, Addr(first), second, third),
+            StandardFunction::Valloc => pointer_or_failure(self.allocate(call, first, PAGE_SIZE)),
+            StandardFunction::Pvalloc => match first.checked_next_multiple_of(PAGE_SIZE) {
+                Some(size) => pointer_or_failure(self.allocate(call, size, PAGE_SIZE)),
+                None => Reply::OutOfMemory,
+            },
+            StandardFunction::New { takes_alignment, throws } => {
+                let alignment = if takes_alignment { second } else { self.alignment };
+                match self.allocate(call, first, alignment) {
                     // The real operator will fail too, and knows how to call the handler and to throw.
                     None if throws => Reply::Original,
                     address => pointer_or_failure(address),
                 }
             }
-            Function::Free => self.free(call, Addr(first)),
-            Function::UsableSize => {
+            StandardFunction::Free => self.free(call, Addr(first)),
+            StandardFunction::UsableSize => {
                 Reply::Value(self.placement.get(Addr(first)).map_or(0, |block| block.usable))
             }
-            Function::Info { field_bytes } => {
-                let (mapped, used) = self.placement.usage();
-                // `arena`, `uordblks` and `fordblks`, in a struct that is returned through a hidden pointer.
-                let fields = [mapped, 0, 0, 0, 0, 0, 0, used, mapped - used, 0];
-                let bytes: Vec<u8> = fields
-                    .iter()
-                    .flat_map(|field| field.to_le_bytes().into_iter().take(field_bytes))
-                    .collect();
-                call.memory.write_bytes(Addr(first), &bytes).map_or(Reply::Original, |()| Reply::Value(first))
-            }
-            Function::Constant(value) => Reply::Value(value),
+            StandardFunction::Info { field_bytes } => self.mallinfo(call, Addr(first), field_bytes),
+            StandardFunction::Constant(value) => Reply::Value(value),
         }
     }
 
-    fn allocate(&mut self, call: &mut Call, size: u64, alignment: u64) -> Option<Addr> {
+    fn allocate(&mut self, call: &mut AllocatorCall, size: u64, alignment: u64) -> Option<Addr> {
         let alignment = alignment.max(MINIMUM_ALIGNMENT).checked_next_power_of_two()?;
         // A failure must leave no trace, so the site is found last.
-        let (address, block) =
-            self.placement.allocate(call.memory, size, alignment, |memory| call.recorder.site(memory))?;
-        call.recorder.allocated(call.memory, address, block);
+        let site = |memory: &Memory| call.recorder.site(memory);
+        let (address, block) = self.placement.allocate(call.memory, size, alignment, site)?;
+        call.recorder.allocated(call.memory, LiveBlock { address, block });
         Some(address)
     }
 
-    fn free(&mut self, call: &mut Call, address: Addr) -> Reply {
+    fn calloc(&mut self, call: &mut AllocatorCall, count: u64, element_size: u64) -> Option<Addr> {
+        let size = count.checked_mul(element_size)?;
+        let address = self.allocate(call, size, self.alignment)?;
+        // This can only fail if the guest has unmapped or protected our memory.
+        call.memory.zero_anonymous(address, size).ok()?;
+        Some(address)
+    }
+
+    fn posix_memalign(&mut self, call: &mut AllocatorCall, out: Addr, alignment: u64, size: u64) -> Reply {
+        if !alignment.is_power_of_two() || alignment < POINTER_BYTES {
+            return Reply::Value(Errno::EINVAL.0.into());
+        }
+        let Some(address) = self.allocate(call, size, alignment) else {
+            return Reply::Value(Errno::ENOMEM.0.into());
+        };
+        match call.memory.write(out.into(), address) {
+            Ok(()) => Reply::Value(0),
+            // The function's own code will fault on the pointer.
+            Err(_) => Reply::Original,
+        }
+    }
+
+    /// The struct is returned through the hidden pointer `out`.
+    fn mallinfo(&self, call: &mut AllocatorCall, out: Addr, field_bytes: usize) -> Reply {
+        let arena = self.placement.mapped_bytes();
+        let uordblks = self.placement.used_bytes();
+        let fordblks = arena - uordblks;
+        let mut bytes = Vec::new();
+        for field in [arena, 0, 0, 0, 0, 0, 0, uordblks, fordblks, 0] {
+            bytes.extend(&field.to_le_bytes()[..field_bytes]);
+        }
+        match call.memory.write_bytes(out, &bytes) {
+            Ok(()) => Reply::Value(out.0),
+            Err(_) => Reply::Original,
+        }
+    }
+
+    fn free(&mut self, call: &mut AllocatorCall, address: Addr) -> Reply {
         if !address.is_null() {
             match self.placement.release(call.memory, address) {
-                Some(block) => call.recorder.released(call.memory, address, block),
+                Some(block) => call.recorder.released(call.memory, LiveBlock { address, block }),
                 None => call.invalid_pointer = Some(address),
             }
         }
         Reply::Value(0)
     }
 
-    fn reallocate(&mut self, call: &mut Call, address: Addr, size: u64) -> Reply {
+    fn realloc(&mut self, call: &mut AllocatorCall, address: Addr, size: u64) -> Reply {
         if address.is_null() {
             return pointer_or_failure(self.allocate(call, size, self.alignment));
         }
-        let size = size.max((!self.zero_size_frees).into());
-        // Freeing also reports a pointer that is no block.
-        let Some(old) = self.placement.get(address).filter(|_| size > 0) else {
+        if size == 0 && self.zero_size_frees {
             return self.free(call, address);
+        }
+        let Some(old) = self.placement.get(address) else {
+            call.invalid_pointer = Some(address);
+            return Reply::Value(0);
         };
-        let mut site = |memory: &Memory| call.recorder.site_after_resize(memory, old, size);
+        let size = size.max(1);
+        let site = |memory: &Memory| call.recorder.site_after_resize(memory, old, size);
         let new = if size <= old.usable {
-            let new = Block { site: site(call.memory), requested: size, ..old };
-            self.placement.relabel(address, new);
-            (address, new)
+            let block = Block { site: site(call.memory), requested: size, usable: old.usable };
+            self.placement.relabel(address, block);
+            LiveBlock { address, block }
         } else {
-            let Some(new) = self.placement.allocate(call.memory, size, self.alignment, site) else {
+            let Some((moved_to, block)) = self.placement.allocate(call.memory, size, self.alignment, site)
+            else {
                 return Reply::OutOfMemory;
             };
             // The guest may have used every byte that `malloc_usable_size` offered.
-            let _ = call.memory.copy_anonymous(address, new.0, old.usable);
+            let _ = call.memory.copy_anonymous(address, moved_to, old.usable);
             self.placement.release(call.memory, address);
-            new
+            LiveBlock { address: moved_to, block }
         };
-        call.recorder.resized(call.memory, (address, old), new);
-        Reply::Value(new.0.0)
+        call.recorder.resized(call.memory, LiveBlock { address, block: old }, new);
+        Reply::Value(new.address.0)
+    }
+}
+
+impl BlockOwner for Replacement {
+    fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
+        all.extend(self.placement.blocks());
     }
 }

@@ -10,8 +10,11 @@ use emumassif_syscalls::{Addr, Memory, Pid};
 use crate::cpu::StackMovement;
 use crate::profile::FrameId;
 
+/// This is more than any stack holds, and small enough for sums.
+const MOST_USAGE: u64 = 1 << 40;
+
 #[derive(Clone)]
-pub struct Thread {
+pub struct ThreadStack {
     top: Addr,
     /// Where its stack pointer was last seen, or about to be.
     last: Addr,
@@ -23,70 +26,71 @@ pub struct Thread {
     pub deepest: Vec<FrameId>,
 }
 
-impl Thread {
+impl ThreadStack {
+    fn new(top: Addr) -> Self {
+        Self { top, last: top, is_home: true, at_home: 0, away: 0, high_water: 0, deepest: Vec::new() }
+    }
+
     fn usage(&self) -> u64 {
         self.at_home + self.away
+    }
+
+    fn follow(&mut self, pointer: Addr, movement: StackMovement, memory: &Memory) {
+        if movement.may_have_switched {
+            let home = memory.extent_of(self.top - 1);
+            self.is_home = home.is_some_and(|home| (home.start..=home.end).contains(&pointer));
+            self.last = pointer;
+        }
+        let lowest = pointer - movement.dip;
+        if self.is_home {
+            self.at_home = self.top.0.saturating_sub(lowest.0).min(MOST_USAGE);
+        } else {
+            let growth = (self.last - lowest) as i64;
+            self.away = self.away.saturating_add_signed(growth).min(MOST_USAGE);
+        }
+        self.last = lowest;
     }
 }
 
 /// What a thread still has in use when it exits stays counted, as in Massif.
 #[derive(Clone, Default)]
 pub struct StackUsage {
-    pub threads: BTreeMap<Pid, Thread>,
+    pub threads: BTreeMap<Pid, ThreadStack>,
     pub total: u64,
 }
 
 impl StackUsage {
-    /// Returns the thread if it has just set a new high-water mark.
+    /// Returns the thread's stack if it has just set a new high-water mark.
     pub fn update(
         &mut self,
-        tid: Pid,
+        thread: Pid,
         pointer: Addr,
         movement: StackMovement,
         memory: &Memory,
-    ) -> Option<&mut Thread> {
-        // More than any stack holds, and small enough for sums.
-        const MOST: u64 = 1 << 40;
-        let new = || Thread {
-            top: pointer,
-            last: pointer,
-            is_home: true,
-            at_home: 0,
-            away: 0,
-            high_water: 0,
-            deepest: Vec::new(),
-        };
-        let thread = self.threads.entry(tid).or_insert_with(new);
-        let (before, lowest) = (thread.usage(), pointer - movement.dip);
-        if movement.may_have_switched {
-            thread.is_home = memory
-                .extent_of(thread.top - 1)
-                .is_some_and(|home| (home.start..=home.end).contains(&pointer));
-            thread.last = pointer;
+    ) -> Option<&mut ThreadStack> {
+        let stack = self.threads.entry(thread).or_insert_with(|| ThreadStack::new(pointer));
+        self.total -= stack.usage();
+        stack.follow(pointer, movement, memory);
+        self.total += stack.usage();
+        if stack.usage() <= stack.high_water {
+            return None;
         }
-        if thread.is_home {
-            thread.at_home = thread.top.0.saturating_sub(lowest.0).min(MOST);
-        } else {
-            thread.away = thread.away.saturating_add_signed((thread.last - lowest) as i64).min(MOST);
-        }
-        thread.last = lowest;
-        self.total = self.total - before + thread.usage();
-        (thread.usage() > thread.high_water).then(|| {
-            thread.high_water = thread.usage();
-            thread
-        })
+        stack.high_water = stack.usage();
+        Some(stack)
     }
 
     /// How low a thread's stack pointer can go without a new high-water mark, or using more than `headroom`.
-    pub fn floor(&self, tid: Pid, headroom: u64) -> Addr {
-        let floor =
-            |thread: &Thread| thread.last.0.saturating_sub(headroom.min(thread.high_water - thread.usage()));
-        Addr(self.threads.get(&tid).map_or(u64::MAX, floor))
+    pub fn floor(&self, thread: Pid, headroom: u64) -> Addr {
+        // A thread that has not been seen must report wherever its stack is.
+        let Some(stack) = self.threads.get(&thread) else { return Addr(u64::MAX) };
+        let room = headroom.min(stack.high_water - stack.usage());
+        Addr(stack.last.0.saturating_sub(room))
     }
 
     /// In a forked child, the thread that forked has a new id.
     pub fn rename(&mut self, old: Pid, new: Pid) {
-        let thread = self.threads.remove(&old);
-        self.threads.extend(thread.map(|thread| (new, thread)));
+        if let Some(stack) = self.threads.remove(&old) {
+            self.threads.insert(new, stack);
+        }
     }
 }

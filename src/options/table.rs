@@ -10,6 +10,8 @@ use super::{Options, Pattern, Verbosity};
 use crate::heap::{Policy, Signature};
 use crate::profile::{Measure, TimeUnit, XTreeKind};
 
+const SMALLEST_STACK: u64 = 1 << 20;
+
 struct Spec {
     /// As the help shows it: the name, then `=` and the values if it takes any.
     usage: &'static str,
@@ -62,7 +64,7 @@ const MASSIF: &[Spec] = specs! { |o, value|
     "--xtree-compress-strings=yes|no" "number the names in that report [yes]" => o.xtree_compresses = boolean(value)?;
 };
 
-/// Ours, but they change a profile's meaning, so `desc:` lists them too.
+/// These are ours, but they change a profile's meaning, so `desc:` lists them too.
 const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
     "--allocator=auto|replace|observe" "serve allocator calls as Massif does, or watch the real ones [auto]" =>
         o.allocators.policy = choice(value, &[("auto", Policy::Auto), ("replace", Policy::Replace), ("observe", Policy::Observe)])?;
@@ -113,18 +115,24 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
-        o.sysroot = (!value.is_empty()).then(|| value.into());
+        o.sysroot = if value.is_empty() { None } else { Some(value.into()) };
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
     "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);
     "--env=NAME[=VALUE]" "set a variable for the program, or pass it through --hermetic" => o.variables.push(variable(value)?);
-    "--log-file=PATTERN" "print to this file, not to standard error" => (o.log_file, o.log_fd) = (Some(Pattern::new(value)?), None);
-    "--log-fd=N" "or to this descriptor" => (o.log_file, o.log_fd) = (None, Some(integer(value, 0..=u16::MAX)?));
+    "--log-file=PATTERN" "print to this file, not to standard error" => {
+        o.log_file = Some(Pattern::new(value)?);
+        o.log_fd = None;
+    };
+    "--log-fd=N" "or to this descriptor" => {
+        o.log_fd = Some(integer(value, 0..=u16::MAX)?);
+        o.log_file = None;
+    };
     "--demangle=yes|no" "show C++ and Rust names as they are written [yes]" => o.naming.demangles = boolean(value)?;
     "--show-below-main=no|yes" "keep the frames that call main [no]" => o.naming.shows_below_main = boolean(value)?;
     "--fullpath-after=TEXT" "show source paths, from after this text; repeatable" => o.naming.path_cuts.push(value.into());
     "--soname-synonyms=somalloc=GLOB" "beside libc's, see only these libraries' malloc; NONE is the program" =>
         o.allocators.sonames = Some(malloc_sonames(value)?);
-    "--main-stacksize=SIZE" "the main thread's stack [ulimit -s]" => o.stack_size = Some(size(value)?.max(1 << 20));
+    "--main-stacksize=SIZE" "the main thread's stack [ulimit -s]" => o.stack_size = Some(size(value)?.max(SMALLEST_STACK));
     "--read-inline-info=yes|no" "show inlined calls [yes]" => o.naming.inlined_calls = boolean(value)?;
     "--run-libc-freeres=yes|no" "have glibc free its own blocks at exit [yes]" => o.run_libc_freeres = boolean(value)?;
     "--run-cxx-freeres=yes|no" "have libstdc++ free its own blocks at exit [yes]" => o.run_cxx_freeres = boolean(value)?;
@@ -138,24 +146,39 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.time_slice = integer(value, 1..=1_000_000_000)?;
 };
 
+fn all_specs() -> impl Iterator<Item = &'static Spec> {
+    MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL)
+}
+
+/// The error for an option that we do not have, with the nearest that we do if it may be a typing slip.
+fn unknown_option(argument: &str, name: &str) -> String {
+    const LETTERS_PER_SLIP: usize = 4;
+    let distance = |known: &str| strsim::damerau_levenshtein(known, name);
+    let known_names = all_specs().map(Spec::name).chain(WITHOUT_EFFECT.iter().copied());
+    match known_names.min_by_key(|known| distance(known)) {
+        Some(nearest) if distance(nearest) <= name.len() / LETTERS_PER_SLIP => {
+            format!("unknown option {argument}; did you mean {nearest}?")
+        }
+        _ => format!("unknown option {argument}; --help lists the options"),
+    }
+}
+
 pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String> {
-    let unprefixed =
-        argument.strip_prefix("--massif:").map_or_else(|| argument.to_owned(), |rest| format!("--{rest}"));
-    let (name, value) =
-        unprefixed.split_once('=').map_or((&*unprefixed, None), |(name, value)| (name, Some(value)));
+    let unprefixed = match argument.strip_prefix("--massif:") {
+        Some(rest) => format!("--{rest}"),
+        None => argument.to_owned(),
+    };
+    let (name, value) = match unprefixed.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (unprefixed.as_str(), None),
+    };
     let for_another_tool = name.starts_with("--") && name.contains(':');
     if for_another_tool || WITHOUT_EFFECT.contains(&name) {
         options.notes.push(format!("{argument} has no effect in emumassif"));
         return Ok(());
     }
-    let specs = || MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL);
-    let Some(spec) = specs().find(|spec| spec.name() == name) else {
-        let distance = |known: &&str| strsim::damerau_levenshtein(known, name);
-        let nearest = specs().map(Spec::name).chain(WITHOUT_EFFECT.iter().copied()).min_by_key(distance);
-        return Err(match nearest.filter(|known| distance(known) <= name.len() / 4) {
-            Some(known) => format!("unknown option {argument}; did you mean {known}?"),
-            None => format!("unknown option {argument}; --help lists the options"),
-        });
+    let Some(spec) = all_specs().find(|spec| spec.name() == name) else {
+        return Err(unknown_option(argument, name));
     };
     if (name, value) == ("--xtree-memory", Some("yes")) {
         return Err(format!(
@@ -182,7 +205,7 @@ const EXAMPLES: &str = "Examples:
 
 /// The same table as clap describes commands, for man pages and completions only.
 pub fn as_command() -> clap::Command {
-    let arguments = MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL).map(|spec| {
+    let arguments = all_specs().map(|spec| {
         let argument = clap::Arg::new(spec.name()).help(spec.help);
         let argument = match spec.name().strip_prefix("--") {
             Some(long) => argument.long(long),

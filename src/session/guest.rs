@@ -26,36 +26,44 @@ pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
     })
 }
 
-/// Also returns a hermetic run's temporary directory.
-pub fn start(options: &Options, sysroot: Option<Sysroot>) -> Result<(Kernel, Option<TempDir>), SetupError> {
+/// What a hermetic run needs before its kernel starts.
+struct Isolation {
+    hermetic: Hermetic,
+    directory: TempDir,
+    /// The guest's PATH will not be the user's, so the program is looked up beforehand.
+    program: Option<PathBuf>,
+}
+
+fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, SetupError> {
     let cannot_isolate = |error| {
         SetupError::Other(format!(
             "cannot set up --hermetic: {error}; check TMPDIR and the working directory"
         ))
     };
-    let temporary = options
-        .is_hermetic
-        .then(|| tempfile::Builder::new().prefix("emumassif.").tempdir())
-        .transpose()
-        .map_err(cannot_isolate)?;
-    // The guest's PATH will not be the user's, so a hermetic run looks the program up beforehand.
-    let program = options
-        .command
-        .first()
-        .filter(|_| options.is_hermetic)
-        .and_then(|name| find_program(Path::new(name), sysroot.as_ref()));
-    let hermetic = temporary
-        .as_ref()
-        .map(|directory| Hermetic::new(directory.path(), program.as_deref()))
-        .transpose()
-        .map_err(cannot_isolate)?;
+    let directory = tempfile::Builder::new().prefix("emumassif.").tempdir().map_err(cannot_isolate)?;
+    let program = find_program(Path::new(&options.command[0]), sysroot);
+    let hermetic = Hermetic::new(directory.path(), program.as_deref()).map_err(cannot_isolate)?;
+    Ok(Isolation { hermetic, directory, program })
+}
+
+/// Returns the kernel, and a hermetic run's temporary directory.
+pub fn start(options: &Options, sysroot: Option<Sysroot>) -> Result<(Kernel, Option<TempDir>), SetupError> {
+    let mut hermetic = None;
+    let mut temporary = None;
+    let mut program = options.command[0].clone();
+    if options.is_hermetic {
+        let isolation = isolate(options, sysroot.as_ref())?;
+        hermetic = Some(isolation.hermetic);
+        temporary = Some(isolation.directory);
+        program = isolation.program.map_or(program, OsString::from);
+    }
 
     let for_guest = |text: OsString| match &hermetic {
         Some(hermetic) => hermetic.rewrite(&text.into_vec()),
         None => text.into_vec(),
     };
     let arguments: Vec<Vec<u8>> = options.command.iter().cloned().map(for_guest).collect();
-    let name = program.map_or_else(|| arguments[0].clone(), |path| for_guest(path.into()));
+    let name = for_guest(program);
     let environment = environment(options)
         .into_iter()
         .map(|(name, value)| [name.into_vec(), for_guest(value)].join(&b'='))
@@ -81,25 +89,30 @@ fn find_program(name: &Path, sysroot: Option<&Sysroot>) -> Option<PathBuf> {
     if name.as_os_str().as_encoded_bytes().contains(&b'/') {
         return Some(name.to_owned());
     }
-    let is_executable = |path: &PathBuf| {
-        let sysroot = sysroot.filter(|sysroot| sysroot.owns(path));
-        let file = sysroot.map_or(Some(path.clone()), |sysroot| sysroot.resolve(path));
-        file.and_then(|file| file.metadata().ok())
-            .is_some_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    let search_path = std::env::var_os("PATH")?;
+    let mut candidates = std::env::split_paths(&search_path).map(|directory| directory.join(name));
+    candidates.find(|candidate| is_executable(candidate, sysroot))
+}
+
+fn is_executable(path: &Path, sysroot: Option<&Sysroot>) -> bool {
+    const ANY_EXECUTE_BIT: u32 = 0o111;
+    let on_host = match sysroot {
+        Some(sysroot) if sysroot.owns(path) => sysroot.resolve(path),
+        _ => Some(path.to_owned()),
     };
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|directory| directory.join(name))
-        .find(is_executable)
+    let Some(Ok(file)) = on_host.map(std::fs::metadata) else { return false };
+    file.is_file() && file.permissions().mode() & ANY_EXECUTE_BIT != 0
 }
 
 fn environment(options: &Options) -> Vec<(OsString, OsString)> {
-    let mut variables: Vec<(OsString, OsString)> = match options.is_hermetic {
-        true => hermetic::ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-        false => std::env::vars_os().collect(),
+    let mut variables: Vec<(OsString, OsString)> = if options.is_hermetic {
+        hermetic::ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    } else {
+        std::env::vars_os().collect()
     };
     for (name, value) in &options.variables {
         if let Some(value) = value.as_ref().map(OsString::from).or_else(|| std::env::var_os(name)) {
-            variables.retain(|variable| variable.0 != **name);
+            variables.retain(|(other, _)| *other != **name);
             variables.push((name.into(), value));
         }
     }

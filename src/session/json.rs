@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use emumassif_syscalls::ExitStatus;
 use rustc_hash::FxHashMap;
 
-use super::space::Space;
+use super::space::SpaceRecord;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
 use crate::profile::{FrameId, FrameNames, LiveProfile, LiveSnapshot, SiteId};
@@ -21,14 +21,14 @@ pub struct Ending {
 
 pub fn write(
     out: &mut dyn Write,
-    space: &Space,
+    space: &SpaceRecord,
     snapshots: &[LiveSnapshot],
     ending: &Ending,
     options: &Options,
     names: &Frames,
 ) -> io::Result<()> {
-    let Some(profiler) = &space.profiler else { return Ok(()) };
-    let profile = &profiler.books.profile;
+    let Some(books) = space.books() else { return Ok(()) };
+    let profile = &books.profile;
     let peak = profile.peak();
     let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(profile);
     let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
@@ -44,7 +44,7 @@ pub fn write(
         options: options.described.iter().filter(|option| !Options::names_a_file(option)).cloned().collect(),
         mode: json::JsonMode {
             measure: options.profile.measure,
-            allocators: profiler.entry_points.allocators.iter().cloned().collect(),
+            allocators: books.allocators.iter().cloned().collect(),
             stacks: options.profile.stacks,
             hermetic: options.is_hermetic,
         },
@@ -111,7 +111,7 @@ impl NumberedStacks {
     }
 }
 
-fn frame(id: FrameId, space: &Space, names: &Frames) -> json::JsonFrame {
+fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
     let object = names.object(id);
     let calls = names.calls(id).iter().map(|call| json::JsonCall {
         function: call.function.clone(),

@@ -1,48 +1,54 @@
 //! What the profiler says while it runs. Lines start with `==PID== `, as Valgrind's do.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::Write;
+
+use emumassif_syscalls::{borrow_inherited, status_line};
 
 use super::output;
 use crate::options::{Options, Verbosity};
 use crate::profile::{FrameId, FrameNames, one_line};
 
+/// Nothing is allocated while `out` or `label` is borrowed, so the last resort can always write.
 pub struct Log {
-    out: Box<dyn Write>,
+    out: RefCell<Box<dyn Write>>,
     verbosity: Verbosity,
     host_pid: String,
     /// The process that the next lines are about.
-    label: String,
-    already_said: BTreeSet<String>,
+    label: RefCell<String>,
+    already_said: RefCell<BTreeSet<String>>,
     names_counted: u32,
 }
 
 impl Log {
     pub fn open(options: &Options, host_pid: &str) -> Result<Self, String> {
         let mut names_counted = 0;
-        let inherited = options.log_fd.map(emumassif_syscalls::borrow_inherited);
-        let is_closed = matches!(inherited, Some(None));
-        let out: Box<dyn Write> = match (&options.log_file, inherited.flatten()) {
+        let inherited = options.log_fd.and_then(borrow_inherited);
+        let is_closed = options.log_fd.is_some() && inherited.is_none();
+        let out: Box<dyn Write> = match (&options.log_file, inherited) {
             (Some(pattern), _) => output::open_log(&pattern.expand(host_pid, &mut names_counted))?,
-            (None, Some(fd)) => Box::new(std::fs::File::from(fd)),
+            (None, Some(descriptor)) => Box::new(File::from(descriptor)),
             (None, None) => Box::new(std::io::stderr()),
         };
-        let (host_pid, label) = (host_pid.to_owned(), host_pid.to_owned());
-        let mut log = Self {
-            out,
+        let log = Self {
+            out: RefCell::new(out),
             verbosity: options.verbosity,
-            host_pid,
-            label,
-            already_said: BTreeSet::new(),
+            host_pid: host_pid.to_owned(),
+            label: RefCell::new(host_pid.to_owned()),
+            already_said: RefCell::default(),
             names_counted,
         };
         if is_closed {
-            log.warn_once(
-                "the descriptor given to --log-fd is not open, so the log goes to standard error".to_owned(),
-            );
+            log.warn("the descriptor given to --log-fd is not open, so the log goes to standard error");
         }
-        options.warnings.iter().for_each(|warning| log.warn_once(warning.clone()));
-        options.notes.iter().for_each(|note| log.detail(note));
+        for warning in &options.warnings {
+            log.warn_once(warning.clone());
+        }
+        for note in &options.notes {
+            log.detail(note);
+        }
         Ok(log)
     }
 
@@ -51,58 +57,77 @@ impl Log {
         self.names_counted
     }
 
-    pub fn speak_for(&mut self, label: &str) {
-        label.clone_into(&mut self.label);
+    pub fn speak_for(&self, label: &str) {
+        self.label.replace(label.to_owned());
     }
 
-    pub fn speak_for_run(&mut self) {
-        self.label.clone_from(&self.host_pid);
+    pub fn speak_for_run(&self) {
+        self.speak_for(&self.host_pid);
     }
 
-    /// Not even `-q` hides it.
-    pub fn always(&mut self, text: &str) {
-        emumassif_syscalls::status_line::clear();
+    fn write_line(&self, fence: &str, text: &str) {
+        let line = format!("{fence}{}{fence} {}\n", self.label.borrow(), one_line(text));
+        status_line::clear();
         // A closed log must not end the run.
-        let _ = self.out.write_all(format!("=={}== {}\n", self.label, one_line(text)).as_bytes());
+        let _ = self.out.borrow_mut().write_all(line.as_bytes());
     }
 
-    /// A line that the guest asked us to print.
-    pub fn for_guest(&mut self, text: &str) {
-        emumassif_syscalls::status_line::clear();
-        let _ = self.out.write_all(format!("**{}** {}\n", self.label, one_line(text)).as_bytes());
+    /// Prints a line that not even `-q` hides.
+    pub fn always(&self, text: &str) {
+        self.write_line("==", text);
     }
 
-    pub fn normal(&mut self, text: &str) {
+    /// Prints a line that the guest asked us to.
+    pub fn for_guest(&self, text: &str) {
+        self.write_line("**", text);
+    }
+
+    pub fn normal(&self, text: &str) {
         if self.verbosity >= Verbosity::Normal {
             self.always(text);
         }
     }
 
-    pub fn detail(&mut self, text: &str) {
+    pub fn detail(&self, text: &str) {
         if self.verbosity == Verbosity::Verbose {
             self.always(text);
         }
     }
 
-    pub fn is_first_time(&mut self, subject: String) -> bool {
-        self.already_said.insert(subject)
+    pub fn error(&self, text: &str) {
+        self.always(&format!("Error: {text}"));
     }
 
-    pub fn warn_once(&mut self, text: String) {
+    pub fn warn(&self, text: &str) {
+        self.always(&format!("Warning: {text}"));
+    }
+
+    fn is_first_time(&self, subject: String) -> bool {
+        self.already_said.borrow_mut().insert(subject)
+    }
+
+    pub fn warn_once(&self, text: String) {
         if self.is_first_time(text.clone()) {
-            self.always(&format!("Warning: {text}"));
+            self.warn(&text);
         }
     }
 
-    pub fn backtrace(&mut self, stack: &[FrameId], names: &dyn FrameNames) {
-        let lines =
-            stack.iter().flat_map(|&frame| names.labels(frame).into_iter().map(move |label| (frame, label)));
-        for (index, (frame, label)) in lines.enumerate() {
-            self.always(&format!(
-                "   {} 0x{:X}: {label}",
-                if index == 0 { "at" } else { "by" },
-                names.address(frame)
-            ));
+    /// Warns with a backtrace, unless its innermost function and that one's caller have had a warning.
+    pub fn warn_once_at(&self, text: &str, stack: &[FrameId], names: &dyn FrameNames) {
+        let place = &stack[..stack.len().min(2)];
+        if self.is_first_time(format!("{place:?}")) {
+            self.warn(text);
+            self.backtrace(stack, names);
+        }
+    }
+
+    pub fn backtrace(&self, stack: &[FrameId], names: &dyn FrameNames) {
+        let mut preposition = "at";
+        for &frame in stack {
+            for label in names.labels(frame) {
+                self.always(&format!("   {preposition} 0x{:X}: {label}", names.address(frame)));
+                preposition = "by";
+            }
         }
     }
 }

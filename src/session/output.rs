@@ -1,4 +1,6 @@
-//! The files that the profiler writes. Its working directory never changes, whatever the guest's does.
+//! Where the profiler's output goes, and how a file is replaced without loss.
+//!
+//! The profiler's working directory never changes, whatever the guest's does.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,10 +12,17 @@ use std::sync::OnceLock;
 use emumassif_syscalls::{OwnFiles, borrow_inherited};
 use tempfile::NamedTempFile;
 
-use super::space::Space;
-use crate::options::{Options, Pattern};
-use crate::profile::{Header, LiveSnapshot, ProgramTime};
-use crate::stacks::Frames;
+use crate::options::Options;
+
+/// The start of the name under which a file is written, before it takes its own.
+const TEMPORARY: &str = ".emumassif-";
+/// As many links as Linux follows in one path.
+const LINK_LIMIT: usize = 40;
+const NEW_FILE_MODE: u32 = 0o644;
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// Our own copies of the descriptors that outputs name, since the guest may close the originals.
+static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
 
 fn cannot_write(path: &Path, error: &io::Error) -> String {
     let cure = match error.kind() {
@@ -24,8 +33,20 @@ fn cannot_write(path: &Path, error: &io::Error) -> String {
     format!("cannot write {}: {error}; {cure}", path.display())
 }
 
-/// Finds out before the run rather than after it, and changes nothing.
-pub fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
+/// Makes sure that the first process's files can be written, before the run rather than after it.
+///
+/// Call this before the guest takes the inherited descriptors over.
+pub fn prepare(options: &Options, host_pid: &str) -> Result<(), String> {
+    let mut names_counted = 0;
+    let patterns = options.log_file.iter().chain(options.outputs());
+    let paths: Vec<PathBuf> = patterns.map(|pattern| pattern.expand(host_pid, &mut names_counted)).collect();
+    STREAMS
+        .get_or_init(|| paths.iter().filter_map(|path| Some((path.clone(), stream_named(path)?))).collect());
+    check_writable(&paths)
+}
+
+/// This changes no file.
+fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
     let mut taken = Vec::new();
     for path in paths {
         let checked = match Destination::of(path) {
@@ -41,9 +62,10 @@ pub fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
             }
             Destination::File(real) => {
                 taken.push(real.clone());
-                match real.exists() {
-                    true => File::options().write(true).open(real).map(drop),
-                    false => File::create_new(&real).and_then(|_| fs::remove_file(real)),
+                if real.exists() {
+                    File::options().write(true).open(real).map(drop)
+                } else {
+                    File::create_new(&real).and_then(|_| fs::remove_file(real))
                 }
             }
         };
@@ -65,31 +87,23 @@ fn create(path: &Path) -> Result<File, String> {
         .write(true)
         .create(true)
         .truncate(true)
-        .mode(0o644)
+        .mode(NEW_FILE_MODE)
         .open(path)
         .map_err(|error| cannot_write(path, &error))
 }
 
-/// The start of the name under which a file is written, before it takes its own.
-const TEMPORARY: &str = ".emumassif-";
-
-/// As in Linux.
-const LINK_LIMIT: usize = 40;
-
-/// Our own copies of the descriptors that outputs name, since the guest may close the originals.
-static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
-
-/// Call before the guest takes the inherited descriptors over.
-pub fn hold_streams(paths: impl Iterator<Item = PathBuf>) {
-    let descriptors = Path::new("/dev/fd").canonicalize().ok();
-    let hold = |path: PathBuf| {
-        let follow = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
-        let mut chain = std::iter::successors(Some(Path::new(".").join(&path)), follow).take(LINK_LIMIT);
-        let last =
-            chain.find(|link| link.parent().and_then(|parent| parent.canonicalize().ok()) == descriptors)?;
-        Some((path, borrow_inherited(last.file_name()?.to_str()?.parse().ok()?)?.into()))
-    };
-    STREAMS.get_or_init(|| paths.filter_map(hold).collect());
+/// A copy of the inherited descriptor that a path such as `/dev/stdout` leads to.
+fn stream_named(path: &Path) -> Option<File> {
+    let descriptors = Path::new("/dev/fd").canonicalize().ok()?;
+    let mut link = Path::new(".").join(path);
+    for _ in 0..LINK_LIMIT {
+        if link.parent()?.canonicalize().ok()? == descriptors {
+            let number = link.file_name()?.to_str()?.parse().ok()?;
+            return borrow_inherited(number).map(File::from);
+        }
+        link = link.with_file_name(link.read_link().ok()?);
+    }
+    None
 }
 
 pub enum Destination {
@@ -116,10 +130,13 @@ impl Destination {
     }
 }
 
-/// A regular file is replaced in one step, so a failure leaves the old one.
-pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
+/// Writes a file. A regular one is replaced in one step, so a failure leaves the old one.
+pub fn write_file(
+    path: &Path,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), String> {
     let fill = |file: &File| {
-        let mut out = BufWriter::with_capacity(1 << 16, file);
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
         contents(&mut out).and_then(|()| out.flush())
     };
     let written = match Destination::of(path) {
@@ -137,104 +154,30 @@ pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()
 
 fn put_in_place(new: NamedTempFile, path: &Path) -> io::Result<()> {
     // A file that is mounted into a container can be written but not replaced.
-    new.persist(path)
-        .map(drop)
-        .or_else(|refused| io::copy(&mut refused.file.reopen()?, &mut File::create(path)?).map(drop))
+    if let Err(refused) = new.persist(path) {
+        io::copy(&mut refused.file.reopen()?, &mut File::create(path)?)?;
+    }
+    Ok(())
 }
 
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(path);
-    let new = tempfile::Builder::new()
-        .prefix(TEMPORARY)
-        .make_in(directory, |name| File::options().write(true).create_new(true).mode(0o644).open(name))?;
+    let new = tempfile::Builder::new().prefix(TEMPORARY).make_in(directory, |name| {
+        File::options().write(true).create_new(true).mode(NEW_FILE_MODE).open(name)
+    })?;
     if let Ok(old) = fs::metadata(path) {
         new.as_file().set_permissions(old.permissions())?;
     }
     Ok(new)
 }
 
+/// The files that the guest's listings must not show, or a save would change its run.
 pub fn own_files(options: &Options) -> Vec<OwnFiles> {
-    let patterns = options.outputs().chain(&options.log_file);
-    patterns
-        .map(|pattern| pattern.directory_and_names())
-        .map(|(directory, matches)| OwnFiles {
-            directory,
-            matches: Rc::new(move |name| matches(name) || name.starts_with(TEMPORARY.as_bytes())),
-        })
-        .collect()
-}
-
-/// Writes the given snapshots, or else all of the profile's.
-pub fn write_profile(
-    path: &Path,
-    space: &Space,
-    snapshots: Option<&[LiveSnapshot]>,
-    options: &Options,
-    frames: &Frames,
-) -> Result<(), String> {
-    let Some(profile) = space.profiler.as_ref().map(|profiler| &profiler.books.profile) else {
-        return Ok(());
-    };
-    let header = Header { options: &options.described, command: &space.command() };
-    write(path, |out| profile.write_massif(out, &header, snapshots.unwrap_or(profile.snapshots()), frames))
-}
-
-pub fn write_xtree(
-    pattern: &Pattern,
-    space: &mut Space,
-    now: ProgramTime,
-    options: &Options,
-    frames: &Frames,
-) -> Result<PathBuf, String> {
-    let (path, command) = (pattern.expand(&space.label, &mut space.names_counted), space.command());
-    let xtree = space.profiler.as_ref().and_then(|profiler| profiler.books.xtree.as_ref());
-    let (xtree, _) = xtree.ok_or("an xtree report needs --xtree-memory=allocs or =full")?;
-    let is_massif = path.extension().is_some_and(|extension| extension == "ms");
-    let contents = |out: &mut dyn Write| match is_massif {
-        true => xtree.write_massif(out, &command, now, frames),
-        false => xtree.write_callgrind(out, space.owner.0, &command, options.xtree_compresses, frames),
-    };
-    write(&path, contents).map(|()| path)
-}
-
-/// Carries out one of Massif's monitor commands, each of which writes a file. Any clear prefix will do.
-pub fn monitor_command(
-    line: &str,
-    space: &mut Space,
-    now: ProgramTime,
-    options: &Options,
-    frames: &Frames,
-) -> Result<(), String> {
-    const COMMANDS: [&str; 4] = ["snapshot", "detailed_snapshot", "all_snapshots", "xtmemory"];
-    let mut words = line.split_whitespace();
-    let command =
-        words.next().and_then(|word| COMMANDS.into_iter().find(|command| command.starts_with(word)));
-    let (file, profile) = (words.next(), space.profiler.as_ref().map(|profiler| &profiler.books.profile));
-    let snapshot = match command {
-        None => {
-            return Err(format!(
-                "unknown monitor command `{line}`; the commands are {}",
-                COMMANDS.join(", ")
-            ));
-        }
-        Some("xtmemory") => {
-            return write_xtree(
-                &Pattern::new(file.unwrap_or("xtmemory.kcg.%p.%n"))?,
-                space,
-                now,
-                options,
-                frames,
-            )
-            .map(drop);
-        }
-        Some("all_snapshots") => None,
-        Some(single) => profile.map(|profile| profile.snapshot(now, single == "detailed_snapshot")),
-    };
-    write_profile(
-        Path::new(file.unwrap_or("massif.vgdb.out")),
-        space,
-        snapshot.as_ref().map(std::slice::from_ref),
-        options,
-        frames,
-    )
+    let mut own_files = Vec::new();
+    for pattern in options.outputs().chain(&options.log_file) {
+        let (directory, is_output) = pattern.directory_and_names();
+        let matches = Rc::new(move |name: &[u8]| is_output(name) || name.starts_with(TEMPORARY.as_bytes()));
+        own_files.push(OwnFiles { directory, matches });
+    }
+    own_files
 }

@@ -6,43 +6,55 @@ use std::time::{Duration, Instant};
 
 use emumassif_syscalls::status_line;
 
+use crate::heap::Books;
 use crate::options::{Options, Verbosity};
-use crate::profile::LiveProfile;
 
 const FIRST_AFTER: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Progress {
+pub struct ProgressLine {
     began: Instant,
-    /// When the speed was last taken, and the instructions then.
-    last: (Instant, u64),
+    /// When the speed was last taken.
+    measured_at: Instant,
+    instructions_then: u64,
 }
 
-impl Progress {
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+impl ProgressLine {
+    /// Returns `None` if there is nobody to show it to.
     pub fn new(options: &Options) -> Option<Self> {
         // Whatever reads a pipe may write to the terminal, at moments that we cannot know.
         let is_piped = std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.file_type().is_fifo());
-        let is_wanted = options.verbosity > Verbosity::Quiet
-            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        (is_wanted && !is_piped && std::io::stderr().is_terminal())
-            .then(|| Self { began: Instant::now(), last: (Instant::now(), 0) })
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        if options.verbosity == Verbosity::Quiet || is_piped || is_dumb || !std::io::stderr().is_terminal() {
+            return None;
+        }
+        let began = Instant::now();
+        Some(Self { began, measured_at: began, instructions_then: 0 })
     }
 
-    pub fn update(&mut self, instructions: u64, profile: Option<&LiveProfile>) {
-        let (now, (then, before)) = (Instant::now(), self.last);
-        if now - then < INTERVAL {
+    /// `books` are those of the process that has just run.
+    pub fn update(&mut self, instructions: u64, books: Option<&Books>) {
+        let now = Instant::now();
+        let elapsed = now - self.measured_at;
+        if elapsed < INTERVAL {
             return;
         }
-        self.last = (now, instructions);
-        let (millions, speed) =
-            (instructions / 1_000_000, (instructions - before) as f64 / (now - then).as_micros() as f64);
-        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
-        let heap =
-            profile.map(|profile| (mebibytes(profile.totals().heap), mebibytes(profile.peak().totals.heap)));
-        let heap =
-            heap.map(|(heap, peak)| format!(", heap {heap:.1} MiB, peak {peak:.1} MiB")).unwrap_or_default();
-        if now - self.began >= FIRST_AFTER {
-            status_line::show(&format!("emumassif: {millions} M instructions, {speed:.0} M/s{heap}"));
+        let speed = (instructions - self.instructions_then) as f64 / elapsed.as_micros() as f64;
+        self.measured_at = now;
+        self.instructions_then = instructions;
+        if now - self.began < FIRST_AFTER {
+            return;
         }
+        let mut line = format!("emumassif: {} M instructions, {speed:.0} M/s", instructions / 1_000_000);
+        if let Some(books) = books {
+            let heap = mebibytes(books.profile.totals().heap);
+            let peak = mebibytes(books.profile.peak().totals.heap);
+            line += &format!(", heap {heap:.1} MiB, peak {peak:.1} MiB");
+        }
+        status_line::show(&line);
     }
 }

@@ -1,137 +1,164 @@
-//! Follows one thread through one turn of the CPU.
+//! One thread's turn on the CPU. What the CPU sees goes to the profiler, and the profiler's duties are done.
 
-use emumassif_syscalls::{Addr, Memory, Pid, Registers};
+use emumassif_syscalls::{Addr, Fault, Memory, Pid, Registers, Stop};
 
-use super::log::Log;
-use super::output;
-use super::space::Space;
-use crate::cpu::{Reaction, StackMovement, Watcher};
-use crate::heap::{Answer, Call, EntryPoint, Recorder};
-use crate::options::Options;
-use crate::profile::ProgramTime;
-use crate::stacks::{Cursor, Frames};
+use super::Session;
+use super::records::Records;
+use super::space::SpaceRecord;
+use crate::cpu::{self, Reaction, StackMovement, TurnLimits, Watcher};
+use crate::heap::{Duty, Origin, Profiler, Scene};
+use crate::stacks::Cursor;
 
-pub struct Running<'a> {
-    pub space: &'a mut Space,
-    pub thread: Pid,
-    pub start: ProgramTime,
-    pub frames: &'a mut Frames,
-    pub log: &'a mut Log,
-    pub options: &'a Options,
+impl Session {
+    pub(super) fn run_thread(&mut self, budget: u64) {
+        let id = self.kernel.current_space();
+        let (executed, stop) = self.run_cpu(budget);
+        self.records.space_mut(id).instructions += executed;
+        if self.profilers.contains_key(&id) {
+            self.profiled_instructions += executed;
+        } else {
+            self.unprofiled_instructions += executed;
+        }
+        if let Some(progress) = &mut self.progress {
+            let instructions = self.profiled_instructions + self.unprofiled_instructions;
+            progress.update(instructions, self.records.space(id).books().as_deref());
+        }
+        self.records.catch_up(&mut self.kernel, &self.records.space(id));
+        assert!(self.profiled_instructions < self.panics_after, "EMUMASSIF_PANIC_AFTER asked for this");
+        if let Some(warning) = self.cpu.take_warning() {
+            self.records.log.warn_once(warning.to_owned());
+        }
+        if let Stop::Fault(fault) = stop {
+            self.explain_fault(fault);
+        }
+        self.kernel.stopped(executed, stop);
+    }
+
+    fn run_cpu(&mut self, budget: u64) -> (u64, Stop) {
+        let space = self.records.space(self.kernel.current_space());
+        let mut limits = TurnLimits { budget, now: self.kernel.now(), level: self.kernel.cpu_level() };
+        let Some(profiler) = self.profilers.get_mut(&space.id) else {
+            return self.cpu.run(self.kernel.running(), limits, &mut Unprofiled);
+        };
+        let start = self.records.scene(&space, limits.now);
+        limits.budget = profiler.limit_turn(budget, start.now);
+        let (thread, _) = self.kernel.current_ids();
+        let mut watcher = Profiled { profiler, thread, start, space: &space, records: self.records };
+        self.cpu.run(self.kernel.running(), limits, &mut watcher)
+    }
+
+    /// Warns of a fault that is due to our CPU rather than to the program.
+    fn explain_fault(&mut self, fault: Fault) {
+        const OLD_SYSCALL: Fault = Fault::Exception(0x80);
+        let (context, memory) = self.kernel.running();
+        let at = Addr(context.regs.rip);
+        let (what, signal) = match fault {
+            Fault::INVALID_OPCODE => {
+                let Some((instruction, extension)) = cpu::unsupported_instruction(memory, at) else { return };
+                (format!("the {extension} instruction `{instruction}`"), "SIGILL")
+            }
+            OLD_SYSCALL => ("the 32-bit syscall instruction `int 0x80`".to_owned(), "SIGSEGV"),
+            _ => return,
+        };
+        let space = self.records.space(self.kernel.current_space());
+        let mut frames = self.records.frames.borrow_mut();
+        let frame = frames.intern(&space.modules, at);
+        let function = frames.function(frame).unwrap_or("an unnamed function");
+        self.records.log.warn_once(format!(
+            "{what} at {at} in {function} is not supported, so the program gets {signal}; \
+             build it for x86-64-v3 or lower, as with -march=x86-64-v3"
+        ));
+    }
 }
 
-impl Running<'_> {
+/// Watches a thread of a process that has a profiler.
+struct Profiled<'a> {
+    profiler: &'a mut Profiler,
+    thread: Pid,
+    /// The scene when the turn began.
+    start: Scene<'a>,
+    space: &'a SpaceRecord,
+    records: &'a Records,
+}
+
+impl<'a> Profiled<'a> {
+    fn scene_after(&self, executed: u64) -> Scene<'a> {
+        Scene { now: self.start.now.after(executed), ..self.start }
+    }
+
     #[cold]
-    fn report_invalid_free(&mut self, pointer: Addr, entry: Cursor, memory: &Memory) {
-        let stack = self.frames.backtrace(&self.space.modules, memory, entry);
-        if self.log.is_first_time(format!("{:?}", &stack[..stack.len().min(2)])) {
-            self.log.always(&format!(
-                "Warning: invalid or double free of {pointer}, which is no live block; it is ignored"
-            ));
-            self.log.backtrace(&stack, self.frames);
+    fn perform(&self, duty: Duty, scene: Scene) {
+        let log = &self.records.log;
+        match duty {
+            Duty::WarnOnce(text) => log.warn_once(text),
+            Duty::Warn(text) => log.warn(&text),
+            Duty::WarnAt { text, stack } => log.warn_once_at(&text, &stack, &*scene.frames.borrow()),
+            Duty::Print { text, stack } => {
+                for line in text.lines() {
+                    log.for_guest(line);
+                }
+                log.backtrace(&stack, &*scene.frames.borrow());
+            }
+            Duty::Write(command) => {
+                if let Err(message) = self.records.write_on_request(command, self.space, scene.now) {
+                    log.warn(&message);
+                }
+            }
         }
     }
 }
 
-impl Watcher for Running<'_> {
+impl Watcher for Profiled<'_> {
     fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Reaction {
-        let Some(profiler) = &mut self.space.profiler else { return Reaction::Proceed };
-        let (entry, thread, now) = (Cursor::new(regs), self.thread, self.start.after(executed));
-        let mut recorder = Recorder {
-            books: &mut profiler.books,
-            frames: self.frames,
-            modules: &self.space.modules,
-            now,
-            from: entry,
-            is_nested: false,
-        };
-        if profiler.observer.has_returned(thread, regs) {
-            profiler.observer.finish(thread, regs, memory, &mut recorder);
+        let scene = self.scene_after(executed);
+        let (reaction, duty) = self.profiler.reached(self.thread, regs, memory, scene);
+        if let Some(duty) = duty {
+            self.perform(duty, scene);
         }
-        let Some(entry_point) = profiler.entry_points.at(entry.at) else { return Reaction::Proceed };
-        // With a bad stack, let the function's own code fault.
-        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return Reaction::Proceed };
-        recorder.from = caller;
-        recorder.is_nested = profiler.observer.is_inside(thread, entry.at, memory, &mut recorder);
-        match entry_point {
-            EntryPoint::Observed(_) if recorder.is_nested => Reaction::Proceed,
-            EntryPoint::Observed(signature) => {
-                profiler.observer.enter(thread, signature, regs, memory, &mut recorder)
-            }
-            EntryPoint::Replaced(function) => {
-                let mut call = Call { regs, memory, recorder, invalid_pointer: None };
-                let action = profiler.replacement.serve(function, &mut call, &profiler.entry_points);
-                if let Some(pointer) = call.invalid_pointer {
-                    self.report_invalid_free(pointer, entry, memory);
-                }
-                action
-            }
-        }
+        reaction
     }
 
     fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) {
-        let Some(profiler) = &mut self.space.profiler else { return };
-        let (from, now) = (Cursor::new(regs), self.start.after(executed));
-        let mut recorder = Recorder {
-            books: &mut profiler.books,
-            frames: self.frames,
-            modules: &self.space.modules,
-            now,
-            from,
-            is_nested: false,
-        };
-        regs.rdx = match profiler.requests.answer(Addr(regs.rax), memory, &mut recorder) {
-            Ok(Answer::Unhandled) => return,
-            Ok(Answer::Value(value)) => value,
-            Ok(Answer::Print { text, with_backtrace }) => {
-                text.lines().for_each(|line| self.log.for_guest(line));
-                if with_backtrace {
-                    self.log
-                        .backtrace(&self.frames.backtrace(&self.space.modules, memory, from), self.frames);
-                }
-                text.len() as u64
-            }
-            Ok(Answer::Monitor(command)) => {
-                let result = output::monitor_command(&command, self.space, now, self.options, self.frames);
-                result.err().into_iter().for_each(|message| self.log.always(&format!("Warning: {message}")));
-                0
-            }
-            Err(_) => {
-                return self.log.warn_once(format!(
-                    "the client request at {} has a bad pointer; it is ignored",
-                    from.at
-                ));
-            }
-        };
+        let scene = self.scene_after(executed);
+        if let Some(duty) = self.profiler.requested(regs, memory, scene) {
+            self.perform(duty, scene);
+        }
     }
 
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64) {
+        let scene = self.scene_after(executed);
         for (_, change) in memory.take_page_changes() {
-            self.space.count_page_change(
-                change,
-                Some((Cursor::new(regs), memory)),
-                self.start.after(executed),
-                self.frames,
-            );
+            self.profiler.page_changed(change, Origin::Thread(Cursor::new(regs), memory), scene);
         }
     }
 
     fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, executed: u64) {
-        let Some(profiler) = &mut self.space.profiler else { return };
-        if let Some(thread) = profiler.stack_usage.update(self.thread, Addr(regs.rsp), movement, memory) {
-            thread.deepest = self.frames.backtrace(&self.space.modules, memory, Cursor::new(regs));
-        }
-        profiler.books.profile.set_stacks(
-            self.start.after(executed),
-            profiler.stack_usage.total,
-            movement.travel,
-        );
+        let scene = self.scene_after(executed);
+        self.profiler.stack_moved(self.thread, movement, regs, memory, scene);
     }
 
     fn stack_floor(&self) -> Addr {
-        let profiler = self.space.profiler.as_ref();
-        profiler.map_or(Addr::NULL, |profiler| {
-            profiler.stack_usage.floor(self.thread, profiler.books.profile.headroom())
-        })
+        self.profiler.stack_floor(self.thread)
+    }
+}
+
+/// Watches a thread of a program that only runs.
+struct Unprofiled;
+
+impl Watcher for Unprofiled {
+    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Reaction {
+        Reaction::Proceed
+    }
+
+    fn requested(&mut self, _: &mut Registers, _: &mut Memory, _: u64) {}
+
+    fn touched(&mut self, _: &Registers, memory: &mut Memory, _: u64) {
+        memory.take_page_changes();
+    }
+
+    fn stack_moved(&mut self, _: StackMovement, _: &Registers, _: &Memory, _: u64) {}
+
+    fn stack_floor(&self) -> Addr {
+        Addr::NULL
     }
 }

@@ -7,15 +7,29 @@ use std::time::{Duration, Instant};
 
 use emumassif_syscalls::SpaceId;
 
-use super::output::{self, Destination};
-use super::{Session, json};
+use super::Session;
+use super::output::{Destination, write_file};
+use super::records::Records;
+use super::space::SpaceRecord;
 use crate::options::Pattern;
 
 const INTERVAL: Duration = Duration::from_secs(4);
+/// A save that would cost too much is considered again after this long.
+const POSTPONEMENT: Duration = Duration::from_secs(1);
 /// Saving takes at most one part in this many of the run, which matters for very large profiles.
 const SHARE: u32 = 40;
-/// Beyond that share, since the first save reads debug information that the final file needs anyway.
+/// It may take this much more, since the first save reads debug information that the final file needs anyway.
 const ALLOWANCE: Duration = Duration::from_millis(300);
+
+/// Guesses at what a save costs, in nanoseconds.
+struct Prices {
+    per_process: usize,
+    per_node: usize,
+    per_node_of_each_tree: usize,
+}
+
+const MASSIF_PRICES: Prices = Prices { per_process: 200_000, per_node: 100, per_node_of_each_tree: 3 };
+const JSON_PRICES: Prices = Prices { per_process: 200_000, per_node: 600, per_node_of_each_tree: 30 };
 
 pub struct Saves {
     began: Instant,
@@ -23,8 +37,20 @@ pub struct Saves {
     spent: Duration,
     /// Each process's instructions when it was last saved.
     saved_at: BTreeMap<SpaceId, u64>,
-    /// With its process, and the file that was there before, which stays readable while it is open.
-    files: BTreeMap<PathBuf, (SpaceId, Option<File>)>,
+    files: BTreeMap<PathBuf, SavedFile>,
+}
+
+struct SavedFile {
+    owner: SpaceId,
+    /// The file that was there before the first save. It stays readable while it is open.
+    earlier: Option<File>,
+}
+
+/// Pipes and devices can be written only once, so only a last save goes to them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Periodic,
+    Last,
 }
 
 impl Saves {
@@ -40,91 +66,117 @@ impl Saves {
     }
 
     /// Undoes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
-    pub fn withdraw(&mut self, id: SpaceId, kept: &[PathBuf]) {
-        kept.iter().for_each(|path| _ = self.files.remove(path));
+    pub fn withdraw(&mut self, id: SpaceId, final_files: &[PathBuf]) {
+        for path in final_files {
+            self.files.remove(path);
+        }
         if self.saved_at.remove(&id).is_none() {
             return;
         }
-        for (path, (_, earlier)) in self.files.extract_if(.., |_, (owner, _)| *owner == id) {
-            match (earlier, Destination::of(&path)) {
-                (Some(mut earlier), _) => {
-                    _ = output::write(&path, |out| std::io::copy(&mut earlier, out).map(drop))
-                }
-                (None, Destination::File(real)) => _ = std::fs::remove_file(real),
-                _ => {}
+        for (path, saved) in self.files.extract_if(.., |_, saved| saved.owner == id) {
+            if let Some(mut earlier) = saved.earlier {
+                let _ = write_file(&path, |out| std::io::copy(&mut earlier, out).map(drop));
+            } else if let Destination::File(real) = Destination::of(&path) {
+                let _ = std::fs::remove_file(real);
             }
         }
+    }
+
+    /// The files that hold a save of this process.
+    pub fn files_of(&self, id: SpaceId) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(move |(_, saved)| saved.owner == id).map(|(path, _)| path)
+    }
+
+    fn is_up_to_date(&self, space: &SpaceRecord) -> bool {
+        self.saved_at.get(&space.id) == Some(&space.instructions)
+    }
+
+    /// Where to save a process's file, unless that would do harm. This advances `names_counted`.
+    fn claim(
+        &mut self,
+        pattern: &Pattern,
+        space: &SpaceRecord,
+        names_counted: &mut u32,
+        occasion: Occasion,
+    ) -> Option<PathBuf> {
+        let host_pid = std::process::id().to_string();
+        let path_of_first_process = pattern.expand(&host_pid, &mut names_counted.clone());
+        let path = pattern.expand(&space.label, names_counted);
+        if space.label != host_pid && path == path_of_first_process {
+            return None;
+        }
+        if let Destination::File(_) = Destination::of(&path) {
+            let first_save = || SavedFile { owner: space.id, earlier: File::open(&path).ok() };
+            self.files.entry(path.clone()).or_insert_with(first_save);
+        } else if occasion == Occasion::Periodic {
+            return None;
+        }
+        Some(path)
+    }
+}
+
+impl Records {
+    /// Saves one process's profile so far, and returns each file's path or error.
+    pub fn save(
+        &self,
+        saves: &mut Saves,
+        space: &SpaceRecord,
+        occasion: Occasion,
+    ) -> Vec<Result<PathBuf, String>> {
+        let mut results = Vec::new();
+        let Some(books) = space.books() else { return results };
+        saves.saved_at.insert(space.id, space.instructions);
+        let snapshots = books.profile.snapshots_until(space.time_at(self.now.get()));
+        // A save takes the names that the final files will have, so the process's own count stays.
+        let mut names_counted = space.names_counted.get();
+        if let Some(path) = saves.claim(&self.options.out_file, space, &mut names_counted, occasion) {
+            results.push(self.write_massif(&path, space, &books, &snapshots).map(|()| path));
+        }
+        if let Some(pattern) = &self.options.json_file
+            && let Some(path) = saves.claim(pattern, space, &mut names_counted, occasion)
+        {
+            results.push(self.write_json(&path, space, &snapshots, None).map(|()| path));
+        }
+        results
+    }
+
+    fn likely_cost(&self, changed: &[&SpaceRecord]) -> Duration {
+        let prices = if self.options.json_file.is_some() { JSON_PRICES } else { MASSIF_PRICES };
+        let mut nanoseconds = 0;
+        for books in changed.iter().filter_map(|space| space.books()) {
+            let (nodes, trees) = books.profile.extent();
+            nanoseconds +=
+                prices.per_process + nodes * (prices.per_node + trees * prices.per_node_of_each_tree);
+        }
+        Duration::from_nanos(nanoseconds as u64)
     }
 }
 
 impl Session {
     pub(super) fn save_if_due(&mut self) {
+        let records = self.records;
+        let mut saves = records.saves.borrow_mut();
         let start = Instant::now();
-        if start < self.saves.due {
+        if start < saves.due {
             return;
         }
-        let affordable = ALLOWANCE + (start - self.saves.began) / SHARE;
-        if self.saves.spent + self.likely_cost() > affordable {
-            self.saves.due = start + INTERVAL / 4;
+        let spaces = records.spaces.borrow();
+        let changed: Vec<&SpaceRecord> =
+            spaces.values().filter(|space| !saves.is_up_to_date(space)).collect();
+        let affordable = ALLOWANCE + (start - saves.began) / SHARE;
+        if saves.spent + records.likely_cost(&changed) > affordable {
+            saves.due = start + POSTPONEMENT;
             return;
         }
-        for message in self.save(false).into_iter().filter_map(Result::err) {
-            self.log.warn_once(format!("the profile so far was not saved: {message}"));
-        }
-        (self.saves.spent, self.saves.due) = (self.saves.spent + start.elapsed(), start + INTERVAL);
-    }
-
-    /// A guess, in nanoseconds for each process, each node, and each node of each tree.
-    fn likely_cost(&self) -> Duration {
-        const PER_PROCESS: usize = 200_000;
-        let (per_node, per_tree) = if self.options.json_file.is_some() { (600, 30) } else { (100, 3) };
-        let changed =
-            self.spaces.iter().filter(|(id, space)| self.saves.saved_at.get(id) != Some(&space.instructions));
-        let profiles = changed.filter_map(|(_, space)| Some(space.profiler.as_ref()?.books.profile.extent()));
-        Duration::from_nanos(
-            profiles.map(|(nodes, trees)| (PER_PROCESS + nodes * (per_node + per_tree * trees)) as u64).sum(),
-        )
-    }
-
-    /// Returns each file's path or error. Pipes and devices can be written once, so only the last save does.
-    pub(super) fn save(&mut self, is_last: bool) -> Vec<Result<PathBuf, String>> {
-        let (host_pid, mut results) = (std::process::id().to_string(), Vec::new());
-        for (&id, space) in &self.spaces {
-            let Some(profiler) = &space.profiler else { continue };
-            if self.saves.saved_at.insert(id, space.instructions) == Some(space.instructions) && !is_last {
-                continue;
-            }
-            let mut names_counted = space.names_counted;
-            let mut path_for = |pattern: &Pattern| {
-                let first_process = pattern.expand(&host_pid, &mut names_counted.clone());
-                let path = pattern.expand(&space.label, &mut names_counted);
-                let (is_own, is_file) = (
-                    space.label == host_pid || path != first_process,
-                    matches!(Destination::of(&path), Destination::File(_)),
-                );
-                if is_own && is_file {
-                    self.saves.files.entry(path.clone()).or_insert_with(|| (id, File::open(&path).ok()));
+        for space in changed {
+            records.catch_up(&mut self.kernel, space);
+            for result in records.save(&mut saves, space, Occasion::Periodic) {
+                if let Err(message) = result {
+                    records.log.warn_once(format!("the profile so far was not saved: {message}"));
                 }
-                (is_own && (is_file || is_last)).then_some(path)
-            };
-            let snapshots = profiler.books.profile.snapshots_until(space.time_at(self.kernel.now()));
-            let ending = json::Ending {
-                status: None,
-                touched_peak: self.kernel.memory().peak_resident_bytes(id),
-                outside_influence: self.kernel.outside_influence().map(String::from),
-            };
-            let massif = path_for(&self.options.out_file).map(|path| {
-                output::write_profile(&path, space, Some(&snapshots), &self.options, &self.frames)
-                    .map(|()| path)
-            });
-            let json = self.options.json_file.as_ref().and_then(path_for).map(|path| {
-                output::write(&path, |out| {
-                    json::write(out, space, &snapshots, &ending, &self.options, &self.frames)
-                })
-                .map(|()| path)
-            });
-            results.extend(massif.into_iter().chain(json));
+            }
         }
-        results
+        saves.spent += start.elapsed();
+        saves.due = start + INTERVAL;
     }
 }

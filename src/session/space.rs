@@ -1,178 +1,92 @@
-//! What we keep for one address space, which is what one profile describes.
+//! What we record of one address space, which is what one profile describes.
 
+use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Program};
+use emumassif_syscalls::{Addr, Pid, Program, SpaceId};
 
-use crate::heap::{Books, EntryPoints, Helper, Observer, Pages, Recorder, Replacement, Requests, StackUsage};
-use crate::options::Options;
-use crate::profile::{LiveProfile, Measure, ProgramTime, SiteId};
-use crate::stacks::{Cursor, Frames, Trimming};
+use crate::heap::Books;
+use crate::options::Pattern;
+use crate::profile::ProgramTime;
 use crate::symbols::{Module, Modules, Object};
 
 #[derive(Clone)]
-pub struct Space {
+pub struct SpaceRecord {
+    pub id: SpaceId,
     /// The process that made it. A `vfork` child only borrows it.
     pub owner: Pid,
-    /// What `%p` stands for, and the last number that `%n` gave.
+    /// What `%p` stands for.
     pub label: String,
-    pub names_counted: u32,
+    /// The last number that `%n` gave.
+    pub names_counted: Cell<u32>,
     pub program: Program,
     pub is_forked: bool,
     pub modules: Modules,
     /// Everything that it has ever had mapped as code, in order.
     pub objects: Vec<&'static Object>,
     pub instructions: u64,
-    /// The virtual time at which the program began.
+    /// The most anonymous memory that it has had written at once.
+    pub touched_peak: Cell<u64>,
+    /// The kernel's time when the program began.
     began: u64,
-    /// `None` for a program that only runs.
-    pub profiler: Option<Box<Profiler>>,
+    /// Its profiler keeps them. A program that only runs has none.
+    pub books: Option<Rc<RefCell<Books>>>,
 }
 
-#[derive(Clone)]
-pub struct Profiler {
-    pub books: Books,
-    pub entry_points: EntryPoints,
-    pub replacement: Replacement,
-    pub observer: Observer,
-    pub requests: Requests,
-    pub stack_usage: StackUsage,
-    pages: Pages,
-    /// The functions still to be called at exit, last first.
-    cleanups: Vec<Helper>,
-}
-
-/// Where a page was mapped or touched from. `None` is the kernel, as when it loads a program.
-pub type Origin<'a> = Option<(Cursor, &'a Memory)>;
-
-impl Space {
-    pub fn new(owner: Pid, label: String, program: Program, began: u64) -> Self {
-        let (modules, objects, profiler) = Default::default();
+impl SpaceRecord {
+    pub fn new(id: SpaceId, owner: Pid, label: String, program: Program, began: u64) -> Self {
         Self {
+            id,
             owner,
             label,
-            names_counted: 0,
+            names_counted: Cell::new(0),
             program,
             is_forked: false,
-            modules,
-            objects,
+            modules: Modules::default(),
+            objects: Vec::new(),
             instructions: 0,
+            touched_peak: Cell::new(0),
             began,
-            profiler,
+            books: None,
         }
     }
 
-    pub fn start_profiling(&mut self, options: &Options, trimming: Rc<Trimming>) {
-        let cleanups = [
-            (Helper::FreeLibcResources, options.run_libc_freeres),
-            (Helper::FreeCxxResources, options.run_cxx_freeres),
-        ];
-        self.profiler = Some(Box::new(Profiler {
-            books: Books::new(LiveProfile::new(options.profile.clone()), trimming, options.xtree),
-            entry_points: EntryPoints::default(),
-            replacement: Replacement::new(options.alignment, options.zero_size_realloc_frees),
-            observer: Observer::default(),
-            requests: Requests::default(),
-            stack_usage: StackUsage::default(),
-            pages: Pages::default(),
-            cleanups: cleanups
-                .into_iter()
-                .filter_map(|(helper, is_wanted)| is_wanted.then_some(helper))
-                .collect(),
-        }));
+    /// A forked child's record, which has no books yet.
+    pub fn fork(&self, id: SpaceId, owner: Pid, label: String) -> Self {
+        Self { id, owner, label, is_forked: true, books: None, ..self.clone() }
     }
 
-    /// `thread` is the one that forked.
-    pub fn fork(&self, thread: Pid, owner: Pid, label: String) -> Self {
-        let mut child = Self { owner, label, is_forked: true, ..self.clone() };
-        child.profiler.iter_mut().for_each(|profiler| profiler.stack_usage.rename(thread, owner));
-        child
+    pub fn books(&self) -> Option<Ref<'_, Books>> {
+        self.books.as_ref().map(|books| books.borrow())
+    }
+
+    pub fn program_path(&self) -> String {
+        String::from_utf8_lossy(&self.program.path).into_owned()
     }
 
     pub fn command(&self) -> String {
         String::from_utf8_lossy(&self.program.arguments.join(&b' ')).into_owned()
     }
 
-    /// `time` is the kernel's.
-    pub fn time_at(&self, time: u64) -> ProgramTime {
-        ProgramTime { instructions: self.instructions, nanoseconds: time - self.began }
+    /// Converts the kernel's time.
+    pub fn time_at(&self, now: u64) -> ProgramTime {
+        ProgramTime { instructions: self.instructions, nanoseconds: now.saturating_sub(self.began) }
     }
 
-    /// Returns the new allocator entry points.
-    pub fn add_code(&mut self, range: Range<Addr>, module: Module, options: &Options) -> Vec<Addr> {
-        self.modules.insert(range.clone(), module);
+    /// Names a file of this process's, which advances `%n`.
+    pub fn next_file(&self, pattern: &Pattern) -> PathBuf {
+        let mut names_counted = self.names_counted.get();
+        let path = pattern.expand(&self.label, &mut names_counted);
+        self.names_counted.set(names_counted);
+        path
+    }
+
+    pub fn add_code(&mut self, range: Range<Addr>, module: Module) {
+        self.modules.insert(range, module);
         if !self.objects.iter().any(|&known| std::ptr::eq(known, module.object)) {
             self.objects.push(module.object);
         }
-        let selection = Some(&options.allocators).filter(|_| options.profile.measure == Measure::Blocks);
-        let add = |profiler: &mut Box<Profiler>| {
-            profiler.entry_points.add(module, &range, selection, self.program.is_static)
-        };
-        self.profiler.as_mut().map(add).unwrap_or_default()
-    }
-
-    fn site_of(
-        &mut self,
-        origin: Origin,
-        now: ProgramTime,
-        frames: &mut Frames,
-    ) -> Option<(&mut Profiler, SiteId)> {
-        let profiler = self.profiler.as_mut()?;
-        let (books, modules) = (&mut profiler.books, &self.modules);
-        let site = match origin {
-            Some((from, memory)) => {
-                Recorder { books, frames, modules, now, from, is_nested: false }.site(memory)
-            }
-            None => books.profile.tree.intern(&[frames.intern(modules, Addr::NULL)]),
-        };
-        Some((profiler, site))
-    }
-
-    pub fn count_mapping(
-        &mut self,
-        range: Range<Addr>,
-        origin: Origin,
-        now: ProgramTime,
-        frames: &mut Frames,
-    ) {
-        if let Some((profiler, site)) = self.site_of(origin, now, frames) {
-            profiler.pages.map(&mut profiler.books.profile, now, range, site);
-        }
-    }
-
-    pub fn count_page_change(
-        &mut self,
-        change: PageChange,
-        origin: Origin,
-        now: ProgramTime,
-        frames: &mut Frames,
-    ) {
-        let is_touch = matches!(change, PageChange::Touched(_));
-        let found = if is_touch {
-            self.site_of(origin, now, frames)
-        } else {
-            self.profiler.as_deref_mut().zip(Some(SiteId::ROOT))
-        };
-        if let Some((profiler, site)) = found {
-            profiler.pages.change(&mut profiler.books.profile, now, change, site);
-        }
-    }
-
-    pub fn unmap(&mut self, range: &Range<Addr>, now: ProgramTime) {
-        let held_code = self.modules.remove(range);
-        let Some(profiler) = &mut self.profiler else { return };
-        profiler.pages.unmap(&mut profiler.books.profile, now, range);
-        if held_code {
-            profiler.entry_points.remove(range);
-            profiler.observer.forget_returns();
-            profiler.books.forget_stacks();
-        }
-    }
-
-    /// The next function that frees a library's own blocks.
-    pub fn next_cleanup(&mut self) -> Option<Addr> {
-        let Profiler { cleanups, entry_points, .. } = self.profiler.as_deref_mut()?;
-        std::iter::from_fn(|| cleanups.pop()).find_map(|helper| entry_points.helper(helper))
     }
 }

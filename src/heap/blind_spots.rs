@@ -1,0 +1,36 @@
+//! What a finished profile could not see. One that misses what the user asked for must not pass for a small one.
+
+use super::entry_points::Policy;
+use super::profiler::Profiler;
+
+impl Profiler {
+    /// Returns a warning for each blind spot in the profile of `program`.
+    pub fn blind_spots(&self, program: &str) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if !self.counts_blocks() {
+            return warnings;
+        }
+        for family in &self.entry_points.unseen {
+            warnings.push(format!("{family}'s own entry points were not seen; drop --allocator=replace"));
+        }
+        for custom in &self.settings.allocators.custom {
+            if !self.entry_points.custom_found.contains(&custom.name) {
+                warnings.push(format!(
+                    "{program} has no function {}; check the name, and that it is neither inlined nor stripped",
+                    custom.name
+                ));
+            }
+        }
+        let books = self.books.borrow();
+        if books.allocators.is_empty() && books.profile.peak().totals.heap == 0 {
+            let cause = if self.is_static && self.settings.allocators.policy == Policy::Replace {
+                "is static, so its allocator cannot be replaced; drop --allocator=replace, or"
+            } else {
+                "has no allocator that we know by name, as when it is Go, or static and stripped; \
+                 so its profile is empty:"
+            };
+            warnings.push(format!("{program} {cause} use --pages-as-heap=resident"));
+        }
+        warnings
+    }
+}

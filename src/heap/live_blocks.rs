@@ -1,0 +1,122 @@
+//! One view of a process's live blocks, whoever owns them.
+//!
+//! Each owner keeps its blocks in whatever way makes `malloc` and `free` fastest. The view is built from
+//! them on request, so it costs those calls nothing.
+
+use emumassif_syscalls::Addr;
+
+use crate::profile::{Block, SiteId};
+
+/// A block, at the address that the guest was given.
+#[derive(Clone, Copy)]
+pub struct LiveBlock {
+    pub address: Addr,
+    pub block: Block,
+}
+
+impl LiveBlock {
+    /// Whether the profile leaves it out, as it does for `--ignore-fn` or for an allocator's own blocks.
+    pub fn is_ignored(&self) -> bool {
+        self.block.site == SiteId::ROOT
+    }
+
+    /// A block of no bytes still has an address of its own.
+    fn end(&self) -> Addr {
+        Addr(self.address.0.saturating_add(self.block.requested.max(1)))
+    }
+}
+
+/// Something that keeps live blocks: the replaced allocator, the observer, or the client requests.
+pub(super) trait BlockOwner {
+    /// Adds every live block to `all`, in any order.
+    fn list_blocks(&self, all: &mut Vec<LiveBlock>);
+}
+
+/// The blocks that were live at one instant. One may lie inside another, as a pool's do.
+pub struct LiveBlocks {
+    /// Sorted by address, with a block before those that lie inside it.
+    blocks: Vec<LiveBlock>,
+    /// For each block, the index of the nearest earlier one that has not ended where it starts.
+    enclosing: Vec<Option<u32>>,
+}
+
+impl LiveBlocks {
+    pub(super) fn of(owners: &[&dyn BlockOwner]) -> Self {
+        let mut blocks = Vec::new();
+        for owner in owners {
+            owner.list_blocks(&mut blocks);
+        }
+        blocks.sort_by_key(|live| (live.address, std::cmp::Reverse(live.end())));
+
+        let mut enclosing: Vec<Option<u32>> = Vec::with_capacity(blocks.len());
+        let mut open: Vec<u32> = Vec::new();
+        for (index, live) in (0..).zip(&blocks) {
+            while open.last().is_some_and(|&outer| blocks[outer as usize].end() <= live.address) {
+                open.pop();
+            }
+            enclosing.push(open.last().copied());
+            open.push(index);
+        }
+        Self { blocks, enclosing }
+    }
+
+    /// Lists them by address.
+    pub fn iter(&self) -> impl Iterator<Item = &LiveBlock> {
+        self.blocks.iter()
+    }
+
+    /// The innermost block whose requested bytes include `address`.
+    pub fn containing(&self, address: Addr) -> Option<&LiveBlock> {
+        let mut index = self.blocks.partition_point(|live| live.address <= address).checked_sub(1)?;
+        while self.blocks[index].end() <= address {
+            index = self.enclosing[index]? as usize;
+        }
+        Some(&self.blocks[index])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use emumassif_syscalls::Random;
+
+    use super::*;
+
+    impl BlockOwner for Vec<LiveBlock> {
+        fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
+            all.extend(self);
+        }
+    }
+
+    fn live(address: u64, requested: u64) -> LiveBlock {
+        LiveBlock {
+            address: Addr(address),
+            block: Block { site: SiteId::ROOT, requested, usable: requested },
+        }
+    }
+
+    #[test]
+    fn the_innermost_block_is_found_across_owners() {
+        let pools = vec![live(1000, 500), live(2000, 0)];
+        let pieces = vec![live(1100, 10), live(1000, 10)];
+        let view = LiveBlocks::of(&[&pools, &pieces]);
+        let size_at = |address| view.containing(Addr(address)).map(|live| live.block.requested);
+        assert_eq!(
+            [999, 1000, 1010, 1109, 1110].map(size_at),
+            [None, Some(10), Some(500), Some(10), Some(500)]
+        );
+        assert_eq!([1500, 2000, 2001].map(size_at), [None, Some(0), None]);
+        assert_eq!(view.iter().map(|live| live.address.0).collect::<Vec<_>>(), [1000, 1000, 1100, 2000]);
+    }
+
+    #[test]
+    fn overlapping_blocks_are_found_as_a_search_of_them_all_would() {
+        let mut random = Random::new(1);
+        let blocks: Vec<_> = (0..100).map(|_| live(random.draw() % 5000, random.draw() % 200)).collect();
+        let view = LiveBlocks::of(&[&blocks]);
+        for address in (0..5300).map(Addr) {
+            let holding = blocks.iter().filter(|live| (live.address..live.end()).contains(&address));
+            let last_start = holding.map(|live| live.address).max();
+            assert_eq!(view.containing(address).map(|live| live.address), last_start);
+        }
+    }
+}

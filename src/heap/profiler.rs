@@ -1,0 +1,292 @@
+//! The profiler of one address space: the one type that the session talks to.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Registers};
+
+use super::books::Books;
+use super::entry_points::{EntryPoint, EntryPoints, Selection};
+use super::helpers::{Helper, Helpers};
+use super::live_blocks::LiveBlocks;
+use super::monitor::MonitorCommand;
+use super::observe::Observer;
+use super::pages::Pages;
+use super::recorder::{Recorder, Scene};
+use super::replace::{AllocatorCall, Replacement};
+use super::requests::{Answer, Requests};
+use super::stack_usage::{StackUsage, ThreadStack};
+use crate::cpu::{Reaction, StackMovement};
+use crate::profile::{self, FrameId, LiveProfile, Measure, ProgramTime, SiteId, XTreeKind};
+use crate::stacks::{Cursor, Trimming};
+use crate::symbols::Module;
+
+/// What the user asked for, which is the same for every process of a run.
+pub struct ProfilerSettings {
+    pub profile: profile::Settings,
+    pub trimming: Rc<Trimming>,
+    pub xtree: Option<XTreeKind>,
+    pub allocators: Selection,
+    /// `--alignment`.
+    pub alignment: u64,
+    /// `--realloc-zero-bytes-frees`.
+    pub zero_size_realloc_frees: bool,
+    pub run_libc_freeres: bool,
+    pub run_cxx_freeres: bool,
+}
+
+/// Something that the session must do for the profiler, which has neither a log nor files.
+pub enum Duty {
+    /// Warn, unless the same has been said before.
+    WarnOnce(String),
+    /// Warn, however often it has been said.
+    Warn(String),
+    /// Warn with a backtrace, once for each place in the program.
+    WarnAt { text: String, stack: Vec<FrameId> },
+    /// Print the guest's text, and then the stack, which may be empty.
+    Print { text: String, stack: Vec<FrameId> },
+    /// Write a file that the guest asked for.
+    Write(MonitorCommand),
+}
+
+/// Where a page was mapped or touched from.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// The kernel did it unasked, as when it loads a program.
+    Kernel,
+    Thread(Cursor, &'a Memory),
+}
+
+#[derive(Clone)]
+pub struct Profiler {
+    pub(super) settings: Rc<ProfilerSettings>,
+    pub(super) is_static: bool,
+    pub(super) books: Rc<RefCell<Books>>,
+    pub(super) entry_points: EntryPoints,
+    helpers: Helpers,
+    /// The functions still to be called at exit, last first.
+    cleanups: Vec<Helper>,
+    replacement: Replacement,
+    observer: Observer,
+    requests: Requests,
+    pages: Pages,
+    stack_usage: StackUsage,
+}
+
+impl Profiler {
+    pub fn new(settings: Rc<ProfilerSettings>, is_static: bool) -> Self {
+        let profile = LiveProfile::new(settings.profile.clone());
+        let books = Books::new(profile, settings.trimming.clone(), settings.xtree);
+        let mut cleanups = Vec::new();
+        if settings.run_libc_freeres {
+            cleanups.push(Helper::FreeLibcResources);
+        }
+        if settings.run_cxx_freeres {
+            cleanups.push(Helper::FreeCxxResources);
+        }
+        Self {
+            is_static,
+            books: Rc::new(RefCell::new(books)),
+            entry_points: EntryPoints::default(),
+            helpers: Helpers::default(),
+            cleanups,
+            replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees),
+            observer: Observer::default(),
+            requests: Requests::default(),
+            pages: Pages::default(),
+            stack_usage: StackUsage::default(),
+            settings,
+        }
+    }
+
+    /// The profiler of the process `child`, which `forking_thread` has just made.
+    pub fn fork(&self, forking_thread: Pid, child: Pid) -> Self {
+        let books = Rc::new(RefCell::new(self.books.borrow().fork()));
+        let mut forked = Self { books, ..self.clone() };
+        forked.stack_usage.rename(forking_thread, child);
+        forked
+    }
+
+    pub fn books(&self) -> &Rc<RefCell<Books>> {
+        &self.books
+    }
+
+    pub fn live_blocks(&self) -> LiveBlocks {
+        LiveBlocks::of(&[&self.replacement, &self.observer, &self.requests])
+    }
+
+    /// Whether the live blocks add up to the profile's heap, as they always should.
+    pub fn is_balanced(&self) -> bool {
+        let live_blocks = self.live_blocks();
+        let counted = live_blocks.iter().filter(|live| !live.is_ignored());
+        let live_bytes: u64 = counted.map(|live| live.block.requested).sum();
+        !self.counts_blocks() || live_bytes == self.books.borrow().profile.totals().heap
+    }
+
+    /// Each thread's stack, which is only followed under `--stacks=yes`.
+    pub fn thread_stacks(&self) -> &BTreeMap<Pid, ThreadStack> {
+        &self.stack_usage.threads
+    }
+
+    pub(super) fn counts_blocks(&self) -> bool {
+        self.settings.profile.measure == Measure::Blocks
+    }
+
+    /// The process has mapped a module's code. Returns the addresses that the CPU must now watch.
+    pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
+        self.helpers.add(module, range);
+        if !self.counts_blocks() {
+            return Vec::new();
+        }
+        let found = self.entry_points.add(module, range, &self.settings.allocators, self.is_static);
+        self.books.borrow_mut().allocators.extend(found.allocators);
+        found.addresses
+    }
+
+    pub fn code_unmapped(&mut self, range: &Range<Addr>) {
+        self.entry_points.remove(range);
+        self.helpers.remove(range);
+        self.observer.forget_returns();
+        self.books.borrow_mut().forget_stacks();
+    }
+
+    /// A thread has reached a watched address: an entry point, or the return from an observed call.
+    #[inline]
+    pub fn reached(
+        &mut self,
+        thread: Pid,
+        regs: &mut Registers,
+        memory: &mut Memory,
+        scene: Scene,
+    ) -> (Reaction, Option<Duty>) {
+        const LET_IT_RUN: (Reaction, Option<Duty>) = (Reaction::Proceed, None);
+        let entry = Cursor::new(regs);
+        let mut recorder = Recorder::new(&self.books, scene, entry);
+        if self.observer.has_returned(thread, regs) {
+            self.observer.finish(thread, regs, memory, &mut recorder);
+        }
+        let Some(entry_point) = self.entry_points.at(entry.at) else { return LET_IT_RUN };
+        // With a bad stack, the function's own code should be what faults.
+        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return LET_IT_RUN };
+        recorder.from = caller;
+        recorder.is_nested = self.observer.is_inside(thread, entry.at, memory, &recorder);
+        match entry_point {
+            EntryPoint::Observed(_) if recorder.is_nested => LET_IT_RUN,
+            EntryPoint::Observed(signature) => {
+                (self.observer.enter(thread, signature, regs, memory, &recorder), None)
+            }
+            EntryPoint::Replaced(function) => {
+                let mut call = AllocatorCall { regs, memory, recorder, invalid_pointer: None };
+                let reaction = self.replacement.serve(function, &mut call, &self.helpers);
+                let duty = call.invalid_pointer.map(|pointer| invalid_free(pointer, entry, memory, scene));
+                (reaction, duty)
+            }
+        }
+    }
+
+    /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
+    pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Option<Duty> {
+        let from = Cursor::new(regs);
+        let recorder = Recorder::new(&self.books, scene, from);
+        let counts_blocks = self.counts_blocks();
+        match self.requests.answer(Addr(regs.rax), memory, &recorder, counts_blocks) {
+            Ok(Answer { value, duty }) => {
+                regs.rdx = value.unwrap_or(regs.rdx);
+                duty
+            }
+            Err(_) => {
+                let text = format!("the client request at {} has a bad pointer; it is ignored", from.at);
+                Some(Duty::WarnOnce(text))
+            }
+        }
+    }
+
+    pub fn pages_mapped(&mut self, range: Range<Addr>, origin: Origin, scene: Scene) {
+        if self.settings.profile.measure == Measure::MappedPages {
+            let site = self.site_of(origin, scene);
+            self.pages.map(&mut self.books.borrow_mut().profile, scene.now, range, site);
+        }
+    }
+
+    pub fn pages_unmapped(&mut self, range: &Range<Addr>, now: ProgramTime) {
+        self.pages.unmap(&mut self.books.borrow_mut().profile, now, range);
+    }
+
+    pub fn page_changed(&mut self, change: PageChange, origin: Origin, scene: Scene) {
+        match change {
+            PageChange::Touched(page) => {
+                let site = self.site_of(origin, scene);
+                self.pages.touch(&mut self.books.borrow_mut().profile, scene.now, page, site);
+            }
+            PageChange::Released(page) => {
+                self.pages.release(&mut self.books.borrow_mut().profile, scene.now, page)
+            }
+            PageChange::Moved { from, to } => self.pages.relocate(from, to),
+        }
+    }
+
+    fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
+        match origin {
+            Origin::Thread(from, memory) => Recorder::new(&self.books, scene, from).site(memory),
+            Origin::Kernel => {
+                let nowhere = scene.frames.borrow_mut().intern(scene.modules, Addr::NULL);
+                self.books.borrow_mut().profile.tree.intern(&[nowhere])
+            }
+        }
+    }
+
+    pub fn stack_moved(
+        &mut self,
+        thread: Pid,
+        movement: StackMovement,
+        regs: &Registers,
+        memory: &Memory,
+        scene: Scene,
+    ) {
+        if let Some(at_high_water) = self.stack_usage.update(thread, Addr(regs.rsp), movement, memory) {
+            at_high_water.deepest = scene.backtrace(memory, Cursor::new(regs));
+        }
+        self.books.borrow_mut().profile.set_stacks(scene.now, self.stack_usage.total, movement.travel);
+    }
+
+    /// How low a thread's stack pointer can go before the profiler must hear of it.
+    pub fn stack_floor(&self, thread: Pid) -> Addr {
+        self.stack_usage.floor(thread, self.books.borrow().profile.headroom())
+    }
+
+    /// How many instructions of a turn's `budget` may run.
+    pub fn limit_turn(&self, budget: u64, now: ProgramTime) -> u64 {
+        if !self.settings.profile.stacks {
+            return budget;
+        }
+        // Stacks move all the time, and are looked at when a turn ends. So one ends when a snapshot is due.
+        self.books.borrow().profile.instructions_until_due(now).clamp(1, budget)
+    }
+
+    /// The process is exiting. Returns the next function to call that frees a library's own blocks.
+    pub fn next_cleanup(&mut self) -> Option<Addr> {
+        while let Some(helper) = self.cleanups.pop() {
+            if let Some(address) = self.helpers.address_of(helper) {
+                return Some(address);
+            }
+        }
+        None
+    }
+
+    /// The process has ended, perhaps because it reached the memory limit.
+    pub fn ended(&mut self, now: ProgramTime, is_out_of_memory: bool) {
+        debug_assert!(self.is_balanced(), "the live blocks do not add up to the heap");
+        // Few programs give pages back before they exit, so without a last snapshot most would have no peak.
+        if is_out_of_memory || self.settings.profile.measure == Measure::ResidentPages {
+            self.books.borrow_mut().profile.mark_moment(now);
+        }
+    }
+}
+
+#[cold]
+fn invalid_free(pointer: Addr, entry: Cursor, memory: &Memory, scene: Scene) -> Duty {
+    let text = format!("invalid or double free of {pointer}, which is no live block; it is ignored");
+    Duty::WarnAt { text, stack: scene.backtrace(memory, entry) }
+}

@@ -1,0 +1,158 @@
+//! The kernel's events: programs that start, processes that fork, and memory that comes and goes.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Event, Kernel, MappedFile, PageChange, Pid, Program, SpaceId};
+
+use super::Session;
+use super::space::SpaceRecord;
+use crate::glob::glob_matches;
+use crate::heap::{Origin, Profiler};
+use crate::stacks::Cursor;
+
+/// Who has just changed a space's pages: the current thread by a syscall, or else the kernel.
+fn origin<'a>(kernel: &'a mut Kernel, space: &SpaceRecord) -> Origin<'a> {
+    if !kernel.has_current_thread() || kernel.current_space() != space.id || space.instructions == 0 {
+        return Origin::Kernel;
+    }
+    let (context, memory) = kernel.running();
+    Origin::Thread(Cursor::new(&context.regs), memory)
+}
+
+fn any_matches(globs: &[String], text: &[u8]) -> bool {
+    globs.iter().any(|glob| glob_matches(glob.as_bytes(), text))
+}
+
+impl Session {
+    pub(super) fn handle_events(&mut self) {
+        for event in self.kernel.take_events() {
+            match event {
+                Event::Started { space, pid, program, previous } => {
+                    self.on_started(space, pid, program, previous)
+                }
+                Event::Forked { parent, space, pid } => self.on_forked(parent, space, pid),
+                Event::Dropped { space } => self.on_dropped(space),
+                Event::Mapped { space, range, code } => self.on_mapped(space, range, code),
+                Event::Unmapped { space, range } => self.on_unmapped(space, &range),
+                Event::Warning(text) => self.records.log.warn_once(text),
+                Event::Note(text) => self.records.log.detail(&text),
+                Event::Trace(text) => self.records.log.always(&text),
+            }
+        }
+        for (id, change) in self.kernel.memory().take_page_changes() {
+            self.on_page_changed(id, change);
+        }
+    }
+
+    fn on_started(&mut self, id: SpaceId, pid: Pid, program: Program, previous: Option<SpaceId>) {
+        let is_profiled = match previous {
+            Some(previous) => self.profilers.contains_key(&previous) && self.follows(&program),
+            None => true,
+        };
+        let mut space = SpaceRecord::new(id, pid, self.label(pid), program, self.kernel.now());
+        space.names_counted.set(self.records.log.names_counted());
+        if let Some(previous) = previous {
+            self.warn_of_lost_profile(previous, &space);
+        }
+        if is_profiled {
+            self.records.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
+            let profiler = Profiler::new(self.profiler_settings.clone(), space.program.is_static);
+            self.attach(profiler, &mut space);
+        }
+        self.records.spaces.borrow_mut().insert(id, space);
+    }
+
+    /// Whether profiling goes on into a program that a profiled one execs.
+    fn follows(&self, program: &Program) -> bool {
+        let options = &self.records.options;
+        let mut arguments = program.arguments.iter().skip(1);
+        options.trace_children
+            && !any_matches(&options.skipped_children, &program.path)
+            && !arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument))
+    }
+
+    /// A wrapper script that ends in `exec` leaves no profile, which users do not expect.
+    fn warn_of_lost_profile(&mut self, previous: SpaceId, next: &SpaceRecord) {
+        if self.records.options.trace_children || !self.profilers.contains_key(&previous) {
+            return;
+        }
+        let previous = self.records.space(previous);
+        if previous.owner == next.owner && !previous.is_forked {
+            self.first_exec_was_untraced = true;
+            self.records.log.warn_once(format!(
+                "the program replaced itself with {}, so there is no profile; \
+                 use --trace-children=yes to profile that",
+                next.program_path()
+            ));
+        }
+    }
+
+    fn on_forked(&mut self, parent: SpaceId, id: SpaceId, pid: Pid) {
+        let label = self.label(pid);
+        let mut space = self.records.space(parent).fork(id, pid, label);
+        if let Some(profiler) = self.profilers.get(&parent) {
+            let (forking_thread, _) = self.kernel.current_ids();
+            self.attach(profiler.fork(forking_thread, pid), &mut space);
+        }
+        self.records.spaces.borrow_mut().insert(id, space);
+    }
+
+    fn attach(&mut self, profiler: Profiler, space: &mut SpaceRecord) {
+        space.books = Some(profiler.books().clone());
+        self.profilers.insert(space.id, Box::new(profiler));
+    }
+
+    /// A process's label is the host's pid for the first one, and that with `-N` for the Nth after it.
+    fn label(&mut self, pid: Pid) -> String {
+        if let Some(label) = self.labels.get(&pid) {
+            return label.clone();
+        }
+        self.later_processes += 1;
+        let label = format!("{}-{}", std::process::id(), self.later_processes);
+        self.labels.insert(pid, label.clone());
+        label
+    }
+
+    fn on_dropped(&mut self, id: SpaceId) {
+        self.records.saves.borrow_mut().withdraw(id, &[]);
+        self.records.spaces.borrow_mut().remove(&id);
+        self.profilers.remove(&id);
+    }
+
+    fn on_mapped(&mut self, id: SpaceId, range: Range<Addr>, code: Option<(Rc<MappedFile>, u64)>) {
+        let module = code.and_then(|(file, offset)| self.objects.module(file, offset, range.start));
+        if let Some(module) = module
+            && let Some(space) = self.records.spaces.borrow_mut().get_mut(&id)
+        {
+            space.add_code(range.clone(), module);
+        }
+        let Some(profiler) = self.profilers.get_mut(&id) else { return };
+        if let Some(module) = module {
+            for entry_point in profiler.code_mapped(module, &range) {
+                self.cpu.watch(self.kernel.memory(), entry_point);
+            }
+        }
+        let space = self.records.space(id);
+        let scene = self.records.scene(&space, self.kernel.now());
+        profiler.pages_mapped(range, origin(&mut self.kernel, &space), scene);
+    }
+
+    fn on_unmapped(&mut self, id: SpaceId, range: &Range<Addr>) {
+        let mut spaces = self.records.spaces.borrow_mut();
+        let Some(space) = spaces.get_mut(&id) else { return };
+        let held_code = space.modules.remove(range);
+        let Some(profiler) = self.profilers.get_mut(&id) else { return };
+        profiler.pages_unmapped(range, space.time_at(self.kernel.now()));
+        if held_code {
+            profiler.code_unmapped(range);
+        }
+    }
+
+    fn on_page_changed(&mut self, id: SpaceId, change: PageChange) {
+        let Some(profiler) = self.profilers.get_mut(&id) else { return };
+        let space = self.records.space(id);
+        let scene = self.records.scene(&space, self.kernel.now());
+        profiler.page_changed(change, origin(&mut self.kernel, &space), scene);
+    }
+}
