@@ -1,11 +1,12 @@
-//! The library's public face: stored profiles.
+//! The library's public face: a thin view of the reports' model of a stored profile.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
-use crate::report::input::Input;
+use crate::report::input::{self, MomentChoice, StoredProfile};
 
 /// A stored profile: one of emumassif's JSON profiles, or any massif.out.
-pub struct Profile(Input);
+pub struct Profile(StoredProfile);
 
 /// Why a profile cannot be read. It displays as one line, with the file's name, the cause and the cure.
 #[derive(Debug, thiserror::Error)]
@@ -39,17 +40,17 @@ pub struct Peak {
 impl Profile {
     /// Reads either kind of file, telling them apart by their contents.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Input::read(path.as_ref()).map(Self).map_err(Error)
+        input::read(path.as_ref()).map(Self).map_err(Error)
     }
 
     /// The program and its arguments, joined by spaces.
     pub fn command(&self) -> &str {
-        &self.0.timeline.command
+        &self.0.command
     }
 
     /// `i` for instructions, `ms` for virtual milliseconds, or `B` for bytes allocated and freed.
     pub fn time_unit(&self) -> &str {
-        &self.0.timeline.time_unit
+        &self.0.time_unit
     }
 
     /// Says so if the file was cut short, or is a JSON profile that was saved before its program ended.
@@ -59,7 +60,7 @@ impl Profile {
 
     /// In order of time.
     pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
-        self.0.timeline.snapshots.iter().map(|snapshot| Snapshot {
+        self.0.snapshots.iter().map(|snapshot| Snapshot {
             time: snapshot.time,
             heap_bytes: snapshot.totals.heap,
             extra_bytes: snapshot.totals.extra,
@@ -69,11 +70,13 @@ impl Profile {
 
     /// Fails for a massif.out that has no detailed snapshot.
     pub fn peak(&self) -> Result<Peak, Error> {
-        let (snapshot, mut stacks) = (self.0.peak().map_err(Error)?, Vec::new());
-        self.0.timeline.for_each_stack(&snapshot.tree, |stack, bytes| {
-            stacks.push((stack.iter().map(|function| function.name.to_string()).collect(), bytes));
-        });
-        stacks.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
-        Ok(Peak { heap_bytes: snapshot.totals.heap, stacks })
+        let peak = self.0.moment(MomentChoice::Peak).map_err(Error)?;
+        let mut stacks = Vec::new();
+        for stack in peak.stacks() {
+            let functions = stack.frames.iter().map(|frame| frame.name.to_string()).collect();
+            stacks.push((functions, stack.bytes));
+        }
+        stacks.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        Ok(Peak { heap_bytes: peak.totals.heap, stacks })
     }
 }

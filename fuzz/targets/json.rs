@@ -1,4 +1,4 @@
-//! Starts from JSON profiles.
+//! Fuzzes the reports. `scripts/fuzz` seeds this target with JSON profiles.
 #![no_main]
 
 mod reports;

@@ -1,4 +1,4 @@
-//! Starts from massif.out files.
+//! Fuzzes the reports. `scripts/fuzz` seeds this target with massif.out files.
 #![no_main]
 
 mod reports;

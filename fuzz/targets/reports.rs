@@ -1,21 +1,44 @@
-//! Reads a stored profile, and makes every report of it.
+//! Reads a stored profile, and makes every report of it. The `json` and `massif` targets call this.
 
 use std::io::sink;
 
 use emumassif::internal::check::{Budgets, check};
-use emumassif::internal::{diff::Diff, export, html, input::Input, overview, print};
+use emumassif::internal::diff::Diff;
+use emumassif::internal::input::{self, MomentChoice, StoredProfile};
+use emumassif::internal::print::PrintLayout;
+use emumassif::internal::{export, html, overview, print};
 
 pub fn make_all(file: &[u8]) {
-    let Ok(input) = Input::parse(String::new(), file.to_vec()) else { return };
-    print::whole(&mut sink(), &input.timeline, &print::Layout { threshold: 1.0, width: 72, height: 20 }, &[]).unwrap();
-    let _ = (overview::overview(&input, true), html::page(&input));
-    let _ = Diff::new(&input, &input).map(|diff| [diff.text(), diff.markdown(), diff.json()]);
-    let (peak, at_exit, allocations, instructions) = (Some(1), Some(1), Some(1), Some(1));
-    let functions = vec![("main".to_owned(), 1)];
-    let _ = check(&input, &Budgets { peak, at_exit, allocations, instructions, functions, baseline: None });
-    if let Ok(peak) = input.peak() {
-        for write in [export::pprof, export::folded, export::csv] {
-            write(&mut sink(), &input, peak).unwrap();
-        }
+    let Ok(profile) = input::parse("fuzzed", file) else { return };
+    let layout = PrintLayout { threshold: 1.0, width: 72, height: 20 };
+    print::whole(&mut sink(), &profile, &layout, &[]).unwrap();
+    let _ = html::page(&profile);
+    for choice in [MomentChoice::Peak, MomentChoice::Snapshot(2), MomentChoice::End] {
+        report_on(&profile, choice);
+    }
+}
+
+/// Only a panic is a failure. A report may refuse the profile.
+fn report_on(profile: &StoredProfile, choice: MomentChoice) {
+    let _ = overview::overview(profile, choice, true);
+    if let Ok(diff) = Diff::new(profile, profile, choice) {
+        diff.text();
+        diff.markdown();
+        diff.json();
+    }
+    let budgets = Budgets {
+        moment: choice,
+        bytes: Some(1),
+        functions: vec![("main".to_owned(), 1)],
+        baseline: None,
+        at_exit: Some(1),
+        allocations: Some(1),
+        instructions: Some(1),
+    };
+    let _ = check(profile, &budgets);
+    if let Ok(moment) = profile.moment(choice) {
+        export::pprof(&mut sink(), profile, moment).unwrap();
+        export::folded(&mut sink(), moment).unwrap();
+        export::csv(&mut sink(), moment).unwrap();
     }
 }

@@ -1,3 +1,5 @@
+//! The command `emumassif-report`: its command line, and its exit status. The reports are in `src/report/`.
+
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,7 +8,8 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, ValueEnum, value_parser};
 use clap_complete::Shell;
 use emumassif::internal::check::{Budgets, Tolerance, check};
 use emumassif::internal::diff::Diff;
-use emumassif::internal::input::Input;
+use emumassif::internal::input::{self, MomentChoice, StoredProfile};
+use emumassif::internal::print::PrintLayout;
 use emumassif::internal::{as_command, export, html, one_line, overview, print, size};
 
 const EXAMPLES: &str = "Examples:
@@ -16,14 +19,15 @@ const EXAMPLES: &str = "Examples:
   emumassif-report export profile.json --format=pprof > heap.pb.gz
   emumassif-report check new.json --baseline=old.json";
 
+/// The exit status when a budget does not hold.
 const EXCEEDED: u8 = 1;
-/// Also clap's status for a bad command line.
+/// The exit status for every error. clap uses it too, for a bad command line.
 const UNUSABLE: u8 = 2;
 
 /// Reads emumassif's JSON profiles, and any massif.out.
 #[derive(Parser)]
 #[command(name = "emumassif-report", version, after_help = EXAMPLES)]
-enum Command {
+enum ReportCommand {
     /// Shows the timeline, the peak and who holds it, on one screen
     Summary { file: PathBuf },
     /// Writes an interactive page that needs no other file
@@ -34,12 +38,12 @@ enum Command {
         output: PathBuf,
     },
     /// Prints what Valgrind's ms_print does
-    Print(Print),
+    Print(PrintArguments),
     /// Writes the peak's call stacks to standard output, for other tools
     Export {
         file: PathBuf,
         #[arg(long)]
-        format: Export,
+        format: ExportFormat,
     },
     /// Writes both commands' man pages, and their completions for bash, zsh and fish
     Manuals { directory: PathBuf },
@@ -48,28 +52,28 @@ enum Command {
         old: PathBuf,
         new: PathBuf,
         #[arg(long, default_value = "text")]
-        format: Format,
+        format: DiffFormat,
     },
     /// Holds a JSON profile to budgets. Exits with 0 if they hold, 1 if not, and 2 for unusable input
-    Check(Check),
+    Check(CheckArguments),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum DiffFormat {
     Text,
     Markdown,
     Json,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Export {
+enum ExportFormat {
     Folded,
     Pprof,
     Csv,
 }
 
 #[derive(Args)]
-struct Print {
+struct PrintArguments {
     file: PathBuf,
     /// Hide nodes below this percentage
     #[arg(long, default_value = "1.0", value_parser = threshold)]
@@ -90,7 +94,7 @@ struct Print {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("budget").required(true).multiple(true)))]
-struct Check {
+struct CheckArguments {
     file: PathBuf,
     /// The most bytes at the peak, as in 65536 or 1.5M
     #[arg(long, value_name = "SIZE", value_parser = size, group = "budget")]
@@ -116,8 +120,10 @@ struct Check {
 }
 
 fn threshold(text: &str) -> Result<f64, String> {
-    let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
-    percent.ok_or_else(|| "it must be a number from 0 to 100".to_owned())
+    match text.trim_end_matches('%').parse() {
+        Ok(percent) if (0.0..=100.0).contains(&percent) => Ok(percent),
+        _ => Err("it must be a number from 0 to 100".to_owned()),
+    }
 }
 
 fn function_budget(text: &str) -> Result<(String, u64), String> {
@@ -127,44 +133,99 @@ fn function_budget(text: &str) -> Result<(String, u64), String> {
 
 fn tolerance(text: &str) -> Result<Tolerance, String> {
     let Some(percent) = text.strip_suffix('%') else { return size(text).map(Tolerance::Bytes) };
-    let percent = percent.parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-    percent.map(Tolerance::Percent).ok_or_else(|| "it must be a percentage, such as 2.5%".to_owned())
+    match percent.parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(Tolerance::Percent(percent)),
+        _ => Err("it must be a percentage, such as 2.5%".to_owned()),
+    }
 }
 
 fn say(message: &str) {
-    let _ = writeln!(std::io::stderr(), "emumassif-report: {}", one_line(message));
+    let _ = writeln!(io::stderr(), "emumassif-report: {}", one_line(message));
 }
 
-fn read(path: &Path) -> Result<Input, String> {
-    let input = Input::read(path)?;
-    input.warning.iter().for_each(|warning| say(&format!("warning: {warning}")));
-    Ok(input)
+fn warn(message: &str) {
+    say(&format!("warning: {message}"));
 }
 
-fn print(given: &Print, out: &mut dyn Write) -> Result<io::Result<()>, String> {
-    let (input, layout) = (
-        read(&given.file)?,
-        print::Layout { threshold: given.threshold, width: given.x.into(), height: given.y.into() },
-    );
-    let (name, snapshots) = (&input.name, &input.timeline.snapshots);
-    let number = match given.snapshot {
-        Some(number) if number < snapshots.len() => number,
-        Some(_) => return Err(format!("{name} has only {} snapshots, numbered from 0", snapshots.len())),
-        None if given.peak => snapshots.iter().position(|snapshot| snapshot.is_peak).ok_or_else(|| {
-            format!("{name} marks no peak, since nothing was freed; use `summary`, or --snapshot")
-        })?,
-        None => {
-            let arguments: Vec<String> =
-                std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
-            return Ok(print::whole(out, &input.timeline, &layout, &arguments));
-        }
-    };
-    Ok(print::table(out, &input.timeline, &layout, [(number, &snapshots[number])].into_iter()))
+fn read(path: &Path) -> Result<StoredProfile, String> {
+    let profile = input::read(path)?;
+    if let Some(warning) = &profile.warning {
+        warn(warning);
+    }
+    Ok(profile)
+}
+
+fn to_stdout(contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match contents(&mut out).and_then(|()| out.flush()) {
+        Ok(()) => Ok(()),
+        // A reader that has seen enough is no failure.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) => Err(format!("cannot write the report: {error}")),
+    }
+}
+
+fn show(text: &str) -> Result<(), String> {
+    to_stdout(|out| out.write_all(text.as_bytes()))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}; choose another place", path.display())
+}
+
+fn run_summary(file: &Path) -> Result<(), String> {
+    let refuses_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let has_colour = io::stdout().is_terminal() && !refuses_colour;
+    show(&overview::overview(&read(file)?, MomentChoice::Peak, has_colour)?)
+}
+
+fn run_html(file: &Path, output: &Path) -> Result<(), String> {
+    if let (Ok(real_file), Ok(real_output)) = (file.canonicalize(), output.canonicalize())
+        && real_file == real_output
+    {
+        return Err(format!("{} is the profile itself; give the page another name", output.display()));
+    }
+    let page = html::page(&read(file)?)?;
+    std::fs::write(output, page).map_err(|error| cannot_write(output, &error))
+}
+
+fn run_print(given: &PrintArguments) -> Result<(), String> {
+    let profile = read(&given.file)?;
+    let layout = PrintLayout { threshold: given.threshold, width: given.x.into(), height: given.y.into() };
+    let only = if given.peak { Some(marked_peak(&profile)?) } else { given.snapshot };
+    if let Some(number) = only {
+        let snapshot = profile.snapshot(number)?;
+        return to_stdout(|out| print::table(out, &profile, &layout, [(number, snapshot)]));
+    }
+    // The first two words are the command and the subcommand.
+    let words = std::env::args_os().skip(2);
+    let arguments: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
+    to_stdout(|out| print::whole(out, &profile, &layout, &arguments))
+}
+
+/// The number of the snapshot that Massif calls the peak.
+fn marked_peak(profile: &StoredProfile) -> Result<usize, String> {
+    profile.snapshots.iter().position(|snapshot| snapshot.is_peak).ok_or_else(|| {
+        format!("{} marks no peak, since nothing was freed; use `summary`, or --snapshot", profile.name)
+    })
+}
+
+fn run_export(file: &Path, format: ExportFormat) -> Result<(), String> {
+    let profile = read(file)?;
+    if matches!(format, ExportFormat::Pprof) && io::stdout().is_terminal() {
+        return Err("pprof's format is binary; redirect it to a file".to_owned());
+    }
+    let moment = profile.moment(MomentChoice::Peak)?;
+    to_stdout(|out| match format {
+        ExportFormat::Folded => export::folded(out, moment),
+        ExportFormat::Pprof => export::pprof(out, &profile, moment),
+        ExportFormat::Csv => export::csv(out, moment),
+    })
 }
 
 fn write_manuals(directory: &Path) -> io::Result<()> {
     std::fs::create_dir_all(directory)?;
-    for (name, mut command) in [("emumassif", as_command()), ("emumassif-report", Command::command())] {
+    for (name, mut command) in [("emumassif", as_command()), ("emumassif-report", ReportCommand::command())] {
         clap_mangen::generate_to(command.clone(), directory)?;
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
             clap_complete::generate_to(shell, &mut command, name, directory)?;
@@ -173,85 +234,61 @@ fn write_manuals(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// How writing to `out` went, and the status.
-fn run(command: Command, out: &mut dyn Write) -> Result<(io::Result<()>, u8), String> {
-    let cannot_write =
-        |path: &Path, error| format!("cannot write {}: {error}; choose another place", path.display());
-    match command {
-        Command::Summary { file } => {
-            let has_colour = io::stdout().is_terminal()
-                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            Ok((out.write_all(overview::overview(&read(&file)?, has_colour)?.as_bytes()), 0))
-        }
-        Command::Html { file, output } => {
-            if output.canonicalize().is_ok_and(|output| file.canonicalize().is_ok_and(|file| file == output))
-            {
-                return Err(format!(
-                    "{} is the profile itself; give the page another name",
-                    output.display()
-                ));
-            }
-            std::fs::write(&output, html::page(&read(&file)?)?)
-                .map_err(|error| cannot_write(&output, error))?;
-            Ok((Ok(()), 0))
-        }
-        Command::Print(given) => Ok((print(&given, out)?, 0)),
-        Command::Export { file, format } => {
-            let input = read(&file)?;
-            let write = match format {
-                Export::Pprof if io::stdout().is_terminal() => {
-                    return Err("pprof's format is binary; redirect it to a file".to_owned());
-                }
-                Export::Pprof => export::pprof,
-                Export::Folded => export::folded,
-                Export::Csv => export::csv,
-            };
-            Ok((write(out, &input, input.peak()?), 0))
-        }
-        Command::Manuals { directory } => {
-            write_manuals(&directory).map(|()| (Ok(()), 0)).map_err(|error| cannot_write(&directory, error))
-        }
-        Command::Diff { old, new, format } => {
-            let (old, new) = (read(&old)?, read(&new)?);
-            if old.json.is_some() != new.json.is_some() {
-                say(
-                    "warning: a massif.out has an inexact peak and collapses small nodes, so some changes may not be real",
-                );
-            }
-            let render = match format {
-                Format::Text => Diff::text,
-                Format::Markdown => Diff::markdown,
-                Format::Json => Diff::json,
-            };
-            Ok((out.write_all(render(&Diff::new(&old, &new)?).as_bytes()), 0))
-        }
-        Command::Check(given) => {
-            let baseline = given.baseline.as_deref().map(Input::read).transpose()?;
-            let budgets = Budgets {
-                peak: given.max_peak,
-                at_exit: given.max_at_exit,
-                allocations: given.max_allocations,
-                instructions: given.max_instructions,
-                functions: given.max_function,
-                baseline: baseline.map(|baseline| (baseline, given.tolerance.unwrap_or(Tolerance::Bytes(0)))),
-            };
-            let verdict = check(&Input::read(&given.file)?, &budgets)?;
-            verdict.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-            Ok((out.write_all(verdict.report.as_bytes()), if verdict.is_exceeded { EXCEEDED } else { 0 }))
-        }
+fn run_diff(old: &Path, new: &Path, format: DiffFormat) -> Result<(), String> {
+    let old = read(old)?;
+    let new = read(new)?;
+    if old.run.is_some() != new.run.is_some() {
+        warn("a massif.out has an inexact peak and collapses small nodes, so some changes may not be real");
     }
+    let diff = Diff::new(&old, &new, MomentChoice::Peak)?;
+    show(&match format {
+        DiffFormat::Text => diff.text(),
+        DiffFormat::Markdown => diff.markdown(),
+        DiffFormat::Json => diff.json(),
+    })
+}
+
+/// What is only a warning about a profile elsewhere is an error here, so this does not call [`read`].
+fn run_check(given: CheckArguments) -> Result<ExitCode, String> {
+    let baseline = match &given.baseline {
+        Some(path) => Some((input::read(path)?, given.tolerance.unwrap_or(Tolerance::Bytes(0)))),
+        None => None,
+    };
+    let budgets = Budgets {
+        moment: MomentChoice::Peak,
+        bytes: given.max_peak,
+        functions: given.max_function,
+        baseline,
+        at_exit: given.max_at_exit,
+        allocations: given.max_allocations,
+        instructions: given.max_instructions,
+    };
+    let result = check(&input::read(&given.file)?, &budgets)?;
+    for warning in &result.warnings {
+        warn(warning);
+    }
+    show(&result.report)?;
+    Ok(if result.is_exceeded { ExitCode::from(EXCEEDED) } else { ExitCode::SUCCESS })
+}
+
+fn run(command: ReportCommand) -> Result<ExitCode, String> {
+    match command {
+        ReportCommand::Summary { file } => run_summary(&file)?,
+        ReportCommand::Html { file, output } => run_html(&file, &output)?,
+        ReportCommand::Print(given) => run_print(&given)?,
+        ReportCommand::Export { file, format } => run_export(&file, format)?,
+        ReportCommand::Manuals { directory } => {
+            write_manuals(&directory).map_err(|error| cannot_write(&directory, &error))?;
+        }
+        ReportCommand::Diff { old, new, format } => run_diff(&old, &new, format)?,
+        ReportCommand::Check(given) => return run_check(given),
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let printed = run(Command::parse(), &mut out).and_then(|(written, status)| {
-        match written.and_then(|()| out.flush()) {
-            // A reader that has seen enough is no failure.
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                Err(format!("cannot write the report: {error}"))
-            }
-            _ => Ok(status),
-        }
-    });
-    printed.inspect_err(|message| say(message)).unwrap_or(UNUSABLE).into()
+    run(ReportCommand::parse()).unwrap_or_else(|message| {
+        say(&message);
+        ExitCode::from(UNUSABLE)
+    })
 }

@@ -1,4 +1,5 @@
-//! The JSON profile, as docs/json-format.md describes it.
+//! The JSON profile, as docs/json-format.md describes it. `session::json` fills these structs in, and
+//! `report::json_reader` reads them.
 //!
 //! A stored profile must open in every later release. So add fields with `#[serde(default)]`, and change
 //! nothing else without a new version and a migration.
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{DEEPEST_TREE, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
+/// A stored size must be below this. No process has as much, and a sum of three cannot overflow.
+pub const SIZE_LIMIT: u64 = 1 << 62;
 
 #[derive(Serialize, Deserialize)]
 pub struct JsonProfile {
@@ -99,64 +102,61 @@ pub struct JsonSnapshot {
     pub tree: Option<Vec<(usize, u64)>>,
 }
 
-impl JsonProfile {
-    /// A call as massif.out has it, without the address.
-    pub fn label(&self, frame: &JsonFrame, call: &JsonCall) -> String {
-        let function = call.function.as_deref().unwrap_or("???");
-        match (call.file.as_ref().zip(call.line), frame.object) {
-            (Some((file, line)), _) => format!("{function} ({file}:{line})"),
-            (None, Some(object)) => format!("{function} (in {})", self.objects[object].path),
-            (None, None) => function.to_owned(),
-        }
-    }
+/// The one field that every version of the format has.
+#[derive(Deserialize)]
+struct JsonVersion {
+    format_version: u64,
+}
 
+fn damaged(cause: impl std::fmt::Display) -> String {
+    format!("is damaged or is no emumassif profile ({cause}); profile the program again")
+}
+
+impl JsonProfile {
     /// An error reads on from the file's name.
     pub fn parse(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Version {
-            format_version: u64,
-        }
-        let damaged = |cause: &dyn std::fmt::Display| {
-            format!("is damaged or is no emumassif profile ({cause}); profile the program again")
-        };
-        let version = serde_json::from_str::<Version>(text).map_err(|error| damaged(&error))?.format_version;
+        let version = serde_json::from_str::<JsonVersion>(text).map_err(damaged)?.format_version;
         if version > FORMAT_VERSION {
             return Err(format!(
                 "has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade emumassif"
             ));
         }
-        let profile: Self = serde_json::from_str(text).map_err(|error| damaged(&error))?;
-        let mut trees = profile.timeline.iter().flat_map(|snapshot| snapshot.tree.iter().flatten());
-        let has_valid_indices = profile
-            .frames
-            .iter()
-            .filter_map(|frame| frame.object)
-            .all(|object| object < profile.objects.len())
-            && profile
-                .stacks
-                .iter()
-                .flat_map(|stack| &stack.frames)
-                .all(|&frame| frame < profile.frames.len())
-            && trees.all(|&(stack, _)| stack < profile.stacks.len());
-        let sizes = profile
-            .timeline
-            .iter()
-            .flat_map(|snapshot| [snapshot.heap_bytes, snapshot.extra_bytes, snapshot.stack_bytes]);
-        if sizes.chain([profile.peak.bytes, profile.peak.extra_bytes]).any(|bytes| bytes >= 1 << 62) {
-            return Err(damaged(&"a size is impossibly large"));
+        let profile: Self = serde_json::from_str(text).map_err(damaged)?;
+        if !profile.has_possible_sizes() {
+            return Err(damaged("a size is impossibly large"));
         }
-        if !has_valid_indices {
-            return Err(damaged(&"an index is out of range"));
+        if !profile.has_valid_indices() {
+            return Err(damaged("an index is out of range"));
         }
-        let depth = |stack: &JsonStack| {
-            stack.frames.iter().map(|&frame| profile.frames[frame].calls.len()).sum::<usize>()
-        };
-        if profile.stacks.iter().any(|stack| depth(stack) > DEEPEST_TREE) {
-            return Err(damaged(&"a stack is more than 10,000 calls deep"));
+        if profile.stacks.iter().any(|stack| profile.depth_of(stack) > DEEPEST_TREE) {
+            return Err(damaged("a stack is more than 10,000 calls deep"));
         }
-        match profile.stacks.iter().try_fold(0_u64, |sum, stack| sum.checked_add(stack.peak_bytes)) {
-            Some(sum) if sum == profile.peak.bytes => Ok(profile),
-            _ => Err(damaged(&"its stacks do not add up to its peak")),
+        let sum = profile.stacks.iter().map(|stack| u128::from(stack.peak_bytes)).sum::<u128>();
+        if sum != u128::from(profile.peak.bytes) {
+            return Err(damaged("its stacks do not add up to its peak"));
         }
+        Ok(profile)
+    }
+
+    fn has_possible_sizes(&self) -> bool {
+        let mut sizes = vec![self.peak.bytes, self.peak.extra_bytes];
+        for snapshot in &self.timeline {
+            sizes.extend([snapshot.heap_bytes, snapshot.extra_bytes, snapshot.stack_bytes]);
+        }
+        sizes.into_iter().all(|bytes| bytes < SIZE_LIMIT)
+    }
+
+    fn has_valid_indices(&self) -> bool {
+        let mut objects = self.frames.iter().filter_map(|frame| frame.object);
+        let mut frames = self.stacks.iter().flat_map(|stack| &stack.frames);
+        let mut held = self.timeline.iter().filter_map(|snapshot| snapshot.tree.as_ref()).flatten();
+        objects.all(|object| object < self.objects.len())
+            && frames.all(|&frame| frame < self.frames.len())
+            && held.all(|&(stack, _)| stack < self.stacks.len())
+    }
+
+    /// Inlined calls count too.
+    fn depth_of(&self, stack: &JsonStack) -> usize {
+        stack.frames.iter().map(|&frame| self.frames[frame].calls.len()).sum()
     }
 }

@@ -110,7 +110,7 @@ fn trees_add_up_and_read_back_as_they_were_written() {
         let mut file = Vec::new();
         let header = Header { options: &[], command: "prog" };
         profile.write_massif(&mut file, &header, profile.snapshots(), &Numbered).unwrap();
-        let read = crate::report::input::Input::parse(String::new(), file).unwrap().timeline;
+        let read = crate::report::input::parse("written", &file).unwrap();
         assert_eq!(read.snapshots.len(), profile.snapshots().len());
         for (read_back, written) in read.snapshots.iter().zip(profile.snapshots()) {
             assert_eq!(
@@ -118,8 +118,7 @@ fn trees_add_up_and_read_back_as_they_were_written() {
                 (written.time, written.totals, written.is_peak)
             );
             // A node smaller than its children would make this sum too large.
-            let mut held = 0;
-            read.for_each_stack(&read_back.tree, |_, bytes| held += bytes);
+            let held: u64 = read_back.stacks().map(|stack| stack.bytes).sum();
             assert_eq!((read_back.tree[0].bytes, held), (written.totals.heap, written.totals.heap));
         }
     }

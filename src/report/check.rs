@@ -1,10 +1,15 @@
-//! The CI gate: holds a JSON profile to budgets, or to a baseline.
+//! `emumassif-report check`, the CI gate: holds a JSON profile to budgets, or to a baseline.
 
-use super::diff::{Change, Diff, signed};
-use super::input::Input;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::diff::{Diff, HolderChange, signed};
+use super::frame::ReportFrame;
+use super::model::{Moment, MomentChoice, RunRecord, StoredProfile};
 use super::with_commas;
-use crate::profile::json::{JsonObject, JsonProfile};
 use crate::profile::one_line;
+
+const HOLDERS_SHOWN: usize = 10;
 
 #[derive(Clone, Copy)]
 pub enum Tolerance {
@@ -13,24 +18,95 @@ pub enum Tolerance {
 }
 
 pub struct Budgets {
-    pub peak: Option<u64>,
+    /// The moment that `bytes`, `functions` and `baseline` are about.
+    pub moment: MomentChoice,
+    pub bytes: Option<u64>,
+    /// Each limits the bytes in the stacks that pass through a function.
+    pub functions: Vec<(String, u64)>,
+    pub baseline: Option<(StoredProfile, Tolerance)>,
     pub at_exit: Option<u64>,
     pub allocations: Option<u64>,
     pub instructions: Option<u64>,
-    /// On the bytes at the peak in stacks that pass through a function.
-    pub functions: Vec<(String, u64)>,
-    pub baseline: Option<(Input, Tolerance)>,
 }
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct GateResult {
     pub is_exceeded: bool,
     pub report: String,
     pub warnings: Vec<String>,
 }
 
-impl Verdict {
-    /// Says whether it is exceeded.
+/// An error means that the input is unusable.
+pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, String> {
+    let mut result = GateResult::default();
+    let run = result.usable_run(profile)?;
+    let moment = profile.moment(budgets.moment)?;
+    let when = budgets.moment.phrase();
+    if let Some(budget) = budgets.bytes {
+        let is_exceeded = result.judge(&when, " B", moment.totals.heap, budget);
+        if is_exceeded {
+            let holders = Diff::from_nothing(profile, budgets.moment)?.changes;
+            result.report.extend(holders.iter().take(HOLDERS_SHOWN).map(HolderChange::line));
+        }
+    }
+    if let Some(budget) = budgets.at_exit {
+        result.judge("the heap at exit", " B", run.end.totals.heap, budget);
+    }
+    if let Some(budget) = budgets.allocations {
+        result.judge("the number of allocations", "", run.allocations, budget);
+    }
+    if let Some(budget) = budgets.instructions {
+        result.judge("the number of instructions", "", run.instructions, budget);
+    }
+    for (function, budget) in &budgets.functions {
+        if !run.sites.iter().any(|site| passes_through(&site.frames, function)) {
+            return Err(format!(
+                "no call stack in {} passes through {function}; check the name, or drop its budget",
+                profile.name
+            ));
+        }
+        result.judge(&format!("{function} at {when}"), " B", bytes_through(moment, function), *budget);
+    }
+    if let Some((baseline, tolerance)) = &budgets.baseline {
+        let old_run = result.usable_run(baseline)?;
+        if let Some(mismatch) = mismatch(old_run, run) {
+            return Err(format!("{} {mismatch}; make the baseline again", baseline.name));
+        }
+        result.warn_of_differences(old_run, run);
+        let budget = tolerance.added_to(baseline.moment(budgets.moment)?.totals.heap);
+        let subject = format!("against the baseline, {when}");
+        let is_exceeded = result.judge(&subject, " B", moment.totals.heap, budget);
+        if is_exceeded {
+            let changes = Diff::new(baseline, profile, budgets.moment)?.changes;
+            let growth = changes.iter().filter(|change| change.change_bytes > 0);
+            result.report.extend(growth.map(HolderChange::line));
+        }
+    }
+    Ok(result)
+}
+
+impl Tolerance {
+    fn added_to(self, baseline: u64) -> u64 {
+        baseline.saturating_add(match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => (baseline as f64 * percent / 100.0) as u64,
+        })
+    }
+}
+
+/// A C++ function may be given with or without its parameters.
+fn passes_through(stack: &[Rc<ReportFrame>], function: &str) -> bool {
+    let mut rests = stack.iter().filter_map(|frame| frame.name.strip_prefix(function));
+    rests.any(|rest| rest.is_empty() || rest.starts_with('('))
+}
+
+fn bytes_through(moment: &Moment, function: &str) -> u64 {
+    let through = moment.stacks().filter(|stack| passes_through(&stack.frames, function));
+    through.map(|stack| stack.bytes).fold(0, u64::saturating_add)
+}
+
+impl GateResult {
+    /// Adds a line to the report, and says whether the budget is exceeded.
     fn judge(&mut self, subject: &str, unit: &str, actual: u64, budget: u64) -> bool {
         let figures = format!(
             "{} is {}{unit}, and may be {}{unit}",
@@ -38,130 +114,93 @@ impl Verdict {
             with_commas(actual),
             with_commas(budget)
         );
-        self.is_exceeded |= actual > budget;
-        self.report += &match actual > budget {
-            true => format!("FAIL  {figures} ({}{unit})\n", signed((actual - budget).into())),
-            false => format!("ok    {figures}\n"),
-        };
-        actual > budget
+        if actual <= budget {
+            self.report += &format!("ok    {figures}\n");
+            return false;
+        }
+        self.report += &format!("FAIL  {figures} ({}{unit})\n", signed((actual - budget).into()));
+        self.is_exceeded = true;
+        true
     }
-}
 
-/// A profile that says nothing about a whole, healthy run must not pass.
-fn usable<'a>(input: &'a Input, verdict: &mut Verdict) -> Result<&'a JsonProfile, String> {
-    let name = &input.name;
-    let (profile, _) = input.json.as_ref().ok_or_else(|| {
-        format!("{name} is a massif.out, whose peak is not exact; profile with --json-out-file")
-    })?;
-    if !profile.finished {
-        return Err(format!("{name} is from a run that did not finish; profile the program again"));
+    /// Refuses a profile that says nothing about a whole, healthy run, since that must not pass.
+    fn usable_run<'a>(&mut self, profile: &'a StoredProfile) -> Result<&'a RunRecord, String> {
+        let name = &profile.name;
+        let Some(run) = &profile.run else {
+            return Err(format!(
+                "{name} is a massif.out, whose peak is not exact; profile with --json-out-file"
+            ));
+        };
+        if !run.is_finished {
+            return Err(format!("{name} is from a run that did not finish; profile the program again"));
+        }
+        if let Some(signal) = run.exit.signal {
+            return Err(format!("{name} is from a program that died by signal {signal}; mend that first"));
+        }
+        if run.allocations == 0 {
+            return Err(format!(
+                "{name} is empty: no allocation was seen; if the program has its own allocator, \
+                 use --pages-as-heap=resident"
+            ));
+        }
+        if !run.is_reproducible {
+            let cause = run.outside_influence.as_deref().unwrap_or("the outside may have changed it");
+            self.warnings.push(format!("{name} is not reproducible, so its figures may vary: {cause}"));
+        }
+        Ok(run)
     }
-    if let Some(signal) = profile.exit.signal {
-        return Err(format!("{name} is from a program that died by signal {signal}; mend that first"));
-    }
-    if profile.allocations == 0 {
-        return Err(format!(
-            "{name} is empty: no allocation was seen; if the program has its own allocator, use --pages-as-heap=resident"
-        ));
-    }
-    if !profile.reproducible {
-        let cause = profile.outside_influence.as_deref().unwrap_or("the outside may have changed it");
-        verdict.warnings.push(format!("{name} is not reproducible, so its figures may vary: {cause}"));
-    }
-    Ok(profile)
-}
 
-/// An error means that the input is unusable.
-pub fn check(input: &Input, budgets: &Budgets) -> Result<Verdict, String> {
-    const HOLDERS_SHOWN: usize = 10;
-    let mut verdict = Verdict::default();
-    let profile = usable(input, &mut verdict)?;
-    if budgets.peak.is_some_and(|budget| verdict.judge("the peak", " B", profile.peak.bytes, budget)) {
-        verdict
-            .report
-            .extend(Diff::from_nothing(input)?.changes.iter().take(HOLDERS_SHOWN).map(Change::line));
-    }
-    for (subject, unit, actual, budget) in [
-        ("the heap at exit", " B", profile.at_exit.bytes, budgets.at_exit),
-        ("the number of allocations", "", profile.allocations, budgets.allocations),
-        ("the number of instructions", "", profile.instructions, budgets.instructions),
-    ] {
-        budget.into_iter().for_each(|budget| _ = verdict.judge(subject, unit, actual, budget));
-    }
-    for (name, budget) in &budgets.functions {
-        let is_it = |full: &str| {
-            full.strip_prefix(name.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
-        };
-        let through =
-            input.json_stacks().filter(|(stack, _)| stack.iter().any(|function| is_it(&function.name)));
-        let bytes = through.map(|(_, figures)| figures.peak_bytes).reduce(u64::saturating_add);
-        let bytes = bytes.ok_or_else(|| {
-            format!(
-                "no call stack in {} passes through {name}; check the name, or drop its budget",
-                input.name
-            )
-        })?;
-        verdict.judge(&format!("{name} at the peak"), " B", bytes, *budget);
-    }
-    if let Some((baseline, tolerance)) = &budgets.baseline {
-        let old = usable(baseline, &mut verdict)?;
-        compare_circumstances(old, profile, &mut verdict)
-            .map_err(|reason| format!("{} {reason}; make the baseline again", baseline.name))?;
-        let allowance = match *tolerance {
-            Tolerance::Bytes(bytes) => bytes,
-            Tolerance::Percent(percent) => (old.peak.bytes as f64 * percent / 100.0) as u64,
-        };
-        if verdict.judge(
-            "against the baseline, the peak",
-            " B",
-            profile.peak.bytes,
-            old.peak.bytes.saturating_add(allowance),
-        ) {
-            verdict.report.extend(
-                Diff::new(baseline, input)?
-                    .changes
-                    .iter()
-                    .filter(|change| change.change_bytes > 0)
-                    .map(Change::line),
-            );
+    /// Points out what may explain a change, other than the program itself.
+    fn warn_of_differences(&mut self, old: &RunRecord, new: &RunRecord) {
+        if old.options != new.options {
+            self.warnings.push(format!(
+                "the baseline's options were `{}`, and are now `{}`",
+                old.options.join(" "),
+                new.options.join(" ")
+            ));
+        }
+        let mut differing = system_libraries_missing_from(old, new);
+        differing.append(&mut system_libraries_missing_from(new, old));
+        if !differing.is_empty() {
+            let paths = Vec::from_iter(differing).join(", ");
+            self.warnings.push(format!("these system libraries differ from the baseline's: {paths}"));
         }
     }
-    Ok(verdict)
 }
 
-/// An error reads on from the baseline's name.
-fn compare_circumstances(old: &JsonProfile, new: &JsonProfile, verdict: &mut Verdict) -> Result<(), String> {
-    let mode = |profile: &JsonProfile| {
-        let stacks = if profile.mode.stacks { " with stacks" } else { "" };
-        format!("{:?}{stacks} from [{}]", profile.mode.measure, profile.mode.allocators.join(", "))
-    };
-    if mode(old) != mode(new) {
-        return Err(format!("is of another mode: {}, against {} now", mode(old), mode(new)));
+/// Says why two runs cannot be compared, in words that read on from the baseline's name.
+fn mismatch(old: &RunRecord, new: &RunRecord) -> Option<String> {
+    let old_mode = describe_mode(old);
+    let new_mode = describe_mode(new);
+    if old_mode != new_mode {
+        return Some(format!("is of another mode: {old_mode}, against {new_mode} now"));
     }
     if old.exit != new.exit {
-        let [old, new] = [old, new].map(|profile| profile.exit.status.unwrap_or_default());
-        return Err(format!("has exit status {old}, against {new} now, so the runs did different things"));
-    }
-    if old.options != new.options {
-        verdict.warnings.push(format!(
-            "the baseline's options were `{}`, and are now `{}`",
-            old.options.join(" "),
-            new.options.join(" ")
+        return Some(format!(
+            "has exit status {}, against {} now, so the runs did different things",
+            old.exit.status.unwrap_or_default(),
+            new.exit.status.unwrap_or_default()
         ));
     }
-    let is_in = |object: &JsonObject, profile: &JsonProfile| {
-        profile.objects.iter().any(|other| (&other.path, &other.build_id) == (&object.path, &object.build_id))
-    };
-    let sides = [(old, new), (new, old)].into_iter();
-    let differing = sides.flat_map(|(this, other)| {
-        this.objects.iter().filter(move |object| object.system_library && !is_in(object, other))
-    });
-    let differing: std::collections::BTreeSet<&str> = differing.map(|object| object.path.as_str()).collect();
-    if !differing.is_empty() {
-        verdict.warnings.push(format!(
-            "these system libraries differ from the baseline's: {}",
-            Vec::from_iter(differing).join(", ")
-        ));
+    None
+}
+
+fn describe_mode(run: &RunRecord) -> String {
+    let stacks = if run.mode.stacks { " with stacks" } else { "" };
+    format!("{:?}{stacks} from [{}]", run.mode.measure, run.mode.allocators.join(", "))
+}
+
+/// The paths of the system libraries that `having` loaded, and of which `lacking` loaded no identical build.
+fn system_libraries_missing_from<'a>(lacking: &RunRecord, having: &'a RunRecord) -> BTreeSet<&'a str> {
+    let mut missing = BTreeSet::new();
+    for library in having.objects.iter().filter(|object| object.system_library) {
+        let is_in_both = lacking
+            .objects
+            .iter()
+            .any(|other| other.path == library.path && other.build_id == library.build_id);
+        if !is_in_both {
+            missing.insert(library.path.as_str());
+        }
     }
-    Ok(())
+    missing
 }

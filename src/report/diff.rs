@@ -1,12 +1,13 @@
-//! What grew and shrank between two peaks, by function.
+//! `emumassif-report diff`: what grew and shrank between two moments, by function. `check` names growth with
+//! it too.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::input::Input;
-use super::timeline::Snapshot;
+use super::frame::{ReportFrame, UNNAMED};
+use super::model::{Moment, MomentChoice, StoredProfile};
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -14,124 +15,97 @@ const CALLERS_SHOWN: usize = 3;
 
 #[derive(Serialize)]
 pub struct Diff {
-    pub old_peak_bytes: u64,
-    pub new_peak_bytes: u64,
-    /// From the largest growth to the largest shrinkage.
-    pub changes: Vec<Change>,
+    #[serde(skip)]
+    choice: MomentChoice,
+    #[serde(rename = "old_peak_bytes")]
+    old_bytes: u64,
+    #[serde(rename = "new_peak_bytes")]
+    new_bytes: u64,
+    /// They run from the largest growth to the largest shrinkage.
+    pub changes: Vec<HolderChange>,
 }
 
 #[derive(Default, Serialize)]
-pub struct Change {
+pub struct HolderChange {
     /// The innermost function of the user's own.
-    pub function: String,
-    pub old_bytes: u64,
-    pub new_bytes: u64,
+    function: String,
+    old_bytes: u64,
+    new_bytes: u64,
     pub change_bytes: i128,
-    /// Of the stack that changed most.
-    pub callers: Vec<String>,
+    /// The callers in the stack that changed most.
+    callers: Vec<String>,
+    /// By how much that stack changed.
     #[serde(skip)]
-    largest: u64,
+    largest_change: u64,
+}
+
+/// The stacks in either moment that have the same functions, whatever their lines and addresses.
+struct MatchedStacks {
+    /// The first of them stands for all.
+    frames: Vec<Rc<ReportFrame>>,
+    old_bytes: u64,
+    new_bytes: u64,
 }
 
 pub fn signed(change: i128) -> String {
-    format!("{}{}", if change < 0 { '-' } else { '+' }, with_commas(change.unsigned_abs() as u64))
+    let sign = if change < 0 { '-' } else { '+' };
+    format!("{sign}{}", with_commas(change.unsigned_abs() as u64))
 }
 
 impl Diff {
-    pub fn new(old: &Input, new: &Input) -> Result<Self, String> {
-        Ok(Self::between([Some((old, old.peak()?)), Some((new, new.peak()?))]))
+    /// Compares the same moment of two profiles.
+    pub fn new(old: &StoredProfile, new: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
+        Ok(Self::between(Some(old.moment(choice)?), new.moment(choice)?, choice))
     }
 
     /// Each holder's bytes, as growth from nothing.
-    pub(super) fn from_nothing(input: &Input) -> Result<Self, String> {
-        Ok(Self::between([None, Some((input, input.peak()?))]))
+    pub(super) fn from_nothing(profile: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
+        Ok(Self::between(None, profile.moment(choice)?, choice))
     }
 
-    fn between(sides: [Option<(&Input, &Snapshot)>; 2]) -> Self {
-        // By function names: one such stack, and the bytes before and after.
-        let mut stacks = BTreeMap::new();
-        for (side, (input, peak)) in
-            sides.into_iter().enumerate().filter_map(|(side, input)| Some((side, input?)))
-        {
-            input.timeline.for_each_stack(&peak.tree, |stack, held| {
-                let names: Vec<Rc<str>> = stack.iter().map(|function| function.name.clone()).collect();
-                let bytes = &mut stacks.entry(names).or_insert_with(|| (stack.to_vec(), [0_u64; 2])).1[side];
-                *bytes = bytes.saturating_add(held);
-            });
-        }
-        let mut by_holder: BTreeMap<&str, Change> = BTreeMap::new();
-        for &(ref stack, [before, after]) in stacks.values() {
-            let own = &stack[stack.iter().position(|function| !function.is_library).unwrap_or(0)..];
-            let name = own.first().map_or("???", |function| &function.name);
+    fn between(old: Option<&Moment>, new: &Moment, choice: MomentChoice) -> Self {
+        let mut by_holder: BTreeMap<String, HolderChange> = BTreeMap::new();
+        for stacks in match_stacks(old, new) {
+            let first_own = stacks.frames.iter().position(|frame| !frame.is_library).unwrap_or(0);
+            let (function, callers) = match stacks.frames[first_own..].split_first() {
+                Some((holder, callers)) => (&*holder.name, callers),
+                None => (UNNAMED, &[][..]),
+            };
             let change = by_holder
-                .entry(name)
-                .or_insert_with(|| Change { function: name.to_owned(), ..Change::default() });
-            (change.old_bytes, change.new_bytes) =
-                (change.old_bytes.saturating_add(before), change.new_bytes.saturating_add(after));
-            change.change_bytes = i128::from(change.new_bytes) - i128::from(change.old_bytes);
-            if before.abs_diff(after) > change.largest {
-                change.largest = before.abs_diff(after);
-                let callers = own.iter().skip(1).filter(|function| !function.is_library).take(CALLERS_SHOWN);
-                change.callers = callers.map(|function| function.name.to_string()).collect();
-            }
+                .entry(function.to_owned())
+                .or_insert_with(|| HolderChange { function: function.to_owned(), ..HolderChange::default() });
+            change.add(&stacks, callers);
         }
-        let mut changes: Vec<Change> =
-            by_holder.into_values().filter(|change| change.change_bytes != 0).collect();
+        let mut changes: Vec<HolderChange> = by_holder.into_values().collect();
+        changes.retain(|change| change.change_bytes != 0);
         changes.sort_by_key(|change| -change.change_bytes);
-        let [old_peak_bytes, new_peak_bytes] = sides.map(|side| side.map_or(0, |(_, peak)| peak.totals.heap));
-        Self { old_peak_bytes, new_peak_bytes, changes }
+        Self { choice, old_bytes: old.map_or(0, |old| old.totals.heap), new_bytes: new.totals.heap, changes }
     }
 
     fn headline(&self) -> String {
-        let (old, new) = (self.old_peak_bytes, self.new_peak_bytes);
-        match self.changes.is_empty() {
-            true => format!("No change: the peak is {} B, held by the same functions", with_commas(new)),
-            false => format!(
-                "Peak: {} B, from {} B ({} B)",
-                with_commas(new),
-                with_commas(old),
-                signed(i128::from(new) - i128::from(old))
-            ),
+        let new = with_commas(self.new_bytes);
+        if self.changes.is_empty() {
+            return format!("No change: {} is {new} B, held by the same functions", self.choice.phrase());
         }
+        let old = with_commas(self.old_bytes);
+        let change = signed(i128::from(self.new_bytes) - i128::from(self.old_bytes));
+        format!("{}: {new} B, from {old} B ({change} B)", self.choice.title())
     }
 
     pub fn text(&self) -> String {
-        format!("{}\n{}", self.headline(), self.changes.iter().map(Change::line).collect::<String>())
+        let mut text = format!("{}\n", self.headline());
+        text.extend(self.changes.iter().map(HolderChange::line));
+        text
     }
 
     pub fn markdown(&self) -> String {
-        // Names are full of what Markdown and HTML would act on.
-        let plain = |name: &str| -> String {
-            one_line(name)
-                .chars()
-                .map(|c| {
-                    if c.is_ascii_punctuation() && !":,.".contains(c) {
-                        format!("&#{};", c as u32)
-                    } else {
-                        c.into()
-                    }
-                })
-                .collect()
-        };
-        let rows = self.changes.iter().map(|change| {
-            let callers: Vec<String> =
-                change.callers.iter().map(|name| format!("<code>{}</code>", plain(name))).collect();
-            let [old, new] = [change.old_bytes, change.new_bytes].map(with_commas);
-            format!(
-                "| {} | {old} | {new} | <code>{}</code> | {} |\n",
-                signed(change.change_bytes),
-                plain(&change.function),
-                callers.join(" ← ")
-            )
-        });
-        let heading =
-            "\n| Change (B) | Before | After | Function | Mostly called from |\n|---:|---:|---:|---|---|\n";
-        format!(
-            "**{}**\n{}{}",
-            self.headline(),
-            if self.changes.is_empty() { "" } else { heading },
-            rows.collect::<String>()
-        )
+        let mut text = format!("**{}**\n", self.headline());
+        if !self.changes.is_empty() {
+            text += "\n| Change (B) | Before | After | Function | Mostly called from |\n";
+            text += "|---:|---:|---:|---|---|\n";
+        }
+        text.extend(self.changes.iter().map(HolderChange::markdown_row));
+        text
     }
 
     pub fn json(&self) -> String {
@@ -139,9 +113,73 @@ impl Diff {
     }
 }
 
-impl Change {
-    pub fn line(&self) -> String {
-        let callers: String = self.callers.iter().map(|name| format!(" <- {name}")).collect();
-        format!("{:>14} B  {}\n", signed(self.change_bytes), one_line(&format!("{}{callers}", self.function)))
+/// The result is in the order of the functions' names.
+fn match_stacks(old: Option<&Moment>, new: &Moment) -> impl Iterator<Item = MatchedStacks> {
+    fn matching(
+        matched: &mut BTreeMap<Vec<Rc<str>>, MatchedStacks>,
+        frames: Vec<Rc<ReportFrame>>,
+    ) -> &mut MatchedStacks {
+        let names = frames.iter().map(|frame| frame.name.clone()).collect();
+        matched.entry(names).or_insert(MatchedStacks { frames, old_bytes: 0, new_bytes: 0 })
     }
+    let mut matched = BTreeMap::new();
+    if let Some(old) = old {
+        for stack in old.stacks() {
+            let entry = matching(&mut matched, stack.frames);
+            entry.old_bytes = entry.old_bytes.saturating_add(stack.bytes);
+        }
+    }
+    for stack in new.stacks() {
+        let entry = matching(&mut matched, stack.frames);
+        entry.new_bytes = entry.new_bytes.saturating_add(stack.bytes);
+    }
+    matched.into_values()
+}
+
+impl HolderChange {
+    /// `callers` are the frames of `stacks` beyond the holder.
+    fn add(&mut self, stacks: &MatchedStacks, callers: &[Rc<ReportFrame>]) {
+        self.old_bytes = self.old_bytes.saturating_add(stacks.old_bytes);
+        self.new_bytes = self.new_bytes.saturating_add(stacks.new_bytes);
+        self.change_bytes = i128::from(self.new_bytes) - i128::from(self.old_bytes);
+        let change = stacks.old_bytes.abs_diff(stacks.new_bytes);
+        if change > self.largest_change {
+            self.largest_change = change;
+            let own = callers.iter().filter(|frame| !frame.is_library);
+            self.callers = own.take(CALLERS_SHOWN).map(|frame| frame.name.to_string()).collect();
+        }
+    }
+
+    pub fn line(&self) -> String {
+        let mut chain = self.function.clone();
+        for caller in &self.callers {
+            chain += &format!(" <- {caller}");
+        }
+        format!("{:>14} B  {}\n", signed(self.change_bytes), one_line(&chain))
+    }
+
+    fn markdown_row(&self) -> String {
+        let callers: Vec<String> = self.callers.iter().map(|name| markdown_code(name)).collect();
+        format!(
+            "| {} | {} | {} | {} | {} |\n",
+            signed(self.change_bytes),
+            with_commas(self.old_bytes),
+            with_commas(self.new_bytes),
+            markdown_code(&self.function),
+            callers.join(" ← ")
+        )
+    }
+}
+
+/// Names are full of punctuation that Markdown and HTML would act on, so it is written as entities.
+fn markdown_code(name: &str) -> String {
+    let mut code = String::from("<code>");
+    for character in one_line(name).chars() {
+        if character.is_ascii_punctuation() && !":,.".contains(character) {
+            code += &format!("&#{};", u32::from(character));
+        } else {
+            code.push(character);
+        }
+    }
+    code + "</code>"
 }

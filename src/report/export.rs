@@ -1,147 +1,75 @@
-//! The peak's stacks in other tools' formats.
+//! `emumassif-report export`: a moment's stacks in other tools' formats.
 
 use std::io::{self, Write};
 use std::rc::Rc;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
 
-use super::function::{Function, holder};
-use super::input::Input;
-use super::timeline::Snapshot;
+use super::frame::ReportFrame;
+use super::holder::holder;
+use super::model::{Moment, StoredProfile};
+use super::pprof::PprofWriter;
 use crate::profile::one_line;
 
-/// Each stack at the peak as a line of text.
-fn lines(
-    out: &mut dyn Write,
-    input: &Input,
-    peak: &Snapshot,
-    line: impl Fn(&[Function], u64) -> String,
-) -> io::Result<()> {
-    let mut result = Ok(());
-    input.timeline.for_each_stack(&peak.tree, |stack, bytes| {
-        if result.is_ok() {
-            result = writeln!(out, "{}", line(stack, bytes));
-        }
-    });
-    result
+/// The format that flamegraph.pl, inferno and speedscope read.
+pub fn folded(out: &mut dyn Write, moment: &Moment) -> io::Result<()> {
+    for stack in moment.stacks() {
+        writeln!(out, "{} {}", fold(&stack.frames), stack.bytes)?;
+    }
+    Ok(())
 }
 
-/// Outermost first, between semicolons, which no name may then hold.
-fn fold(stack: &[Function]) -> String {
-    stack
-        .iter()
-        .rev()
-        .map(|function| one_line(&function.name).replace(';', ","))
-        .collect::<Vec<_>>()
-        .join(";")
+/// Joins the names, outermost first, with semicolons, which no name may then hold.
+fn fold(stack: &[Rc<ReportFrame>]) -> String {
+    let names: Vec<String> =
+        stack.iter().rev().map(|frame| one_line(&frame.name).replace(';', ",")).collect();
+    names.join(";")
 }
 
-/// For flamegraph.pl, inferno and speedscope.
-pub fn folded(out: &mut dyn Write, input: &Input, peak: &Snapshot) -> io::Result<()> {
-    lines(out, input, peak, |stack, bytes| format!("{} {bytes}", fold(stack)))
-}
-
-pub fn csv(out: &mut dyn Write, input: &Input, peak: &Snapshot) -> io::Result<()> {
-    // A spreadsheet would run a cell that starts like a formula.
-    let cell = |text: &str| {
-        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        format!("\"{guard}{}\"", one_line(text).replace('"', "\"\""))
-    };
+pub fn csv(out: &mut dyn Write, moment: &Moment) -> io::Result<()> {
     writeln!(out, "bytes,holder,place,stack")?;
-    lines(out, input, peak, |stack, bytes| {
-        let holder = holder(stack.iter().cloned());
-        format!("{bytes},{},{},{}", cell(&holder.name), cell(&holder.place), cell(&fold(stack)))
-    })
+    for stack in moment.stacks() {
+        let holder = holder(stack.frames.iter().cloned());
+        let name = csv_cell(&holder.name);
+        let place = csv_cell(&holder.place().to_string());
+        writeln!(out, "{},{name},{place},{}", stack.bytes, csv_cell(&fold(&stack.frames)))?;
+    }
+    Ok(())
 }
 
-/// A protocol buffer message, with the only two wire types that pprof's profile.proto needs.
-#[derive(Default)]
-struct Message(Vec<u8>);
+fn csv_cell(text: &str) -> String {
+    // A spreadsheet would run a cell that starts like a formula.
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("\"{guard}{}\"", one_line(text).replace('"', "\"\""))
+}
 
-impl Message {
-    fn varint(mut self, mut value: u64) -> Self {
-        while value >= 0x80 {
-            self.0.push(value as u8 | 0x80);
-            value >>= 7;
+/// `inuse_space` is the moment. A JSON profile adds the allocations of the whole run.
+pub fn pprof(out: &mut dyn Write, profile: &StoredProfile, moment: &Moment) -> io::Result<()> {
+    let mut writer = PprofWriter::new();
+    if let Some(run) = &profile.run {
+        writer.sample_type("alloc_objects", "count");
+        writer.sample_type("alloc_space", "bytes");
+        writer.sample_type("inuse_space", "bytes");
+        let mut held: FxHashMap<_, _> =
+            moment.stacks().map(|stack| (identity(&stack.frames), stack.bytes)).collect();
+        for site in &run.sites {
+            let in_use = held.remove(&identity(&site.frames)).unwrap_or(0);
+            writer.sample(&site.frames, &[site.allocations, site.allocated_bytes, in_use]);
         }
-        self.0.push(value as u8);
-        self
-    }
-
-    fn number(self, field: u64, value: u64) -> Self {
-        self.varint(field << 3).varint(value)
-    }
-
-    fn bytes(self, field: u64, bytes: &[u8]) -> Self {
-        let mut message = self.varint(field << 3 | 2).varint(bytes.len() as u64);
-        message.0.extend(bytes);
-        message
-    }
-}
-
-/// The top-level message of profile.proto, by its field numbers.
-#[derive(Default)]
-struct Pprof {
-    message: Message,
-    strings: u64,
-    locations: FxHashMap<(Rc<str>, Rc<str>), u64>,
-}
-
-impl Pprof {
-    const SAMPLE_TYPE: u64 = 1;
-    const SAMPLE: u64 = 2;
-    const LOCATION: u64 = 4;
-    const FUNCTION: u64 = 5;
-    const STRING: u64 = 6;
-
-    fn add(&mut self, field: u64, bytes: &[u8]) {
-        self.message = std::mem::take(&mut self.message).bytes(field, bytes);
-    }
-
-    fn string(&mut self, text: &str) -> u64 {
-        self.add(Self::STRING, text.as_bytes());
-        self.strings += 1;
-        self.strings - 1
-    }
-
-    fn location(&mut self, function: &Function) -> u64 {
-        let key = function.key();
-        if let Some(&id) = self.locations.get(&key) {
-            return id;
+    } else {
+        writer.sample_type("inuse_space", "bytes");
+        for stack in moment.stacks() {
+            writer.sample(&stack.frames, &[stack.bytes]);
         }
-        let id = self.locations.len() as u64 + 1;
-        self.locations.insert(key, id);
-        let (file, line) = function.file_and_line().unwrap_or_default();
-        let (name, file) = (self.string(&function.name), self.string(file));
-        self.add(Self::FUNCTION, &Message::default().number(1, id).number(2, name).number(4, file).0);
-        let line = Message::default().number(1, id).number(2, line);
-        self.add(Self::LOCATION, &Message::default().number(1, id).bytes(4, &line.0).0);
-        id
     }
-
-    fn sample(&mut self, stack: &[Function], values: &[u64]) {
-        let sample = stack
-            .iter()
-            .fold(Message::default(), |sample, function| sample.number(1, self.location(function)));
-        self.add(Self::SAMPLE, &values.iter().fold(sample, |sample, &value| sample.number(2, value)).0);
-    }
+    let mut packed = GzEncoder::new(out, Compression::default());
+    packed.write_all(writer.bytes())?;
+    packed.try_finish()
 }
 
-/// `inuse_space` is the peak. A JSON profile adds all allocations.
-pub fn pprof(out: &mut dyn Write, input: &Input, peak: &Snapshot) -> io::Result<()> {
-    let (mut profile, kinds) =
-        (Pprof::default(), [("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_space", "bytes")]);
-    profile.string("");
-    for (kind, unit) in &kinds[if input.json.is_some() { 0 } else { 2 }..] {
-        let sample_type = Message::default().number(1, profile.string(kind)).number(2, profile.string(unit));
-        profile.add(Pprof::SAMPLE_TYPE, &sample_type.0);
-    }
-    input.json_stacks().for_each(|(stack, figures)| {
-        profile.sample(&stack, &[figures.allocations, figures.allocated_bytes, figures.peak_bytes])
-    });
-    if input.json.is_none() {
-        input.timeline.for_each_stack(&peak.tree, |stack, bytes| profile.sample(stack, &[bytes]));
-    }
-    let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-    packed.write_all(&profile.message.0).and_then(|()| packed.try_finish())
+/// A profile's sites and its moments share their frames, so equal stacks have equal pointers.
+fn identity(stack: &[Rc<ReportFrame>]) -> Vec<*const ReportFrame> {
+    stack.iter().map(Rc::as_ptr).collect()
 }

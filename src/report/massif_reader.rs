@@ -1,111 +1,224 @@
-//! Reads a massif.out, ours or Valgrind's.
+//! Turns a massif.out, ours or Valgrind's, into the reports' model. `input` calls this.
+//!
+//! This is the only place where a frame's label is taken apart.
+
+use std::iter::Peekable;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::timeline::{Label, Node, Snapshot, Timeline};
+use super::frame::{FrameFacts, FramePlace, ReportFrame};
+use super::model::{Moment, StoredProfile, TreeNode};
+use crate::profile::json::SIZE_LIMIT;
 use crate::profile::{DEEPEST_TREE, Totals};
 
-/// No process has more, and sums of three cannot overflow.
-const MOST_BYTES: u64 = 1 << 62;
-
-enum Fault {
+enum Damage {
     /// The file ends too early.
     Truncated,
-    /// A line's number, and what should be there.
-    At(usize, &'static str),
+    At {
+        line: usize,
+        expected: &'static str,
+    },
 }
 
-struct Reader<'a, Lines: Iterator> {
-    lines: std::iter::Peekable<Lines>,
-    label_ids: FxHashMap<&'a str, u32>,
-    timeline: Timeline,
+struct MassifReader<'a, Lines: Iterator> {
+    /// Each line that matters, with its number.
+    lines: Peekable<Lines>,
+    frames_by_label: FxHashMap<&'a str, Rc<ReportFrame>>,
+    /// Copies of those frames that are library code only where they are inlined into certain others.
+    library_copies: FxHashMap<*const ReportFrame, Rc<ReportFrame>>,
+    profile: StoredProfile,
 }
 
-/// Also says whether the file was cut short. An error reads on from the file's name.
-pub(super) fn read(text: &str) -> Result<(Timeline, bool), String> {
-    // A last line without its end may have lost digits.
-    let (whole, _) = text
-        .rsplit_once('\n')
-        .filter(|(_, last)| !last.trim_end().ends_with([')', 'y']))
-        .unwrap_or((text, ""));
-    let lines = (1..).zip(whole.lines().map(|line| line.trim_end_matches('\r')));
-    let lines = lines.filter(|(_, line)| !line.trim_start().is_empty() && !line.starts_with('#'));
-    let mut reader =
-        Reader { lines: lines.peekable(), label_ids: FxHashMap::default(), timeline: Timeline::default() };
-    match reader.file() {
-        Err(Fault::At(line, expected)) => Err(format!(
-            "is damaged or is no profile: line {line} should be {expected}; profile the program again"
-        )),
-        _ if reader.timeline.snapshots.is_empty() => {
-            Err("ends before its first snapshot does; copy it again".to_owned())
+/// An error reads on from the file's name.
+pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
+    let (whole, broken_off) = split_off_broken_line(text);
+    let numbered = (1..).zip(whole.lines().map(|line| line.trim_end_matches('\r')));
+    let lines = numbered.filter(|(_, line)| !line.trim_start().is_empty() && !line.starts_with('#'));
+    let mut reader = MassifReader {
+        lines: lines.peekable(),
+        frames_by_label: FxHashMap::default(),
+        library_copies: FxHashMap::default(),
+        profile: StoredProfile {
+            name: name.to_owned(),
+            warning: None,
+            descriptions: Vec::new(),
+            command: String::new(),
+            time_unit: String::new(),
+            snapshots: Vec::new(),
+            run: None,
+        },
+    };
+    let is_cut_short = match reader.file() {
+        Ok(()) => !broken_off.trim().is_empty(),
+        Err(Damage::Truncated) => true,
+        Err(Damage::At { line, expected }) => {
+            return Err(format!(
+                "is damaged or is no profile: line {line} should be {expected}; profile the program again"
+            ));
         }
-        result => Ok((reader.timeline, result.is_err() || !text[whole.len()..].trim().is_empty())),
+    };
+    let mut profile = reader.profile;
+    let count = profile.snapshots.len();
+    if count == 0 {
+        return Err("ends before its first snapshot does; copy it again".to_owned());
+    }
+    if is_cut_short {
+        profile.warning =
+            Some(format!("{name} is cut short, so only its {count} complete snapshots are used"));
+    }
+    Ok(profile)
+}
+
+/// A last line without its newline may have lost digits, unless it ends as a label or `heap_tree=empty` does.
+fn split_off_broken_line(text: &str) -> (&str, &str) {
+    match text.rsplit_once('\n') {
+        Some((whole, last)) if !last.trim_end().ends_with([')', 'y']) => (whole, last),
+        _ => (text, ""),
     }
 }
 
-impl<'a, Lines: Iterator<Item = (usize, &'a str)>> Reader<'a, Lines> {
-    /// The next line, which must start with `key`.
-    fn value<T>(&mut self, key: &'static str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<T, Fault> {
-        let (number, line) = self.lines.next().ok_or(Fault::Truncated)?;
-        line.strip_prefix(key.trim_end_matches('…')).and_then(parse).ok_or(Fault::At(number, key))
+impl<'a, Lines: Iterator<Item = (usize, &'a str)>> MassifReader<'a, Lines> {
+    /// Parses the rest of the next line, which must start as `pattern` does before its ellipsis.
+    fn value<T>(
+        &mut self,
+        pattern: &'static str,
+        parse: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<T, Damage> {
+        let (line, text) = self.lines.next().ok_or(Damage::Truncated)?;
+        let value = text.strip_prefix(pattern.trim_end_matches('…')).and_then(parse);
+        value.ok_or(Damage::At { line, expected: pattern })
     }
 
-    fn number(&mut self, key: &'static str) -> Result<u64, Fault> {
-        self.value(key, |text| text.trim().parse().ok().filter(|&number| number < MOST_BYTES))
+    fn number(&mut self, pattern: &'static str) -> Result<u64, Damage> {
+        self.value(pattern, |text| text.trim().parse().ok().filter(|&number| number < SIZE_LIMIT))
     }
 
-    fn file(&mut self) -> Result<(), Fault> {
+    fn word(&mut self, pattern: &'static str, choices: [&'static str; 3]) -> Result<&'static str, Damage> {
+        self.value(pattern, |text| choices.into_iter().find(|&choice| choice == text.trim()))
+    }
+
+    fn file(&mut self) -> Result<(), Damage> {
         while let Some((_, line)) = self.lines.next_if(|(_, line)| line.starts_with("desc:")) {
-            self.timeline.descriptions.push(line["desc:".len()..].to_owned());
+            self.profile.descriptions.push(line["desc:".len()..].to_owned());
         }
-        self.timeline.command = self.value("cmd:…", |text| Some(text.trim_start().to_owned()))?;
-        self.timeline.time_unit = self.value("time_unit:…", |text| {
-            ["i", "ms", "B"].contains(&text.trim()).then(|| text.trim().to_owned())
-        })?;
+        self.profile.command = self.value("cmd:…", Some)?.trim_start().to_owned();
+        self.profile.time_unit = self.word("time_unit:…", ["i", "ms", "B"])?.to_owned();
         while self.lines.peek().is_some() {
-            self.number("snapshot=…")?;
-            let time = self.number("time=…")?;
-            let totals = Totals {
-                heap: self.number("mem_heap_B=…")?,
-                extra: self.number("mem_heap_extra_B=…")?,
-                stacks: self.number("mem_stacks_B=…")?,
-            };
-            let kind = self.value("heap_tree=…", |text| {
-                ["empty", "detailed", "peak"].into_iter().find(|&kind| kind == text.trim())
-            })?;
-            let tree = if kind == "empty" { Vec::new() } else { self.tree()? };
-            self.timeline.snapshots.push(Snapshot { time, totals, is_peak: kind == "peak", tree });
+            let snapshot = self.snapshot()?;
+            self.profile.snapshots.push(snapshot);
         }
         Ok(())
     }
 
-    fn tree(&mut self) -> Result<Vec<Node>, Fault> {
-        // For each open node, the children that are still to come.
-        let (mut tree, mut expected) = (Vec::new(), vec![1_u32]);
-        while let Some(left) = expected.last_mut() {
-            *left -= 1;
-            let (number, line) = self.lines.next().ok_or(Fault::Truncated)?;
-            let (children, bytes, text) =
-                parse_node(line).ok_or(Fault::At(number, "a tree node, nCHILDREN: BYTES TEXT"))?;
-            if expected.len() > DEEPEST_TREE {
-                return Err(Fault::At(number, "at most 10,000 levels deep"));
+    fn snapshot(&mut self) -> Result<Moment, Damage> {
+        self.number("snapshot=…")?;
+        let time = self.number("time=…")?;
+        let totals = Totals {
+            heap: self.number("mem_heap_B=…")?,
+            extra: self.number("mem_heap_extra_B=…")?,
+            stacks: self.number("mem_stacks_B=…")?,
+        };
+        let kind = self.word("heap_tree=…", ["empty", "detailed", "peak"])?;
+        let tree = if kind == "empty" { Vec::new() } else { self.tree()? };
+        Ok(Moment { time, totals, is_peak: kind == "peak", tree })
+    }
+
+    fn tree(&mut self) -> Result<Vec<TreeNode>, Damage> {
+        let mut tree = Vec::new();
+        // For each level down to the present one, this has the number of nodes that are still to come.
+        let mut awaited = vec![1_u32];
+        while let Some(siblings) = awaited.last_mut() {
+            *siblings -= 1;
+            let (line, text) = self.lines.next().ok_or(Damage::Truncated)?;
+            let Some((children, bytes, label)) = parse_node(text) else {
+                return Err(Damage::At { line, expected: "a tree node, nCHILDREN: BYTES TEXT" });
+            };
+            if awaited.len() > DEEPEST_TREE {
+                return Err(Damage::At { line, expected: "at most 10,000 levels deep" });
             }
-            let labels = &mut self.timeline.labels;
-            let label = *self.label_ids.entry(text).or_insert_with(|| {
-                labels.push(Label::new(text, None));
-                labels.len() as u32 - 1
-            });
-            tree.push(Node { bytes, label, depth: expected.len() as u32 - 1 });
-            expected.push(children);
-            while expected.pop_if(|left| *left == 0).is_some() {}
+            let frame = self.frames_by_label.entry(label).or_insert_with(|| Rc::new(parse_label(label)));
+            tree.push(TreeNode { bytes, frame: frame.clone(), depth: awaited.len() - 1 });
+            awaited.push(children);
+            while awaited.last() == Some(&0) {
+                awaited.pop();
+            }
         }
+        self.mark_inlined_library_code(&mut tree);
         tree.shrink_to_fit();
         Ok(tree)
     }
+
+    /// massif.out gives an inlined function only a bare name. It is the user's if it is in the real one's file.
+    fn mark_inlined_library_code(&mut self, tree: &mut [TreeNode]) {
+        for index in 1..tree.len() {
+            let frame = &tree[index].frame;
+            if frame.is_library {
+                continue;
+            }
+            let real = real_function(&tree[index..]);
+            if real.is_library || file_of(real) != file_of(frame) {
+                let copy = self.library_copies.entry(Rc::as_ptr(frame)).or_insert_with(|| {
+                    let mut copy = ReportFrame::clone(frame);
+                    copy.is_library = true;
+                    Rc::new(copy)
+                });
+                tree[index].frame = copy.clone();
+            }
+        }
+    }
 }
 
+/// The function that the first of these nodes was inlined into, or else that node's own.
+fn real_function(nodes: &[TreeNode]) -> &ReportFrame {
+    let first = &nodes[0];
+    let mut real = first;
+    for caller in &nodes[1..] {
+        // Inlined calls share their address. So does a recursive call, which repeats the label.
+        let is_same_code = caller.depth > real.depth
+            && caller.frame.address == first.frame.address
+            && !Rc::ptr_eq(&caller.frame, &first.frame);
+        if !is_same_code {
+            break;
+        }
+        real = caller;
+    }
+    &real.frame
+}
+
+fn file_of(frame: &ReportFrame) -> Option<&str> {
+    match frame.place() {
+        FramePlace::Line(file, _) => Some(file),
+        FramePlace::Object(_) | FramePlace::Unknown => None,
+    }
+}
+
+/// Splits `nCHILDREN: BYTES LABEL`.
 fn parse_node(line: &str) -> Option<(u32, u64, &str)> {
     let (children, rest) = line.trim_ascii_start().strip_prefix('n')?.split_once(':')?;
-    let (bytes, text) = rest.trim_ascii_start().split_once(' ')?;
-    Some((children.parse().ok()?, bytes.parse().ok()?, text))
+    let (bytes, label) = rest.trim_ascii_start().split_once(' ')?;
+    Some((children.parse().ok()?, bytes.parse().ok()?, label))
+}
+
+/// Nothing is lost: [`ReportFrame::massif_label`] gives the same label back.
+fn parse_label(label: &str) -> ReportFrame {
+    let (address, call) = match label.split_once(": ") {
+        Some(parts) if label.starts_with("0x") => parts,
+        // Only the root, which is in no stack, and collapsed leaves have no address.
+        _ => return ReportFrame::stand_in("(below the threshold)", label, true),
+    };
+    let facts = parse_placed_call(call).unwrap_or(FrameFacts { symbol: Some(call), ..FrameFacts::default() });
+    ReportFrame::new(FrameFacts { address: Some(address), ..facts })
+}
+
+/// Splits `FUNCTION (in OBJECT)` or `FUNCTION (FILE:LINE)`.
+fn parse_placed_call(call: &str) -> Option<FrameFacts<'_>> {
+    let (symbol, place) = call.strip_suffix(')')?.rsplit_once(" (")?;
+    let facts = FrameFacts { symbol: Some(symbol), ..FrameFacts::default() };
+    if let Some(object) = place.strip_prefix("in ") {
+        return Some(FrameFacts { object: Some(object), ..facts });
+    }
+    let (file, digits) = place.rsplit_once(':')?;
+    let line = digits.parse().ok().filter(|line: &u64| line.to_string() == digits)?;
+    Some(FrameFacts { file_and_line: Some((file, line)), ..facts })
 }

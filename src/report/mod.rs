@@ -1,20 +1,34 @@
-//! Profiles as people read them.
+//! Profiles as people read them. `emumassif-report` and the public API call this, and so does a session for
+//! the summary that ends a run.
+//!
+//! `input` turns a file of either format into the one model of `model` and `frame`. Every report works on that
+//! model, and makes text only as its last step.
 
 pub mod check;
 pub mod diff;
 pub mod export;
-mod function;
+mod frame;
+mod graph;
+mod holder;
 pub mod html;
 pub mod input;
+mod json_reader;
+mod library;
 mod massif_reader;
+mod model;
+mod names;
 pub mod overview;
+mod pprof;
 pub mod print;
 pub mod summary;
-mod timeline;
 
 /// A number with commas between its thousands.
 pub fn with_commas(number: u64) -> String {
     let mut text = number.to_string();
-    (1..text.len()).rev().skip(2).step_by(3).for_each(|position| text.insert(position, ','));
+    let mut end = text.len();
+    while end > 3 {
+        end -= 3;
+        text.insert(end, ',');
+    }
     text
 }

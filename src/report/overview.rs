@@ -1,46 +1,72 @@
 //! `emumassif-report summary`: a stored profile on one screen.
 
-use super::function::holder;
-use super::input::Input;
-use super::summary::Holders;
-use super::timeline::Snapshot;
-use super::{print, with_commas};
+use super::graph::graph;
+use super::holder::Holders;
+use super::model::{MomentChoice, StoredProfile};
+use super::with_commas;
 use crate::profile::one_line;
 
-pub fn overview(input: &Input, has_colour: bool) -> Result<String, String> {
-    let (timeline, peak) = (&input.timeline, input.peak()?);
-    let heading = |text: String| {
-        if has_colour { format!("\n\x1b[1;36m{text}\x1b[0m\n") } else { format!("\n{text}\n") }
-    };
-    let list = |holders: Holders, most, unit| holders.lines(most, unit).join("\n") + "\n";
-    let holders_in = |snapshot: &Snapshot| {
-        let mut holders = Holders::default();
-        timeline.for_each_stack(&snapshot.tree, |stack, bytes| {
-            holders.add(&holder(stack.iter().cloned()), bytes)
-        });
-        holders
-    };
-    let mut text = format!("{}\n{}", one_line(&timeline.command), print::graph(timeline, 72, 8));
-    let [bytes, extra, time] = [peak.totals.heap, peak.totals.extra, peak.time].map(with_commas);
-    let title = if peak.is_peak { "Peak" } else { "No peak is marked. Largest detailed snapshot" };
-    text +=
-        &heading(format!("{title}: {bytes} B, plus {extra} B of overhead, at {time} {}", timeline.time_unit));
-    text += &list(holders_in(peak), 8, " B");
+const GRAPH_WIDTH: usize = 72;
+const GRAPH_HEIGHT: usize = 8;
+/// How many holders are listed for the chosen moment, and how many in the sections after it.
+const MAIN_ROWS: usize = 8;
+const MINOR_ROWS: usize = 3;
+const BOLD_CYAN: &str = "\x1b[1;36m";
+const PLAIN: &str = "\x1b[0m";
 
-    if let Some((profile, _)) = &input.json {
-        let (mut at_exit, mut frequent) = (Holders::default(), Holders::default());
-        for (stack, figures) in input.json_stacks() {
-            let holder = holder(stack);
-            at_exit.add(&holder, figures.at_exit_bytes);
-            frequent.add(&holder, figures.allocations);
+pub fn overview(profile: &StoredProfile, choice: MomentChoice, has_colour: bool) -> Result<String, String> {
+    let moment = profile.moment(choice)?;
+    let graph = graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT);
+    let mut screen = Screen { text: format!("{}\n{graph}", one_line(&profile.command)), has_colour };
+
+    let title = if choice == MomentChoice::Peak && !moment.is_peak {
+        "No peak is marked. Largest detailed snapshot".to_owned()
+    } else {
+        choice.title()
+    };
+    let heading = format!(
+        "{title}: {} B, plus {} B of overhead, at {} {}",
+        with_commas(moment.totals.heap),
+        with_commas(moment.totals.extra),
+        with_commas(moment.time),
+        profile.time_unit
+    );
+    screen.section(&heading, &Holders::at(moment).lines(MAIN_ROWS, " B"));
+
+    if let Some(run) = &profile.run {
+        let heading = format!("Still held at exit: {} B", with_commas(run.end.totals.heap));
+        screen.section(&heading, &Holders::at(&run.end).lines(MINOR_ROWS, " B"));
+
+        let mut counts = Holders::default();
+        for site in &run.sites {
+            counts.charge(site.frames.iter().cloned(), site.allocations);
         }
-        text += &heading(format!("Still held at exit: {} B", with_commas(profile.at_exit.bytes)));
-        text += &list(at_exit, 3, " B");
-        text += &heading(format!("Allocations: {}", with_commas(profile.allocations)));
-        text += &list(frequent, 3, "");
-    } else if let Some(last) = timeline.snapshots.last() {
-        text += &heading(format!("Held at the last snapshot: {} B", with_commas(last.totals.heap)));
-        text += &list(holders_in(last), 3, " B");
+        let heading = format!("Allocations: {}", with_commas(run.allocations));
+        screen.section(&heading, &counts.lines(MINOR_ROWS, ""));
+    } else if let Some(last) = profile.snapshots.last() {
+        let heading = format!("Held at the last snapshot: {} B", with_commas(last.totals.heap));
+        screen.section(&heading, &Holders::at(last).lines(MINOR_ROWS, " B"));
     }
-    Ok(text.replace("\n\n\n", "\n\n"))
+    Ok(screen.text)
+}
+
+struct Screen {
+    text: String,
+    has_colour: bool,
+}
+
+impl Screen {
+    fn section(&mut self, heading: &str, rows: &[String]) {
+        // A section without rows has already left a blank line.
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+        if self.has_colour {
+            self.text += &format!("{BOLD_CYAN}{heading}{PLAIN}\n");
+        } else {
+            self.text += &format!("{heading}\n");
+        }
+        self.text += &rows.join("\n");
+        self.text.push('\n');
+    }
 }

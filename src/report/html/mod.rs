@@ -1,53 +1,122 @@
-//! One self-contained page: the profile as JSON, beside page.js and page.css.
+//! `emumassif-report html`: one self-contained page, which has the profile as JSON beside page.js and page.css.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::function::{Function, holder, shorten};
-use super::input::Input;
-use super::timeline::Snapshot;
+use super::frame::{ByLine, ReportFrame};
+use super::holder::holder;
+use super::model::{Moment, MomentChoice, StoredProfile};
+use super::names::shorten;
 
-/// A snapshot keeps this many of its largest stacks, so that a huge profile still makes a usable page.
+/// A moment keeps this many of its largest stacks, so that a huge profile still makes a usable page.
 const MOST_STACKS: usize = 2000;
+const SMALLER_STACKS: &str = "(smaller stacks)";
 
-pub fn page(input: &Input) -> Result<String, String> {
-    let (timeline, peak) = (&input.timeline, input.peak()?);
-    let mut snapshots: Vec<&Snapshot> =
-        timeline.snapshots.iter().chain(input.json.iter().map(|json| &json.1)).collect();
-    snapshots.sort_by_key(|snapshot| snapshot.time);
+/// What page.js reads. It declares the same types.
+#[derive(Serialize)]
+struct PageData<'a> {
+    command: &'a str,
+    functions: Vec<PageFrame>,
+    snapshots: Vec<PageMoment>,
+    unit: &'a str,
+}
 
-    let (mut functions, mut ids) = (Vec::new(), FxHashMap::default());
-    let mut id = |function: &Function| {
-        *ids.entry((function.key(), function.is_library)).or_insert_with(|| {
-            functions.push(json!({ "name": shorten(&function.name), "full": &*function.name, "place": &*function.place, "library": function.is_library }));
-            functions.len() - 1
-        })
-    };
-    let mut describe = |snapshot: &Snapshot| {
-        let mut stacks: Vec<(u64, usize, Vec<usize>)> = Vec::new();
-        timeline.for_each_stack(&snapshot.tree, |stack, bytes| {
-            stacks.push((bytes, id(&holder(stack.iter().cloned())), stack.iter().map(&mut id).collect()));
+#[derive(Serialize)]
+struct PageFrame {
+    full: String,
+    library: bool,
+    /// The name without its template arguments.
+    name: String,
+    place: String,
+}
+
+#[derive(Serialize)]
+struct PageMoment {
+    heap: u64,
+    peak: bool,
+    stacks: Option<Vec<PageStack>>,
+    time: u64,
+    total: u64,
+}
+
+/// The bytes, the holder, and the frames from the innermost outwards. A frame is an index into `functions`.
+#[derive(Serialize)]
+struct PageStack(u64, usize, Vec<usize>);
+
+/// The page has every moment of the timeline, and the reader chooses among them there.
+pub fn page(profile: &StoredProfile) -> Result<String, String> {
+    let peak = profile.moment(MomentChoice::Peak)?;
+    let mut moments: Vec<&Moment> = profile.snapshots.iter().collect();
+    if let Some(run) = &profile.run {
+        moments.push(&run.exact_peak);
+    }
+    moments.sort_by_key(|moment| moment.time);
+
+    let mut table = FrameTable::default();
+    let mut snapshots = Vec::new();
+    for moment in moments {
+        snapshots.push(PageMoment {
+            heap: moment.totals.heap,
+            peak: std::ptr::eq(moment, peak),
+            stacks: moment.is_detailed().then(|| table.largest_stacks(moment)),
+            time: moment.time,
+            total: moment.totals.sum(),
         });
-        stacks.sort_by_key(|stack| std::cmp::Reverse(stack.0));
-        if stacks.len() > MOST_STACKS {
-            let (bytes, rest) = (
-                stacks.drain(MOST_STACKS..).fold(0, |sum: u64, stack| sum.saturating_add(stack.0)),
-                id(&Function::new("(smaller stacks)", false)),
-            );
-            stacks.push((bytes, rest, vec![rest]));
-        }
-        let (totals, stacks) = (snapshot.totals, (!snapshot.tree.is_empty()).then_some(stacks));
-        json!({ "time": snapshot.time, "heap": totals.heap, "total": totals.sum(), "peak": std::ptr::eq(snapshot, peak), "stacks": stacks })
-    };
-    let snapshots: Vec<Value> = snapshots.into_iter().map(&mut describe).collect();
-    let data = json!({ "command": timeline.command, "unit": timeline.time_unit, "functions": functions, "snapshots": snapshots });
+    }
+    let data =
+        PageData { command: &profile.command, functions: table.frames, snapshots, unit: &profile.time_unit };
+    Ok(fill_template(&data))
+}
 
-    // With no `<` in the data, nothing in it can end its element. The data goes in last, so that it is never searched.
-    let (before, after) =
-        include_str!("page.html").split_once("/* data */").expect("the template has a place for it");
-    let (before, after) = (
-        before.replace("/* style */", include_str!("page.css")),
-        after.replace("/* script */", include_str!("page.js")),
-    );
-    Ok(format!("{before}{}{after}", data.to_string().replace('<', "\\u003c")))
+fn fill_template(data: &PageData) -> String {
+    // With no `<` in the data, nothing in it can end its element.
+    let data = serde_json::to_string(data).expect("it holds only plain values").replace('<', "\\u003c");
+    // The data goes in last, so that it is never searched for a placeholder.
+    let template = include_str!("page.html");
+    let (before, after) = template.split_once("/* data */").expect("the template has a place for the data");
+    let before = before.replace("/* style */", include_str!("page.css"));
+    let after = after.replace("/* script */", include_str!("page.js"));
+    format!("{before}{data}{after}")
+}
+
+/// The frames that the page's stacks refer to.
+#[derive(Default)]
+struct FrameTable {
+    frames: Vec<PageFrame>,
+    /// One line can be library code in one stack and not in another, so the flag is part of the key.
+    indices: FxHashMap<(ByLine, bool), usize>,
+}
+
+impl FrameTable {
+    fn index_of(&mut self, frame: &Rc<ReportFrame>) -> usize {
+        *self.indices.entry((ByLine(frame.clone()), frame.is_library)).or_insert_with(|| {
+            self.frames.push(PageFrame {
+                full: frame.name.to_string(),
+                library: frame.is_library,
+                name: shorten(&frame.name),
+                place: frame.place().to_string(),
+            });
+            self.frames.len() - 1
+        })
+    }
+
+    fn largest_stacks(&mut self, moment: &Moment) -> Vec<PageStack> {
+        let mut stacks = Vec::new();
+        for stack in moment.stacks() {
+            let holder = self.index_of(&holder(stack.frames.iter().cloned()));
+            let frames = stack.frames.iter().map(|frame| self.index_of(frame)).collect();
+            stacks.push(PageStack(stack.bytes, holder, frames));
+        }
+        stacks.sort_by_key(|&PageStack(bytes, ..)| Reverse(bytes));
+        if stacks.len() > MOST_STACKS {
+            let smaller = stacks.drain(MOST_STACKS..);
+            let bytes = smaller.map(|PageStack(bytes, ..)| bytes).fold(0, u64::saturating_add);
+            let frame = self.index_of(&Rc::new(ReportFrame::stand_in(SMALLER_STACKS, SMALLER_STACKS, false)));
+            stacks.push(PageStack(bytes, frame, vec![frame]));
+        }
+        stacks
+    }
 }

@@ -1,201 +1,390 @@
+// Draws the page from the data that mod.rs puts beside this script: a timeline of all snapshots, and a flame
+// graph and a table of the chosen one.
+
 /**
- * @typedef {{name: string, full: string, place: string, library: boolean}} Frame
- * @typedef {[number, number, number[]]} Stack Bytes, the holder, and the frames from the innermost outwards.
- * @typedef {{time: number, heap: number, total: number, peak: boolean, stacks: Stack[] | null}} Snapshot
- * @typedef {{frame: Frame, bytes: number, own: number, children: Map<string, Branch>, parent?: Branch, open?: boolean}} Branch
+ * @typedef {{name: string, full: string, place: string, library: boolean}} PageFrame
+ * @typedef {[number, number, number[]]} PageStack Bytes, the holder, and the frames from the innermost outwards.
+ * @typedef {{time: number, heap: number, total: number, peak: boolean, stacks: PageStack[] | null}} PageMoment
+ * @typedef {{command: string, unit: string, functions: PageFrame[], snapshots: PageMoment[]}} PageData
+ *
+ * @typedef {object} Branch A node of the tree that the flame graph and the table show.
+ * @property {PageFrame} frame
+ * @property {number} bytes These include the children's.
+ * @property {number} own
+ * @property {Map<string, Branch>} children
+ * @property {Branch} [parent]
+ * @property {boolean} [open] It is undefined until the reader opens or closes the row.
  */
 
-/** @param {string} id */
-const byId = (id) => document.getElementById(id);
-/** @type {{command: string, unit: string, functions: Frame[], snapshots: Snapshot[]}} */
+const PALETTE = ["#6ea8fe", "#f7a65a", "#63cf9b", "#ef8a9a", "#b79cf5", "#e8cf5e", "#5fcad8"];
+const OTHER_HOLDERS_COLOUR = "#aab4c5";
+const OVERHEAD_COLOUR = "#8892a455";
+const LIBRARY_COLOUR = "#c9d1de";
+/** The edges of the timeline's plot, in the units of its viewBox. */
+const PLOT = { left: 76, right: 880, top: 22, bottom: 214 };
+const TIME_LABELS_Y = 234;
+const FLAME_ROW_HEIGHT = 22;
+/** The flame graph leaves out cells that are no wider than this percentage. */
+const NARROWEST_CELL = 0.2;
+const TABLE_INDENT = 12;
+const SVG_TAGS = ["polygon", "line", "text", "circle"];
+
+/** @type {PageData} */
 const profile = JSON.parse(byId("data").textContent);
 const detailed = profile.snapshots.filter((snapshot) => snapshot.stacks);
-const PALETTE = ["#6ea8fe", "#f7a65a", "#63cf9b", "#ef8a9a", "#b79cf5", "#e8cf5e", "#5fcad8"];
-const [OTHER, OVERHEAD, ROW_HEIGHT] = ["#aab4c5", "#8892a455", 22];
-const PLOT = { left: 76, right: 880, top: 22, bottom: 214 };
-const view = { snapshot: detailed.find((snapshot) => snapshot.peak), root: null, zoom: null, sort: "bytes", reversed: false };
+const lastTime = profile.snapshots.at(-1).time || 1;
+const highest = profile.snapshots.reduce((most, snapshot) => Math.max(most, snapshot.total), 1);
+const holders = new Map(detailed.map((snapshot) => [snapshot, holdersOf(snapshot)]));
+const topHolders = largestHolders();
+const bands = profile.snapshots.map(bandsOf);
+const bandColours = [...PALETTE.slice(0, topHolders.length), OTHER_HOLDERS_COLOUR, OVERHEAD_COLOUR];
+
+/** What the reader has chosen to see. */
+const view = {
+  snapshot: detailed.find((snapshot) => snapshot.peak),
+  /** @type {Branch} */
+  root: null,
+  /** @type {Branch} */
+  zoom: null,
+  sort: "bytes",
+  reversed: false,
+};
+
+// Elements and figures
+
+/** @param {string} id */
+function byId(id) {
+  return document.getElementById(id);
+}
 
 /** Guest text only ever enters the page as a text node or an attribute's value.
  * @param {string} tag @param {Record<string, string | number>} attributes @param {...(Node | string)} children */
 function make(tag, attributes, ...children) {
-  const isSvg = ["polygon", "line", "text", "circle"].includes(tag);
-  const element = isSvg ? document.createElementNS(byId("timeline").namespaceURI, tag) : document.createElement(tag);
+  const namespace = SVG_TAGS.includes(tag) ? byId("timeline").namespaceURI : document.body.namespaceURI;
+  const element = document.createElementNS(namespace, tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children);
   return element;
 }
 
-/** @param {number} value @param {number} step @param {string[]} units */
+/** Writes a value in the largest unit that it reaches. Each unit is `step` times the one before.
+ * @param {number} value @param {number} step @param {string[]} units */
 function scaled(value, step, units) {
-  const power = Math.min(Math.floor(Math.log(Math.max(value, 1)) / Math.log(step)), units.length - 1);
-  return `${Number((value / step ** power).toFixed(power ? 2 : 0))} ${units[power]}`;
+  const reached = Math.floor(Math.log(Math.max(value, 1)) / Math.log(step));
+  const power = Math.min(reached, units.length - 1);
+  const decimals = power === 0 ? 0 : 2;
+  return `${Number((value / step ** power).toFixed(decimals))} ${units[power]}`;
 }
-/** @param {number} bytes */
-const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
-/** @param {number} time */
-const moment = (time) =>
-  ({ B: size(time), ms: scaled(time, 1000, ["ms", "s"]) })[profile.unit] ?? scaled(time, 1000, ["instr.", "k instr.", "M instr.", "G instr."]);
-/** @param {number} bytes */
-const share = (bytes) => `${((100 * bytes) / (view.root.bytes || 1)).toFixed(1)}%`;
 
-/** Bytes by holder's name. @param {Snapshot} snapshot */
+/** @param {number} bytes */
+function sizeText(bytes) {
+  return scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+}
+
+/** @param {number} time */
+function timeText(time) {
+  if (profile.unit === "B") return sizeText(time);
+  if (profile.unit === "ms") return scaled(time, 1000, ["ms", "s"]);
+  return scaled(time, 1000, ["instr.", "k instr.", "M instr.", "G instr."]);
+}
+
+/** @param {number} bytes */
+function shareText(bytes) {
+  return `${((100 * bytes) / (view.root.bytes || 1)).toFixed(1)}%`;
+}
+
+// The timeline
+
+/** Maps each holder's name to its bytes. @param {PageMoment} snapshot */
 function holdersOf(snapshot) {
-  const holders = new Map();
+  const bytesByName = new Map();
   for (const [bytes, holder] of snapshot.stacks) {
     const name = profile.functions[holder].name;
-    holders.set(name, (holders.get(name) ?? 0) + bytes);
+    bytesByName.set(name, (bytesByName.get(name) ?? 0) + bytes);
   }
-  return holders;
+  return bytesByName;
 }
-const holders = new Map(detailed.map((snapshot) => [snapshot, holdersOf(snapshot)]));
-const ranked = [...holders.values()].flatMap((map) => [...map]).sort((first, second) => second[1] - first[1]);
-const topHolders = [...new Set(ranked.map(([name]) => name))].slice(0, PALETTE.length);
 
-const lastTime = profile.snapshots.at(-1).time || 1;
-const highest = profile.snapshots.reduce((most, snapshot) => Math.max(most, snapshot.total), 1);
-/** @param {number} time */
-const xOf = (time) => PLOT.left + ((PLOT.right - PLOT.left) * time) / lastTime;
-/** @param {number} bytes */
-const yOf = (bytes) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * bytes) / highest;
-/** @param {number} time @param {Snapshot[]} among */
-const nearest = (time, among = detailed) =>
-  among.reduce((best, next) => (Math.abs(next.time - time) < Math.abs(best.time - time) ? next : best));
+/** The names of the holders that were largest at any time, one for each colour. */
+function largestHolders() {
+  const figures = [...holders.values()].flatMap((bytesByName) => [...bytesByName]);
+  figures.sort(([, first], [, second]) => second - first);
+  const names = new Set(figures.map(([name]) => name));
+  return [...names].slice(0, PALETTE.length);
+}
 
-/** The top of each band, from the bottom one up. @param {Snapshot} snapshot */
+/** @param {number} time @param {PageMoment[]} candidates */
+function nearest(time, candidates) {
+  let best = candidates[0];
+  for (const candidate of candidates) {
+    if (Math.abs(candidate.time - time) < Math.abs(best.time - time)) best = candidate;
+  }
+  return best;
+}
+
+/** The edges of a snapshot's bands, from zero upwards. @param {PageMoment} snapshot */
 function bandsOf(snapshot) {
-  const model = snapshot.stacks ? snapshot : nearest(snapshot.time, detailed.filter((other) => other.heap || other.peak));
+  let model = snapshot;
+  if (!snapshot.stacks) {
+    // A snapshot without stacks borrows its shares from the nearest one that has some.
+    const candidates = detailed.filter((other) => other.heap > 0 || other.peak);
+    model = nearest(snapshot.time, candidates);
+  }
+  const edges = [0];
   let sum = 0;
-  const tops = topHolders.map((name) => {
+  for (const name of topHolders) {
     sum += holders.get(model).get(name) ?? 0;
-    return (snapshot.heap * sum) / (model.heap || 1);
-  });
-  return [...tops, snapshot.heap, snapshot.total];
+    edges.push((snapshot.heap * sum) / (model.heap || 1));
+  }
+  return [...edges, snapshot.heap, snapshot.total];
 }
-const bands = profile.snapshots.map(bandsOf);
-const colours = [...topHolders.map((_, index) => PALETTE[index]), OTHER, OVERHEAD];
+
+/** @param {number} time */
+function xOf(time) {
+  return PLOT.left + ((PLOT.right - PLOT.left) * time) / lastTime;
+}
+
+/** @param {number} bytes */
+function yOf(bytes) {
+  return PLOT.bottom - ((PLOT.bottom - PLOT.top) * bytes) / highest;
+}
+
+/** A grid line and a label on each axis, at a fraction of their lengths. @param {number} fraction */
+function gridMarks(fraction) {
+  const bytes = fraction * highest;
+  const time = fraction * lastTime;
+  const y = yOf(bytes);
+  const timeAnchor = fraction === 1 ? "end" : "middle";
+  return [
+    make("line", { x1: PLOT.left, x2: PLOT.right, y1: y, y2: y }),
+    make("text", { x: PLOT.left - 6, y: y + 4, "text-anchor": "end" }, sizeText(bytes)),
+    make("text", { x: xOf(time), y: TIME_LABELS_Y, "text-anchor": timeAnchor }, timeText(time)),
+  ];
+}
+
+/** The points along one edge between bands. @param {number} edge */
+function edgePoints(edge) {
+  return profile.snapshots.map((snapshot, index) => `${xOf(snapshot.time)},${yOf(bands[index][edge])}`);
+}
+
+/** @param {string} fill @param {number} band */
+function bandArea(fill, band) {
+  const outline = [...edgePoints(band + 1), ...edgePoints(band).reverse()];
+  return make("polygon", { fill, points: outline.join(" ") });
+}
+
+/** @param {PageMoment} snapshot */
+function snapshotMarks(snapshot) {
+  const x = xOf(snapshot.time);
+  const y = yOf(snapshot.total);
+  const isChosen = snapshot === view.snapshot;
+  const marks = [make("circle", { cx: x, cy: y, r: 3.5, class: isChosen ? "chosen" : "" })];
+  if (isChosen) marks.push(make("line", { x1: x, x2: x, y1: y, y2: PLOT.bottom, class: "chosen" }));
+  if (snapshot.peak) marks.push(make("text", { x, y: y - 9, class: "peak", "text-anchor": "middle" }, "peak"));
+  return marks;
+}
 
 function drawTimeline() {
-  const grid = [0, 0.25, 0.5, 0.75, 1].flatMap((part) => [
-    make("line", { x1: PLOT.left, x2: PLOT.right, y1: yOf(part * highest), y2: yOf(part * highest) }),
-    make("text", { x: PLOT.left - 6, y: yOf(part * highest) + 4, "text-anchor": "end" }, size(part * highest)),
-    make("text", { x: xOf(part * lastTime), y: 234, "text-anchor": part === 1 ? "end" : "middle" }, moment(part * lastTime)),
-  ]);
-  const areas = colours.map((fill, band) => {
-    /** @param {number} level */
-    const edge = (level) => profile.snapshots.map(({ time }, index) => `${xOf(time)},${yOf(bands[index][level] ?? 0)}`);
-    return make("polygon", { fill, points: [...edge(band), ...edge(band - 1).reverse()].join(" ") });
-  });
-  const dots = detailed.flatMap((snapshot) => {
-    const [x, y] = [xOf(snapshot.time), yOf(snapshot.total)];
-    const marks = [make("circle", { cx: x, cy: y, r: 3.5, class: snapshot === view.snapshot ? "chosen" : "" })];
-    if (snapshot === view.snapshot) marks.push(make("line", { x1: x, x2: x, y1: y, y2: PLOT.bottom, class: "chosen" }));
-    if (snapshot.peak) marks.push(make("text", { x, y: y - 9, class: "peak", "text-anchor": "middle" }, "peak"));
-    return marks;
-  });
-  byId("timeline").replaceChildren(...grid, ...areas, ...dots);
+  const grid = [0, 0.25, 0.5, 0.75, 1].flatMap(gridMarks);
+  byId("timeline").replaceChildren(...grid, ...bandColours.map(bandArea), ...detailed.flatMap(snapshotMarks));
 }
 
-/** @param {Frame} frame @param {Branch} [parent] @returns {Branch} */
-const branch = (frame, parent) => ({ frame, parent, bytes: 0, own: 0, children: new Map() });
+// The chosen snapshot's tree
+
+/** @param {PageFrame} frame @param {Branch} [parent] @returns {Branch} */
+function newBranch(frame, parent) {
+  return { frame, parent, bytes: 0, own: 0, children: new Map() };
+}
+
+/** The frames of a stack that the controls let through, from the root of the tree. @param {PageStack} stack */
+function shownFrames([, holder, indices]) {
+  let frames = indices.map((index) => profile.functions[index]);
+  if (byId("hide").checked) frames = frames.filter((frame) => !frame.library);
+  if (frames.length === 0) return [profile.functions[holder]];
+  return byId("invert").checked ? frames : frames.reverse();
+}
+
+/** Finds or adds the child for a frame's function. @param {Branch} parent @param {PageFrame} frame */
+function childFor(parent, frame) {
+  if (!parent.children.has(frame.full)) parent.children.set(frame.full, newBranch(frame, parent));
+  const child = parent.children.get(frame.full);
+  // A branch that stands for calls from several lines shows only their file.
+  if (child.frame.place !== frame.place) child.frame = { ...frame, place: frame.place.replace(/:\d+$/, "") };
+  return child;
+}
 
 /** Merges the chosen snapshot's stacks by function. */
 function growTree() {
-  const root = branch({ name: "all", full: "all", place: "", library: true });
-  for (const [bytes, holder, ids] of view.snapshot.stacks) {
-    let frames = ids.map((id) => profile.functions[id]).filter((frame) => !(byId("hide").checked && frame.library));
-    if (!frames.length) frames = [profile.functions[holder]];
-    let node = root;
-    for (const frame of byId("invert").checked ? frames : frames.reverse()) {
-      node.bytes += bytes;
-      if (!node.children.has(frame.full)) node.children.set(frame.full, branch(frame, node));
-      node = node.children.get(frame.full);
-      // No one line stands for calls from several.
-      if (node.frame.place !== frame.place) node.frame = { ...frame, place: frame.place.replace(/:\d+$/, "") };
+  const root = newBranch({ name: "all", full: "all", place: "", library: true });
+  for (const stack of view.snapshot.stacks) {
+    const [bytes] = stack;
+    let branch = root;
+    branch.bytes += bytes;
+    for (const frame of shownFrames(stack)) {
+      branch = childFor(branch, frame);
+      branch.bytes += bytes;
     }
-    node.bytes += bytes;
-    node.own += bytes;
+    branch.own += bytes;
   }
   return root;
 }
 
-/** @param {Branch} node */
-const isMatch = ({ frame }) => `${frame.full} ${frame.place}`.toLowerCase().includes(byId("search").value.toLowerCase());
-/** @param {Branch} node @returns {number} */
-const matchedBytes = (node) => (node.parent && isMatch(node) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + matchedBytes(child), 0));
-/** @param {Frame} frame */
+/** @param {Branch} branch */
+function matchesSearch({ frame }) {
+  return `${frame.full} ${frame.place}`.toLowerCase().includes(byId("search").value.toLowerCase());
+}
+
+/** The bytes under the outermost matches, so that none count twice. @param {Branch} branch @returns {number} */
+function matchedBytes(branch) {
+  if (branch !== view.root && matchesSearch(branch)) return branch.bytes;
+  let sum = 0;
+  for (const child of branch.children.values()) sum += matchedBytes(child);
+  return sum;
+}
+
+// The flame graph
+
+/** @param {PageFrame} frame */
 function colourOf({ name, library }) {
   if (topHolders.includes(name)) return PALETTE[topHolders.indexOf(name)];
-  return library ? "#c9d1de" : `hsl(${18 + ([...name].reduce((sum, c) => sum + c.charCodeAt(0), 0) % 30)} 75% 84%)`;
+  if (library) return LIBRARY_COLOUR;
+  // Any other function gets a shade of orange that depends on its name alone.
+  let checksum = 0;
+  for (const character of name) checksum += character.charCodeAt(0);
+  return `hsl(${18 + (checksum % 30)} 75% 84%)`;
 }
 
+/** @typedef {{branch: Branch, row: number, left: number, width: number}} FlameCell Widths are percentages. */
+
+/** Adds a cell and those of its descendants. @param {FlameCell[]} cells @param {FlameCell} cell */
+function layOut(cells, cell) {
+  cells.push(cell);
+  const children = [...cell.branch.children.values()].sort((first, second) => second.bytes - first.bytes);
+  let left = cell.left;
+  for (const branch of children) {
+    const width = (cell.width * branch.bytes) / cell.branch.bytes;
+    if (width > NARROWEST_CELL) layOut(cells, { branch, row: cell.row + 1, left, width });
+    left += width;
+  }
+}
+
+/** @param {FlameCell} cell */
+function flameButton({ branch, row, left, width }) {
+  const { frame, bytes } = branch;
+  const attributes = {
+    type: "button",
+    style: `top:${row * FLAME_ROW_HEIGHT}px;left:${left}%;width:${width}%;background:${colourOf(frame)}`,
+    title: `${frame.full} ${frame.place}\n${sizeText(bytes)}, ${shareText(bytes)}`,
+    class: matchesSearch(branch) ? "" : "dimmed",
+  };
+  const button = make("button", attributes, `${frame.name}  ${sizeText(bytes)}`);
+  button.onclick = () => zoomTo(branch);
+  return button;
+}
+
+/** Returns the button of the branch that is zoomed in on. */
 function drawFlame() {
-  const cells = [];
-  let rows = 0;
-  /** @param {Branch} node @param {number} row @param {number} left @param {number} width */
-  const addCell = (node, row, left, width) => {
-    const style = `top:${row * ROW_HEIGHT}px;left:${left}%;width:${width}%;background:${colourOf(node.frame)}`;
-    const title = `${node.frame.full} ${node.frame.place}\n${size(node.bytes)}, ${share(node.bytes)}`;
-    const cell = make("button", { type: "button", style, title, class: isMatch(node) ? "" : "dimmed" }, `${node.frame.name}  ${size(node.bytes)}`);
-    cell.onclick = () => zoomTo(node);
-    cells.push(cell);
-    rows = Math.max(rows, row + 1);
-  };
-  /** @param {Branch} node @param {number} row @param {number} left @param {number} width */
-  const addSubtree = (node, row, left, width) => {
-    addCell(node, row, left, width);
-    let start = left;
-    for (const child of [...node.children.values()].sort((first, second) => second.bytes - first.bytes)) {
-      const part = (width * child.bytes) / node.bytes;
-      if (part > 0.2) addSubtree(child, row + 1, start, part);
-      start += part;
-    }
-  };
-  const above = [];
-  for (let node = view.zoom.parent; node; node = node.parent) above.unshift(node);
-  for (const [row, node] of above.entries()) addCell(node, row, 0, 100);
-  addSubtree(view.zoom, above.length, 0, 100);
-  byId("flame").replaceChildren(...cells);
-  byId("flame").style.height = `${rows * ROW_HEIGHT}px`;
-  byId("matches").textContent = byId("search").value ? `Matches hold ${size(matchedBytes(view.root))}, ${share(matchedBytes(view.root))}` : "";
-  return cells[above.length];
+  const ancestors = [];
+  for (let branch = view.zoom.parent; branch; branch = branch.parent) ancestors.unshift(branch);
+  const cells = ancestors.map((branch, row) => ({ branch, row, left: 0, width: 100 }));
+  layOut(cells, { branch: view.zoom, row: ancestors.length, left: 0, width: 100 });
+
+  const buttons = cells.map(flameButton);
+  const lastRow = cells.reduce((last, cell) => Math.max(last, cell.row), 0);
+  byId("flame").replaceChildren(...buttons);
+  byId("flame").style.height = `${(lastRow + 1) * FLAME_ROW_HEIGHT}px`;
+  drawMatches();
+  return buttons[ancestors.length];
 }
 
-/** @param {Branch} node */
-function zoomTo(node) {
-  view.zoom = node;
+function drawMatches() {
+  let text = "";
+  if (byId("search").value) {
+    const bytes = matchedBytes(view.root);
+    text = `Matches hold ${sizeText(bytes)}, ${shareText(bytes)}`;
+  }
+  byId("matches").textContent = text;
+}
+
+/** @param {Branch} branch */
+function zoomTo(branch) {
+  view.zoom = branch;
   drawFlame().focus({ preventScroll: true });
 }
 
-/** @param {Branch} [focused] */
-function drawTable(focused) {
-  const rows = [];
-  /** @param {Branch} first @param {Branch} second */
-  const order = (first, second) =>
-    (view.reversed ? -1 : 1) * (view.sort === "name" ? first.frame.name.localeCompare(second.frame.name) : second[view.sort] - first[view.sort]);
-  let focus = null;
-  /** @param {Branch} parent @param {number} depth */
-  const addRows = (parent, depth) => {
-    for (const node of [...parent.children.values()].sort(order)) {
-      const isOpen = node.open ?? node.bytes > view.root.bytes / 5;
-      const arrow = node.children.size ? (isOpen ? "▾" : "▸") : "·";
-      const button = make("button", { type: "button", title: node.frame.full, "aria-expanded": isOpen, style: `margin-left:${depth * 12}px` }, `${arrow} ${node.frame.name}`);
-      button.onclick = () => {
-        node.open = !isOpen;
-        drawTable(node);
-      };
-      if (node === focused) focus = button;
-      const figures = [node.bytes.toLocaleString("en"), node.own.toLocaleString("en"), share(node.bytes)];
-      rows.push(make("tr", {}, ...figures.map((text) => make("td", {}, text)), make("td", {}, button, make("span", { class: "place" }, node.frame.place))));
-      if (isOpen) addRows(node, depth + 1);
-    }
-  };
-  addRows(view.root, 0);
-  byId("rows").replaceChildren(...rows);
-  focus?.focus();
+// The table
+
+/** Names sort upwards and figures downwards, unless reversed. @param {Branch} first @param {Branch} second */
+function tableOrder(first, second) {
+  const order = view.sort === "name" ? first.frame.name.localeCompare(second.frame.name) : second[view.sort] - first[view.sort];
+  return view.reversed ? -order : order;
 }
 
-/** @param {Snapshot} [snapshot] */
-function show(snapshot = view.snapshot) {
+/** A row starts open if it holds over a fifth of the bytes. @param {Branch} branch */
+function isOpen(branch) {
+  return branch.open ?? branch.bytes > view.root.bytes / 5;
+}
+
+/** @param {Branch} branch */
+function arrowOf(branch) {
+  if (branch.children.size === 0) return "·";
+  return isOpen(branch) ? "▾" : "▸";
+}
+
+/** @param {Branch} branch @param {number} depth */
+function tableRow(branch, depth) {
+  const { frame, bytes, own } = branch;
+  const attributes = {
+    type: "button",
+    title: frame.full,
+    "aria-expanded": isOpen(branch),
+    style: `margin-left:${depth * TABLE_INDENT}px`,
+  };
+  const button = make("button", attributes, `${arrowOf(branch)} ${frame.name}`);
+  button.onclick = () => {
+    branch.open = !isOpen(branch);
+    drawTable().get(branch).querySelector("button").focus();
+  };
+  return make(
+    "tr",
+    {},
+    make("td", {}, bytes.toLocaleString("en")),
+    make("td", {}, own.toLocaleString("en")),
+    make("td", {}, shareText(bytes)),
+    make("td", {}, button, make("span", { class: "place" }, frame.place)),
+  );
+}
+
+/** @param {Map<Branch, Element>} rows @param {Branch} parent @param {number} depth */
+function addRows(rows, parent, depth) {
+  for (const branch of [...parent.children.values()].sort(tableOrder)) {
+    rows.set(branch, tableRow(branch, depth));
+    if (isOpen(branch)) addRows(rows, branch, depth + 1);
+  }
+}
+
+/** Returns the row of each branch that is shown. */
+function drawTable() {
+  const rows = new Map();
+  addRows(rows, view.root, 0);
+  byId("rows").replaceChildren(...rows.values());
+  return rows;
+}
+
+/** Sorts by a heading's column, or the other way if it is already sorted so. @param {HTMLElement} heading */
+function sortBy(heading) {
+  view.reversed = view.sort === heading.dataset.sort && !view.reversed;
+  view.sort = heading.dataset.sort;
+  const isAscending = view.sort === "name" ? !view.reversed : view.reversed;
+  document.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
+  heading.parentElement.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+  drawTable();
+}
+
+// The page as a whole
+
+/** @param {PageMoment} snapshot */
+function show(snapshot) {
   view.snapshot = snapshot;
   view.root = growTree();
   view.zoom = view.root;
@@ -205,36 +394,58 @@ function show(snapshot = view.snapshot) {
   drawTable();
 }
 
-document.title = `${profile.command}: heap profile`;
-byId("command").textContent = profile.command;
-byId("headline").textContent = `Peak: ${size(view.snapshot.heap)} (${view.snapshot.heap.toLocaleString("en")} B) at ${moment(view.snapshot.time)}`;
-byId("snapshot").append(...detailed.map(({ time, heap, peak }) => make("option", {}, `${size(heap)} at ${moment(time)}${peak ? " (peak)" : ""}`)));
-byId("legend").append(...[...topHolders, "other holders", "overhead and stacks"].map((name, band) => make("li", { title: name, style: `border-color:${colours[band]}` }, name)));
-
-byId("snapshot").onchange = () => show(detailed[byId("snapshot").selectedIndex]);
-byId("invert").onchange = () => show();
-byId("hide").onchange = () => show();
-byId("search").oninput = drawFlame;
-byId("flame").onkeydown = (event) => {
-  if (event.key === "Escape") zoomTo(view.root);
-};
-byId("timeline").onclick = (event) => {
-  const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(byId("timeline").getScreenCTM().inverse());
-  show(nearest(((x - PLOT.left) / (PLOT.right - PLOT.left)) * lastTime));
-};
-byId("timeline").onkeydown = (event) => show(detailed[detailed.indexOf(view.snapshot) + ({ ArrowLeft: -1, ArrowRight: 1 }[event.key] ?? 0)]);
-byId("theme").onclick = () => {
-  const style = document.documentElement.style;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
-};
-for (const button of document.querySelectorAll("[data-sort]")) {
-  button.onclick = () => {
-    view.reversed = view.sort === button.dataset.sort && !view.reversed;
-    view.sort = button.dataset.sort;
-    document.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
-    button.parentElement.setAttribute("aria-sort", view.reversed === (view.sort === "name") ? "descending" : "ascending");
-    drawTable();
-  };
+function drawFixedParts() {
+  const { heap, time } = view.snapshot;
+  document.title = `${profile.command}: heap profile`;
+  byId("command").textContent = profile.command;
+  byId("headline").textContent = `Peak: ${sizeText(heap)} (${heap.toLocaleString("en")} B) at ${timeText(time)}`;
+  for (const snapshot of detailed) {
+    const mark = snapshot.peak ? " (peak)" : "";
+    byId("snapshot").append(make("option", {}, `${sizeText(snapshot.heap)} at ${timeText(snapshot.time)}${mark}`));
+  }
+  const bandNames = [...topHolders, "other holders", "overhead and stacks"];
+  for (const [band, name] of bandNames.entries()) {
+    byId("legend").append(make("li", { title: name, style: `border-color:${bandColours[band]}` }, name));
+  }
 }
-show();
+
+/** @param {MouseEvent} event */
+function showClickedSnapshot(event) {
+  const screenToPlot = byId("timeline").getScreenCTM().inverse();
+  const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(screenToPlot);
+  const time = ((point.x - PLOT.left) / (PLOT.right - PLOT.left)) * lastTime;
+  show(nearest(time, detailed));
+}
+
+/** @param {KeyboardEvent} event */
+function showNeighbouringSnapshot(event) {
+  let index = detailed.indexOf(view.snapshot);
+  if (event.key === "ArrowLeft") index -= 1;
+  if (event.key === "ArrowRight") index += 1;
+  show(detailed[index] ?? view.snapshot);
+}
+
+function toggleTheme() {
+  const style = document.documentElement.style;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const present = style.colorScheme || preferred;
+  style.colorScheme = present === "dark" ? "light" : "dark";
+}
+
+function listenToControls() {
+  byId("snapshot").onchange = () => show(detailed[byId("snapshot").selectedIndex]);
+  byId("invert").onchange = () => show(view.snapshot);
+  byId("hide").onchange = () => show(view.snapshot);
+  byId("search").oninput = drawFlame;
+  byId("flame").onkeydown = (event) => {
+    if (event.key === "Escape") zoomTo(view.root);
+  };
+  byId("timeline").onclick = showClickedSnapshot;
+  byId("timeline").onkeydown = showNeighbouringSnapshot;
+  byId("theme").onclick = toggleTheme;
+  for (const heading of document.querySelectorAll("[data-sort]")) heading.onclick = () => sortBy(heading);
+}
+
+drawFixedParts();
+listenToControls();
+show(view.snapshot);
