@@ -53,20 +53,11 @@ fn one_more_byte_fails_and_is_named() {
             "Peak: 150,008 B, from 150,007 B (+1 B)\n            +1 B  load_index <- main\n"
         );
     }
-    assert!(
-        scratch
-            .report("diff new.json old.json --format=markdown")
-            .stdout
-            .contains("| -1 | 50,001 | 50,000 | <code>load&#95;index</code> |")
-    );
-    assert_eq!(
-        scratch
-            .report(
-                "diff old.json new.json --format=json | jq -c '.changes | map([.function, .change_bytes])'"
-            )
-            .stdout,
-        "[[\"load_index\",1]]\n"
-    );
+    let markdown = scratch.report("diff new.json old.json --format=markdown").stdout;
+    assert!(markdown.contains("| -1 | 50,001 | 50,000 | <code>load&#95;index</code> |"), "{markdown}");
+    let query = "jq -c '.changes | map([.function, .change_bytes])'";
+    let json = scratch.report(&format!("diff old.json new.json --format=json | {query}")).stdout;
+    assert_eq!(json, "[[\"load_index\",1]]\n");
 }
 
 #[test]
@@ -93,8 +84,8 @@ fn growth_in_rust_and_cpp_is_laid_at_the_users_function() {
 
 #[test]
 fn comments_and_another_directory_change_nothing() {
-    let (first, second) =
-        (with_baseline(), Scratch::built("gate", "sed -i 's|^static|/* A comment. */\\n\\n&|' app.c"));
+    let first = with_baseline();
+    let second = Scratch::built("gate", "sed -i 's|^static|/* A comment. */\\n\\n&|' app.c");
     profile(&second, "new", 50_000, "./guest");
     for kind in ["json", "massif"] {
         let run = first.report(&format!("diff old.{kind} {}.{kind}", second.path("new").display()));
@@ -113,12 +104,9 @@ fn each_budget_holds_at_its_limit_and_fails_below_it() {
         ("instructions", instructions),
         ("function=load_names", 7_u64),
     ] {
-        assert_eq!(
-            [limit, limit - 1]
-                .map(|limit| scratch.report(&format!("check old.json --max-{budget}={limit}")).status),
-            [0, 1],
-            "{budget}"
-        );
+        let status = |limit| scratch.report(&format!("check old.json --max-{budget}={limit}")).status;
+        assert_eq!(status(limit), 0, "{budget}");
+        assert_eq!(status(limit - 1), 1, "{budget}");
     }
 }
 

@@ -25,15 +25,12 @@ fn the_first_holder_is_the_users_own_function() {
         for summary in
             [scratch.report("summary p.json").stdout, scratch.report("summary p.massif").stdout, at_end]
         {
-            assert!(
-                summary.lines().find(|line| line.contains("% ")).unwrap().contains(function),
-                "{summary}"
-            );
-            assert!(
-                !summary.contains('\x1b')
-                    && (build.starts_with("rustc") || summary.contains("runtime's start-up pool")),
-                "{summary}"
-            );
+            let first_row = summary.lines().find(|line| line.contains("% ")).unwrap();
+            assert!(first_row.contains(function), "{summary}");
+            assert!(!summary.contains('\x1b'), "{summary}");
+            if build.starts_with("g++") {
+                assert!(summary.contains("runtime's start-up pool"), "{summary}");
+            }
         }
     }
 }
@@ -57,15 +54,8 @@ fn one_snapshot_can_be_printed_from_either_file() {
     let peak = scratch.report("print --peak --threshold=5 p.massif").stdout;
     assert!(peak.contains("(32,768B) 0x") && !peak.contains("Command:"), "{peak}");
     let number = peak.lines().nth(3).unwrap().split_whitespace().next().unwrap();
-    assert_eq!(
-        scratch
-            .report(&format!("print --snapshot={number} --threshold=5 p.json"))
-            .stdout
-            .lines()
-            .take(10)
-            .collect::<Vec<_>>(),
-        peak.lines().take(10).collect::<Vec<_>>()
-    );
+    let from_json = scratch.report(&format!("print --snapshot={number} --threshold=5 p.json")).stdout;
+    assert_eq!(from_json.lines().take(10).collect::<Vec<_>>(), peak.lines().take(10).collect::<Vec<_>>());
     scratch.report("print --snapshot=999 p.massif").assert_said("has only");
 }
 
@@ -80,12 +70,8 @@ fn odd_files_are_read_and_damage_is_placed() {
         "{cut:?}"
     );
     scratch.report("print bad").assert_said("line 9 should be mem_heap_extra_B=");
-    assert_eq!(
-        scratch
-            .shell(&format!("set -o pipefail; {REPORT} print --y=1000 --x=1000 p.massif | true"))
-            .behaviour(),
-        (0, "")
-    );
+    let unread = scratch.shell(&format!("set -o pipefail; {REPORT} print --y=1000 --x=1000 p.massif | true"));
+    assert_eq!(unread.behaviour(), (0, ""));
 }
 
 #[test]
@@ -118,8 +104,10 @@ fn exports_hold_the_peak() {
 
 /// Uses the page as a person would, and writes what it sees into the title.
 const DRIVER: &str = r##"<script type="module">
-const get = (selector) => document.querySelector(selector), cells = () => [...document.querySelectorAll("#flame button")];
-const names = () => cells().map((cell) => cell.textContent.split("  ")[0].slice(0, 7)).join(), seen = [names()];
+const get = (selector) => document.querySelector(selector);
+const cells = () => [...document.querySelectorAll("#flame button")];
+const names = () => cells().map((cell) => cell.textContent.split("  ")[0].slice(0, 7)).join();
+const seen = [names()];
 cells().find((cell) => cell.textContent.startsWith("chapter")).click();
 seen.push(names());
 document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape", bubbles: true }));
@@ -139,11 +127,8 @@ document.title = seen.join(" | ");
 fn the_page_works_in_a_browser_and_keeps_guest_text_as_text() {
     let scratch = profiled("gcc -g -w -fno-builtin tree.c -o guest", "./guest '</script><img src=x>'");
     scratch.prepare(&format!("{REPORT} html p.json -o page.html"));
-    std::fs::write(
-        scratch.path("driven.html"),
-        std::fs::read_to_string(scratch.path("page.html")).unwrap() + DRIVER,
-    )
-    .unwrap();
+    let page = std::fs::read_to_string(scratch.path("page.html")).unwrap();
+    std::fs::write(scratch.path("driven.html"), page + DRIVER).unwrap();
     let run = scratch.native(
         "chromium --headless $([ $UID = 0 ] && echo --no-sandbox) --disable-gpu --disable-quic --no-first-run --disable-sync \
          --disable-background-networking --disable-component-update --user-data-dir=browser --enable-logging=stderr \
@@ -159,10 +144,16 @@ fn the_page_works_in_a_browser_and_keeps_guest_text_as_text() {
 
 #[test]
 fn progress_shows_on_a_terminal_and_gives_way_to_the_guest() {
-    let guest = r#"perl -e '\$| = 1; \$end = time + 4; 1 while time < \$end; print qq(first\nsec); 1 while time < \$end + 1; print qq(ond\n)'"#;
-    let screen = Scratch::with("massif")
-        .shell(&format!("script -qec \"$EMUMASSIF --clock=host {guest}\" /dev/null"))
-        .stdout;
+    let scratch = Scratch::with("massif");
+    // The pause in the middle of a line is several times the interval at which progress is redrawn.
+    let guest = r"$| = 1; 1 until -e 'go'; print qq(first\nsec); $end = time + 2; 1 while time < $end; print qq(ond\n)";
+    std::fs::write(scratch.path("guest.pl"), guest).unwrap();
+    let mut terminal = scratch.start(r#"script -qfec "$EMUMASSIF --clock=host perl guest.pl" screen"#);
+    terminal.wait_until("progress is shown", |_| {
+        std::fs::read_to_string(scratch.path("screen")).is_ok_and(|screen| screen.contains(" M/s, heap "))
+    });
+    scratch.prepare("touch go");
+    let screen = terminal.finish().stdout;
     assert!(screen.contains(" M/s, heap ") && screen.contains("\r\x1b[Kfirst\r\nsecond\r\n"), "{screen:?}");
 }
 
