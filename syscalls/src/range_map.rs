@@ -11,6 +11,7 @@ pub struct RangeMap<T> {
     by_start: BTreeMap<Addr, Stretch<T>>,
 }
 
+/// The rest of a range, whose start is its key.
 #[derive(Clone)]
 struct Stretch<T> {
     end: Addr,
@@ -41,6 +42,13 @@ impl<T: Clone + PartialEq> RangeMap<T> {
         self.by_start.range(first..).map(|(&start, stretch)| (start..stretch.end, &stretch.value))
     }
 
+    /// The parts of ranges that lie in `range`, in order.
+    pub fn within(&self, range: Range<Addr>) -> impl Iterator<Item = (Range<Addr>, &T)> {
+        let Range { start, end } = range;
+        let overlapping = self.onwards_from(start).take_while(move |(found, _)| found.start < end);
+        overlapping.map(move |(found, value)| (found.start.max(start)..found.end.min(end), value))
+    }
+
     /// Adds a range, which must be vacant.
     pub fn insert(&mut self, mut range: Range<Addr>, value: T) {
         if let Some((before, value_before)) = self.get(range.start - 1)
@@ -66,6 +74,7 @@ impl<T: Clone + PartialEq> RangeMap<T> {
         removed.map(|(start, stretch)| (start..stretch.end, stretch.value)).collect()
     }
 
+    /// Makes two ranges of the one that reaches across `cut`, if there is one.
     fn split_at(&mut self, cut: Addr) {
         if let Some((_, lower)) = self.by_start.range_mut(..cut).next_back()
             && lower.end > cut

@@ -1,3 +1,5 @@
+//! Guest addresses, pointers and page protections, which every part of the kernel and the profiler uses.
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Add, Sub};
@@ -25,6 +27,7 @@ impl Addr {
         (self.0 % PAGE_SIZE) as usize
     }
 
+    /// Rounds up to the start of a page.
     pub fn page_up(self) -> Self {
         (self + (PAGE_SIZE - 1)).page_start()
     }
@@ -89,6 +92,7 @@ impl<T> Clone for Ptr<T> {
 impl<T> Copy for Ptr<T> {}
 
 bitflags::bitflags! {
+    /// The `PROT_*` bits of `mmap` and `mprotect`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Prot: u32 {
         const READ = 1;
@@ -97,6 +101,7 @@ bitflags::bitflags! {
     }
 }
 
+/// What an instruction or a syscall does to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,

@@ -1,4 +1,4 @@
-//! The one host mapping that holds every guest page.
+//! The one host mapping that holds every guest page. `memory` divides it into frames.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -31,10 +31,10 @@ impl Arena {
         self.length
     }
 
-    /// Leaves it empty.
+    /// Gives the mapping back to the host, and leaves the arena empty.
     pub fn release(&mut self) {
-        let (start, length) =
-            (std::mem::replace(&mut self.start, std::ptr::dangling_mut()), std::mem::take(&mut self.length));
+        let start = std::mem::replace(&mut self.start, std::ptr::dangling_mut());
+        let length = std::mem::take(&mut self.length);
         if length > 0 {
             // SAFETY: the mapping is ours, and `&mut self` rules out a slice of it.
             let _ = unsafe { mm::munmap(start.cast(), length) };
@@ -58,18 +58,21 @@ impl Arena {
         let page = rustix::param::page_size();
         let whole = range.start.next_multiple_of(page)..range.end / page * page;
         if whole.is_empty() || self.replace_pages(whole.clone()).is_err() {
-            return self.bytes_mut(range).fill(0);
+            self.bytes_mut(range).fill(0);
+            return;
         }
         self.bytes_mut(range.start..whole.start).fill(0);
         self.bytes_mut(whole.end..range.end).fill(0);
     }
 
+    /// Maps fresh pages over whole host pages.
     fn replace_pages(&mut self, range: Range<usize>) -> Result<(), Errno> {
         let pages = self.bytes_mut(range);
         let page = rustix::param::page_size();
         assert!(pages.as_ptr().addr().is_multiple_of(page) && pages.len().is_multiple_of(page));
         // SAFETY: these are whole pages of our own mapping, and they stay mapped.
-        unsafe { map(pages.as_mut_ptr(), pages.len(), MapFlags::FIXED) }.map(drop)
+        unsafe { map(pages.as_mut_ptr(), pages.len(), MapFlags::FIXED) }?;
+        Ok(())
     }
 }
 
@@ -77,7 +80,7 @@ impl Arena {
 /// With `FIXED`, the caller must own the range.
 unsafe fn map(at: *mut u8, length: usize, placement: MapFlags) -> Result<*mut u8, Errno> {
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | placement;
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller owns whatever the mapping replaces.
     let start = unsafe { mm::mmap_anonymous(at.cast(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }?;
     // Frames are handed out densely, so huge pages waste little and save most faults.
     #[cfg(target_os = "linux")]

@@ -1,24 +1,50 @@
-//! Reading and writing guest memory from outside the CPU. A bad address is EFAULT.
+//! Reading and writing guest memory from outside the CPU, for syscalls and the profiler. A bad address
+//! is EFAULT.
+
+use std::ops::Range;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{ADDRESS_LIMIT, Memory, PageFrame};
 use crate::abi::{Access, Addr, Errno, PAGE_SIZE, Ptr};
 
-/// Splits `length` bytes at page boundaries, into (address, bytes before it, bytes in the piece).
-fn pieces(start: Addr, length: u64) -> impl Iterator<Item = (Addr, usize, usize)> {
+/// The part of a run of bytes that lies in one page.
+struct PagePiece {
+    address: Addr,
+    /// How many bytes of the run come before it.
+    position: usize,
+    size: usize,
+}
+
+impl PagePiece {
+    fn in_run(&self) -> Range<usize> {
+        self.position..self.position + self.size
+    }
+
+    fn in_page(&self) -> Range<usize> {
+        self.address.page_offset()..self.address.page_offset() + self.size
+    }
+}
+
+/// Splits `length` bytes at page boundaries.
+fn pieces(start: Addr, length: u64) -> impl Iterator<Item = PagePiece> {
     let mut done = 0;
     std::iter::from_fn(move || {
+        if done == length {
+            return None;
+        }
         let address = start + done;
         let size = (PAGE_SIZE - address.page_offset() as u64).min(length - done);
+        let piece = PagePiece { address, position: done as usize, size: size as usize };
         done += size;
-        (size > 0).then_some((address, (done - size) as usize, size as usize))
+        Some(piece)
     })
 }
 
 impl Memory {
     fn frame(&mut self, address: Addr, access: Access) -> Result<PageFrame, Errno> {
-        self.resolve(address, access).map(|entry| entry.frame).map_err(|_| Errno::EFAULT)
+        let entry = self.resolve(address, access).or(Err(Errno::EFAULT))?;
+        Ok(entry.frame)
     }
 
     /// The readable bytes from `address` to the end of its page.
@@ -35,24 +61,25 @@ impl Memory {
     }
 
     pub fn read_bytes(&mut self, start: Addr, buffer: &mut [u8]) -> Result<(), Errno> {
-        for (address, done, size) in pieces(start, buffer.len() as u64) {
-            buffer[done..done + size].copy_from_slice(&self.rest_of_page(address)?[..size]);
+        for piece in pieces(start, buffer.len() as u64) {
+            let bytes = self.rest_of_page(piece.address)?;
+            buffer[piece.in_run()].copy_from_slice(&bytes[..piece.size]);
         }
         Ok(())
     }
 
     pub fn write_bytes(&mut self, start: Addr, bytes: &[u8]) -> Result<(), Errno> {
-        for (address, done, size) in pieces(start, bytes.len() as u64) {
-            let frame = self.frame(address, Access::Write)?;
-            self.frames.bytes_mut(frame)[address.page_offset()..][..size]
-                .copy_from_slice(&bytes[done..][..size]);
+        for piece in pieces(start, bytes.len() as u64) {
+            let frame = self.frame(piece.address, Access::Write)?;
+            self.frames.bytes_mut(frame)[piece.in_page()].copy_from_slice(&bytes[piece.in_run()]);
         }
         Ok(())
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&mut self, pointer: Ptr<T>) -> Result<T, Errno> {
         let mut value = T::new_zeroed();
-        self.read_bytes(pointer.addr, value.as_mut_bytes()).map(|()| value)
+        self.read_bytes(pointer.addr, value.as_mut_bytes())?;
+        Ok(value)
     }
 
     pub fn write<T: IntoBytes + Immutable>(&mut self, pointer: Ptr<T>, value: T) -> Result<(), Errno> {
@@ -76,26 +103,27 @@ impl Memory {
         if pointer.is_null() { Ok(()) } else { self.write(pointer, value) }
     }
 
-    /// The caller bounds `count`.
+    /// Reads `count` values. The caller must bound `count`, since that much is allocated first.
     pub(crate) fn read_array<T: FromBytes + IntoBytes + Clone>(
         &mut self,
         start: Ptr<T>,
         count: usize,
     ) -> Result<Vec<T>, Errno> {
         let mut values = vec![T::new_zeroed(); count];
-        self.read_bytes(start.addr, values.as_mut_slice().as_mut_bytes()).map(|()| values)
+        self.read_bytes(start.addr, values.as_mut_slice().as_mut_bytes())?;
+        Ok(values)
     }
 
     /// Reads a NUL-terminated string. One of `limit` bytes or more is ENAMETOOLONG.
     pub fn read_string(&mut self, start: Addr, limit: usize) -> Result<Vec<u8>, Errno> {
         let mut text = Vec::new();
-        for (address, _, size) in pieces(start, limit as u64) {
-            let bytes = &self.rest_of_page(address)?[..size];
-            let end = bytes.iter().position(|&byte| byte == 0);
-            text.extend_from_slice(&bytes[..end.unwrap_or(size)]);
-            if end.is_some() {
+        for piece in pieces(start, limit as u64) {
+            let bytes = &self.rest_of_page(piece.address)?[..piece.size];
+            if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
+                text.extend_from_slice(&bytes[..end]);
                 return Ok(text);
             }
+            text.extend_from_slice(bytes);
         }
         Err(Errno::ENAMETOOLONG)
     }
@@ -120,10 +148,10 @@ impl Memory {
 
     /// Clears anonymous memory, without giving untouched pages a frame.
     pub fn zero_anonymous(&mut self, start: Addr, length: u64) -> Result<(), Errno> {
-        for (address, _, size) in pieces(start, length) {
-            if !self.is_untouched(address) {
-                let frame = self.frame(address, Access::Write)?;
-                self.frames.bytes_mut(frame)[address.page_offset()..][..size].fill(0);
+        for piece in pieces(start, length) {
+            if !self.is_untouched(piece.address) {
+                let frame = self.frame(piece.address, Access::Write)?;
+                self.frames.bytes_mut(frame)[piece.in_page()].fill(0);
             }
         }
         Ok(())
@@ -131,17 +159,24 @@ impl Memory {
 
     /// Copies between disjoint ranges of anonymous memory, without giving untouched pages a frame.
     pub fn copy_anonymous(&mut self, from: Addr, to: Addr, length: u64) -> Result<(), Errno> {
-        for (source, done, size) in pieces(from, length) {
-            let start = to + done as u64;
-            if self.is_untouched(source) {
-                self.zero_anonymous(start, size as u64)?;
+        for source in pieces(from, length) {
+            let start = to + source.position as u64;
+            if self.is_untouched(source.address) {
+                self.zero_anonymous(start, source.size as u64)?;
                 continue;
             }
-            for (target, skipped, size) in pieces(start, size as u64) {
-                let into = self.frame(target, Access::Write)?;
-                let (out_of, at) = (self.frame(source, Access::Read)?, source.page_offset() + skipped);
-                self.frames.forget_code(into);
-                self.frames.copy(out_of, at..at + size, into, target.page_offset());
+            // One page of the source may land on two pages of the target.
+            for target in pieces(start, source.size as u64) {
+                let target_frame = self.frame(target.address, Access::Write)?;
+                let source_frame = self.frame(source.address, Access::Read)?;
+                let first = source.address.page_offset() + target.position;
+                self.frames.forget_code(target_frame);
+                self.frames.copy(
+                    source_frame,
+                    first..first + target.size,
+                    target_frame,
+                    target.in_page().start,
+                );
             }
         }
         Ok(())

@@ -1,15 +1,17 @@
-//! `mmap` and its relatives.
+//! The syscalls that make, protect and remove mappings: `mmap`, `munmap`, `mprotect` and `brk`.
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, Label, Layout, MEMORY_SIZE, Mapping, OnFork, Source};
+use super::{ADDRESS_LIMIT, Label, Layout, MEMORY_SIZE, Mapping, Source};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
 use crate::{Event, Kernel, Sys};
 
 /// Linux's default `vm.mmap_min_addr`.
-const LOWEST_ADDRESS: Addr = Addr(0x10000);
+pub(super) const LOWEST_ADDRESS: Addr = Addr(0x10000);
+/// Where `MAP_32BIT` puts a mapping.
+const LOW_AREA: Range<Addr> = Addr(1 << 30)..Addr(1 << 31);
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug)]
@@ -30,19 +32,31 @@ bitflags::bitflags! {
 }
 
 /// The whole pages that `length` bytes from an aligned `start` cover.
-fn pages(start: Addr, length: u64) -> Result<Range<Addr>, Errno> {
+pub(super) fn page_range(start: Addr, length: u64) -> Result<Range<Addr>, Errno> {
     if start.page_offset() != 0 {
         return Err(Errno::EINVAL);
     }
-    let end = start.0.checked_add(length).filter(|&end| end <= ADDRESS_LIMIT.0).ok_or(Errno::ENOMEM)?;
-    Ok(start..Addr(end).page_up())
+    match start.0.checked_add(length) {
+        Some(end) if end <= ADDRESS_LIMIT.0 => Ok(start..Addr(end).page_up()),
+        _ => Err(Errno::ENOMEM),
+    }
+}
+
+/// Rounds a length up to whole pages. One that no address space could hold is ENOMEM.
+pub(super) fn page_length(length: u64) -> Result<u64, Errno> {
+    let range = page_range(Addr::NULL, length)?;
+    Ok(range.end - range.start)
 }
 
 impl Kernel {
     /// Maps a range for the guest, and reports it.
     pub(crate) fn map(&mut self, range: Range<Addr>, mapping: Mapping) -> Result<(), Errno> {
-        let source = mapping.source.as_ref().filter(|_| mapping.prot.contains(Prot::EXEC));
-        let code = source.and_then(|source| Some((source.pages.file()?, range.start - source.origin)));
+        let code = match &mapping.source {
+            Some(source) if mapping.prot.contains(Prot::EXEC) => {
+                source.pages.file().map(|file| (file, source.offset_of(range.start)))
+            }
+            _ => None,
+        };
         let replaces = !self.memory.is_free(range.clone());
         self.memory.map(range.clone(), mapping)?;
         let space = self.memory.current();
@@ -53,13 +67,14 @@ impl Kernel {
         Ok(())
     }
 
+    /// Unmaps a range for the guest, and reports it.
     pub(super) fn unmap(&mut self, range: Range<Addr>) {
         self.memory.unmap(range.clone());
         self.report(Event::Unmapped { space: self.memory.current(), range });
     }
 
     /// Applies RLIMIT_AS, and refuses what could never be backed, as Linux's default heuristic does.
-    fn admit(&mut self, length: u64, needs_backing: bool) -> Result<(), Errno> {
+    pub(super) fn admit(&mut self, length: u64, needs_backing: bool) -> Result<(), Errno> {
         if needs_backing && length > MEMORY_SIZE {
             self.warn(format!(
                 "refused to map more than the guest's {} GiB of memory at once",
@@ -69,12 +84,6 @@ impl Kernel {
         }
         let limit = self.limit(Resource::ADDRESS_SPACE);
         if self.memory.mapped_bytes().saturating_add(length) > limit { Err(Errno::ENOMEM) } else { Ok(()) }
-    }
-
-    fn require_mapped(&self, range: &Range<Addr>) -> Result<(), Errno> {
-        let parts = self.memory.space.mappings.within(range.clone());
-        let mapped: u64 = parts.map(|(part, _)| part.end - part.start).sum();
-        if mapped == range.end - range.start { Ok(()) } else { Err(Errno::ENOMEM) }
     }
 }
 
@@ -87,34 +96,31 @@ pub fn mmap(
     fd: Fd,
     offset: u64,
 ) -> Sys<Addr> {
+    let length = check_mmap_arguments(k, length, flags, offset)?;
+    let prot = prot & Prot::all();
     let shared = flags.contains(MapFlags::SHARED);
-    if length == 0 || !offset.is_multiple_of(PAGE_SIZE) || !(shared || flags.contains(MapFlags::PRIVATE)) {
-        return Err(Errno::EINVAL.into());
-    }
-    // As on a machine with no huge pages set aside.
-    if flags.contains(MapFlags::HUGETLB) {
-        return Err(Errno::ENOMEM.into());
-    }
-    if flags.contains(MapFlags::GROWSDOWN) {
-        k.warn("MAP_GROWSDOWN is not supported: the mapping keeps its size");
-    }
-    let (prot, length) = (prot & Prot::all(), pages(Addr::NULL, length)?.end.0);
-    if offset.checked_add(length).is_none_or(|end| end > i64::MAX as u64) {
-        return Err(Errno::EOVERFLOW.into());
-    }
+
     let file = if flags.contains(MapFlags::ANONYMOUS) { None } else { Some(k.file(fd)?) };
-    let may_write = !shared || file.as_ref().is_none_or(|file| file.flags().writable());
-    if file.as_ref().is_some_and(|file| !file.flags().readable())
-        || (prot.contains(Prot::WRITE) && !may_write)
-    {
-        return Err(Errno::EACCES.into());
+    let mut may_write = true;
+    if let Some(file) = &file {
+        may_write = !shared || file.flags().writable();
+        if !file.flags().readable() || (prot.contains(Prot::WRITE) && !may_write) {
+            return Err(Errno::EACCES.into());
+        }
     }
     let needs_backing = prot.contains(Prot::WRITE) && !shared && !flags.contains(MapFlags::NORESERVE);
     k.admit(length, needs_backing)?;
     let start = place(k, hint, length, flags)?;
 
-    let file_pages = file.map(|file| file.pages(k, shared && may_write)).transpose()?.flatten();
-    let mapping = match file_pages.or_else(|| shared.then(Rc::default)) {
+    // /dev/zero is a file with no pages, and maps as anonymous memory does.
+    let mut pages = match file {
+        Some(file) => file.pages(k, shared && may_write)?,
+        None => None,
+    };
+    if shared && pages.is_none() {
+        pages = Some(Rc::default());
+    }
+    let mapping = match pages {
         Some(pages) => Mapping::of(Source { pages, origin: start - offset, shared, may_write }, prot),
         None => Mapping::anonymous(prot),
     };
@@ -122,49 +128,72 @@ pub fn mmap(
     Ok(start)
 }
 
+/// Returns the length in whole pages.
+fn check_mmap_arguments(k: &mut Kernel, length: u64, flags: MapFlags, offset: u64) -> Result<u64, Errno> {
+    let has_type = flags.intersects(MapFlags::SHARED | MapFlags::PRIVATE);
+    if length == 0 || !offset.is_multiple_of(PAGE_SIZE) || !has_type {
+        return Err(Errno::EINVAL);
+    }
+    // The guest's machine has no huge pages set aside.
+    if flags.contains(MapFlags::HUGETLB) {
+        return Err(Errno::ENOMEM);
+    }
+    if flags.contains(MapFlags::GROWSDOWN) {
+        k.warn("MAP_GROWSDOWN is not supported: the mapping keeps its size");
+    }
+    let length = page_length(length)?;
+    if offset.saturating_add(length) > i64::MAX as u64 {
+        return Err(Errno::EOVERFLOW);
+    }
+    Ok(length)
+}
+
+/// Chooses the address of a new mapping.
 fn place(k: &Kernel, hint: Addr, length: u64, flags: MapFlags) -> Result<Addr, Errno> {
     if flags.intersects(MapFlags::FIXED | MapFlags::FIXED_NOREPLACE) {
-        let range = pages(hint, length)?;
-        return match () {
-            () if hint < LOWEST_ADDRESS => Err(Errno::EPERM),
-            () if flags.contains(MapFlags::FIXED_NOREPLACE) && !k.memory.is_free(range) => Err(Errno::EEXIST),
-            () => Ok(hint),
-        };
+        let range = page_range(hint, length)?;
+        if hint < LOWEST_ADDRESS {
+            return Err(Errno::EPERM);
+        }
+        if flags.contains(MapFlags::FIXED_NOREPLACE) && !k.memory.is_free(range) {
+            return Err(Errno::EEXIST);
+        }
+        return Ok(hint);
     }
     let hint = hint.page_start();
     if hint >= LOWEST_ADDRESS && k.memory.is_free(hint..hint + length) {
         Ok(hint)
     } else if flags.contains(MapFlags::LOW_32BIT) {
-        k.memory
-            .space
-            .mappings
-            .find_room(Addr(1 << 30)..Addr(1 << 31), length, PAGE_SIZE)
-            .ok_or(Errno::ENOMEM)
+        k.memory.space.mappings.find_room(LOW_AREA, length, PAGE_SIZE).ok_or(Errno::ENOMEM)
     } else {
         k.memory.find_room(length, PAGE_SIZE)
     }
 }
 
 pub fn munmap(k: &mut Kernel, start: Addr, length: u64) -> Sys<()> {
-    let range = pages(start, length).ok().filter(|range| !range.is_empty()).ok_or(Errno::EINVAL)?;
+    let range = page_range(start, length).or(Err(Errno::EINVAL))?;
+    if range.is_empty() {
+        return Err(Errno::EINVAL.into());
+    }
     k.unmap(range);
     Ok(())
 }
 
 pub fn mprotect(k: &mut Kernel, start: Addr, length: u64, prot: Prot) -> Sys<()> {
-    const GROWS_DOWN: u32 = 0x0100_0000;
-    let mut range = pages(start, length)?;
-    if prot.bits() & !(Prot::all().bits() | GROWS_DOWN) != 0 {
+    const PROT_GROWSDOWN: u32 = 0x0100_0000;
+    let mut range = page_range(start, length)?;
+    if prot.bits() & !(Prot::all().bits() | PROT_GROWSDOWN) != 0 {
         return Err(Errno::EINVAL.into());
     }
-    k.require_mapped(&range)?;
-    if prot.bits() & GROWS_DOWN != 0 {
-        let stack = k.memory.mapping_at(start).filter(|(_, mapping)| mapping.label == Label::Stack);
-        range.start = stack.ok_or(Errno::EINVAL)?.0.start;
+    k.memory.require_mapped(range.clone())?;
+    if prot.bits() & PROT_GROWSDOWN != 0 {
+        match k.memory.mapping_at(start) {
+            Some((stack, mapping)) if mapping.label == Label::Stack => range.start = stack.start,
+            _ => return Err(Errno::EINVAL.into()),
+        }
     }
-    let read_only = |mapping: &Mapping| mapping.source.as_ref().is_some_and(|source| !source.may_write);
     if prot.contains(Prot::WRITE)
-        && k.memory.space.mappings.within(range.clone()).any(|part| read_only(part.1))
+        && k.memory.mappings_within(range.clone()).any(|(_, mapping)| !mapping.may_write())
     {
         return Err(Errno::EACCES.into());
     }
@@ -172,13 +201,14 @@ pub fn mprotect(k: &mut Kernel, start: Addr, length: u64, prot: Prot) -> Sys<()>
     Ok(())
 }
 
-/// Never fails: the guest learns of a refusal by getting the old break back.
+/// This never fails: the guest learns of a refusal by getting the old break back.
 pub fn brk(k: &mut Kernel, wanted: Addr) -> Sys<Addr> {
     let current = k.memory.layout().heap_end;
     if !(Layout::HEAP_START..ADDRESS_LIMIT).contains(&wanted) {
         return Ok(current);
     }
-    let (old_end, new_end) = (current.page_up(), wanted.page_up());
+    let old_end = current.page_up();
+    let new_end = wanted.page_up();
     if new_end < old_end {
         k.unmap(new_end..old_end);
     } else if new_end > old_end {
@@ -191,118 +221,13 @@ pub fn brk(k: &mut Kernel, wanted: Addr) -> Sys<Addr> {
     Ok(wanted)
 }
 
-pub fn mremap(
-    k: &mut Kernel,
-    start: Addr,
-    old_length: u64,
-    new_length: u64,
-    flags: u32,
-    target: Addr,
-) -> Sys<Addr> {
-    const MAY_MOVE: u32 = 1;
-    const FIXED: u32 = 2;
-    if flags > 3 || old_length == 0 {
-        return Err(k.unsupported("mremap that keeps the old mapping", Errno::EINVAL).into());
-    }
-    if new_length == 0 || flags == FIXED {
-        return Err(Errno::EINVAL.into());
-    }
-    let old = pages(start, old_length)?;
-    let (old_length, new_length) = (old.end - old.start, pages(Addr::NULL, new_length)?.end.0);
-    let kept = start..start + old_length.min(new_length);
-    let found = k.memory.mapping_at(start).filter(|(whole, _)| kept.end <= whole.end);
-    let mut mapping = found.ok_or(Errno::EFAULT)?.1.clone();
-    let needs_backing = mapping.prot.contains(Prot::WRITE) && !mapping.is_shared();
-    k.admit(new_length.saturating_sub(old_length), needs_backing)?;
-
-    let target = if flags & FIXED != 0 {
-        let range = pages(target, new_length)?;
-        if target < LOWEST_ADDRESS || (range.start < old.end && old.start < range.end) {
-            return Err(Errno::EINVAL.into());
-        }
-        target
-    } else if new_length <= old_length {
-        k.unmap(kept.end..old.end);
-        return Ok(start);
-    } else if k.memory.is_free(old.end..start + new_length) {
-        k.map(old.end..start + new_length, mapping)?;
-        return Ok(start);
-    } else if flags & MAY_MOVE != 0 {
-        k.memory.find_room(new_length, PAGE_SIZE)?
-    } else {
-        return Err(Errno::ENOMEM.into());
-    };
-    if let Some(source) = &mut mapping.source {
-        source.origin = source.origin + (target - start);
-    }
-    let first_event = k.events.len();
-    k.map(target..target + new_length, mapping)?;
-    k.memory.move_frames(kept, target);
-    k.unmap(old);
-    // The old and the new pages never exist together, so the release is reported first.
-    k.events[first_event..].rotate_right(1);
-    Ok(target)
-}
-
-pub fn madvise(k: &mut Kernel, start: Addr, length: u64, advice: i32) -> Sys<()> {
-    const DONTNEED: i32 = 4;
-    const FREE: i32 = 8;
-    const DONTFORK: i32 = 10;
-    const DOFORK: i32 = 11;
-    const WIPEONFORK: i32 = 18;
-    const KEEPONFORK: i32 = 19;
-    let range = pages(start, length)?;
-    let mapped = k.require_mapped(&range);
-    match advice {
-        DONTNEED | FREE => k.memory.discard(range),
-        DONTFORK => k.memory.change_mappings(range, |mapping| mapping.on_fork = OnFork::Omit),
-        WIPEONFORK => k.memory.change_mappings(range, |mapping| mapping.on_fork = OnFork::Wipe),
-        DOFORK | KEEPONFORK => k.memory.change_mappings(range, |mapping| mapping.on_fork = OnFork::Copy),
-        // Hints on access order, merging, huge pages, core dumps and paging, which change no contents.
-        0..=3 | 12..=17 | 20..=23 | 25 => {}
-        9 | 24 | 100..=103 => {
-            return Err(k.unsupported(format!("madvise advice {advice}"), Errno::EINVAL).into());
-        }
-        _ => return Err(Errno::EINVAL.into()),
-    }
-    Ok(mapped?)
-}
-
-pub fn msync(k: &mut Kernel, start: Addr, length: u64, flags: u32) -> Sys<()> {
-    const ASYNC_AND_SYNC: u32 = 5;
-    let range = pages(start, length)?;
-    if flags > 7 || flags & ASYNC_AND_SYNC == ASYNC_AND_SYNC {
-        return Err(Errno::EINVAL.into());
-    }
-    k.require_mapped(&range)?;
-    let sources = k.memory.space.mappings.within(range).filter_map(|(_, mapping)| mapping.source.clone());
-    for source in sources.collect::<Vec<_>>() {
-        k.memory.write_back(&source.pages);
-    }
-    Ok(())
-}
-
-pub fn mincore(k: &mut Kernel, start: Addr, length: u64, out: Addr) -> Sys<()> {
-    let range = pages(start, length)?;
-    k.require_mapped(&range)?;
-    for index in 0..(range.end - range.start) / PAGE_SIZE {
-        let present = k.memory.space.table.get(start + index * PAGE_SIZE).is_some();
-        k.memory.write((out + index).into(), u8::from(present))?;
-    }
-    Ok(())
-}
-
-/// The guest's memory is never paged out as far as it can tell, so only the range is checked.
-pub fn mlock(k: &mut Kernel, start: Addr, length: u64) -> Sys<()> {
-    let range = pages(start.page_start(), length.saturating_add(start.page_offset() as u64))?;
-    Ok(k.require_mapped(&range)?)
-}
-
 /// One task runs at a time, so every barrier is already in place.
 pub fn membarrier(_: &mut Kernel, command: u32) -> Sys<u32> {
+    const MEMBARRIER_CMD_QUERY: u32 = 0;
+    /// Each command is one bit, from `GLOBAL` to `REGISTER_PRIVATE_EXPEDITED_SYNC_CORE`.
     const SUPPORTED: u32 = 0x7f;
     match command {
-        0 => Ok(SUPPORTED),
+        MEMBARRIER_CMD_QUERY => Ok(SUPPORTED),
         _ if command.is_power_of_two() && command & SUPPORTED != 0 => Ok(0),
         _ => Err(Errno::EINVAL.into()),
     }

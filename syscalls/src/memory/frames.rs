@@ -1,4 +1,4 @@
-//! Page frames: the 4 KiB pieces of the arena, counted by reference.
+//! Hands out the 4 KiB pieces of the arena to page tables and shared pages, and counts their references.
 
 use std::ops::Range;
 
@@ -7,14 +7,17 @@ use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{self, Arena};
 
 const SIZE: usize = PAGE_SIZE as usize;
-/// Freed frames kept for reuse before the host gets them back.
+/// This many freed frames are kept for reuse before the host gets them back.
 const SPARE_LIMIT: usize = 16384;
+const SMALLEST_ARENA: usize = 16 << 20;
+/// The size of the host's huge pages, which back the arena where they can.
+const HUGE_PAGE_SIZE: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PageFrame(pub(super) u32);
 
 impl PageFrame {
-    /// Stands for every anonymous page that was read but never written.
+    /// This frame stands for every anonymous page that was read but never written.
     pub(super) const ZERO: Self = Self(0);
 
     /// Where the frame starts in the arena.
@@ -33,7 +36,7 @@ pub(super) struct FrameState {
     /// The CPU may hold instructions decoded from it.
     pub code: bool,
     /// The CPU may be able to write to it without checking for such instructions.
-    pub written: bool,
+    written: bool,
     /// It holds a process's own data, and counts towards the limit.
     is_anonymous: bool,
 }
@@ -41,32 +44,48 @@ pub(super) struct FrameState {
 pub(super) struct PageFrames {
     arena: Arena,
     states: Vec<FrameState>,
-    /// Free, with old contents.
+    /// These frames are free, and still have their old contents.
     spare: Vec<PageFrame>,
-    /// Free and zero.
+    /// These frames are free, and hold zeros.
     clean: Vec<PageFrame>,
+    /// How many frames count towards the limit.
     anonymous: u64,
-    /// Reaching it kills a process. It lies below the arena's end, so that the syscall under way can finish.
+    /// A process that passes this count is killed. The arena holds more, so that a syscall can finish.
     most_anonymous: u64,
     pub stale: Stale,
 }
 
+/// Reserves as large an arena as the host could fill, or else as it allows.
+fn reserve_arena() -> Result<Arena, Errno> {
+    // Twice the host's memory leaves room for its swap.
+    let mut wanted = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two();
+    if let Some(limit) = host::address_space_limit() {
+        // Under `ulimit -v`, the profiler and the engine need the other half.
+        wanted = wanted.min(limit / 2 / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE);
+    }
+    let mut size = wanted as usize;
+    loop {
+        match Arena::reserve(size) {
+            Err(_) if size > SMALLEST_ARENA => size /= 2,
+            result => return result,
+        }
+    }
+}
+
 impl PageFrames {
     pub fn new() -> Result<Self, Errno> {
-        // Room for swap too. Under `ulimit -v`, the profiler and the engine need the other half.
-        let wanted = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two();
-        let mut size =
-            host::address_space_limit().map_or(wanted, |limit| wanted.min(limit >> 22 << 21)) as usize;
-        let arena = loop {
-            match Arena::reserve(size) {
-                Err(_) if size > 16 << 20 => size /= 2,
-                result => break result?,
-            }
-        };
-        let zero = FrameState { references: 1, ..FrameState::default() };
-        let (spare, clean, stale) = Default::default();
-        let most_anonymous = (arena.len() / SIZE / 8 * 7) as u64;
-        Ok(Self { arena, states: vec![zero], spare, clean, anonymous: 0, most_anonymous, stale })
+        let arena = reserve_arena()?;
+        let capacity = (arena.len() / SIZE) as u64;
+        let zero_frame = FrameState { references: 1, ..FrameState::default() };
+        Ok(Self {
+            arena,
+            states: vec![zero_frame],
+            spare: Vec::new(),
+            clean: Vec::new(),
+            anonymous: 0,
+            most_anonymous: capacity / 8 * 7,
+            stale: Stale::default(),
+        })
     }
 
     pub fn lower_limit(&mut self, bytes: u64) {
@@ -102,7 +121,7 @@ impl PageFrames {
         Some(frame)
     }
 
-    /// A copy for a process to write to.
+    /// Makes a copy for a process to write to, which counts towards the limit.
     pub fn duplicate(&mut self, original: PageFrame) -> Option<PageFrame> {
         let copy = self.allocate()?;
         self.state_mut(copy).is_anonymous = true;
@@ -114,15 +133,17 @@ impl PageFrames {
     }
 
     pub fn copy(&mut self, from: PageFrame, bytes: Range<usize>, to: PageFrame, at: usize) {
-        let (start, all) = (from.offset() as usize, 0..self.arena.len());
+        let start = from.offset() as usize;
         let source = start + bytes.start..start + bytes.end;
-        self.arena.bytes_mut(all).copy_within(source, to.offset() as usize + at);
+        let whole_arena = self.arena.bytes_mut(0..self.arena.len());
+        whole_arena.copy_within(source, to.offset() as usize + at);
     }
 
-    pub fn retain(&mut self, frame: PageFrame) -> PageFrame {
+    pub fn retain(&mut self, frame: PageFrame) {
         // The zero frame is never freed, and would be the only one whose count could overflow.
-        self.state_mut(frame).references += u32::from(frame != PageFrame::ZERO);
-        frame
+        if frame != PageFrame::ZERO {
+            self.state_mut(frame).references += 1;
+        }
     }
 
     pub fn release(&mut self, frame: PageFrame) {
@@ -134,7 +155,9 @@ impl PageFrames {
             if std::mem::take(&mut self.state_mut(frame).code) {
                 self.stale.code.push(frame);
             }
-            self.anonymous -= u64::from(self.state(frame).is_anonymous);
+            if self.state(frame).is_anonymous {
+                self.anonymous -= 1;
+            }
             self.spare.push(frame);
         }
     }
@@ -151,10 +174,11 @@ impl PageFrames {
         for run in self.spare.chunk_by(|first, next| first.0 + 1 == next.0) {
             self.arena.discard(run[0].range().start..run[run.len() - 1].range().end);
         }
-        // Reversed, so that they are handed out upwards again.
+        // The frames are stacked in reverse, so that they are handed out upwards again.
         self.clean.extend(self.spare.drain(..).rev());
     }
 
+    /// Whether only one page leads to the frame, which may then be written in place.
     pub fn is_exclusive(&self, frame: PageFrame) -> bool {
         frame != PageFrame::ZERO && self.state(frame).references == 1
     }
@@ -165,6 +189,23 @@ impl PageFrames {
 
     pub fn state_mut(&mut self, frame: PageFrame) -> &mut FrameState {
         &mut self.states[frame.0 as usize]
+    }
+
+    /// Call before the CPU may decode instructions from a frame.
+    #[inline]
+    pub fn mark_as_code(&mut self, frame: PageFrame) {
+        let state = &mut self.states[frame.0 as usize];
+        // Another mapping of the frame may still allow unchecked stores.
+        self.stale.all_pages |= state.written && state.references > 1;
+        state.code = true;
+        state.written = false;
+    }
+
+    /// Call before the CPU may store into a frame without checking for instructions.
+    #[inline]
+    pub fn mark_as_written(&mut self, frame: PageFrame) {
+        self.forget_code(frame);
+        self.state_mut(frame).written = true;
     }
 
     /// Call before changing a frame in a way that the CPU will not check.

@@ -1,12 +1,13 @@
-//! What is mapped where in one address space, and where there is room.
+//! What is mapped where in one address space, and where there is room. Each `AddressSpace` has one.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::{ADDRESS_LIMIT, SharedPages};
 use crate::RangeMap;
-use crate::abi::{Addr, Prot};
+use crate::abi::{Addr, PAGE_SIZE, Prot};
 
+/// What a range of addresses holds. Neighbours that are equal become one mapping.
 #[derive(Clone, PartialEq)]
 pub struct Mapping {
     pub prot: Prot,
@@ -16,16 +17,18 @@ pub struct Mapping {
     pub on_fork: OnFork,
 }
 
+/// Where the pages of a file mapping, or of shared memory, come from.
 #[derive(Clone)]
 pub struct Source {
     pub pages: Rc<SharedPages>,
     /// The address at which offset 0 would lie, which stays true when a mapping is split.
     pub origin: Addr,
     pub shared: bool,
-    /// False for a shared mapping of a file that was opened read-only.
+    /// This is false for a shared mapping of a file that was opened read-only.
     pub may_write: bool,
 }
 
+/// The name that /proc/PID/maps gives to anonymous memory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Label {
     None,
@@ -33,6 +36,7 @@ pub enum Label {
     Stack,
 }
 
+/// What a child gets of a mapping, as `madvise` sets it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OnFork {
     Copy,
@@ -56,19 +60,38 @@ impl Mapping {
     pub fn is_shared(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.shared)
     }
+
+    /// Whether `mprotect` may make it writable.
+    pub fn may_write(&self) -> bool {
+        self.source.as_ref().is_none_or(|source| source.may_write)
+    }
+}
+
+impl Source {
+    /// The offset in the file that a mapped address shows.
+    pub fn offset_of(&self, address: Addr) -> u64 {
+        address - self.origin
+    }
+
+    /// The number of the file's page that a mapped address shows.
+    pub fn page_of(&self, address: Addr) -> u64 {
+        self.offset_of(address) / PAGE_SIZE
+    }
 }
 
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.pages, &other.pages)
-            && (self.origin, self.shared, self.may_write) == (other.origin, other.shared, other.may_write)
+            && self.origin == other.origin
+            && self.shared == other.shared
+            && self.may_write == other.may_write
     }
 }
 
 #[derive(Clone)]
 pub(super) struct Mappings {
     mapped: RangeMap<Mapping>,
-    /// The complement, so that finding room does not walk over the mappings.
+    /// The gaps are kept too, so that finding room does not walk over the mappings.
     gaps: RangeMap<()>,
     total: u64,
 }
@@ -86,10 +109,7 @@ impl Mappings {
 
     /// The parts of mappings that lie in `range`.
     pub fn within(&self, range: Range<Addr>) -> impl Iterator<Item = (Range<Addr>, &Mapping)> {
-        let overlapping =
-            self.mapped.onwards_from(range.start).take_while(move |found| found.0.start < range.end);
-        overlapping
-            .map(move |(part, mapping)| (part.start.max(range.start)..part.end.min(range.end), mapping))
+        self.mapped.within(range)
     }
 
     pub fn count(&self) -> usize {
@@ -106,19 +126,23 @@ impl Mappings {
 
     /// The lowest multiple of `alignment` in `area` that has `length` free bytes.
     pub fn find_room(&self, area: Range<Addr>, length: u64, alignment: u64) -> Option<Addr> {
-        self.gaps.onwards_from(area.start).find_map(|(gap, ())| {
-            let start = gap.start.max(area.start).0.checked_next_multiple_of(alignment)?;
-            (start.checked_add(length)? <= gap.end.min(area.end).0).then_some(Addr(start))
-        })
+        for (gap, ()) in self.gaps.within(area) {
+            let start = gap.start.0.checked_next_multiple_of(alignment)?;
+            if start.checked_add(length)? <= gap.end.0 {
+                return Some(Addr(start));
+            }
+        }
+        None
     }
 
-    /// `range` must be free.
+    /// Adds a mapping in a range that is free.
     pub fn insert(&mut self, range: Range<Addr>, mapping: Mapping) {
         self.total += range.end - range.start;
         self.gaps.remove(range.clone());
         self.mapped.insert(range, mapping);
     }
 
+    /// Frees a range, and returns the parts of mappings that were in it.
     pub fn remove(&mut self, range: Range<Addr>) -> Vec<(Range<Addr>, Mapping)> {
         let removed = self.mapped.remove(range);
         for (part, _) in &removed {

@@ -1,55 +1,64 @@
-//! Guest memory: every address space, and the frames behind them.
+//! Guest memory: every address space, and the frames behind them. The CPU, the syscalls and the
+//! profiler all reach it through [`Memory`].
 //!
 //! A page gets its frame at first touch, and a private one is copied at the first write while it is
 //! shared. The CPU caches what [`Memory::translate`] tells it, so each change that outdates an answer is
 //! noted in [`Stale`].
 
 mod access;
+pub(crate) mod advice;
 pub(crate) mod calls;
+mod file_cache;
 mod frames;
+mod mapped_file;
 mod mappings;
 mod page_table;
 mod paging;
+pub(crate) mod remap;
+mod residency;
 pub(crate) mod segments;
 mod shared;
 mod space;
 
 use std::collections::BTreeMap;
 
+use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
+pub use mapped_file::{FileVersion, MappedFile};
 pub(crate) use mappings::{Label, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
-pub use shared::MappedFile;
+pub use residency::PageChange;
+use residency::PageChanges;
 pub(crate) use shared::SharedPages;
-use space::Space;
+use space::AddressSpace;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
 
 use crate::Config;
-use crate::abi::{Addr, Errno, PAGE_SIZE};
+use crate::abi::{Addr, Errno};
 
 /// The memory that the guest is told it has.
 pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
 
-/// Names an address space. Never reused.
+/// Names an address space. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpaceId(u64);
 
 impl SpaceId {
-    /// Has no mappings, and is current when no process's space is.
+    /// This space has no mappings, and is current when no process's space is.
     pub(crate) const EMPTY: Self = Self(0);
 }
 
 /// What the CPU must forget before it runs the guest again.
 #[derive(Default)]
 pub struct Stale {
-    /// Every page's translation to a frame.
+    /// It must forget every page's translation to a frame.
     pub all_pages: bool,
-    /// That, and which code lies at which address.
+    /// It must forget every page's translation, and also which code lies at which address.
     pub code_pages: bool,
-    /// These hold no code.
+    /// It must forget the translations of these pages, which hold no code.
     pub pages: Vec<Addr>,
-    /// The instructions that it decoded from these frames.
+    /// It must forget the instructions that it decoded from these frames.
     pub code: Vec<PageFrame>,
 }
 
@@ -59,37 +68,29 @@ impl Stale {
     }
 }
 
-/// A change in the anonymous memory that a process has written.
-#[derive(Clone, Copy)]
-pub enum PageChange {
-    Touched(Addr),
-    Released(Addr),
-    Moved { from: Addr, to: Addr },
-}
-
 /// All methods that take an address act on the current address space.
 pub struct Memory {
     frames: PageFrames,
-    space: Space,
-    other_spaces: BTreeMap<SpaceId, Space>,
+    /// The current space is kept out of the map, so that a page fault need not look it up.
+    space: AddressSpace,
+    other_spaces: BTreeMap<SpaceId, AddressSpace>,
     spaces_made: u64,
     /// For a space that several processes use, how many do beside the first.
     borrowers: BTreeMap<SpaceId, u32>,
-    files: shared::FileCache,
-    /// `None` unless somebody wants to hear of them.
-    changes: Option<Vec<(SpaceId, PageChange)>>,
+    files: FileCache,
+    changes: PageChanges,
 }
 
 impl Memory {
     pub fn new() -> Result<Self, Errno> {
         Ok(Self {
             frames: PageFrames::new()?,
-            space: Space::new(SpaceId::EMPTY),
+            space: AddressSpace::new(SpaceId::EMPTY),
             other_spaces: BTreeMap::new(),
             spaces_made: 0,
             borrowers: BTreeMap::new(),
-            files: shared::FileCache::default(),
-            changes: None,
+            files: FileCache::default(),
+            changes: PageChanges::default(),
         })
     }
 
@@ -98,18 +99,14 @@ impl Memory {
         self.frames.arena()
     }
 
-    /// Gives all of that back to the host. No guest memory may be used afterwards.
+    /// Gives the whole arena back to the host. No guest memory may be used afterwards.
     pub fn abandon(&mut self) {
         self.frames.abandon();
     }
 
+    /// Gives the frames that are free back to the host.
     pub(crate) fn give_back_spare(&mut self) {
         self.frames.give_back_spare();
-    }
-
-    /// The most anonymous memory that a space has had written at once.
-    pub fn peak_resident_bytes(&self, id: SpaceId) -> u64 {
-        self.other_spaces.get(&id).unwrap_or(&self.space).peak_resident_pages * PAGE_SIZE
     }
 
     pub fn stale(&mut self) -> &mut Stale {
@@ -117,8 +114,12 @@ impl Memory {
     }
 
     pub(crate) fn configure(&mut self, config: &Config) {
-        self.changes = config.report_page_changes.then(Vec::new);
-        config.memory_limit.into_iter().for_each(|limit| self.frames.lower_limit(limit));
+        if config.report_page_changes {
+            self.changes.start_recording();
+        }
+        if let Some(limit) = config.memory_limit {
+            self.frames.lower_limit(limit);
+        }
     }
 
     /// Whether all processes together have written more anonymous memory than they may.
@@ -126,16 +127,17 @@ impl Memory {
         self.frames.is_over_limit()
     }
 
-    pub fn has_page_changes(&self) -> bool {
-        self.changes.as_ref().is_some_and(|changes| !changes.is_empty())
-    }
-
-    pub fn take_page_changes(&mut self) -> Vec<(SpaceId, PageChange)> {
-        self.changes.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
     pub fn current(&self) -> SpaceId {
         self.space.id
+    }
+
+    /// A space that exists, whether or not it is the current one.
+    fn space_with(&self, id: SpaceId) -> &AddressSpace {
+        self.other_spaces.get(&id).unwrap_or(&self.space)
+    }
+
+    fn space_ids(&self) -> Vec<SpaceId> {
+        self.other_spaces.keys().copied().chain([self.current()]).collect()
     }
 
     pub(crate) fn switch_to(&mut self, id: SpaceId) {
@@ -158,19 +160,21 @@ impl Memory {
     pub(crate) fn create_space(&mut self) -> SpaceId {
         self.spaces_made += 1;
         let id = SpaceId(self.spaces_made);
-        self.other_spaces.insert(id, Space::new(id));
+        self.other_spaces.insert(id, AddressSpace::new(id));
         id
     }
 
-    /// One more process uses the current space.
+    /// Notes that one more process uses the current space.
     pub(crate) fn share(&mut self) {
         *self.borrowers.entry(self.space.id).or_default() += 1;
     }
 
-    /// Says whether that was the space's last process.
+    /// Notes that a process has left a space, and says whether it was the last one.
     pub(crate) fn stop_sharing(&mut self, id: SpaceId) -> bool {
         let others = self.borrowers.remove(&id).unwrap_or(0);
-        self.borrowers.extend((others > 1).then(|| (id, others - 1)));
+        if others > 1 {
+            self.borrowers.insert(id, others - 1);
+        }
         others == 0
     }
 

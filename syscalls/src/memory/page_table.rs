@@ -1,4 +1,4 @@
-//! The pages of one address space that have a frame.
+//! The pages of one address space that have a frame. Every translation of an address looks here first.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,24 +12,24 @@ const LEAF_PAGES: usize = 512;
 const LEAF_BYTES: u64 = LEAF_PAGES as u64 * PAGE_SIZE;
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct PageEntry {
     pub frame: PageFrame,
-    /// The mapping's, repeated here so that a lookup need not find the mapping.
+    /// The mapping's protection is repeated here, so that a lookup need not find the mapping.
     prot: u8,
     pub sharing: Sharing,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sharing {
-    /// Private, and the frame is zeros or the process's own data.
+    /// The page is private, and the frame is zeros or the process's own data.
     Anonymous,
-    /// Private, and the frame is still the file's.
+    /// The page is private, but the frame is still the file's.
     FileCopy,
     /// Writes go to the frame, whoever else maps it.
     Shared,
 }
 
-impl Entry {
+impl PageEntry {
     pub fn new(frame: PageFrame, prot: Prot, sharing: Sharing) -> Self {
         Self { frame, prot: prot.bits() as u8, sharing }
     }
@@ -37,50 +37,83 @@ impl Entry {
     pub fn prot(self) -> Prot {
         Prot::from_bits_retain(self.prot.into())
     }
+
+    /// Whether the page is anonymous memory that the process has written.
+    pub fn is_resident(self) -> bool {
+        self.sharing == Sharing::Anonymous && self.frame != PageFrame::ZERO
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct PageTable {
-    /// Keyed by address / `LEAF_BYTES`.
-    leaves: FxHashMap<u64, Box<[Option<Entry>; LEAF_PAGES]>>,
-    /// The same keys, for ranges.
+    leaves: FxHashMap<u64, Box<[Option<PageEntry>; LEAF_PAGES]>>,
+    /// The leaves' keys are also kept in order, to walk over a range.
     keys: BTreeSet<u64>,
 }
 
+/// The key of the leaf that covers an address.
+fn leaf_key(address: Addr) -> u64 {
+    address.0 / LEAF_BYTES
+}
+
+/// The index of an address's entry in its leaf.
 fn slot(address: Addr) -> usize {
     (address.0 / PAGE_SIZE) as usize % LEAF_PAGES
 }
 
+/// The keys of the leaves that a range overlaps.
+fn keys_within(range: &Range<Addr>) -> Range<u64> {
+    if range.is_empty() { 0..0 } else { leaf_key(range.start)..leaf_key(range.end - 1) + 1 }
+}
+
+/// The pages of one leaf that lie in a range which overlaps it.
+fn pages_within(key: u64, range: &Range<Addr>) -> impl Iterator<Item = Addr> + use<> {
+    let base = Addr(key * LEAF_BYTES);
+    let first = slot(range.start.max(base));
+    let last = slot(range.end.min(base + LEAF_BYTES) - 1);
+    (first..last + 1).map(move |index| base + index as u64 * PAGE_SIZE)
+}
+
 impl PageTable {
     #[inline]
-    pub fn get(&self, address: Addr) -> Option<Entry> {
-        self.leaves.get(&(address.0 / LEAF_BYTES))?[slot(address)]
+    pub fn get(&self, address: Addr) -> Option<PageEntry> {
+        self.leaves.get(&leaf_key(address))?[slot(address)]
     }
 
-    pub fn set(&mut self, address: Addr, entry: Entry) {
-        let leaf = self.leaves.entry(address.0 / LEAF_BYTES).or_insert_with(|| {
-            self.keys.insert(address.0 / LEAF_BYTES);
+    pub fn set(&mut self, address: Addr, entry: PageEntry) {
+        let key = leaf_key(address);
+        let leaf = self.leaves.entry(key).or_insert_with(|| {
+            self.keys.insert(key);
             Box::new([None; LEAF_PAGES])
         });
         leaf[slot(address)] = Some(entry);
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = PageEntry> {
         self.keys.iter().flat_map(|key| self.leaves[key].iter().flatten().copied())
     }
 
+    /// The entries in `range`. Untouched stretches cost nothing.
+    pub fn entries_within(&self, range: Range<Addr>) -> impl Iterator<Item = PageEntry> {
+        self.keys.range(keys_within(&range)).flat_map(move |&key| {
+            let leaf = &self.leaves[&key];
+            pages_within(key, &range).filter_map(|page| leaf[slot(page)])
+        })
+    }
+
     /// Replaces each entry in `range` by what `change` returns. Untouched stretches cost nothing.
-    pub fn update(&mut self, range: Range<Addr>, mut change: impl FnMut(Addr, Entry) -> Option<Entry>) {
-        if range.is_empty() {
-            return;
-        }
+    pub fn update(
+        &mut self,
+        range: Range<Addr>,
+        mut change: impl FnMut(Addr, PageEntry) -> Option<PageEntry>,
+    ) {
         let mut emptied = Vec::new();
-        for &key in self.keys.range(range.start.0 / LEAF_BYTES..=(range.end.0 - 1) / LEAF_BYTES) {
+        for &key in self.keys.range(keys_within(&range)) {
             let leaf = self.leaves.get_mut(&key).expect("each key has a leaf");
-            let base = Addr(key * LEAF_BYTES);
-            let slots = slot(range.start.max(base))..=slot(range.end.min(base + LEAF_BYTES) - 1);
-            for index in slots {
-                leaf[index] = leaf[index].and_then(|entry| change(base + index as u64 * PAGE_SIZE, entry));
+            for page in pages_within(key, &range) {
+                if let Some(entry) = leaf[slot(page)] {
+                    leaf[slot(page)] = change(page, entry);
+                }
             }
             if leaf.iter().all(Option::is_none) {
                 emptied.push(key);

@@ -1,10 +1,12 @@
 //! From an address to its frame: first touch, copy-on-write, and what the CPU may do unasked.
+//!
+//! The CPU calls [`Memory::translate`] at every miss in its TLB, so this is a hot path.
 
-use super::page_table::{Entry, Sharing};
-use super::space::is_resident;
+use super::page_table::{PageEntry, Sharing};
 use super::{Memory, PageChange, PageFrame};
-use crate::abi::{Access, Addr, PAGE_SIZE, Prot};
+use crate::abi::{Access, Addr, Prot};
 
+/// Why an access to a page fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PageFault {
     Unmapped,
@@ -23,22 +25,21 @@ pub struct Grant {
 }
 
 impl Memory {
+    /// Makes a page ready for `access`, and says what else the CPU may do with it.
+    ///
+    /// A frame is granted either as code or as data, so that we hear of every store into code.
     pub fn translate(&mut self, address: Addr, access: Access) -> Result<Grant, PageFault> {
         let entry = self.resolve(address, access)?;
         if access == Access::Write && self.is_over_limit() {
             return Err(PageFault::OutOfMemory);
         }
-        let (frame, prot) = (entry.frame, entry.prot());
-        let state = self.frames.state(frame);
-        let allowed = if access == Access::Execute || (state.code && prot.contains(Prot::EXEC)) {
-            // Another mapping of the frame may still allow unchecked stores.
-            self.frames.stale.all_pages |= state.written && state.references > 1;
-            let state = self.frames.state_mut(frame);
-            (state.code, state.written) = (true, false);
+        let frame = entry.frame;
+        let holds_code = self.frames.state(frame).code;
+        let allowed = if access == Access::Execute || (holds_code && entry.prot().contains(Prot::EXEC)) {
+            self.frames.mark_as_code(frame);
             if access == Access::Write { Prot::all() } else { Prot::READ | Prot::EXEC }
-        } else if access == Access::Write || (!state.code && self.is_writable_as_is(entry)) {
-            self.frames.forget_code(frame);
-            self.frames.state_mut(frame).written = true;
+        } else if access == Access::Write || (!holds_code && self.is_writable_as_is(entry)) {
+            self.frames.mark_as_written(frame);
             Prot::READ_WRITE
         } else {
             Prot::READ
@@ -47,7 +48,7 @@ impl Memory {
     }
 
     /// Whether a store needs no copy and no record.
-    fn is_writable_as_is(&self, entry: Entry) -> bool {
+    fn is_writable_as_is(&self, entry: PageEntry) -> bool {
         entry.prot().contains(Prot::WRITE)
             && entry.sharing == Sharing::Anonymous
             && self.frames.is_exclusive(entry.frame)
@@ -55,7 +56,7 @@ impl Memory {
 
     /// Makes a page ready for `access`.
     #[inline]
-    pub(super) fn resolve(&mut self, address: Addr, access: Access) -> Result<Entry, PageFault> {
+    pub(super) fn resolve(&mut self, address: Addr, access: Access) -> Result<PageEntry, PageFault> {
         let entry = match self.space.table.get(address) {
             Some(entry) if entry.prot().allows(access) => entry,
             Some(_) => return Err(PageFault::Forbidden),
@@ -67,42 +68,42 @@ impl Memory {
         if writes && !self.is_writable_as_is(entry) { self.prepare_write(address, entry) } else { Ok(entry) }
     }
 
-    fn populate(&mut self, address: Addr, access: Access) -> Result<Entry, PageFault> {
+    /// Makes the entry of a page that is touched for the first time.
+    fn populate(&mut self, address: Addr, access: Access) -> Result<PageEntry, PageFault> {
         let (_, mapping) = self.space.mappings.get(address).ok_or(PageFault::Unmapped)?;
         if !mapping.prot.allows(access) {
             return Err(PageFault::Forbidden);
         }
         let entry = match &mapping.source {
-            None => Entry::new(PageFrame::ZERO, mapping.prot, Sharing::Anonymous),
+            None => PageEntry::new(PageFrame::ZERO, mapping.prot, Sharing::Anonymous),
             Some(source) => {
-                let frame = source.pages.frame((address - source.origin) / PAGE_SIZE, &mut self.frames)?;
+                let frame = source.pages.frame(source.page_of(address), &mut self.frames)?;
+                self.frames.retain(frame);
                 let sharing = if source.shared { Sharing::Shared } else { Sharing::FileCopy };
-                Entry::new(self.frames.retain(frame), mapping.prot, sharing)
+                PageEntry::new(frame, mapping.prot, sharing)
             }
         };
         self.space.table.set(address, entry);
         Ok(entry)
     }
 
-    fn prepare_write(&mut self, address: Addr, entry: Entry) -> Result<Entry, PageFault> {
+    /// Notes a store into a shared page, or gives a private page a frame of its own.
+    fn prepare_write(&mut self, address: Addr, entry: PageEntry) -> Result<PageEntry, PageFault> {
         if entry.sharing == Sharing::Shared {
-            if let Some(source) = self.mapping_at(address).and_then(|(_, mapping)| mapping.source.as_ref()) {
-                source.pages.mark_dirty((address - source.origin) / PAGE_SIZE);
+            if let Some(source) = self.source_at(address) {
+                source.pages.mark_dirty(source.page_of(address));
             }
             return Ok(entry);
         }
+        let page = address.page_start();
         let frame = self.frames.duplicate(entry.frame).ok_or(PageFault::OutOfMemory)?;
-        let copy = Entry::new(frame, entry.prot(), Sharing::Anonymous);
-        self.frames.forget_page(address.page_start(), entry.frame);
+        let copy = PageEntry::new(frame, entry.prot(), Sharing::Anonymous);
+        self.frames.forget_page(page, entry.frame);
         self.frames.release(entry.frame);
-        let space = &mut self.space;
-        space.table.set(address, copy);
-        if !is_resident(entry) {
-            space.resident_pages += 1;
-            space.peak_resident_pages = space.peak_resident_pages.max(space.resident_pages);
-            self.changes
-                .iter_mut()
-                .for_each(|changes| changes.push((space.id, PageChange::Touched(address.page_start()))));
+        self.space.table.set(page, copy);
+        if !entry.is_resident() {
+            self.space.residency.add_page();
+            self.changes.record(self.space.id, PageChange::Touched(page));
         }
         Ok(copy)
     }

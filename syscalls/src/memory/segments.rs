@@ -1,4 +1,5 @@
-//! System V shared memory, per shmget(2). Segments belong to the run, so no host process sees them.
+//! The syscalls on System V shared memory, per shmget(2). Segments belong to the run, so no host
+//! process sees them.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,24 +8,30 @@ use super::{MEMORY_SIZE, Mapping, SharedPages, Source};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot, Ptr, guest_struct};
 use crate::{Kernel, Sys};
 
-const PRIVATE_KEY: i32 = 0;
+const IPC_PRIVATE: i32 = 0;
 
-struct Segment {
+// These are the flags of `shmget`.
+const IPC_CREAT: u32 = 0o1000;
+const IPC_EXCL: u32 = 0o2000;
+const SHM_HUGETLB: u32 = 0o4000;
+const PERMISSION_BITS: u32 = 0o777;
+
+struct SharedSegment {
     pages: Rc<SharedPages>,
-    description: Description,
-    /// It goes once the last mapping of it has.
+    status: SegmentStatus,
+    /// A removed segment goes once the last mapping of it has.
     is_removed: bool,
 }
 
 #[derive(Default)]
 pub struct Segments {
-    by_id: BTreeMap<i32, Segment>,
-    made: i32,
+    by_id: BTreeMap<i32, SharedSegment>,
+    last_id: i32,
 }
 
 guest_struct! {
-    /// `shmid_ds`.
-    pub struct Description {
+    /// Linux's `shmid_ds`.
+    pub struct SegmentStatus {
         key: i32,
         /// The owner's and the creator's user and group.
         ids: [u32; 4],
@@ -39,100 +46,109 @@ guest_struct! {
     }
 }
 
+impl SharedSegment {
+    fn attachments(&self) -> u64 {
+        // Each mapping holds one reference, and the segment itself holds one more.
+        Rc::strong_count(&self.pages) as u64 - 1
+    }
+}
+
 impl Kernel {
-    /// The segments, less those that were removed and have since been detached everywhere.
-    fn segments(&mut self) -> &mut BTreeMap<i32, Segment> {
-        let is_gone =
-            |_: &i32, segment: &mut Segment| segment.is_removed && Rc::strong_count(&segment.pages) == 1;
+    /// Frees the segments that were removed and have since been detached everywhere.
+    fn free_removed_segments(&mut self) {
+        let is_gone = |_: &i32, segment: &mut SharedSegment| segment.is_removed && segment.attachments() == 0;
         for (_, segment) in self.segments.by_id.extract_if(.., is_gone) {
             self.memory.release_pages(segment.pages);
         }
-        &mut self.segments.by_id
     }
 }
 
 pub fn shmget(k: &mut Kernel, key: i32, size: u64, flags: u32) -> Sys<u32> {
-    const CREATE: u32 = 0o1000;
-    const EXCLUSIVE: u32 = 0o2000;
-    const HUGE_PAGES: u32 = 0o4000;
-    let existing =
-        k.segments().iter().find(|(_, segment)| key != PRIVATE_KEY && segment.description.key == key);
-    let refusal = match existing {
-        Some(_) if flags & (CREATE | EXCLUSIVE) == CREATE | EXCLUSIVE => Errno::EEXIST,
-        Some((_, segment)) if size > segment.description.size => Errno::EINVAL,
-        Some((&id, _)) => return Ok(id as u32),
-        None if key != PRIVATE_KEY && flags & CREATE == 0 => Errno::ENOENT,
-        None if size == 0 => Errno::EINVAL,
-        None if size > MEMORY_SIZE || flags & HUGE_PAGES != 0 => Errno::ENOMEM,
-        None => {
-            let credentials = &k.process().inherited.credentials;
-            let (user, group, creator) =
-                (credentials.user.effective, credentials.group.effective, k.task().process.0);
-            let description = Description {
-                key,
-                ids: [user, group, user, group],
-                mode: flags & 0o777,
-                size,
-                creator,
-                ..Description::default()
-            };
-            k.segments.made += 1;
-            k.segments
-                .by_id
-                .insert(k.segments.made, Segment { pages: Rc::default(), description, is_removed: false });
-            return Ok(k.segments.made as u32);
-        }
+    k.free_removed_segments();
+    if key == IPC_PRIVATE {
+        return create(k, key, size, flags);
+    }
+    let Some((&id, segment)) = k.segments.by_id.iter().find(|(_, segment)| segment.status.key == key) else {
+        return if flags & IPC_CREAT == 0 { Err(Errno::ENOENT.into()) } else { create(k, key, size, flags) };
     };
-    Err(refusal.into())
+    if flags & IPC_CREAT != 0 && flags & IPC_EXCL != 0 {
+        return Err(Errno::EEXIST.into());
+    }
+    if size > segment.status.size {
+        return Err(Errno::EINVAL.into());
+    }
+    Ok(id as u32)
+}
+
+/// Makes a segment, and returns its id.
+fn create(k: &mut Kernel, key: i32, size: u64, flags: u32) -> Sys<u32> {
+    if size == 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    if size > MEMORY_SIZE || flags & SHM_HUGETLB != 0 {
+        return Err(Errno::ENOMEM.into());
+    }
+    let credentials = &k.process().inherited.credentials;
+    let user = credentials.user.effective;
+    let group = credentials.group.effective;
+    let status = SegmentStatus {
+        key,
+        ids: [user, group, user, group],
+        mode: flags & PERMISSION_BITS,
+        size,
+        creator: k.task().process.0,
+        ..SegmentStatus::default()
+    };
+    k.segments.last_id += 1;
+    let id = k.segments.last_id;
+    k.segments.by_id.insert(id, SharedSegment { pages: Rc::default(), status, is_removed: false });
+    Ok(id as u32)
 }
 
 pub fn shmat(k: &mut Kernel, id: i32, wanted: Addr, flags: u32) -> Sys<Addr> {
-    const READ_ONLY: u32 = 0o10000;
-    const ROUND: u32 = 0o20000;
-    let segment = k.segments().get(&id).ok_or(Errno::EINVAL)?;
-    let (pages, length) = (segment.pages.clone(), segment.description.size.next_multiple_of(PAGE_SIZE));
+    const SHM_RDONLY: u32 = 0o10000;
+    const SHM_RND: u32 = 0o20000;
+    k.free_removed_segments();
+    let segment = k.segments.by_id.get(&id).ok_or(Errno::EINVAL)?;
+    let length = segment.status.size.next_multiple_of(PAGE_SIZE);
     let start = if wanted.is_null() { k.memory.find_room(length, PAGE_SIZE)? } else { wanted.page_start() };
-    if (wanted.page_offset() != 0 && flags & ROUND == 0) || !k.memory.is_free(start..start + length) {
+    let is_misaligned = wanted.page_offset() != 0 && flags & SHM_RND == 0;
+    if is_misaligned || !k.memory.is_free(start..start + length) {
         return Err(Errno::EINVAL.into());
     }
-    let may_write = flags & READ_ONLY == 0;
+    let may_write = flags & SHM_RDONLY == 0;
     let prot = if may_write { Prot::READ_WRITE } else { Prot::READ };
-    k.map(
-        start..start + length,
-        Mapping::of(Source { pages, origin: start, shared: true, may_write }, prot),
-    )?;
+    let source = Source { pages: segment.pages.clone(), origin: start, shared: true, may_write };
+    k.map(start..start + length, Mapping::of(source, prot))?;
     Ok(start)
 }
 
 pub fn shmdt(k: &mut Kernel, start: Addr) -> Sys<()> {
-    let source = k
-        .memory
-        .mapping_at(start)
-        .and_then(|(_, mapping)| mapping.source.as_ref())
-        .filter(|source| source.origin == start);
-    let segment = source.and_then(|source| {
-        k.segments.by_id.values().find(|segment| Rc::ptr_eq(&segment.pages, &source.pages))
-    });
-    k.unmap(start..(start + segment.ok_or(Errno::EINVAL)?.description.size).page_up());
-    k.segments();
+    let source = k.memory.source_at(start).filter(|source| source.origin == start).ok_or(Errno::EINVAL)?;
+    let mut segments = k.segments.by_id.values();
+    let segment = segments.find(|segment| Rc::ptr_eq(&segment.pages, &source.pages)).ok_or(Errno::EINVAL)?;
+    let end = (start + segment.status.size).page_up();
+    k.unmap(start..end);
+    k.free_removed_segments();
     Ok(())
 }
 
-pub fn shmctl(k: &mut Kernel, id: i32, command: i32, out: Ptr<Description>) -> Sys<()> {
-    const REMOVE: i32 = 0;
-    const STAT: i32 = 2;
-    let segment = k.segments().get_mut(&id).ok_or(Errno::EINVAL)?;
+pub fn shmctl(k: &mut Kernel, id: i32, command: i32, out: Ptr<SegmentStatus>) -> Sys<()> {
+    const IPC_RMID: i32 = 0;
+    const IPC_STAT: i32 = 2;
+    k.free_removed_segments();
+    let segment = k.segments.by_id.get_mut(&id).ok_or(Errno::EINVAL)?;
     match command {
-        REMOVE => (segment.is_removed, segment.description.key) = (true, PRIVATE_KEY),
-        STAT => {
-            let description = Description {
-                attachments: Rc::strong_count(&segment.pages) as u64 - 1,
-                ..segment.description
-            };
-            k.memory.write(out, description)?;
+        IPC_RMID => {
+            segment.is_removed = true;
+            segment.status.key = IPC_PRIVATE;
+            k.free_removed_segments();
+        }
+        IPC_STAT => {
+            let status = SegmentStatus { attachments: segment.attachments(), ..segment.status };
+            k.memory.write(out, status)?;
         }
         _ => return Err(k.unsupported(format!("shmctl command {command}"), Errno::EINVAL).into()),
     }
-    k.segments();
     Ok(())
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::mappings::Mappings;
-use super::page_table::{Entry, PageTable, Sharing};
-use super::{MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, PageFrame, SpaceId};
+use super::page_table::{PageEntry, PageTable};
+use super::residency::Residency;
+use super::{MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, Source, SpaceId};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
 
 /// The end of user space, and the top of the main stack.
@@ -12,7 +13,7 @@ pub const ADDRESS_LIMIT: Addr = Addr((1 << 47) - PAGE_SIZE);
 /// Where mappings go when the guest leaves the choice to us: upwards from Valgrind's first address, so
 /// that objects lie in its order.
 const MAPPING_AREA: Range<Addr> = Addr(0x400_0000)..Layout::HEAP_START;
-/// Sixteen times Linux's default, which some allocators exceed.
+/// A space may have sixteen times Linux's default number of mappings, which some allocators exceed.
 const MAPPING_LIMIT: usize = 1 << 20;
 
 /// Landmarks that `execve` sets, for `brk` and /proc.
@@ -26,30 +27,28 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Far from both the mappings and the stack, so that `brk` always has room.
+    /// The heap starts far from both the mappings and the stack, so that `brk` always has room.
     pub const HEAP_START: Addr = Addr(0x7000_0000_0000);
 }
 
 #[derive(Clone)]
-pub(super) struct Space {
+pub(super) struct AddressSpace {
     pub id: SpaceId,
     pub mappings: Mappings,
     pub table: PageTable,
     pub layout: Layout,
-    /// Pages for which [`is_resident`] holds.
-    pub resident_pages: u64,
-    pub peak_resident_pages: u64,
+    pub residency: Residency,
 }
 
-/// Whether a page is anonymous memory that the process has written.
-pub(super) fn is_resident(entry: Entry) -> bool {
-    entry.sharing == Sharing::Anonymous && entry.frame != PageFrame::ZERO
-}
-
-impl Space {
+impl AddressSpace {
     pub fn new(id: SpaceId) -> Self {
-        let (mappings, table, layout) = (Mappings::new(), PageTable::default(), Layout::default());
-        Self { id, mappings, table, layout, resident_pages: 0, peak_resident_pages: 0 }
+        Self {
+            id,
+            mappings: Mappings::new(),
+            table: PageTable::default(),
+            layout: Layout::default(),
+            residency: Residency::default(),
+        }
     }
 }
 
@@ -61,7 +60,8 @@ impl Memory {
         }
         let length = length.next_multiple_of(PAGE_SIZE);
         let start = self.find_room(length, PAGE_SIZE)?;
-        self.map(start..start + length, Mapping::anonymous(Prot::READ_WRITE)).map(|()| start)
+        self.map(start..start + length, Mapping::anonymous(Prot::READ_WRITE))?;
+        Ok(start)
     }
 
     pub(crate) fn find_room(&self, length: u64, alignment: u64) -> Result<Addr, Errno> {
@@ -80,19 +80,19 @@ impl Memory {
 
     pub fn unmap(&mut self, range: Range<Addr>) {
         self.discard(range.clone());
-        for source in self.space.mappings.remove(range).into_iter().filter_map(|removed| removed.1.source) {
-            self.release_pages(source.pages);
+        for (_, mapping) in self.space.mappings.remove(range) {
+            if let Some(source) = mapping.source {
+                self.release_pages(source.pages);
+            }
         }
     }
 
     /// Drops the frames of a range, so that it reads as zeros or as its file again.
     pub(crate) fn discard(&mut self, range: Range<Addr>) {
         self.space.table.update(range, |page, entry| {
-            if is_resident(entry) {
-                self.space.resident_pages -= 1;
-                self.changes
-                    .iter_mut()
-                    .for_each(|changes| changes.push((self.space.id, PageChange::Released(page))));
+            if entry.is_resident() {
+                self.space.residency.remove_page();
+                self.changes.record(self.space.id, PageChange::Released(page));
             }
             self.frames.forget_page(page, entry.frame);
             self.frames.release(entry.frame);
@@ -109,7 +109,7 @@ impl Memory {
                 if entry.prot() != mapping.prot {
                     self.frames.forget_page(page, entry.frame);
                 }
-                Some(Entry::new(entry.frame, mapping.prot, entry.sharing))
+                Some(PageEntry::new(entry.frame, mapping.prot, entry.sharing))
             });
             self.space.mappings.insert(part, mapping);
         }
@@ -120,11 +120,9 @@ impl Memory {
         let mut moved = Vec::new();
         self.space.table.update(from.clone(), |page, entry| {
             self.frames.forget_page(page, entry.frame);
-            let to = to + (page - from.start);
-            self.changes
-                .iter_mut()
-                .for_each(|changes| changes.push((self.space.id, PageChange::Moved { from: page, to })));
-            moved.push((to, entry));
+            let new_page = to + (page - from.start);
+            self.changes.record(self.space.id, PageChange::Moved { from: page, to: new_page });
+            moved.push((new_page, entry));
             None
         });
         for (page, entry) in moved {
@@ -132,7 +130,7 @@ impl Memory {
         }
     }
 
-    /// A copy-on-write copy of the current space.
+    /// Makes a copy-on-write copy of the current space.
     pub(crate) fn fork(&mut self) -> SpaceId {
         let id = self.create_space();
         for entry in self.space.table.entries() {
@@ -140,13 +138,18 @@ impl Memory {
         }
         // The parent may no longer write to its frames, nor run from writable ones without copying them.
         self.frames.stale.code_pages = true;
-        self.other_spaces.insert(id, Space { id, ..self.space.clone() });
-        let special = self.mappings().filter(|(_, mapping)| mapping.on_fork != OnFork::Copy);
-        for (range, on_fork) in special.map(|(range, mapping)| (range, mapping.on_fork)).collect::<Vec<_>>() {
-            self.within(
-                id,
-                |child| if on_fork == OnFork::Wipe { child.discard(range) } else { child.unmap(range) },
-            );
+        self.other_spaces.insert(id, AddressSpace { id, ..self.space.clone() });
+        let special: Vec<_> = self
+            .mappings()
+            .filter(|(_, mapping)| mapping.on_fork != OnFork::Copy)
+            .map(|(range, mapping)| (range, mapping.on_fork))
+            .collect();
+        for (range, on_fork) in special {
+            if on_fork == OnFork::Wipe {
+                self.within(id, |child| child.discard(range));
+            } else {
+                self.within(id, |child| child.unmap(range));
+            }
         }
         id
     }
@@ -160,8 +163,29 @@ impl Memory {
         self.space.mappings.get(address)
     }
 
+    /// Where the page at `address` comes from, unless it is private anonymous memory or unmapped.
+    pub(crate) fn source_at(&self, address: Addr) -> Option<&Source> {
+        let (_, mapping) = self.mapping_at(address)?;
+        mapping.source.as_ref()
+    }
+
     pub(crate) fn mappings(&self) -> impl Iterator<Item = (Range<Addr>, &Mapping)> {
-        self.space.mappings.within(Addr::NULL..ADDRESS_LIMIT)
+        self.mappings_within(Addr::NULL..ADDRESS_LIMIT)
+    }
+
+    /// The parts of mappings that lie in `range`.
+    pub(crate) fn mappings_within(
+        &self,
+        range: Range<Addr>,
+    ) -> impl Iterator<Item = (Range<Addr>, &Mapping)> {
+        self.space.mappings.within(range)
+    }
+
+    /// Fails with ENOMEM if `range` has a hole.
+    pub(super) fn require_mapped(&self, range: Range<Addr>) -> Result<(), Errno> {
+        let length = range.end - range.start;
+        let mapped: u64 = self.mappings_within(range).map(|(part, _)| part.end - part.start).sum();
+        if mapped == length { Ok(()) } else { Err(Errno::ENOMEM) }
     }
 
     pub(crate) fn is_free(&self, range: Range<Addr>) -> bool {
@@ -170,22 +194,6 @@ impl Memory {
 
     pub(crate) fn mapped_bytes(&self) -> u64 {
         self.space.mappings.total_bytes()
-    }
-
-    /// Anonymous memory that the process has written: now, and at its highest.
-    pub fn resident_bytes(&self) -> (u64, u64) {
-        (self.space.resident_pages * PAGE_SIZE, self.space.peak_resident_pages * PAGE_SIZE)
-    }
-
-    /// The same for a range, and how much of it no other process shares.
-    pub(crate) fn resident_in(&mut self, range: Range<Addr>) -> (u64, u64) {
-        let (mut resident, mut private) = (0, 0);
-        self.space.table.update(range, |_, entry| {
-            resident += u64::from(is_resident(entry));
-            private += u64::from(is_resident(entry) && self.frames.is_exclusive(entry.frame));
-            Some(entry)
-        });
-        (resident * PAGE_SIZE, private * PAGE_SIZE)
     }
 
     pub(crate) fn layout(&mut self) -> &mut Layout {

@@ -1,3 +1,5 @@
+//! Tests of guest memory on its own, with no kernel and no CPU.
+
 use super::*;
 use crate::abi::{Access, PAGE_SIZE, Prot};
 
@@ -12,11 +14,12 @@ fn an_untouched_gigabyte_costs_nothing() {
     memory.zero_anonymous(start, 1 << 29).unwrap();
     memory.copy_anonymous(start, start + (1 << 29), 1 << 29).unwrap();
     assert_eq!(byte_at(&mut memory, start + 12345), Ok(0));
-    assert_eq!(memory.resident_bytes(), (0, 0));
+    assert_eq!(memory.peak_resident_bytes(memory.current()), 0);
 
     memory.write_bytes(start + (PAGE_SIZE - 1), b"ab").unwrap();
     memory.unmap(start..start + PAGE_SIZE);
-    assert_eq!(memory.resident_bytes(), (PAGE_SIZE, 2 * PAGE_SIZE));
+    assert_eq!(memory.resident_bytes(memory.current()), PAGE_SIZE);
+    assert_eq!(memory.peak_resident_bytes(memory.current()), 2 * PAGE_SIZE);
 }
 
 #[test]
@@ -47,12 +50,18 @@ fn rewriting_code_makes_it_stale() {
     assert_eq!(memory.stale().code, [frame]);
 }
 
-/// Random maps, unmaps, protections and writes, against one array element per page.
+#[derive(Clone, Copy)]
+struct ModelPage {
+    prot: Prot,
+    first_byte: u8,
+}
+
+/// Compares random maps, unmaps, protections and writes with an array that has one element for each page.
 #[test]
 fn mappings_agree_with_a_simple_model() {
     const PAGES: u64 = 1200;
     let mut memory = Memory::new().unwrap();
-    let mut model: Vec<Option<(Prot, u8)>> = vec![None; PAGES as usize];
+    let mut model: Vec<Option<ModelPage>> = vec![None; PAGES as usize];
     let mut random = crate::random::Random::new(1);
     let at = |page: u64| Addr(0x1000_0000 + page * PAGE_SIZE);
     for step in 0..3000_u32 {
@@ -63,7 +72,7 @@ fn mappings_agree_with_a_simple_model() {
         match random.draw() % 4 {
             0 => {
                 memory.map(at(first)..at(end), Mapping::anonymous(prot)).unwrap();
-                pages.fill(Some((prot, 0)));
+                pages.fill(Some(ModelPage { prot, first_byte: 0 }));
             }
             1 => {
                 memory.unmap(at(first)..at(end));
@@ -71,16 +80,20 @@ fn mappings_agree_with_a_simple_model() {
             }
             2 => {
                 memory.change_mappings(at(first)..at(end), |mapping| mapping.prot = prot);
-                pages.iter_mut().flatten().for_each(|page| page.0 = prot);
+                for page in pages.iter_mut().flatten() {
+                    page.prot = prot;
+                }
             }
             _ => {
-                let writable = pages[0].as_mut().filter(|page| page.0 == Prot::READ_WRITE);
+                let writable = pages[0].as_mut().filter(|page| page.prot == Prot::READ_WRITE);
                 assert_eq!(memory.write_bytes(at(first), &[step as u8]).is_ok(), writable.is_some());
-                writable.into_iter().for_each(|page| page.1 = step as u8);
+                if let Some(page) = writable {
+                    page.first_byte = step as u8;
+                }
             }
         }
         let page = random.draw() % PAGES;
-        let expected = model[page as usize].filter(|page| !page.0.is_empty()).map(|page| page.1);
+        let expected = model[page as usize].filter(|page| !page.prot.is_empty()).map(|page| page.first_byte);
         assert_eq!(byte_at(&mut memory, at(page)).ok(), expected);
         assert_eq!(memory.is_free(at(page)..at(page + 1)), model[page as usize].is_none());
         assert_eq!(memory.mapped_bytes(), model.iter().flatten().count() as u64 * PAGE_SIZE);

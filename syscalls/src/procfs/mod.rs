@@ -1,8 +1,13 @@
 //! /proc, /sys and parts of /dev, which describe the guest and never the profiler or its host.
+//!
+//! The walk of a path in `files` asks [`Kernel::is_own`] at each step, and then [`Kernel::own_entry`].
 
+mod maps;
 mod process;
+mod status;
 mod system;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::abi::{Errno, Pid};
@@ -10,6 +15,7 @@ use crate::files::{Device, OpenFile};
 use crate::host::HostPath;
 use crate::{Event, Kernel, hermetic};
 
+/// What one of our own paths holds at the moment.
 pub enum Entry {
     Directory(Vec<String>),
     Text(Vec<u8>),
@@ -21,6 +27,13 @@ pub enum Entry {
     Device(Device),
 }
 
+impl Entry {
+    fn text(text: impl Into<Vec<u8>>) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// The links in /dev, and their targets.
 const DEV_LINKS: [(&str, &str); 4] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
@@ -29,17 +42,29 @@ const DEV_LINKS: [(&str, &str); 4] = [
 ];
 
 fn dev_entry(name: &[u8]) -> Option<Entry> {
-    let device =
-        Device::NAMES.iter().find(|device| device.0.as_bytes() == name).map(|device| Entry::Device(device.1));
-    device.or_else(|| {
-        DEV_LINKS.iter().find(|link| link.0.as_bytes() == name).map(|link| Entry::Link(link.1.into()))
-    })
+    if let Some(&(_, device)) = Device::NAMES.iter().find(|(known, _)| known.as_bytes() == name) {
+        return Some(Entry::Device(device));
+    }
+    let &(_, target) = DEV_LINKS.iter().find(|(known, _)| known.as_bytes() == name)?;
+    Some(Entry::Link(target.into()))
 }
 
-/// The names directly below `directory` in a list of paths.
+/// A line of `meminfo` or `smaps`.
+fn size_line(name: &str, bytes: u64) -> String {
+    let label = format!("{name}:");
+    format!("{label:16}{:8} kB\n", bytes / 1024)
+}
+
+/// Reads a name that should be a pid or a descriptor's number.
+fn number_in_path(name: &str) -> Result<i32, Errno> {
+    name.parse().or(Err(Errno::ENOENT))
+}
+
+/// The names directly below `directory` in a list of paths, sorted.
 fn children<'a>(directory: &str, paths: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let below = paths.filter_map(|path| path.strip_prefix(directory)?.strip_prefix('/')?.split('/').next());
-    below.collect::<std::collections::BTreeSet<_>>().into_iter().map(String::from).collect()
+    let names: BTreeSet<&str> =
+        paths.filter_map(|path| path.strip_prefix(directory)?.strip_prefix('/')?.split('/').next()).collect();
+    names.into_iter().map(String::from).collect()
 }
 
 impl Kernel {
@@ -51,26 +76,30 @@ impl Kernel {
 
     /// A file of our own in a directory of the host's.
     fn lone_entry(&self, path: &[u8]) -> Option<Entry> {
-        let fixed =
-            hermetic::FILES.iter().find(|file| self.config.hermetic.is_some() && file.0.as_bytes() == path);
-        fixed.map(|file| Entry::Text(file.1.into())).or_else(|| dev_entry(path.strip_prefix(b"/dev/")?))
+        if self.config.hermetic.is_some()
+            && let Some(&(_, text)) = hermetic::FILES.iter().find(|(known, _)| known.as_bytes() == path)
+        {
+            return Some(Entry::text(text));
+        }
+        dev_entry(path.strip_prefix(b"/dev/")?)
     }
 
+    /// What lies at a path for which [`Self::is_own`] holds.
     pub(crate) fn own_entry(&mut self, path: &[u8]) -> Result<Entry, Errno> {
         if let Some(entry) = self.lone_entry(path) {
             return Ok(entry);
         }
         let path = str::from_utf8(path).or(Err(Errno::ENOENT))?;
         let (tid, pid) = self.current_ids();
-        let entry = match path.split('/').collect::<Vec<_>>()[1..] {
-            ["proc", "self"] => Some(Entry::Link(pid.to_string().into())),
-            ["proc", "thread-self"] => Some(Entry::Link(format!("{pid}/task/{tid}").into())),
+        let components: Vec<&str> = path.split('/').skip(1).collect();
+        match components[..] {
+            ["proc", "self"] => Ok(Entry::Link(pid.to_string().into())),
+            ["proc", "thread-self"] => Ok(Entry::Link(format!("{pid}/task/{tid}").into())),
             ["proc", id, ref rest @ ..] if id.starts_with(|first: char| first.is_ascii_digit()) => {
-                return process::entry(self, Pid(id.parse().or(Err(Errno::ENOENT))?), rest);
+                process::entry(self, Pid(number_in_path(id)?), rest)
             }
-            _ => system::entry(self, path),
-        };
-        entry.ok_or_else(|| self.lacks(path))
+            _ => system::entry(self, path).ok_or_else(|| self.lacks(path)),
+        }
     }
 
     /// Mentions a file that we lack, if Linux has it.

@@ -1,6 +1,6 @@
-//! The files that describe the whole machine.
+//! The files in /proc and /sys that describe the whole machine.
 
-use super::{Entry, children};
+use super::{Entry, children, size_line};
 use crate::Kernel;
 use crate::machine;
 use crate::memory::MEMORY_SIZE;
@@ -38,7 +38,7 @@ const FILES: &[(&str, Contents)] = &[
     ("/proc/sys/vm/max_map_count", Fixed("1048576\n")),
     ("/proc/sys/vm/mmap_min_addr", Fixed("65536\n")),
     ("/proc/sys/vm/overcommit_memory", Fixed("0\n")),
-    ("/proc/uptime", Made(|k| format!("{}.{:02} 0.00\n", k.now() / SECOND, k.now() / TICK % 100))),
+    ("/proc/uptime", Made(uptime)),
     ("/proc/version", Made(|_| format!("Linux version {} {}\n", machine::RELEASE, machine::VERSION))),
     ("/sys/devices/system/cpu/online", Made(cpu_list)),
     ("/sys/devices/system/cpu/possible", Made(cpu_list)),
@@ -55,20 +55,22 @@ const FILES: &[(&str, Contents)] = &[
 const CPU_DIRECTORY: &str = "/sys/devices/system/cpu";
 
 pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
-    if let Some((_, contents)) = FILES.iter().find(|file| file.0 == path) {
+    if let Some((_, contents)) = FILES.iter().find(|(known, _)| *known == path) {
         return Some(match contents {
             Fixed(text) => Entry::Text(text.as_bytes().to_vec()),
             Made(make) => Entry::Text(make(k).into_bytes()),
             Link(target) => Entry::Link(target.as_bytes().to_vec()),
         });
     }
-    let cpus = || (0..k.config.cpus).map(|cpu| format!("cpu{cpu}"));
-    let mut names = children(path, FILES.iter().map(|file| file.0));
-    match path {
-        "/proc" => names.extend(k.processes.keys().map(ToString::to_string)),
-        CPU_DIRECTORY => names.extend(cpus()),
-        _ if names.is_empty() && !cpus().any(|cpu| path == format!("{CPU_DIRECTORY}/{cpu}")) => return None,
-        _ => {}
+    let cpu_names: Vec<String> = (0..k.config.cpus).map(|cpu| format!("cpu{cpu}")).collect();
+    let is_a_cpu = cpu_names.iter().any(|name| path == format!("{CPU_DIRECTORY}/{name}"));
+    let mut names = children(path, FILES.iter().map(|&(path, _)| path));
+    if path == "/proc" {
+        names.extend(k.processes.keys().map(ToString::to_string));
+    } else if path == CPU_DIRECTORY {
+        names.extend(cpu_names);
+    } else if names.is_empty() && !is_a_cpu {
+        return None;
     }
     Some(Entry::Directory(names))
 }
@@ -78,8 +80,11 @@ pub(super) fn cpu_list(k: &mut Kernel) -> String {
 }
 
 fn cpuinfo(k: &mut Kernel) -> String {
-    let (count, level) = (k.config.cpus, k.cpu_level());
-    let ((model, stepping), brand, flags) = (level.model(), level.brand(), level.flags());
+    let count = k.config.cpus;
+    let level = k.cpu_level();
+    let (model, stepping) = level.model();
+    let brand = level.brand();
+    let flags = level.flags();
     let describe = |cpu| {
         format!(
             "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: {brand}\n\
@@ -91,23 +96,41 @@ fn cpuinfo(k: &mut Kernel) -> String {
 }
 
 fn meminfo(_: &mut Kernel) -> String {
-    let all = ["MemTotal", "MemFree", "MemAvailable"].map(|name| (name, MEMORY_SIZE >> 10));
-    let none =
-        ["Buffers", "Cached", "Active", "Inactive", "SwapTotal", "SwapFree", "Shmem"].map(|name| (name, 0));
-    let lines = all.into_iter().chain(none).chain([("Hugepagesize", 2048)]);
-    lines.map(|(name, kib)| format!("{:16}{kib:8} kB\n", format!("{name}:"))).collect()
+    let sizes = [
+        ("MemTotal", MEMORY_SIZE),
+        ("MemFree", MEMORY_SIZE),
+        ("MemAvailable", MEMORY_SIZE),
+        ("Buffers", 0),
+        ("Cached", 0),
+        ("Active", 0),
+        ("Inactive", 0),
+        ("SwapTotal", 0),
+        ("SwapFree", 0),
+        ("Shmem", 0),
+        ("Hugepagesize", 2 << 20),
+    ];
+    sizes.into_iter().map(|(name, bytes)| size_line(name, bytes)).collect()
 }
 
+fn uptime(k: &mut Kernel) -> String {
+    let seconds = k.now() / SECOND;
+    let hundredths = k.now() / TICK % 100;
+    format!("{seconds}.{hundredths:02} 0.00\n")
+}
+
+/// Every CPU is shown as idle since the machine booted.
 fn stat(k: &mut Kernel) -> String {
-    let (ticks, boot) = (k.now() / TICK, (k.clock.date() - k.now()) / SECOND);
-    let line = |name: String, idle: u64| format!("{name} 0 0 0 {idle} 0 0 0 0 0 0\n");
-    let cpus: String = (0..k.config.cpus).map(|cpu| line(format!("cpu{cpu}"), ticks)).collect();
-    format!(
-        "{}{cpus}intr 0\nctxt 0\nbtime {boot}\nprocs_running 1\n",
-        line("cpu ".into(), ticks * u64::from(k.config.cpus))
-    )
+    let ticks = k.now() / TICK;
+    let boot_date = (k.clock.date() - k.now()) / SECOND;
+    let all_ticks = ticks * u64::from(k.config.cpus);
+    let mut text = format!("cpu  0 0 0 {all_ticks} 0 0 0 0 0 0\n");
+    for cpu in 0..k.config.cpus {
+        text += &format!("cpu{cpu} 0 0 0 {ticks} 0 0 0 0 0 0\n");
+    }
+    text + &format!("intr 0\nctxt 0\nbtime {boot_date}\nprocs_running 1\n")
 }
 
+/// A random UUID, of version 4 and variant 1.
 fn uuid(k: &mut Kernel) -> String {
     let digits = format!("{:016x}{:016x}", k.random.draw(), k.random.draw());
     format!(

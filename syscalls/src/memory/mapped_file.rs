@@ -1,0 +1,72 @@
+//! A file that the guest has mapped. Its pages are read from here, and the profiler reads its symbols.
+
+use crate::abi::{Errno, OpenFlags, Timespec};
+use crate::host::{FileKey, HostFd, HostPath, Metadata};
+
+/// A file's size and modification time, which change when it is written or touched.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileVersion {
+    pub size: u64,
+    modified: Timespec,
+}
+
+impl From<Metadata> for FileVersion {
+    fn from(metadata: Metadata) -> Self {
+        Self { size: metadata.size, modified: metadata.modified }
+    }
+}
+
+/// A file as it was when the guest mapped it.
+pub struct MappedFile {
+    fd: HostFd,
+    metadata: Metadata,
+    path: Vec<u8>,
+}
+
+impl MappedFile {
+    pub(super) fn new(fd: &HostFd, path: &[u8]) -> Result<Self, Errno> {
+        Ok(Self { fd: fd.duplicate()?, metadata: fd.metadata()?, path: path.to_vec() })
+    }
+
+    /// Opens a file without a guest, as the fuzzers need to.
+    pub fn open(path: &[u8]) -> Result<Self, Errno> {
+        let fd = HostPath::absolute(path).open(OpenFlags::RDONLY, 0)?;
+        Ok(Self { metadata: fd.metadata()?, fd, path: path.to_vec() })
+    }
+
+    /// The guest's path to it, which is absolute and has no links.
+    pub fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    /// Where the host has it, which the guest may know by another path.
+    pub fn host_path(&self) -> Vec<u8> {
+        self.fd.path().unwrap_or_else(|_| self.path.clone())
+    }
+
+    pub(crate) fn key(&self) -> FileKey {
+        self.metadata.key
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.metadata == other.metadata && self.path == other.path
+    }
+
+    /// Whether it still has the contents that were mapped. Check this before each use of [`Self::map`].
+    pub fn is_intact(&self) -> bool {
+        self.current_version() == Some(self.metadata.into())
+    }
+
+    /// The version that the file has now.
+    pub fn current_version(&self) -> Option<FileVersion> {
+        self.fd.metadata().ok().map(FileVersion::from)
+    }
+
+    pub(super) fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        self.fd.read_at(buffer, offset)
+    }
+
+    pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
+        self.fd.map()
+    }
+}

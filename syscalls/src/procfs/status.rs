@@ -1,0 +1,178 @@
+//! The files in /proc/PID that sum up a process or a thread: `stat`, `statm` and `status`.
+
+use super::process::Described;
+use super::{Entry, system};
+use crate::abi::{PAGE_SIZE, SigAction, SigSet, Signal};
+use crate::memory::Layout;
+use crate::tasks::identity::Ids;
+use crate::tasks::{Life, Process};
+use crate::time::calls::TICK;
+use crate::{Kernel, machine};
+
+/// The state's letter, and its name.
+fn state(k: &Kernel, of: Described) -> (char, &'static str) {
+    match of.process(k).life {
+        Life::Stopped => ('T', "stopped"),
+        Life::Zombie(_) => ('Z', "zombie"),
+        _ if of.task(k).is_some_and(|task| task.wait.is_some()) => ('S', "sleeping"),
+        _ => ('R', "running"),
+    }
+}
+
+fn signals_where(process: &Process, test: fn(&SigAction) -> bool) -> SigSet {
+    Signal::all().filter(|signal| test(&process.signals.actions[signal.index()])).collect()
+}
+
+fn ignored_signals(process: &Process) -> SigSet {
+    signals_where(process, |action| action.handler == SigAction::IGNORE)
+}
+
+fn caught_signals(process: &Process) -> SigSet {
+    signals_where(process, SigAction::is_handler)
+}
+
+/// The numbers in `stat` that we know, with their names and positions in proc(5). The others are zero.
+#[derive(Clone, Copy)]
+enum StatField {
+    Ppid = 4,
+    Pgrp = 5,
+    Session = 6,
+    Tpgid = 8,
+    Utime = 14,
+    Cutime = 16,
+    Priority = 18,
+    Nice = 19,
+    NumThreads = 20,
+    StartTime = 22,
+    Vsize = 23,
+    Rss = 24,
+    RssLim = 25,
+    StartStack = 28,
+    SigIgnore = 33,
+    SigCatch = 34,
+    ExitSignal = 38,
+    StartBrk = 47,
+    ArgStart = 48,
+    ArgEnd = 49,
+    EnvStart = 50,
+    EnvEnd = 51,
+}
+
+const STAT_FIELDS: usize = 52;
+/// `stat` shows only the 31 signals that are not real-time ones.
+const STANDARD_SIGNALS: u64 = 0x7fff_ffff;
+/// The priority of a thread whose nice value is 0.
+const NORMAL_PRIORITY: i64 = 20;
+
+pub(super) fn stat(k: &mut Kernel, of: Described) -> Entry {
+    let layout = k.memory.layout().clone();
+    let process = of.process(k);
+    let nice = i64::from(process.inherited.settings.nice);
+    let cpu_time =
+        if of.id == of.pid { process.cpu_time } else { of.task(k).map_or(0, |task| task.cpu_time) };
+    let known = [
+        (StatField::Ppid, process.parent.0.into()),
+        (StatField::Pgrp, process.inherited.group.0.into()),
+        (StatField::Session, process.inherited.session.0.into()),
+        (StatField::Tpgid, -1),
+        (StatField::Utime, (cpu_time / TICK) as i64),
+        (StatField::Cutime, (process.children_cpu_time / TICK) as i64),
+        (StatField::Priority, NORMAL_PRIORITY + nice),
+        (StatField::Nice, nice),
+        (StatField::NumThreads, process.threads.len() as i64),
+        (StatField::StartTime, (process.started / TICK) as i64),
+        (StatField::Vsize, k.memory.mapped_bytes() as i64),
+        (StatField::Rss, (k.memory.resident_bytes(k.memory.current()) / PAGE_SIZE) as i64),
+        (StatField::RssLim, i64::MAX),
+        (StatField::StartStack, layout.stack_pointer.0 as i64),
+        (StatField::SigIgnore, (ignored_signals(process).0 & STANDARD_SIGNALS) as i64),
+        (StatField::SigCatch, (caught_signals(process).0 & STANDARD_SIGNALS) as i64),
+        (StatField::ExitSignal, process.exit_signal.map_or(0, Signal::number).into()),
+        (StatField::StartBrk, Layout::HEAP_START.0 as i64),
+        (StatField::ArgStart, layout.arguments.start.0 as i64),
+        (StatField::ArgEnd, layout.arguments.end.0 as i64),
+        (StatField::EnvStart, layout.environment.start.0 as i64),
+        (StatField::EnvEnd, layout.environment.end.0 as i64),
+    ];
+    let mut by_position = [0; STAT_FIELDS + 1];
+    for (field, value) in known {
+        by_position[field as usize] = value;
+    }
+    let (state_letter, _) = state(k, of);
+    let mut text = format!("{} ({}) {state_letter}", of.id, of.name(k));
+    for value in &by_position[StatField::Ppid as usize..] {
+        text += &format!(" {value}");
+    }
+    Entry::text(text + "\n")
+}
+
+pub(super) fn statm(k: &mut Kernel, _: Described) -> Entry {
+    let size = k.memory.mapped_bytes() / PAGE_SIZE;
+    let resident = k.memory.resident_bytes(k.memory.current()) / PAGE_SIZE;
+    Entry::text(format!("{size} {resident} 0 0 0 {resident} 0\n"))
+}
+
+/// The names and values of some lines of `status`.
+type StatusLines = Vec<(&'static str, String)>;
+
+pub(super) fn status(k: &mut Kernel, of: Described) -> Entry {
+    let parts = [identity_lines(k, of), memory_lines(k), signal_lines(k, of), scheduling_lines(k, of)];
+    let mut text = String::new();
+    for (name, value) in parts.into_iter().flatten() {
+        text += &format!("{name}:\t{value}\n");
+    }
+    Entry::text(text)
+}
+
+fn identity_lines(k: &Kernel, of: Described) -> StatusLines {
+    let process = of.process(k);
+    let credentials = &process.inherited.credentials;
+    let (state_letter, state_name) = state(k, of);
+    // The fourth id, for file access, is always the effective one.
+    let ids = |ids: Ids| format!("{}\t{}\t{}\t{}", ids.real, ids.effective, ids.saved, ids.effective);
+    vec![
+        ("Name", of.name(k)),
+        ("Umask", format!("{:04o}", process.inherited.umask)),
+        ("State", format!("{state_letter} ({state_name})")),
+        ("Tgid", of.pid.to_string()),
+        ("Pid", of.id.to_string()),
+        ("PPid", process.parent.to_string()),
+        ("TracerPid", "0".to_owned()),
+        ("Uid", ids(credentials.user)),
+        ("Gid", ids(credentials.group)),
+        ("Groups", credentials.groups.iter().map(|group| format!("{group} ")).collect()),
+    ]
+}
+
+fn memory_lines(k: &Kernel) -> StatusLines {
+    let space = k.memory.current();
+    let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
+    vec![
+        ("VmSize", size(k.memory.mapped_bytes())),
+        ("VmHWM", size(k.memory.peak_resident_bytes(space))),
+        ("VmRSS", size(k.memory.resident_bytes(space))),
+        ("RssAnon", size(k.memory.resident_bytes(space))),
+    ]
+}
+
+fn signal_lines(k: &Kernel, of: Described) -> StatusLines {
+    let process = of.process(k);
+    let task = of.task(k);
+    let set = |set: SigSet| format!("{:016x}", set.0);
+    vec![
+        ("Threads", process.threads.len().to_string()),
+        ("SigPnd", set(task.map_or(SigSet::EMPTY, |task| task.signals.pending.set))),
+        ("ShdPnd", set(process.signals.pending.set)),
+        ("SigBlk", set(task.map_or(SigSet::EMPTY, |task| task.signals.mask))),
+        ("SigIgn", set(ignored_signals(process))),
+        ("SigCgt", set(caught_signals(process))),
+    ]
+}
+
+fn scheduling_lines(k: &mut Kernel, of: Described) -> StatusLines {
+    let allowed_cpus = of.task(k).map_or(0, |task| task.cpus & machine::all_cpus(k));
+    vec![
+        ("Cpus_allowed", format!("{allowed_cpus:x}")),
+        ("Cpus_allowed_list", system::cpu_list(k).trim_end().to_owned()),
+    ]
+}
