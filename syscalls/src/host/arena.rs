@@ -31,16 +31,6 @@ impl Arena {
         self.length
     }
 
-    /// Gives the mapping back to the host, and leaves the arena empty.
-    pub fn release(&mut self) {
-        let start = std::mem::replace(&mut self.start, std::ptr::dangling_mut());
-        let length = std::mem::take(&mut self.length);
-        if length > 0 {
-            // SAFETY: the mapping is ours, and `&mut self` rules out a slice of it.
-            let _ = unsafe { mm::munmap(start.cast(), length) };
-        }
-    }
-
     pub fn bytes(&self, range: Range<usize>) -> &[u8] {
         assert!(range.start <= range.end && range.end <= self.length);
         // SAFETY: the range lies in the mapping, which lives as long as `self`.
@@ -91,6 +81,7 @@ unsafe fn map(at: *mut u8, length: usize, placement: MapFlags) -> Result<*mut u8
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        self.release();
+        // SAFETY: the mapping is ours, and `&mut self` rules out a slice of it.
+        let _ = unsafe { mm::munmap(self.start.cast(), self.length) };
     }
 }

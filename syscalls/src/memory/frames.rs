@@ -96,10 +96,6 @@ impl PageFrames {
         self.anonymous > self.most_anonymous
     }
 
-    pub fn abandon(&mut self) {
-        self.arena.release();
-    }
-
     pub fn arena(&self) -> (*mut u8, usize) {
         (self.arena.as_ptr(), self.arena.len())
     }

@@ -99,11 +99,6 @@ impl Memory {
         self.frames.arena()
     }
 
-    /// Gives the whole arena back to the host. No guest memory may be used afterwards.
-    pub fn abandon(&mut self) {
-        self.frames.abandon();
-    }
-
     /// Gives the frames that are free back to the host.
     pub(crate) fn give_back_spare(&mut self) {
         self.frames.give_back_spare();
