@@ -41,23 +41,24 @@ pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
 
 use tasks::{Process, Task, Wait};
 
+/// How the guest's machine is set up. It does not change during a run.
 pub struct Config {
     /// Instructions that a thread runs before the next one's turn.
     pub time_slice: u64,
     /// Whether to report each syscall as an [`Event::Trace`].
     pub trace: bool,
     pub own_files: Vec<OwnFiles>,
-    /// In place of the host's limit.
+    /// The limit on the main stack, in place of the host's.
     pub stack_size: Option<u64>,
-    /// On the anonymous memory that all processes together have written.
+    /// The limit on the anonymous memory that all processes together have written.
     pub memory_limit: Option<u64>,
-    /// Whether [`Memory::take_page_changes`] has any.
+    /// Whether to collect the changes that [`Memory::take_page_changes`] returns.
     pub report_page_changes: bool,
     /// Chooses the guest's random bytes and, unless it is 0, varies the time slices.
     pub seed: u64,
-    /// From 1 to 64.
+    /// How many CPUs the guest is told of, from 1 to 64.
     pub cpus: u32,
-    /// `None` leaves it to each program.
+    /// What CPUID describes. With `None`, each program gets the level that it was built for.
     pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
     pub hermetic: Option<hermetic::Hermetic>,
@@ -119,13 +120,14 @@ pub enum Event {
     Trace(String),
 }
 
-/// Why a syscall has no result.
+/// Why an attempt at a syscall has no result.
 enum Halt {
     Failed(Errno),
     /// The call is tried again from its start when the wait ends.
     Wait(Wait),
 }
 
+/// What a syscall's handler returns.
 type Sys<T> = Result<T, Halt>;
 
 impl From<Errno> for Halt {
@@ -140,6 +142,7 @@ impl From<Wait> for Halt {
     }
 }
 
+/// All of the guest's Linux. Each area adds its own methods, in its own folder.
 pub struct Kernel {
     config: Config,
     memory: Memory,
@@ -171,6 +174,10 @@ impl Kernel {
         environment: Vec<Vec<u8>>,
     ) -> Result<Self, StartError> {
         let clock = time::Clock::new(config.uses_host_clock);
+        let host_name = match config.hermetic {
+            Some(_) => hermetic::HOST_NAME.into(),
+            None => host::identity().host_name,
+        };
         let mut kernel = Self {
             memory: Memory::new().map_err(StartError::NoMemory)?,
             tasks: BTreeMap::new(),
@@ -183,11 +190,7 @@ impl Kernel {
             network: net::Network::default(),
             segments: memory::segments::Segments::default(),
             random: random::Random::new(config.seed),
-            host_name: if config.hermetic.is_some() {
-                hermetic::HOST_NAME.into()
-            } else {
-                host::identity().host_name
-            },
+            host_name,
             events: Vec::new(),
             already_said: BTreeSet::new(),
             outside_influence: config.uses_host_clock.then(|| "it ran on the host's clock".to_owned()),
@@ -245,6 +248,7 @@ impl Kernel {
         self.outside_influence.as_deref()
     }
 
+    /// Marks the run as not reproducible. Only the first cause is kept.
     fn note_outside(&mut self, cause: impl std::fmt::Display) {
         self.outside_influence.get_or_insert_with(|| cause.to_string());
     }

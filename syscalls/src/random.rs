@@ -1,4 +1,4 @@
-//! All of the guest's randomness: one predictable stream.
+//! All of the guest's randomness: one predictable stream, behind `getrandom`, `/dev/urandom` and `AT_RANDOM`.
 
 use crate::abi::{Access, Addr, Errno};
 use crate::{Kernel, Sys};
@@ -27,10 +27,14 @@ impl Random {
 
 pub fn getrandom(k: &mut Kernel, out: Addr, length: u64, flags: u32) -> Sys<usize> {
     const MOST_AT_ONCE: u64 = 32 << 20;
-    if flags > 5 {
+    const GRND_NONBLOCK: u32 = 1;
+    const GRND_RANDOM: u32 = 2;
+    const GRND_INSECURE: u32 = 4;
+    if !matches!(flags & !GRND_NONBLOCK, 0 | GRND_RANDOM | GRND_INSECURE) {
         return Err(Errno::EINVAL.into());
     }
-    let mut bytes = vec![0; k.memory.accessible(out, length.min(MOST_AT_ONCE), Access::Write) as usize];
+    let writable = k.memory.accessible(out, length.min(MOST_AT_ONCE), Access::Write);
+    let mut bytes = vec![0; writable as usize];
     if bytes.is_empty() && length > 0 {
         return Err(Errno::EFAULT.into());
     }

@@ -1,3 +1,12 @@
+//! The guest's error numbers, and their translation from the host's.
+
+/// An error's number for the guest and for the host, and its name.
+struct KnownError {
+    guest: Errno,
+    host: i32,
+    name: &'static str,
+}
+
 /// An error number as the guest knows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Errno(pub u16);
@@ -7,8 +16,8 @@ macro_rules! errnos {
         impl Errno {
             $(pub const $name: Self = Self($number);)*
 
-            /// Each error with its name and the host's number for it.
-            const KNOWN: &[(Self, &str, i32)] = &[$((Self::$name, stringify!($name), libc::$name)),*];
+            const KNOWN: &[KnownError] =
+                &[$(KnownError { guest: Self::$name, host: libc::$name, name: stringify!($name) }),*];
         }
     };
 }
@@ -29,22 +38,28 @@ errnos! {
 
 impl Errno {
     pub(crate) fn from_host(number: i32) -> Self {
-        Self::KNOWN.iter().find(|known| known.2 == number).map_or(Self::EIO, |known| known.0)
+        Self::KNOWN.iter().find(|known| known.host == number).map_or(Self::EIO, |known| known.guest)
     }
 
-    fn known(self) -> Option<&'static (Self, &'static str, i32)> {
-        Self::KNOWN.iter().find(|known| known.0 == self)
+    /// What a syscall that fails with this error leaves in RAX.
+    pub(crate) fn as_result(self) -> u64 {
+        -i64::from(self.0) as u64
+    }
+
+    fn known(self) -> Option<&'static KnownError> {
+        Self::KNOWN.iter().find(|known| known.guest == self)
     }
 }
 
 impl std::fmt::Debug for Errno {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(self.known().map_or("E?", |known| known.1))
+        out.write_str(self.known().map_or("E?", |known| known.name))
     }
 }
 
 impl std::fmt::Display for Errno {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::io::Error::from_raw_os_error(self.known().map_or(libc::EIO, |known| known.2)).fmt(out)
+        let on_host = self.known().map_or(libc::EIO, |known| known.host);
+        std::io::Error::from_raw_os_error(on_host).fmt(out)
     }
 }

@@ -17,6 +17,11 @@ pub use files::{Events, Fd, FileKind, IoVec, OpenFlags, Stat};
 pub use signal::{ActionFlags, AltStack, SigAction, SigInfo, SigSet, Signal};
 pub use time::{Nanos, Timespec, Timeval};
 
+/// The bytes below the stack pointer that a function may use without moving it.
+pub const RED_ZONE: u64 = 128;
+/// The stack pointer is a multiple of this before a call.
+pub const STACK_ALIGNMENT: u64 = 16;
+
 /// The id of a thread, a process, a process group or a session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pid(pub i32);
@@ -37,6 +42,18 @@ macro_rules! guest_struct {
     )*};
 }
 pub(crate) use guest_struct;
+
+guest_struct! {
+    /// `rlimit`.
+    pub struct Limit {
+        pub soft: u64,
+        pub hard: u64,
+    }
+}
+
+impl Limit {
+    pub const INFINITY: u64 = u64::MAX;
+}
 
 /// The text before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {

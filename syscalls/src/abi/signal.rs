@@ -1,3 +1,5 @@
+//! Signals' numbers, sets, actions and `siginfo_t`, as the guest passes them to syscalls and gets them back.
+
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Not};
 
@@ -24,14 +26,22 @@ signals! {
 }
 
 impl Signal {
-    pub const COUNT: usize = 64;
+    pub const COUNT: usize = Self::RTMAX.0 as usize;
+    /// The kernel's first real-time signal. libc keeps the first few for itself, so its `SIGRTMIN` is higher.
+    pub const RTMIN: Self = Self(32);
+    pub const RTMAX: Self = Self(64);
 
     pub fn new(number: i32) -> Result<Self, Errno> {
-        if (1..=64).contains(&number) { Ok(Self(number as u8)) } else { Err(Errno::EINVAL) }
+        if (1..=Self::RTMAX.number()).contains(&number) { Ok(Self(number as u8)) } else { Err(Errno::EINVAL) }
+    }
+
+    /// For the calls in which 0 stands for no signal.
+    pub fn new_or_none(number: i32) -> Result<Option<Self>, Errno> {
+        if number == 0 { Ok(None) } else { Self::new(number).map(Some) }
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        (1..=64).map(Self)
+        (1..=Self::RTMAX.0).map(Self)
     }
 
     pub fn number(self) -> i32 {
@@ -44,7 +54,7 @@ impl Signal {
 
     /// Real-time signals queue; the others are pending at most once.
     pub fn is_real_time(self) -> bool {
-        self.0 >= 32
+        self >= Self::RTMIN
     }
 }
 
@@ -52,7 +62,7 @@ impl fmt::Debug for Signal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match Self::NAMES.iter().find(|(signal, _)| signal == self) {
             Some((_, name)) => write!(out, "SIG{name}"),
-            None => write!(out, "SIGRT{}", self.0 - 32),
+            None => write!(out, "SIGRT{}", self.0 - Self::RTMIN.0),
         }
     }
 }
@@ -109,7 +119,12 @@ impl SigSet {
     }
 
     pub fn lowest(self) -> Option<Signal> {
-        (self.0 != 0).then(|| Signal(self.0.trailing_zeros() as u8 + 1))
+        if self.is_empty() { None } else { Some(Signal(self.0.trailing_zeros() as u8 + 1)) }
+    }
+
+    /// Its signals, from the lowest number up.
+    pub fn signals(self) -> impl Iterator<Item = Signal> {
+        Signal::all().filter(move |&signal| self.contains(signal))
     }
 }
 
@@ -194,10 +209,30 @@ impl AltStack {
 }
 
 impl SigInfo {
+    // These are the `SI_*` codes, which say who sent a signal.
     pub const USER: i32 = 0;
     pub const TIMER: i32 = -2;
     pub const TKILL: i32 = -6;
     pub const KERNEL: i32 = 0x80;
+
+    // These codes say why a fault happened. Each has its meaning only with the signal that it is named for.
+    pub const ILL_ILLOPN: i32 = 2;
+    pub const TRAP_TRACE: i32 = 2;
+    pub const BUS_ADRERR: i32 = 2;
+    pub const FPE_INTDIV: i32 = 1;
+    pub const FPE_FLTDIV: i32 = 3;
+    pub const FPE_FLTOVF: i32 = 4;
+    pub const FPE_FLTUND: i32 = 5;
+    pub const FPE_FLTRES: i32 = 6;
+    pub const FPE_FLTINV: i32 = 7;
+    pub const SEGV_MAPERR: i32 = 1;
+    pub const SEGV_ACCERR: i32 = 2;
+
+    // These codes say what became of a child.
+    pub const CLD_EXITED: i32 = 1;
+    pub const CLD_KILLED: i32 = 2;
+    pub const CLD_STOPPED: i32 = 5;
+    pub const CLD_CONTINUED: i32 = 6;
 
     pub fn new(signal: Signal, code: i32) -> Self {
         Self { number: signal.number(), code, ..Self::default() }
@@ -205,6 +240,11 @@ impl SigInfo {
 
     pub fn from_process(signal: Signal, code: i32, pid: Pid, uid: u32) -> Self {
         Self::new(signal, code).with(0, u64::from(uid) << 32 | u64::from(pid.0 as u32))
+    }
+
+    /// Adds a child's `si_status` to the result of [`Self::from_process`].
+    pub fn with_status(self, status: i32) -> Self {
+        self.with(1, status as u64)
     }
 
     pub fn fault(signal: Signal, code: i32, address: Addr) -> Self {
@@ -222,6 +262,6 @@ impl SigInfo {
     }
 
     pub fn signal(&self) -> Signal {
-        Signal(self.number.clamp(1, 64) as u8)
+        Signal(self.number.clamp(1, Signal::RTMAX.number()) as u8)
     }
 }

@@ -41,7 +41,13 @@ fn translate<A: bitflags::Flags + Copy, B: bitflags::Flags>(
     flags: A,
     pairs: impl IntoIterator<Item = (A, B)>,
 ) -> B {
-    pairs.into_iter().filter(|pair| flags.contains(pair.0)).fold(B::empty(), |all, pair| all.union(pair.1))
+    let mut translated = B::empty();
+    for (from, to) in pairs {
+        if flags.contains(from) {
+            translated.insert(to);
+        }
+    }
+    translated
 }
 
 /// The same pairs, for translating the other way.

@@ -7,6 +7,7 @@ use rustix::io::FdFlags;
 use rustix::process::{self, Resource, Rlimit};
 
 use super::HostFd;
+use crate::abi::Limit;
 
 pub struct Identity {
     pub uid: u32,
@@ -38,14 +39,22 @@ pub fn with_umask<T>(mask: u32, create: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The soft and hard limits on the stack and on open files, with `u64::MAX` for none.
-///
-/// Then lifts our own limit on files, since we hold those of every guest process.
-pub fn take_limits() -> [(u64, u64); 2] {
-    let limits = [Resource::Stack, Resource::Nofile].map(process::getrlimit);
-    let most = limits[1].maximum;
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    limits.map(|limit| (limit.current.unwrap_or(u64::MAX), limit.maximum.unwrap_or(u64::MAX)))
+/// The limits that we were started with.
+pub struct InheritedLimits {
+    pub stack: Limit,
+    pub open_files: Limit,
+}
+
+/// Reads our limits, and then lifts the one on files, since we hold those of every guest process.
+pub fn take_limits() -> InheritedLimits {
+    let for_guest = |limit: Rlimit| Limit {
+        soft: limit.current.unwrap_or(Limit::INFINITY),
+        hard: limit.maximum.unwrap_or(Limit::INFINITY),
+    };
+    let stack = process::getrlimit(Resource::Stack);
+    let open_files = process::getrlimit(Resource::Nofile);
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+    InheritedLimits { stack: for_guest(stack), open_files: for_guest(open_files) }
 }
 
 /// `ulimit -v`, in bytes.
@@ -83,7 +92,7 @@ pub fn inherited_descriptors() -> Vec<(RawFd, HostFd)> {
             return None;
         }
         // Standard error stays ours too, so that messages outlive the guest's closing it.
-        if number == 2 {
+        if number == libc::STDERR_FILENO {
             return borrowed.try_clone_to_owned().ok();
         }
         // SAFETY: it is open, and nothing else in this process uses it once a guest runs.

@@ -1,4 +1,4 @@
-//! Signals sent to the profiler, which are meant for the guest.
+//! Signals sent to the profiler, which are meant for the guest. A handler collects them for the scheduler.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -15,8 +15,31 @@ use crate::abi::{SigSet, Signal};
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 static FROM_TERMINAL: AtomicU64 = AtomicU64::new(0);
 /// A pipe that the handler writes to, so that a signal just before a wait still ends it.
-static DOORBELL: OnceLock<(OwnedFd, OwnedFd)> = OnceLock::new();
+static DOORBELL: OnceLock<Doorbell> = OnceLock::new();
 
+struct Doorbell {
+    reader: OwnedFd,
+    writer: OwnedFd,
+}
+
+impl Doorbell {
+    fn new() -> std::io::Result<Self> {
+        let (reader, writer) = std::io::pipe()?;
+        rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
+        rustix::fs::fcntl_setfl(&writer, OFlags::NONBLOCK)?;
+        Ok(Self { reader: reader.into(), writer: writer.into() })
+    }
+
+    fn ring(&self) {
+        let _ = rustix::io::write(&self.writer, &[0]);
+    }
+
+    fn silence(&self) {
+        while let Ok(1..) = rustix::io::read(&self.reader, &mut [0; 64]) {}
+    }
+}
+
+/// Each of the guest's named signals, with the host's number for it.
 const NUMBERS: &[(Signal, i32)] = &[
     (Signal::HUP, libc::SIGHUP),
     (Signal::INT, libc::SIGINT),
@@ -54,17 +77,20 @@ const NUMBERS: &[(Signal, i32)] = &[
 
 fn host_number(signal: Signal) -> Option<i32> {
     // Real-time signals have the same numbers on every Linux that we run on. The first two are libc's.
-    let real_time = cfg!(target_os = "linux") && signal.number() >= 34;
-    let named = NUMBERS.iter().find(|pair| pair.0 == signal).map(|pair| pair.1);
-    named.or(real_time.then(|| signal.number()))
+    if cfg!(target_os = "linux") && signal.number() >= Signal::RTMIN.number() + 2 {
+        return Some(signal.number());
+    }
+    NUMBERS.iter().find(|(guest, _)| *guest == signal).map(|&(_, host)| host)
 }
 
 extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void) {
     let Some(signal) = Signal::all().find(|&signal| host_number(signal) == Some(number)) else { return };
+    // SAFETY: the host passes a valid `siginfo_t`.
+    let from_kernel = unsafe { (*info).si_code > 0 };
     // SAFETY: the host passes a valid `siginfo_t`, and `getpid` is async-signal-safe.
-    let (from_kernel, from_self) = unsafe { ((*info).si_code > 0, (*info).si_pid() == libc::getpid()) };
+    let from_self = unsafe { (*info).si_pid() == libc::getpid() };
     if SigSet::FAULTS.contains(signal) && from_kernel {
-        // The profiler's own crash: let the instruction fault again, fatally.
+        // The profiler itself has crashed. Without a handler the instruction faults again, fatally.
         return set_action(number, libc::SIG_DFL);
     }
     // The host raises these for a failed write, and the guest's kernel raises its own.
@@ -76,8 +102,8 @@ extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void)
         FROM_TERMINAL.fetch_or(bit, Relaxed);
     }
     ARRIVED.fetch_or(bit, Relaxed);
-    if let Some((_, ring)) = DOORBELL.get() {
-        let _ = rustix::io::write(ring, &[0]);
+    if let Some(doorbell) = DOORBELL.get() {
+        doorbell.ring();
     }
 }
 
@@ -102,16 +128,13 @@ fn is_ignored(number: i32) -> bool {
 
 /// Starts collecting signals. Returns those that we were started ignoring, as under `nohup`.
 pub fn catch_signals() -> SigSet {
-    if let Ok(ends) = std::io::pipe() {
-        let ends = (OwnedFd::from(ends.0), OwnedFd::from(ends.1));
-        if [&ends.0, &ends.1].iter().all(|end| rustix::fs::fcntl_setfl(end, OFlags::NONBLOCK).is_ok()) {
-            let _ = DOORBELL.set(ends);
-        }
+    if let Ok(doorbell) = Doorbell::new() {
+        let _ = DOORBELL.set(doorbell);
     }
     let mut ignored = SigSet::EMPTY;
     // Terminal access from the background should stop the whole profiler, as it would the program.
     let left_alone = SigSet::of(&[Signal::KILL, Signal::TTIN, Signal::TTOU]);
-    for signal in Signal::all().filter(|&signal| !left_alone.contains(signal)) {
+    for signal in (!left_alone).signals() {
         let Some(number) = host_number(signal) else { continue };
         // Rust's runtime has already ignored SIGPIPE, whatever we were started with.
         if signal != Signal::PIPE && is_ignored(number) {
@@ -123,17 +146,27 @@ pub fn catch_signals() -> SigSet {
 }
 
 pub(super) fn doorbell() -> Option<&'static OwnedFd> {
-    DOORBELL.get().map(|ends| &ends.0)
+    DOORBELL.get().map(|doorbell| &doorbell.reader)
 }
 
 pub fn signal_arrived() -> bool {
     ARRIVED.load(Relaxed) != 0
 }
 
-/// The signals that arrived since the last call, and those among them that a terminal sent.
-pub fn take_signals() -> (SigSet, SigSet) {
-    while doorbell().is_some_and(|bell| rustix::io::read(bell, &mut [0; 64]).is_ok_and(|count| count > 0)) {}
-    (SigSet(ARRIVED.swap(0, Relaxed)), SigSet(FROM_TERMINAL.swap(0, Relaxed)))
+pub struct ArrivedSignals {
+    pub all: SigSet,
+    /// Those among them that a terminal sent.
+    pub from_terminal: SigSet,
+}
+
+/// The signals that arrived since the last call.
+pub fn take_signals() -> ArrivedSignals {
+    if let Some(doorbell) = DOORBELL.get() {
+        doorbell.silence();
+    }
+    let all = SigSet(ARRIVED.swap(0, Relaxed));
+    let from_terminal = SigSet(FROM_TERMINAL.swap(0, Relaxed));
+    ArrivedSignals { all, from_terminal }
 }
 
 /// Stops the profiler until it gets SIGCONT, so that the user's shell takes the terminal back.

@@ -1,7 +1,7 @@
 //! The syscalls that set up, send and wait for signals.
 
 use crate::abi::{Addr, AltStack, Errno, Pid, Ptr, SigAction, SigInfo, SigSet, Signal, Timespec};
-use crate::tasks::{FIRST_PID, OUTSIDE_PID, Resource, Wait};
+use crate::tasks::{FIRST_PID, INIT_PID, OUTSIDE_PID, Resource, Wait};
 use crate::{Kernel, Sys};
 
 /// Every call that takes a set also takes its size, in case sets ever grow.
@@ -39,11 +39,19 @@ pub fn rt_sigprocmask(
     old: Ptr<SigSet>,
     set_size: usize,
 ) -> Sys<()> {
+    const SIG_BLOCK: u32 = 0;
+    const SIG_UNBLOCK: u32 = 1;
+    const SIG_SETMASK: u32 = 2;
     check_set_size(set_size)?;
     let previous = k.task().signals.mask;
     if let Some(set) = k.memory.read_optional(new)? {
-        let (block, unblock) = (previous | set, previous & !set);
-        k.set_mask(*[block, unblock, set].get(how as usize).ok_or(Errno::EINVAL)?);
+        let mask = match how {
+            SIG_BLOCK => previous | set,
+            SIG_UNBLOCK => previous & !set,
+            SIG_SETMASK => set,
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        k.set_mask(mask);
     }
     Ok(k.memory.write_optional(old, previous)?)
 }
@@ -88,14 +96,14 @@ pub fn rt_sigtimedwait(
 
 impl Kernel {
     pub(super) fn set_alt_stack(&mut self, new: AltStack) -> Result<(), Errno> {
-        const SMALLEST: u64 = 2048;
+        const MINSIGSTKSZ: u64 = 2048;
         let task = self.task_mut();
         if task.signals.alt_stack.holds(Addr(task.context.regs.rsp)) {
             return Err(Errno::EPERM);
         }
         task.signals.alt_stack = match new.flags & !AltStack::AUTODISARM {
             AltStack::DISABLE => AltStack::default(),
-            0 | AltStack::ONSTACK if new.size < SMALLEST => return Err(Errno::ENOMEM),
+            0 | AltStack::ONSTACK if new.size < MINSIGSTKSZ => return Err(Errno::ENOMEM),
             0 | AltStack::ONSTACK => new,
             _ => return Err(Errno::EINVAL),
         };
@@ -112,15 +120,13 @@ pub fn sigaltstack(k: &mut Kernel, new: Ptr<AltStack>, old: Ptr<AltStack>) -> Sy
 }
 
 /// Signal 0 sends nothing, and only checks that the target exists.
-fn signal_or_none(number: i32) -> Result<Option<Signal>, Errno> {
-    (number != 0).then(|| Signal::new(number)).transpose()
-}
-
 pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
-    let (signal, caller) = (signal_or_none(signal)?, k.task().process);
-    if (1..FIRST_PID.0).contains(&pid.0.wrapping_abs()) && pid != Pid(-1) {
+    let signal = Signal::new_or_none(signal)?;
+    let caller = k.task().process;
+    let is_outside = (1..FIRST_PID.0).contains(&pid.0.wrapping_abs()) && pid != Pid(-1);
+    if is_outside {
         return match signal {
-            None if matches!(pid, OUTSIDE_PID | Pid(1)) => Ok(()),
+            None if matches!(pid, OUTSIDE_PID | INIT_PID) => Ok(()),
             None => Err(Errno::ESRCH.into()),
             Some(_) => {
                 Err(k.unsupported("signalling a process outside the profiled run", Errno::EPERM).into())
@@ -133,9 +139,14 @@ pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
         1.. => vec![k.process_or_self(pid)?.pid],
         group => k.group_members(Pid(group.wrapping_neg())),
     };
-    targets.first().ok_or(Errno::ESRCH)?;
-    if let Some(info) = signal.map(|signal| k.sent_by_self(signal, SigInfo::USER)) {
-        targets.into_iter().for_each(|target| send(k, target, info));
+    if targets.is_empty() {
+        return Err(Errno::ESRCH.into());
+    }
+    if let Some(signal) = signal {
+        let info = k.sent_by_self(signal, SigInfo::USER);
+        for target in targets {
+            send(k, target, info);
+        }
     }
     Ok(())
 }
@@ -155,7 +166,7 @@ pub fn tkill(k: &mut Kernel, tid: Pid, signal: i32) -> Sys<()> {
 }
 
 pub fn tgkill(k: &mut Kernel, pid: Pid, tid: Pid, signal: i32) -> Sys<()> {
-    let info = signal_or_none(signal)?.map(|signal| k.sent_by_self(signal, SigInfo::TKILL));
+    let info = Signal::new_or_none(signal)?.map(|signal| k.sent_by_self(signal, SigInfo::TKILL));
     queue_for_thread(k, pid, tid, info)
 }
 
@@ -165,23 +176,32 @@ fn queue_for_thread(k: &mut Kernel, pid: Pid, tid: Pid, info: Option<SigInfo>) -
     }
     let task = k.tasks.get(&tid).filter(|task| task.process == pid).ok_or(Errno::ESRCH)?;
     check_room(k, task.signals.pending.queue.len())?;
-    info.into_iter().for_each(|info| k.send_to_thread(tid, info));
+    if let Some(info) = info {
+        k.send_to_thread(tid, info);
+    }
     Ok(())
 }
 
+/// Checks that one more signal may join `queued` others.
 fn check_room(k: &Kernel, queued: usize) -> Result<(), Errno> {
-    if (queued as u64) < k.limit(Resource::PENDING_SIGNALS).max(32) { Ok(()) } else { Err(Errno::EAGAIN) }
+    // However low the limit is, there is room for one of each signal that does not queue.
+    let room = k.limit(Resource::PENDING_SIGNALS).max(Signal::RTMIN.number() as u64);
+    if (queued as u64) < room { Ok(()) } else { Err(Errno::EAGAIN) }
 }
 
+/// Reads the `siginfo_t` that a sender supplies. Signal 0 has none.
 fn read_info(k: &mut Kernel, signal: i32, info: Ptr<SigInfo>) -> Result<Option<SigInfo>, Errno> {
-    let info = SigInfo { number: signal, ..k.memory.read(info)? };
-    Ok(signal_or_none(signal)?.map(|_| info))
+    let info = k.memory.read(info)?;
+    Ok(Signal::new_or_none(signal)?.map(|signal| SigInfo { number: signal.number(), ..info }))
 }
 
 pub fn rt_sigqueueinfo(k: &mut Kernel, pid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
     let info = read_info(k, signal, info)?;
-    check_room(k, k.processes.get(&pid).ok_or(Errno::ESRCH)?.signals.pending.queue.len())?;
-    info.into_iter().for_each(|info| send(k, pid, info));
+    let target = k.processes.get(&pid).ok_or(Errno::ESRCH)?;
+    check_room(k, target.signals.pending.queue.len())?;
+    if let Some(info) = info {
+        send(k, pid, info);
+    }
     Ok(())
 }
 

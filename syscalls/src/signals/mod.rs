@@ -1,18 +1,22 @@
 //! Sending signals and choosing who takes them, per signal(7).
+//!
+//! Any area may send one. The scheduler delivers a thread's signals just before that thread runs.
 
 pub mod calls;
 mod faults;
 pub mod frame;
+mod outside;
 
 use std::collections::VecDeque;
 
 pub use faults::Fault;
 
+use crate::Kernel;
 use crate::abi::{AltStack, Pid, SigAction, SigInfo, SigSet, Signal};
-use crate::tasks::exit::Change;
-use crate::tasks::{ExitStatus, FIRST_PID, Life, OUTSIDE_PID};
-use crate::{Kernel, host};
+use crate::tasks::children::ChildChange;
+use crate::tasks::{ExitStatus, Life};
 
+/// Signals that have been sent to a thread or a process, and not yet delivered.
 #[derive(Default)]
 pub struct Pending {
     queue: VecDeque<SigInfo>,
@@ -27,11 +31,12 @@ impl Pending {
         }
     }
 
-    /// Faults first, then the lowest number, then the oldest.
+    /// Removes one of `wanted`. Faults go first, then the lowest number, then the oldest.
     fn take(&mut self, wanted: SigSet) -> Option<SigInfo> {
         let candidates = self.set & wanted;
         let signal = (candidates & SigSet::FAULTS).lowest().or(candidates.lowest())?;
-        let info = self.queue.remove(self.queue.iter().position(|info| info.signal() == signal)?);
+        let oldest = self.queue.iter().position(|info| info.signal() == signal)?;
+        let info = self.queue.remove(oldest);
         if !self.queue.iter().any(|info| info.signal() == signal) {
             self.set = self.set & !SigSet::from(signal);
         }
@@ -122,8 +127,9 @@ impl Kernel {
     /// Does what a signal does at once, whatever its action. Says whether it is still to be delivered.
     fn on_sending(&mut self, tid: Pid, info: SigInfo) -> bool {
         let Some(task) = self.tasks.get(&tid) else { return false };
-        let (signal, pid, is_blocked) =
-            (info.signal(), task.process, task.signals.mask.contains(info.signal()));
+        let signal = info.signal();
+        let pid = task.process;
+        let is_blocked = task.signals.mask.contains(signal);
         if signal == Signal::KILL {
             self.end_process(tid, ExitStatus::Killed(info));
         } else if signal == Signal::CONT {
@@ -140,16 +146,28 @@ impl Kernel {
     fn discard_pending(&mut self, pid: Pid, signals: SigSet) {
         self.process_with(pid).signals.pending.discard(signals);
         for tid in &self.processes[&pid].threads {
-            self.tasks.entry(*tid).and_modify(|task| task.signals.pending.discard(signals));
+            if let Some(task) = self.tasks.get_mut(tid) {
+                task.signals.pending.discard(signals);
+            }
         }
+    }
+
+    fn stop_process(&mut self, pid: Pid, signal: Signal) {
+        let process = self.process_with(pid);
+        process.life = Life::Stopped;
+        process.unreported = Some(signal);
+        self.tell_parent(pid, ChildChange::Stopped(signal));
     }
 
     fn continue_process(&mut self, pid: Pid) {
         let process = self.process_with(pid);
         if matches!(process.life, Life::Stopped) {
-            (process.life, process.unreported) = (Life::Running, Some(Signal::CONT));
-            process.threads.clone().into_iter().for_each(|tid| self.wake(tid));
-            self.tell_parent(pid, Change::Continued);
+            process.life = Life::Running;
+            process.unreported = Some(Signal::CONT);
+            for tid in process.threads.clone() {
+                self.wake(tid);
+            }
+            self.tell_parent(pid, ChildChange::Continued);
         }
     }
 
@@ -163,7 +181,8 @@ impl Kernel {
         for tid in process.threads.clone() {
             let Some(task) = self.tasks.get_mut(&tid) else { continue };
             if !(unassigned & !task.signals.mask).is_empty() {
-                (unassigned, task.signals.chosen) = (unassigned & task.signals.mask, true);
+                unassigned = unassigned & task.signals.mask;
+                task.signals.chosen = true;
                 self.wake(tid);
             }
         }
@@ -206,50 +225,29 @@ impl Kernel {
 
     /// Removes one of `wanted` from those pending for the current thread or its process.
     pub(crate) fn take_signal(&mut self, wanted: SigSet) -> Option<SigInfo> {
-        let own = self.task_mut().signals.pending.take(wanted);
-        own.or_else(|| self.process_mut().signals.pending.take(wanted))
-            .map(|info| self.on_timer_signal_taken(info))
+        let info = match self.task_mut().signals.pending.take(wanted) {
+            Some(own) => own,
+            None => self.process_mut().signals.pending.take(wanted)?,
+        };
+        Some(self.on_timer_signal_taken(info))
     }
 
     /// Acts on the current thread's signals before it runs again.
     pub(crate) fn deliver_signals(&mut self) {
         while self.has_signal() {
             let Some(info) = self.take_signal(!self.task().signals.mask) else { break };
-            let (signal, pid) = (info.signal(), self.task().process);
+            let signal = info.signal();
             let action = self.process().signals.actions[signal.index()];
             if action.is_handler() {
                 self.enter_handler(info, action);
             } else if self.process().signals.ignores(signal) {
                 continue;
             } else if SigSet::STOPPING.contains(signal) {
-                let process = self.process_mut();
-                (process.life, process.unreported) = (Life::Stopped, Some(signal));
-                return self.tell_parent(pid, Change::Stopped(signal));
+                return self.stop_process(self.task().process, signal);
             } else {
                 return self.end_process(self.current, ExitStatus::Killed(info));
             }
         }
         self.task_mut().signals.chosen = false;
-    }
-
-    pub(crate) fn forward_host_signals(&mut self) {
-        let (arrived, from_terminal) = host::take_signals();
-        for signal in Signal::all().filter(|&signal| arrived.contains(signal)) {
-            let first_is_alive = self.processes.get(&FIRST_PID).is_some_and(|first| first.is_alive());
-            let (info, mut targets) = if from_terminal.contains(signal) {
-                (SigInfo::new(signal, SigInfo::KERNEL), self.group_members(self.files.foreground_group))
-            } else {
-                let first = first_is_alive.then_some(FIRST_PID).filter(|_| signal != Signal::CONT);
-                (SigInfo::from_process(signal, SigInfo::USER, OUTSIDE_PID, 0), Vec::from_iter(first))
-            };
-            // The user must be able to end children that outlive the first process.
-            if targets.is_empty() {
-                targets = self.processes.keys().copied().collect();
-            }
-            if targets.iter().any(|pid| !self.processes[pid].signals.ignores(signal)) {
-                self.note_outside("a signal arrived from outside");
-            }
-            targets.into_iter().for_each(|pid| self.send_to_process(pid, info));
-        }
     }
 }

@@ -6,12 +6,14 @@ use crate::files::{AtFlags, PathPtr};
 use crate::memory::calls::MapFlags;
 use crate::net::messages::MessageFlags;
 use crate::tasks::Resource;
+use crate::tasks::children::WaitFlags;
 use crate::tasks::clone::CloneFlags;
-use crate::tasks::exit::WaitFlags;
 use crate::{Kernel, Sys};
 
-pub type Registers = [u64; 6];
+/// RDI, RSI, RDX, R10, R8 and R9, which hold a syscall's arguments.
+pub type ArgumentRegisters = [u64; 6];
 
+/// A type that a handler's parameter can have.
 pub trait Argument: Copy {
     fn decode(register: u64) -> Self;
     fn show(self, k: &mut Kernel) -> String;
@@ -74,13 +76,13 @@ impl<T> Argument for Ptr<T> {
 }
 
 /// What a handler can return in RAX.
-pub trait Outcome {
+pub trait ReturnValue {
     fn encode(self) -> u64;
 }
 
-macro_rules! outcomes {
+macro_rules! return_values {
     ($($type:ty: |$value:pat_param| $encode:expr;)*) => {$(
-        impl Outcome for $type {
+        impl ReturnValue for $type {
             fn encode(self) -> u64 {
                 let $value = self;
                 $encode
@@ -89,7 +91,7 @@ macro_rules! outcomes {
     )*};
 }
 
-outcomes! {
+return_values! {
     (): |()| 0;
     u32: |value| value.into();
     u64: |value| value;
@@ -100,23 +102,23 @@ outcomes! {
 }
 
 /// A handler of any arity. `Parameters` only tells the implementations apart.
-pub trait Function<Parameters> {
-    fn run(self, k: &mut Kernel, registers: Registers) -> Sys<u64>;
-    fn show(self, k: &mut Kernel, registers: Registers) -> String;
+pub trait HandlerFunction<Parameters> {
+    fn run(self, k: &mut Kernel, registers: ArgumentRegisters) -> Sys<u64>;
+    fn show(self, k: &mut Kernel, registers: ArgumentRegisters) -> String;
 }
 
 macro_rules! functions {
     ($(($($parameter:ident $index:literal),*))*) => {$(
         #[allow(unused_variables, reason = "a handler may take no arguments")]
-        impl<H, R: Outcome, $($parameter: Argument),*> Function<($($parameter,)*)> for H
+        impl<H, R: ReturnValue, $($parameter: Argument),*> HandlerFunction<($($parameter,)*)> for H
         where
             H: Fn(&mut Kernel, $($parameter),*) -> Sys<R>,
         {
-            fn run(self, k: &mut Kernel, registers: Registers) -> Sys<u64> {
+            fn run(self, k: &mut Kernel, registers: ArgumentRegisters) -> Sys<u64> {
                 self(k, $($parameter::decode(registers[$index])),*).map(R::encode)
             }
 
-            fn show(self, k: &mut Kernel, registers: Registers) -> String {
+            fn show(self, k: &mut Kernel, registers: ArgumentRegisters) -> String {
                 <[String]>::join(&[$($parameter::decode(registers[$index]).show(k)),*], ", ")
             }
         }

@@ -13,9 +13,10 @@ mod time;
 use std::sync::LazyLock;
 
 pub use arguments::Argument;
-use arguments::Registers;
+use arguments::ArgumentRegisters;
 
 use crate::abi::Errno;
+use crate::tasks::OpenSyscall;
 use crate::{Event, Halt, Kernel, Sys};
 
 struct Syscall {
@@ -26,19 +27,19 @@ struct Syscall {
 
 enum Support {
     Full(Handler),
-    /// With what is missing.
+    /// The text says what is missing.
     Partial(Handler, &'static str),
     /// Programs expect this error from some kernels and carry on, so there is no warning.
     Refused(Errno, &'static str),
-    /// ENOSYS and a warning.
+    /// The program gets ENOSYS, and the user a warning.
     Missing,
 }
 
 #[derive(Clone, Copy)]
 struct Handler {
-    run: fn(&mut Kernel, Registers) -> Sys<u64>,
-    /// The arguments, for a trace.
-    show: fn(&mut Kernel, Registers) -> String,
+    run: fn(&mut Kernel, ArgumentRegisters) -> Sys<u64>,
+    /// Spells out the arguments, for a trace.
+    show: fn(&mut Kernel, ArgumentRegisters) -> String,
 }
 
 /// Every x86-64 Linux syscall.
@@ -49,7 +50,8 @@ fn all() -> impl Iterator<Item = &'static Syscall> {
 }
 
 static BY_NUMBER: LazyLock<Vec<Option<&Syscall>>> = LazyLock::new(|| {
-    let mut index = vec![None; 512];
+    const NUMBER_LIMIT: usize = 512;
+    let mut index = vec![None; NUMBER_LIMIT];
     for syscall in all() {
         index[usize::from(syscall.number)] = Some(syscall);
     }
@@ -67,18 +69,25 @@ pub fn name(number: u64) -> Option<&'static str> {
 
 /// Makes one attempt at the current task's call.
 pub(crate) fn dispatch(k: &mut Kernel) -> Sys<u64> {
-    let (number, registers) = (k.call().number, k.call().arguments);
-    if !k.config.trace {
-        return run(k, number, registers);
-    }
-    let (tid, name) = (k.current, name(number).map_or_else(|| format!("syscall_{number}"), String::from));
+    let OpenSyscall { number, arguments, .. } = *k.call();
+    if k.config.trace { run_and_trace(k, number, arguments) } else { run(k, number, arguments) }
+}
+
+fn run_and_trace(k: &mut Kernel, number: u64, registers: ArgumentRegisters) -> Sys<u64> {
+    /// A result from here up is probably an address.
+    const LARGE: u64 = 0x100_0000;
+    let tid = k.current;
+    let name = match name(number) {
+        Some(name) => name.to_owned(),
+        None => format!("syscall_{number}"),
+    };
     let arguments = match find(number).map(|syscall| &syscall.support) {
         Some(Support::Full(handler) | Support::Partial(handler, _)) => (handler.show)(k, registers),
         _ => "...".to_owned(),
     };
     let result = run(k, number, registers);
     let outcome = match &result {
-        Ok(value) if *value < 0x100_0000 => format!("= {value}"),
+        Ok(value) if *value < LARGE => format!("= {value}"),
         Ok(value) => format!("= {value:#x}"),
         Err(Halt::Failed(errno)) => format!("= -1 {errno:?}"),
         Err(Halt::Wait(_)) => "waits".to_owned(),
@@ -87,7 +96,7 @@ pub(crate) fn dispatch(k: &mut Kernel) -> Sys<u64> {
     result
 }
 
-fn run(k: &mut Kernel, number: u64, registers: Registers) -> Sys<u64> {
+fn run(k: &mut Kernel, number: u64, registers: ArgumentRegisters) -> Sys<u64> {
     let errno = match find(number) {
         Some(Syscall { support: Support::Full(handler) | Support::Partial(handler, _), .. }) => {
             return (handler.run)(k, registers);
@@ -99,12 +108,14 @@ fn run(k: &mut Kernel, number: u64, registers: Registers) -> Sys<u64> {
     Err(errno.into())
 }
 
-/// docs/syscalls.md.
+/// The text of docs/syscalls.md.
 pub fn support_page() -> String {
     let mut table: Vec<&Syscall> = all().collect();
     table.sort_by_key(|syscall| syscall.name);
-    let (mut full, mut partial, mut refused, mut missing) =
-        (Vec::new(), String::new(), String::new(), Vec::new());
+    let mut full = Vec::new();
+    let mut partial = String::new();
+    let mut refused = String::new();
+    let mut missing = Vec::new();
     for Syscall { name, support, .. } in table {
         match support {
             Support::Full(_) => full.push(format!("`{name}`")),

@@ -12,7 +12,7 @@ macro_rules! support {
         super::Support::Refused(crate::abi::Errno::$errno, $reason)
     };
     ($function:expr) => {{
-        use super::arguments::Function;
+        use super::arguments::HandlerFunction;
         super::Handler {
             run: |k, registers| $function.run(k, registers),
             show: |k, registers| $function.show(k, registers),

@@ -3,7 +3,7 @@
 use super::syntax::syscalls;
 use crate::signals::{calls as signal, frame};
 use crate::tasks::identity::{self, GROUP, USER};
-use crate::tasks::{attributes as settings, clone, exec, exit, futex, limits};
+use crate::tasks::{attributes as settings, children, clone, exec, exit, futex, limits};
 
 syscalls! {
     13 rt_sigaction => full(signal::rt_sigaction),
@@ -17,7 +17,7 @@ syscalls! {
     58 vfork => full(clone::vfork),
     59 execve => full(exec::execve),
     60 exit => full(exit::exit),
-    61 wait4 => full(exit::wait4),
+    61 wait4 => full(children::wait4),
     62 kill => partial(signal::kill, "reaches guest processes only"),
     97 getrlimit => full(limits::getrlimit),
     102 getuid => full(identity::get_real::<USER>),
@@ -65,7 +65,7 @@ syscalls! {
     218 set_tid_address => full(clone::set_tid_address),
     231 exit_group => full(exit::exit_group),
     234 tgkill => full(signal::tgkill),
-    247 waitid => full(exit::waitid),
+    247 waitid => full(children::waitid),
     273 set_robust_list => full(futex::set_robust_list),
     274 get_robust_list => full(futex::get_robust_list),
     297 rt_tgsigqueueinfo => full(signal::rt_tgsigqueueinfo),

@@ -6,6 +6,8 @@ use super::{FIRST_PID, Process, Progress, Task, Wait};
 use crate::abi::{Addr, Errno, Pid, Ptr, Signal, guest_struct};
 use crate::{Event, Kernel, Sys};
 
+/// The bits of `clone`'s flags that hold the exit signal.
+const CSIGNAL: u64 = 0xff;
 /// More threads and processes than this is a fork bomb.
 const TASK_LIMIT: usize = 32768;
 
@@ -64,7 +66,10 @@ pub fn clone(
     child_tid: Addr,
     tls: u64,
 ) -> Sys<Pid> {
-    let (flags, exit_signal) = (flags.bits() & 0xffff_ff00, flags.bits() & 0xff);
+    // Linux ignores the upper half of the register here. Only `clone3` has flags in it.
+    let bits = flags.bits() & u64::from(u32::MAX);
+    let flags = bits & !CSIGNAL;
+    let exit_signal = bits & CSIGNAL;
     create(
         k,
         CloneArguments { flags, child_tid, parent_tid, exit_signal, stack, tls, pidfd: 0, stack_size: 0 },
@@ -86,8 +91,11 @@ fn create(k: &mut Kernel, arguments: CloneArguments) -> Sys<Pid> {
         _ => add_child(k, flags, &arguments)?,
     };
     k.call().progress = Progress::Created(child);
-    let released = move |k: &Kernel| !k.processes.get(&child).is_some_and(|child| child.borrows_memory);
-    if released(k) { Ok(child) } else { Err(Wait::until(move |k, _| released(k)).uninterruptible().into()) }
+    let keeps_memory = move |k: &Kernel| k.processes.get(&child).is_some_and(|child| child.borrows_memory);
+    if keeps_memory(k) {
+        return Err(Wait::until(move |k, _| !keeps_memory(k)).uninterruptible().into());
+    }
+    Ok(child)
 }
 
 fn add_child(k: &mut Kernel, flags: CloneFlags, arguments: &CloneArguments) -> Result<Pid, Errno> {
@@ -105,22 +113,8 @@ fn add_child(k: &mut Kernel, flags: CloneFlags, arguments: &CloneArguments) -> R
     k.scheduler.pids_used += 1;
     let tid = Pid(FIRST_PID.0 + k.scheduler.pids_used);
 
-    let parent = k.task();
-    let mut task = Task::new(if is_thread { parent.process } else { tid }, parent.context);
-    (task.name, task.cpus, task.signals.mask) = (parent.name.clone(), parent.cpus, parent.signals.mask);
-    if !flags.contains(CloneFlags::VM) || flags.contains(CloneFlags::VFORK) {
-        task.signals.alt_stack = parent.signals.alt_stack;
-    }
-    task.context.regs.rax = 0;
-    if !arguments.stack.is_null() {
-        task.context.regs.rsp = (arguments.stack + arguments.stack_size).0;
-    }
-    if flags.contains(CloneFlags::SETTLS) {
-        task.context.fs_base = arguments.tls;
-    }
-    if flags.contains(CloneFlags::CHILD_CLEARTID) {
-        task.clear_tid = arguments.child_tid;
-    }
+    let pid = if is_thread { k.task().process } else { tid };
+    let task = copy_task(k.task(), pid, flags, arguments);
     if !is_thread {
         add_process(k, tid, flags, Signal::new(arguments.exit_signal as i32).ok());
     }
@@ -136,14 +130,38 @@ fn add_child(k: &mut Kernel, flags: CloneFlags, arguments: &CloneArguments) -> R
     Ok(tid)
 }
 
-fn add_process(k: &mut Kernel, pid: Pid, flags: CloneFlags, exit_signal: Option<Signal>) {
-    let mut space = k.memory.current();
-    if !flags.contains(CloneFlags::VM) {
-        let parent = std::mem::replace(&mut space, k.memory.fork());
-        k.report(Event::Forked { parent, space, pid });
-    } else {
-        k.memory.share();
+/// The new thread, which starts as if it had made its parent's call and got 0.
+fn copy_task(parent: &Task, process: Pid, flags: CloneFlags, arguments: &CloneArguments) -> Task {
+    let mut task = Task::new(process, parent.context);
+    task.name = parent.name.clone();
+    task.cpus = parent.cpus;
+    task.signals.mask = parent.signals.mask;
+    if !flags.contains(CloneFlags::VM) || flags.contains(CloneFlags::VFORK) {
+        task.signals.alt_stack = parent.signals.alt_stack;
     }
+    task.context.regs.rax = 0;
+    if !arguments.stack.is_null() {
+        task.context.regs.rsp = (arguments.stack + arguments.stack_size).0;
+    }
+    if flags.contains(CloneFlags::SETTLS) {
+        task.context.fs_base = arguments.tls;
+    }
+    if flags.contains(CloneFlags::CHILD_CLEARTID) {
+        task.clear_tid = arguments.child_tid;
+    }
+    task
+}
+
+fn add_process(k: &mut Kernel, pid: Pid, flags: CloneFlags, exit_signal: Option<Signal>) {
+    let parent_space = k.memory.current();
+    let space = if flags.contains(CloneFlags::VM) {
+        k.memory.share();
+        parent_space
+    } else {
+        let space = k.memory.fork();
+        k.report(Event::Forked { parent: parent_space, space, pid });
+        space
+    };
     let parent = k.process();
     let mut child = Process::new(pid, parent.pid, space, parent.inherited.clone(), k.clock.now());
     child.descriptors = parent.descriptors.for_child();
@@ -151,7 +169,8 @@ fn add_process(k: &mut Kernel, pid: Pid, flags: CloneFlags, exit_signal: Option<
     if flags.contains(CloneFlags::CLEAR_SIGHAND) {
         child.signals.reset_handlers();
     }
-    (child.exit_signal, child.borrows_memory) = (exit_signal, flags.contains(CloneFlags::VFORK));
+    child.exit_signal = exit_signal;
+    child.borrows_memory = flags.contains(CloneFlags::VFORK);
     k.process_mut().children.insert(pid);
     k.processes.insert(pid, child);
 }

@@ -1,17 +1,21 @@
 //! `execve`, and the start of the first program.
 
-use super::image::{self, Binary};
-use super::{Resource, Task};
-use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Pid, Ptr};
+use emumassif_loader::Executable;
+
+use super::image::{self, Binary, ElfFile};
+use super::{NAME_LIMIT, Resource, Task};
+use crate::abi::{Addr, AltStack, Context, Errno, Fd, PAGE_SIZE, Ptr};
 use crate::files::{AtFlags, PathPtr};
+use crate::memory::SpaceId;
 use crate::signals::TaskSignals;
 use crate::{CpuLevel, Event, Kernel, Sys};
 
-use emumassif_loader::Executable;
-
-/// Linux's limits on scripts that name scripts, and on the length of one argument.
+/// Linux's limit on scripts that name scripts.
 const SCRIPT_DEPTH: usize = 4;
+/// Linux's limit on the length of one argument: `MAX_ARG_STRLEN`.
 const STRING_LIMIT: usize = 32 * PAGE_SIZE as usize;
+/// Linux's limit on all arguments and variables together, however large the stack may be.
+const TOTAL_LIMIT: u64 = 6 << 20;
 
 /// A program as `execve` was asked for it.
 #[derive(Clone)]
@@ -93,11 +97,15 @@ impl Kernel {
         if name.contains(&b'/') {
             return Some(name.to_vec());
         }
+        if name.is_empty() {
+            return None;
+        }
         let list =
             environment.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(b"/bin:/usr/bin");
         let mut forbidden = None;
-        for directory in list.split(|&byte| byte == b':').filter(|_| !name.is_empty()) {
-            let path = [if directory.is_empty() { b"." } else { directory }, b"/", name].concat();
+        for directory in list.split(|&byte| byte == b':') {
+            let directory = if directory.is_empty() { b"." } else { directory };
+            let path = [directory, b"/", name].concat();
             match Binary::find(self, Fd::CWD, &path, AtFlags::empty()) {
                 Ok(_) => return Some(path),
                 Err(Errno::EACCES) => forbidden = forbidden.or(Some(path)),
@@ -107,6 +115,7 @@ impl Kernel {
         forbidden
     }
 
+    /// Replaces the current process's program. A failure leaves the process as it was.
     fn execute(
         &mut self,
         directory: Fd,
@@ -115,87 +124,130 @@ impl Kernel {
         mut arguments: Vec<Vec<u8>>,
         environment: &[Vec<u8>],
     ) -> Result<(), Refusal> {
-        let mut binary = Binary::find(self, directory, path, flags)?;
-        // A script needs a name by which its interpreter can open it.
-        let path = match path {
-            [b'/', ..] => path.to_vec(),
-            _ if directory == Fd::CWD => path.to_vec(),
-            [] => format!("/dev/fd/{}", directory.0).into_bytes(),
-            _ => [format!("/dev/fd/{}/", directory.0).as_bytes(), path].concat(),
-        };
-        let mut program = Program { path: path.clone(), arguments: arguments.clone(), is_static: false };
-        let (mut format, mut script_path) = (binary.parse()?, path.clone());
+        let binary = Binary::find(self, directory, path, flags)?;
+        let path = openable_name(directory, path);
+        let given_arguments = arguments.clone();
+        let main = self.follow_scripts(binary, &path, &mut arguments)?;
+        let linker = self.linker_of(&main)?;
+        let program = Program { path: path.clone(), arguments: given_arguments, is_static: linker.is_none() };
+        let strings = image::Strings { path: &path, arguments: &arguments, environment };
+        let (space, context) = self.load_new_space(program, &main, linker.as_ref(), &strings)?;
+
+        // Nothing can fail from here on.
+        self.become_only_thread();
+        self.renew_process(space, main, linker);
+        self.renew_task(&path, context);
+        Ok(())
+    }
+
+    /// Follows `#!` lines until an ELF file, and puts what they say before `arguments`.
+    fn follow_scripts(
+        &mut self,
+        mut binary: Binary,
+        path: &[u8],
+        arguments: &mut Vec<Vec<u8>>,
+    ) -> Result<ElfFile, Refusal> {
+        let mut format = binary.parse()?;
+        let mut script_path = path.to_vec();
         let mut depth = 0;
-        let elf = loop {
+        loop {
             let script = match format {
-                Executable::Elf(elf) => break elf,
+                Executable::Elf(elf) => return Ok(ElfFile { binary, elf }),
                 Executable::Script(_) if depth == SCRIPT_DEPTH => return Err(Errno::ELOOP.into()),
                 Executable::Script(script) => script,
             };
             (binary, format) = self.interpreter(&script.interpreter)?;
             let inserted = [Some(script.interpreter.clone()), script.argument, Some(script_path)];
             arguments.splice(..1, inserted.into_iter().flatten());
-            (script_path, depth) = (script.interpreter, depth + 1);
-        };
-        // All that the caller learns is ENOENT, which looks as if the program itself were missing.
-        let linker = elf.interpreter.as_deref().map(|path| self.interpreter(path)).transpose();
-        let linker = match linker.map_err(|refusal| Refusal { is_our_limit: true, ..refusal })? {
-            Some((binary, Executable::Elf(elf))) => Some((binary, elf)),
-            Some(_) => return Err(Errno::ENOEXEC.into()),
-            None => None,
-        };
-        program.is_static = linker.is_none();
-        let needed = linker.as_ref().map_or(0, |(_, linker)| linker.isa_level).max(elf.isa_level);
-        let cpu_level =
-            self.config.cpu_level.unwrap_or(if needed >= 3 { CpuLevel::V3 } else { CpuLevel::V2 });
-
-        // The new memory is built first, so that a failure leaves the caller as it was.
-        let (previous, space) = (self.memory.current(), self.memory.create_space());
-        let (reported, pid) = (self.events.len(), self.task().process);
-        let is_first = self.process().inherited.executable.is_empty();
-        self.report(Event::Started { space, pid, program, previous: (!is_first).then_some(previous) });
-        self.memory.switch_to(space);
-        let strings = image::Strings { path: &path, arguments: &arguments, environment };
-        let loaded =
-            image::load(self, (&binary, &elf), linker.as_ref().map(|(binary, elf)| (binary, elf)), &strings);
-        self.memory.switch_to(previous);
-        let context = loaded.inspect_err(|_| {
-            self.memory.drop_space(space);
-            self.events.truncate(reported);
-        })?;
-
-        self.become_only_thread();
-        let process = self.process_mut();
-        (process.space, process.borrows_memory, process.has_executed) = (space, false, true);
-        (process.inherited.executable, process.inherited.cpu_level) = (binary.path, cpu_level);
-        process.inherited.linker = linker.map(|(binary, _)| binary.path).unwrap_or_default();
-        process.descriptors.close_on_exec();
-        process.signals.reset_handlers();
-        self.delete_timers(pid, false);
-        if !is_first {
-            self.release_space(previous);
+            script_path = script.interpreter;
+            depth += 1;
         }
-        self.memory.switch_to(space);
+    }
 
-        let task = self.task_mut();
-        let signals = TaskSignals { alt_stack: Default::default(), ..std::mem::take(&mut task.signals) };
-        let name =
-            path.rsplit(|&byte| byte == b'/').next().unwrap_or_default().iter().take(15).copied().collect();
-        *task = Task { signals, name, cpus: task.cpus, cpu_time: task.cpu_time, ..Task::new(pid, context) };
-        Ok(())
+    /// The dynamic linker that a program names, or `None` for a static one.
+    fn linker_of(&mut self, main: &ElfFile) -> Result<Option<ElfFile>, Refusal> {
+        let Some(path) = &main.elf.interpreter else { return Ok(None) };
+        match self.interpreter(path) {
+            Ok((binary, Executable::Elf(elf))) => Ok(Some(ElfFile { binary, elf })),
+            Ok((_, Executable::Script(_))) => Err(Errno::ENOEXEC.into()),
+            // The guest would learn only of ENOENT, which looks as if the program itself were missing.
+            Err(refusal) => Err(Refusal { is_our_limit: true, ..refusal }),
+        }
     }
 
     fn interpreter(&mut self, path: &[u8]) -> Result<(Binary, Executable), Refusal> {
-        let open = |k: &mut Self| {
-            let binary = Binary::find(k, Fd::CWD, path, AtFlags::empty())?;
-            binary.parse().map(|format| (binary, format))
+        let binary = Binary::find(self, Fd::CWD, path, AtFlags::empty())
+            .map_err(|errno| Refusal::from(errno).of_interpreter(path))?;
+        let format = binary.parse().map_err(|refusal| refusal.of_interpreter(path))?;
+        Ok((binary, format))
+    }
+
+    fn has_program(&self) -> bool {
+        !self.process().inherited.executable.is_empty()
+    }
+
+    /// Builds and announces the new program's memory. Returns it with the registers to start with.
+    fn load_new_space(
+        &mut self,
+        program: Program,
+        main: &ElfFile,
+        linker: Option<&ElfFile>,
+        strings: &image::Strings,
+    ) -> Result<(SpaceId, Context), Errno> {
+        let old_space = self.memory.current();
+        let space = self.memory.create_space();
+        let earlier_events = self.events.len();
+        let previous = self.has_program().then_some(old_space);
+        self.report(Event::Started { space, pid: self.task().process, program, previous });
+        self.memory.switch_to(space);
+        let loaded = image::load(self, main, linker, strings);
+        self.memory.switch_to(old_space);
+        if loaded.is_err() {
+            self.memory.drop_space(space);
+            self.events.truncate(earlier_events);
+        }
+        Ok((space, loaded?))
+    }
+
+    /// Moves the current process to its new memory, and drops what does not survive `execve`.
+    fn renew_process(&mut self, space: SpaceId, main: ElfFile, linker: Option<ElfFile>) {
+        let old_space = self.memory.current();
+        let had_program = self.has_program();
+        let needs_v3 = main.needs_v3() || linker.as_ref().is_some_and(ElfFile::needs_v3);
+        let cpu_level = self.config.cpu_level.unwrap_or(if needs_v3 { CpuLevel::V3 } else { CpuLevel::V2 });
+
+        let process = self.process_mut();
+        process.space = space;
+        process.borrows_memory = false;
+        process.has_executed = true;
+        process.inherited.executable = main.binary.path;
+        process.inherited.linker = linker.map(|linker| linker.binary.path).unwrap_or_default();
+        process.inherited.cpu_level = cpu_level;
+        process.descriptors.close_on_exec();
+        process.signals.reset_handlers();
+        self.delete_timers(self.task().process, false);
+        if had_program {
+            self.release_space(old_space);
+        }
+        self.memory.switch_to(space);
+    }
+
+    /// Starts the current thread afresh, with only what survives `execve`.
+    fn renew_task(&mut self, path: &[u8], context: Context) {
+        let file_name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let task = self.task_mut();
+        *task = Task {
+            signals: TaskSignals { alt_stack: AltStack::default(), ..std::mem::take(&mut task.signals) },
+            name: file_name[..file_name.len().min(NAME_LIMIT)].to_vec(),
+            cpus: task.cpus,
+            cpu_time: task.cpu_time,
+            ..Task::new(task.process, context)
         };
-        open(self).map_err(|refusal| refusal.of_interpreter(path))
     }
 
     /// Ends the other threads, and takes over the process's id if the caller had another.
     fn become_only_thread(&mut self) {
-        let (tid, pid): (Pid, Pid) = self.current_ids();
+        let (tid, pid) = self.current_ids();
         self.end_other_threads(pid, tid);
         self.release_futexes(tid);
         if tid != pid
@@ -207,6 +259,15 @@ impl Kernel {
             self.current = pid;
         }
     }
+}
+
+/// A name by which a script's interpreter can open what `execveat` was given.
+fn openable_name(directory: Fd, path: &[u8]) -> Vec<u8> {
+    if path.starts_with(b"/") || directory == Fd::CWD {
+        return path.to_vec();
+    }
+    let descriptor = format!("/dev/fd/{}", directory.0).into_bytes();
+    if path.is_empty() { descriptor } else { [&descriptor[..], b"/", path].concat() }
 }
 
 pub fn execve(k: &mut Kernel, path: PathPtr, arguments: Ptr<Addr>, environment: Ptr<Addr>) -> Sys<()> {
@@ -222,7 +283,7 @@ pub fn execveat(
     flags: AtFlags,
 ) -> Sys<()> {
     let path = path.read(k)?;
-    let mut room = (k.limit(Resource::STACK) / 4).clamp(STRING_LIMIT as u64, 6 << 20) as usize;
+    let mut room = (k.limit(Resource::STACK) / 4).clamp(STRING_LIMIT as u64, TOTAL_LIMIT) as usize;
     let mut arguments = read_strings(k, arguments, &mut room)?;
     let environment = read_strings(k, environment, &mut room)?;
     if arguments.is_empty() {
@@ -236,15 +297,21 @@ pub fn execveat(
     })
 }
 
+/// Reads `argv` or `envp`, and takes the stack space that it will need from `room`.
 fn read_strings(k: &mut Kernel, list: Ptr<Addr>, room: &mut usize) -> Result<Vec<Vec<u8>>, Errno> {
     let mut strings = Vec::new();
-    while !list.is_null() {
+    if list.is_null() {
+        return Ok(strings);
+    }
+    loop {
         let address = k.memory.read(list.at(strings.len()))?;
         if address.is_null() {
             break;
         }
-        let too_long = |errno| if errno == Errno::ENAMETOOLONG { Errno::E2BIG } else { errno };
-        let text = k.memory.read_string(address, STRING_LIMIT).map_err(too_long)?;
+        let text = match k.memory.read_string(address, STRING_LIMIT) {
+            Err(Errno::ENAMETOOLONG) => return Err(Errno::E2BIG),
+            other => other?,
+        };
         *room = room.checked_sub(text.len() + 1 + size_of::<Addr>()).ok_or(Errno::E2BIG)?;
         strings.push(text);
     }

@@ -10,20 +10,38 @@ use crate::abi::{Addr, Errno, Nanos, Pid, Ptr, Timespec, guest_struct};
 use crate::memory::{Memory, SharedPages, SpaceId};
 use crate::{Kernel, Sys};
 
-/// The parts of a robust or priority-inheriting lock's word.
-const WAITERS: u32 = 0x8000_0000;
-const OWNER_DIED: u32 = 0x4000_0000;
-const OWNER: u32 = 0x3fff_ffff;
-const ANY_BITS: u32 = u32::MAX;
+const FUTEX_WAIT: u32 = 0;
+const FUTEX_WAKE: u32 = 1;
+const FUTEX_REQUEUE: u32 = 3;
+const FUTEX_CMP_REQUEUE: u32 = 4;
+const FUTEX_WAKE_OP: u32 = 5;
+const FUTEX_LOCK_PI: u32 = 6;
+const FUTEX_UNLOCK_PI: u32 = 7;
+const FUTEX_TRYLOCK_PI: u32 = 8;
+const FUTEX_WAIT_BITSET: u32 = 9;
+const FUTEX_WAKE_BITSET: u32 = 10;
+const FUTEX_LOCK_PI2: u32 = 13;
 
+// These flags may be added to an operation.
+const FUTEX_PRIVATE_FLAG: u32 = 128;
+const FUTEX_CLOCK_REALTIME: u32 = 256;
+
+// These are the parts of a robust or priority-inheriting lock's word.
+const FUTEX_WAITERS: u32 = 0x8000_0000;
+const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
+const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
+
+const FUTEX_BITSET_MATCH_ANY: u32 = u32::MAX;
+
+/// Tells futexes apart. A shared one is the same at whatever address a process maps it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+enum FutexKey {
     Private(SpaceId, Addr),
     /// A word in shared memory, by its offset there.
     Shared(*const SharedPages, u64),
 }
 
-impl Key {
+impl FutexKey {
     fn new(memory: &Memory, word: Ptr<u32>) -> Result<Self, Errno> {
         if !word.addr.0.is_multiple_of(4) {
             return Err(Errno::EINVAL);
@@ -39,22 +57,27 @@ impl Key {
 
 #[derive(Clone, Copy)]
 pub struct FutexWait {
-    key: Key,
+    key: FutexKey,
     bits: u32,
 }
 
-/// Waiters in order of arrival, with their bit sets.
+struct Waiter {
+    tid: Pid,
+    bits: u32,
+}
+
+/// Each futex's waiters, in order of arrival.
 #[derive(Default)]
-pub struct Futexes(FxHashMap<Key, VecDeque<(Pid, u32)>>);
+pub struct Futexes(FxHashMap<FutexKey, VecDeque<Waiter>>);
 
 impl Futexes {
     pub(super) fn enqueue(&mut self, tid: Pid, wait: FutexWait) {
-        self.0.entry(wait.key).or_default().push_back((tid, wait.bits));
+        self.0.entry(wait.key).or_default().push_back(Waiter { tid, bits: wait.bits });
     }
 
     pub(super) fn dequeue(&mut self, tid: Pid, wait: FutexWait) {
         let Some(queue) = self.0.get_mut(&wait.key) else { return };
-        if let Some(position) = queue.iter().position(|waiter| waiter.0 == tid) {
+        if let Some(position) = queue.iter().position(|waiter| waiter.tid == tid) {
             queue.remove(position);
         }
         if queue.is_empty() {
@@ -62,14 +85,15 @@ impl Futexes {
         }
     }
 
-    fn first(&self, key: Key, bits: u32, count: usize) -> Vec<Pid> {
-        let waiters = self.0.get(&key).into_iter().flatten().filter(|waiter| waiter.1 & bits != 0);
-        waiters.map(|waiter| waiter.0).take(count).collect()
+    /// The first `count` waiters that share one of `bits`.
+    fn first(&self, key: FutexKey, bits: u32, count: usize) -> Vec<Pid> {
+        let Some(queue) = self.0.get(&key) else { return Vec::new() };
+        queue.iter().filter(|waiter| waiter.bits & bits != 0).map(|waiter| waiter.tid).take(count).collect()
     }
 }
 
 impl Kernel {
-    fn wake_futex(&mut self, key: Key, bits: u32, count: usize) -> usize {
+    fn wake_futex(&mut self, key: FutexKey, bits: u32, count: usize) -> usize {
         let waiters = self.futexes.first(key, bits, count);
         for &tid in &waiters {
             if let Some(call) = self.tasks.get_mut(&tid).and_then(|task| task.call.as_mut()) {
@@ -83,21 +107,23 @@ impl Kernel {
     /// For a thread that exits or execs: marks the robust locks that it held, and wakes whoever joins it.
     pub(super) fn release_futexes(&mut self, tid: Pid) {
         let task = &self.tasks[&tid];
-        let (clear_tid, robust_list) = (task.clear_tid, task.robust_list);
+        let clear_tid = task.clear_tid;
+        let robust_list = task.robust_list;
         let keys = self.memory.within(self.processes[&task.process].space, |memory| {
             let mut words = abandon_robust_locks(memory, tid, robust_list.into());
             if !clear_tid.is_null() && memory.write(clear_tid.into(), 0_u32).is_ok() {
                 words.push(clear_tid.into());
             }
-            words.into_iter().filter_map(|word| Key::new(memory, word).ok()).collect::<Vec<_>>()
+            words.into_iter().filter_map(|word| FutexKey::new(memory, word).ok()).collect::<Vec<_>>()
         });
         for key in keys {
-            self.wake_futex(key, ANY_BITS, 1);
+            self.wake_futex(key, FUTEX_BITSET_MATCH_ANY, 1);
         }
     }
 }
 
 guest_struct! {
+    /// `robust_list_head`.
     struct RobustList {
         first: Addr,
         word_offset: u64,
@@ -107,21 +133,37 @@ guest_struct! {
 
 /// Returns the words whose waiters must be woken.
 fn abandon_robust_locks(memory: &mut Memory, tid: Pid, head: Ptr<RobustList>) -> Vec<Ptr<u32>> {
-    // Linux's bound, against circular lists.
-    const LIMIT: usize = 2048;
-    let Ok(Some(list)) = memory.read_optional(head) else { return Vec::new() };
+    let mut abandoned = Vec::new();
+    let Ok(Some(list)) = memory.read_optional(head) else { return abandoned };
+    for lock in robust_locks(memory, head.addr, list) {
+        let word: Ptr<u32> = (lock + list.word_offset).into();
+        if let Ok(value) = memory.read(word)
+            && value & FUTEX_TID_MASK == tid.0 as u32
+            && memory.write(word, value & FUTEX_WAITERS | FUTEX_OWNER_DIED).is_ok()
+        {
+            abandoned.push(word);
+        }
+    }
+    abandoned
+}
+
+/// The entries of a thread's robust list, and the one that it was adding or removing.
+fn robust_locks(memory: &mut Memory, head: Addr, list: RobustList) -> Vec<Addr> {
+    // Linux stops here too, since a damaged list may never lead back to its head.
+    const ROBUST_LIST_LIMIT: usize = 2048;
     // The lowest bit of a link marks a priority-inheriting lock.
     let untagged = |link: Addr| Addr(link.0 & !1);
-    let links = std::iter::successors(Some(untagged(list.first)), |&link| {
-        memory.read(link.into()).ok().map(untagged)
-    });
-    let mut locks: Vec<Addr> = links.take_while(|&link| link != head.addr).take(LIMIT).collect();
-    locks.extend(Some(untagged(list.being_changed)).filter(|link| !link.is_null()));
-    let mut abandon = |word: Ptr<u32>| {
-        let value = memory.read(word).ok().filter(|value| value & OWNER == tid.0 as u32)?;
-        memory.write(word, value & WAITERS | OWNER_DIED).ok().map(|()| word)
-    };
-    locks.into_iter().filter_map(|lock| abandon((lock + list.word_offset).into())).collect()
+    let mut locks = Vec::new();
+    let mut lock = untagged(list.first);
+    while lock != head && locks.len() < ROBUST_LIST_LIMIT {
+        locks.push(lock);
+        let Ok(next) = memory.read(lock.into()) else { break };
+        lock = untagged(next);
+    }
+    if !untagged(list.being_changed).is_null() {
+        locks.push(untagged(list.being_changed));
+    }
+    locks
 }
 
 pub fn set_robust_list(k: &mut Kernel, head: Addr, size: usize) -> Sys<()> {
@@ -148,39 +190,42 @@ pub fn futex(
     word2: Ptr<u32>,
     value3: u32,
 ) -> Sys<usize> {
-    const PRIVATE: u32 = 128;
-    const REALTIME: u32 = 256;
-    let key = Key::new(&k.memory, word)?;
+    let key = FutexKey::new(&k.memory, word)?;
+    let is_date = operation & FUTEX_CLOCK_REALTIME != 0;
     // Linux wakes one waiter even when it is asked for none.
-    let (count, count2) = ((value as i32).max(1) as usize, timeout.addr.0 as u32 as usize);
-    let time = |k: &mut Kernel| k.memory.read_optional(timeout)?.map(Timespec::to_nanos).transpose();
-    let instant = |k: &mut Kernel, is_date: bool| {
-        time(k).map(|time| time.map(|time| if is_date { k.clock.instant_of(time) } else { time }))
-    };
-    match operation & !(PRIVATE | REALTIME) {
-        0 => {
-            let timeout = time(k)?;
+    let count = (value as i32).max(1) as usize;
+    let count2 = timeout.addr.0 as u32 as usize;
+    match operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
+        FUTEX_WAIT => {
+            let timeout = k.memory.read_optional(timeout)?.map(Timespec::to_nanos).transpose()?;
             let deadline = k.deadline_after(timeout);
-            wait(k, word, FutexWait { key, bits: ANY_BITS }, value, deadline)
+            wait(k, word, FutexWait { key, bits: FUTEX_BITSET_MATCH_ANY }, value, deadline)
         }
-        1 => Ok(k.wake_futex(key, ANY_BITS, count)),
-        4 if k.memory.read(word)? != value3 => Err(Errno::EAGAIN.into()),
-        3 | 4 => requeue(k, key, value as usize, word2, count2),
-        5 => wake_and_change(k, key, count, word2, count2.max(1), value3),
-        command @ (6 | 13) => {
-            let deadline = instant(k, command == 6 || operation & REALTIME != 0)?;
-            lock(k, word, key, deadline, true)
-        }
-        7 => unlock(k, word, key),
-        8 => lock(k, word, key, None, false),
-        9 | 10 if value3 == 0 => Err(Errno::EINVAL.into()),
-        9 => {
-            let deadline = instant(k, operation & REALTIME != 0)?;
+        FUTEX_WAKE => Ok(k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, count)),
+        FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if value3 == 0 => Err(Errno::EINVAL.into()),
+        FUTEX_WAIT_BITSET => {
+            let deadline = read_deadline(k, timeout, is_date)?;
             wait(k, word, FutexWait { key, bits: value3 }, value, deadline)
         }
-        10 => Ok(k.wake_futex(key, value3, count)),
+        FUTEX_WAKE_BITSET => Ok(k.wake_futex(key, value3, count)),
+        FUTEX_CMP_REQUEUE if k.memory.read(word)? != value3 => Err(Errno::EAGAIN.into()),
+        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => requeue(k, key, value as usize, word2, count2),
+        FUTEX_WAKE_OP => wake_and_change(k, key, count, word2, count2.max(1), value3),
+        command @ (FUTEX_LOCK_PI | FUTEX_LOCK_PI2) => {
+            let deadline = read_deadline(k, timeout, is_date || command == FUTEX_LOCK_PI)?;
+            lock(k, word, key, deadline, true)
+        }
+        FUTEX_TRYLOCK_PI => lock(k, word, key, None, false),
+        FUTEX_UNLOCK_PI => unlock(k, word, key),
         other => Err(k.unsupported(format!("futex operation {other}"), Errno::ENOSYS).into()),
     }
+}
+
+/// Reads an absolute timeout, which is a date or else a time since boot.
+fn read_deadline(k: &mut Kernel, timeout: Ptr<Timespec>, is_date: bool) -> Result<Option<Nanos>, Errno> {
+    let Some(time) = k.memory.read_optional(timeout)? else { return Ok(None) };
+    let time = time.to_nanos()?;
+    Ok(Some(if is_date { k.clock.instant_of(time) } else { time }))
 }
 
 fn wait(
@@ -193,12 +238,15 @@ fn wait(
     let is_retry = k.call().progress == Progress::Begun;
     k.call().progress = Progress::Begun;
     if k.call().woken {
-        Ok(0)
-    } else if !(is_retry && (k.has_passed(deadline) || k.has_signal())) && k.memory.read(word)? != expected {
-        Err(Errno::EAGAIN.into())
-    } else {
-        park(k, futex, deadline, if deadline.is_none() { Restart::IfAsked } else { Restart::Never })
+        return Ok(0);
     }
+    // A wait that its timeout or a signal has ended says so, even if the word has changed meanwhile.
+    let has_ended = is_retry && (k.has_passed(deadline) || k.has_signal());
+    if !has_ended && k.memory.read(word)? != expected {
+        return Err(Errno::EAGAIN.into());
+    }
+    let restart = if deadline.is_none() { Restart::IfAsked } else { Restart::Never };
+    park(k, futex, deadline, restart)
 }
 
 fn park(k: &Kernel, futex: FutexWait, deadline: Option<Nanos>, restart: Restart) -> Sys<usize> {
@@ -208,10 +256,10 @@ fn park(k: &Kernel, futex: FutexWait, deadline: Option<Nanos>, restart: Restart)
     Err(Wait { futex: Some(futex), deadline, restart, ..Wait::default() }.into())
 }
 
-fn requeue(k: &mut Kernel, from: Key, to_wake: usize, to: Ptr<u32>, to_move: usize) -> Sys<usize> {
-    let to = Key::new(&k.memory, to)?;
-    let woken = k.wake_futex(from, ANY_BITS, to_wake);
-    let moved = k.futexes.first(from, ANY_BITS, to_move);
+fn requeue(k: &mut Kernel, from: FutexKey, to_wake: usize, to: Ptr<u32>, to_move: usize) -> Sys<usize> {
+    let to = FutexKey::new(&k.memory, to)?;
+    let woken = k.wake_futex(from, FUTEX_BITSET_MATCH_ANY, to_wake);
+    let moved = k.futexes.first(from, FUTEX_BITSET_MATCH_ANY, to_move);
     for &tid in &moved {
         if let Some(futex) = k.tasks.get_mut(&tid).and_then(|task| task.wait.as_mut()?.futex.as_mut()) {
             k.futexes.dequeue(tid, *futex);
@@ -222,39 +270,91 @@ fn requeue(k: &mut Kernel, from: Key, to_wake: usize, to: Ptr<u32>, to_move: usi
     Ok(woken + moved.len())
 }
 
-/// `FUTEX_WAKE_OP`.
+/// `FUTEX_WAKE_OP` wakes waiters on `key`, changes `word`, and wakes waiters there if it passed a test.
 fn wake_and_change(
     k: &mut Kernel,
-    key: Key,
+    key: FutexKey,
     count: usize,
     word: Ptr<u32>,
     count2: usize,
     encoded: u32,
 ) -> Sys<usize> {
-    let (key2, old) = (Key::new(&k.memory, word)?, k.memory.read(word)? as i32);
-    let (mut operand, compared) = ((encoded << 8) as i32 >> 20, (encoded << 20) as i32 >> 20);
-    if encoded >> 31 == 1 {
-        operand = 1 << (operand & 31);
-    }
-    let results = [operand, old.wrapping_add(operand), old | operand, old & !operand, old ^ operand];
-    let tests =
-        [old == compared, old != compared, old < compared, old <= compared, old > compared, old >= compared];
-    let new = *results.get(encoded as usize >> 28 & 7).ok_or(Errno::ENOSYS)?;
-    let holds = *tests.get(encoded as usize >> 24 & 15).ok_or(Errno::ENOSYS)?;
+    let key2 = FutexKey::new(&k.memory, word)?;
+    let old = k.memory.read(word)? as i32;
+    let operation = WakeOperation(encoded);
+    let new = operation.change(old)?;
+    let passes = operation.test(old)?;
     k.memory.write(word, new as u32)?;
-    Ok(k.wake_futex(key, ANY_BITS, count) + k.wake_futex(key2, ANY_BITS, if holds { count2 } else { 0 }))
+    let mut woken = k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, count);
+    if passes {
+        woken += k.wake_futex(key2, FUTEX_BITSET_MATCH_ANY, count2);
+    }
+    Ok(woken)
+}
+
+/// From the top, this holds 4 bits for a change, 4 for a test, and a signed 12-bit operand for each.
+#[derive(Clone, Copy)]
+struct WakeOperation(u32);
+
+impl WakeOperation {
+    fn change(self, old: i32) -> Result<i32, Errno> {
+        const FUTEX_OP_SET: u32 = 0;
+        const FUTEX_OP_ADD: u32 = 1;
+        const FUTEX_OP_OR: u32 = 2;
+        const FUTEX_OP_ANDN: u32 = 3;
+        const FUTEX_OP_XOR: u32 = 4;
+        const FUTEX_OP_OPARG_SHIFT: u32 = 8;
+        let change = self.0 >> 28;
+        let mut operand = (self.0 << 8) as i32 >> 20;
+        if change & FUTEX_OP_OPARG_SHIFT != 0 {
+            operand = 1 << (operand & 31);
+        }
+        match change & !FUTEX_OP_OPARG_SHIFT {
+            FUTEX_OP_SET => Ok(operand),
+            FUTEX_OP_ADD => Ok(old.wrapping_add(operand)),
+            FUTEX_OP_OR => Ok(old | operand),
+            FUTEX_OP_ANDN => Ok(old & !operand),
+            FUTEX_OP_XOR => Ok(old ^ operand),
+            _ => Err(Errno::ENOSYS),
+        }
+    }
+
+    fn test(self, old: i32) -> Result<bool, Errno> {
+        const FUTEX_OP_CMP_EQ: u32 = 0;
+        const FUTEX_OP_CMP_NE: u32 = 1;
+        const FUTEX_OP_CMP_LT: u32 = 2;
+        const FUTEX_OP_CMP_LE: u32 = 3;
+        const FUTEX_OP_CMP_GT: u32 = 4;
+        const FUTEX_OP_CMP_GE: u32 = 5;
+        let operand = (self.0 << 20) as i32 >> 20;
+        match self.0 >> 24 & 0xf {
+            FUTEX_OP_CMP_EQ => Ok(old == operand),
+            FUTEX_OP_CMP_NE => Ok(old != operand),
+            FUTEX_OP_CMP_LT => Ok(old < operand),
+            FUTEX_OP_CMP_LE => Ok(old <= operand),
+            FUTEX_OP_CMP_GT => Ok(old > operand),
+            FUTEX_OP_CMP_GE => Ok(old >= operand),
+            _ => Err(Errno::ENOSYS),
+        }
+    }
 }
 
 /// Takes a priority-inheriting lock. There are no priorities, so it is only a lock that knows its owner.
-fn lock(k: &mut Kernel, word: Ptr<u32>, key: Key, deadline: Option<Nanos>, may_wait: bool) -> Sys<usize> {
+fn lock(
+    k: &mut Kernel,
+    word: Ptr<u32>,
+    key: FutexKey,
+    deadline: Option<Nanos>,
+    may_wait: bool,
+) -> Sys<usize> {
     let value = k.memory.read(word)?;
-    let owner = Pid((value & OWNER) as i32);
+    let owner = Pid((value & FUTEX_TID_MASK) as i32);
     if owner == k.current {
         return if k.call().woken { Ok(0) } else { Err(Errno::EDEADLK.into()) };
     }
     if owner == Pid(0) {
-        let waiters = if k.futexes.0.contains_key(&key) { WAITERS } else { 0 };
-        k.memory.write(word, value & OWNER_DIED | waiters | k.current.0 as u32)?;
+        let waiters = if k.futexes.0.contains_key(&key) { FUTEX_WAITERS } else { 0 };
+        k.memory.write(word, value & FUTEX_OWNER_DIED | waiters | k.current.0 as u32)?;
         return Ok(0);
     }
     if !k.tasks.contains_key(&owner) {
@@ -263,16 +363,16 @@ fn lock(k: &mut Kernel, word: Ptr<u32>, key: Key, deadline: Option<Nanos>, may_w
     if !may_wait {
         return Err(Errno::EAGAIN.into());
     }
-    k.memory.write(word, value | WAITERS)?;
-    park(k, FutexWait { key, bits: ANY_BITS }, deadline, Restart::Always)
+    k.memory.write(word, value | FUTEX_WAITERS)?;
+    park(k, FutexWait { key, bits: FUTEX_BITSET_MATCH_ANY }, deadline, Restart::Always)
 }
 
-fn unlock(k: &mut Kernel, word: Ptr<u32>, key: Key) -> Sys<usize> {
-    if k.memory.read(word)? & OWNER != k.current.0 as u32 {
+fn unlock(k: &mut Kernel, word: Ptr<u32>, key: FutexKey) -> Sys<usize> {
+    if k.memory.read(word)? & FUTEX_TID_MASK != k.current.0 as u32 {
         return Err(Errno::EPERM.into());
     }
-    let heir = k.futexes.first(key, ANY_BITS, 1).pop();
-    k.memory.write(word, heir.map_or(0, |heir| WAITERS | heir.0 as u32))?;
-    k.wake_futex(key, ANY_BITS, 1);
+    let heir = k.futexes.first(key, FUTEX_BITSET_MATCH_ANY, 1).pop();
+    k.memory.write(word, heir.map_or(0, |heir| FUTEX_WAITERS | heir.0 as u32))?;
+    k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, 1);
     Ok(0)
 }

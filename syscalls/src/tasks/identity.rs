@@ -1,7 +1,7 @@
-//! Ids of users, groups, processes and sessions.
+//! The syscalls that read and change the ids of users, groups, processes and sessions.
 
 use super::OUTSIDE_PID;
-use crate::abi::{Errno, Pid, Ptr};
+use crate::abi::{Errno, Pid, Ptr, guest_struct};
 use crate::host::Identity;
 use crate::{Kernel, Sys};
 
@@ -39,10 +39,6 @@ fn ids<const OF_USER: bool>(k: &mut Kernel) -> &mut Ids {
     if OF_USER { &mut credentials.user } else { &mut credentials.group }
 }
 
-fn is_root(k: &Kernel) -> bool {
-    k.process().inherited.credentials.user.effective == 0
-}
-
 pub fn get_real<const OF_USER: bool>(k: &mut Kernel) -> Sys<u32> {
     Ok(ids::<OF_USER>(k).real)
 }
@@ -66,7 +62,7 @@ pub fn get_all<const OF_USER: bool>(
 pub fn set_all<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32, saved: u32) -> Sys<()> {
     let old = *ids::<OF_USER>(k);
     let permitted = [UNCHANGED, old.real, old.effective, old.saved];
-    if !is_root(k) && ![real, effective, saved].iter().all(|id| permitted.contains(id)) {
+    if !k.is_root() && ![real, effective, saved].iter().all(|id| permitted.contains(id)) {
         return Err(Errno::EPERM.into());
     }
     let pick = |new, old| if new == UNCHANGED { old } else { new };
@@ -83,8 +79,11 @@ pub fn set_all<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32, s
 }
 
 pub fn set<const OF_USER: bool>(k: &mut Kernel, id: u32) -> Sys<()> {
-    let others = if is_root(k) { id } else { UNCHANGED };
-    if id == UNCHANGED { Err(Errno::EINVAL.into()) } else { set_all::<OF_USER>(k, others, id, others) }
+    if id == UNCHANGED {
+        return Err(Errno::EINVAL.into());
+    }
+    let real_and_saved = if k.is_root() { id } else { UNCHANGED };
+    set_all::<OF_USER>(k, real_and_saved, id, real_and_saved)
 }
 
 pub fn set_real_and_effective<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32) -> Sys<()> {
@@ -106,10 +105,11 @@ pub fn getgroups(k: &mut Kernel, room: i32, out: Ptr<u32>) -> Sys<usize> {
 }
 
 pub fn setgroups(k: &mut Kernel, count: u32, groups: Ptr<u32>) -> Sys<()> {
-    if !is_root(k) {
+    const NGROUPS_MAX: u32 = 65536;
+    if !k.is_root() {
         return Err(Errno::EPERM.into());
     }
-    if count > 65536 {
+    if count > NGROUPS_MAX {
         return Err(Errno::EINVAL.into());
     }
     let mut groups = k.memory.read_array(groups, count as usize)?;
@@ -118,15 +118,28 @@ pub fn setgroups(k: &mut Kernel, count: u32, groups: Ptr<u32>) -> Sys<()> {
     Ok(())
 }
 
+guest_struct! {
+    /// `__user_cap_data_struct`, which holds 32 capabilities of each set.
+    pub struct CapabilityWords {
+        effective: u32,
+        permitted: u32,
+        inheritable: u32,
+    }
+}
+
+/// `CAP_LAST_CAP` in the Linux that we claim to be.
+pub const LAST_CAPABILITY: u64 = 40;
+
 /// Root has every capability, and other users none.
-pub fn capget(k: &mut Kernel, header: Ptr<u32>, out: Ptr<[u32; 6]>) -> Sys<()> {
-    const VERSION: u32 = 0x2008_0522;
-    if k.memory.read(header)? != VERSION {
-        k.memory.write(header, VERSION)?;
+pub fn capget(k: &mut Kernel, header: Ptr<u32>, out: Ptr<[CapabilityWords; 2]>) -> Sys<()> {
+    const LINUX_CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+    if k.memory.read(header)? != LINUX_CAPABILITY_VERSION_3 {
+        k.memory.write(header, LINUX_CAPABILITY_VERSION_3)?;
         return if out.is_null() { Ok(()) } else { Err(Errno::EINVAL.into()) };
     }
-    let sets = if is_root(k) { [u32::MAX, u32::MAX, 0, 0x1ff, 0x1ff, 0] } else { [0; 6] };
-    Ok(k.memory.write_optional(out, sets)?)
+    let held: u64 = if k.is_root() { (1 << (LAST_CAPABILITY + 1)) - 1 } else { 0 };
+    let words = |bits| CapabilityWords { effective: bits, permitted: bits, inheritable: 0 };
+    Ok(k.memory.write_optional(out, [words(held as u32), words((held >> 32) as u32)])?)
 }
 
 pub fn getpid(k: &mut Kernel) -> Sys<Pid> {
@@ -154,25 +167,31 @@ pub fn getsid(k: &mut Kernel, pid: Pid) -> Sys<Pid> {
 }
 
 pub fn setpgid(k: &mut Kernel, pid: Pid, group: Pid) -> Sys<()> {
-    let (caller, session) = (k.task().process, k.process().inherited.session);
-    let joinable = k
+    let caller = k.task().process;
+    let session = k.process().inherited.session;
+    let is_in_session = k
         .processes
         .values()
-        .any(|other| (other.inherited.group, other.inherited.session) == (group, session));
+        .any(|other| other.inherited.group == group && other.inherited.session == session);
     let target = k.process_or_self(pid)?;
     let group = if group == Pid(0) { target.pid } else { group };
-    let refusal = match () {
-        () if group.0 < 0 => Errno::EINVAL,
-        () if target.pid != caller && target.parent != caller => Errno::ESRCH,
-        () if target.inherited.session != session || session == target.pid => Errno::EPERM,
-        () if target.pid != caller && target.has_executed => Errno::EACCES,
-        () if group != target.pid && !joinable => Errno::EPERM,
-        () => {
-            target.inherited.group = group;
-            return Ok(());
-        }
-    };
-    Err(refusal.into())
+    if group.0 < 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    if target.pid != caller && target.parent != caller {
+        return Err(Errno::ESRCH.into());
+    }
+    if target.inherited.session != session || session == target.pid {
+        return Err(Errno::EPERM.into());
+    }
+    if target.pid != caller && target.has_executed {
+        return Err(Errno::EACCES.into());
+    }
+    if group != target.pid && !is_in_session {
+        return Err(Errno::EPERM.into());
+    }
+    target.inherited.group = group;
+    Ok(())
 }
 
 pub fn setsid(k: &mut Kernel) -> Sys<Pid> {
@@ -181,6 +200,7 @@ pub fn setsid(k: &mut Kernel) -> Sys<Pid> {
         return Err(Errno::EPERM.into());
     }
     let inherited = &mut k.process_mut().inherited;
-    (inherited.group, inherited.session) = (pid, pid);
+    inherited.group = pid;
+    inherited.session = pid;
     Ok(pid)
 }

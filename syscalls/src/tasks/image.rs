@@ -1,4 +1,4 @@
-//! Puts a program, its dynamic linker and its stack into an empty address space.
+//! Puts a program, its dynamic linker and its stack into an empty address space, for `execve`.
 
 use emumassif_loader::{self as loader, Elf, Executable, Segment, StackContents, auxv};
 
@@ -12,24 +12,28 @@ use crate::{Event, Kernel, cpu_model};
 
 /// Where Valgrind puts a position-independent program, so that addresses in profiles look alike.
 const PROGRAM_BASE: u64 = 0x10_8000;
-/// The bounds on the main stack's size; the upper one stands in for "unlimited".
-const STACK_SIZES: (u64, u64) = (512 << 10, 16 << 30);
+const SMALLEST_STACK: u64 = 512 << 10;
+/// This size also stands in for an unlimited stack.
+const LARGEST_STACK: u64 = 16 << 30;
+/// The rate of the clock that `times` reads.
+const TICKS_PER_SECOND: u64 = 100;
 
 /// An executable file, opened.
 pub(super) struct Binary {
     fd: HostFd,
-    /// Absolute, with links resolved.
+    /// The path is absolute, with its links resolved.
     pub path: Vec<u8>,
 }
 
 impl Binary {
     pub fn find(k: &mut Kernel, directory: Fd, path: &[u8], flags: AtFlags) -> Result<Self, Errno> {
+        const X_OK: u32 = 1;
         let location = k.locate(directory, path, flags)?;
         if k.stat(&location)?.kind() != FileKind::Regular {
             return Err(Errno::EACCES);
         }
         let host = location.host_path().ok_or(Errno::EACCES)?;
-        host.check_access(1)?;
+        host.check_access(X_OK)?;
         let fd = host.open(OpenFlags::RDONLY, 0)?;
         k.memory.before_file_access(fd.metadata()?.key);
         Ok(Self { fd, path: location.path })
@@ -44,6 +48,20 @@ impl Binary {
     }
 }
 
+/// A program or a dynamic linker, opened and parsed.
+pub(super) struct ElfFile {
+    pub binary: Binary,
+    pub elf: Elf,
+}
+
+impl ElfFile {
+    /// Whether it says that it was built for x86-64-v3 or higher.
+    pub fn needs_v3(&self) -> bool {
+        self.elf.isa_level >= 3
+    }
+}
+
+/// The text that goes on a new program's stack.
 pub(super) struct Strings<'a> {
     pub path: &'a [u8],
     pub arguments: &'a [Vec<u8>],
@@ -53,21 +71,29 @@ pub(super) struct Strings<'a> {
 /// Returns the registers to start with.
 pub(super) fn load(
     k: &mut Kernel,
-    (binary, elf): (&Binary, &Elf),
-    linker: Option<(&Binary, &Elf)>,
+    main: &ElfFile,
+    linker: Option<&ElfFile>,
     strings: &Strings,
 ) -> Result<Context, Errno> {
-    let bias = map_elf(k, binary, elf, Some(PROGRAM_BASE))?;
-    let (linker_bias, entry) = match linker {
-        Some((binary, elf)) => map_elf(k, binary, elf, None).map(|bias| (bias, bias + elf.entry))?,
-        None => (Addr::NULL, bias + elf.entry),
-    };
+    let bias = map_elf(k, main, Some(PROGRAM_BASE))?;
+    let mut entry = bias + main.elf.entry;
+    let mut linker_bias = Addr::NULL;
+    if let Some(linker) = linker {
+        linker_bias = map_elf(k, linker, None)?;
+        entry = linker_bias + linker.elf.entry;
+    }
+    let auxv = auxiliary_vector(k, &main.elf, bias, linker_bias);
+    let stack_pointer = map_stack(k, strings, &auxv, main.elf.executable_stack)?;
+    Ok(Context::at_entry(entry.0, stack_pointer.0))
+}
 
+/// The entries of the auxiliary vector that do not point into the stack.
+fn auxiliary_vector(k: &Kernel, elf: &Elf, bias: Addr, linker_bias: Addr) -> Vec<(u64, u64)> {
     let credentials = &k.process().inherited.credentials;
-    let auxv = [
+    vec![
         (auxv::HWCAP, cpu_model::BASIC_FEATURES.into()),
         (auxv::PAGESZ, PAGE_SIZE),
-        (auxv::CLKTCK, 100),
+        (auxv::CLKTCK, TICKS_PER_SECOND),
         (auxv::PHDR, (bias + elf.program_headers).0),
         (auxv::PHENT, Elf::PROGRAM_HEADER_SIZE),
         (auxv::PHNUM, elf.program_header_count.into()),
@@ -79,42 +105,49 @@ pub(super) fn load(
         (auxv::GID, credentials.group.real.into()),
         (auxv::EGID, credentials.group.effective.into()),
         (auxv::SECURE, 0),
-    ];
+    ]
+}
+
+/// Maps and fills the main stack. Returns the stack pointer.
+fn map_stack(
+    k: &mut Kernel,
+    strings: &Strings,
+    auxv: &[(u64, u64)],
+    is_executable: bool,
+) -> Result<Addr, Errno> {
     let mut random = [0; 16];
     k.random.fill(&mut random);
     let Strings { path, arguments, environment } = *strings;
-    let stack = StackContents { arguments, environment, path, random, auxv: &auxv }.lay_out(ADDRESS_LIMIT.0);
+    let stack = StackContents { arguments, environment, path, random, auxv }.lay_out(ADDRESS_LIMIT.0);
+    let stack_pointer = Addr(stack.pointer);
 
     let mut prot = Prot::READ_WRITE;
-    prot.set(Prot::EXEC, elf.executable_stack);
-    let bottom = stack_bottom(k.limit(Resource::STACK)).min(Addr(stack.pointer).page_start());
+    prot.set(Prot::EXEC, is_executable);
+    let bottom = stack_bottom(k.limit(Resource::STACK)).min(stack_pointer.page_start());
+    k.memory.map(bottom..ADDRESS_LIMIT, Mapping::anonymous(prot).labelled(Label::Stack))?;
     // Linux would map the rest only as the stack grows, so only the first pages are reported.
-    let mapping = Mapping::anonymous(prot).labelled(Label::Stack);
-    k.memory.map(bottom..ADDRESS_LIMIT, mapping)?;
-    k.report(Event::Mapped {
-        space: k.memory.current(),
-        range: Addr(stack.pointer).page_start()..ADDRESS_LIMIT,
-        code: None,
-    });
-    k.memory.write_bytes(Addr(stack.pointer), &stack.bytes)?;
+    let in_use = stack_pointer.page_start()..ADDRESS_LIMIT;
+    k.report(Event::Mapped { space: k.memory.current(), range: in_use, code: None });
+    k.memory.write_bytes(stack_pointer, &stack.bytes)?;
     let auxv = (stack.auxv.start - stack.pointer) as usize..(stack.auxv.end - stack.pointer) as usize;
     *k.memory.layout() = Layout {
         heap_end: Layout::HEAP_START,
         arguments: Addr(stack.arguments.start)..Addr(stack.arguments.end),
         environment: Addr(stack.environment.start)..Addr(stack.environment.end),
         auxv: stack.bytes[auxv].to_vec(),
-        stack_pointer: Addr(stack.pointer),
+        stack_pointer,
     };
-    Ok(Context::at_entry(entry.0, stack.pointer))
+    Ok(stack_pointer)
 }
 
 /// The main stack is mapped whole from the start, since untouched pages cost nothing.
 pub(super) fn stack_bottom(limit: u64) -> Addr {
-    (ADDRESS_LIMIT - limit.clamp(STACK_SIZES.0, STACK_SIZES.1)).page_up()
+    (ADDRESS_LIMIT - limit.clamp(SMALLEST_STACK, LARGEST_STACK)).page_up()
 }
 
 /// Returns the bias: what was added to the file's addresses.
-fn map_elf(k: &mut Kernel, binary: &Binary, elf: &Elf, preferred: Option<u64>) -> Result<Addr, Errno> {
+fn map_elf(k: &mut Kernel, file: &ElfFile, preferred: Option<u64>) -> Result<Addr, Errno> {
+    let ElfFile { binary, elf } = file;
     let extent = elf.extent();
     let bias = match preferred {
         _ if !elf.position_independent => Addr::NULL,
@@ -135,7 +168,8 @@ fn map_segment(k: &mut Kernel, binary: &Binary, segment: &Segment, bias: Addr) -
     prot.set(Prot::READ, segment.readable);
     prot.set(Prot::WRITE, segment.writable);
     prot.set(Prot::EXEC, segment.executable);
-    let (start, end) = (bias + segment.pages.start, bias + segment.pages.end);
+    let start = bias + segment.pages.start;
+    let end = bias + segment.pages.end;
     let file_end = start + segment.file_bytes;
     if file_end > start {
         let pages = k.memory.pages_of(&binary.fd, &binary.path, false)?;

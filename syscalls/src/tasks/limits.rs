@@ -1,11 +1,11 @@
 //! Resource limits, per getrlimit(2).
 
 use super::image::stack_bottom;
-use crate::abi::{Errno, Pid, Ptr, guest_struct};
+use crate::abi::{Errno, Limit, Pid, Ptr};
 use crate::memory::ADDRESS_LIMIT;
 use crate::{Config, Kernel, Sys, host};
 
-pub const UNLIMITED: u64 = u64::MAX;
+pub const UNLIMITED: u64 = Limit::INFINITY;
 /// Linux's default `fs.nr_open`.
 const MOST_FILES: u64 = 1 << 20;
 
@@ -23,26 +23,30 @@ impl Resource {
     pub const PENDING_SIGNALS: Self = Self(11);
 }
 
-guest_struct! {
-    pub struct Limit {
-        pub soft: u64,
-        pub hard: u64,
-    }
-}
+/// Linux's `RLIM_NLIMITS`.
+const RESOURCE_COUNT: usize = 16;
 
+/// A process's limits, by the resource's number.
 #[derive(Clone)]
-pub struct Limits(pub [Limit; 16]);
+pub struct Limits(pub [Limit; RESOURCE_COUNT]);
 
 impl Limits {
     /// Users set the stack and open-file limits for a program, so those pass through. The rest are fixed.
     pub fn at_start(config: &Config) -> Self {
-        let mut limits = [Limit { soft: UNLIMITED, hard: UNLIMITED }; 16];
+        let from_host = host::take_limits();
+        let mut stack = from_host.stack;
+        let mut open_files = from_host.open_files;
+        if config.hermetic.is_some() {
+            stack = Limit { soft: 8 << 20, hard: UNLIMITED };
+            open_files = Limit { soft: 1024, hard: MOST_FILES };
+        }
+        if let Some(size) = config.stack_size {
+            stack = Limit { soft: size, hard: stack.hard.max(size) };
+        }
+        let mut limits = [Limit { soft: UNLIMITED, hard: UNLIMITED }; RESOURCE_COUNT];
         let mut set = |resource: Resource, soft, hard| limits[resource.0 as usize] = Limit { soft, hard };
-        let (from_host, stack_size) = (host::take_limits(), config.stack_size);
-        let [stack, files] =
-            if config.hermetic.is_some() { [(8 << 20, UNLIMITED), (1024, MOST_FILES)] } else { from_host };
-        set(Resource::STACK, stack_size.unwrap_or(stack.0), stack.1.max(stack_size.unwrap_or(0)));
-        set(Resource::OPEN_FILES, files.0.min(MOST_FILES), files.1.min(MOST_FILES));
+        set(Resource::STACK, stack.soft, stack.hard);
+        set(Resource::OPEN_FILES, open_files.soft.min(MOST_FILES), open_files.hard.min(MOST_FILES));
         set(Resource::CORE, 0, UNLIMITED);
         set(Resource::PENDING_SIGNALS, 65536, 65536);
         Self(limits)
@@ -60,7 +64,8 @@ pub fn getrlimit(k: &mut Kernel, resource: Resource, old: Ptr<Limit>) -> Sys<()>
 
 pub fn setrlimit(k: &mut Kernel, resource: Resource, new: Ptr<Limit>) -> Sys<()> {
     let new = k.memory.read(new)?;
-    Ok(exchange(k, Pid(0), resource, Some(new)).map(drop)?)
+    exchange(k, Pid(0), resource, Some(new))?;
+    Ok(())
 }
 
 pub fn prlimit64(k: &mut Kernel, pid: Pid, resource: Resource, new: Ptr<Limit>, old: Ptr<Limit>) -> Sys<()> {
@@ -69,11 +74,12 @@ pub fn prlimit64(k: &mut Kernel, pid: Pid, resource: Resource, new: Ptr<Limit>, 
     Ok(k.memory.write_optional(old, limit)?)
 }
 
+/// Returns a process's limit, and gives it the new one if there is one.
 fn exchange(k: &mut Kernel, pid: Pid, resource: Resource, new: Option<Limit>) -> Result<Limit, Errno> {
-    let is_root = k.process().inherited.credentials.user.effective == 0;
+    let is_root = k.is_root();
     let process = k.process_or_self(pid)?;
-    let (space, limit) =
-        (process.space, process.inherited.limits.0.get_mut(resource.0 as usize).ok_or(Errno::EINVAL)?);
+    let space = process.space;
+    let limit = process.inherited.limits.0.get_mut(resource.0 as usize).ok_or(Errno::EINVAL)?;
     let Some(new) = new else { return Ok(*limit) };
     if new.soft > new.hard {
         return Err(Errno::EINVAL);

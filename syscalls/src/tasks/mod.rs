@@ -1,6 +1,9 @@
 //! Threads and processes, and the order in which they run.
+//!
+//! This file holds their state, which every other area reads through the [`Kernel`].
 
 pub mod attributes;
+pub mod children;
 pub mod clone;
 pub mod exec;
 pub mod exit;
@@ -34,15 +37,17 @@ use crate::{CpuLevel, hermetic, host};
 pub const FIRST_PID: Pid = Pid(5_000_000);
 /// Stands for whatever started the profiler, and leads the first process's session.
 pub const OUTSIDE_PID: Pid = Pid(FIRST_PID.0 - 1);
-/// Adopts orphans.
-const INIT_PID: Pid = Pid(1);
+/// The parent of orphans, unless a subreaper adopts them.
+pub const INIT_PID: Pid = Pid(1);
+/// The most bytes in a thread's name: Linux's `TASK_COMM_LEN`, without the NUL.
+const NAME_LIMIT: usize = 15;
 
 /// A thread.
 pub struct Task {
     pub process: Pid,
     pub context: Context,
     /// The syscall that it is in.
-    pub call: Option<Call>,
+    pub call: Option<OpenSyscall>,
     /// What it is parked on, if it cannot run.
     pub wait: Option<Wait>,
     pub signals: TaskSignals,
@@ -50,13 +55,14 @@ pub struct Task {
     /// Its affinity, which may name CPUs that do not exist.
     pub cpus: u64,
     pub cpu_time: Nanos,
+    /// The word that is cleared when it exits, which is how `pthread_join` learns of that.
     pub clear_tid: Addr,
     pub robust_list: Addr,
 }
 
-/// What a syscall remembers from one attempt to the next.
+/// A syscall that has begun and not returned, with what it remembers from one attempt to the next.
 #[derive(Default)]
-pub struct Call {
+pub struct OpenSyscall {
     pub number: u64,
     pub arguments: [u64; 6],
     pub deadline: Option<Nanos>,
@@ -135,10 +141,10 @@ pub struct Inherited {
     pub limits: Limits,
     pub credentials: identity::Credentials,
     pub executable: Vec<u8>,
-    /// Empty for a static program.
+    /// The dynamic linker's path, which is empty for a static program.
     pub linker: Vec<u8>,
     pub cpu_level: CpuLevel,
-    pub settings: attributes::Settings,
+    pub settings: attributes::ProcessSettings,
 }
 
 impl Task {
@@ -191,8 +197,22 @@ impl Process {
 
 impl Kernel {
     pub(crate) fn create_first_process(&mut self, arguments: &[Vec<u8>]) {
-        let (descriptors, is_hermetic) =
-            (self.inherit_descriptors(arguments), self.config.hermetic.is_some());
+        let descriptors = self.inherit_descriptors(arguments);
+        let inherited = self.inherit_from_host();
+        let mut process =
+            Process::new(FIRST_PID, OUTSIDE_PID, self.memory.current(), inherited, self.clock.now());
+        process.descriptors = descriptors;
+        let ignored = host::catch_signals();
+        if self.config.hermetic.is_none() {
+            for signal in ignored.signals() {
+                process.signals.actions[signal.index()].handler = SigAction::IGNORE;
+            }
+        }
+        self.processes.insert(FIRST_PID, process);
+        self.add_task(FIRST_PID, Task::new(FIRST_PID, Context::default()));
+    }
+
+    fn inherit_from_host(&self) -> Inherited {
         let mut inherited = Inherited {
             group: FIRST_PID,
             session: OUTSIDE_PID,
@@ -203,24 +223,16 @@ impl Kernel {
             executable: Vec::new(),
             linker: Vec::new(),
             cpu_level: CpuLevel::V2,
-            settings: attributes::Settings::default(),
+            settings: attributes::ProcessSettings::default(),
         };
-        if is_hermetic {
-            let (uid, gid) = (hermetic::USER_ID, hermetic::USER_ID);
+        if self.config.hermetic.is_some() {
+            let id = hermetic::USER_ID;
             inherited.credentials =
-                host::Identity { uid, gid, groups: vec![gid], host_name: Vec::new() }.into();
-            (inherited.umask, inherited.directory.path) =
-                (hermetic::UMASK, hermetic::Hermetic::working_directory());
+                host::Identity { uid: id, gid: id, groups: vec![id], host_name: Vec::new() }.into();
+            inherited.umask = hermetic::UMASK;
+            inherited.directory.path = hermetic::Hermetic::working_directory();
         }
-        let mut process =
-            Process::new(FIRST_PID, OUTSIDE_PID, self.memory.current(), inherited, self.clock.now());
-        process.descriptors = descriptors;
-        let ignored = host::catch_signals();
-        for signal in Signal::all().filter(|&signal| ignored.contains(signal) && !is_hermetic) {
-            process.signals.actions[signal.index()].handler = SigAction::IGNORE;
-        }
-        self.processes.insert(FIRST_PID, process);
-        self.add_task(FIRST_PID, Task::new(FIRST_PID, Context::default()));
+        inherited
     }
 
     fn add_task(&mut self, tid: Pid, task: Task) {
@@ -252,10 +264,16 @@ impl Kernel {
     }
 
     /// The current task's syscall.
-    pub(crate) fn call(&mut self) -> &mut Call {
+    pub(crate) fn call(&mut self) -> &mut OpenSyscall {
         self.task_mut().call.get_or_insert_default()
     }
 
+    /// Whether the guest believes that the current process is the superuser's.
+    pub(crate) fn is_root(&self) -> bool {
+        self.process().inherited.credentials.user.effective == 0
+    }
+
+    /// The current process's soft limit.
     pub(crate) fn limit(&self, resource: Resource) -> u64 {
         self.process().inherited.limits.soft(resource)
     }

@@ -1,9 +1,12 @@
-//! Round robin by instruction count. This is the only place that waits for the host.
+//! Decides which thread runs next, by round robin on instruction counts, and makes its syscalls.
+//!
+//! The session calls [`Kernel::next_turn`] and [`Kernel::stopped`] by turns. This is the only place that
+//! waits for the host.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::{Call, ExitStatus, FIRST_PID, Life, Probe, Restart, Wait};
+use super::{ExitStatus, FIRST_PID, Life, OpenSyscall, Probe, Restart, Wait};
 use crate::abi::{Errno, Nanos, Pid, SigInfo, Signal};
 use crate::random::Random;
 use crate::signals::Fault;
@@ -47,7 +50,7 @@ pub struct Scheduler {
     /// The task that holds the time slice.
     running: Option<Pid>,
     slice_left: u64,
-    /// May hold tasks that have since died.
+    /// The tasks that wait for a slice. Some may have died since they joined.
     queue: VecDeque<Pid>,
     /// Parked tasks that have a condition to check.
     polled: BTreeSet<Pid>,
@@ -55,7 +58,9 @@ pub struct Scheduler {
     pub(super) ending: VecDeque<Pid>,
     pub(super) pids_used: i32,
     pub(super) first_status: Option<ExitStatus>,
+    /// How many slices have begun.
     slices: u64,
+    /// Changes of task since the last look at host descriptors.
     rotations: u32,
     jumps_in_a_row: u32,
     last_jump: Nanos,
@@ -70,7 +75,9 @@ impl Scheduler {
 
     /// Takes an unparked task out of the rotation.
     pub(super) fn withdraw(&mut self, tid: Pid) {
-        if self.running.take_if(|running| *running == tid).is_none() {
+        if self.running == Some(tid) {
+            self.running = None;
+        } else {
             self.queue.retain(|&queued| queued != tid);
         }
     }
@@ -86,7 +93,9 @@ fn slice_length(config: &Config, number: u64) -> u64 {
         return config.time_slice;
     }
     let random = Random::new(Random::new(config.seed).draw() ^ number).draw();
-    1 + (((random >> 3) % (2 * config.time_slice)) >> (random % 8))
+    let halvings = random % 8;
+    let length = (random / 8) % (2 * config.time_slice);
+    1 + (length >> halvings)
 }
 
 impl Kernel {
@@ -120,16 +129,13 @@ impl Kernel {
     /// Takes the result of a [`Turn::Run`].
     pub fn stopped(&mut self, instructions: u64, stop: Stop) {
         self.scheduler.slice_left = self.scheduler.slice_left.saturating_sub(instructions);
-        self.spend(instructions + if matches!(stop, Stop::Syscall) { SYSCALL_PRICE } else { 0 });
+        let price = if matches!(stop, Stop::Syscall) { SYSCALL_PRICE } else { 0 };
+        self.spend(instructions + price);
         match stop {
             Stop::OutOfBudget => {}
             Stop::Fault(fault) => self.raise_fault(fault),
             Stop::Syscall => {
-                let task = self.task_mut();
-                let regs = &mut task.context.regs;
-                (regs.rcx, regs.r11) = (regs.rip, task.context.rflags);
-                let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
-                task.call = Some(Call { number: regs.rax, arguments, ..Call::default() });
+                self.open_call();
                 self.attempt_call();
             }
         }
@@ -155,25 +161,41 @@ impl Kernel {
         table::name(self.task().call.as_ref()?.number)
     }
 
+    /// The task that holds the time slice, which changes if the slice is over.
     fn pick(&mut self) -> Option<Pid> {
         if self.scheduler.running.is_none() || self.scheduler.slice_left == 0 {
-            self.scheduler.rotations += 1;
-            let mut probe = Probe::new(self.current);
-            self.wake_satisfied(&mut probe);
-            if self.scheduler.rotations >= HOST_POLL_INTERVAL {
-                self.scheduler.rotations = 0;
-                if probe.involves_host() && probe.ask_host(Some(Duration::ZERO)) {
-                    self.wake_satisfied(&mut probe);
-                }
-            }
-            let scheduler = &mut self.scheduler;
-            scheduler.queue.extend(scheduler.running);
-            scheduler.running =
-                std::iter::from_fn(|| scheduler.queue.pop_front()).find(|tid| self.tasks.contains_key(tid));
-            scheduler.slices += 1;
-            scheduler.slice_left = slice_length(&self.config, scheduler.slices);
+            self.check_conditions();
+            self.start_next_slice();
         }
         self.scheduler.running
+    }
+
+    /// Wakes the parked tasks whose conditions hold. The host is asked only now and then.
+    fn check_conditions(&mut self) {
+        let mut probe = Probe::new(self.current);
+        self.wake_satisfied(&mut probe);
+        self.scheduler.rotations += 1;
+        if self.scheduler.rotations >= HOST_POLL_INTERVAL {
+            self.scheduler.rotations = 0;
+            if probe.involves_host() && probe.ask_host(Some(Duration::ZERO)) {
+                self.wake_satisfied(&mut probe);
+            }
+        }
+    }
+
+    fn start_next_slice(&mut self) {
+        let scheduler = &mut self.scheduler;
+        if let Some(previous) = scheduler.running.take() {
+            scheduler.queue.push_back(previous);
+        }
+        while let Some(tid) = scheduler.queue.pop_front() {
+            if self.tasks.contains_key(&tid) {
+                scheduler.running = Some(tid);
+                break;
+            }
+        }
+        scheduler.slices += 1;
+        scheduler.slice_left = slice_length(&self.config, scheduler.slices);
     }
 
     /// Finishes the current task's call and delivers its signals. Says whether it can now run.
@@ -190,6 +212,17 @@ impl Kernel {
         holds_slice(self) && self.task().call.is_none() && !matches!(self.process().life, Life::Stopped)
     }
 
+    /// Does what the `syscall` instruction does, and takes the call's number and arguments.
+    fn open_call(&mut self) {
+        let task = self.task_mut();
+        let regs = &mut task.context.regs;
+        regs.rcx = regs.rip;
+        regs.r11 = task.context.rflags;
+        let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.r10, regs.r8, regs.r9];
+        task.call = Some(OpenSyscall { number: regs.rax, arguments, ..OpenSyscall::default() });
+    }
+
+    /// Tries the current task's open call once. It returns, or the task is parked, or a signal is due.
     fn attempt_call(&mut self) {
         let result = match table::dispatch(self) {
             Ok(value) => value,
@@ -216,21 +249,23 @@ impl Kernel {
     pub(crate) fn interrupt_call(&mut self, asked: bool) {
         const SYSCALL_LENGTH: u64 = 2;
         let task = self.task_mut();
+        let Some(call) = task.call.take() else { return };
+        let restarts = match call.restart {
+            Restart::Never => false,
+            Restart::IfAsked => asked,
+            Restart::Always => true,
+        };
         let regs = &mut task.context.regs;
-        match task.call.take() {
-            Some(Call { restart, .. })
-                if restart == Restart::Always || (restart == Restart::IfAsked && asked) =>
-            {
-                regs.rip = regs.rip.wrapping_sub(SYSCALL_LENGTH);
-            }
-            Some(_) => regs.rax = Errno::EINTR.as_result(),
-            None => {}
+        if restarts {
+            regs.rip = regs.rip.wrapping_sub(SYSCALL_LENGTH);
+        } else {
+            regs.rax = Errno::EINTR.as_result();
         }
     }
 
     fn park(&mut self, wait: Wait) {
         let tid = self.current;
-        // Exit-time cleanup wants a lock that a thread took to its grave.
+        // A cleanup function at exit wants a lock that an ended thread still holds, so give the function up.
         if wait.futex.is_some() && matches!(self.process().life, Life::Ending(_)) {
             return self.resume_ending(tid);
         }
@@ -269,51 +304,64 @@ impl Kernel {
     }
 
     fn wake_satisfied(&mut self, probe: &mut Probe) {
-        let satisfied = self.scheduler.polled.iter().copied().filter(|&tid| {
+        let mut satisfied = Vec::new();
+        for &tid in &self.scheduler.polled {
             probe.task = tid;
-            let condition = self.tasks[&tid].wait.as_ref().and_then(|wait| wait.condition.as_ref());
-            condition.is_some_and(|holds| holds(self, probe))
-        });
-        for tid in satisfied.collect::<Vec<_>>() {
+            if let Some(Wait { condition: Some(holds), .. }) = &self.tasks[&tid].wait
+                && holds(self, probe)
+            {
+                satisfied.push(tid);
+            }
+        }
+        for tid in satisfied {
             self.wake(tid);
         }
     }
 
-    /// No task can run: moves the clock on, waits for the outside, or gives up.
+    /// When no task can run, this moves the clock on, waits for the outside, or gives up.
     fn idle(&mut self) -> Option<Turn> {
         if self.tasks.is_empty() {
             return Some(Turn::Finished(self.scheduler.first_status.unwrap_or(ExitStatus::Exited(0))));
         }
-        if self.processes.contains_key(&FIRST_PID)
-            && self.processes.values().all(|process| !matches!(process.life, Life::Running))
-        {
+        let is_any_running = self.processes.values().any(|process| matches!(process.life, Life::Running));
+        if !is_any_running && self.processes.contains_key(&FIRST_PID) {
             host::stop_self();
         }
         let mut probe = Probe::new(self.current);
         self.wake_satisfied(&mut probe);
         let deadline = self.clock.next_alarm().into_iter().chain(probe.deadline()).min();
-        let any_wait =
-            |test: fn(&Wait) -> bool| self.tasks.values().filter_map(|task| task.wait.as_ref()).any(test);
-        let outside = probe.involves_host() || any_wait(|wait| wait.on_outside);
-        let expects_signal = || probe.expects_signal || any_wait(|wait| wait.expects_signal);
+        let outside = probe.involves_host() || self.any_wait(|wait| wait.on_outside);
+        let expects_signal = || probe.expects_signal || self.any_wait(|wait| wait.expects_signal);
         match deadline {
             Some(deadline) if !outside => self.jump_to(deadline),
             None if !outside && !self.scheduler.deadlock_reported && !expects_signal() => {
                 self.scheduler.deadlock_reported = true;
-                let from_user = [Signal::HUP, Signal::INT, Signal::TERM, Signal::USR1, Signal::USR2];
-                let actions =
-                    self.processes.values().flat_map(|p| from_user.map(|s| p.signals.actions[s.index()]));
-                return Some(Turn::Deadlock {
-                    has_handlers: actions.into_iter().any(|action| action.is_handler()),
-                });
+                return Some(Turn::Deadlock { has_handlers: self.handles_signals_from_user() });
             }
             _ => self.wait_for_outside(probe, deadline),
         }
-        self.scheduler.pause_at.is_some_and(|at| at <= Instant::now()).then_some(Turn::Pause)
+        match self.scheduler.pause_at {
+            Some(at) if at <= Instant::now() => Some(Turn::Pause),
+            _ => None,
+        }
     }
 
+    fn any_wait(&self, test: fn(&Wait) -> bool) -> bool {
+        self.tasks.values().filter_map(|task| task.wait.as_ref()).any(test)
+    }
+
+    /// Whether any process has a handler for one of the signals that users commonly send.
+    fn handles_signals_from_user(&self) -> bool {
+        const FROM_USER: [Signal; 5] = [Signal::HUP, Signal::INT, Signal::TERM, Signal::USR1, Signal::USR2];
+        self.processes.values().any(|process| {
+            FROM_USER.iter().any(|signal| process.signals.actions[signal.index()].is_handler())
+        })
+    }
+
+    /// Moves the clock to `deadline`: at once, unless the guest is idling or follows the host's clock.
     fn jump_to(&mut self, deadline: Nanos) {
-        let (now, scheduler) = (self.clock.now(), &mut self.scheduler);
+        let now = self.clock.now();
+        let scheduler = &mut self.scheduler;
         let idling = now - scheduler.last_jump < HARDLY_ANY_WORK;
         scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
         if scheduler.jumps_in_a_row > IDLE_JUMPS || self.config.uses_host_clock {
@@ -327,22 +375,17 @@ impl Kernel {
     /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
     fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
         self.memory.write_back_all();
-        // The user may be about to type.
+        // The user may be about to type, and the status line would be in the way.
         host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
         let began = Instant::now();
         let until_pause = self.scheduler.pause_at.map(|at| at.saturating_duration_since(began));
-        let ready = probe.ask_host(timeout.map(Duration::from_nanos).into_iter().chain(until_pause).min());
+        let longest_wait = [timeout.map(Duration::from_nanos), until_pause].into_iter().flatten().min();
+        let ready = probe.ask_host(longest_wait);
         let elapsed = began.elapsed().as_nanos() as Nanos;
         self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));
         if ready {
             self.wake_satisfied(&mut probe);
         }
-    }
-}
-
-impl Errno {
-    fn as_result(self) -> u64 {
-        -i64::from(self.0) as u64
     }
 }

@@ -136,8 +136,8 @@ impl Kernel {
 
     /// When the current call's timeout ends. Its first attempt decides.
     pub(crate) fn deadline_after(&mut self, timeout: Option<Nanos>) -> Option<Nanos> {
-        let now = self.clock.now();
-        Some(*self.call().deadline.get_or_insert(now.saturating_add(timeout?)))
+        let deadline = self.clock.now().saturating_add(timeout?);
+        Some(*self.call().deadline.get_or_insert(deadline))
     }
 
     pub(crate) fn has_passed(&self, deadline: Option<Nanos>) -> bool {
