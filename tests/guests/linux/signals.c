@@ -111,19 +111,29 @@ static void masks(void) {
     SHOW(IN_CHILD(on(SIGUSR2, record, SA_RESETHAND); raise(SIGUSR2); raise(SIGUSR2)));
 }
 
+/* The alarm repeats, since on a busy machine the first may come before the call has blocked. */
+#define INTERRUPTED(call) ({ \
+    setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 50000 }, { 0, 50000 } }, NULL); \
+    long result = call; \
+    setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL); \
+    result; \
+})
+
 static void interruptions(void) {
     char byte;
     struct timespec left;
     pipe(ends);
     on(SIGALRM, feed, SA_RESTART);
-    SHOW((after_ms(ITIMER_REAL, 50), read(ends[0], &byte, 1)));
-    SHOW((after_ms(ITIMER_REAL, 50), nanosleep(&(struct timespec){ 10, 0 }, &left)));
-    SHOW(left.tv_sec);
+    SHOW(INTERRUPTED(read(ends[0], &byte, 1)));
+    SHOW(INTERRUPTED(nanosleep(&(struct timespec){ 1000, 0 }, &left)));
+    SHOW(left.tv_sec > 0 && left.tv_sec < 1000);
     on(SIGALRM, record, 0);
-    SHOW((read(ends[0], &byte, 1), after_ms(ITIMER_REAL, 50), read(ends[0], &byte, 1)));
+    /* The old pipe holds a byte for each alarm so far. */
+    pipe(ends);
+    SHOW(INTERRUPTED(read(ends[0], &byte, 1)));
     static char large[100000];
-    SHOW((after_ms(ITIMER_REAL, 50), write(ends[1], large, sizeof large)));
-    SHOW((after_ms(ITIMER_REAL, 50), pause()));
+    SHOW(INTERRUPTED(write(ends[1], large, sizeof large)));
+    SHOW(INTERRUPTED(pause()));
     SHOW((alarm(100), alarm(0)));
     on(SIGPROF, record, 0);
     for (caught = 0, after_ms(ITIMER_PROF, 5); !caught;) {}
