@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use emumassif_syscalls::hermetic::{self, Hermetic};
 use emumassif_syscalls::{Config, Kernel, Sysroot};
-use tempfile::TempDir;
 
+use super::leftovers::GuestDirectory;
 use super::{SetupError, output};
 use crate::options::Options;
 use crate::profile::Measure;
@@ -29,7 +29,7 @@ pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
 /// What a hermetic run needs before its kernel starts.
 struct Isolation {
     hermetic: Hermetic,
-    directory: TempDir,
+    directory: GuestDirectory,
     /// The guest's PATH will not be the user's, so the program is looked up beforehand.
     program: Option<PathBuf>,
 }
@@ -40,14 +40,17 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
             "cannot set up --hermetic: {error}; check TMPDIR and the working directory"
         ))
     };
-    let directory = tempfile::Builder::new().prefix("emumassif.").tempdir().map_err(cannot_isolate)?;
+    let directory = GuestDirectory::new().map_err(cannot_isolate)?;
     let program = find_program(Path::new(&options.command[0]), sysroot);
-    let hermetic = Hermetic::new(directory.path(), program.as_deref()).map_err(cannot_isolate)?;
+    let hermetic = Hermetic::new(&directory.path(), program.as_deref()).map_err(cannot_isolate)?;
     Ok(Isolation { hermetic, directory, program })
 }
 
 /// Returns the kernel, and a hermetic run's temporary directory.
-pub fn start(options: &Options, sysroot: Option<Sysroot>) -> Result<(Kernel, Option<TempDir>), SetupError> {
+pub fn start(
+    options: &Options,
+    sysroot: Option<Sysroot>,
+) -> Result<(Kernel, Option<GuestDirectory>), SetupError> {
     let mut hermetic = None;
     let mut temporary = None;
     let mut program = options.command[0].clone();

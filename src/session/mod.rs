@@ -6,6 +6,7 @@ mod events;
 mod guest;
 mod json;
 mod last_resort;
+mod leftovers;
 mod log;
 mod output;
 mod profile_files;

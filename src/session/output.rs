@@ -2,6 +2,7 @@
 //!
 //! The profiler's working directory never changes, whatever the guest's does.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,10 +13,9 @@ use std::sync::OnceLock;
 use emumassif_syscalls::{OwnFiles, borrow_inherited};
 use tempfile::NamedTempFile;
 
+use super::leftovers;
 use crate::options::Options;
 
-/// The start of the name under which a file is written, before it takes its own.
-const TEMPORARY: &str = ".emumassif-";
 /// As many links as Linux follows in one path.
 const LINK_LIMIT: usize = 40;
 const NEW_FILE_MODE: u32 = 0o644;
@@ -40,9 +40,18 @@ pub fn prepare(options: &Options, host_pid: &str) -> Result<(), String> {
     let mut names_counted = 0;
     let patterns = options.log_file.iter().chain(options.outputs());
     let paths: Vec<PathBuf> = patterns.map(|pattern| pattern.expand(host_pid, &mut names_counted)).collect();
-    STREAMS
-        .get_or_init(|| paths.iter().filter_map(|path| Some((path.clone(), stream_named(path)?))).collect());
-    check_writable(&paths)
+    hold_streams(&paths);
+    check_writable(&paths)?;
+    let mut directories = BTreeSet::new();
+    for path in &paths {
+        if let Destination::File(real) = Destination::of(path) {
+            directories.extend(real.parent().map(Path::to_owned));
+        }
+    }
+    for directory in directories {
+        leftovers::remove_abandoned_files(&directory);
+    }
+    Ok(())
 }
 
 /// This changes no file.
@@ -92,6 +101,12 @@ fn create(path: &Path) -> Result<File, String> {
         .map_err(|error| cannot_write(path, &error))
 }
 
+/// Only the first call does anything.
+fn hold_streams(paths: &[PathBuf]) {
+    STREAMS
+        .get_or_init(|| paths.iter().filter_map(|path| Some((path.clone(), stream_named(path)?))).collect());
+}
+
 /// A copy of the inherited descriptor that a path such as `/dev/stdout` leads to.
 fn stream_named(path: &Path) -> Option<File> {
     let descriptors = Path::new("/dev/fd").canonicalize().ok()?;
@@ -135,6 +150,8 @@ pub fn write_file(
     path: &Path,
     contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), String> {
+    // A session has held its streams already. `emumassif-report` has just this one output.
+    hold_streams(&[path.to_owned()]);
     let fill = |file: &File| {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
         contents(&mut out).and_then(|()| out.flush())
@@ -162,9 +179,7 @@ fn put_in_place(new: NamedTempFile, path: &Path) -> io::Result<()> {
 
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let directory = path.parent().unwrap_or(path);
-    let new = tempfile::Builder::new().prefix(TEMPORARY).make_in(directory, |name| {
-        File::options().write(true).create_new(true).mode(NEW_FILE_MODE).open(name)
-    })?;
+    let new = leftovers::new_file(directory, NEW_FILE_MODE)?;
     if let Ok(old) = fs::metadata(path) {
         new.as_file().set_permissions(old.permissions())?;
     }
@@ -176,7 +191,9 @@ pub fn own_files(options: &Options) -> Vec<OwnFiles> {
     let mut own_files = Vec::new();
     for pattern in options.outputs().chain(&options.log_file) {
         let (directory, is_output) = pattern.directory_and_names();
-        let matches = Rc::new(move |name: &[u8]| is_output(name) || name.starts_with(TEMPORARY.as_bytes()));
+        let matches = Rc::new(move |name: &[u8]| {
+            is_output(name) || name.starts_with(leftovers::FILE_PREFIX.as_bytes())
+        });
         own_files.push(OwnFiles { directory, matches });
     }
     own_files
