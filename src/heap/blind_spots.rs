@@ -11,7 +11,16 @@ impl Profiler {
             return warnings;
         }
         for family in &self.entry_points.unseen {
-            warnings.push(format!("{family}'s own entry points were not seen; drop --allocator=replace"));
+            warnings.push(format!(
+                "{}'s own entry points were not seen; drop --allocator=replace",
+                family.name()
+            ));
+        }
+        if self.entry_points.has_nameless_allocator {
+            warnings.push(format!(
+                "{program} has a malloc of its own but no symbols, so we see no other way into its allocator; \
+                 if it has one, keep its symbols or give --debug-dir"
+            ));
         }
         for custom in &self.settings.allocators.custom {
             if !self.entry_points.custom_found.contains(&custom.name) {

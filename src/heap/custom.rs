@@ -25,7 +25,11 @@ impl CustomFunction {
         if demangled.contains("[clone") {
             return false;
         }
-        demangled.strip_prefix(&self.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        // Rust's documentation calls `__rustc::__rust_alloc` by its last name alone.
+        let is_named = |name: &str| {
+            name.strip_prefix(&self.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        };
+        is_named(&demangled) || demangled.strip_prefix("__rustc::").is_some_and(is_named)
     }
 
     /// For `pool::take<int>(unsigned long)`, this is `take`.

@@ -1,20 +1,25 @@
 //! The allocator functions in each object that a process loads, and whether we replace or observe them.
+//!
+//! A block must never pass from one allocator to another. Much of the C and C++ libraries only forwards, as
+//! `reallocarray` does to `realloc` and `new` to `malloc`. So when an allocator that we observe offers
+//! standard functions, we observe those libraries too, and every call goes where it would natively.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
 use super::custom::CustomFunction;
-use super::families::{self, FamilyFunction};
-use super::signature::Signature;
+use super::families::{Family, Role};
+use super::heaps::HeapFunction;
+use super::signature::{HeapChoice, Signature};
 use super::standard::StandardFunction;
+use super::survey::{NO_SONAME, StandardSymbol, Survey, functions_within};
 use crate::glob::glob_matches;
-use crate::symbols::{Module, Symbol};
+use crate::symbols::Module;
 
-/// The starts of the sonames of the C and C++ libraries.
-const RUNTIME_SONAMES: [&[u8]; 3] = [b"libc.", b"libstdc++", b"libc++"];
+const REPLACED_MALLOC: &str = "malloc (replaced)";
 
 /// `--allocator`.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,144 +39,157 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Whether a standard function in the object with this soname counts as an allocator's.
-    fn includes(&self, soname: &[u8], is_exported: bool, is_static: bool) -> bool {
-        let Some(glob) = &self.sonames else { return is_exported || is_static };
-        let is_runtime = RUNTIME_SONAMES.iter().any(|prefix| soname.starts_with(prefix));
-        glob_matches(glob.as_bytes(), soname) || (is_runtime && is_exported)
+    fn includes(&self, survey: &Survey, symbol: &StandardSymbol, is_static: bool) -> bool {
+        let Some(glob) = &self.sonames else { return symbol.is_exported || is_static };
+        glob_matches(glob.as_bytes(), survey.soname)
+            || (survey.is_runtime() && symbol.is_exported && !is_static)
+    }
+
+    fn observes(&self, survey: &Survey, is_static: bool) -> bool {
+        match self.policy {
+            Policy::Observe => true,
+            Policy::Replace => false,
+            // A static libc reaches its allocator by private names too, so that cannot be replaced either.
+            Policy::Auto => {
+                is_static || !survey.families.is_empty() || (survey.is_doubtful() && self.sonames.is_none())
+            }
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 pub enum EntryPoint {
-    Replaced(StandardFunction),
+    Replaced {
+        function: StandardFunction,
+        is_cxx: bool,
+    },
     Observed(Signature),
+    Heap(HeapFunction),
+    /// A function of this allocator that may allocate or free, in a way that we do not know.
+    Unknown(Family),
+}
+
+/// What we do with the standard functions of one language.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Treatment {
+    /// We would replace them, but none has been called yet.
+    #[default]
+    Open,
+    /// We have served a call, so our blocks are about, and only we can free them.
+    Replacing,
+    Observing,
 }
 
 #[derive(Clone, Default)]
 pub struct EntryPoints {
     functions: FxHashMap<Addr, EntryPoint>,
+    c_functions: Treatment,
+    cxx_operators: Treatment,
     /// The allocators with entry points of their own, which `--allocator=replace` misses.
-    pub unseen: BTreeSet<&'static str>,
+    pub unseen: BTreeSet<Family>,
     pub custom_found: BTreeSet<String>,
-}
-
-/// What a module has added.
-#[derive(Default)]
-pub struct Found {
-    pub addresses: Vec<Addr>,
-    /// Each allocator, with what we do to it.
-    pub allocators: Vec<String>,
-}
-
-/// Those of a module's `symbols` that lie within `range`, with their addresses there.
-pub(super) fn functions_within(
-    module: Module,
-    range: &Range<Addr>,
-    symbols: impl Iterator<Item = Symbol>,
-) -> impl Iterator<Item = (Addr, Symbol)> {
-    let placed = symbols.map(move |symbol| (module.loaded(symbol.address), symbol));
-    placed.filter(|(address, symbol)| !symbol.is_resolver && range.contains(address))
-}
-
-/// The allocator that some functions belong to. One stray function named `tc_free` or `mi_new` makes none.
-fn family_of(functions: &[(Addr, FamilyFunction)]) -> Option<&'static str> {
-    let allocates = functions.iter().any(|(_, function)| function.signature.size.is_some());
-    let frees = functions.iter().any(|(_, function)| function.signature.size.is_none());
-    if allocates && frees { Some(functions[0].1.family) } else { None }
+    /// The program has a `malloc` of its own, and no symbols to tell whose.
+    pub has_nameless_allocator: bool,
 }
 
 impl EntryPoints {
-    /// Notes the entry points that `module` defines within `range`.
+    /// Notes the entry points that `module` defines within `range`, and returns the new ones.
+    /// `allocators` lists each allocator, with what we do to it.
     pub fn add(
         &mut self,
         module: Module,
         range: &Range<Addr>,
         selection: &Selection,
         is_static: bool,
-    ) -> Found {
-        let mut found = Found::default();
-        let Some(elf) = module.object.elf() else { return found };
-        let soname = elf.soname().unwrap_or(b"NONE");
-        // glibc's dynamic linker has a bootstrap allocator under the same names. musl's is libc itself.
-        if soname.starts_with(b"ld-linux") {
-            return found;
-        }
+        allocators: &mut BTreeSet<String>,
+    ) -> Vec<Addr> {
+        let Some(mut survey) = Survey::of(module, range) else { return Vec::new() };
+        let is_observed = selection.observes(&survey, is_static);
+        let is_nameless = survey.is_doubtful() && survey.is_stripped() && survey.families.is_empty();
+        self.has_nameless_allocator |= is_observed && is_nameless && survey.soname == NO_SONAME;
+        let mut standard = std::mem::take(&mut survey.standard);
+        standard.retain(|symbol| selection.includes(&survey, symbol, is_static));
+        let has_malloc = standard.iter().any(|symbol| symbol.function == StandardFunction::Malloc);
 
-        let mut standard = Vec::new();
-        let mut private = Vec::new();
-        for (address, symbol) in functions_within(module, range, elf.functions()) {
-            let name = symbol.name();
-            if let Some(function) = StandardFunction::named(name)
-                && selection.includes(soname, symbol.is_exported, is_static)
-            {
-                standard.push((address, function));
-            }
-            if let Some(function) = families::function_named(name) {
-                private.push((address, function));
-            }
-        }
-        let family = family_of(&private);
-        let has_malloc = standard.iter().any(|&(_, function)| function == StandardFunction::Malloc);
-        let is_observed = match selection.policy {
-            Policy::Observe => true,
-            Policy::Replace => false,
-            // A static libc also reaches its allocator by private names, so that cannot be replaced either.
-            Policy::Auto => is_static || family.is_some(),
-        };
-
+        // Aliases of one address are one entry point, and the last of them says what it does.
+        let mut found = BTreeMap::new();
         if is_observed {
-            for (address, function) in standard {
-                if let Some(signature) = function.signature() {
-                    self.insert(address, EntryPoint::Observed(signature), &mut found);
-                }
-            }
-            if let Some(family) = family {
-                for (address, function) in private {
-                    self.insert(address, EntryPoint::Observed(function.signature), &mut found);
-                }
-                found.allocators.push(format!("{family} (observed)"));
-            } else if has_malloc {
-                found.allocators.push("malloc (observed)".to_owned());
+            self.make_way_for(&standard);
+            observe_object(&survey, &standard, &mut found);
+            allocators.extend(survey.families.keys().map(|family| format!("{} (observed)", family.name())));
+            if has_malloc && survey.families.is_empty() {
+                allocators.insert("malloc (observed)".to_owned());
             }
         } else if !is_static {
-            for (address, function) in standard {
-                self.insert(address, EntryPoint::Replaced(function), &mut found);
+            for symbol in &standard {
+                if let Some(entry_point) = self.entry_point_for(symbol.function, symbol.is_cxx) {
+                    found.insert(symbol.address, entry_point);
+                }
             }
             if has_malloc {
-                found.allocators.push("malloc (replaced)".to_owned());
+                allocators.insert(REPLACED_MALLOC.to_owned());
             }
-            self.unseen.extend(family);
+            self.unseen.extend(survey.families.keys());
+        }
+        if self.c_functions == Treatment::Observing {
+            allocators.remove(REPLACED_MALLOC);
         }
         for custom in &selection.custom {
-            self.add_custom(custom, module, range, &mut found);
-        }
-        found
-    }
-
-    fn add_custom(
-        &mut self,
-        custom: &CustomFunction,
-        module: Module,
-        range: &Range<Addr>,
-        found: &mut Found,
-    ) {
-        for (address, symbol) in functions_within(module, range, module.object.all_functions()) {
-            if !custom.matches(symbol.name()) {
-                continue;
+            for (address, symbol) in functions_within(module, range, module.object.all_functions()) {
+                if custom.matches(symbol.name()) {
+                    found.insert(address, EntryPoint::Observed(custom.signature.doubted()));
+                    self.custom_found.insert(custom.name.clone());
+                }
             }
-            self.insert(address, EntryPoint::Observed(custom.signature), found);
-            self.custom_found.insert(custom.name.clone());
-            if custom.signature.size.is_some() {
-                found.allocators.push(format!("{} (observed)", custom.name));
+            if custom.signature.size.is_some() && self.custom_found.contains(&custom.name) {
+                allocators.insert(format!("{} (observed)", custom.name));
             }
         }
+        let addresses = found.keys().copied().collect();
+        self.functions.extend(found);
+        addresses
     }
 
-    /// Aliases of one address are one entry point, and the last of them says what it does.
-    fn insert(&mut self, address: Addr, entry_point: EntryPoint, found: &mut Found) {
-        if self.functions.insert(address, entry_point).is_none() {
-            found.addresses.push(address);
+    /// An observed allocator has these standard functions. Stops replacing those that may forward to them.
+    fn make_way_for(&mut self, standard: &[StandardSymbol]) {
+        let has_c_functions = standard.iter().any(|symbol| !symbol.is_cxx);
+        let has_cxx_operators = standard.iter().any(|symbol| symbol.is_cxx);
+        // Once a call has been served, the names are bound, and a library that is loaded later takes none over.
+        if has_c_functions && self.c_functions == Treatment::Open {
+            self.c_functions = Treatment::Observing;
+        }
+        let reaches_it = has_cxx_operators || self.c_functions == Treatment::Observing;
+        if reaches_it && self.cxx_operators == Treatment::Open {
+            self.cxx_operators = Treatment::Observing;
+        }
+        for (address, entry_point) in std::mem::take(&mut self.functions) {
+            let revised = match entry_point {
+                EntryPoint::Replaced { function, is_cxx } => self.entry_point_for(function, is_cxx),
+                other => Some(other),
+            };
+            if let Some(revised) = revised {
+                self.functions.insert(address, revised);
+            }
+        }
+    }
+
+    /// What to do with a standard function in an object that holds no observed allocator.
+    fn entry_point_for(&self, function: StandardFunction, is_cxx: bool) -> Option<EntryPoint> {
+        let treatment = if is_cxx { self.cxx_operators } else { self.c_functions };
+        if treatment == Treatment::Observing {
+            function.signature().map(EntryPoint::Observed)
+        } else {
+            Some(EntryPoint::Replaced { function, is_cxx })
+        }
+    }
+
+    /// Call this when a replaced function is served.
+    #[inline]
+    pub fn note_served(&mut self, is_cxx: bool) {
+        if is_cxx {
+            self.cxx_operators = Treatment::Replacing;
+        } else {
+            self.c_functions = Treatment::Replacing;
         }
     }
 
@@ -181,5 +199,32 @@ impl EntryPoints {
 
     pub fn at(&self, address: Addr) -> Option<EntryPoint> {
         self.functions.get(&address).copied()
+    }
+}
+
+fn observe_object(survey: &Survey, standard: &[StandardSymbol], found: &mut BTreeMap<Addr, EntryPoint>) {
+    let has_mimalloc = survey.families.contains_key(&Family::Mimalloc);
+    let heap = if has_mimalloc { HeapChoice::Default } else { HeapChoice::Main };
+    for symbol in standard {
+        if let Some(signature) = symbol.function.signature() {
+            // A static program may have mimalloc beside its libc's allocator, and then `malloc` is no alias of it.
+            let heap = if survey.is_runtime() { HeapChoice::Main } else { heap };
+            found.insert(symbol.address, EntryPoint::Observed(signature.on_heap(heap)));
+        }
+    }
+    for (&family, functions) in &survey.families {
+        for &(address, role) in functions {
+            match role {
+                Role::Known(signature) => _ = found.insert(address, EntryPoint::Observed(signature)),
+                Role::Heap(function) => _ = found.insert(address, EntryPoint::Heap(function)),
+                Role::Unknown => _ = found.entry(address).or_insert(EntryPoint::Unknown(family)),
+            }
+        }
+    }
+    // mimalloc's crate rounds small sizes up to words before it calls the allocator. These still have the bytes.
+    if has_mimalloc {
+        for &(address, signature) in &survey.rust {
+            found.insert(address, EntryPoint::Observed(signature.on_heap(heap)));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use emumassif_syscalls::Addr;
 
-use super::entry_points::functions_within;
+use super::survey::functions_within;
 use crate::symbols::Module;
 
 #[derive(Clone, Copy, PartialEq)]

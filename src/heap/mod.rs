@@ -5,9 +5,11 @@
 
 mod blind_spots;
 mod books;
+mod calls;
 mod custom;
 mod entry_points;
 mod families;
+mod heaps;
 mod helpers;
 mod holes;
 mod live_blocks;
@@ -20,9 +22,11 @@ mod profiler;
 mod recorder;
 mod replace;
 mod requests;
+mod side_calls;
 mod signature;
 mod stack_usage;
 mod standard;
+mod survey;
 
 pub use books::Books;
 pub use custom::CustomFunction;

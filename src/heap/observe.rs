@@ -7,8 +7,10 @@ use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::LARGEST_BLOCK;
+use super::heaps::{HeapFunction, HeapId, Heaps};
 use super::live_blocks::{BlockOwner, LiveBlock};
 use super::placement::MINIMUM_ALIGNMENT;
+use super::profiler::Duty;
 use super::recorder::Recorder;
 use super::signature::{Returns, Signature};
 use crate::cpu::Reaction;
@@ -21,17 +23,15 @@ struct OpenCall {
     entry: Addr,
     caller: Cursor,
     returns: Returns,
+    is_doubted: bool,
     size: u64,
+    heap: HeapId,
     first_argument: Addr,
     /// A block being resized. It is out of the table, since another thread may be given its address.
-    old: Option<LiveBlock>,
+    old: Option<(Addr, Observed)>,
 }
 
 impl OpenCall {
-    fn return_address(&self) -> Addr {
-        self.caller.at + 1
-    }
-
     /// Whether its return address is still on the stack.
     fn can_return(&self, memory: &Memory) -> bool {
         const RETURN_ADDRESS_BYTES: u64 = 8;
@@ -57,6 +57,7 @@ impl OpenCall {
 struct Observed {
     requested: u64,
     site: SiteId,
+    heap: HeapId,
 }
 
 impl Observed {
@@ -70,6 +71,7 @@ impl Observed {
 pub struct Observer {
     open_calls: FxHashMap<Pid, OpenCall>,
     blocks: FxHashMap<Addr, Observed>,
+    pub heaps: Heaps,
     watched_returns: FxHashSet<Addr>,
 }
 
@@ -84,18 +86,25 @@ impl Observer {
         let was_left = is_repeated
             || !open.can_return(memory)
             || scene.frames.borrow_mut().has_left(scene.modules, memory, recorder.from, open.caller);
-        if was_left && let Some(OpenCall { old: Some(old), .. }) = self.open_calls.remove(&thread) {
-            self.put_back(old);
+        if was_left && let Some(OpenCall { old: Some((address, old)), .. }) = self.open_calls.remove(&thread)
+        {
+            self.blocks.insert(address, old);
         }
         !was_left
     }
 
-    fn take(&mut self, address: Addr) -> Option<LiveBlock> {
-        self.blocks.remove(&address).map(|observed| observed.at(address))
+    pub fn has_block(&self, address: Addr) -> bool {
+        self.blocks.contains_key(&address)
     }
 
-    fn put_back(&mut self, old: LiveBlock) {
-        self.blocks.insert(old.address, Observed { requested: old.block.requested, site: old.block.site });
+    fn take(&mut self, address: Addr) -> Option<(Addr, Observed)> {
+        self.blocks.remove_entry(&address)
+    }
+
+    fn release(&mut self, address: Addr, memory: &Memory, recorder: &Recorder) {
+        if let Some(observed) = self.blocks.remove(&address) {
+            recorder.released(memory, observed.at(address));
+        }
     }
 
     pub fn enter(
@@ -108,24 +117,32 @@ impl Observer {
     ) -> Reaction {
         let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.rcx, regs.r8, regs.r9];
         // An unknown pointer is no mistake: `delete` has passed it on to `free`, say.
-        let old = signature.old.and_then(|old| self.take(Addr(arguments[old])));
+        let old = signature.old.and_then(|old| self.take(Addr(arguments[usize::from(old)])));
         if signature.returns == Returns::Nothing {
-            if let Some(old) = old {
-                recorder.released(memory, old);
+            if let Some((address, old)) = old {
+                recorder.released(memory, old.at(address));
             }
             return Reaction::Proceed;
         }
+        let first_argument = Addr(regs.rdi);
         let call = OpenCall {
             entry: Addr(regs.rip),
             caller: recorder.from,
             returns: signature.returns,
+            is_doubted: signature.is_doubted,
             size: signature.size.map_or(0, |size| size.bytes(&arguments)),
-            first_argument: Addr(regs.rdi),
+            heap: self.heaps.chosen(signature.heap, thread, first_argument),
+            first_argument,
             old,
         };
         self.open_calls.insert(thread, call);
-        if self.watched_returns.insert(call.return_address()) {
-            Reaction::AlsoWatch(call.return_address())
+        self.watch_return_to(call.caller)
+    }
+
+    pub fn watch_return_to(&mut self, caller: Cursor) -> Reaction {
+        let return_address = caller.at + 1;
+        if self.watched_returns.insert(return_address) {
+            Reaction::AlsoWatch(return_address)
         } else {
             Reaction::Proceed
         }
@@ -134,38 +151,82 @@ impl Observer {
     /// Whether the thread has just returned from its open call.
     pub fn has_returned(&self, thread: Pid, regs: &Registers) -> bool {
         let Some(open) = self.open_calls.get(&thread) else { return false };
-        open.return_address() == Addr(regs.rip) && open.caller.sp == Addr(regs.rsp)
+        open.caller.at + 1 == Addr(regs.rip) && open.caller.sp == Addr(regs.rsp)
     }
 
     /// Records the result of the call that the thread has just returned from.
-    pub fn finish(&mut self, thread: Pid, regs: &Registers, memory: &mut Memory, recorder: &mut Recorder) {
-        let Some(call) = self.open_calls.remove(&thread) else { return };
+    pub fn finish(
+        &mut self,
+        thread: Pid,
+        regs: &Registers,
+        memory: &mut Memory,
+        recorder: &mut Recorder,
+    ) -> Option<Duty> {
+        let call = self.open_calls.remove(&thread)?;
         recorder.from = call.caller;
         let address = call.new_address(regs.rax, memory);
         let size = if call.returns == Returns::String { string_size(memory, address) } else { call.size };
-        if address.is_null() || size > LARGEST_BLOCK {
-            match call.old {
-                Some(old) if size == 0 || call.returns == Returns::BlockOrFreed => {
-                    recorder.released(memory, old)
-                }
-                Some(old) => self.put_back(old),
-                None => {}
-            }
-            return;
+        if call.is_doubted && !address.is_null() && !is_mapped(memory, address, size) {
+            self.undo(&call);
+            return Some(outside_mappings(&call, recorder));
         }
+        if !address.is_null() && size <= LARGEST_BLOCK {
+            self.record(&call, address, size, memory, recorder);
+        } else if let Some((address, old)) = call.old
+            && (size == 0 || call.returns == Returns::BlockOrFreed)
+        {
+            recorder.released(memory, old.at(address));
+        } else {
+            self.undo(&call);
+        }
+        None
+    }
+
+    /// The call has left its old block as it was.
+    fn undo(&mut self, call: &OpenCall) {
+        self.blocks.extend(call.old);
+    }
+
+    fn record(&mut self, call: &OpenCall, address: Addr, size: u64, memory: &Memory, recorder: &Recorder) {
         // An arena that was reset hands its addresses out again without a free.
-        if let Some(earlier) = self.take(address) {
-            recorder.released(memory, earlier);
+        self.release(address, memory, recorder);
+        let mut new = Observed { requested: size, site: SiteId::ROOT, heap: call.heap };
+        if let Some((old_address, old)) = call.old {
+            if old_address == address {
+                new.heap = old.heap;
+            }
+            new.site = recorder.site_after_resize(memory, old.at(old_address).block, size);
+            recorder.resized(memory, old.at(old_address), new.at(address));
+        } else {
+            new.site = recorder.site(memory);
+            recorder.allocated(memory, new.at(address));
         }
-        let site = match call.old {
-            Some(old) => recorder.site_after_resize(memory, old.block, size),
-            None => recorder.site(memory),
-        };
-        let new = Observed { requested: size, site };
         self.blocks.insert(address, new);
-        match call.old {
-            Some(old) => recorder.resized(memory, old, new.at(address)),
-            None => recorder.allocated(memory, new.at(address)),
+        self.heaps.note_block(new.heap, address);
+    }
+
+    /// A thread has called a function that acts on a whole heap.
+    pub fn act_on_heap(
+        &mut self,
+        function: HeapFunction,
+        thread: Pid,
+        heap: Addr,
+        memory: &Memory,
+        recorder: &Recorder,
+    ) {
+        match function {
+            HeapFunction::SetDefault => self.heaps.set_default(thread, heap),
+            HeapFunction::Delete => _ = self.heaps.remove(heap),
+            HeapFunction::Destroy => {
+                let Some((id, addresses)) = self.heaps.remove(heap) else { return };
+                for address in addresses {
+                    if self.blocks.get(&address).is_some_and(|observed| observed.heap == id) {
+                        self.release(address, memory, recorder);
+                    }
+                }
+            }
+            // Its result is what matters.
+            HeapFunction::GetThreadPart => {}
         }
     }
 
@@ -180,9 +241,33 @@ fn string_size(memory: &mut Memory, start: Addr) -> u64 {
     memory.read_string(start, LARGEST_BLOCK as usize).map_or(0, |text| text.len() as u64 + 1)
 }
 
+/// Whether the program has a mapping at every byte of a block.
+fn is_mapped(memory: &Memory, start: Addr, size: u64) -> bool {
+    let end = Addr(start.0.saturating_add(size));
+    let mut next = start;
+    while next < end {
+        match memory.extent_of(next) {
+            Some(mapping) => next = mapping.end,
+            None => return false,
+        }
+    }
+    true
+}
+
+#[cold]
+fn outside_mappings(call: &OpenCall, recorder: &Recorder) -> Duty {
+    let function = recorder.scene.function_at(call.entry);
+    Duty::WarnOnce(format!(
+        "{function} returned blocks that lie outside the program's mappings, so they are left out, and the rest \
+         may be wrong too; check its argument numbers, and that it passes them as C does, which Go does not"
+    ))
+}
+
 impl BlockOwner for Observer {
     fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
         all.extend(self.blocks.iter().map(|(&address, observed)| observed.at(address)));
-        all.extend(self.open_calls.values().filter_map(|call| call.old));
+        all.extend(
+            self.open_calls.values().filter_map(|call| call.old).map(|(address, old)| old.at(address)),
+        );
     }
 }

@@ -8,17 +8,18 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Registers};
 
 use super::books::Books;
-use super::entry_points::{EntryPoint, EntryPoints, Selection};
+use super::entry_points::{EntryPoints, Selection};
 use super::helpers::{Helper, Helpers};
 use super::live_blocks::LiveBlocks;
 use super::monitor::MonitorCommand;
 use super::observe::Observer;
 use super::pages::Pages;
 use super::recorder::{Recorder, Scene};
-use super::replace::{AllocatorCall, Replacement};
+use super::replace::Replacement;
 use super::requests::{Answer, Requests};
+use super::side_calls::SideCalls;
 use super::stack_usage::{StackUsage, ThreadStack};
-use crate::cpu::{Reaction, StackMovement};
+use crate::cpu::StackMovement;
 use crate::profile::{self, FrameId, LiveProfile, Measure, ProgramTime, SiteId, XTreeKind};
 use crate::stacks::{Cursor, Trimming};
 use crate::symbols::Module;
@@ -65,11 +66,12 @@ pub struct Profiler {
     pub(super) is_static: bool,
     pub(super) books: Rc<RefCell<Books>>,
     pub(super) entry_points: EntryPoints,
-    helpers: Helpers,
+    pub(super) helpers: Helpers,
     /// The functions still to be called at exit, last first.
     cleanups: Vec<Helper>,
-    replacement: Replacement,
-    observer: Observer,
+    pub(super) replacement: Replacement,
+    pub(super) observer: Observer,
+    pub(super) side_calls: SideCalls,
     requests: Requests,
     pages: Pages,
     stack_usage: StackUsage,
@@ -94,6 +96,7 @@ impl Profiler {
             cleanups,
             replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees),
             observer: Observer::default(),
+            side_calls: SideCalls::default(),
             requests: Requests::default(),
             pages: Pages::default(),
             stack_usage: StackUsage::default(),
@@ -140,9 +143,8 @@ impl Profiler {
         if !self.counts_blocks() {
             return Vec::new();
         }
-        let found = self.entry_points.add(module, range, &self.settings.allocators, self.is_static);
-        self.books.borrow_mut().allocators.extend(found.allocators);
-        found.addresses
+        let allocators = &mut self.books.borrow_mut().allocators;
+        self.entry_points.add(module, range, &self.settings.allocators, self.is_static, allocators)
     }
 
     pub fn code_unmapped(&mut self, range: &Range<Addr>) {
@@ -150,40 +152,6 @@ impl Profiler {
         self.helpers.remove(range);
         self.observer.forget_returns();
         self.books.borrow_mut().forget_stacks();
-    }
-
-    /// A thread has reached a watched address: an entry point, or the return from an observed call.
-    #[inline]
-    pub fn reached(
-        &mut self,
-        thread: Pid,
-        regs: &mut Registers,
-        memory: &mut Memory,
-        scene: Scene,
-    ) -> (Reaction, Option<Duty>) {
-        const LET_IT_RUN: (Reaction, Option<Duty>) = (Reaction::Proceed, None);
-        let entry = Cursor::new(regs);
-        let mut recorder = Recorder::new(&self.books, scene, entry);
-        if self.observer.has_returned(thread, regs) {
-            self.observer.finish(thread, regs, memory, &mut recorder);
-        }
-        let Some(entry_point) = self.entry_points.at(entry.at) else { return LET_IT_RUN };
-        // With a bad stack, the function's own code should be what faults.
-        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return LET_IT_RUN };
-        recorder.from = caller;
-        recorder.is_nested = self.observer.is_inside(thread, entry.at, memory, &recorder);
-        match entry_point {
-            EntryPoint::Observed(_) if recorder.is_nested => LET_IT_RUN,
-            EntryPoint::Observed(signature) => {
-                (self.observer.enter(thread, signature, regs, memory, &recorder), None)
-            }
-            EntryPoint::Replaced(function) => {
-                let mut call = AllocatorCall { regs, memory, recorder, invalid_pointer: None };
-                let reaction = self.replacement.serve(function, &mut call, &self.helpers);
-                let duty = call.invalid_pointer.map(|pointer| invalid_free(pointer, entry, memory, scene));
-                (reaction, duty)
-            }
-        }
     }
 
     /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
@@ -283,10 +251,4 @@ impl Profiler {
             self.books.borrow_mut().profile.mark_moment(now);
         }
     }
-}
-
-#[cold]
-fn invalid_free(pointer: Addr, entry: Cursor, memory: &Memory, scene: Scene) -> Duty {
-    let text = format!("invalid or double free of {pointer}, which is no live block; it is ignored");
-    Duty::WarnAt { text, stack: scene.backtrace(memory, entry) }
 }

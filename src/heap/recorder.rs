@@ -19,6 +19,13 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
+    /// The name of the function at `address`, for a message.
+    pub(super) fn function_at(self, address: Addr) -> String {
+        let mut frames = self.frames.borrow_mut();
+        let frame = frames.intern(self.modules, address);
+        frames.function(frame).map_or_else(|| format!("the function at {address}"), String::from)
+    }
+
     pub(super) fn backtrace(self, memory: &Memory, innermost: Cursor) -> Vec<FrameId> {
         self.frames.borrow_mut().backtrace(self.modules, memory, innermost)
     }

@@ -110,12 +110,12 @@ impl Replacement {
                 Some(size) => pointer_or_failure(self.allocate(call, size, PAGE_SIZE)),
                 None => Reply::OutOfMemory,
             },
-            StandardFunction::New { takes_alignment, throws } => {
+            StandardFunction::New { takes_alignment } => {
                 let alignment = if takes_alignment { second } else { self.alignment };
                 match self.allocate(call, first, alignment) {
-                    // The real operator will fail too, and knows how to call the handler and to throw.
-                    None if throws => Reply::Original,
-                    address => pointer_or_failure(address),
+                    Some(address) => Reply::Value(address.0),
+                    // The real operator will fail too, and knows how to call the handler and whether to throw.
+                    None => Reply::Original,
                 }
             }
             StandardFunction::Free => self.free(call, Addr(first)),

@@ -1,18 +1,29 @@
 //! What an observed function's arguments and result mean. Arguments are numbered from 0.
 
+const WORD_BYTES: u8 = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Signature {
     /// The argument that is a block to free or resize.
-    pub old: Option<usize>,
+    pub old: Option<u8>,
     pub size: Option<SizeArguments>,
     pub returns: Returns,
+    pub heap: HeapChoice,
+    /// The user gave it, and may have got it wrong, so its blocks are checked.
+    pub is_doubted: bool,
 }
 
-/// The argument that is the new block's size, and perhaps another to multiply it by.
+/// The argument that is the new block's size, and what to multiply it by.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SizeArguments {
-    size: usize,
-    factor: Option<usize>,
+    size: u8,
+    factor: Factor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Factor {
+    Constant(u8),
+    Argument(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,36 +41,79 @@ pub enum Returns {
     NewSize,
 }
 
+/// Which of its allocator's heaps a function allocates from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HeapChoice {
+    /// The allocator has no heaps that can be destroyed.
+    Main,
+    /// The calling thread's default heap.
+    Default,
+    FirstArgument,
+}
+
 impl SizeArguments {
     pub fn bytes(self, arguments: &[u64; 6]) -> u64 {
-        let factor = self.factor.map_or(1, |factor| arguments[factor]);
-        arguments[self.size].saturating_mul(factor)
+        let factor = match self.factor {
+            Factor::Constant(factor) => u64::from(factor),
+            Factor::Argument(index) => arguments[usize::from(index)],
+        };
+        arguments[usize::from(self.size)].saturating_mul(factor)
+    }
+
+    fn shifted(self) -> Self {
+        let factor = match self.factor {
+            Factor::Argument(index) => Factor::Argument(index + 1),
+            constant => constant,
+        };
+        Self { size: self.size + 1, factor }
     }
 }
 
 impl Signature {
-    pub const COPIES_STRING: Self = Self { old: None, size: None, returns: Returns::String };
+    const DOES_NOTHING: Self =
+        Self { old: None, size: None, returns: Returns::Nothing, heap: HeapChoice::Main, is_doubted: false };
+    pub(super) const COPIES_STRING: Self = Self::DOES_NOTHING.returning(Returns::String);
 
-    pub const fn allocates(size: usize, factor: Option<usize>) -> Self {
-        Self { old: None, size: Some(SizeArguments { size, factor }), returns: Returns::Block }
+    pub const fn allocates(size: usize, count: Option<usize>) -> Self {
+        match count {
+            Some(count) => Self::sized_by(size, Factor::Argument(count as u8)),
+            None => Self::sized_by(size, Factor::Constant(1)),
+        }
     }
 
-    pub const fn resizes(old: usize, size: usize, factor: Option<usize>) -> Self {
-        Self { old: Some(old), ..Self::allocates(size, factor) }
+    pub(super) const fn allocates_words(words: usize) -> Self {
+        Self::sized_by(words, Factor::Constant(WORD_BYTES))
+    }
+
+    const fn sized_by(size: usize, factor: Factor) -> Self {
+        Self {
+            size: Some(SizeArguments { size: size as u8, factor }),
+            ..Self::DOES_NOTHING.returning(Returns::Block)
+        }
+    }
+
+    pub const fn resizes(old: usize, size: usize, count: Option<usize>) -> Self {
+        Self { old: Some(old as u8), ..Self::allocates(size, count) }
     }
 
     pub const fn frees(old: usize) -> Self {
-        Self { old: Some(old), size: None, returns: Returns::Nothing }
+        Self { old: Some(old as u8), ..Self::DOES_NOTHING }
     }
 
     pub(super) const fn returning(self, returns: Returns) -> Self {
         Self { returns, ..self }
     }
 
+    pub(super) fn on_heap(self, heap: HeapChoice) -> Self {
+        Self { heap, ..self }
+    }
+
+    pub(super) fn doubted(self) -> Self {
+        Self { is_doubted: true, ..self }
+    }
+
     /// The signature of a variant that takes one more argument in front.
     pub(super) fn shifted(self) -> Self {
-        let next = |argument| argument + 1;
-        let shift = |old: SizeArguments| SizeArguments { size: next(old.size), factor: old.factor.map(next) };
-        Self { old: self.old.map(next), size: self.size.map(shift), returns: self.returns }
+        Self { old: self.old.map(|old| old + 1), size: self.size.map(SizeArguments::shifted), ..self }
     }
 }

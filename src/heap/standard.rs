@@ -14,7 +14,6 @@ pub enum StandardFunction {
     Pvalloc,
     New {
         takes_alignment: bool,
-        throws: bool,
     },
     /// Every form of `free` and `delete`: the pointer comes first in all of them.
     Free,
@@ -46,12 +45,11 @@ impl StandardFunction {
             b"malloc_trim" | b"malloc_stats" => Self::Constant(0),
             // These are `operator new` and `operator new[]`, which take a size first.
             [b'_', b'Z', b'n', b'w' | b'a', b'm', rest @ ..] => {
-                let optional = OptionalParameters::parse(rest)?;
-                Self::New { takes_alignment: optional.has_alignment, throws: !optional.has_nothrow }
+                Self::New { takes_alignment: takes_alignment(rest)? }
             }
             // These are `operator delete` and `operator delete[]`, which take a pointer and perhaps a size.
             [b'_', b'Z', b'd', b'l' | b'a', b'P', b'v', rest @ ..] => {
-                OptionalParameters::parse(rest.strip_prefix(b"m").unwrap_or(rest))?;
+                takes_alignment(rest.strip_prefix(b"m").unwrap_or(rest))?;
                 Self::Free
             }
             _ => return None,
@@ -73,21 +71,12 @@ impl StandardFunction {
     }
 }
 
-/// The last parameters of a C++ allocation operator.
-struct OptionalParameters {
-    has_alignment: bool,
-    has_nothrow: bool,
-}
-
-impl OptionalParameters {
-    /// Returns `None` if there are others, as in the placement forms.
-    fn parse(mangled: &[u8]) -> Option<Self> {
-        let after_alignment = mangled.strip_prefix(b"St11align_val_t");
-        let has_nothrow = match after_alignment.unwrap_or(mangled) {
-            b"" => false,
-            b"RKSt9nothrow_t" => true,
-            _ => return None,
-        };
-        Some(Self { has_alignment: after_alignment.is_some(), has_nothrow })
+/// Reads the last parameters of a C++ operator, which may be an `align_val_t` and a `nothrow_t`.
+/// Returns `None` if there are others, as in the placement forms.
+fn takes_alignment(mangled: &[u8]) -> Option<bool> {
+    match mangled.strip_suffix(b"RKSt9nothrow_t").unwrap_or(mangled) {
+        b"" => Some(false),
+        b"St11align_val_t" => Some(true),
+        _ => None,
     }
 }

@@ -62,16 +62,25 @@ fn private_and_standard_entry_points_share_blocks() {
 
 #[test]
 fn rust_global_allocators_are_seen() {
-    let (manifest, target) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/rust_allocators/Cargo.toml"),
-        env!("CARGO_TARGET_TMPDIR"),
-    );
-    for allocator in ["mimalloc", "tikv-jemallocator"] {
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/rust_allocators/Cargo.toml");
+    let target = env!("CARGO_TARGET_TMPDIR");
+    // A release build calls the allocator directly, where a debug build goes through Rust's own entry points.
+    for (allocator, profile, directory) in [
+        ("mimalloc", "dev", "debug"),
+        ("mimalloc", "release", "release"),
+        ("snmalloc-rs", "dev", "debug"),
+        ("tikv-jemallocator", "dev", "debug"),
+    ] {
         let build = format!(
-            "cargo build -q --locked --manifest-path '{manifest}' --target-dir '{target}' -F {allocator}; cp '{target}/debug/guest' ."
+            "cargo build -q --locked --manifest-path '{manifest}' --target-dir '{target}' \
+             --profile {profile} -F {allocator}; cp '{target}/{directory}/guest' ."
         );
-        let run = Scratch::built("modes", &build).assert_native_behaviour("./guest");
-        assert_eq!(bytes_at(&run, "guest::make_table"), 20 * MIB, "{allocator}: {}", run.stderr);
+        let run = Scratch::built("modes", &build).emumassif("--threshold=0 --peak-inaccuracy=0 ./guest");
+        assert_eq!(run.behaviour(), (0, "20971520 1000\n"));
+        run.assert_no_warning();
+        let held = ["guest::make_table (", "guest::make_boxes ("].map(|label| bytes_at(&run, label));
+        assert_eq!(held, [20 * MIB, 160_000], "{allocator}: {}", run.stderr);
+        assert!(last_heap(&run) < 10_000, "{allocator}");
     }
 }
 
