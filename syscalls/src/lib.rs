@@ -204,6 +204,7 @@ impl Kernel {
 
     /// The current thread's registers and memory.
     pub fn running(&mut self) -> (&mut Context, &mut Memory) {
+        self.memory.set_address_space_limit(self.limit(tasks::Resource::ADDRESS_SPACE));
         let task = self.tasks.get_mut(&self.current).expect("the current task is alive during its turn");
         (&mut task.context, &mut self.memory)
     }

@@ -39,6 +39,10 @@ impl Descriptors {
         self.slots.get_mut(&fd).ok_or(Errno::EBADF)
     }
 
+    pub fn closes_on_exec(&self, fd: Fd) -> bool {
+        self.slots.get(&fd).is_some_and(|slot| slot.close_on_exec)
+    }
+
     pub fn numbers(&self) -> Vec<Fd> {
         self.slots.keys().copied().collect()
     }

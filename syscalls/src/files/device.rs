@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use super::{File, seek_within};
 use crate::Kernel;
-use crate::abi::{Errno, Pid, Stat};
+use crate::abi::{Errno, Stat};
 use crate::memory::SharedPages;
-use crate::procfs::Entry;
+use crate::procfs::{Entry, Setting};
 
 /// The major device number of the memory devices.
 pub(super) const MEM_MAJOR: u32 = 1;
@@ -92,19 +92,19 @@ pub(super) struct Generated {
     text: RefCell<Vec<u8>>,
     was_read: Cell<bool>,
     position: Cell<u64>,
-    /// The thread that a write renames.
-    thread: Option<Pid>,
+    /// What a write changes.
+    setting: Option<Setting>,
 }
 
 impl Generated {
-    pub fn new(path: Vec<u8>, stat: Stat, text: Vec<u8>, thread: Option<Pid>) -> Self {
+    pub fn new(path: Vec<u8>, stat: Stat, text: Vec<u8>, setting: Option<Setting>) -> Self {
         Self {
             path,
             stat,
             text: RefCell::new(text),
             was_read: Cell::new(false),
             position: Cell::new(0),
-            thread,
+            setting,
         }
     }
 }
@@ -128,7 +128,7 @@ impl File for Generated {
         // Monitors keep the file open, and read it from the start for fresh figures.
         if self.was_read.replace(true)
             && offset == 0
-            && let Entry::Text(text) | Entry::ThreadName(_, text) =
+            && let Entry::Text(text) | Entry::Writable(_, text) =
                 k.own_entry(&self.path).or(Err(Errno::ESRCH))?
         {
             self.text.replace(text);
@@ -138,9 +138,7 @@ impl File for Generated {
     }
 
     fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
-        const TASK_COMM_LEN: usize = 16;
-        let thread = k.task_or_self(self.thread.ok_or(Errno::EINVAL)?)?;
-        thread.name = bytes[..bytes.len().min(TASK_COMM_LEN - 1)].to_vec();
+        self.setting.ok_or(Errno::EINVAL)?.store(k, bytes)?;
         Ok(bytes.len())
     }
 

@@ -86,7 +86,7 @@ impl Kernel {
                 Err(self.unsupported(format!("writing to {}", path.escape_ascii()), Errno::EACCES))
             }
             Entry::Text(text) => Ok(Rc::new(Generated::new(path, stat, text, None))),
-            Entry::ThreadName(tid, text) => Ok(Rc::new(Generated::new(path, stat, text, Some(tid)))),
+            Entry::Writable(setting, text) => Ok(Rc::new(Generated::new(path, stat, text, Some(setting)))),
         }
     }
 

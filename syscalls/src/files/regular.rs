@@ -176,7 +176,7 @@ pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
 }
 
 pub fn sync(k: &mut Kernel) -> Sys<()> {
-    k.memory.write_back_all();
+    k.memory.write_out_mapped_files();
     Ok(())
 }
 

@@ -23,7 +23,7 @@ impl Kernel {
         let mode = match entry {
             Entry::Directory(_) => FileKind::Directory.mode(0o555),
             Entry::Text(_) => FileKind::Regular.mode(0o444),
-            Entry::ThreadName(..) => FileKind::Regular.mode(0o644),
+            Entry::Writable(..) => FileKind::Regular.mode(0o644),
             Entry::Link(_) | Entry::Descriptor(_) => FileKind::Symlink.mode(0o777),
             Entry::Device(_) => FileKind::CharDevice.mode(0o666),
         };

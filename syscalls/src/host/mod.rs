@@ -2,6 +2,7 @@
 
 mod arena;
 mod files;
+mod held_file;
 mod locks;
 mod paths;
 mod poll;
@@ -13,6 +14,7 @@ pub mod terminal;
 
 pub use arena::Arena;
 pub use files::{FileKey, HostFd, Metadata};
+pub use held_file::HeldFile;
 pub use locks::LockKind;
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, Label, Layout, MEMORY_SIZE, Mapping, Source};
+use super::{ADDRESS_LIMIT, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
 use crate::{Event, Kernel, Sys};
@@ -23,8 +23,10 @@ bitflags::bitflags! {
         const LOW_32BIT = 0x40;
         const GROWSDOWN = 0x100;
         const DENYWRITE = 0x800;
+        const LOCKED = 0x2000;
         const NORESERVE = 0x4000;
         const POPULATE = 0x8000;
+        const NONBLOCK = 0x10000;
         const STACK = 0x20000;
         const HUGETLB = 0x40000;
         const FIXED_NOREPLACE = 0x100000;
@@ -108,8 +110,11 @@ pub fn mmap(
             return Err(Errno::EACCES.into());
         }
     }
-    let needs_backing = prot.contains(Prot::WRITE) && !shared && !flags.contains(MapFlags::NORESERVE);
-    k.admit(length, needs_backing)?;
+    if flags.contains(MapFlags::LOCKED) {
+        k.require_right_to_lock()?;
+    }
+    let is_own_memory = if shared { file.is_none() } else { prot.contains(Prot::WRITE) };
+    k.admit(length, is_own_memory && !flags.contains(MapFlags::NORESERVE))?;
     let start = place(k, hint, length, flags)?;
 
     // /dev/zero is a file with no pages, and maps as anonymous memory does.
@@ -120,11 +125,18 @@ pub fn mmap(
     if shared && pages.is_none() {
         pages = Some(Rc::default());
     }
-    let mapping = match pages {
+    let mut mapping = match pages {
         Some(pages) => Mapping::of(Source { pages, origin: start - offset, shared, may_write }, prot),
         None => Mapping::anonymous(prot),
     };
-    k.map(start..start + length, mapping)?;
+    if flags.contains(MapFlags::LOCKED) {
+        mapping.lock = Lock::Resident;
+    }
+    k.map_new(start..start + length, mapping)?;
+    if flags.contains(MapFlags::POPULATE) && !flags.contains(MapFlags::NONBLOCK) {
+        // The mapping stands even if not all of it can be filled.
+        let _ = k.memory.prefault(start..start + length);
+    }
     Ok(start)
 }
 
@@ -197,8 +209,16 @@ pub fn mprotect(k: &mut Kernel, start: Addr, length: u64, prot: Prot) -> Sys<()>
     {
         return Err(Errno::EACCES.into());
     }
-    k.memory.change_mappings(range, |mapping| mapping.prot = prot & Prot::all());
+    k.memory.change_mappings(range.clone(), |mapping| mapping.prot = prot & Prot::all());
+    if prot.contains(Prot::WRITE) {
+        k.memory.prefault_locked(range);
+    }
     Ok(())
+}
+
+/// The CPU has no protection keys, so only the key -1, which asks for none, is valid.
+pub fn pkey_mprotect(k: &mut Kernel, start: Addr, length: u64, prot: Prot, key: i32) -> Sys<()> {
+    if key == -1 { mprotect(k, start, length, prot) } else { Err(Errno::EINVAL.into()) }
 }
 
 /// This never fails: the guest learns of a refusal by getting the old break back.
@@ -212,10 +232,11 @@ pub fn brk(k: &mut Kernel, wanted: Addr) -> Sys<Addr> {
     if new_end < old_end {
         k.unmap(new_end..old_end);
     } else if new_end > old_end {
-        if !k.memory.is_free(old_end..new_end) || k.admit(new_end - old_end, true).is_err() {
+        let growth = Mapping::anonymous(Prot::READ_WRITE).labelled(Label::Heap);
+        let has_room = k.memory.is_free(old_end..new_end) && k.admit(new_end - old_end, true).is_ok();
+        if !has_room || k.map_new(old_end..new_end, growth).is_err() {
             return Ok(current);
         }
-        k.map(old_end..new_end, Mapping::anonymous(Prot::READ_WRITE).labelled(Label::Heap))?;
     }
     k.memory.layout().heap_end = wanted;
     Ok(wanted)

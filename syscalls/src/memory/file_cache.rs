@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
-use super::{Memory, SharedPages};
-use crate::abi::{Errno, PAGE_SIZE};
+use super::page_table::Sharing;
+use super::shared::ALL_PAGES;
+use super::{ADDRESS_LIMIT, Memory, MemoryFile, SharedPages};
+use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{FileKey, HostFd};
 
 /// This many programs stay cached while unmapped, so that one which is run again keeps its translations.
@@ -17,8 +19,23 @@ pub(super) struct FileCache {
     by_key: BTreeMap<FileKey, Rc<SharedPages>>,
     /// The cached files that are not mapped, oldest first.
     idle: VecDeque<FileKey>,
+    memory_files: BTreeMap<FileKey, Weak<MemoryFile>>,
+    /// Some store through a mapping could not be written to its file.
+    has_lost_stores: bool,
     /// What went wrong between mappings and their files.
     warnings: Vec<String>,
+}
+
+/// What becomes of the copies that private mappings have made of a page, when the page leaves its file.
+#[derive(Clone, Copy, PartialEq)]
+enum PrivateCopies {
+    Keep,
+    Discard,
+}
+
+/// The numbers of the pages that hold any of `bytes`.
+fn pages_holding(bytes: &Range<u64>) -> Range<u64> {
+    if bytes.is_empty() { 0..0 } else { bytes.start / PAGE_SIZE..bytes.end.div_ceil(PAGE_SIZE) }
 }
 
 /// The name of a mapped file, for a warning.
@@ -36,20 +53,56 @@ impl Memory {
     ) -> Result<Rc<SharedPages>, Errno> {
         let key = fd.metadata()?.key;
         self.before_file_access(key);
-        let pages = self.files.by_key.entry(key).or_default().clone();
-        self.files.idle.retain(|&idle| idle != key);
-        pages.attach(fd, path, &mut self.frames)?;
-        if writable {
-            pages.allow_writing(fd)?;
+        let pages = match self.files.by_key.get(&key) {
+            Some(cached) => cached.clone(),
+            None if path.starts_with(b"/dev/shm/") => {
+                Rc::new(SharedPages::of_file(Some(self.add_memory_file(key))))
+            }
+            None => Rc::new(SharedPages::of_file(self.memory_file(key))),
+        };
+        if let Err(error) = pages.attach(fd, path, writable, &mut self.frames) {
+            self.files.warnings.push(format!(
+                "the host lets us map no more files ({error}), so the program gets ENOMEM; raise `ulimit -Hn`"
+            ));
+            return Err(Errno::ENOMEM);
         }
+        self.files.idle.retain(|&idle| idle != key);
+        self.files.by_key.insert(key, pages.clone());
         Ok(pages)
+    }
+
+    /// Makes a file's pages count towards the limit, for as long as the result or a mapping of the file lives.
+    pub(crate) fn add_memory_file(&mut self, key: FileKey) -> Rc<MemoryFile> {
+        let known = &mut self.files.memory_files;
+        // Sweeping only at these sizes keeps the cost for each file small.
+        if known.len().is_power_of_two() {
+            known.retain(|_, file| file.strong_count() > 0);
+        }
+        let file = Rc::new(MemoryFile::new(self.frames.allowance.clone()));
+        known.insert(key, Rc::downgrade(&file));
+        file
+    }
+
+    pub(crate) fn memory_file(&self, key: FileKey) -> Option<Rc<MemoryFile>> {
+        self.files.memory_files.get(&key)?.upgrade()
+    }
+
+    /// Whether any process has a shared mapping of a file that is writable, or could be made so.
+    #[allow(dead_code)]
+    pub(crate) fn is_mapped_for_writing(&self, key: FileKey) -> bool {
+        let Some(pages) = self.files.by_key.get(&key) else { return false };
+        self.space_ids().into_iter().any(|id| {
+            let mappings = self.space_with(id).mappings.within(Addr::NULL..ADDRESS_LIMIT);
+            let mut sources = mappings.filter_map(|(_, mapping)| mapping.source.as_ref());
+            sources.any(|source| source.shared && source.may_write && Rc::ptr_eq(&source.pages, pages))
+        })
     }
 
     /// Takes the reference that a removed mapping held, and frees the pages if it was the last.
     pub(crate) fn release_pages(&mut self, pages: Rc<SharedPages>) {
         let Some(file) = pages.file() else {
             if Rc::strong_count(&pages) == 1 {
-                pages.release_from(0, &mut self.frames);
+                pages.release(ALL_PAGES, &mut self.frames);
             }
             return;
         };
@@ -59,7 +112,7 @@ impl Memory {
         if is_still_mapped {
             return;
         }
-        if pages.holds_code(&self.frames) {
+        if pages.holds_code(&self.frames) && !pages.is_in_memory() {
             self.keep_idle(file.key());
         } else {
             // A data file's descriptor would keep its locks, and its space if it was deleted.
@@ -78,12 +131,17 @@ impl Memory {
 
     fn evict(&mut self, key: FileKey) {
         if let Some(pages) = self.files.by_key.remove(&key) {
-            pages.release_from(0, &mut self.frames);
+            pages.release(ALL_PAGES, &mut self.frames);
         }
     }
 
-    /// Writes the stores that were made through mappings of `pages` to their file.
-    pub(crate) fn write_back(&mut self, pages: &SharedPages) {
+    /// Writes the stores that were made through mappings of `pages` to their file, and warns if it cannot.
+    fn write_back(&mut self, pages: &SharedPages) {
+        let _ = self.try_write_back(pages);
+    }
+
+    /// Does the same for `msync`, which also tells the guest of a failure.
+    pub(super) fn try_write_back(&mut self, pages: &SharedPages) -> Result<(), Errno> {
         if pages.was_changed_outside() {
             self.files.warnings.push(format!(
                 "a process outside changed {} while the program had it mapped, and either's changes may be lost; \
@@ -91,70 +149,129 @@ impl Memory {
                 name_of(pages)
             ));
         }
-        if let Err(error) = pages.write_back(&mut self.frames) {
+        let written = pages.write_back(&mut self.frames);
+        if let Err(error) = written {
+            self.files.has_lost_stores = true;
             self.files.warnings.push(format!(
                 "changes made through a mapping could not be written to {}: {error}",
                 name_of(pages)
             ));
         }
         pages.note_own_change();
+        written
     }
 
-    /// Lets the outside see every change made through a shared mapping.
-    pub(crate) fn write_back_all(&mut self) {
-        let cached: Vec<_> = self.files.by_key.values().cloned().collect();
-        for pages in cached {
+    /// Writes every store that was made through a shared mapping to its file, so that the outside sees it and
+    /// a SIGKILL cannot lose it. The guest cannot tell.
+    pub fn write_out_mapped_files(&mut self) {
+        let dirty: Vec<_> = self.files.by_key.values().filter(|pages| pages.is_dirty()).cloned().collect();
+        for pages in dirty {
             self.write_back(&pages);
         }
+    }
+
+    /// Whether some store through a mapping could not be written to its file. A warning has named the file.
+    pub fn has_lost_stores(&self) -> bool {
+        self.files.has_lost_stores
     }
 
     pub(crate) fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.files.warnings)
     }
 
-    /// Call before the guest reads or changes a file. Says whether any of it is cached.
+    /// Call before the guest reads or changes a file. Says whether we must be told which bytes it writes.
     pub(crate) fn before_file_access(&mut self, key: FileKey) -> bool {
-        let Some(pages) = self.files.by_key.get(&key).cloned() else { return false };
+        let Some(pages) = self.files.by_key.get(&key).cloned() else {
+            return self.memory_file(key).is_some();
+        };
         self.write_back(&pages);
         true
     }
 
     /// Call after the guest has written `bytes` of a file, so that its mappings show them.
     pub(crate) fn after_file_write(&mut self, key: FileKey, bytes: Range<u64>) {
-        if let Some(pages) = self.files.by_key.get(&key) {
-            pages.note_own_change();
-            pages.reload(bytes.start / PAGE_SIZE..bytes.end.div_ceil(PAGE_SIZE), &mut self.frames);
+        if let Some(memory_file) = self.memory_file(key) {
+            memory_file.charge(pages_holding(&bytes));
         }
+        self.reload(key, &bytes);
+    }
+
+    /// Call after the guest has punched a hole in a file.
+    pub(crate) fn after_file_hole(&mut self, key: FileKey, bytes: Range<u64>) {
+        let whole_pages = bytes.start.div_ceil(PAGE_SIZE)..bytes.end / PAGE_SIZE;
+        if !whole_pages.is_empty() {
+            self.drop_file_pages(key, whole_pages, PrivateCopies::Keep);
+        }
+        self.reload(key, &bytes);
     }
 
     /// Takes the pages past a file's new end out of every mapping, so that touching them is SIGBUS.
     pub(crate) fn after_file_truncation(&mut self, key: FileKey, size: u64) {
-        let Some(pages) = self.files.by_key.get(&key).cloned() else { return };
-        pages.note_own_change();
         let kept_pages = size.div_ceil(PAGE_SIZE);
-        pages.reload(size / PAGE_SIZE..kept_pages, &mut self.frames);
-        if !pages.has_frames_from(kept_pages) {
+        self.drop_file_pages(key, kept_pages..ALL_PAGES.end, PrivateCopies::Discard);
+        self.reload(key, &(size..kept_pages * PAGE_SIZE));
+    }
+
+    /// Frees some pages of shared memory or of a file, as `MADV_REMOVE` does. They read as zeros afterwards.
+    pub(super) fn punch_hole(&mut self, pages: &Rc<SharedPages>, hole: Range<u64>) -> Result<(), Errno> {
+        let Some(file) = pages.file() else {
+            self.drop_pages(pages, hole, PrivateCopies::Keep);
+            return Ok(());
+        };
+        self.write_back(pages);
+        let zeroed = pages.zero_in_file(hole.clone());
+        self.after_file_hole(file.key(), hole.start * PAGE_SIZE..hole.end * PAGE_SIZE);
+        zeroed
+    }
+
+    /// Brings the cached pages that hold `bytes` up to date, after the guest has changed their file.
+    fn reload(&mut self, key: FileKey, bytes: &Range<u64>) {
+        if let Some(pages) = self.files.by_key.get(&key) {
+            pages.note_own_change();
+            pages.reload(pages_holding(bytes), &mut self.frames);
+        }
+    }
+
+    fn drop_file_pages(&mut self, key: FileKey, dropped: Range<u64>, copies: PrivateCopies) {
+        if let Some(memory_file) = self.memory_file(key) {
+            memory_file.refund(dropped.clone());
+        }
+        if let Some(pages) = self.files.by_key.get(&key).cloned() {
+            self.drop_pages(&pages, dropped, copies);
+        }
+    }
+
+    /// Takes some of `pages` out of every address space, and frees their frames.
+    fn drop_pages(&mut self, pages: &Rc<SharedPages>, dropped: Range<u64>, copies: PrivateCopies) {
+        if !pages.has_frames(dropped.clone()) {
             return;
         }
         for space in self.space_ids() {
-            self.within(space, |memory| memory.discard_past(&pages, kept_pages * PAGE_SIZE));
+            self.within(space, |memory| {
+                for range in memory.ranges_showing(pages, &dropped) {
+                    memory.discard_where(range, |entry| {
+                        copies == PrivateCopies::Discard || entry.sharing != Sharing::Anonymous
+                    });
+                }
+            });
         }
-        pages.release_from(kept_pages, &mut self.frames);
+        pages.release(dropped, &mut self.frames);
     }
 
-    /// Discards whatever the current space maps of `pages` from `offset` onwards.
-    fn discard_past(&mut self, pages: &Rc<SharedPages>, offset: u64) {
-        let mut lost = Vec::new();
+    /// Where the current space maps some of `pages`.
+    fn ranges_showing(&self, pages: &Rc<SharedPages>, wanted: &Range<u64>) -> Vec<Range<Addr>> {
+        let mut ranges = Vec::new();
         for (range, mapping) in self.mappings() {
             if let Some(source) = &mapping.source
                 && Rc::ptr_eq(&source.pages, pages)
             {
-                let kept_bytes = offset.saturating_sub(source.offset_of(range.start));
-                lost.push(range.start + kept_bytes.min(range.end - range.start)..range.end);
+                let first = wanted.start.max(source.page_of(range.start));
+                let end = wanted.end.min(source.page_of(range.end));
+                if first < end {
+                    ranges.push(source.origin + first * PAGE_SIZE..source.origin + end * PAGE_SIZE);
+                }
             }
         }
-        for range in lost {
-            self.discard(range);
-        }
+        ranges
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Stale;
+use super::allowance::Allowance;
 use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{self, Arena};
 
@@ -37,7 +38,7 @@ pub(super) struct FrameState {
     pub code: bool,
     /// The CPU may be able to write to it without checking for such instructions.
     written: bool,
-    /// It holds a process's own data, and counts towards the limit.
+    /// It holds anonymous memory, private or shared, and counts towards the limit.
     is_anonymous: bool,
 }
 
@@ -48,10 +49,8 @@ pub(super) struct PageFrames {
     spare: Vec<PageFrame>,
     /// These frames are free, and hold zeros.
     clean: Vec<PageFrame>,
-    /// How many frames count towards the limit.
-    anonymous: u64,
-    /// A process that passes this count is killed. The arena holds more, so that a syscall can finish.
-    most_anonymous: u64,
+    /// A process that exceeds this is killed. The arena holds more, so that a syscall can finish.
+    pub allowance: Allowance,
     pub stale: Stale,
 }
 
@@ -82,18 +81,9 @@ impl PageFrames {
             states: vec![zero_frame],
             spare: Vec::new(),
             clean: Vec::new(),
-            anonymous: 0,
-            most_anonymous: capacity / 8 * 7,
+            allowance: Allowance::new(capacity / 8 * 7),
             stale: Stale::default(),
         })
-    }
-
-    pub fn lower_limit(&mut self, bytes: u64) {
-        self.most_anonymous = self.most_anonymous.min(bytes / PAGE_SIZE);
-    }
-
-    pub fn is_over_limit(&self) -> bool {
-        self.anonymous > self.most_anonymous
     }
 
     pub fn arena(&self) -> (*mut u8, usize) {
@@ -117,11 +107,17 @@ impl PageFrames {
         Some(frame)
     }
 
-    /// Makes a copy for a process to write to, which counts towards the limit.
+    /// A zeroed frame that counts towards the limit.
+    pub fn allocate_anonymous(&mut self) -> Option<PageFrame> {
+        let frame = self.allocate()?;
+        self.state_mut(frame).is_anonymous = true;
+        self.allowance.charge(1);
+        Some(frame)
+    }
+
+    /// Makes a copy for a process to write to.
     pub fn duplicate(&mut self, original: PageFrame) -> Option<PageFrame> {
-        let copy = self.allocate()?;
-        self.state_mut(copy).is_anonymous = true;
-        self.anonymous += 1;
+        let copy = self.allocate_anonymous()?;
         if original != PageFrame::ZERO {
             self.copy(original, 0..SIZE, copy, 0);
         }
@@ -152,7 +148,7 @@ impl PageFrames {
                 self.stale.code.push(frame);
             }
             if self.state(frame).is_anonymous {
-                self.anonymous -= 1;
+                self.allowance.refund(1);
             }
             self.spare.push(frame);
         }

@@ -1,7 +1,9 @@
 //! A file that the guest has mapped. Its pages are read from here, and the profiler reads its symbols.
 
+use std::rc::Rc;
+
 use crate::abi::{Errno, OpenFlags, Timespec};
-use crate::host::{FileKey, HostFd, HostPath, Metadata};
+use crate::host::{FileKey, HeldFile, HostFd, HostPath, Metadata};
 
 /// A file's size and modification time, which change when it is written or touched.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,20 +20,24 @@ impl From<Metadata> for FileVersion {
 
 /// A file as it was when the guest mapped it.
 pub struct MappedFile {
-    fd: HostFd,
+    pub(super) held: Rc<HeldFile>,
     metadata: Metadata,
     path: Vec<u8>,
 }
 
 impl MappedFile {
-    pub(super) fn new(fd: &HostFd, path: &[u8]) -> Result<Self, Errno> {
-        Ok(Self { fd: fd.duplicate()?, metadata: fd.metadata()?, path: path.to_vec() })
+    pub(super) fn new(fd: &HostFd, path: &[u8], writable: bool) -> Result<Self, Errno> {
+        Ok(Self {
+            held: Rc::new(HeldFile::new(fd, writable)?),
+            metadata: fd.metadata()?,
+            path: path.to_vec(),
+        })
     }
 
     /// Opens a file without a guest, as the fuzzers need to.
     pub fn open(path: &[u8]) -> Result<Self, Errno> {
         let fd = HostPath::absolute(path).open(OpenFlags::RDONLY, 0)?;
-        Ok(Self { metadata: fd.metadata()?, fd, path: path.to_vec() })
+        Self::new(&fd, path, false)
     }
 
     /// The guest's path to it, which is absolute and has no links.
@@ -41,7 +47,7 @@ impl MappedFile {
 
     /// Where the host has it, which the guest may know by another path.
     pub fn host_path(&self) -> Vec<u8> {
-        self.fd.path().unwrap_or_else(|_| self.path.clone())
+        self.held.path().unwrap_or_else(|| self.path.clone())
     }
 
     pub(crate) fn key(&self) -> FileKey {
@@ -59,14 +65,13 @@ impl MappedFile {
 
     /// The version that the file has now.
     pub fn current_version(&self) -> Option<FileVersion> {
-        self.fd.metadata().ok().map(FileVersion::from)
+        self.held.metadata().ok().map(FileVersion::from)
     }
 
-    pub(super) fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
-        self.fd.read_at(buffer, offset)
-    }
-
+    /// The whole of an ELF file. Any other is ENOEXEC, so that a JIT's huge code file is never copied.
     pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
-        self.fd.map()
+        let mut magic = [0; 4];
+        self.held.read_page(0, &mut magic)?;
+        if &magic == b"\x7fELF" { self.held.map() } else { Err(Errno::ENOEXEC) }
     }
 }

@@ -15,6 +15,7 @@ pub struct Mapping {
     pub source: Option<Source>,
     pub label: Label,
     pub on_fork: OnFork,
+    pub lock: Lock,
 }
 
 /// Where the pages of a file mapping, or of shared memory, come from.
@@ -44,9 +45,19 @@ pub enum OnFork {
     Omit,
 }
 
+/// What `mlock` and its relatives have asked of a mapping.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lock {
+    None,
+    /// Pages become resident when they are touched, as they would anyway.
+    OnFault,
+    /// Pages are made resident as soon as they can be.
+    Resident,
+}
+
 impl Mapping {
     pub fn anonymous(prot: Prot) -> Self {
-        Self { prot, source: None, label: Label::None, on_fork: OnFork::Copy }
+        Self { prot, source: None, label: Label::None, on_fork: OnFork::Copy, lock: Lock::None }
     }
 
     pub fn of(source: Source, prot: Prot) -> Self {
@@ -59,6 +70,15 @@ impl Mapping {
 
     pub fn is_shared(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.shared)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.lock != Lock::None
+    }
+
+    /// Whether it shows shared anonymous memory, a System V segment, or a file that is kept in memory.
+    pub fn is_shared_memory(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.shared && source.pages.is_in_memory())
     }
 
     /// Whether `mprotect` may make it writable.
@@ -94,13 +114,15 @@ pub(super) struct Mappings {
     /// The gaps are kept too, so that finding room does not walk over the mappings.
     gaps: RangeMap<()>,
     total: u64,
+    /// The highest that the total has been.
+    pub peak_bytes: u64,
 }
 
 impl Mappings {
     pub fn new() -> Self {
         let mut gaps = RangeMap::default();
         gaps.insert(Addr::NULL..ADDRESS_LIMIT, ());
-        Self { mapped: RangeMap::default(), gaps, total: 0 }
+        Self { mapped: RangeMap::default(), gaps, total: 0, peak_bytes: 0 }
     }
 
     pub fn get(&self, address: Addr) -> Option<(Range<Addr>, &Mapping)> {
@@ -138,6 +160,7 @@ impl Mappings {
     /// Adds a mapping in a range that is free.
     pub fn insert(&mut self, range: Range<Addr>, mapping: Mapping) {
         self.total += range.end - range.start;
+        self.peak_bytes = self.peak_bytes.max(self.total);
         self.gaps.remove(range.clone());
         self.mapped.insert(range, mapping);
     }

@@ -7,14 +7,17 @@
 
 mod access;
 pub(crate) mod advice;
+mod allowance;
 pub(crate) mod calls;
 mod file_cache;
 mod frames;
+pub(crate) mod locking;
 mod mapped_file;
 mod mappings;
 mod page_table;
 mod paging;
 pub(crate) mod remap;
+pub(crate) mod remote;
 mod residency;
 pub(crate) mod segments;
 mod shared;
@@ -22,20 +25,22 @@ mod space;
 
 use std::collections::BTreeMap;
 
+pub(crate) use allowance::MemoryFile;
 use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
 pub use mapped_file::{FileVersion, MappedFile};
-pub(crate) use mappings::{Label, Mapping, OnFork, Source};
+pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
 pub use residency::PageChange;
 use residency::PageChanges;
+pub(crate) use residency::RangeResidency;
 pub(crate) use shared::SharedPages;
 use space::AddressSpace;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
 
 use crate::Config;
-use crate::abi::{Addr, Errno};
+use crate::abi::{Addr, Errno, PAGE_SIZE};
 
 /// The memory that the guest is told it has.
 pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
@@ -79,6 +84,8 @@ pub struct Memory {
     borrowers: BTreeMap<SpaceId, u32>,
     files: FileCache,
     changes: PageChanges,
+    /// The RLIMIT_AS of the process that runs, which binds the profiler's allocator too.
+    address_space_limit: u64,
 }
 
 impl Memory {
@@ -91,6 +98,7 @@ impl Memory {
             borrowers: BTreeMap::new(),
             files: FileCache::default(),
             changes: PageChanges::default(),
+            address_space_limit: u64::MAX,
         })
     }
 
@@ -113,13 +121,18 @@ impl Memory {
             self.changes.start_recording();
         }
         if let Some(limit) = config.memory_limit {
-            self.frames.lower_limit(limit);
+            self.frames.allowance.lower_to(limit / PAGE_SIZE);
         }
     }
 
-    /// Whether all processes together have written more anonymous memory than they may.
+    pub(crate) fn set_address_space_limit(&mut self, bytes: u64) {
+        self.address_space_limit = bytes;
+    }
+
+    /// Whether all processes together use more anonymous and shared memory than they may.
+    #[inline]
     pub fn is_over_limit(&self) -> bool {
-        self.frames.is_over_limit()
+        self.frames.allowance.is_exceeded()
     }
 
     pub fn current(&self) -> SpaceId {

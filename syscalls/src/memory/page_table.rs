@@ -25,8 +25,10 @@ pub(super) enum Sharing {
     Anonymous,
     /// The page is private, but the frame is still the file's.
     FileCopy,
-    /// Writes go to the frame, whoever else maps it.
-    Shared,
+    /// Writes go to the frame, whoever else maps it, and from there to a file on disk.
+    SharedFile,
+    /// Writes go to the frame, whoever else maps it, and the page takes up memory.
+    SharedMemory,
 }
 
 impl PageEntry {
@@ -38,9 +40,13 @@ impl PageEntry {
         Prot::from_bits_retain(self.prot.into())
     }
 
-    /// Whether the page is anonymous memory that the process has written.
+    /// Whether the page is anonymous memory that the process has written, or shared memory.
     pub fn is_resident(self) -> bool {
-        self.sharing == Sharing::Anonymous && self.frame != PageFrame::ZERO
+        match self.sharing {
+            Sharing::Anonymous => self.frame != PageFrame::ZERO,
+            Sharing::SharedMemory => true,
+            Sharing::FileCopy | Sharing::SharedFile => false,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ impl Memory {
     /// A frame is granted either as code or as data, so that we hear of every store into code.
     pub fn translate(&mut self, address: Addr, access: Access) -> Result<Grant, PageFault> {
         let entry = self.resolve(address, access)?;
-        if access == Access::Write && self.is_over_limit() {
+        if self.is_over_limit() {
             return Err(PageFault::OutOfMemory);
         }
         let frame = entry.frame;
@@ -79,7 +79,15 @@ impl Memory {
             Some(source) => {
                 let frame = source.pages.frame(source.page_of(address), &mut self.frames)?;
                 self.frames.retain(frame);
-                let sharing = if source.shared { Sharing::Shared } else { Sharing::FileCopy };
+                let sharing = if !source.shared {
+                    Sharing::FileCopy
+                } else if source.pages.is_in_memory() {
+                    self.space.residency.add_shared_page();
+                    self.changes.record(self.space.id, PageChange::Touched(address.page_start()));
+                    Sharing::SharedMemory
+                } else {
+                    Sharing::SharedFile
+                };
                 PageEntry::new(frame, mapping.prot, sharing)
             }
         };
@@ -89,7 +97,7 @@ impl Memory {
 
     /// Notes a store into a shared page, or gives a private page a frame of its own.
     fn prepare_write(&mut self, address: Addr, entry: PageEntry) -> Result<PageEntry, PageFault> {
-        if entry.sharing == Sharing::Shared {
+        if matches!(entry.sharing, Sharing::SharedFile | Sharing::SharedMemory) {
             if let Some(source) = self.source_at(address) {
                 source.pages.mark_dirty(source.page_of(address));
             }
@@ -102,7 +110,7 @@ impl Memory {
         self.frames.release(entry.frame);
         self.space.table.set(page, copy);
         if !entry.is_resident() {
-            self.space.residency.add_page();
+            self.space.residency.add_private_page();
             self.changes.record(self.space.id, PageChange::Touched(page));
         }
         Ok(copy)

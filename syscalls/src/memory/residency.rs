@@ -1,39 +1,75 @@
 //! How much memory each process really uses, for the profiler and for the guest's own /proc.
 //!
-//! A page is *resident* when it is anonymous memory that the process has written. Pages that it has only
-//! read, and those of files, are not.
+//! A page is *resident* when it is anonymous memory that the process has written, or shared memory that it has
+//! touched. Private pages that it has only read, and those of files on disk, are not.
 
 use std::ops::Range;
 
+use super::page_table::Sharing;
 use super::{Memory, SpaceId};
 use crate::abi::{Addr, PAGE_SIZE};
 
 /// The count of one address space's resident pages.
 #[derive(Clone, Default)]
 pub(super) struct Residency {
-    pages: u64,
-    peak_pages: u64,
+    private_pages: u64,
+    shared_pages: u64,
+    /// The highest count before a release. It is not kept up at page faults, which are hot.
+    high_water: u64,
+    /// The peak of the space that this one was forked from.
+    inherited_peak: u64,
 }
 
 impl Residency {
-    #[inline]
-    pub fn add_page(&mut self) {
-        self.pages += 1;
-        self.peak_pages = self.peak_pages.max(self.pages);
+    fn pages(&self) -> u64 {
+        self.private_pages + self.shared_pages
     }
 
-    pub fn remove_page(&mut self) {
-        self.pages -= 1;
+    fn own_peak(&self) -> u64 {
+        self.high_water.max(self.pages())
+    }
+
+    fn peak(&self) -> u64 {
+        self.own_peak().max(self.inherited_peak)
+    }
+
+    #[inline]
+    pub fn add_private_page(&mut self) {
+        self.private_pages += 1;
+    }
+
+    pub fn add_shared_page(&mut self) {
+        self.shared_pages += 1;
+    }
+
+    pub fn remove_page(&mut self, sharing: Sharing) {
+        self.high_water = self.own_peak();
+        if sharing == Sharing::SharedMemory {
+            self.shared_pages -= 1;
+        } else {
+            self.private_pages -= 1;
+        }
+    }
+
+    /// Call on a child's copy, once it has dropped the pages that it does not inherit.
+    pub fn start_own_peak(&mut self) {
+        self.inherited_peak = self.peak();
+        self.high_water = 0;
     }
 }
 
 /// The resident bytes in a range of addresses.
 #[derive(Default)]
 pub(crate) struct RangeResidency {
-    /// No other process has these.
-    pub private: u64,
-    /// A parent or a child still has these too.
-    pub shared: u64,
+    pub total: u64,
+    /// This much is mapped nowhere else.
+    pub exclusive: u64,
+    /// This much is private memory, though a parent or a child may still have the same frames.
+    pub anonymous: u64,
+    /// The sum of the anonymous pages, each divided among the mappings that have it.
+    pub anonymous_share: f64,
+    /// The same sum for shared memory.
+    pub shared_memory_share: f64,
 }
 
 /// A change in the resident pages of a process.
@@ -67,21 +103,40 @@ impl PageChanges {
 impl Memory {
     /// How much of a space is resident now.
     pub fn resident_bytes(&self, id: SpaceId) -> u64 {
-        self.space_with(id).residency.pages * PAGE_SIZE
+        self.space_with(id).residency.pages() * PAGE_SIZE
     }
 
-    /// The highest that [`Self::resident_bytes`] has been. A forked space starts with its parent's peak.
+    /// The part of [`Self::resident_bytes`] that is shared memory.
+    pub(crate) fn resident_shared_bytes(&self, id: SpaceId) -> u64 {
+        self.space_with(id).residency.shared_pages * PAGE_SIZE
+    }
+
+    /// The highest that [`Self::resident_bytes`] has been, for the profile. A forked space starts with its
+    /// parent's peak, as its profile does.
     pub fn peak_resident_bytes(&self, id: SpaceId) -> u64 {
-        self.space_with(id).residency.peak_pages * PAGE_SIZE
+        self.space_with(id).residency.peak() * PAGE_SIZE
+    }
+
+    /// The peak in bytes that the guest is told, as `VmHWM` and `ru_maxrss`. It starts afresh at a fork.
+    pub(crate) fn max_rss(&self, id: SpaceId) -> u64 {
+        self.space_with(id).residency.own_peak() * PAGE_SIZE
     }
 
     pub(crate) fn residency_within(&self, range: Range<Addr>) -> RangeResidency {
         let mut residency = RangeResidency::default();
         for entry in self.space.table.entries_within(range).filter(|entry| entry.is_resident()) {
-            if self.frames.is_exclusive(entry.frame) {
-                residency.private += PAGE_SIZE;
+            let mut users = self.frames.state(entry.frame).references;
+            if entry.sharing == Sharing::SharedMemory {
+                // The shared pages hold one reference of their own.
+                users = (users - 1).max(1);
+                residency.shared_memory_share += PAGE_SIZE as f64 / f64::from(users);
             } else {
-                residency.shared += PAGE_SIZE;
+                residency.anonymous += PAGE_SIZE;
+                residency.anonymous_share += PAGE_SIZE as f64 / f64::from(users);
+            }
+            residency.total += PAGE_SIZE;
+            if users == 1 {
+                residency.exclusive += PAGE_SIZE;
             }
         }
         residency

@@ -2,7 +2,7 @@
 //! process sees them.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use super::{MEMORY_SIZE, Mapping, SharedPages, Source};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot, Ptr, guest_struct};
@@ -17,10 +17,10 @@ const SHM_HUGETLB: u32 = 0o4000;
 const PERMISSION_BITS: u32 = 0o777;
 
 struct SharedSegment {
-    pages: Rc<SharedPages>,
+    pages: Weak<SharedPages>,
+    /// This keeps the pages until the segment is removed. After that they go with its last mapping.
+    keeper: Option<Rc<SharedPages>>,
     status: SegmentStatus,
-    /// A removed segment goes once the last mapping of it has.
-    is_removed: bool,
 }
 
 #[derive(Default)]
@@ -48,23 +48,20 @@ guest_struct! {
 
 impl SharedSegment {
     fn attachments(&self) -> u64 {
-        // Each mapping holds one reference, and the segment itself holds one more.
-        Rc::strong_count(&self.pages) as u64 - 1
+        // Each mapping holds one reference.
+        self.pages.strong_count() as u64 - u64::from(self.keeper.is_some())
     }
 }
 
 impl Kernel {
-    /// Frees the segments that were removed and have since been detached everywhere.
-    fn free_removed_segments(&mut self) {
-        let is_gone = |_: &i32, segment: &mut SharedSegment| segment.is_removed && segment.attachments() == 0;
-        for (_, segment) in self.segments.by_id.extract_if(.., is_gone) {
-            self.memory.release_pages(segment.pages);
-        }
+    /// Forgets the segments that were removed and have since been detached everywhere.
+    fn forget_removed_segments(&mut self) {
+        self.segments.by_id.retain(|_, segment| segment.pages.strong_count() > 0);
     }
 }
 
 pub fn shmget(k: &mut Kernel, key: i32, size: u64, flags: u32) -> Sys<u32> {
-    k.free_removed_segments();
+    k.forget_removed_segments();
     if key == IPC_PRIVATE {
         return create(k, key, size, flags);
     }
@@ -101,14 +98,15 @@ fn create(k: &mut Kernel, key: i32, size: u64, flags: u32) -> Sys<u32> {
     };
     k.segments.last_id += 1;
     let id = k.segments.last_id;
-    k.segments.by_id.insert(id, SharedSegment { pages: Rc::default(), status, is_removed: false });
+    let pages = Rc::default();
+    k.segments.by_id.insert(id, SharedSegment { pages: Rc::downgrade(&pages), keeper: Some(pages), status });
     Ok(id as u32)
 }
 
 pub fn shmat(k: &mut Kernel, id: i32, wanted: Addr, flags: u32) -> Sys<Addr> {
     const SHM_RDONLY: u32 = 0o10000;
     const SHM_RND: u32 = 0o20000;
-    k.free_removed_segments();
+    k.forget_removed_segments();
     let segment = k.segments.by_id.get(&id).ok_or(Errno::EINVAL)?;
     let length = segment.status.size.next_multiple_of(PAGE_SIZE);
     let start = if wanted.is_null() { k.memory.find_room(length, PAGE_SIZE)? } else { wanted.page_start() };
@@ -118,31 +116,34 @@ pub fn shmat(k: &mut Kernel, id: i32, wanted: Addr, flags: u32) -> Sys<Addr> {
     }
     let may_write = flags & SHM_RDONLY == 0;
     let prot = if may_write { Prot::READ_WRITE } else { Prot::READ };
-    let source = Source { pages: segment.pages.clone(), origin: start, shared: true, may_write };
-    k.map(start..start + length, Mapping::of(source, prot))?;
+    let pages = segment.pages.upgrade().ok_or(Errno::EINVAL)?;
+    let source = Source { pages, origin: start, shared: true, may_write };
+    k.admit(length, false)?;
+    k.map_new(start..start + length, Mapping::of(source, prot))?;
     Ok(start)
 }
 
 pub fn shmdt(k: &mut Kernel, start: Addr) -> Sys<()> {
     let source = k.memory.source_at(start).filter(|source| source.origin == start).ok_or(Errno::EINVAL)?;
     let mut segments = k.segments.by_id.values();
-    let segment = segments.find(|segment| Rc::ptr_eq(&segment.pages, &source.pages)).ok_or(Errno::EINVAL)?;
+    let segment =
+        segments.find(|segment| segment.pages.as_ptr() == Rc::as_ptr(&source.pages)).ok_or(Errno::EINVAL)?;
     let end = (start + segment.status.size).page_up();
     k.unmap(start..end);
-    k.free_removed_segments();
     Ok(())
 }
 
 pub fn shmctl(k: &mut Kernel, id: i32, command: i32, out: Ptr<SegmentStatus>) -> Sys<()> {
     const IPC_RMID: i32 = 0;
     const IPC_STAT: i32 = 2;
-    k.free_removed_segments();
+    k.forget_removed_segments();
     let segment = k.segments.by_id.get_mut(&id).ok_or(Errno::EINVAL)?;
     match command {
         IPC_RMID => {
-            segment.is_removed = true;
             segment.status.key = IPC_PRIVATE;
-            k.free_removed_segments();
+            if let Some(pages) = segment.keeper.take() {
+                k.memory.release_pages(pages);
+            }
         }
         IPC_STAT => {
             let status = SegmentStatus { attachments: segment.attachments(), ..segment.status };

@@ -10,17 +10,22 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::frames::PageFrames;
-use super::{FileVersion, MappedFile, PageFault, PageFrame};
+use super::{FileVersion, MappedFile, MemoryFile, PageFault, PageFrame};
 use crate::abi::{Errno, PAGE_SIZE};
-use crate::host::HostFd;
+use crate::host::{HeldFile, HostFd};
+
+/// Every page that a file can have.
+pub(super) const ALL_PAGES: Range<u64> = 0..u64::MAX / PAGE_SIZE + 1;
 
 /// Pages are named by their number in the file.
 #[derive(Default)]
 pub struct SharedPages {
     /// Anonymous memory has no file.
     file: RefCell<Option<Rc<MappedFile>>>,
+    /// What counts the pages of a file that is kept in memory.
+    memory_file: Option<Rc<MemoryFile>>,
     /// Pages are written back through this, since the first mapping's descriptor may be read-only.
-    writer: RefCell<Option<HostFd>>,
+    writer: RefCell<Option<Rc<HeldFile>>>,
     frames: RefCell<BTreeMap<u64, PageFrame>>,
     /// These pages have stores that the file does not have yet.
     dirty: RefCell<BTreeSet<u64>>,
@@ -29,28 +34,41 @@ pub struct SharedPages {
 }
 
 impl SharedPages {
+    /// The pages of a file, which [`Self::attach`] then names.
+    pub(super) fn of_file(memory_file: Option<Rc<MemoryFile>>) -> Self {
+        Self { memory_file, ..Self::default() }
+    }
+
+    /// Whether Linux would have no disk to write the pages to, so that they take up memory.
+    pub(super) fn is_in_memory(&self) -> bool {
+        self.memory_file.is_some() || self.file.borrow().is_none()
+    }
+
     pub fn file(&self) -> Option<Rc<MappedFile>> {
         self.file.borrow().clone()
     }
 
     /// Readies the pages for one more mapping of their file, which may have been changed or renamed.
-    pub(super) fn attach(&self, fd: &HostFd, path: &[u8], frames: &mut PageFrames) -> Result<(), Errno> {
+    pub(super) fn attach(
+        &self,
+        fd: &HostFd,
+        path: &[u8],
+        writable: bool,
+        frames: &mut PageFrames,
+    ) -> Result<(), Errno> {
         let previous = self.file();
         let has_changed = previous.as_ref().is_some_and(|file| !file.is_intact());
-        if has_changed || previous.is_none_or(|file| file.path() != path) {
-            self.file.replace(Some(Rc::new(MappedFile::new(fd, path)?)));
+        let needs_writer = writable && self.writer.borrow().is_none();
+        if has_changed || needs_writer || previous.is_none_or(|file| file.path() != path) {
+            let file = MappedFile::new(fd, path, writable)?;
+            if writable {
+                self.writer.replace(Some(file.held.clone()));
+                self.note_own_change();
+            }
+            self.file.replace(Some(Rc::new(file)));
         }
         if has_changed {
-            self.reload(0..u64::MAX, frames);
-        }
-        Ok(())
-    }
-
-    /// Lets stores reach the file through `fd`, which is open for writing.
-    pub(super) fn allow_writing(&self, fd: &HostFd) -> Result<(), Errno> {
-        if self.writer.borrow().is_none() {
-            self.writer.replace(Some(fd.duplicate()?));
-            self.note_own_change();
+            self.reload(ALL_PAGES, frames);
         }
         Ok(())
     }
@@ -60,20 +78,19 @@ impl SharedPages {
         if let Some(&frame) = self.frames.borrow().get(&page) {
             return Ok(frame);
         }
-        let frame = frames.allocate().ok_or(PageFault::OutOfMemory)?;
-        if let Some(file) = &*self.file.borrow() {
-            let length = file.read_at(frames.bytes_mut(frame), page * PAGE_SIZE).unwrap_or(0);
-            if length == 0 {
-                frames.release(frame);
-                return Err(PageFault::BeyondFile);
-            }
+        let frame = match &*self.file.borrow() {
+            Some(file) => read_into_frame(file, page, frames)?,
+            None => frames.allocate_anonymous().ok_or(PageFault::OutOfMemory)?,
+        };
+        if let Some(memory_file) = &self.memory_file {
+            memory_file.charge(page..page + 1);
         }
         self.frames.borrow_mut().insert(page, frame);
         Ok(frame)
     }
 
-    pub(super) fn has_frames_from(&self, page: u64) -> bool {
-        self.frames.borrow().range(page..).next().is_some()
+    pub(super) fn has_frames(&self, pages: Range<u64>) -> bool {
+        self.frames.borrow().range(pages).next().is_some()
     }
 
     /// Whether the CPU has run any of the pages.
@@ -85,6 +102,10 @@ impl SharedPages {
         if self.writer.borrow().is_some() {
             self.dirty.borrow_mut().insert(page);
         }
+    }
+
+    pub(super) fn is_dirty(&self) -> bool {
+        !self.dirty.borrow().is_empty()
     }
 
     fn version(&self) -> Option<FileVersion> {
@@ -111,11 +132,24 @@ impl SharedPages {
         }
         // The next store to each page must mark it again.
         frames.stale.all_pages = true;
-        let size = writer.metadata()?.size;
-        for page in dirty {
-            let Some(&frame) = self.frames.borrow().get(&page) else { continue };
-            let length = size.saturating_sub(page * PAGE_SIZE).min(PAGE_SIZE);
-            writer.write_at(&frames.bytes(frame)[..length as usize], page * PAGE_SIZE)?;
+        let cached = self.frames.borrow();
+        writer
+            .write_pages(dirty.into_iter().filter_map(|page| Some((page, frames.bytes(*cached.get(&page)?)))))
+    }
+
+    /// Makes those of `pages` that the file has read as zeros. Holes in it stay holes.
+    pub(super) fn zero_in_file(&self, pages: Range<u64>) -> Result<(), Errno> {
+        const ZEROS: &[u8] = &[0; PAGE_SIZE as usize];
+        let Some(writer) = &*self.writer.borrow() else { return Ok(()) };
+        let mut bytes = [0; PAGE_SIZE as usize];
+        for page in pages {
+            let length = writer.read_page(page, &mut bytes)?;
+            if length == 0 {
+                break;
+            }
+            if bytes[..length] != ZEROS[..length] {
+                writer.write_pages([(page, ZEROS)].into_iter())?;
+            }
         }
         Ok(())
     }
@@ -125,16 +159,25 @@ impl SharedPages {
         let Some(file) = self.file() else { return };
         for (&page, &frame) in self.frames.borrow().range(pages) {
             let bytes = frames.bytes_mut(frame);
-            let length = file.read_at(bytes, page * PAGE_SIZE).unwrap_or(0);
+            let length = file.held.read_page(page, bytes).unwrap_or(0);
             bytes[length..].fill(0);
         }
     }
 
-    /// Lets go of the frames of `page` and all later pages.
-    pub(super) fn release_from(&self, page: u64, frames: &mut PageFrames) {
-        let released = self.frames.borrow_mut().split_off(&page);
-        for frame in released.into_values() {
+    /// Lets go of the frames among `pages`.
+    pub(super) fn release(&self, pages: Range<u64>, frames: &mut PageFrames) {
+        for (_, frame) in self.frames.borrow_mut().extract_if(pages, |_, _| true) {
             frames.release(frame);
         }
+        frames.trim();
     }
+}
+
+fn read_into_frame(file: &MappedFile, page: u64, frames: &mut PageFrames) -> Result<PageFrame, PageFault> {
+    let frame = frames.allocate().ok_or(PageFault::OutOfMemory)?;
+    if file.held.read_page(page, frames.bytes_mut(frame)).unwrap_or(0) == 0 {
+        frames.release(frame);
+        return Err(PageFault::BeyondFile);
+    }
+    Ok(frame)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::mappings::Mappings;
 use super::page_table::{PageEntry, PageTable};
 use super::residency::Residency;
-use super::{MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, Source, SpaceId};
+use super::{Lock, MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, Source, SpaceId};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
 
 /// The end of user space, and the top of the main stack.
@@ -38,6 +38,8 @@ pub(super) struct AddressSpace {
     pub table: PageTable,
     pub layout: Layout,
     pub residency: Residency,
+    /// What `mlockall` has asked of the mappings still to be made.
+    pub future_lock: Lock,
 }
 
 impl AddressSpace {
@@ -48,19 +50,27 @@ impl AddressSpace {
             table: PageTable::default(),
             layout: Layout::default(),
             residency: Residency::default(),
+            future_lock: Lock::None,
         }
     }
 }
 
 impl Memory {
-    /// Maps fresh readable and writable memory wherever there is room.
+    /// Maps fresh readable and writable memory wherever there is room, within the process's RLIMIT_AS.
     pub fn map_anonymous(&mut self, length: u64) -> Result<Addr, Errno> {
         if length > MEMORY_SIZE {
             return Err(Errno::ENOMEM);
         }
         let length = length.next_multiple_of(PAGE_SIZE);
+        if self.mapped_bytes() + length > self.address_space_limit {
+            return Err(Errno::ENOMEM);
+        }
         let start = self.find_room(length, PAGE_SIZE)?;
-        self.map(start..start + length, Mapping::anonymous(Prot::READ_WRITE))?;
+        let lock = self.space.future_lock;
+        self.map(start..start + length, Mapping { lock, ..Mapping::anonymous(Prot::READ_WRITE) })?;
+        if lock == Lock::Resident {
+            self.prefault_locked(start..start + length);
+        }
         Ok(start)
     }
 
@@ -89,9 +99,16 @@ impl Memory {
 
     /// Drops the frames of a range, so that it reads as zeros or as its file again.
     pub(crate) fn discard(&mut self, range: Range<Addr>) {
+        self.discard_where(range, |_| true);
+    }
+
+    pub(super) fn discard_where(&mut self, range: Range<Addr>, is_chosen: impl Fn(PageEntry) -> bool) {
         self.space.table.update(range, |page, entry| {
+            if !is_chosen(entry) {
+                return Some(entry);
+            }
             if entry.is_resident() {
-                self.space.residency.remove_page();
+                self.space.residency.remove_page(entry.sharing);
                 self.changes.record(self.space.id, PageChange::Released(page));
             }
             self.frames.forget_page(page, entry.frame);
@@ -139,19 +156,31 @@ impl Memory {
         // The parent may no longer write to its frames, nor run from writable ones without copying them.
         self.frames.stale.code_pages = true;
         self.other_spaces.insert(id, AddressSpace { id, ..self.space.clone() });
-        let special: Vec<_> = self
-            .mappings()
-            .filter(|(_, mapping)| mapping.on_fork != OnFork::Copy)
-            .map(|(range, mapping)| (range, mapping.on_fork))
-            .collect();
-        for (range, on_fork) in special {
-            if on_fork == OnFork::Wipe {
-                self.within(id, |child| child.discard(range));
-            } else {
-                self.within(id, |child| child.unmap(range));
+        self.within(id, Self::drop_uninherited);
+        id
+    }
+
+    /// Takes from a fresh copy of a space what Linux does not give to a child.
+    fn drop_uninherited(&mut self) {
+        let mut omitted = Vec::new();
+        let mut emptied = Vec::new();
+        for (range, mapping) in self.mappings() {
+            if mapping.on_fork == OnFork::Omit {
+                omitted.push(range);
+            } else if mapping.on_fork == OnFork::Wipe || mapping.is_shared_memory() {
+                // Shared memory keeps its contents, but counts for the child only as it touches it.
+                emptied.push(range);
             }
         }
-        id
+        for range in omitted {
+            self.unmap(range);
+        }
+        for range in emptied {
+            self.discard(range);
+        }
+        self.unlock_all();
+        self.space.residency.start_own_peak();
+        self.space.mappings.peak_bytes = self.mapped_bytes();
     }
 
     /// The whole mapping that holds `address`.
@@ -194,6 +223,11 @@ impl Memory {
 
     pub(crate) fn mapped_bytes(&self) -> u64 {
         self.space.mappings.total_bytes()
+    }
+
+    /// The highest that [`Self::mapped_bytes`] has been.
+    pub(crate) fn peak_mapped_bytes(&self) -> u64 {
+        self.space.mappings.peak_bytes
     }
 
     pub(crate) fn layout(&mut self) -> &mut Layout {

@@ -2,13 +2,17 @@
 //!
 //! The walk of a path in `files` asks [`Kernel::is_own`] at each step, and then [`Kernel::own_entry`].
 
+mod cpus;
 mod maps;
 mod process;
+mod settings;
 mod status;
 mod system;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+
+pub use settings::{Setting, WrittenSettings};
 
 use crate::abi::{Errno, Pid};
 use crate::files::{Device, OpenFile};
@@ -19,8 +23,8 @@ use crate::{Event, Kernel, hermetic};
 pub enum Entry {
     Directory(Vec<String>),
     Text(Vec<u8>),
-    /// A `comm` file, which can be written.
-    ThreadName(Pid, Vec<u8>),
+    /// A file that shows a setting, and changes it when it is written.
+    Writable(Setting, Vec<u8>),
     Link(Vec<u8>),
     /// A link in an `fd` directory, which leads to the open file itself.
     Descriptor(Rc<OpenFile>),
@@ -41,12 +45,37 @@ const DEV_LINKS: [(&str, &str); 4] = [
     ("stderr", "/proc/self/fd/2"),
 ];
 
+/// Linux has these only when it is built with them, so programs do without.
+const OPTIONAL_FILES: &[&str] = &[
+    "/proc/config.gz",
+    "/proc/pressure",
+    "/proc/self/attr",
+    "/proc/self/autogroup",
+    "/proc/self/io",
+    "/proc/self/loginuid",
+    "/proc/self/numa_maps",
+    "/proc/self/sched",
+    "/proc/self/schedstat",
+    "/proc/self/sessionid",
+    "/proc/self/wchan",
+];
+
 fn dev_entry(name: &[u8]) -> Option<Entry> {
     if let Some(&(_, device)) = Device::NAMES.iter().find(|(known, _)| known.as_bytes() == name) {
         return Some(Entry::Device(device));
     }
     let &(_, target) = DEV_LINKS.iter().find(|(known, _)| known.as_bytes() == name)?;
     Some(Entry::Link(target.into()))
+}
+
+/// A set of CPUs as Linux lists it, such as `0-2,5`.
+fn cpu_ranges(set: u64) -> String {
+    let cpus: Vec<u32> = (0..u64::BITS).filter(|cpu| set >> cpu & 1 != 0).collect();
+    let runs = cpus.chunk_by(|first, next| first + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
 
 /// A line of `meminfo` or `smaps`.
@@ -60,10 +89,11 @@ fn number_in_path(name: &str) -> Result<i32, Errno> {
     name.parse().or(Err(Errno::ENOENT))
 }
 
-/// The names directly below `directory` in a list of paths, sorted.
+/// The names directly below `directory` in a list of paths, sorted. Relative paths are all below "".
 fn children<'a>(directory: &str, paths: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let prefix = if directory.is_empty() { String::new() } else { format!("{directory}/") };
     let names: BTreeSet<&str> =
-        paths.filter_map(|path| path.strip_prefix(directory)?.strip_prefix('/')?.split('/').next()).collect();
+        paths.filter_map(|path| path.strip_prefix(&prefix)?.split('/').next()).collect();
     names.into_iter().map(String::from).collect()
 }
 
@@ -98,6 +128,9 @@ impl Kernel {
             ["proc", id, ref rest @ ..] if id.starts_with(|first: char| first.is_ascii_digit()) => {
                 process::entry(self, Pid(number_in_path(id)?), rest)
             }
+            ["sys", "devices", "system", "cpu", ref rest @ ..] => {
+                cpus::entry(self, rest).ok_or_else(|| self.lacks(path))
+            }
             _ => system::entry(self, path).ok_or_else(|| self.lacks(path)),
         }
     }
@@ -106,7 +139,8 @@ impl Kernel {
     fn lacks(&mut self, path: &str) -> Errno {
         if HostPath::absolute(path).metadata().is_ok() {
             // Libraries probe for tuning and hardware files, and expect any of them to be missing.
-            let is_optional = path.starts_with("/sys/") || path.starts_with("/proc/sys/");
+            let is_optional =
+                path.starts_with("/sys/") || path.starts_with("/proc/sys/") || OPTIONAL_FILES.contains(&path);
             let kind = if is_optional { Event::Note } else { Event::Warning };
             self.say_once(kind, format!("{path} is not provided; the program gets ENOENT"));
         }

@@ -1,10 +1,11 @@
 //! The directory /proc/PID, per proc(5). Its larger files are made in `maps` and `status`.
 
+use std::io::SeekFrom;
 use std::ops::Range;
 
-use super::{Entry, maps, number_in_path, status};
+use super::{Entry, Setting, maps, number_in_path, status};
 use crate::Kernel;
-use crate::abi::{Addr, Errno, Fd, Pid};
+use crate::abi::{Addr, Errno, Fd, OpenFlags, Pid};
 use crate::memory::SpaceId;
 use crate::tasks::limits::UNLIMITED;
 use crate::tasks::{Process, Task};
@@ -39,18 +40,23 @@ const FILES: &[(&str, MakeEntry)] = &[
     ("auxv", |k, _| Entry::Text(k.memory.layout().auxv.clone())),
     ("cgroup", |_, _| Entry::text("0::/\n")),
     ("cmdline", cmdline),
-    ("comm", |k, of| Entry::ThreadName(of.id, (of.name(k) + "\n").into_bytes())),
+    ("comm", |k, of| Entry::Writable(Setting::ThreadName(of.id), (of.name(k) + "\n").into_bytes())),
+    ("coredump_filter", |k, of| of.process(k).inherited.proc_settings.coredump_filter(of.pid)),
+    ("cpuset", |_, _| Entry::text("/\n")),
     ("cwd", |k, of| Entry::Link(of.process(k).inherited.directory.current_path(k).unwrap_or_default())),
     ("environ", environ),
     ("exe", |k, of| Entry::Link(of.process(k).inherited.executable.clone())),
     ("fd", descriptors),
+    ("fdinfo", descriptors),
     ("limits", limits),
     ("maps", maps::maps),
     ("mountinfo", mountinfo),
     ("mounts", mounts),
-    ("oom_score_adj", |_, _| Entry::text("0\n")),
+    ("net", |_, _| Entry::Link(b"/proc/net".to_vec())),
+    ("oom_score_adj", |k, of| of.process(k).inherited.proc_settings.oom_score_adj(of.pid)),
     ("root", |_, _| Entry::Link(b"/".to_vec())),
     ("smaps", maps::smaps),
+    ("smaps_rollup", maps::smaps_rollup),
     ("stat", status::stat),
     ("statm", status::statm),
     ("status", status::status),
@@ -68,6 +74,7 @@ pub(super) fn entry(k: &mut Kernel, id: Pid, path: &[&str]) -> Result<Entry, Err
             let file = process.descriptors.get(Fd(number_in_path(number)?)).or(Err(Errno::ENOENT))?;
             Ok(Entry::Descriptor(file.clone()))
         }
+        ["fdinfo", number] => fdinfo(k, pid, Fd(number_in_path(number)?)),
         ["task", number, ref rest @ ..] => {
             let tid = Pid(number_in_path(number)?);
             if process.threads.contains(&tid) { entry(k, tid, rest) } else { Err(Errno::ENOENT) }
@@ -114,6 +121,22 @@ fn descriptors(k: &mut Kernel, of: Described) -> Entry {
     Entry::Directory(numbers.iter().map(|fd| fd.0.to_string()).collect())
 }
 
+fn fdinfo(k: &mut Kernel, pid: Pid, fd: Fd) -> Result<Entry, Errno> {
+    let descriptors = &k.processes[&pid].descriptors;
+    let file = descriptors.get(fd).or(Err(Errno::ENOENT))?.clone();
+    let mut flags = file.flags();
+    flags.set(OpenFlags::CLOEXEC, descriptors.closes_on_exec(fd));
+    let position = file.seek(SeekFrom::Current(0)).unwrap_or(0);
+    let inode = file.stat(k)?.inode;
+    Ok(Entry::text(format!(
+        "pos:\t{position}\nflags:\t0{:o}\nmnt_id:\t{ROOT_MOUNT_ID}\nino:\t{inode}\n",
+        flags.bits()
+    )))
+}
+
+/// The id of the first of [`MOUNTS`].
+const ROOT_MOUNT_ID: usize = 2;
+
 struct Mount {
     source: &'static str,
     point: &'static str,
@@ -138,36 +161,37 @@ fn mounts(_: &mut Kernel, _: Described) -> Entry {
 fn mountinfo(_: &mut Kernel, _: Described) -> Entry {
     const PARENT_ID: usize = 1;
     let mut text = String::new();
-    for (id, Mount { source, point, kind }) in (PARENT_ID + 1..).zip(MOUNTS) {
+    for (id, Mount { source, point, kind }) in (ROOT_MOUNT_ID..).zip(MOUNTS) {
         text += &format!("{id} {PARENT_ID} 0:{id} / {point} rw - {kind} {source} rw\n");
     }
     Entry::text(text)
 }
 
 fn limits(k: &mut Kernel, of: Described) -> Entry {
-    /// The limits' names, in the order of their numbers.
-    const NAMES: [&str; 16] = [
-        "cpu time",
-        "file size",
-        "data size",
-        "stack size",
-        "core file size",
-        "resident set",
-        "processes",
-        "open files",
-        "locked memory",
-        "address space",
-        "file locks",
-        "pending signals",
-        "msgqueue size",
-        "nice priority",
-        "realtime priority",
-        "realtime timeout",
+    /// The limits' names and units, in the order of their numbers.
+    const LIMITS: [(&str, &str); 16] = [
+        ("cpu time", "seconds"),
+        ("file size", "bytes"),
+        ("data size", "bytes"),
+        ("stack size", "bytes"),
+        ("core file size", "bytes"),
+        ("resident set", "bytes"),
+        ("processes", "processes"),
+        ("open files", "files"),
+        ("locked memory", "bytes"),
+        ("address space", "bytes"),
+        ("file locks", "locks"),
+        ("pending signals", "signals"),
+        ("msgqueue size", "bytes"),
+        ("nice priority", ""),
+        ("realtime priority", ""),
+        ("realtime timeout", "us"),
     ];
     let shown = |limit: u64| if limit == UNLIMITED { "unlimited".to_owned() } else { limit.to_string() };
-    let mut text = format!("{:25} {:20} {:20} Units\n", "Limit", "Soft Limit", "Hard Limit");
-    for (name, limit) in NAMES.iter().zip(of.process(k).inherited.limits.0) {
-        text += &format!("Max {name:21} {:20} {:20}\n", shown(limit.soft), shown(limit.hard));
+    let mut text = format!("{:25} {:20} {:20} {:10}\n", "Limit", "Soft Limit", "Hard Limit", "Units");
+    for ((name, unit), limit) in LIMITS.iter().zip(of.process(k).inherited.limits.0) {
+        let width = if unit.is_empty() { 0 } else { 10 };
+        text += &format!("Max {name:21} {:20} {:20} {unit:width$}\n", shown(limit.soft), shown(limit.hard));
     }
     Entry::text(text)
 }

@@ -1,9 +1,9 @@
 //! The files in /proc/PID that sum up a process or a thread: `stat`, `statm` and `status`.
 
 use super::process::Described;
-use super::{Entry, system};
-use crate::abi::{PAGE_SIZE, SigAction, SigSet, Signal};
-use crate::memory::Layout;
+use super::{Entry, cpu_ranges};
+use crate::abi::{PAGE_SIZE, Prot, SigAction, SigSet, Signal};
+use crate::memory::{Label, Layout};
 use crate::tasks::identity::Ids;
 use crate::tasks::{Life, Process};
 use crate::time::calls::TICK;
@@ -106,17 +106,58 @@ pub(super) fn stat(k: &mut Kernel, of: Described) -> Entry {
     Entry::text(text + "\n")
 }
 
-pub(super) fn statm(k: &mut Kernel, _: Described) -> Entry {
+/// The mapped bytes of a process, by their use.
+#[derive(Default)]
+struct MappedSizes {
+    data: u64,
+    stack: u64,
+    program_code: u64,
+    library_code: u64,
+    locked: u64,
+}
+
+fn mapped_sizes(k: &Kernel, of: Described) -> MappedSizes {
+    let executable = &of.process(k).inherited.executable;
+    let mut sizes = MappedSizes::default();
+    for (range, mapping) in k.memory.mappings() {
+        let bytes = range.end - range.start;
+        if mapping.is_locked() {
+            sizes.locked += bytes;
+        }
+        if mapping.label == Label::Stack {
+            sizes.stack += bytes;
+        } else if mapping.prot.contains(Prot::WRITE) {
+            if !mapping.is_shared() {
+                sizes.data += bytes;
+            }
+        } else if mapping.prot.contains(Prot::EXEC) {
+            let file = mapping.source.as_ref().and_then(|source| source.pages.file());
+            if file.is_some_and(|file| file.path() == executable) {
+                sizes.program_code += bytes;
+            } else {
+                sizes.library_code += bytes;
+            }
+        }
+    }
+    sizes
+}
+
+pub(super) fn statm(k: &mut Kernel, of: Described) -> Entry {
+    let space = k.memory.current();
+    let sizes = mapped_sizes(k, of);
     let size = k.memory.mapped_bytes() / PAGE_SIZE;
-    let resident = k.memory.resident_bytes(k.memory.current()) / PAGE_SIZE;
-    Entry::text(format!("{size} {resident} 0 0 0 {resident} 0\n"))
+    let resident = k.memory.resident_bytes(space) / PAGE_SIZE;
+    let shared = k.memory.resident_shared_bytes(space) / PAGE_SIZE;
+    let text = sizes.program_code / PAGE_SIZE;
+    let data = (sizes.data + sizes.stack) / PAGE_SIZE;
+    Entry::text(format!("{size} {resident} {shared} {text} 0 {data} 0\n"))
 }
 
 /// The names and values of some lines of `status`.
 type StatusLines = Vec<(&'static str, String)>;
 
 pub(super) fn status(k: &mut Kernel, of: Described) -> Entry {
-    let parts = [identity_lines(k, of), memory_lines(k), signal_lines(k, of), scheduling_lines(k, of)];
+    let parts = [identity_lines(k, of), memory_lines(k, of), signal_lines(k, of), scheduling_lines(k, of)];
     let mut text = String::new();
     for (name, value) in parts.into_iter().flatten() {
         text += &format!("{name}:\t{value}\n");
@@ -144,15 +185,34 @@ fn identity_lines(k: &Kernel, of: Described) -> StatusLines {
     ]
 }
 
-fn memory_lines(k: &Kernel) -> StatusLines {
+fn memory_lines(k: &Kernel, of: Described) -> StatusLines {
+    // A zombie has no memory to describe.
+    if of.process(k).threads.is_empty() {
+        return Vec::new();
+    }
     let space = k.memory.current();
-    let size = |bytes: u64| format!("{:8} kB", bytes / 1024);
-    vec![
-        ("VmSize", size(k.memory.mapped_bytes())),
-        ("VmHWM", size(k.memory.peak_resident_bytes(space))),
-        ("VmRSS", size(k.memory.resident_bytes(space))),
-        ("RssAnon", size(k.memory.resident_bytes(space))),
-    ]
+    let mapped = mapped_sizes(k, of);
+    let resident = k.memory.resident_bytes(space);
+    let shared = k.memory.resident_shared_bytes(space);
+    let sizes = [
+        ("VmPeak", k.memory.peak_mapped_bytes()),
+        ("VmSize", k.memory.mapped_bytes()),
+        ("VmLck", mapped.locked),
+        ("VmPin", 0),
+        ("VmHWM", k.memory.max_rss(space)),
+        ("VmRSS", resident),
+        ("RssAnon", resident - shared),
+        ("RssFile", 0),
+        ("RssShmem", shared),
+        ("VmData", mapped.data),
+        ("VmStk", mapped.stack),
+        ("VmExe", mapped.program_code),
+        ("VmLib", mapped.library_code),
+        ("VmPTE", 0),
+        ("VmSwap", 0),
+        ("HugetlbPages", 0),
+    ];
+    sizes.into_iter().map(|(name, bytes)| (name, format!("{:8} kB", bytes / 1024))).collect()
 }
 
 fn signal_lines(k: &Kernel, of: Described) -> StatusLines {
@@ -169,10 +229,13 @@ fn signal_lines(k: &Kernel, of: Described) -> StatusLines {
     ]
 }
 
-fn scheduling_lines(k: &mut Kernel, of: Described) -> StatusLines {
-    let allowed_cpus = of.task(k).map_or(0, |task| task.cpus & machine::all_cpus(k));
+fn scheduling_lines(k: &Kernel, of: Described) -> StatusLines {
+    let task = of.task(k);
+    let allowed_cpus = task.map_or(0, |task| task.cpus & machine::all_cpus(k));
     vec![
         ("Cpus_allowed", format!("{allowed_cpus:x}")),
-        ("Cpus_allowed_list", system::cpu_list(k).trim_end().to_owned()),
+        ("Cpus_allowed_list", cpu_ranges(allowed_cpus)),
+        ("Mems_allowed", "1".to_owned()),
+        ("Mems_allowed_list", "0".to_owned()),
     ]
 }

@@ -1,7 +1,8 @@
 //! The files in /proc and /sys that describe the whole machine.
 
-use super::{Entry, children, size_line};
+use super::{Entry, children, cpu_ranges, cpus, size_line};
 use crate::Kernel;
+use crate::abi::PAGE_SIZE;
 use crate::machine;
 use crate::memory::MEMORY_SIZE;
 use crate::time::SECOND;
@@ -15,17 +16,23 @@ enum Contents {
 use Contents::{Fixed, Link, Made};
 
 const FILES: &[(&str, Contents)] = &[
-    ("/proc/cpuinfo", Made(cpuinfo)),
+    ("/proc/cgroups", Fixed(CGROUPS)),
+    ("/proc/cmdline", Fixed("root=/dev/root rw\n")),
+    ("/proc/cpuinfo", Made(cpus::cpuinfo)),
+    ("/proc/diskstats", Fixed("")),
     ("/proc/filesystems", Fixed("nodev\tsysfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n\text4\n")),
     ("/proc/loadavg", Made(|k| format!("0.00 0.00 0.00 1/{} {}\n", k.tasks.len(), k.current))),
     ("/proc/meminfo", Made(meminfo)),
     ("/proc/mounts", Link("self/mounts")),
+    ("/proc/partitions", Fixed("major minor  #blocks  name\n\n")),
     ("/proc/self", Link("")),
     ("/proc/stat", Made(stat)),
+    ("/proc/swaps", Fixed("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n")),
     ("/proc/sys/fs/file-max", Fixed("9223372036854775807\n")),
     ("/proc/sys/fs/nr_open", Fixed("1048576\n")),
     ("/proc/sys/fs/pipe-max-size", Fixed("1048576\n")),
     ("/proc/sys/kernel/cap_last_cap", Fixed("40\n")),
+    ("/proc/sys/kernel/core_pattern", Fixed("core\n")),
     ("/proc/sys/kernel/hostname", Made(|k| format!("{}\n", String::from_utf8_lossy(&k.host_name)))),
     ("/proc/sys/kernel/ngroups_max", Fixed("65536\n")),
     ("/proc/sys/kernel/osrelease", Made(|_| format!("{}\n", machine::RELEASE))),
@@ -34,25 +41,34 @@ const FILES: &[(&str, Contents)] = &[
     ("/proc/sys/kernel/random/boot_id", Fixed("00000000-0000-4000-8000-000000000000\n")),
     ("/proc/sys/kernel/random/uuid", Made(uuid)),
     ("/proc/sys/kernel/randomize_va_space", Fixed("0\n")),
+    ("/proc/sys/kernel/shmall", Made(|_| format!("{}\n", MEMORY_SIZE / PAGE_SIZE))),
+    ("/proc/sys/kernel/shmmax", Made(|_| format!("{MEMORY_SIZE}\n"))),
+    ("/proc/sys/kernel/shmmni", Fixed("4096\n")),
+    ("/proc/sys/kernel/threads-max", Fixed("524288\n")),
     ("/proc/sys/net/core/somaxconn", Fixed("4096\n")),
     ("/proc/sys/vm/max_map_count", Fixed("1048576\n")),
     ("/proc/sys/vm/mmap_min_addr", Fixed("65536\n")),
+    ("/proc/sys/vm/nr_hugepages", Fixed("0\n")),
     ("/proc/sys/vm/overcommit_memory", Fixed("0\n")),
+    ("/proc/sys/vm/overcommit_ratio", Fixed("50\n")),
+    ("/proc/sys/vm/swappiness", Fixed("60\n")),
     ("/proc/uptime", Made(uptime)),
     ("/proc/version", Made(|_| format!("Linux version {} {}\n", machine::RELEASE, machine::VERSION))),
-    ("/sys/devices/system/cpu/online", Made(cpu_list)),
-    ("/sys/devices/system/cpu/possible", Made(cpu_list)),
-    ("/sys/devices/system/cpu/present", Made(cpu_list)),
+    ("/proc/vmstat", Made(vmstat)),
+    // This only makes the directories above it; `cpus` answers for it and all that is below.
+    ("/sys/devices/system/cpu", Fixed("")),
     ("/sys/fs/cgroup/cgroup.controllers", Fixed("cpuset cpu memory\n")),
     ("/sys/fs/cgroup/cpu.max", Fixed("max 100000\n")),
-    ("/sys/fs/cgroup/cpuset.cpus.effective", Made(cpu_list)),
+    ("/sys/fs/cgroup/cpuset.cpus.effective", Made(|k| cpu_ranges(machine::all_cpus(k)) + "\n")),
     ("/sys/fs/cgroup/memory.high", Fixed("max\n")),
     ("/sys/fs/cgroup/memory.max", Fixed("max\n")),
     ("/sys/kernel/mm/transparent_hugepage/enabled", Fixed("always madvise [never]\n")),
     ("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", Fixed("2097152\n")),
 ];
 
-const CPU_DIRECTORY: &str = "/sys/devices/system/cpu";
+/// The controllers are all in the one hierarchy of version 2, which has the number 0.
+const CGROUPS: &str = "#subsys_name\thierarchy\tnum_cgroups\tenabled\n\
+                       cpuset\t0\t1\t1\ncpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\n";
 
 pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
     if let Some((_, contents)) = FILES.iter().find(|(known, _)| *known == path) {
@@ -62,39 +78,14 @@ pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
             Link(target) => Entry::Link(target.as_bytes().to_vec()),
         });
     }
-    let cpu_names: Vec<String> = (0..k.config.cpus).map(|cpu| format!("cpu{cpu}")).collect();
-    let is_a_cpu = cpu_names.iter().any(|name| path == format!("{CPU_DIRECTORY}/{name}"));
     let mut names = children(path, FILES.iter().map(|&(path, _)| path));
     if path == "/proc" {
         names.extend(k.processes.keys().map(ToString::to_string));
-    } else if path == CPU_DIRECTORY {
-        names.extend(cpu_names);
-    } else if names.is_empty() && !is_a_cpu {
-        return None;
     }
-    Some(Entry::Directory(names))
+    if names.is_empty() { None } else { Some(Entry::Directory(names)) }
 }
 
-pub(super) fn cpu_list(k: &mut Kernel) -> String {
-    format!("0-{}\n", k.config.cpus - 1)
-}
-
-fn cpuinfo(k: &mut Kernel) -> String {
-    let count = k.config.cpus;
-    let level = k.cpu_level();
-    let (model, stepping) = level.model();
-    let brand = level.brand();
-    let flags = level.flags();
-    let describe = |cpu| {
-        format!(
-            "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: {brand}\n\
-             stepping\t: {stepping}\ncpu MHz\t\t: 1000.000\ncache size\t: 16384 KB\nphysical id\t: 0\n\
-             siblings\t: {count}\ncore id\t\t: {cpu}\ncpu cores\t: {count}\nflags\t\t: {flags}\n\n"
-        )
-    };
-    (0..k.config.cpus).map(describe).collect()
-}
-
+/// The memory is shown as all free, so that no program sizes itself by what the others happen to use.
 fn meminfo(_: &mut Kernel) -> String {
     let sizes = [
         ("MemTotal", MEMORY_SIZE),
@@ -102,14 +93,28 @@ fn meminfo(_: &mut Kernel) -> String {
         ("MemAvailable", MEMORY_SIZE),
         ("Buffers", 0),
         ("Cached", 0),
+        ("SwapCached", 0),
         ("Active", 0),
         ("Inactive", 0),
         ("SwapTotal", 0),
         ("SwapFree", 0),
+        ("Dirty", 0),
+        ("Writeback", 0),
+        ("AnonPages", 0),
+        ("Mapped", 0),
         ("Shmem", 0),
+        ("Slab", 0),
+        ("SReclaimable", 0),
+        ("CommitLimit", MEMORY_SIZE / 2),
+        ("Committed_AS", 0),
         ("Hugepagesize", 2 << 20),
     ];
     sizes.into_iter().map(|(name, bytes)| size_line(name, bytes)).collect()
+}
+
+/// The machine has no swap, and nothing is ever paged in or out.
+fn vmstat(_: &mut Kernel) -> String {
+    format!("nr_free_pages {}\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n", MEMORY_SIZE / PAGE_SIZE)
 }
 
 fn uptime(k: &mut Kernel) -> String {

@@ -19,6 +19,7 @@ impl Resource {
     pub const STACK: Self = Self(3);
     pub const CORE: Self = Self(4);
     pub const OPEN_FILES: Self = Self(7);
+    pub const LOCKED_MEMORY: Self = Self(8);
     pub const ADDRESS_SPACE: Self = Self(9);
     pub const PENDING_SIGNALS: Self = Self(11);
 }

@@ -31,7 +31,7 @@ use crate::files::{Descriptors, Place};
 use crate::memory::SpaceId;
 use crate::signals::{ProcessSignals, TaskSignals};
 use crate::time::Timers;
-use crate::{CpuLevel, hermetic, host};
+use crate::{CpuLevel, hermetic, host, procfs};
 
 /// Above any pid that Linux hands out, so that a guest's pid never names a host process.
 pub const FIRST_PID: Pid = Pid(5_000_000);
@@ -145,6 +145,7 @@ pub struct Inherited {
     pub linker: Vec<u8>,
     pub cpu_level: CpuLevel,
     pub settings: attributes::ProcessSettings,
+    pub proc_settings: procfs::WrittenSettings,
 }
 
 impl Task {
@@ -224,6 +225,7 @@ impl Kernel {
             linker: Vec::new(),
             cpu_level: CpuLevel::V2,
             settings: attributes::ProcessSettings::default(),
+            proc_settings: procfs::WrittenSettings::default(),
         };
         if self.config.hermetic.is_some() {
             let id = hermetic::USER_ID;

@@ -374,7 +374,7 @@ impl Kernel {
 
     /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
     fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
-        self.memory.write_back_all();
+        self.memory.write_out_mapped_files();
         // The user may be about to type, and the status line would be in the way.
         host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
