@@ -53,6 +53,32 @@ pub const BASIC_FEATURES: u32 = bits(LEAF_1_EDX);
 const FAMILY: u32 = 6;
 const CACHE_LINE: u32 = 64;
 
+/// What a cache holds, as leaf 4 numbers it.
+#[derive(Clone, Copy)]
+enum CacheContents {
+    Data = 1,
+    Instructions = 2,
+    Both = 3,
+}
+
+struct CpuCache {
+    level: u32,
+    contents: CacheContents,
+    kib: u32,
+    ways: u32,
+    /// The byte that stands for just such a cache in leaf 2.
+    descriptor: u8,
+}
+
+/// Both levels of CPU have these caches. glibc chooses how to copy memory by their sizes, so a change to one changes
+/// the instruction counts in profiles.
+const CACHES: [CpuCache; 4] = [
+    CpuCache { level: 1, contents: CacheContents::Data, kib: 32, ways: 8, descriptor: 0x2c },
+    CpuCache { level: 1, contents: CacheContents::Instructions, kib: 32, ways: 8, descriptor: 0x30 },
+    CpuCache { level: 2, contents: CacheContents::Both, kib: 2048, ways: 8, descriptor: 0x7d },
+    CpuCache { level: 3, contents: CacheContents::Both, kib: 16384, ways: 16, descriptor: 0x4d },
+];
+
 impl CpuLevel {
     pub(crate) fn brand(self) -> String {
         format!("emumassif virtual x86-64-v{} CPU", self as u8)
@@ -91,23 +117,23 @@ const HIGHEST_EXTENDED_LEAF: u32 = 0x8000_0000;
 const EXTENDED_FEATURES: u32 = 0x8000_0001;
 const FIRST_OF_BRAND: u32 = 0x8000_0002;
 const LAST_OF_BRAND: u32 = 0x8000_0004;
+const L2_CACHE: u32 = 0x8000_0006;
 
-/// EAX, EBX, ECX and EDX for a CPUID leaf.
+/// EAX, EBX, ECX and EDX for a CPUID leaf. AMD's leaves for caches, 0x80000005 and 0x8000001D, describe none.
 pub fn cpuid(level: CpuLevel, leaf: u32, subleaf: u32) -> [u32; 4] {
     let is_v3 = level == CpuLevel::V3;
     match leaf {
         VENDOR => {
-            let highest_leaf = if is_v3 { EXTENDED_STATE } else { CACHE_DESCRIPTORS };
+            let highest_leaf = if is_v3 { EXTENDED_STATE } else { CACHE_PARAMETERS };
             let [ebx, edx, ecx] = words(b"GenuineIntel");
             [highest_leaf, ebx, ecx, edx]
         }
         VERSION_AND_FEATURES => version_and_features(level),
-        // These bytes are a 1 that is always there, and descriptors of the same caches as in leaf 4.
-        CACHE_DESCRIPTORS => [0x7d30_2c01, 0x0000_004d, 0, 0],
-        CACHE_PARAMETERS if is_v3 => cache_parameters(subleaf),
+        CACHE_DESCRIPTORS => cache_descriptors(),
+        CACHE_PARAMETERS => cache_parameters(subleaf),
         STRUCTURED_FEATURES if is_v3 && subleaf == 0 => [0, bits(V3_LEAF_7_EBX), 0, 0],
         EXTENDED_STATE if is_v3 => extended_state(subleaf),
-        HIGHEST_EXTENDED_LEAF => [LAST_OF_BRAND, 0, 0, 0],
+        HIGHEST_EXTENDED_LEAF => [L2_CACHE, 0, 0, 0],
         EXTENDED_FEATURES => {
             [0, 0, bits(EXTENDED_ECX) | level.if_v3(bits(V3_EXTENDED_ECX)), bits(EXTENDED_EDX)]
         }
@@ -115,6 +141,7 @@ pub fn cpuid(level: CpuLevel, leaf: u32, subleaf: u32) -> [u32; 4] {
             let brand = text_field::<48>(level.brand().as_bytes());
             words(&brand[(leaf - FIRST_OF_BRAND) as usize * 16..])
         }
+        L2_CACHE => l2_cache(),
         _ => [0; 4],
     }
 }
@@ -134,22 +161,34 @@ fn version_and_features(level: CpuLevel) -> [u32; 4] {
     [version, clflush_line_in_quadwords << 8, ecx, BASIC_FEATURES]
 }
 
-fn cache_parameters(subleaf: u32) -> [u32; 4] {
-    const DATA: u32 = 1;
-    const INSTRUCTION: u32 = 2;
-    const UNIFIED: u32 = 3;
-    const SELF_INITIALIZING: u32 = 1 << 8;
-    let cache = |kind: u32, level: u32, ways: u32, kib: u32| {
-        let sets = kib * 1024 / CACHE_LINE / ways;
-        [SELF_INITIALIZING | level << 5 | kind, (ways - 1) << 22 | (CACHE_LINE - 1), sets - 1, 0]
-    };
-    match subleaf {
-        0 => cache(DATA, 1, 8, 32),
-        1 => cache(INSTRUCTION, 1, 8, 32),
-        2 => cache(UNIFIED, 2, 8, 2048),
-        3 => cache(UNIFIED, 3, 16, 16384),
-        _ => [0; 4],
+fn cache_descriptors() -> [u32; 4] {
+    // The first byte is the number of times that the leaf must be read.
+    let mut bytes = [0; 16];
+    bytes[0] = 1;
+    for (byte, cache) in bytes[1..].iter_mut().zip(&CACHES) {
+        *byte = cache.descriptor;
     }
+    words(&bytes)
+}
+
+/// Each subleaf describes one cache, until there are no more.
+fn cache_parameters(subleaf: u32) -> [u32; 4] {
+    const SELF_INITIALIZING: u32 = 1 << 8;
+    let Some(cache) = CACHES.get(subleaf as usize) else {
+        return [0; 4];
+    };
+    let sets = cache.kib * 1024 / CACHE_LINE / cache.ways;
+    let kind = SELF_INITIALIZING | cache.level << 5 | cache.contents as u32;
+    let shape = (cache.ways - 1) << 22 | (CACHE_LINE - 1);
+    [kind, shape, sets - 1, 0]
+}
+
+/// On an Intel CPU this leaf describes the second level alone. OpenBLAS looks nowhere else for it.
+fn l2_cache() -> [u32; 4] {
+    const L2: &CpuCache = &CACHES[2];
+    const EIGHT_WAYS: u32 = 6;
+    const { assert!(L2.level == 2 && L2.ways == 8) };
+    [0, 0, L2.kib << 16 | EIGHT_WAYS << 12 | CACHE_LINE, 0]
 }
 
 /// Subleaf 0 describes the whole of what `xsave` writes, and the others each describe the part with their number.

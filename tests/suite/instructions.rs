@@ -232,6 +232,7 @@ fn python_numpy_sqlite_and_openssl_run_on_v3() {
     let run = scratch.emumassif(&format!("-q --cpu=x86-64-v3 python3 -c '{numpy}'"));
     let native = scratch.native(&format!("python3 -c '{numpy}'")).stdout;
     assert_eq!(run.stdout, format!("True True {}", native.splitn(3, ' ').last().unwrap()), "{}", run.stderr);
+    assert_eq!(run.stderr, "");
     for line in [
         "sqlite3 :memory: \"select sum(value * 0.1), group_concat(upper(hex(value))) like '%39%' from generate_series(1, 9999)\"",
         "sh -c 'openssl enc -aes-128-ctr -K 11 -iv 22 -in isa.c 2>&- | openssl sha256'",
@@ -240,6 +241,38 @@ fn python_numpy_sqlite_and_openssl_run_on_v3() {
         assert!(!run.stdout.is_empty());
         assert_eq!(run.behaviour(), scratch.native(line).behaviour(), "{}", run.stderr);
     }
+}
+
+#[test]
+fn every_leaf_describes_the_same_caches() {
+    let scratch = Scratch::built("cpu", "gcc -O1 caches.c -o guest");
+    let expected = "glibc: L1 data, 32 KiB, 8 ways, lines of 64\n\
+                    glibc: L1 instructions, 32 KiB, lines of 64\n\
+                    glibc: L2 unified, 2048 KiB, 8 ways, lines of 64\n\
+                    glibc: L3 unified, 16384 KiB, 16 ways, lines of 64\n\
+                    leaf 4: L1 data, 32 KiB, 8 ways, lines of 64\n\
+                    leaf 4: L1 instructions, 32 KiB, 8 ways, lines of 64\n\
+                    leaf 4: L2 unified, 2048 KiB, 8 ways, lines of 64\n\
+                    leaf 4: L3 unified, 16384 KiB, 16 ways, lines of 64\n\
+                    leaf 0x80000006: L2 unified, 2048 KiB, 8 ways, lines of 64\n\
+                    leaf 0x80000005: empty\n\
+                    leaf 0x8000001d: absent\n";
+    for level in ["v2", "v3"] {
+        let run = scratch.emumassif(&format!("-q --cpu=x86-64-{level} ./guest"));
+        assert_same_lines(expected, &run.stdout, &run.stderr);
+    }
+}
+
+#[test]
+fn numpy_runs_without_a_warning_from_openblas() {
+    let scratch = Scratch::with("cpu");
+    let line = "python3 -c 'import numpy; a = numpy.arange(6400.).reshape(80, 80) % 13\n\
+                print((a @ a.T).sum(), \"openblas\" in open(\"/proc/self/maps\").read())'";
+    let native = scratch.native(line);
+    assert!(native.stdout.ends_with(" True\n"), "numpy must use OpenBLAS: {native:?}");
+    let run = scratch.emumassif(&format!("-q {line}"));
+    assert_eq!(run.behaviour(), native.behaviour());
+    assert_eq!(run.stderr, "");
 }
 
 #[test]
