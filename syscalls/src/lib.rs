@@ -9,6 +9,7 @@ mod cpu_model;
 mod files;
 pub mod hermetic;
 mod host;
+mod ipc;
 mod machine;
 mod memory;
 mod net;
@@ -155,6 +156,7 @@ pub struct Kernel {
     clock: time::Clock,
     files: files::Files,
     network: net::Network,
+    ipc: ipc::Ipc,
     segments: memory::segments::Segments,
     random: random::Random,
     host_name: Vec<u8>,
@@ -188,6 +190,7 @@ impl Kernel {
             files: files::Files::new(&config, clock.start_date()),
             clock,
             network: net::Network::default(),
+            ipc: ipc::Ipc::default(),
             segments: memory::segments::Segments::default(),
             random: random::Random::new(config.seed),
             host_name,

@@ -72,6 +72,7 @@ impl Kernel {
         // There is no need to withdraw the thread, which left the rotation when its process began to end.
         self.forget_task(tid);
         self.delete_timers(pid, true);
+        self.undo_semaphores(pid);
         let process = self.process_with(pid);
         let Life::Ending(status) = process.life else { return };
         process.life = Life::Zombie(status);
