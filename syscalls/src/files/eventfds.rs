@@ -150,7 +150,10 @@ impl File for TimerFd {
 }
 
 pub fn timerfd_create(k: &mut Kernel, clock: i32, flags: u32) -> Sys<Fd> {
-    let clock = k.clock_kind(clock)?;
+    let clock = match k.timer_clock_kind(clock) {
+        Err(Errno::EOPNOTSUPP) => Err(Errno::EINVAL),
+        result => result,
+    }?;
     if !matches!(clock, ClockKind::Date | ClockKind::Monotonic) {
         return Err(Errno::EINVAL.into());
     }

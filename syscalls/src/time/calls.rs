@@ -42,7 +42,7 @@ pub fn clock_nanosleep(
     time: Ptr<Timespec>,
     remaining: Ptr<Timespec>,
 ) -> Sys<()> {
-    let kind = k.clock_kind(clock)?;
+    let kind = k.timer_clock_kind(clock)?;
     if !matches!(kind, ClockKind::Date | ClockKind::Monotonic) {
         return Err(k.unsupported("sleeping on a CPU-time clock", Errno::EINVAL).into());
     }

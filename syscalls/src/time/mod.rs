@@ -142,6 +142,17 @@ impl Kernel {
         }
     }
 
+    /// The same, for a timer or a sleep. Not every clock can have those.
+    pub(crate) fn timer_clock_kind(&mut self, id: i32) -> Result<ClockKind, Errno> {
+        let is_root = self.process().inherited.credentials.user.effective == 0;
+        match id {
+            CLOCK_MONOTONIC_RAW | CLOCK_REALTIME_COARSE | CLOCK_MONOTONIC_COARSE => Err(Errno::EOPNOTSUPP),
+            // These would wake a suspended machine, which takes `CAP_WAKE_ALARM`.
+            CLOCK_REALTIME_ALARM | CLOCK_BOOTTIME_ALARM if !is_root => Err(Errno::EPERM),
+            _ => self.clock_kind(id),
+        }
+    }
+
     /// Decodes an id from `clock_getcpuclockid`, which holds an inverted pid above three bits of flags.
     fn cpu_clock_kind(&mut self, id: i32) -> Result<ClockKind, Errno> {
         const CPUCLOCK_PERTHREAD_MASK: i32 = 4;

@@ -263,7 +263,7 @@ pub fn timer_create(k: &mut Kernel, clock: i32, notification: Ptr<Notification>,
     const SIGEV_SIGNAL: i32 = 0;
     const SIGEV_NONE: i32 = 1;
     const SIGEV_THREAD_ID: i32 = 4;
-    let clock = k.clock_kind(clock)?;
+    let clock = k.timer_clock_kind(clock)?;
     let id = k.process().timers.next_id;
     if k.process().timers.by_id.len() as u64 >= k.limit(Resource::PENDING_SIGNALS) {
         return Err(Errno::EAGAIN.into());
