@@ -29,6 +29,15 @@ fn host_option(option: SocketOption) -> Option<(i32, i32)> {
         guest::TCP_NODELAY => (libc::IPPROTO_TCP, libc::TCP_NODELAY),
         guest::TCP_KEEPINTVL => (libc::IPPROTO_TCP, libc::TCP_KEEPINTVL),
         guest::TCP_KEEPCNT => (libc::IPPROTO_TCP, libc::TCP_KEEPCNT),
+        #[cfg(target_os = "linux")]
+        guest::TCP_KEEPIDLE => (libc::IPPROTO_TCP, libc::TCP_KEEPIDLE),
+        #[cfg(target_os = "linux")]
+        guest::TCP_USER_TIMEOUT => (libc::IPPROTO_TCP, libc::TCP_USER_TIMEOUT),
+        guest::IP_MULTICAST_TTL => (libc::IPPROTO_IP, libc::IP_MULTICAST_TTL),
+        guest::IP_MULTICAST_LOOP => (libc::IPPROTO_IP, libc::IP_MULTICAST_LOOP),
+        guest::IPV6_MULTICAST_HOPS => (libc::IPPROTO_IPV6, libc::IPV6_MULTICAST_HOPS),
+        guest::IPV6_MULTICAST_LOOP => (libc::IPPROTO_IPV6, libc::IPV6_MULTICAST_LOOP),
+        guest::IPV6_UNICAST_HOPS => (libc::IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS),
         guest::IPV6_V6ONLY => (libc::IPPROTO_IPV6, libc::IPV6_V6ONLY),
         _ => return None,
     })
@@ -50,6 +59,7 @@ fn to_host(address: &SocketAddress) -> Result<SocketAddrAny, Errno> {
             SocketAddrUnix::new_abstract_name(&name[1..])?.into()
         }
         SocketAddress::Unix(path) => SocketAddrUnix::new(&path[..])?.into(),
+        SocketAddress::Netlink { .. } => return Err(Errno::EAFNOSUPPORT),
     })
 }
 
@@ -88,11 +98,13 @@ impl HostFd {
             Domain::Unix => AddressFamily::UNIX,
             Domain::Inet => AddressFamily::INET,
             Domain::Inet6 => AddressFamily::INET6,
+            Domain::Netlink => return Err(Errno::EAFNOSUPPORT),
         };
         let kind = match kind {
             SocketKind::Stream => SocketType::STREAM,
             SocketKind::Datagram => SocketType::DGRAM,
             SocketKind::Packets => SocketType::SEQPACKET,
+            SocketKind::Raw => return Err(Errno::EPROTONOSUPPORT),
         };
         adopt(net::socket(family, kind, None)?)
     }
@@ -116,6 +128,35 @@ impl HostFd {
 
     pub fn local_address(&self) -> Result<SocketAddress, Errno> {
         Ok(from_host(Some(net::getsockname(self)?)))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        net::getpeername(self).is_ok()
+    }
+
+    /// The user and the group of the process at the other end of a Unix socket.
+    #[cfg(target_os = "linux")]
+    pub fn peer_ids(&self) -> Option<(u32, u32)> {
+        let peer = net::sockopt::socket_peercred(self).ok()?;
+        Some((peer.uid.as_raw(), peer.gid.as_raw()))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn peer_ids(&self) -> Option<(u32, u32)> {
+        None
+    }
+
+    /// Lets a datagram socket hear from anyone again.
+    pub fn disconnect(&self) -> Result<(), Errno> {
+        #[cfg(target_os = "linux")]
+        net::connect_unspec(self)?;
+        Ok(())
+    }
+
+    /// Makes closing it reset its connection.
+    pub fn abort_on_close(&self) {
+        // This fails only if the connection has already gone.
+        let _ = net::sockopt::set_socket_linger(self, Some(std::time::Duration::ZERO));
     }
 
     pub fn shut_down(&self, input: bool, output: bool) -> Result<(), Errno> {

@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::netlink::KERNEL_ADDRESS;
+use super::{Socket, interfaces};
 use crate::abi::socket::{Domain, SocketAddress};
 use crate::abi::{Addr, Errno, Ptr, guest_struct, until_nul};
 use crate::memory::Memory;
@@ -32,6 +34,14 @@ guest_struct! {
         ip: [u8; 16],
         scope: u32,
     }
+
+    /// `sockaddr_nl`.
+    struct SockaddrNl {
+        family: u16,
+        padding: u16,
+        port: u32,
+        groups: u32,
+    }
 }
 
 impl SocketAddress {
@@ -41,6 +51,7 @@ impl SocketAddress {
             Domain::Unix => Self::UNNAMED,
             Domain::Inet => Self::Inet((Ipv4Addr::UNSPECIFIED, 0).into()),
             Domain::Inet6 => Self::Inet((Ipv6Addr::UNSPECIFIED, 0).into()),
+            Domain::Netlink => KERNEL_ADDRESS,
         }
     }
 
@@ -62,10 +73,11 @@ impl SocketAddress {
             return Ok(None);
         }
         let address = match domain {
-            Domain::Unix if family != domain as u16 => return Err(Errno::EINVAL),
+            Domain::Unix | Domain::Netlink if family != domain as u16 => return Err(Errno::EINVAL),
             Domain::Unix => decode_unix(&bytes[FAMILY_SIZE..]),
             Domain::Inet => decode_inet(&bytes)?,
             Domain::Inet6 => decode_inet6(bytes)?,
+            Domain::Netlink => decode_netlink(&bytes)?,
         };
         if family != domain as u16 {
             return Err(Errno::EAFNOSUPPORT);
@@ -101,6 +113,9 @@ impl SocketAddress {
                     scope: address.scope_id(),
                 };
                 encoded.as_bytes().to_vec()
+            }
+            &Self::Netlink { port, groups } => {
+                SockaddrNl { family: Domain::Netlink as u16, padding: 0, port, groups }.as_bytes().to_vec()
             }
         }
     }
@@ -151,6 +166,29 @@ fn decode_inet6(mut bytes: Vec<u8>) -> Result<SocketAddress, Errno> {
     Ok(SocketAddress::Inet(SocketAddrV6::new(address.ip.into(), port, flow, address.scope).into()))
 }
 
+fn decode_netlink(bytes: &[u8]) -> Result<SocketAddress, Errno> {
+    let (address, _) = SockaddrNl::read_from_prefix(bytes).or(Err(Errno::EINVAL))?;
+    Ok(SocketAddress::Netlink { port: address.port, groups: address.groups })
+}
+
+impl Socket {
+    /// Reads the address that it is to connect or send to. For UDP over IPv6, that may be an IPv4 one.
+    pub fn read_destination(
+        &self,
+        memory: &mut Memory,
+        start: Addr,
+        length: u32,
+    ) -> Result<Option<SocketAddress>, Errno> {
+        if self.domain == Domain::Inet6
+            && self.is_udp()
+            && let Ok(Some(ipv4)) = SocketAddress::read(memory, start, length, Domain::Inet)
+        {
+            return Ok(Some(ipv4.as_destination().seen_in(Domain::Inet6)));
+        }
+        SocketAddress::read(memory, start, length, self.domain)
+    }
+}
+
 /// Writes as much of a value as fits, and its whole length, as the calls that take a `socklen_t *` do.
 /// Returns how much fitted.
 pub(super) fn write_sized(
@@ -175,11 +213,17 @@ pub(super) fn concrete(address: SocketAddr) -> SocketAddr {
     }
 }
 
+/// Whether binding to `bound` takes in the address `ip`.
+pub(super) fn covers(bound: IpAddr, ip: IpAddr, is_ipv6_only: bool) -> bool {
+    let bound = bound.to_canonical();
+    let ip = ip.to_canonical();
+    let family_fits = ip.is_ipv4() == bound.is_ipv4() || (bound.is_ipv6() && !is_ipv6_only);
+    ip == bound || (bound.is_unspecified() && family_fits)
+}
+
 /// Whether a socket at `bound` takes what is sent to `target`.
 pub(super) fn reaches(target: SocketAddr, bound: SocketAddr, is_ipv6_only: bool) -> bool {
-    let target_ip = target.ip().to_canonical();
-    let bound_ip = bound.ip().to_canonical();
-    let family_fits = target_ip.is_ipv4() == bound_ip.is_ipv4() || (bound_ip.is_ipv6() && !is_ipv6_only);
-    let is_wildcard_match = bound_ip.is_unspecified() && target_ip.is_loopback() && family_fits;
-    target.port() == bound.port() && (target_ip == bound_ip || is_wildcard_match)
+    let ip = target.ip().to_canonical();
+    let is_here = ip == bound.ip().to_canonical() || ip.is_loopback() || interfaces::is_virtual(ip);
+    target.port() == bound.port() && is_here && covers(bound.ip(), ip, is_ipv6_only)
 }

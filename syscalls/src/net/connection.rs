@@ -1,18 +1,16 @@
-//! Binding, listening, connecting and accepting, for `calls`. Here it is decided whether a peer is a guest.
+//! Listening, connecting and accepting, for `calls`. Here it is decided whether a peer is a guest.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::BoundName;
 use super::address::concrete;
 use super::socket::{Connection, Socket, SocketState};
 use crate::Kernel;
-use crate::abi::socket::SocketAddress;
-use crate::abi::{Errno, Events, Fd, FileKind};
-use crate::files::{AtFlags, Node};
-use crate::host::{self, HostFd, HostWait};
+use crate::abi::socket::{Domain, SocketAddress};
+use crate::abi::{Errno, Fd, FileKind};
+use crate::files::AtFlags;
 
 /// Linux's default `somaxconn`.
 const LONGEST_BACKLOG: usize = 4096;
@@ -22,95 +20,11 @@ pub(super) enum Route {
     Guest(Rc<Socket>),
     /// No guest is. This is the address as the host knows it.
     Outside(SocketAddress),
+    /// The address is the guests', and none of them takes anything there.
+    Nobody,
 }
 
 impl Socket {
-    /// Its host socket, made now if it has none.
-    pub fn open_host_side(&self) -> Result<Rc<HostFd>, Errno> {
-        if let Some(host) = self.host_side() {
-            return Ok(host);
-        }
-        let host = Rc::new(HostFd::socket(self.domain, self.kind)?);
-        for &option in self.state.borrow().options.keys() {
-            host.set_option(option, self.option(option));
-        }
-        self.state.borrow_mut().host = Some(host.clone());
-        Ok(host)
-    }
-
-    fn close_host_side(&self) {
-        self.state.borrow_mut().host = None;
-    }
-
-    /// Gives it an address, and lets other guests find it by `name`.
-    fn register(&self, k: &mut Kernel, name: BoundName, address: SocketAddress) {
-        k.network.register(name, self.this.clone());
-        self.state.borrow_mut().local = Some(address);
-    }
-
-    fn register_address(&self, k: &mut Kernel, address: SocketAddress) {
-        self.register(k, BoundName::Address(address.clone()), address);
-    }
-
-    pub fn bind(&self, k: &mut Kernel, address: SocketAddress) -> Result<(), Errno> {
-        if self.local().is_some() {
-            return Err(Errno::EINVAL);
-        }
-        let result = self.bind_both_sides(k, address);
-        if result.is_err() {
-            self.close_host_side();
-        }
-        result
-    }
-
-    fn bind_both_sides(&self, k: &mut Kernel, address: SocketAddress) -> Result<(), Errno> {
-        if let Some(path) = address.as_path() {
-            return self.bind_to_path(k, path);
-        }
-        let address = match address {
-            // Linux's "autobind" makes up an abstract name of five hexadecimal digits.
-            SocketAddress::Unix(name) if name.is_empty() => {
-                SocketAddress::Unix(format!("\0{:05x}", k.network.next_port()).into_bytes())
-            }
-            SocketAddress::Inet(inet) if inet.port() == 0 => self.bind_to_ephemeral_port(k, inet)?,
-            _ => {
-                self.open_host_side()?.bind(&address)?;
-                address
-            }
-        };
-        self.register_address(k, address);
-        Ok(())
-    }
-
-    fn bind_to_path(&self, k: &mut Kernel, path: &[u8]) -> Result<(), Errno> {
-        let Node::Host(file) = k.locate(Fd::CWD, path, AtFlags::SYMLINK_NOFOLLOW)?.node else {
-            return Err(Errno::EADDRINUSE);
-        };
-        let host = self.open_host_side()?;
-        let host_address = file.as_address()?;
-        host::with_umask(k.process().inherited.umask, || host.bind(&host_address))?;
-        k.after_creating(&file);
-        self.register(k, BoundName::File(file.metadata()?.key), SocketAddress::Unix(path.to_vec()));
-        Ok(())
-    }
-
-    /// We choose the port, because it must not depend on what the host has free.
-    fn bind_to_ephemeral_port(&self, k: &mut Kernel, mut inet: SocketAddr) -> Result<SocketAddress, Errno> {
-        let port = k.network.next_port();
-        inet.set_port(port);
-        let address = SocketAddress::Inet(inet);
-        match self.open_host_side()?.bind(&address) {
-            Err(Errno::EADDRINUSE) => {
-                self.close_host_side();
-                k.warn(format!(
-                    "port {port} is taken on this machine, so only profiled processes can reach it"
-                ));
-            }
-            result => result?,
-        }
-        Ok(address)
-    }
-
     pub fn listen(&self, k: &mut Kernel) -> Result<(), Errno> {
         if self.is_datagram() {
             return Err(Errno::EOPNOTSUPP);
@@ -137,17 +51,18 @@ impl Socket {
             Some(path) => find_socket_file(k, path)?,
             None => (BoundName::Address(address.as_destination()), address.clone()),
         };
-        let Some(guest) = k.network.find(&name, self.kind) else {
-            return Ok(Route::Outside(host_address));
-        };
-        // A guest must be able to answer, so an unbound sender gets a port.
-        if self.state.borrow().local.is_none()
-            && let SocketAddress::Inet(mut local) = SocketAddress::unspecified(self.domain)
-        {
-            local.set_port(k.network.next_port());
-            self.register_address(k, SocketAddress::Inet(local));
+        let guest = k.network.find(&name, self.kind);
+        // The host gives a port to a TCP connection that goes outside.
+        if guest.is_some() || self.is_udp() {
+            self.ensure_port(k, address);
         }
-        Ok(Route::Guest(guest))
+        Ok(match (guest, address) {
+            (Some(guest), _) => Route::Guest(guest),
+            (None, SocketAddress::Inet(inet)) if k.network.is_reserved(concrete(*inet), self.kind) => {
+                Route::Nobody
+            }
+            (None, _) => Route::Outside(host_address),
+        })
     }
 
     /// Its own address, as whoever is at `destination` sees it.
@@ -160,29 +75,56 @@ impl Socket {
         }
     }
 
-    /// EINPROGRESS says to wait until it is writable, and then to take its error.
+    /// EINPROGRESS and EALREADY say to wait until it is writable, and then to call this again.
     pub fn connect(&self, k: &mut Kernel, address: &SocketAddress) -> Result<(), Errno> {
-        if !self.is_datagram() && !matches!(self.state.borrow().connection, Connection::Unconnected) {
-            return Err(Errno::EISCONN);
+        if self.domain == Domain::Netlink {
+            return self.connect_netlink(k, address);
         }
         let address = address.as_destination();
-        let guest = match self.route(k, &address)? {
-            Route::Guest(guest) => guest,
-            Route::Outside(host_address) => return self.connect_outside(k, address, &host_address),
-        };
-        let local = self.source_address(&address);
-        // A Unix peer goes by the name that it was bound to, whatever path led to it.
-        let remote = if self.is_unix() { guest.local().unwrap_or(SocketAddress::UNNAMED) } else { address };
-        if !self.is_datagram() {
-            return self.connect_to_listener(k, &guest, local, remote);
+        if self.is_datagram() {
+            return self.aim_at(k, address);
         }
-        let mut state = self.state.borrow_mut();
-        state.local = local;
-        state.connection = if self.is_unix() {
-            Connection::ToGuest { remote, peer: guest.this.clone() }
-        } else {
-            Connection::ToAddress { remote }
+        if let Some(remote) = self.pending_remote() {
+            return self.continue_connecting(remote);
+        }
+        if !matches!(self.state.borrow().connection, Connection::Unconnected) {
+            return Err(Errno::EISCONN);
+        }
+        match self.route(k, &address)? {
+            Route::Guest(listener) => self.connect_to_listener(
+                k,
+                &listener,
+                self.source_address(&address),
+                listener.known_as(address),
+            ),
+            Route::Outside(host_address) => self.connect_outside(k, address, &host_address),
+            Route::Nobody => Err(Errno::ECONNREFUSED),
+        }
+    }
+
+    /// The address of a socket that was found at `address`. A Unix socket goes by the name that it was bound
+    /// to, whatever path led to it.
+    fn known_as(&self, address: SocketAddress) -> SocketAddress {
+        match self.local() {
+            Some(name) if self.is_unix() => name,
+            _ => address,
+        }
+    }
+
+    /// Connects a datagram socket, which only says where its datagrams go.
+    fn aim_at(&self, k: &mut Kernel, remote: SocketAddress) -> Result<(), Errno> {
+        let connection = match self.route(k, &remote)? {
+            Route::Guest(guest) if self.is_unix() => {
+                Connection::ToGuest { remote: guest.known_as(remote), peer: guest.this.clone() }
+            }
+            Route::Guest(_) | Route::Nobody => {
+                Connection::ToAddress { source: self.source_address(&remote), remote }
+            }
+            Route::Outside(host_address) => {
+                Connection::ToAddress { source: self.aim_outside(k, &remote, &host_address)?, remote }
+            }
         };
+        self.state.borrow_mut().connection = connection;
         Ok(())
     }
 
@@ -220,47 +162,16 @@ impl Socket {
         self.note_edge(true, true);
     }
 
-    fn connect_outside(
-        &self,
-        k: &mut Kernel,
-        remote: SocketAddress,
-        host_address: &SocketAddress,
-    ) -> Result<(), Errno> {
-        let host = self.open_host_side()?;
-        let mut result = host.connect(host_address);
-        // A refusal from this machine comes at once. A client that polls for its server must not see real time.
-        if result == Err(Errno::EINPROGRESS)
-            && host::wait(&mut [HostWait::new(&host, Events::OUT)], Some(Duration::ZERO))
-        {
-            result = host.take_error().map_or(Ok(()), Err);
-        }
-        if !matches!(result, Ok(()) | Err(Errno::EINPROGRESS)) {
-            if self.local().is_none() {
-                self.close_host_side();
-            }
-            return result;
-        }
-        let mut state = self.state.borrow_mut();
-        if self.is_datagram() {
-            state.connection = Connection::ToAddress { remote };
-        } else {
-            state.connection = Connection::ToOutside { remote };
-            k.note_outside("it connected to a socket outside");
-        }
-        if !self.is_unix() {
-            state.local = Some(host.local_address()?);
-        }
-        self.note_edge(true, true);
-        result
-    }
-
     /// What `connect` does with `AF_UNSPEC`.
     pub fn disconnect(&self) -> Result<(), Errno> {
         if !self.is_datagram() {
             return Err(Errno::EINVAL);
         }
-        self.state.borrow_mut().connection = Connection::Unconnected;
-        Ok(())
+        let connection = std::mem::take(&mut self.state.borrow_mut().connection);
+        match (connection, self.host_side()) {
+            (Connection::ToAddress { .. }, Some(host)) => host.disconnect(),
+            _ => Ok(()),
+        }
     }
 
     pub fn accept(&self, k: &mut Kernel) -> Result<Rc<Self>, Errno> {
@@ -278,28 +189,15 @@ impl Socket {
         }
     }
 
-    fn accept_from_outside(&self, k: &mut Kernel) -> Result<Rc<Self>, Errno> {
-        let listener = self.host_side().ok_or(Errno::EAGAIN)?;
-        self.note_edge(true, false);
-        let (host, remote) = listener.accept()?;
-        k.note_outside("it accepted a connection from outside");
-        let accepted = Self::new(k, self.domain, self.kind);
-        accepted.state.replace(SocketState {
-            connection: Connection::ToOutside { remote },
-            local: if self.is_unix() { self.local() } else { Some(host.local_address()?) },
-            host: Some(Rc::new(host)),
-            options: self.state.borrow().options.clone(),
-            ..SocketState::default()
-        });
-        Ok(accepted)
-    }
-
     pub fn shut_down(&self, input: bool, output: bool) -> Result<(), Errno> {
         let peer = self.peer();
         let mut state = self.state.borrow_mut();
         match (&state.connection, &state.host) {
+            _ if self.domain == Domain::Netlink => return Err(Errno::EOPNOTSUPP),
             (Connection::Unconnected, _) if !self.is_unix() => return Err(Errno::ENOTCONN),
-            (Connection::ToOutside { .. }, Some(host)) => return host.shut_down(input, output),
+            (Connection::Connecting { .. } | Connection::ToOutside { .. }, Some(host)) => {
+                return host.shut_down(input, output);
+            }
             _ => {}
         }
         state.input_ended |= input;

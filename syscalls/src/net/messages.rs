@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
+use super::Socket;
 use super::address::write_sized;
 use super::control::{self, ControlData};
 use super::inbox::Received;
 use crate::abi::socket::{SocketAddress, SocketKind};
-use crate::abi::{Access, Addr, Errno, Events, Fd, Nanos, Ptr, Signal, guest_struct};
-use crate::files::{Buffers, OpenFile};
+use crate::abi::{Access, Addr, Errno, Events, Fd, Nanos, Ptr, Signal, Timespec, guest_struct};
+use crate::files::{Buffers, File, OpenFile};
 use crate::tasks::{Progress, Wait};
 use crate::{Halt, Kernel, Sys};
 
@@ -22,6 +23,7 @@ bitflags::bitflags! {
         const WAITALL = 0x100;
         const ERRQUEUE = 0x2000;
         const NOSIGNAL = 0x4000;
+        const WAITFORONE = 0x10000;
         const CMSG_CLOEXEC = 0x4000_0000;
     }
 }
@@ -65,7 +67,7 @@ fn send(
     }
     let mut to = None;
     if socket.is_datagram() && !header.name.is_null() && header.name_length > 0 {
-        to = SocketAddress::read(&mut k.memory, header.name, header.name_length, socket.domain)?;
+        to = socket.read_destination(&mut k.memory, header.name, header.name_length)?;
     }
     let mut files = Vec::new();
     if socket.is_unix() {
@@ -123,9 +125,13 @@ fn receive(k: &mut Kernel, fd: Fd, buffers: &Buffers, flags: MessageFlags) -> Sy
     if flags.contains(MessageFlags::ERRQUEUE) {
         return Err(Errno::EAGAIN.into());
     }
-    let wants_all = socket.kind == SocketKind::Stream
-        && flags.contains(MessageFlags::WAITALL)
-        && !flags.contains(MessageFlags::PEEK);
+    let wants_all = socket.kind == SocketKind::Stream && flags.contains(MessageFlags::WAITALL);
+    if wants_all && flags.contains(MessageFlags::PEEK) {
+        if let Some(wait) = wait_to_peek_at_all(k, &file, &socket, buffers.len(), flags)? {
+            return Err(wait.into());
+        }
+        return receive(k, fd, buffers, flags - MessageFlags::WAITALL);
+    }
     loop {
         let done = k.call().progress.bytes_transferred().min(buffers.len());
         let step = k.with_scratch(buffers.len() - done, |k, chunk| {
@@ -149,6 +155,34 @@ fn receive(k: &mut Kernel, fd: Fd, buffers: &Buffers, flags: MessageFlags) -> Sy
         }
         k.call().progress = Progress::Transferred(total);
     }
+}
+
+/// How `MSG_PEEK | MSG_WAITALL` waits while TCP holds some of the `wanted` bytes, and more may come.
+/// Unix sockets do not wait for the rest.
+fn wait_to_peek_at_all(
+    k: &mut Kernel,
+    file: &Rc<OpenFile>,
+    socket: &Rc<Socket>,
+    wanted: usize,
+    flags: MessageFlags,
+) -> Result<Option<Wait>, Errno> {
+    let may_wait = !flags.contains(MessageFlags::DONTWAIT) && !file.is_nonblocking();
+    if !may_wait || !socket.is_tcp() || socket.remote().is_none() || k.has_signal() {
+        return Ok(None);
+    }
+    let held = socket.bytes_waiting()?;
+    let has_ended = !k.probe(|probe| file.ready(k, Events::RDHUP, probe)).is_empty();
+    let deadline = k.deadline_after(socket.timeout(Events::IN));
+    if held == 0 || held >= wanted as u64 || has_ended || k.has_passed(deadline) {
+        return Ok(None);
+    }
+    if socket.leads_outside() {
+        // The host socket polls as readable already, so it gives no notice of more.
+        return Ok(Some(Wait::to_retry_outside(k)));
+    }
+    let socket = socket.clone();
+    let edges = socket.edges(k);
+    Ok(Some(Wait::until(move |k, _| socket.edges(k) != edges).or_until(deadline)))
 }
 
 /// What becomes of a receive that got `errno` from its socket.
@@ -215,25 +249,29 @@ pub fn recvmsg(k: &mut Kernel, fd: Fd, pointer: Ptr<MessageHeader>, flags: Messa
     Ok(received.result(flags))
 }
 
-/// `sendmsg` or `recvmsg`.
-type OneMessage = fn(&mut Kernel, Fd, Ptr<MessageHeader>, MessageFlags) -> Sys<usize>;
+/// The most messages that one `sendmmsg` or `recvmmsg` takes.
+const UIO_MAXIOV: u32 = 1024;
+
+/// Fills in `msg_len`.
+fn report_length(k: &mut Kernel, entry: Ptr<CountedHeader>, length: usize) -> Result<(), Errno> {
+    k.memory.write((entry.addr + size_of::<MessageHeader>() as u64).into(), length as u32)
+}
 
 /// Only the first message may wait. An error after it ends the batch, and the guest meets it next time.
-fn each_message(
+pub fn sendmmsg(
     k: &mut Kernel,
     fd: Fd,
     list: Ptr<CountedHeader>,
     count: u32,
     mut flags: MessageFlags,
-    transfer: OneMessage,
 ) -> Sys<usize> {
-    const UIO_MAXIOV: u32 = 1024;
+    k.socket_of_call(fd)?;
     let count = count.min(UIO_MAXIOV) as usize;
     for index in 0..count {
-        let header = list.at(index).addr;
-        let length_field = header + size_of::<MessageHeader>() as u64;
-        match transfer(k, fd, header.into(), flags) {
-            Ok(length) => k.memory.write(length_field.into(), length as u32)?,
+        match send_entry(k, fd, list.at(index), flags) {
+            Ok(true) => {}
+            // The next message must not follow a part of this one into a stream.
+            Ok(false) => return Ok(index + 1),
             Err(halt) if index == 0 => return Err(halt),
             Err(_) => return Ok(index),
         }
@@ -243,22 +281,73 @@ fn each_message(
     Ok(count)
 }
 
-pub fn sendmmsg(
-    k: &mut Kernel,
-    fd: Fd,
-    list: Ptr<CountedHeader>,
-    count: u32,
-    flags: MessageFlags,
-) -> Sys<usize> {
-    each_message(k, fd, list, count, flags, sendmsg)
+/// Sends one message of a batch, and says whether all of it went.
+fn send_entry(k: &mut Kernel, fd: Fd, entry: Ptr<CountedHeader>, flags: MessageFlags) -> Sys<bool> {
+    let header: MessageHeader = k.memory.read(entry.addr.into())?;
+    let buffers = header.buffers(k, Access::Read)?;
+    let length = send(k, fd, &buffers, &header, flags)?;
+    report_length(k, entry, length)?;
+    Ok(length == buffers.len())
 }
 
+/// As on Linux, the timeout is looked at only after each message, so it does not end a wait for one.
 pub fn recvmmsg(
     k: &mut Kernel,
     fd: Fd,
     list: Ptr<CountedHeader>,
     count: u32,
     flags: MessageFlags,
+    timeout: Ptr<Timespec>,
 ) -> Sys<usize> {
-    each_message(k, fd, list, count, flags, recvmsg)
+    let duration = k.memory.read_optional(timeout)?.map(Timespec::to_nanos).transpose()?;
+    let deadline = k.deadline_after(duration);
+    k.socket_of_call(fd)?;
+    let mut received = match k.call().progress {
+        Progress::Messages(received) => received,
+        _ => 0,
+    };
+    while received < count.min(UIO_MAXIOV) as usize {
+        let entry = list.at(received);
+        let length = if received == 0 {
+            recvmsg(k, fd, entry.addr.into(), flags)?
+        } else {
+            let Some(length) = receive_later_entry(k, fd, entry, flags, received)? else { break };
+            length
+        };
+        report_length(k, entry, length)?;
+        received += 1;
+        if k.has_passed(deadline) {
+            break;
+        }
+    }
+    if let Some(deadline) = deadline {
+        k.memory.write(timeout, deadline.saturating_sub(k.clock.now()).into())?;
+    }
+    Ok(received)
+}
+
+/// Receives a message after `received` others, which no failure may lose. `None` ends the batch.
+fn receive_later_entry(
+    k: &mut Kernel,
+    fd: Fd,
+    entry: Ptr<CountedHeader>,
+    flags: MessageFlags,
+    received: usize,
+) -> Sys<Option<usize>> {
+    let (file, socket) = k.socket_of_call(fd)?;
+    k.call().progress = Progress::Nothing;
+    let result = recvmsg(k, fd, entry.addr.into(), flags | MessageFlags::DONTWAIT);
+    k.call().progress = Progress::Messages(received);
+    let may_wait = !flags.intersects(MessageFlags::DONTWAIT | MessageFlags::WAITFORONE) && !k.has_signal();
+    match result {
+        Ok(length) => return Ok(Some(length)),
+        Err(Halt::Failed(Errno::EAGAIN)) if may_wait => {
+            if let Some(wait) = file.wait_for(k, Events::IN) {
+                return Err(wait.into());
+            }
+        }
+        Err(Halt::Failed(Errno::EAGAIN) | Halt::Wait(_)) => {}
+        Err(Halt::Failed(errno)) => socket.state.borrow_mut().error = Some(errno),
+    }
+    Ok(None)
 }

@@ -1,19 +1,24 @@
-//! Unix, TCP and UDP sockets. The syscall table calls `calls`, `messages` and `options`, and `files` reads,
+//! Unix, TCP, UDP and netlink sockets. The syscall table calls `calls`, `messages` and `options`, and `files` reads,
 //! writes and polls a socket as it does any file.
 //!
 //! Traffic between guests never leaves this process, so its order is ours. A socket gets a host socket as
 //! well when it is bound, so that the outside can reach it, or when it addresses somebody outside.
 
 mod address;
+mod binding;
 pub mod calls;
 mod connection;
 mod control;
 mod inbox;
+pub mod interfaces;
 pub mod messages;
+mod netlink;
 pub mod options;
+mod outside;
 mod socket;
 mod transfer;
 
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 
 use socket::Socket;
@@ -51,7 +56,7 @@ impl Network {
     fn find(&self, name: &BoundName, kind: SocketKind) -> Option<Rc<Socket>> {
         for (bound, socket) in self.bound.iter().rev() {
             let Some(socket) = socket.upgrade() else { continue };
-            let is_open = kind == SocketKind::Datagram || socket.is_listening();
+            let is_open = socket.is_datagram() || socket.is_listening();
             if socket.kind != kind || !is_open {
                 continue;
             }
@@ -64,6 +69,26 @@ impl Network {
             }
         }
         None
+    }
+
+    /// The TCP and UDP sockets that are bound, with their addresses.
+    fn inet_sockets(&self) -> impl Iterator<Item = (SocketAddr, Rc<Socket>)> {
+        self.bound.iter().filter_map(|(name, socket)| Some((name.as_inet()?, socket.upgrade()?)))
+    }
+
+    /// Whether the host has no say over an address: it exists only in the virtual machine, or a guest has bound
+    /// it and may yet listen.
+    fn is_reserved(&self, target: SocketAddr, kind: SocketKind) -> bool {
+        interfaces::is_virtual(target.ip())
+            || self.inet_sockets().any(|(bound, socket)| {
+                socket.kind == kind
+                    && address::reaches(target, bound, socket.is_on(IPV6_V6ONLY))
+                    && socket.remote().is_none()
+            })
+    }
+
+    fn is_name_taken(&self, name: &BoundName) -> bool {
+        self.bound.iter().any(|(bound, socket)| socket.strong_count() > 0 && bound == name)
     }
 
     fn is_port_taken(&self, port: u16) -> bool {
@@ -82,7 +107,7 @@ impl Network {
 }
 
 impl BoundName {
-    fn as_inet(&self) -> Option<std::net::SocketAddr> {
+    fn as_inet(&self) -> Option<SocketAddr> {
         match self {
             Self::Address(SocketAddress::Inet(address)) => Some(*address),
             _ => None,

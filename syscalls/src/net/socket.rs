@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 
 use super::inbox::Inbox;
+use super::interfaces;
 use super::messages::MessageFlags;
 use crate::Kernel;
 use crate::abi::socket::{
     Domain, PeerCredentials, SO_RCVTIMEO, SO_SNDTIMEO, SocketAddress, SocketKind, SocketOption,
 };
-use crate::abi::{Errno, Events, FileKind, Nanos, Stat};
+use crate::abi::{Addr, Errno, Events, FileKind, Nanos, Stat};
 use crate::files::{Edges, File};
 use crate::host::HostFd;
 use crate::tasks::Probe;
@@ -41,10 +42,12 @@ pub(super) enum Connection {
     Listening { backlog: VecDeque<Rc<Socket>> },
     /// It is joined to another guest socket, which may have been closed since.
     ToGuest { remote: SocketAddress, peer: Weak<Socket> },
+    /// Its host socket has begun to connect, and no `connect` has reported how that ended.
+    Connecting { remote: SocketAddress },
     /// Its host socket is connected, and carries everything.
     ToOutside { remote: SocketAddress },
-    /// Each datagram goes to whoever is at `remote` when it is sent.
-    ToAddress { remote: SocketAddress },
+    /// Each datagram goes to whoever is at `remote` when it is sent. `source` is what `getsockname` shows.
+    ToAddress { remote: SocketAddress, source: Option<SocketAddress> },
 }
 
 #[derive(Default)]
@@ -68,9 +71,10 @@ impl Connection {
     pub fn remote(&self) -> Option<&SocketAddress> {
         match self {
             Self::Unconnected | Self::Listening { .. } => None,
-            Self::ToGuest { remote, .. } | Self::ToOutside { remote } | Self::ToAddress { remote } => {
-                Some(remote)
-            }
+            Self::ToGuest { remote, .. }
+            | Self::Connecting { remote }
+            | Self::ToOutside { remote }
+            | Self::ToAddress { remote, .. } => Some(remote),
         }
     }
 }
@@ -106,16 +110,20 @@ impl Socket {
         self.domain == Domain::Unix
     }
 
+    pub fn is_inet(&self) -> bool {
+        matches!(self.domain, Domain::Inet | Domain::Inet6)
+    }
+
     pub fn is_datagram(&self) -> bool {
-        self.kind == SocketKind::Datagram
+        matches!(self.kind, SocketKind::Datagram | SocketKind::Raw)
     }
 
     pub fn is_tcp(&self) -> bool {
-        !self.is_unix() && self.kind == SocketKind::Stream
+        self.is_inet() && self.kind == SocketKind::Stream
     }
 
     pub fn is_udp(&self) -> bool {
-        !self.is_unix() && self.is_datagram()
+        self.is_inet() && self.is_datagram()
     }
 
     pub fn is_listening(&self) -> bool {
@@ -128,6 +136,40 @@ impl Socket {
 
     pub fn remote(&self) -> Option<SocketAddress> {
         self.state.borrow().connection.remote().cloned()
+    }
+
+    /// Where a `connect` that is still pending goes.
+    pub fn pending_remote(&self) -> Option<SocketAddress> {
+        match &self.state.borrow().connection {
+            Connection::Connecting { remote } => Some(remote.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether its host socket carries everything.
+    pub fn leads_outside(&self) -> bool {
+        matches!(self.state.borrow().connection, Connection::Connecting { .. } | Connection::ToOutside { .. })
+    }
+
+    /// What `getpeername` shows: TCP has no peer before a connection is made, or after both ends have finished.
+    pub fn established_remote(&self) -> Option<SocketAddress> {
+        let state = self.state.borrow();
+        let is_established = match &state.host {
+            _ if !self.is_tcp() => true,
+            Some(host) => host.is_connected(),
+            None => !(state.input_ended && state.output_ended),
+        };
+        if is_established { self.remote() } else { None }
+    }
+
+    /// What `getsockname` shows.
+    pub fn own_address(&self) -> SocketAddress {
+        let state = self.state.borrow();
+        let address = match &state.connection {
+            Connection::ToAddress { source: Some(source), .. } => Some(source.clone()),
+            _ => state.local.clone(),
+        };
+        address.unwrap_or(SocketAddress::unspecified(self.domain))
     }
 
     /// The guest socket that it is joined to, unless that has been closed.
@@ -158,7 +200,7 @@ impl Socket {
             Connection::Listening { backlog } => {
                 return Events::READABLE.when(!backlog.is_empty() || state.input_ended);
             }
-            Connection::ToOutside { .. } => return Events::empty(),
+            Connection::Connecting { .. } | Connection::ToOutside { .. } => return Events::empty(),
             Connection::Unconnected => true,
             Connection::ToGuest { .. } | Connection::ToAddress { .. } => false,
         };
@@ -173,19 +215,46 @@ impl Socket {
     }
 }
 
+impl Socket {
+    /// Takes the news that the guest at the other end has closed, which may have `reset` the connection.
+    fn lose_peer(&self, reset: bool) {
+        let mut state = self.state.borrow_mut();
+        state.input_ended = true;
+        state.output_ended |= reset || !self.is_tcp();
+        if reset {
+            state.error = Some(Errno::ECONNRESET);
+        }
+        self.note_edge(true, true);
+    }
+
+    /// `SIOCOUTQ`. Only a Unix socket's data counts as its own until the peer has read it.
+    fn bytes_unsent(&self) -> usize {
+        match self.peer() {
+            Some(peer) if self.is_unix() => peer.inbox.borrow().sizes().sum(),
+            _ => 0,
+        }
+    }
+}
+
 impl Drop for Socket {
-    /// Tells the other end of a connection that this one has closed.
+    /// Tells the other ends of its connections that it has closed.
     fn drop(&mut self) {
         if self.is_datagram() {
             return;
         }
-        let Some(peer) = self.peer() else { return };
-        let loses_data = !self.inbox.get_mut().is_empty();
-        let mut theirs = peer.state.borrow_mut();
-        theirs.input_ended = true;
-        theirs.output_ended |= loses_data || !self.is_tcp();
-        theirs.error = loses_data.then_some(Errno::ECONNRESET);
-        peer.note_edge(true, true);
+        let is_abortive = self.closes_abortively();
+        if let Some(peer) = self.peer() {
+            peer.lose_peer(is_abortive || !self.inbox.get_mut().is_empty());
+        }
+        let state = self.state.get_mut();
+        if is_abortive && let Some(host) = &state.host {
+            host.abort_on_close();
+        }
+        if let Connection::Listening { backlog } = &state.connection {
+            for client in backlog.iter().filter_map(|accepted| accepted.peer()) {
+                client.lose_peer(true);
+            }
+        }
     }
 }
 
@@ -222,7 +291,22 @@ impl File for Socket {
         self.time_option(if wanted == Events::IN { SO_RCVTIMEO } else { SO_SNDTIMEO })
     }
 
+    fn ioctl(&self, k: &mut Kernel, request: u32, argument: Addr) -> Option<Result<(), Errno>> {
+        const SIOCOUTQ: u32 = 0x5411;
+        const SIOCATMARK: u32 = 0x8905;
+        const SIOCOUTQNSD: u32 = 0x894b;
+        match request {
+            SIOCOUTQ => Some(k.memory.write(argument.into(), self.bytes_unsent() as i32)),
+            // Nothing is urgent, and TCP sends everything at once.
+            SIOCATMARK | SIOCOUTQNSD => Some(k.memory.write(argument.into(), 0_i32)),
+            _ => interfaces::ioctl(&mut k.memory, request, argument),
+        }
+    }
+
     fn bytes_waiting(&self) -> Result<u64, Errno> {
+        if self.is_listening() {
+            return Err(Errno::EINVAL);
+        }
         let inbox = self.inbox.borrow();
         let queued = if self.is_datagram() { inbox.sizes().next().unwrap_or(0) } else { inbox.sizes().sum() };
         match self.host_side() {

@@ -5,14 +5,17 @@ use std::rc::Rc;
 use super::connection::Route;
 use super::inbox::{Envelope, Received};
 use super::messages::MessageFlags;
-use super::socket::{BUFFER_SIZE, Connection, Socket};
+use super::socket::{Connection, Socket};
 use crate::Kernel;
 use crate::abi::Errno;
-use crate::abi::socket::{SocketAddress, SocketKind};
+use crate::abi::socket::{Domain, SocketAddress, SocketKind};
 use crate::files::OpenFile;
 
-/// An IPv4 packet's 65,535 bytes, less the IP and UDP headers.
-const LARGEST_UDP: usize = 65507;
+/// A packet's 65,535 bytes, less the UDP header. For IPv4, the IP header counts too.
+const LARGEST_UDP_OVER_IPV6: usize = 65527;
+const LARGEST_UDP_OVER_IPV4: usize = 65507;
+/// What Linux keeps back from the send buffer, when it sees whether a message fits.
+const SEND_BUFFER_RESERVE: usize = 32;
 
 impl Socket {
     /// Sends to the peer, or a datagram `to` an address.
@@ -29,10 +32,24 @@ impl Socket {
         if self.state.borrow().output_ended {
             return Err(Errno::EPIPE);
         }
-        if self.is_datagram() {
+        if bytes.len() > self.largest_message() {
+            return Err(Errno::EMSGSIZE);
+        }
+        if self.domain == Domain::Netlink {
+            self.send_netlink(k, bytes, to)
+        } else if self.is_datagram() {
             self.send_datagram(k, bytes, to, files)
         } else {
             self.send_on_connection(k, bytes, files)
+        }
+    }
+
+    fn largest_message(&self) -> usize {
+        match self.domain {
+            _ if self.kind == SocketKind::Stream => usize::MAX,
+            Domain::Inet => LARGEST_UDP_OVER_IPV4,
+            Domain::Inet6 => LARGEST_UDP_OVER_IPV6,
+            Domain::Unix | Domain::Netlink => self.send_buffer_size() - SEND_BUFFER_RESERVE,
         }
     }
 
@@ -43,10 +60,6 @@ impl Socket {
         to: Option<&SocketAddress>,
         files: &[Rc<OpenFile>],
     ) -> Result<usize, Errno> {
-        let largest = if self.is_unix() { BUFFER_SIZE } else { LARGEST_UDP };
-        if bytes.len() > largest {
-            return Err(Errno::EMSGSIZE);
-        }
         let remote = self.remote();
         let Some(destination) = to.or(remote.as_ref()) else {
             return Err(if self.is_unix() { Errno::ENOTCONN } else { Errno::EDESTADDRREQ });
@@ -61,6 +74,14 @@ impl Socket {
             Route::Guest(target) => self.send_to_guest(k, &target, destination, bytes, files),
             Route::Outside(address) if to.is_some() => self.send_outside(k, bytes, Some(&address), files),
             Route::Outside(_) => self.send_outside(k, bytes, None, files),
+            Route::Nobody => {
+                // Only a connected socket hears that the port was unreachable.
+                if remote.is_some() {
+                    self.state.borrow_mut().error = Some(Errno::ECONNREFUSED);
+                    self.note_edge(true, true);
+                }
+                Ok(bytes.len())
+            }
         }
     }
 
@@ -73,7 +94,7 @@ impl Socket {
         let Some(remote) = self.remote() else {
             return Err(if self.is_tcp() { Errno::EPIPE } else { Errno::ENOTCONN });
         };
-        if matches!(self.state.borrow().connection, Connection::ToOutside { .. }) {
+        if self.leads_outside() {
             return self.send_outside(k, bytes, None, files);
         }
         if let Some(peer) = self.peer() {
@@ -95,22 +116,6 @@ impl Socket {
     ) -> Result<usize, Errno> {
         let from = self.source_address(destination).map(|from| from.seen_in(target.domain));
         target.deliver(bytes, Envelope { from, files: files.to_vec(), sender: k.socket_credentials() })
-    }
-
-    fn send_outside(
-        &self,
-        k: &mut Kernel,
-        bytes: &[u8],
-        to: Option<&SocketAddress>,
-        files: &[Rc<OpenFile>],
-    ) -> Result<usize, Errno> {
-        if !files.is_empty() {
-            let what = "passing descriptors to a process outside the profiled run";
-            return Err(k.unsupported(what, Errno::EOPNOTSUPP));
-        }
-        let result = self.open_host_side()?.send(bytes, to);
-        self.note_edge(false, result != Ok(bytes.len()));
-        result
     }
 
     /// Takes what a guest sends to this socket, and says how much of it.
@@ -150,7 +155,7 @@ impl Socket {
         if !self.is_datagram() && self.state.borrow().connection.remote().is_none() {
             return Err(if self.is_tcp() { Errno::ENOTCONN } else { Errno::EINVAL });
         }
-        self.receive_from_outside(k, buffer, peek)
+        self.receive_from_outside(k, buffer, flags)
     }
 
     fn receive_from_guests(&self, buffer: &mut [u8], peek: bool) -> Option<Received> {
@@ -163,18 +168,5 @@ impl Socket {
             received.envelope.from = None;
         }
         Some(received)
-    }
-
-    fn receive_from_outside(&self, k: &mut Kernel, buffer: &mut [u8], peek: bool) -> Result<Received, Errno> {
-        let host = self.host_side().ok_or(Errno::EAGAIN)?;
-        self.note_edge(true, false);
-        let arrival = host.receive(buffer, peek)?;
-        k.note_outside("it received data from the network");
-        let from = self.is_datagram().then_some(arrival.from);
-        Ok(Received {
-            copied: arrival.copied,
-            size: arrival.copied + usize::from(arrival.was_cut),
-            envelope: Envelope { from, ..Envelope::default() },
-        })
     }
 }

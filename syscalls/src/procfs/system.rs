@@ -25,6 +25,7 @@ const FILES: &[(&str, Contents)] = &[
     ("/proc/meminfo", Made(meminfo)),
     ("/proc/mounts", Link("self/mounts")),
     ("/proc/partitions", Fixed("major minor  #blocks  name\n\n")),
+    ("/proc/net/if_inet6", Made(|_| crate::net::interfaces::ipv6_address_list())),
     ("/proc/self", Link("")),
     ("/proc/stat", Made(stat)),
     ("/proc/swaps", Fixed("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n")),

@@ -81,6 +81,8 @@ pub enum Progress {
     Nothing,
     /// It has read or written this many bytes.
     Transferred(usize),
+    /// It has received this many of a batch of messages.
+    Messages(usize),
     /// It has made this child, and waits until the child gives its memory back.
     Created(Pid),
     /// It has started something that takes time, such as a connection or a wait on a futex.
