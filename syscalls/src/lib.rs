@@ -163,6 +163,8 @@ pub struct Kernel {
     events: Vec<Event>,
     already_said: BTreeSet<String>,
     outside_influence: Option<String>,
+    /// The signals from outside that went to the first process, and not to the rest of its group.
+    sent_to_first_alone: abi::SigSet,
 }
 
 impl Kernel {
@@ -197,6 +199,7 @@ impl Kernel {
             events: Vec::new(),
             already_said: BTreeSet::new(),
             outside_influence: config.uses_host_clock.then(|| "it ran on the host's clock".to_owned()),
+            sent_to_first_alone: abi::SigSet::EMPTY,
             config,
         };
         kernel.memory.configure(&kernel.config);

@@ -160,5 +160,6 @@ fn enter(k: &mut Kernel, directory: &OpenFile) -> Sys<()> {
         HostPath { start: place.host.clone(), path: b".".to_vec() }.check_access(HostPath::X_OK)?;
     }
     k.process_mut().inherited.directory = place;
+    k.share_fs_changes();
     Ok(())
 }

@@ -55,7 +55,9 @@ impl Kernel {
 }
 
 pub fn umask(k: &mut Kernel, mask: u32) -> Sys<u32> {
-    Ok(std::mem::replace(&mut k.process_mut().inherited.umask, mask & 0o777))
+    let old = std::mem::replace(&mut k.process_mut().inherited.umask, mask & 0o777);
+    k.share_fs_changes();
+    Ok(old)
 }
 
 pub fn mkdir(k: &mut Kernel, path: PathPtr, permissions: u32) -> Sys<()> {

@@ -114,30 +114,21 @@ impl File for Stream {
         self.fd.read(buffer).map_err(|errno| if errno == Errno::EINTR { Errno::EAGAIN } else { errno })
     }
 
-    fn write(&self, _: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
+    fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
         if self.is_on_screen {
             host::status_line::before_guest_writes(bytes);
         }
-        let mut written = 0;
-        let error = loop {
-            match self.fd.write(&bytes[written..]) {
-                Ok(count) if written + count == bytes.len() => return Ok(bytes.len()),
-                Ok(count) => written += count,
-                Err(Errno::EAGAIN) if self.is_inherited => drop(self.becomes_ready(Events::OUT, None)),
-                Err(Errno::EINTR) => {}
-                Err(errno) => break errno,
-            }
-            if host::signal_arrived() {
-                break Errno::EAGAIN;
-            }
-        };
         self.edges.update(|edges| edges.after(false, true));
-        if written > 0 { Ok(written) } else { Err(error) }
+        if self.is_inherited { k.write_to_inherited(&self.fd, bytes) } else { self.fd.write(bytes) }
     }
 
-    fn poll(&self, _: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
+    fn poll(&self, k: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
         let always =
             Events::READABLE.when(self.acts_as_file.get()) | Events::WRITABLE.when(self.is_inherited);
+        // In a marked run a write can find no room, so there the host says when it has some.
+        if k.outside_influence().is_some() && wanted.intersects(Events::WRITABLE) {
+            return (always - Events::WRITABLE) | probe.host(&self.fd, wanted);
+        }
         // A pipe that acts as a file must not show a hang-up early.
         if always.intersects(wanted) || (self.acts_as_file.get() && self.is_inherited) {
             return always;

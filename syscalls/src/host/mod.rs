@@ -26,6 +26,9 @@ pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals
 
 use crate::abi::Errno;
 
+/// A pipe that polls as writable takes this many bytes without blocking.
+pub const PIPE_BUF: usize = libc::PIPE_BUF;
+
 impl From<rustix::io::Errno> for Errno {
     fn from(error: rustix::io::Errno) -> Self {
         Self::from_host(error.raw_os_error())

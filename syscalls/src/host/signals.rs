@@ -97,6 +97,10 @@ extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void)
     if from_self && matches!(signal, Signal::PIPE | Signal::XFSZ) {
         return;
     }
+    // The guest's children are emulated, so a child on the host is the profiler's own.
+    if from_kernel && signal == Signal::CHLD {
+        return;
+    }
     let bit = SigSet::from(signal).0;
     if from_kernel {
         FROM_TERMINAL.fetch_or(bit, Relaxed);

@@ -67,7 +67,7 @@ const NORMAL_PRIORITY: i64 = 20;
 pub(super) fn stat(k: &mut Kernel, of: Described) -> Entry {
     let layout = k.memory.layout().clone();
     let process = of.process(k);
-    let nice = i64::from(process.inherited.settings.nice);
+    let nice = of.task(k).map_or(0, |task| i64::from(task.priority.nice));
     let cpu_time =
         if of.id == of.pid { process.cpu_time } else { of.task(k).map_or(0, |task| task.cpu_time) };
     let known = [
@@ -76,7 +76,7 @@ pub(super) fn stat(k: &mut Kernel, of: Described) -> Entry {
         (StatField::Session, process.inherited.session.0.into()),
         (StatField::Tpgid, -1),
         (StatField::Utime, (cpu_time / TICK) as i64),
-        (StatField::Cutime, (process.children_cpu_time / TICK) as i64),
+        (StatField::Cutime, (process.children_usage.cpu_time / TICK) as i64),
         (StatField::Priority, NORMAL_PRIORITY + nice),
         (StatField::Nice, nice),
         (StatField::NumThreads, process.threads.len() as i64),

@@ -23,8 +23,7 @@ pub fn rt_sigaction(
         if SigSet::UNBLOCKABLE.contains(signal) {
             return Err(Errno::EINVAL.into());
         }
-        k.process_mut().signals.actions[signal.index()] =
-            SigAction { mask: action.mask & !SigSet::UNBLOCKABLE, ..action };
+        k.set_action(signal, SigAction { mask: action.mask & !SigSet::UNBLOCKABLE, ..action });
         if k.process().signals.ignores(signal) {
             k.discard_pending(k.task().process, signal.into());
         }
@@ -133,7 +132,7 @@ pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
             }
         };
     }
-    let targets = match pid.0 {
+    let mut targets = match pid.0 {
         0 => k.group_members(k.process().inherited.group),
         -1 => k.processes.keys().copied().filter(|&other| other != caller).collect(),
         1.. => vec![k.process_or_self(pid)?.pid],
@@ -142,6 +141,10 @@ pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
     if targets.is_empty() {
         return Err(Errno::ESRCH.into());
     }
+    targets.retain(|&target| may_signal(k, target, signal));
+    if targets.is_empty() && pid != Pid(-1) {
+        return Err(Errno::EPERM.into());
+    }
     if let Some(signal) = signal {
         let info = k.sent_by_self(signal, SigInfo::USER);
         for target in targets {
@@ -149,6 +152,18 @@ pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
         }
     }
     Ok(())
+}
+
+fn may_signal(k: &Kernel, target: Pid, signal: Option<Signal>) -> bool {
+    let sender = &k.process().inherited;
+    let target = &k.processes[&target].inherited;
+    sender.credentials.may_signal(&target.credentials)
+        || (signal == Some(Signal::CONT) && sender.session == target.session)
+}
+
+/// Checks that the current thread may send `info` to a process.
+fn check_sender(k: &Kernel, pid: Pid, info: Option<SigInfo>) -> Result<(), Errno> {
+    if may_signal(k, pid, info.map(|info| info.signal())) { Ok(()) } else { Err(Errno::EPERM) }
 }
 
 fn send(k: &mut Kernel, pid: Pid, info: SigInfo) {
@@ -175,6 +190,7 @@ fn queue_for_thread(k: &mut Kernel, pid: Pid, tid: Pid, info: Option<SigInfo>) -
         return Err(Errno::EINVAL.into());
     }
     let task = k.tasks.get(&tid).filter(|task| task.process == pid).ok_or(Errno::ESRCH)?;
+    check_sender(k, pid, info)?;
     check_room(k, task.signals.pending.queue.len())?;
     if let Some(info) = info {
         k.send_to_thread(tid, info);
@@ -189,15 +205,20 @@ fn check_room(k: &Kernel, queued: usize) -> Result<(), Errno> {
     if (queued as u64) < room { Ok(()) } else { Err(Errno::EAGAIN) }
 }
 
-/// Reads the `siginfo_t` that a sender supplies. Signal 0 has none.
-fn read_info(k: &mut Kernel, signal: i32, info: Ptr<SigInfo>) -> Result<Option<SigInfo>, Errno> {
+/// Reads the `siginfo_t` that a sender supplies for `target`. Signal 0 has none.
+fn read_info(k: &mut Kernel, target: Pid, signal: i32, info: Ptr<SigInfo>) -> Result<Option<SigInfo>, Errno> {
     let info = k.memory.read(info)?;
+    // A thread may pose as the kernel or as `kill` only to itself.
+    if (info.code >= SigInfo::USER || info.code == SigInfo::TKILL) && target != k.current {
+        return Err(Errno::EPERM);
+    }
     Ok(Signal::new_or_none(signal)?.map(|signal| SigInfo { number: signal.number(), ..info }))
 }
 
 pub fn rt_sigqueueinfo(k: &mut Kernel, pid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
-    let info = read_info(k, signal, info)?;
+    let info = read_info(k, pid, signal, info)?;
     let target = k.processes.get(&pid).ok_or(Errno::ESRCH)?;
+    check_sender(k, pid, info)?;
     check_room(k, target.signals.pending.queue.len())?;
     if let Some(info) = info {
         send(k, pid, info);
@@ -206,6 +227,6 @@ pub fn rt_sigqueueinfo(k: &mut Kernel, pid: Pid, signal: i32, info: Ptr<SigInfo>
 }
 
 pub fn rt_tgsigqueueinfo(k: &mut Kernel, pid: Pid, tid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
-    let info = read_info(k, signal, info)?;
+    let info = read_info(k, tid, signal, info)?;
     queue_for_thread(k, pid, tid, info)
 }

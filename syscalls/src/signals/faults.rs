@@ -135,9 +135,9 @@ impl Kernel {
         }
         let signal = info.signal();
         let mask = self.task().signals.mask;
-        let action = &mut self.process_mut().signals.actions[signal.index()];
+        let action = self.process().signals.actions[signal.index()];
         if mask.contains(signal) || action.handler == SigAction::IGNORE {
-            action.handler = SigAction::DEFAULT;
+            self.drop_handler(signal);
             self.task_mut().signals.mask = mask & !SigSet::from(signal);
         }
         self.send_to_thread(self.current, info);

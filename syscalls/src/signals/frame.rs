@@ -121,12 +121,12 @@ impl Kernel {
         let signal = info.signal();
         self.interrupt_call(action.has(ActionFlags::RESTART));
         if action.has(ActionFlags::RESETHAND) {
-            self.process_mut().signals.actions[signal.index()].handler = SigAction::DEFAULT;
+            self.drop_handler(signal);
         }
         if self.push_frame(info, action).is_err() {
             // Usually the stack has overflowed. A handler for that must not be tried again.
             if signal == Signal::SEGV {
-                self.process_mut().signals.actions[signal.index()].handler = SigAction::DEFAULT;
+                self.drop_handler(signal);
             }
             return self.force(SigInfo::new(Signal::SEGV, SigInfo::KERNEL));
         }

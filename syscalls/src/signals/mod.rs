@@ -62,13 +62,19 @@ pub struct TaskSignals {
 }
 
 pub struct ProcessSignals {
+    /// How many signals have become pending for the process or its threads, for edge-triggered `epoll`.
+    pub arrivals: u64,
     pub actions: Box<[SigAction; Signal::COUNT]>,
     pub pending: Pending,
 }
 
 impl Default for ProcessSignals {
     fn default() -> Self {
-        Self { actions: Box::new([SigAction::default(); Signal::COUNT]), pending: Pending::default() }
+        Self {
+            arrivals: 0,
+            actions: Box::new([SigAction::default(); Signal::COUNT]),
+            pending: Pending::default(),
+        }
     }
 }
 
@@ -110,6 +116,12 @@ impl Kernel {
         }
     }
 
+    pub(crate) fn send_to_group(&mut self, group: Pid, info: SigInfo) {
+        for pid in self.group_members(group) {
+            self.send_to_process(pid, info);
+        }
+    }
+
     /// Raises a signal in the current thread because of its own call, as for SIGPIPE.
     pub(crate) fn raise(&mut self, signal: Signal) {
         self.send_to_thread(self.current, self.sent_by_self(signal, SigInfo::USER));
@@ -139,8 +151,10 @@ impl Kernel {
             self.discard_pending(pid, Signal::CONT.into());
         }
         // A blocked signal is kept even if ignored, since its action may change or `sigwait` may want it.
-        let process = &self.processes[&pid];
-        process.is_alive() && (is_blocked || !process.signals.ignores(signal))
+        let process = self.process_with(pid);
+        let is_kept = process.is_alive() && (is_blocked || !process.signals.ignores(signal));
+        process.signals.arrivals += u64::from(is_kept);
+        is_kept
     }
 
     fn discard_pending(&mut self, pid: Pid, signals: SigSet) {
@@ -157,6 +171,12 @@ impl Kernel {
         process.life = Life::Stopped;
         process.unreported = Some(signal);
         self.tell_parent(pid, ChildChange::Stopped(signal));
+    }
+
+    /// Makes a signal's action the default one again.
+    fn drop_handler(&mut self, signal: Signal) {
+        let action = self.process().signals.actions[signal.index()];
+        self.set_action(signal, SigAction { handler: SigAction::DEFAULT, ..action });
     }
 
     fn continue_process(&mut self, pid: Pid) {

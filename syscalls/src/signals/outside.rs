@@ -1,21 +1,37 @@
 //! Passes the signals that the profiler gets on to the guest. The scheduler calls this between turns.
+//!
+//! The profiler is one host process, so it cannot tell a signal for its pid from one for its process group,
+//! such as `timeout` sends. It gives both to the first process, and to the rest of the group if that ends.
 
-use crate::abi::{Pid, SigInfo, Signal};
-use crate::tasks::{FIRST_PID, OUTSIDE_PID, Process};
+use crate::abi::{Pid, SigInfo, SigSet, Signal};
+use crate::tasks::{ExitStatus, FIRST_PID, OUTSIDE_PID};
 use crate::{Kernel, host};
+
+/// A program that handles one of these and then exits has been ended by it. Others often mean "reload".
+const REQUESTS_TO_END: SigSet = SigSet::of(&[Signal::INT, Signal::TERM]);
+
+fn from_outside(signal: Signal) -> SigInfo {
+    SigInfo::from_process(signal, SigInfo::USER, OUTSIDE_PID, 0)
+}
 
 impl Kernel {
     pub(crate) fn forward_host_signals(&mut self) {
         let arrived = host::take_signals();
         for signal in arrived.all.signals() {
+            let first = self.processes.get(&FIRST_PID).filter(|first| first.is_alive());
             if arrived.from_terminal.contains(signal) {
                 let foreground = self.group_members(self.files.foreground_group);
                 self.forward(SigInfo::new(signal, SigInfo::KERNEL), foreground);
-            } else {
-                let first_is_alive = self.processes.get(&FIRST_PID).is_some_and(Process::is_alive);
+            } else if let Some(first) = first
                 // SIGCONT goes to every process, since the profiler stops only when all of them have.
-                let targets = if first_is_alive && signal != Signal::CONT { vec![FIRST_PID] } else { vec![] };
-                self.forward(SigInfo::from_process(signal, SigInfo::USER, OUTSIDE_PID, 0), targets);
+                && signal != Signal::CONT
+            {
+                if !first.signals.ignores(signal) {
+                    self.sent_to_first_alone = self.sent_to_first_alone | signal.into();
+                }
+                self.forward(from_outside(signal), vec![FIRST_PID]);
+            } else {
+                self.forward(from_outside(signal), Vec::new());
             }
         }
     }
@@ -26,11 +42,31 @@ impl Kernel {
         if targets.is_empty() {
             targets = self.processes.keys().copied().collect();
         }
-        if targets.iter().any(|pid| !self.processes[pid].signals.ignores(info.signal())) {
-            self.note_outside("a signal arrived from outside");
-        }
+        let signal = info.signal();
         for pid in targets {
+            if self.would_notice(pid, signal) {
+                self.note_outside(format_args!("{signal:?} arrived from outside"));
+            }
             self.send_to_process(pid, info);
+        }
+    }
+
+    /// SIGCONT ends a stop even when it is ignored.
+    fn would_notice(&self, pid: Pid, signal: Signal) -> bool {
+        let Some(process) = self.processes.get(&pid) else { return false };
+        !process.signals.ignores(signal) || (signal == Signal::CONT && process.is_stopped())
+    }
+
+    /// Call when the first process has ended. If a signal from outside did that, its group gets the signal too.
+    pub(crate) fn pass_on_ending_signal(&mut self, status: ExitStatus) {
+        let received = self.sent_to_first_alone;
+        let signal = match status {
+            ExitStatus::Killed(info) if received.contains(info.signal()) => Some(info.signal()),
+            // A shell's background jobs ignore SIGINT, so of the two SIGTERM is better.
+            _ => (received & REQUESTS_TO_END).signals().last(),
+        };
+        if let Some(signal) = signal {
+            self.send_to_group(self.processes[&FIRST_PID].inherited.group, from_outside(signal));
         }
     }
 }

@@ -86,6 +86,10 @@ fn run_and_trace(k: &mut Kernel, number: u64, registers: ArgumentRegisters) -> S
         _ => "...".to_owned(),
     };
     let result = run(k, number, registers);
+    // A stall depends on the host, and the call will be made again.
+    if k.is_stalled() {
+        return result;
+    }
     let outcome = match &result {
         Ok(value) if *value < LARGE => format!("= {value}"),
         Ok(value) => format!("= {value:#x}"),

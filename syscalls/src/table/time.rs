@@ -9,7 +9,6 @@ syscalls! {
     37 alarm => full(timers::alarm),
     38 setitimer => full(timers::setitimer),
     96 gettimeofday => full(time::gettimeofday),
-    98 getrusage => full(time::getrusage),
     100 times => full(time::times),
     164 settimeofday => refused(EPERM, "the virtual clock cannot be set"),
     201 time => full(time::time),

@@ -1,19 +1,17 @@
-//! Small per-thread and per-process settings: `prctl`, the TLS base, priority and scheduling policy.
-
-use std::ops::RangeInclusive;
+//! Small per-thread and per-process settings: `prctl`, the TLS base and the personality.
 
 use super::NAME_LIMIT;
-use super::identity::LAST_CAPABILITY;
-use crate::abi::{Addr, Errno, Pid, Ptr, Signal, Timespec, text_field, until_nul};
+use super::capabilities::Capability;
+use crate::abi::{Addr, Errno, Nanos, Signal, text_field, until_nul};
 use crate::memory::ADDRESS_LIMIT;
 use crate::{Kernel, Sys};
 
 /// Settings that the guest can read back, and that change nothing here.
 #[derive(Clone, Default)]
 pub struct ProcessSettings {
-    pub nice: i32,
-    policy: i32,
     personality: u32,
+    /// `None` is Linux's default. Our timers are exact, whatever it says.
+    timer_slack: Option<Nanos>,
     not_dumpable: bool,
     no_new_privileges: bool,
     no_huge_pages: bool,
@@ -37,28 +35,50 @@ pub fn arch_prctl(k: &mut Kernel, command: u32, address: Addr) -> Sys<()> {
     Ok(())
 }
 
-pub fn prctl(k: &mut Kernel, option: i32, value: u64) -> Sys<u32> {
-    const PR_SET_PDEATHSIG: i32 = 1;
-    const PR_GET_PDEATHSIG: i32 = 2;
-    const PR_GET_DUMPABLE: i32 = 3;
-    const PR_SET_DUMPABLE: i32 = 4;
-    const PR_SET_NAME: i32 = 15;
-    const PR_GET_NAME: i32 = 16;
-    const PR_CAPBSET_READ: i32 = 23;
-    const PR_SET_TIMERSLACK: i32 = 29;
-    const PR_SET_CHILD_SUBREAPER: i32 = 36;
-    const PR_GET_CHILD_SUBREAPER: i32 = 37;
-    const PR_SET_NO_NEW_PRIVS: i32 = 38;
-    const PR_GET_NO_NEW_PRIVS: i32 = 39;
-    const PR_SET_THP_DISABLE: i32 = 41;
-    const PR_GET_THP_DISABLE: i32 = 42;
-    const PR_SET_VMA: i32 = 0x5356_4d41;
+/// Declares `prctl`'s options in Linux 6.1 on x86-64, so that a warning can name each.
+macro_rules! prctl_options {
+    (answered: $($name:ident = $number:literal),*; missing: $($absent:ident = $absent_number:literal),*;) => {
+        $(const $name: i32 = $number;)*
+
+        fn missing_option(number: i32) -> Option<&'static str> {
+            match number {
+                $($absent_number => Some(stringify!($absent)),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+// An option that is in neither list gets EINVAL and no warning, as on a Linux that was built without it.
+// Programs probe so for seccomp, for names of mappings, and for what later versions added.
+prctl_options! {
+    answered:
+    PR_SET_PDEATHSIG = 1, PR_GET_PDEATHSIG = 2, PR_GET_DUMPABLE = 3, PR_SET_DUMPABLE = 4, PR_GET_KEEPCAPS = 7,
+    PR_SET_KEEPCAPS = 8, PR_SET_NAME = 15, PR_GET_NAME = 16, PR_CAPBSET_READ = 23, PR_CAPBSET_DROP = 24,
+    PR_GET_SECUREBITS = 27, PR_SET_TIMERSLACK = 29, PR_GET_TIMERSLACK = 30, PR_SET_CHILD_SUBREAPER = 36,
+    PR_GET_CHILD_SUBREAPER = 37, PR_SET_NO_NEW_PRIVS = 38, PR_GET_NO_NEW_PRIVS = 39, PR_GET_TID_ADDRESS = 40,
+    PR_SET_THP_DISABLE = 41, PR_GET_THP_DISABLE = 42, PR_CAP_AMBIENT = 47;
+
+    missing:
+    PR_GET_TIMING = 13, PR_SET_TIMING = 14, PR_GET_TSC = 25, PR_SET_TSC = 26, PR_SET_SECUREBITS = 28,
+    PR_TASK_PERF_EVENTS_DISABLE = 31, PR_TASK_PERF_EVENTS_ENABLE = 32, PR_MCE_KILL = 33, PR_MCE_KILL_GET = 34,
+    PR_SET_MM = 35, PR_GET_SPECULATION_CTRL = 52, PR_SET_SPECULATION_CTRL = 53, PR_SET_IO_FLUSHER = 57,
+    PR_GET_IO_FLUSHER = 58, PR_SET_SYSCALL_USER_DISPATCH = 59, PR_SCHED_CORE = 62;
+}
+
+/// Reads a value that must be 0 or 1.
+fn as_switch(value: u64) -> Result<bool, Errno> {
+    if value <= 1 { Ok(value == 1) } else { Err(Errno::EINVAL) }
+}
+
+pub fn prctl(k: &mut Kernel, option: i32, value: u64, second_value: u64) -> Sys<u64> {
+    const DEFAULT_TIMER_SLACK: Nanos = 50_000;
     let address = Addr(value);
     let process = k.process_mut();
     let settings = &mut process.inherited.settings;
     match option {
         PR_SET_PDEATHSIG => {
-            process.parent_death_signal = if value == 0 { None } else { Some(Signal::new(value as i32)?) };
+            process.parent_death_signal = Signal::new_or_none(value.try_into().or(Err(Errno::EINVAL))?)?;
         }
         PR_GET_PDEATHSIG => {
             let number = process.parent_death_signal.map_or(0, Signal::number);
@@ -78,121 +98,88 @@ pub fn prctl(k: &mut Kernel, option: i32, value: u64) -> Sys<u32> {
             k.task_mut().name = until_nul(&name).to_vec();
         }
         PR_GET_NAME => k.memory.write(address.into(), text_field::<{ NAME_LIMIT + 1 }>(&k.task().name))?,
-        PR_SET_DUMPABLE => settings.not_dumpable = value == 0,
+        PR_GET_TID_ADDRESS => k.memory.write(address.into(), k.task().clear_tid)?,
+        PR_SET_DUMPABLE => settings.not_dumpable = !as_switch(value)?,
         PR_GET_DUMPABLE => return Ok((!settings.not_dumpable).into()),
+        PR_SET_NO_NEW_PRIVS if value != 1 => return Err(Errno::EINVAL.into()),
         PR_SET_NO_NEW_PRIVS => settings.no_new_privileges = true,
         PR_GET_NO_NEW_PRIVS => return Ok(settings.no_new_privileges.into()),
         PR_SET_THP_DISABLE => settings.no_huge_pages = value != 0,
         PR_GET_THP_DISABLE => return Ok(settings.no_huge_pages.into()),
-        PR_CAPBSET_READ if value <= LAST_CAPABILITY => return Ok(1),
-        // Our timers are exact, so slack has no effect.
-        PR_SET_TIMERSLACK => {}
-        // A Linux that is built without names for mappings gives this error too.
-        PR_CAPBSET_READ | PR_SET_VMA => return Err(Errno::EINVAL.into()),
-        _ => return Err(k.unsupported(format!("prctl option {option}"), Errno::EINVAL).into()),
+        PR_SET_TIMERSLACK => settings.timer_slack = if value == 0 { None } else { Some(value) },
+        PR_GET_TIMERSLACK => return Ok(settings.timer_slack.unwrap_or(DEFAULT_TIMER_SLACK)),
+        _ => return Ok(prctl_on_capabilities(k, option, value, second_value)?),
     }
     Ok(0)
 }
 
+/// Answers the options that concern capabilities, and refuses all that are left.
+fn prctl_on_capabilities(k: &mut Kernel, option: i32, value: u64, second_value: u64) -> Result<u64, Errno> {
+    const SECBIT_KEEP_CAPS: u64 = 1 << 4;
+    const PR_CAP_AMBIENT_IS_SET: u64 = 1;
+    const PR_CAP_AMBIENT_RAISE: u64 = 2;
+    const PR_CAP_AMBIENT_LOWER: u64 = 3;
+    const PR_CAP_AMBIENT_CLEAR_ALL: u64 = 4;
+    let may_drop = k.is_capable(Capability::SETPCAP);
+    let capabilities = &mut k.process_mut().inherited.credentials.capabilities;
+    match option {
+        PR_SET_KEEPCAPS => capabilities.are_kept = as_switch(value)?,
+        PR_GET_KEEPCAPS => return Ok(capabilities.are_kept.into()),
+        PR_GET_SECUREBITS => return Ok(if capabilities.are_kept { SECBIT_KEEP_CAPS } else { 0 }),
+        PR_CAPBSET_READ => return Ok((capabilities.bounding & Capability::new(value)?.bit() != 0).into()),
+        PR_CAPBSET_DROP if !may_drop => return Err(Errno::EPERM),
+        PR_CAPBSET_DROP => capabilities.bounding &= !Capability::new(value)?.bit(),
+        // The ambient set is always empty.
+        PR_CAP_AMBIENT => match value {
+            PR_CAP_AMBIENT_IS_SET | PR_CAP_AMBIENT_LOWER => _ = Capability::new(second_value)?,
+            PR_CAP_AMBIENT_CLEAR_ALL => {}
+            PR_CAP_AMBIENT_RAISE => return Err(k.unsupported("prctl PR_CAP_AMBIENT_RAISE", Errno::EPERM)),
+            _ => return Err(Errno::EINVAL),
+        },
+        _ => {
+            return Err(match missing_option(option) {
+                Some(name) => k.unsupported(format!("prctl {name}"), Errno::EINVAL),
+                None => Errno::EINVAL,
+            });
+        }
+    }
+    Ok(0)
+}
+
+bitflags::bitflags! {
+    /// The flags of a personality. Its low byte is a kind of system, where 0 is Linux.
+    #[derive(Clone, Copy)]
+    struct PersonalityFlags: u32 {
+        const UNAME26 = 0x2_0000;
+        const ADDR_NO_RANDOMIZE = 0x4_0000;
+        const FDPIC_FUNCPTRS = 0x8_0000;
+        const MMAP_PAGE_ZERO = 0x10_0000;
+        const ADDR_COMPAT_LAYOUT = 0x20_0000;
+        const READ_IMPLIES_EXEC = 0x40_0000;
+        const ADDR_LIMIT_32BIT = 0x80_0000;
+        const SHORT_INODE = 0x100_0000;
+        const WHOLE_SECONDS = 0x200_0000;
+        const STICKY_TIMEOUTS = 0x400_0000;
+        const ADDR_LIMIT_3GB = 0x800_0000;
+    }
+}
+
 pub fn personality(k: &mut Kernel, new: u32) -> Sys<u32> {
     const QUERY: u32 = u32::MAX;
-    const PER_LINUX: u32 = 0;
-    const ADDR_NO_RANDOMIZE: u32 = 0x40000;
+    const PER_LINUX32: u32 = 8;
     let old = k.process().inherited.settings.personality;
-    match new {
-        QUERY => {}
-        PER_LINUX | ADDR_NO_RANDOMIZE => k.process_mut().inherited.settings.personality = new,
-        _ => return Err(k.unsupported(format!("personality {new:#x}"), Errno::EINVAL).into()),
+    if new == QUERY {
+        return Ok(old);
     }
+    let missing = PersonalityFlags::from_bits_retain(new).difference(PersonalityFlags::ADDR_NO_RANDOMIZE);
+    if !missing.is_empty() {
+        let name = match missing.iter_names().next() {
+            Some((flag, _)) => format!("the personality flag {flag}"),
+            None if missing.bits() == PER_LINUX32 => "the personality PER_LINUX32".to_owned(),
+            None => "any personality but PER_LINUX".to_owned(),
+        };
+        return Err(k.unsupported(name, Errno::EINVAL).into());
+    }
+    k.process_mut().inherited.settings.personality = new;
     Ok(old)
-}
-
-/// `who` only counts when `which` is `PRIO_PROCESS`; a group or a user is taken as the caller.
-fn nice(k: &mut Kernel, which: u32, who: Pid) -> Result<&mut i32, Errno> {
-    const PRIO_PROCESS: u32 = 0;
-    const PRIO_PGRP: u32 = 1;
-    const PRIO_USER: u32 = 2;
-    let who = match which {
-        PRIO_PROCESS => who,
-        PRIO_PGRP | PRIO_USER => Pid(0),
-        _ => return Err(Errno::EINVAL),
-    };
-    Ok(&mut k.process_or_self(who)?.inherited.settings.nice)
-}
-
-const MIN_NICE: i32 = -20;
-const MAX_NICE: i32 = 19;
-
-/// Returns the nice value turned into 40 to 1, so that it cannot be taken for an error.
-pub fn getpriority(k: &mut Kernel, which: u32, who: Pid) -> Sys<u32> {
-    Ok((MAX_NICE + 1 - *nice(k, which, who)?) as u32)
-}
-
-pub fn setpriority(k: &mut Kernel, which: u32, who: Pid, value: i32) -> Sys<()> {
-    let is_root = k.is_root();
-    let nice = nice(k, which, who)?;
-    if value < *nice && !is_root {
-        return Err(Errno::EACCES.into());
-    }
-    *nice = value.clamp(MIN_NICE, MAX_NICE);
-    Ok(())
-}
-
-/// The priorities that a scheduling policy allows.
-fn priorities(policy: i32) -> Result<RangeInclusive<u32>, Errno> {
-    const SCHED_OTHER: i32 = 0;
-    const SCHED_FIFO: i32 = 1;
-    const SCHED_RR: i32 = 2;
-    const SCHED_BATCH: i32 = 3;
-    const SCHED_IDLE: i32 = 5;
-    match policy {
-        SCHED_OTHER | SCHED_BATCH | SCHED_IDLE => Ok(0..=0),
-        SCHED_FIFO | SCHED_RR => Ok(1..=99),
-        _ => Err(Errno::EINVAL),
-    }
-}
-
-pub fn sched_get_priority_min(_: &mut Kernel, policy: i32) -> Sys<u32> {
-    Ok(*priorities(policy)?.start())
-}
-
-pub fn sched_get_priority_max(_: &mut Kernel, policy: i32) -> Sys<u32> {
-    Ok(*priorities(policy)?.end())
-}
-
-pub fn sched_getscheduler(k: &mut Kernel, pid: Pid) -> Sys<u32> {
-    if pid.0 < 0 {
-        Err(Errno::EINVAL.into())
-    } else {
-        Ok(k.process_or_self(pid)?.inherited.settings.policy as u32)
-    }
-}
-
-pub fn sched_setscheduler(k: &mut Kernel, pid: Pid, policy: i32, priority: Ptr<u32>) -> Sys<()> {
-    sched_getscheduler(k, pid)?;
-    let allowed = priorities(policy)?;
-    let priority = k.memory.read(priority)?;
-    if !allowed.contains(&priority) {
-        return Err(Errno::EINVAL.into());
-    }
-    if priority > 0 {
-        return Err(k.unsupported("real-time scheduling", Errno::EPERM).into());
-    }
-    k.process_or_self(pid)?.inherited.settings.policy = policy;
-    Ok(())
-}
-
-pub fn sched_getparam(k: &mut Kernel, pid: Pid, priority: Ptr<u32>) -> Sys<()> {
-    sched_getscheduler(k, pid)?;
-    Ok(k.memory.write(priority, 0)?)
-}
-
-pub fn sched_setparam(k: &mut Kernel, pid: Pid, priority: Ptr<u32>) -> Sys<()> {
-    let policy = sched_getscheduler(k, pid)?;
-    sched_setscheduler(k, pid, policy as i32, priority)
-}
-
-pub fn sched_rr_get_interval(k: &mut Kernel, pid: Pid, out: Ptr<Timespec>) -> Sys<()> {
-    sched_getscheduler(k, pid)?;
-    Ok(k.memory.write(out, k.config.time_slice.into())?)
 }

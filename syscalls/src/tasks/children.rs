@@ -2,10 +2,10 @@
 
 use bitflags::Flags;
 
+use super::usage::UsageRecord;
 use super::{ExitStatus, Life, Process, Wait};
-use crate::abi::{ActionFlags, Errno, Pid, Ptr, SigAction, SigInfo, Signal};
-use crate::time::Usage;
-use crate::{Kernel, Sys};
+use crate::abi::{ActionFlags, Errno, Fd, Pid, Ptr, SigAction, SigInfo, Signal};
+use crate::{Halt, Kernel, Sys};
 
 /// A child's change of state.
 #[derive(Clone, Copy)]
@@ -148,7 +148,12 @@ fn find_change(k: &Kernel, which: Children, flags: WaitFlags) -> Result<Option<F
 }
 
 /// Waits for a child with a change to report, and consumes the change. `None` is only for `NOHANG`.
-fn collect(k: &mut Kernel, which: Children, flags: WaitFlags, usage: Ptr<Usage>) -> Sys<Option<FoundChange>> {
+fn collect(
+    k: &mut Kernel,
+    which: Children,
+    flags: WaitFlags,
+    usage: Ptr<UsageRecord>,
+) -> Sys<Option<FoundChange>> {
     if flags.contains_unknown_bits() {
         return Err(Errno::EINVAL.into());
     }
@@ -161,22 +166,29 @@ fn collect(k: &mut Kernel, which: Children, flags: WaitFlags, usage: Ptr<Usage>)
         return Err(next_change.restartable().into());
     };
 
-    let child = k.process_with(found.child);
-    let cpu_time = child.cpu_time + child.children_cpu_time;
+    let child = &k.processes[&found.child];
+    let mut used = k.usage_of(child);
+    used += child.children_usage;
     if !flags.contains(WaitFlags::NOWAIT) {
-        child.unreported = None;
+        k.process_with(found.child).unreported = None;
         if matches!(found.change, ChildChange::Ended(_)) {
             k.processes.remove(&found.child);
             let parent = k.process_mut();
             parent.children.remove(&found.child);
-            parent.children_cpu_time += cpu_time;
+            parent.children_usage += used;
         }
     }
-    k.memory.write_optional(usage, Usage::new(cpu_time, 0))?;
+    k.memory.write_optional(usage, used.into())?;
     Ok(Some(found))
 }
 
-pub fn wait4(k: &mut Kernel, pid: Pid, status: Ptr<i32>, flags: WaitFlags, usage: Ptr<Usage>) -> Sys<Pid> {
+pub fn wait4(
+    k: &mut Kernel,
+    pid: Pid,
+    status: Ptr<i32>,
+    flags: WaitFlags,
+    usage: Ptr<UsageRecord>,
+) -> Sys<Pid> {
     if flags.intersects(WaitFlags::EXITED | WaitFlags::NOWAIT) {
         return Err(Errno::EINVAL.into());
     }
@@ -198,20 +210,27 @@ pub fn waitid(
     id: Pid,
     out: Ptr<SigInfo>,
     flags: WaitFlags,
-    usage: Ptr<Usage>,
+    usage: Ptr<UsageRecord>,
 ) -> Sys<()> {
     const P_ALL: i32 = 0;
     const P_PID: i32 = 1;
     const P_PGID: i32 = 2;
+    const P_PIDFD: i32 = 3;
     if !flags.intersects(WaitFlags::EXITED | WaitFlags::STOPPED | WaitFlags::CONTINUED) {
         return Err(Errno::EINVAL.into());
     }
     let which = match kind {
         P_ALL => Children::Any,
-        P_PID => Children::One(id),
-        P_PGID => Children::InGroup(id),
+        P_PID if id.0 > 0 => Children::One(id),
+        P_PGID if id.0 >= 0 => Children::InGroup(id),
+        P_PIDFD if id.0 >= 0 => Children::One(k.pid_of_pidfd(Fd(id.0))?),
         _ => return Err(Errno::EINVAL.into()),
     };
-    let found = collect(k, which, flags, usage)?;
+    let found = match collect(k, which, flags, usage) {
+        Err(Halt::Wait(_)) if kind == P_PIDFD && k.file(Fd(id.0))?.is_nonblocking() => {
+            Err(Errno::EAGAIN.into())
+        }
+        other => other,
+    }?;
     Ok(k.memory.write_optional(out, found.map(|found| found.info).unwrap_or_default())?)
 }

@@ -216,6 +216,9 @@ impl Kernel {
         let needs_v3 = main.needs_v3() || linker.as_ref().is_some_and(ElfFile::needs_v3);
         let cpu_level = self.config.cpu_level.unwrap_or(if needs_v3 { CpuLevel::V3 } else { CpuLevel::V2 });
 
+        if had_program {
+            self.remember_max_rss(self.task().process);
+        }
         let process = self.process_mut();
         process.space = space;
         process.borrows_memory = false;
@@ -225,6 +228,8 @@ impl Kernel {
         process.inherited.cpu_level = cpu_level;
         process.descriptors.close_on_exec();
         process.signals.reset_handlers();
+        process.sharing.handlers = None;
+        process.inherited.credentials.follow_exec();
         self.delete_timers(self.task().process, false);
         if had_program {
             self.release_space(old_space);
@@ -240,7 +245,9 @@ impl Kernel {
             signals: TaskSignals { alt_stack: AltStack::default(), ..std::mem::take(&mut task.signals) },
             name: file_name[..file_name.len().min(NAME_LIMIT)].to_vec(),
             cpus: task.cpus,
+            priority: task.priority,
             cpu_time: task.cpu_time,
+            switches: task.switches,
             ..Task::new(task.process, context)
         };
     }

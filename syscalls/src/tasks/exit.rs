@@ -3,6 +3,8 @@
 //! A process ends in two steps. [`Kernel::end_process`] stops it with its memory intact, so that the session
 //! can write its profile, and then the session calls [`Kernel::finish_exit`].
 
+use std::collections::BTreeSet;
+
 use super::children::ChildChange;
 use super::{FIRST_PID, INIT_PID, Life};
 use crate::abi::{Addr, Pid, RED_ZONE, STACK_ALIGNMENT, SigInfo, SigSet, Signal};
@@ -73,6 +75,7 @@ impl Kernel {
         self.forget_task(tid);
         self.delete_timers(pid, true);
         self.undo_semaphores(pid);
+        self.remember_max_rss(pid);
         let process = self.process_with(pid);
         let Life::Ending(status) = process.life else { return };
         process.life = Life::Zombie(status);
@@ -85,8 +88,13 @@ impl Kernel {
         }
         if pid == FIRST_PID {
             self.scheduler.first_status = Some(status);
+            self.pass_on_ending_signal(status);
         }
+        let jobs = self.jobs_that_depend_on(pid);
         self.rehome_children(pid);
+        for group in jobs {
+            self.release_if_orphaned(group);
+        }
         self.tell_parent(pid, ChildChange::Ended(status));
     }
 
@@ -108,7 +116,9 @@ impl Kernel {
     fn forget_task(&mut self, tid: Pid) {
         self.release_futexes(tid);
         if let Some(task) = self.tasks.remove(&tid) {
-            self.process_with(task.process).threads.remove(&tid);
+            let process = self.process_with(task.process);
+            process.threads.remove(&tid);
+            process.switches_of_ended_threads += task.switches;
         }
     }
 
@@ -117,6 +127,24 @@ impl Kernel {
         if self.memory.stop_sharing(space) {
             self.memory.drop_space(space);
             self.report(Event::Dropped { space });
+        }
+    }
+
+    /// The process groups that the end of a process may orphan: its own, and those that it made for children.
+    fn jobs_that_depend_on(&self, pid: Pid) -> BTreeSet<Pid> {
+        let family = self.processes[&pid].children.iter().chain([&pid]).map(|pid| &self.processes[pid]);
+        family
+            .filter(|process| self.is_job_of_parent(process))
+            .map(|process| process.inherited.group)
+            .collect()
+    }
+
+    /// Nobody could continue an orphaned group's stopped members, so POSIX has the group hung up and continued.
+    fn release_if_orphaned(&mut self, group: Pid) {
+        let has_stopped_member = self.group_members(group).iter().any(|pid| self.processes[pid].is_stopped());
+        if has_stopped_member && self.is_orphaned(group) {
+            self.send_to_group(group, SigInfo::new(Signal::HUP, SigInfo::KERNEL));
+            self.send_to_group(group, SigInfo::new(Signal::CONT, SigInfo::KERNEL));
         }
     }
 

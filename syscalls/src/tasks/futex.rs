@@ -20,6 +20,8 @@ const FUTEX_UNLOCK_PI: u32 = 7;
 const FUTEX_TRYLOCK_PI: u32 = 8;
 const FUTEX_WAIT_BITSET: u32 = 9;
 const FUTEX_WAKE_BITSET: u32 = 10;
+const FUTEX_WAIT_REQUEUE_PI: u32 = 11;
+const FUTEX_CMP_REQUEUE_PI: u32 = 12;
 const FUTEX_LOCK_PI2: u32 = 13;
 
 // These flags may be added to an operation.
@@ -217,7 +219,10 @@ pub fn futex(
         }
         FUTEX_TRYLOCK_PI => lock(k, word, key, None, false),
         FUTEX_UNLOCK_PI => unlock(k, word, key),
-        other => Err(k.unsupported(format!("futex operation {other}"), Errno::ENOSYS).into()),
+        FUTEX_WAIT_REQUEUE_PI => Err(k.unsupported("futex FUTEX_WAIT_REQUEUE_PI", Errno::ENOSYS).into()),
+        FUTEX_CMP_REQUEUE_PI => Err(k.unsupported("futex FUTEX_CMP_REQUEUE_PI", Errno::ENOSYS).into()),
+        // Linux has no others.
+        _ => Err(Errno::ENOSYS.into()),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The syscalls that read and change the ids of users, groups, processes and sessions.
 
 use super::OUTSIDE_PID;
-use crate::abi::{Errno, Pid, Ptr, guest_struct};
+use super::capabilities::{Capabilities, Capability};
+use crate::abi::{Errno, Pid, Ptr};
 use crate::host::Identity;
 use crate::{Kernel, Sys};
 
@@ -15,18 +16,42 @@ pub struct Ids {
     pub saved: u32,
 }
 
+impl Ids {
+    pub(super) fn include(self, id: u32) -> bool {
+        [self.real, self.effective, self.saved].contains(&id)
+    }
+}
+
 /// What the guest is told. The host goes on checking access as the user who started the profiler.
 #[derive(Clone)]
 pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     pub groups: Vec<u32>,
+    pub capabilities: Capabilities,
+}
+
+impl Credentials {
+    pub(super) fn follow_exec(&mut self) {
+        self.user.saved = self.user.effective;
+        self.group.saved = self.group.effective;
+        self.capabilities.follow_exec(self.user);
+    }
+
+    /// Whether kill(2) lets a process with these credentials signal one with `target`.
+    pub fn may_signal(&self, target: &Self) -> bool {
+        let owns = |id| id == target.user.real || id == target.user.saved;
+        owns(self.user.real)
+            || owns(self.user.effective)
+            || self.capabilities.effective & Capability::KILL.bit() != 0
+    }
 }
 
 impl From<Identity> for Credentials {
     fn from(host: Identity) -> Self {
         let all = |id| Ids { real: id, effective: id, saved: id };
-        Self { user: all(host.uid), group: all(host.gid), groups: host.groups }
+        let user = all(host.uid);
+        Self { user, group: all(host.gid), groups: host.groups, capabilities: Capabilities::at_start(user) }
     }
 }
 
@@ -37,6 +62,10 @@ pub const GROUP: bool = false;
 fn ids<const OF_USER: bool>(k: &mut Kernel) -> &mut Ids {
     let credentials = &mut k.process_mut().inherited.credentials;
     if OF_USER { &mut credentials.user } else { &mut credentials.group }
+}
+
+fn may_take_any_id<const OF_USER: bool>(k: &Kernel) -> bool {
+    k.is_capable(if OF_USER { Capability::SETUID } else { Capability::SETGID })
 }
 
 pub fn get_real<const OF_USER: bool>(k: &mut Kernel) -> Sys<u32> {
@@ -61,8 +90,8 @@ pub fn get_all<const OF_USER: bool>(
 
 pub fn set_all<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32, saved: u32) -> Sys<()> {
     let old = *ids::<OF_USER>(k);
-    let permitted = [UNCHANGED, old.real, old.effective, old.saved];
-    if !k.is_root() && ![real, effective, saved].iter().all(|id| permitted.contains(id)) {
+    let are_own = [real, effective, saved].into_iter().all(|id| id == UNCHANGED || old.include(id));
+    if !are_own && !may_take_any_id::<OF_USER>(k) {
         return Err(Errno::EPERM.into());
     }
     let pick = |new, old| if new == UNCHANGED { old } else { new };
@@ -75,6 +104,9 @@ pub fn set_all<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32, s
         k.warn("the program changed its user or group id, but files are still accessed with yours");
     }
     *ids::<OF_USER>(k) = new;
+    if OF_USER {
+        k.process_mut().inherited.credentials.capabilities.follow_user_change(old, new);
+    }
     Ok(())
 }
 
@@ -82,7 +114,7 @@ pub fn set<const OF_USER: bool>(k: &mut Kernel, id: u32) -> Sys<()> {
     if id == UNCHANGED {
         return Err(Errno::EINVAL.into());
     }
-    let real_and_saved = if k.is_root() { id } else { UNCHANGED };
+    let real_and_saved = if may_take_any_id::<OF_USER>(k) { id } else { UNCHANGED };
     set_all::<OF_USER>(k, real_and_saved, id, real_and_saved)
 }
 
@@ -106,7 +138,7 @@ pub fn getgroups(k: &mut Kernel, room: i32, out: Ptr<u32>) -> Sys<usize> {
 
 pub fn setgroups(k: &mut Kernel, count: u32, groups: Ptr<u32>) -> Sys<()> {
     const NGROUPS_MAX: u32 = 65536;
-    if !k.is_root() {
+    if !may_take_any_id::<GROUP>(k) {
         return Err(Errno::EPERM.into());
     }
     if count > NGROUPS_MAX {
@@ -116,30 +148,6 @@ pub fn setgroups(k: &mut Kernel, count: u32, groups: Ptr<u32>) -> Sys<()> {
     groups.sort_unstable();
     k.process_mut().inherited.credentials.groups = groups;
     Ok(())
-}
-
-guest_struct! {
-    /// `__user_cap_data_struct`, which holds 32 capabilities of each set.
-    pub struct CapabilityWords {
-        effective: u32,
-        permitted: u32,
-        inheritable: u32,
-    }
-}
-
-/// `CAP_LAST_CAP` in the Linux that we claim to be.
-pub const LAST_CAPABILITY: u64 = 40;
-
-/// Root has every capability, and other users none.
-pub fn capget(k: &mut Kernel, header: Ptr<u32>, out: Ptr<[CapabilityWords; 2]>) -> Sys<()> {
-    const LINUX_CAPABILITY_VERSION_3: u32 = 0x2008_0522;
-    if k.memory.read(header)? != LINUX_CAPABILITY_VERSION_3 {
-        k.memory.write(header, LINUX_CAPABILITY_VERSION_3)?;
-        return if out.is_null() { Ok(()) } else { Err(Errno::EINVAL.into()) };
-    }
-    let held: u64 = if k.is_root() { (1 << (LAST_CAPABILITY + 1)) - 1 } else { 0 };
-    let words = |bits| CapabilityWords { effective: bits, permitted: bits, inheritable: 0 };
-    Ok(k.memory.write_optional(out, [words(held as u32), words((held >> 32) as u32)])?)
 }
 
 pub fn getpid(k: &mut Kernel) -> Sys<Pid> {

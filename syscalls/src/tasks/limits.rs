@@ -1,8 +1,10 @@
 //! Resource limits, per getrlimit(2).
 
+use super::capabilities::Capability;
 use super::image::stack_bottom;
-use crate::abi::{Errno, Limit, Pid, Ptr};
+use crate::abi::{Errno, Limit, Pid, Ptr, SigInfo, Signal};
 use crate::memory::ADDRESS_LIMIT;
+use crate::time::SECOND;
 use crate::{Config, Kernel, Sys, host};
 
 pub const UNLIMITED: u64 = Limit::INFINITY;
@@ -18,6 +20,7 @@ impl Resource {
     pub const DATA: Self = Self(2);
     pub const STACK: Self = Self(3);
     pub const CORE: Self = Self(4);
+    pub const PROCESSES: Self = Self(6);
     pub const OPEN_FILES: Self = Self(7);
     pub const LOCKED_MEMORY: Self = Self(8);
     pub const ADDRESS_SPACE: Self = Self(9);
@@ -58,6 +61,44 @@ impl Limits {
     }
 }
 
+impl Kernel {
+    /// Signals the process that ran last if it is past `RLIMIT_CPU`. The scheduler calls this after a slice.
+    pub(super) fn enforce_cpu_limit(&mut self) {
+        if !self.has_current_thread() || !self.process().is_alive() {
+            return;
+        }
+        let process = self.process_mut();
+        let pid = process.pid;
+        let seconds = process.cpu_time / SECOND;
+        let limit = &mut process.inherited.limits.0[Resource::CPU_TIME.0 as usize];
+        if seconds < limit.soft {
+            return;
+        }
+        let signal = if seconds >= limit.hard {
+            Signal::KILL
+        } else {
+            // This is how Linux repeats the warning once a second, and `getrlimit` shows it.
+            limit.soft += 1;
+            Signal::XCPU
+        };
+        self.send_to_process(pid, SigInfo::new(signal, SigInfo::KERNEL));
+    }
+
+    /// Whether `RLIMIT_NPROC` forbids the current process another child or thread.
+    pub(super) fn is_at_process_limit(&self) -> bool {
+        let limit = self.limit(Resource::PROCESSES);
+        let user = self.process().inherited.credentials.user.real;
+        let is_exempt =
+            user == 0 || self.is_capable(Capability::SYS_RESOURCE) || self.is_capable(Capability::SYS_ADMIN);
+        if limit == UNLIMITED || is_exempt {
+            return false;
+        }
+        let owned = self.processes.values().filter(|process| process.inherited.credentials.user.real == user);
+        // A zombie has no threads, and still counts.
+        owned.map(|process| process.threads.len().max(1) as u64).sum::<u64>() >= limit
+    }
+}
+
 pub fn getrlimit(k: &mut Kernel, resource: Resource, old: Ptr<Limit>) -> Sys<()> {
     let limit = exchange(k, Pid(0), resource, None)?;
     Ok(k.memory.write(old, limit)?)
@@ -77,7 +118,7 @@ pub fn prlimit64(k: &mut Kernel, pid: Pid, resource: Resource, new: Ptr<Limit>, 
 
 /// Returns a process's limit, and gives it the new one if there is one.
 fn exchange(k: &mut Kernel, pid: Pid, resource: Resource, new: Option<Limit>) -> Result<Limit, Errno> {
-    let is_root = k.is_root();
+    let may_raise = k.is_capable(Capability::SYS_RESOURCE);
     let process = k.process_or_self(pid)?;
     let space = process.space;
     let limit = process.inherited.limits.0.get_mut(resource.0 as usize).ok_or(Errno::EINVAL)?;
@@ -85,12 +126,15 @@ fn exchange(k: &mut Kernel, pid: Pid, resource: Resource, new: Option<Limit>) ->
     if new.soft > new.hard {
         return Err(Errno::EINVAL);
     }
-    if (new.hard > limit.hard && !is_root) || (resource == Resource::OPEN_FILES && new.hard > MOST_FILES) {
+    if (new.hard > limit.hard && !may_raise) || (resource == Resource::OPEN_FILES && new.hard > MOST_FILES) {
         return Err(Errno::EPERM);
     }
     let old = std::mem::replace(limit, new);
-    if matches!(resource, Resource::CPU_TIME | Resource::DATA) && new.soft != UNLIMITED {
-        k.warn("RLIMIT_CPU and RLIMIT_DATA are not enforced");
+    if resource == Resource::CPU_TIME && new.soft != UNLIMITED {
+        k.scheduler.checks_cpu_limits = true;
+    }
+    if resource == Resource::DATA && new.soft != UNLIMITED {
+        k.warn("RLIMIT_DATA is not enforced");
     }
     if resource == Resource::STACK && space == k.memory.current() {
         grow_stack(k, new.soft);

@@ -3,6 +3,7 @@
 //! This file holds their state, which every other area reads through the [`Kernel`].
 
 pub mod attributes;
+pub mod capabilities;
 pub mod children;
 pub mod clone;
 pub mod exec;
@@ -11,7 +12,12 @@ pub mod futex;
 pub mod identity;
 mod image;
 pub mod limits;
+pub mod pidfd;
+pub mod priority;
 mod scheduler;
+mod sharing;
+mod stall;
+pub mod usage;
 mod wait;
 
 use std::any::Any;
@@ -54,7 +60,9 @@ pub struct Task {
     pub name: Vec<u8>,
     /// Its affinity, which may name CPUs that do not exist.
     pub cpus: u64,
+    pub priority: priority::Priority,
     pub cpu_time: Nanos,
+    pub switches: usage::Switches,
     /// The word that is cleared when it exits, which is how `pthread_join` learns of that.
     pub clear_tid: Addr,
     pub robust_list: Addr,
@@ -72,6 +80,8 @@ pub struct OpenSyscall {
     /// A futex wake-up was meant for it.
     pub woken: bool,
     pub restart: Restart,
+    /// How many of the bytes that it last offered to an inherited stream had gone out when it stalled.
+    written_before_stall: usize,
 }
 
 /// What the earlier attempts at a syscall have done, so that the next one does not do it again.
@@ -130,7 +140,12 @@ pub struct Process {
     pub parent_death_signal: Option<Signal>,
     pub started: Nanos,
     pub cpu_time: Nanos,
-    pub children_cpu_time: Nanos,
+    switches_of_ended_threads: usage::Switches,
+    /// Its largest resident size in the memory that it has left, in bytes.
+    earlier_max_rss: u64,
+    /// What the children that it has waited for used, with their own children.
+    pub children_usage: usage::Usage,
+    sharing: sharing::Sharing,
 }
 
 /// What a child takes from its parent unchanged.
@@ -160,7 +175,9 @@ impl Task {
             signals: TaskSignals::default(),
             name: Vec::new(),
             cpus: u64::MAX,
+            priority: priority::Priority::default(),
             cpu_time: 0,
+            switches: usage::Switches::default(),
             clear_tid: Addr::NULL,
             robust_list: Addr::NULL,
         }
@@ -189,8 +206,15 @@ impl Process {
             parent_death_signal: None,
             started,
             cpu_time: 0,
-            children_cpu_time: 0,
+            switches_of_ended_threads: usage::Switches::default(),
+            earlier_max_rss: 0,
+            children_usage: usage::Usage::default(),
+            sharing: sharing::Sharing::default(),
         }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.life, Life::Stopped)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -267,14 +291,24 @@ impl Kernel {
         members.map(|process| process.pid).collect()
     }
 
+    /// Whether no member of a group has a parent elsewhere in its session, which could continue it after a stop.
+    pub(crate) fn is_orphaned(&self, group: Pid) -> bool {
+        let mut members = self.processes.values().filter(|process| process.inherited.group == group);
+        !members.any(|member| member.is_alive() && self.is_job_of_parent(member))
+    }
+
+    /// Whether a process's parent is in the same session and another group, as a shell is to its jobs.
+    fn is_job_of_parent(&self, process: &Process) -> bool {
+        let Inherited { group, session, .. } = process.inherited;
+        match self.processes.get(&process.parent) {
+            Some(parent) => parent.inherited.session == session && parent.inherited.group != group,
+            None => process.parent == OUTSIDE_PID && session == OUTSIDE_PID,
+        }
+    }
+
     /// The current task's syscall.
     pub(crate) fn call(&mut self) -> &mut OpenSyscall {
         self.task_mut().call.get_or_insert_default()
-    }
-
-    /// Whether the guest believes that the current process is the superuser's.
-    pub(crate) fn is_root(&self) -> bool {
-        self.process().inherited.credentials.user.effective == 0
     }
 
     /// The current process's soft limit.

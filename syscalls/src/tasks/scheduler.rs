@@ -31,7 +31,7 @@ pub enum Turn {
     /// Every thread waits for another. If `has_handlers`, a signal from the user might still free one, and
     /// the next turn waits for that.
     Deadlock { has_handlers: bool },
-    /// The time given for a pause has come, while all tasks wait for the outside.
+    /// All tasks wait for the outside, and the time given for a pause may have come.
     Pause,
     /// No process is left. This is the first one's status.
     Finished(ExitStatus),
@@ -65,7 +65,13 @@ pub struct Scheduler {
     jumps_in_a_row: u32,
     last_jump: Nanos,
     deadlock_reported: bool,
-    pause_at: Option<Instant>,
+    pub(super) pause_at: Option<Instant>,
+    /// The thread whose write holds up the whole run.
+    pub(super) stalled: Option<Pid>,
+    /// This is set once any process has limited its CPU time.
+    pub(super) checks_cpu_limits: bool,
+    /// How often any thread has left the CPU.
+    switches: u64,
 }
 
 impl Scheduler {
@@ -106,6 +112,12 @@ impl Kernel {
             if host::signal_arrived() {
                 self.forward_host_signals();
             }
+            if self.is_stalled() {
+                self.resume_stalled_call();
+                if self.is_stalled() {
+                    return Turn::Pause;
+                }
+            }
             self.ring_alarms();
             if let Some(tid) = self.scheduler.ending.pop_front() {
                 self.enter(tid);
@@ -145,6 +157,11 @@ impl Kernel {
         }
     }
 
+    /// The context switches of the whole machine so far.
+    pub fn context_switches(&self) -> u64 {
+        self.scheduler.switches
+    }
+
     /// Every thread, in order of creation.
     pub fn threads(&self) -> Vec<Pid> {
         self.tasks.keys().copied().collect()
@@ -164,6 +181,9 @@ impl Kernel {
     /// The task that holds the time slice, which changes if the slice is over.
     fn pick(&mut self) -> Option<Pid> {
         if self.scheduler.running.is_none() || self.scheduler.slice_left == 0 {
+            if self.scheduler.checks_cpu_limits {
+                self.enforce_cpu_limit();
+            }
             self.check_conditions();
             self.start_next_slice();
         }
@@ -186,6 +206,12 @@ impl Kernel {
     fn start_next_slice(&mut self) {
         let scheduler = &mut self.scheduler;
         if let Some(previous) = scheduler.running.take() {
+            if !scheduler.queue.is_empty()
+                && let Some(task) = self.tasks.get_mut(&previous)
+            {
+                task.switches.involuntary += 1;
+                scheduler.switches += 1;
+            }
             scheduler.queue.push_back(previous);
         }
         while let Some(tid) = scheduler.queue.pop_front() {
@@ -205,6 +231,9 @@ impl Kernel {
             self.park(Wait::for_signal());
         } else if self.task().call.is_some() {
             self.attempt_call();
+            if self.is_stalled() {
+                return false;
+            }
         }
         if holds_slice(self) {
             self.deliver_signals();
@@ -223,8 +252,12 @@ impl Kernel {
     }
 
     /// Tries the current task's open call once. It returns, or the task is parked, or a signal is due.
-    fn attempt_call(&mut self) {
-        let result = match table::dispatch(self) {
+    pub(super) fn attempt_call(&mut self) {
+        let attempt = table::dispatch(self);
+        if self.is_stalled() {
+            return;
+        }
+        let result = match attempt {
             Ok(value) => value,
             Err(Halt::Failed(errno)) => errno.as_result(),
             Err(Halt::Wait(wait)) => {
@@ -279,7 +312,10 @@ impl Kernel {
         if let Some(futex) = wait.futex {
             self.futexes.enqueue(tid, futex);
         }
-        self.task_mut().wait = Some(wait);
+        self.scheduler.switches += 1;
+        let task = self.task_mut();
+        task.switches.voluntary += 1;
+        task.wait = Some(wait);
     }
 
     /// Undoes `park`. Says whether the task was parked.
@@ -323,12 +359,19 @@ impl Kernel {
         if self.tasks.is_empty() {
             return Some(Turn::Finished(self.scheduler.first_status.unwrap_or(ExitStatus::Exited(0))));
         }
+        // Choosing a task can kill a process, which then has its ending to come.
+        if !self.scheduler.ending.is_empty() {
+            return None;
+        }
         let is_any_running = self.processes.values().any(|process| matches!(process.life, Life::Running));
         if !is_any_running && self.processes.contains_key(&FIRST_PID) {
             host::stop_self();
         }
         let mut probe = Probe::new(self.current);
         self.wake_satisfied(&mut probe);
+        if !self.scheduler.queue.is_empty() {
+            return None;
+        }
         let deadline = self.clock.next_alarm().into_iter().chain(probe.deadline()).min();
         let outside = probe.involves_host() || self.any_wait(|wait| wait.on_outside);
         let expects_signal = || probe.expects_signal || self.any_wait(|wait| wait.expects_signal);

@@ -62,16 +62,6 @@ pub fn clock_nanosleep(
 }
 
 guest_struct! {
-    /// `rusage`.
-    pub struct Usage {
-        user_time: Timeval,
-        system_time: Timeval,
-        peak_resident_kib: u64,
-        counters: [u64; 13],
-    }
-}
-
-guest_struct! {
     /// `tms`, in ticks.
     pub struct ProcessTimes {
         user: u64,
@@ -81,31 +71,11 @@ guest_struct! {
     }
 }
 
-impl Usage {
-    pub fn new(cpu_time: Nanos, peak_resident: u64) -> Self {
-        Self { user_time: cpu_time.into(), peak_resident_kib: peak_resident / 1024, ..Self::default() }
-    }
-}
-
-pub fn getrusage(k: &mut Kernel, who: i32, out: Ptr<Usage>) -> Sys<()> {
-    const RUSAGE_CHILDREN: i32 = -1;
-    const RUSAGE_SELF: i32 = 0;
-    const RUSAGE_THREAD: i32 = 1;
-    let peak = k.memory.peak_resident_bytes(k.memory.current());
-    let usage = match who {
-        RUSAGE_CHILDREN => Usage::new(k.process().children_cpu_time, 0),
-        RUSAGE_SELF => Usage::new(k.process().cpu_time, peak),
-        RUSAGE_THREAD => Usage::new(k.task().cpu_time, peak),
-        _ => return Err(Errno::EINVAL.into()),
-    };
-    Ok(k.memory.write(out, usage)?)
-}
-
 pub fn times(k: &mut Kernel, out: Ptr<ProcessTimes>) -> Sys<u64> {
     let process = k.process();
     let times = ProcessTimes {
         user: process.cpu_time / TICK,
-        children_user: process.children_cpu_time / TICK,
+        children_user: process.children_usage.cpu_time / TICK,
         ..ProcessTimes::default()
     };
     k.memory.write_optional(out, times)?;

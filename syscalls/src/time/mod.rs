@@ -8,7 +8,6 @@ pub mod timers;
 use std::collections::BTreeSet;
 use std::time::{Instant, SystemTime};
 
-pub use calls::Usage;
 pub use timers::Timers;
 
 use crate::Kernel;
