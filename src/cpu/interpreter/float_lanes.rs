@@ -204,6 +204,7 @@ pub fn extreme<F: Float, const IS_MAXIMUM: bool>(a: u64, b: u64, _: u64, rules: 
 }
 
 /// Gives all ones if the predicate in the immediate holds.
+#[inline(always)]
 pub fn compare<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let predicate = rules.immediate;
     let relation = predicate & RELATION;
@@ -237,6 +238,7 @@ fn take_rounding_from_immediate(rules: &mut Rules) {
     }
 }
 
+#[inline(always)]
 pub fn round<F: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     take_rounding_from_immediate(rules);
     let whole = rules.round_to_whole(rules.read(F::FORMAT, b));
@@ -262,6 +264,7 @@ pub fn reciprocal<const OF_ROOT: bool>(_: u64, b: u64, _: u64, _: &mut Rules) ->
 }
 
 /// Converts between single and double precision.
+#[inline(always)]
 pub fn resize<From: Float, To: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let value = From::of(b);
     let result = To::of_double(value.as_double());
@@ -275,11 +278,13 @@ pub fn resize<From: Float, To: Float>(_: u64, b: u64, _: u64, rules: &mut Rules)
     To::FORMAT.pack(rules.finish(To::FORMAT, &[value], value))
 }
 
+#[inline(always)]
 pub fn from_half(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let value = FloatFormat::HALF.unpack(b);
     FloatFormat::SINGLE.pack(rules.nan_among(&[value]).unwrap_or(value))
 }
 
+#[inline(always)]
 pub fn to_half(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     take_rounding_from_immediate(rules);
     rules.control &= !FLUSH_TO_ZERO;
@@ -288,6 +293,7 @@ pub fn to_half(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     FloatFormat::HALF.pack(rules.finish(FloatFormat::HALF, &[value], value))
 }
 
+#[inline(always)]
 pub fn from_integer<F: Float, const BITS: u32>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
     let integer = (b << (64 - BITS)) as i64 >> (64 - BITS);
     let is_exact = integer.unsigned_abs() >> F::FORMAT.precision == 0;
@@ -297,6 +303,7 @@ pub fn from_integer<F: Float, const BITS: u32>(_: u64, b: u64, _: u64, rules: &m
     F::FORMAT.pack(rules.fit(F::FORMAT, integer.into()))
 }
 
+#[inline(always)]
 pub fn to_integer<F: Float, const BITS: u32, const TRUNCATES: bool>(
     _: u64,
     b: u64,
