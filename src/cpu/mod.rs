@@ -8,7 +8,7 @@ mod interpreter;
 mod run;
 mod unicorn;
 
-pub use decode::{StackEffect, unsupported_instruction};
+pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
 
 use emumassif_syscalls::{Addr, Memory, Registers};

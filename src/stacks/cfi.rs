@@ -6,8 +6,9 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Operation, OperationIter,
     ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindOffset, UnwindSection, X86_64,
 };
+use rustc_hash::FxHashMap;
 
-use super::epilogue;
+use super::prologue::FunctionRules;
 use super::unwind::{BP_UNCHANGED, Rule, WORD};
 use crate::symbols::{ElfFile, GoFrame, Object, RangeIndex, SectionReader};
 
@@ -25,6 +26,8 @@ pub struct Cfi {
     /// The linker's sorted index of `eh_frame`.
     header: Option<ParsedEhFrameHdr<SectionReader>>,
     debug_frame: OnceCell<FrameSection<DebugFrame<SectionReader>>>,
+    /// The functions that no table covers, by the addresses of their symbols.
+    read_functions: FxHashMap<u64, FunctionRules>,
 }
 
 impl Cfi {
@@ -36,15 +39,29 @@ impl Cfi {
             .set_text(address(".text"));
         let header = EhFrameHdr::from(elf.reader(".eh_frame_hdr")).parse(&bases, WORD as u8).ok();
         let eh_frame = FrameSection::new(EhFrame::from(elf.reader(".eh_frame")));
-        Self { object, bases, eh_frame, header, debug_frame: OnceCell::new() }
+        Self {
+            object,
+            bases,
+            eh_frame,
+            header,
+            debug_frame: OnceCell::new(),
+            read_functions: FxHashMap::default(),
+        }
     }
 
     /// The rule from the first source that covers a linked address.
-    pub fn rule_at(&self, address: u64) -> Option<Rule> {
+    pub fn rule_at(&mut self, address: u64) -> Option<Rule> {
         self.go_rule(address)
             .or_else(|| self.eh_frame_rule(address))
             .or_else(|| self.debug_frame_rule(address))
-            .or_else(|| epilogue::rule(self.object, address))
+            .or_else(|| self.rule_from_code(address))
+    }
+
+    fn rule_from_code(&mut self, address: u64) -> Option<Rule> {
+        let elf = self.object.elf()?;
+        let symbol = self.object.symbol_at(address)?;
+        let rules = self.read_functions.entry(symbol.address);
+        rules.or_insert_with(|| FunctionRules::read(elf, &self.object.parts_of(symbol))).at(address)
     }
 
     fn go_rule(&self, address: u64) -> Option<Rule> {
@@ -126,6 +143,7 @@ impl<S: UnwindSection<SectionReader, Offset: UnwindOffset<usize>>> FrameSection<
                 match register {
                     X86_64::RSP => Some(Rule::FromSp { cfa, saved_bp }),
                     X86_64::RBP => Some(Rule::FromBp { cfa, saved_bp }),
+                    X86_64::R11 => Some(Rule::FromR11 { cfa, saved_bp }),
                     _ => None,
                 }
             }
@@ -155,5 +173,55 @@ fn rule_of_expression(
             Some(Rule::FromSp { cfa: if has_pushed { 2 * WORD } else { WORD }, saved_bp })
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use emumassif_syscalls::{Addr, MappedFile};
+    use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+
+    use super::*;
+    use crate::symbols::{DebugPlaces, Objects};
+
+    /// The compiler's tables are the judge, at every call in the C library.
+    #[test]
+    fn reading_the_code_agrees_with_the_tables() {
+        let file = Rc::new(MappedFile::open(b"/usr/lib/x86_64-linux-gnu/libc.so.6").unwrap());
+        let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
+        let object = objects.module(file, 0x8_0000, Addr(0x8_0000)).unwrap().object;
+        let elf = object.elf().unwrap();
+        let mut cfi = Cfi::new(object, elf);
+
+        let mut calls = std::collections::BTreeSet::new();
+        for symbol in object.all_functions() {
+            let code = elf.bytes_at(symbol.address).get(..symbol.size as usize).unwrap_or_default();
+            for instruction in Decoder::with_ip(64, code, symbol.address, DecoderOptions::NONE) {
+                if instruction.mnemonic() == Mnemonic::Call {
+                    calls.insert(instruction.next_ip() - 1);
+                }
+            }
+        }
+        let mut agreed = 0;
+        let mut wrong = Vec::new();
+        for &address in &calls {
+            match (cfi.eh_frame_rule(address), cfi.rule_from_code(address)) {
+                (stated, read) if stated == read => agreed += 1,
+                // In a function with a frame pointer, either register leads to the caller.
+                (Some(Rule::FromBp { saved_bp: stated, .. }), Some(Rule::FromSp { saved_bp: read, .. }))
+                    if stated == read =>
+                {
+                    agreed += 1
+                }
+                (Some(stated), Some(read)) if stated != Rule::Outermost => {
+                    wrong.push((address, stated, read))
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(wrong, []);
+        assert!(calls.len() > 10_000 && agreed > calls.len() * 98 / 100, "{agreed} of {}", calls.len());
     }
 }

@@ -3,6 +3,7 @@
 //! `Sites` asks for the rules. The writers of profiles and messages ask for the names.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
@@ -10,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::cfi::Cfi;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::{FrameId, FrameNames, FramePosition};
-use crate::symbols::{Module, Modules, Object, SourceLine, demangle};
+use crate::symbols::{Module, Modules, Object, SourceLine, UNNUMBERED_CLOSURE, demangle, is_library_source};
 
 /// `mov $15, %rax; syscall`: how every libc returns from a signal handler.
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
@@ -84,8 +85,14 @@ impl CodeFrame {
 }
 
 /// One function that an address lies in: an inlined one, or the real one.
+#[derive(Default)]
 pub struct SourceFrame {
+    /// The name as Massif shows it, which for an inlined function has no path.
     pub function: Option<String>,
+    /// The name with its path, where that says more: `app::Cache::new`, or `app::main::{closure#1}`.
+    pub whole_name: Option<Rc<str>>,
+    /// The whole path of the file that defines the function. Without inlined calls, `source` may be a header's.
+    pub declared_in: Option<Rc<str>>,
     pub source: Option<SourceLine>,
 }
 
@@ -187,8 +194,19 @@ impl Frames {
 
     /// Whether one of a frame's calls is in code that is not the user's own.
     pub fn is_library(&self, id: FrameId, call: &SourceFrame) -> bool {
-        self.object(id).is_some_and(Object::is_system_library)
-            || call.source.as_ref().is_some_and(SourceLine::is_in_library)
+        if self.object(id).is_some_and(Object::is_system_library) {
+            return true;
+        }
+        match (&call.declared_in, &call.source) {
+            (Some(file), _) => is_library_source(file),
+            (None, Some(source)) => is_library_source(&source.path()),
+            (None, None) => false,
+        }
+    }
+
+    /// Every frame that any stack has held.
+    pub(super) fn all(&self) -> impl Iterator<Item = FrameId> + use<> {
+        (0..self.frames.len() as u32).map(FrameId)
     }
 
     /// A line's file as `--fullpath-after` shows it.
@@ -221,18 +239,33 @@ impl Frames {
 
     fn find_calls(&self, id: FrameId) -> Vec<SourceFrame> {
         let Some((object, address)) = self.frames[id.index()].linked() else {
-            return vec![SourceFrame { function: None, source: None }];
+            return vec![SourceFrame::default()];
         };
+        let functions = object.functions_at(address);
         let mut calls = Vec::new();
         let mut source = object.line_at(address);
         if self.naming.inlined_calls {
             // The line of each function further out is the one that calls the function before it.
-            for call in object.inlined_at(address) {
-                calls.push(SourceFrame { function: call.function, source });
+            for call in functions.inlined {
+                let declared = call.function;
+                calls.push(SourceFrame {
+                    function: declared.name.as_deref().map(String::from),
+                    whole_name: declared.whole_name.filter(|whole| Some(whole) != declared.name.as_ref()),
+                    declared_in: declared.file,
+                    source,
+                });
                 source = call.called_from;
             }
         }
-        calls.push(SourceFrame { function: self.function(id).map(String::from), source });
+        let function = self.function(id);
+        // A symbol is a whole name already, except that Rust's older ones do not tell closures apart.
+        let is_ambiguous = function.is_some_and(|name| name.contains(UNNUMBERED_CLOSURE));
+        calls.push(SourceFrame {
+            function: function.map(String::from),
+            whole_name: if is_ambiguous { functions.real.whole_name } else { None },
+            declared_in: functions.real.file,
+            source,
+        });
         calls
     }
 

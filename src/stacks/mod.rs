@@ -4,8 +4,9 @@
 //! [`Frames`] for names.
 
 mod cfi;
-mod epilogue;
 mod frames;
+mod layout;
+mod prologue;
 mod sites;
 mod trimming;
 mod unwind;

@@ -34,6 +34,45 @@ fn is_operator_new(name: &str) -> bool {
     matches!(rest, ")" | ", std::nothrow_t const&)")
 }
 
+fn is_built_in(name: &str) -> bool {
+    is_operator_new(name) || C_ALLOCATION_FUNCTIONS.contains(&name)
+}
+
+/// Whether `name` is the function that the user meant by `given`, but with its path or its parameters.
+fn is_longer_form(name: &str, given: &str) -> bool {
+    let given = given.split('(').next().unwrap_or(given);
+    name.match_indices(given).any(|(start, _)| {
+        let before = &name[..start];
+        let after = &name[start + given.len()..];
+        (before.is_empty() || before.ends_with([':', '.', ' ']))
+            && (after.is_empty() || after.starts_with(['(', '<', '.', '@']))
+    })
+}
+
+/// The warning for a function that an option names, unless some frame has that name.
+fn warning_unless_seen(option: &str, given: &str, frames: &Frames) -> Option<String> {
+    // Real functions are tried first, because they need no debug information.
+    if frames.all().any(|frame| frames.function(frame) == Some(given)) {
+        return None;
+    }
+    let mut likely = None;
+    for call in frames.all().flat_map(|frame| frames.calls(frame)) {
+        let Some(name) = call.function.as_deref() else { continue };
+        if name == given {
+            return None;
+        }
+        let whole_name = call.whole_name.as_deref().unwrap_or(name);
+        if likely.is_none() && is_longer_form(whole_name, given) {
+            likely = Some(name);
+        }
+    }
+    let cure = match likely {
+        Some(name) => format!("did you mean '{name}'?"),
+        None => "give a name exactly as massif.out shows it, with no wildcards".to_owned(),
+    };
+    Some(format!("{option}={given} matched no function in any call stack; {cure}"))
+}
+
 impl Trimming {
     /// Trims only at `main`, and at the greatest depth.
     pub fn least() -> Self {
@@ -45,10 +84,21 @@ impl Trimming {
         }
     }
 
+    /// A warning for each `--alloc-fn` and `--ignore-fn` that has named no frame in the whole run.
+    pub fn unmatched(&self, frames: &Frames) -> Vec<String> {
+        let mut warnings = Vec::new();
+        // The allocator's own entry point is never a frame, and naming it does no harm.
+        for name in self.allocation_functions.iter().filter(|name| !is_built_in(name)) {
+            warnings.extend(warning_unless_seen("--alloc-fn", name, frames));
+        }
+        for name in &self.ignored_functions {
+            warnings.extend(warning_unless_seen("--ignore-fn", name, frames));
+        }
+        warnings
+    }
+
     fn is_allocation_function(&self, name: &str) -> bool {
-        is_operator_new(name)
-            || C_ALLOCATION_FUNCTIONS.contains(&name)
-            || self.allocation_functions.iter().any(|listed| listed == name)
+        is_built_in(name) || self.allocation_functions.iter().any(|listed| listed == name)
     }
 
     /// A frame is dropped only if every function in it, inlined or real, is an allocation function.

@@ -10,6 +10,7 @@ pub(super) const WORD: i32 = 8;
 pub(super) const BP_UNCHANGED: i16 = 0;
 
 // These are the offsets of saved registers in Linux's `ucontext_t`.
+const UC_R11: u64 = 64;
 const UC_RBP: u64 = 120;
 const UC_RSP: u64 = 160;
 const UC_RIP: u64 = 168;
@@ -21,6 +22,8 @@ pub struct Cursor {
     pub at: Addr,
     pub sp: Addr,
     pub bp: Addr,
+    /// This is null in a caller's frame, since calls do not preserve it.
+    pub r11: Addr,
 }
 
 /// How to find a frame's *CFA*, the caller's stack pointer, below which lies the return address.
@@ -32,6 +35,8 @@ pub enum Rule {
     FromSp { cfa: i32, saved_bp: i16 },
     /// The CFA is at an offset from RBP.
     FromBp { cfa: i32, saved_bp: i16 },
+    /// The CFA is at an offset from R11, while a loop of stack probes moves RSP.
+    FromR11 { cfa: i32, saved_bp: i16 },
     /// A function that realigned its stack: the CFA is stored at this offset from RBP.
     Realigned { slot: i32 },
     /// The return from a signal handler, with the interrupted registers in a `ucontext_t`.
@@ -82,7 +87,7 @@ fn offset(base: Addr, by: i32) -> Addr {
 
 impl Cursor {
     pub fn new(regs: &Registers) -> Self {
-        Self { at: Addr(regs.rip), sp: Addr(regs.rsp), bp: Addr(regs.rbp) }
+        Self { at: Addr(regs.rip), sp: Addr(regs.rsp), bp: Addr(regs.rbp), r11: Addr(regs.r11) }
     }
 
     /// The caller of the function that `regs` are at the start of.
@@ -96,6 +101,7 @@ impl Cursor {
         let (cfa, saved_bp) = match rule {
             Rule::FromSp { cfa, saved_bp } => (offset(self.sp, cfa), saved_bp),
             Rule::FromBp { cfa, saved_bp } => (offset(self.bp, cfa), saved_bp),
+            Rule::FromR11 { cfa, saved_bp } => (offset(self.r11, cfa), saved_bp),
             // A frame pointer points at the caller's RBP, which lies just below the return address.
             Rule::Guess => (offset(self.bp, 2 * WORD), -2 * WORD as i16),
             Rule::Outermost => return None,
@@ -108,14 +114,14 @@ impl Cursor {
         if cfa <= self.sp || return_address.0 < PAGE_SIZE {
             return None;
         }
-        Some(Self { at: return_address - 1, sp: cfa, bp })
+        Some(Self { at: return_address - 1, sp: cfa, bp, r11: Addr::NULL })
     }
 
     #[inline(always)]
     fn caller_of_realigned(self, slot: i32, stack: &mut StackReader) -> Option<Self> {
         let cfa = stack.word(offset(self.bp, slot))?;
         let return_address = stack.word(offset(cfa, -WORD))?;
-        Some(Self { at: return_address - 1, sp: cfa, bp: stack.word(self.bp)? })
+        Some(Self { at: return_address - 1, sp: cfa, bp: stack.word(self.bp)?, r11: Addr::NULL })
     }
 
     /// The frame that a signal interrupted, given that the stack pointer is at its `ucontext_t`.
@@ -124,7 +130,8 @@ impl Cursor {
         let bp = stack.word(self.sp + UC_RBP)?;
         let sp = stack.word(self.sp + UC_RSP)?;
         let ip = stack.word(self.sp + UC_RIP)?;
-        Some(Self { at: ip - 1, sp, bp })
+        let r11 = stack.word(self.sp + UC_R11)?;
+        Some(Self { at: ip - 1, sp, bp, r11 })
     }
 }
 
@@ -140,7 +147,7 @@ mod tests {
         memory.write(base.into(), [0x5001, 0, (base + 32).0, 0x6001, 0, 0x7001_u64]).unwrap();
         let mut stack = StackReader::new(&memory);
 
-        let mut cursor = Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL };
+        let mut cursor = Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL, r11: Addr::NULL };
         let rules = [Rule::AT_ENTRY, Rule::FromSp { cfa: 24, saved_bp: -16 }, Rule::Guess];
         for (rule, expected) in rules.into_iter().zip([0x5000, 0x6000, 0x7000]) {
             cursor = cursor.caller(rule, &mut stack).unwrap();

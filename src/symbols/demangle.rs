@@ -5,6 +5,9 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{NonNull, null_mut};
 
+/// How Rust's older symbols spell every closure and `async` block.
+pub const UNNUMBERED_CLOSURE: &str = "{{closure}}";
+
 pub fn demangle(symbol: &str) -> String {
     let (name, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
     match rust(name).or_else(|| cpp(name)) {

@@ -2,34 +2,34 @@
 //!
 //! A damaged part reads as a missing one.
 
-use std::io::Read;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::compression_header::{self, CompressionHeader};
-use goblin::elf::program_header::PT_LOAD;
-use goblin::elf::section_header::{SHF_COMPRESSED, SHN_UNDEF, SHT_DYNSYM, SHT_NOBITS, SHT_SYMTAB};
-use goblin::elf::{ProgramHeader, SectionHeader, Symtab, dynamic, sym};
+use goblin::elf::header::ET_EXEC;
+use goblin::elf::note::NT_GNU_BUILD_ID;
+use goblin::elf::program_header::{PT_INTERP, PT_LOAD};
+use goblin::elf::section_header::{SHF_COMPRESSED, SHN_UNDEF, SHT_DYNSYM, SHT_NOBITS, SHT_NOTE, SHT_SYMTAB};
+use goblin::elf::{Header, ProgramHeader, SectionHeader, Symtab, dynamic, sym};
 
 use emumassif_syscalls::PAGE_SIZE;
 
+use super::compression;
+
 pub type SectionReader = gimli::EndianSlice<'static, gimli::LittleEndian>;
 
-const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
-const ELFCOMPRESS_ZSTD: u32 = 2;
-/// A compressed section's header may lie about its size, and no debug information shrinks more than this.
-const GREATEST_COMPRESSION: u64 = 1000;
-/// A build id follows its note's three-word header and its owner, "GNU".
-const BUILD_ID_OFFSET: usize = 16;
+pub(super) const LAYOUT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 
 pub struct ElfFile {
     bytes: &'static [u8],
+    /// This is `e_type`.
+    kind: u16,
     segments: Vec<ProgramHeader>,
     sections: Vec<SectionHeader>,
     section_names: &'static [u8],
 }
 
 /// A function that a symbol table defines.
+#[derive(Clone, Copy)]
 pub struct Symbol {
     pub address: u64,
     pub size: u64,
@@ -46,6 +46,14 @@ impl Symbol {
         until_nul(self.name_onwards)
     }
 
+    /// For `parse.cold` or `parse.cold.1`, this gives `parse`.
+    pub(super) fn function_of_cold_part(&self) -> Option<&'static [u8]> {
+        let name = self.name();
+        let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        let unnumbered = name[..name.len() - digits].strip_suffix(b".").unwrap_or(name);
+        unnumbered.strip_suffix(b".cold")
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.size)
     }
@@ -55,18 +63,47 @@ pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, std::ffi::CStr::to_bytes)
 }
 
+fn parse_header(bytes: &[u8]) -> Option<Header> {
+    let header = goblin::elf::Elf::parse_header(bytes).ok()?;
+    (header.container().ok()? == Container::Big).then_some(header)
+}
+
+fn parse_sections(bytes: &[u8], header: &Header) -> Vec<SectionHeader> {
+    SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), LAYOUT).unwrap_or_default()
+}
+
+fn contents<'a>(bytes: &'a [u8], section: &SectionHeader) -> &'a [u8] {
+    let size = if section.sh_type == SHT_NOBITS { 0 } else { section.sh_size as usize };
+    bytes.get(section.sh_offset as usize..).and_then(|rest| rest.get(..size)).unwrap_or_default()
+}
+
+/// A note has three words, which are its owner's size, its own size and its type, and then its owner.
+fn build_id_in_note(note: &[u8]) -> Option<&[u8]> {
+    let (header, rest) = note.split_at_checked(3 * size_of::<u32>())?;
+    let &[_, size, kind] = header.as_chunks().0 else { return None };
+    let id = rest.strip_prefix(b"GNU\0")?.get(..u32::from_le_bytes(size) as usize)?;
+    (u32::from_le_bytes(kind) == NT_GNU_BUILD_ID && id.len() > 1).then_some(id)
+}
+
+fn find_build_id<'a>(bytes: &'a [u8], sections: &[SectionHeader]) -> Option<&'a [u8]> {
+    let mut notes = sections.iter().filter(|section| section.sh_type == SHT_NOTE);
+    notes.find_map(|section| build_id_in_note(contents(bytes, section)))
+}
+
+/// The build id of a file that need not be kept.
+pub(super) fn build_id_of(bytes: &[u8]) -> Option<&[u8]> {
+    find_build_id(bytes, &parse_sections(bytes, &parse_header(bytes)?))
+}
+
 impl ElfFile {
-    pub(super) fn parse(file: memmap2::Mmap) -> Option<Self> {
-        let header = goblin::elf::Elf::parse_header(&file).ok()?;
-        if header.container().ok()? != Container::Big {
-            return None;
-        }
+    /// If the file is ELF, it is kept for the rest of the run.
+    pub(super) fn parse(file: impl Deref<Target = [u8]> + 'static) -> Option<Self> {
+        let header = parse_header(&file)?;
         let bytes: &'static [u8] = Box::leak(Box::new(file));
         let segments = ProgramHeader::parse(bytes, header.e_phoff as usize, header.e_phnum.into(), LAYOUT)
             .unwrap_or_default();
-        let sections = SectionHeader::parse(bytes, header.e_shoff as usize, header.e_shnum.into(), LAYOUT)
-            .unwrap_or_default();
-        let mut elf = Self { bytes, segments, sections, section_names: &[] };
+        let sections = parse_sections(bytes, &header);
+        let mut elf = Self { bytes, kind: header.e_type, segments, sections, section_names: &[] };
         elf.section_names = elf.contents_at(header.e_shstrndx.into());
         Some(elf)
     }
@@ -95,8 +132,7 @@ impl ElfFile {
     }
 
     fn contents(&self, section: &SectionHeader) -> &'static [u8] {
-        let size = if section.sh_type == SHT_NOBITS { 0 } else { section.sh_size as usize };
-        self.bytes.get(section.sh_offset as usize..).and_then(|rest| rest.get(..size)).unwrap_or_default()
+        contents(self.bytes, section)
     }
 
     fn contents_at(&self, index: usize) -> &'static [u8] {
@@ -110,23 +146,54 @@ impl ElfFile {
         })
     }
 
+    /// Finds `.zdebug_info` for `.debug_info`, as compressed sections were once named.
+    fn zdebug_header(&self, name: &str) -> Option<&SectionHeader> {
+        self.header(&format!(".zdebug_{}", name.strip_prefix(".debug_")?))
+    }
+
     pub(super) fn has_section(&self, name: &str) -> bool {
-        self.header(name).is_some()
+        self.header(name).is_some() || self.zdebug_header(name).is_some()
     }
 
     pub fn section_address(&self, name: &str) -> Option<u64> {
         self.header(name).map(|section| section.sh_addr)
     }
 
-    /// A section's bytes, or none. A compressed one is inflated anew by each call.
+    /// A section's bytes, or none. A compressed one is unpacked anew by each call.
     pub fn section(&self, name: &str) -> &'static [u8] {
-        match self.header(name) {
-            Some(section) if section.sh_flags & u64::from(SHF_COMPRESSED) != 0 => {
-                inflate(self.contents(section)).unwrap_or_default()
+        let unpacked = match self.header(name) {
+            Some(section) if section.sh_flags & u64::from(SHF_COMPRESSED) == 0 => {
+                return self.contents(section);
             }
-            Some(section) => self.contents(section),
-            None => &[],
-        }
+            Some(section) => compression::unpack_section(self.contents(section)),
+            None => self
+                .zdebug_header(name)
+                .and_then(|section| compression::unpack_zdebug(self.contents(section))),
+        };
+        unpacked.unwrap_or_default().leak()
+    }
+
+    /// The file of symbols that Fedora and its kin pack into each stripped object.
+    pub(super) fn embedded_symbols(&self) -> Option<Self> {
+        Self::parse(compression::unpack_xz(self.contents(self.header(".gnu_debugdata")?))?)
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// Whether it has debug information for a whole program or library, rather than for one source file.
+    pub(super) fn is_linked_with_debug_information(&self) -> bool {
+        !self.segments.is_empty() && self.has_section(".debug_info")
+    }
+
+    /// Whether it is an executable rather than a library.
+    pub(super) fn is_program(&self) -> bool {
+        let is_pie =
+            self.dynamic_value(dynamic::DT_FLAGS_1).is_some_and(|flags| flags & dynamic::DF_1_PIE != 0);
+        // Older linkers do not set that flag. The C library has an interpreter too, but also a soname.
+        let has_interpreter = self.segments.iter().any(|segment| segment.p_type == PT_INTERP);
+        self.kind == ET_EXEC || is_pie || (has_interpreter && self.soname().is_none())
     }
 
     pub fn reader(&self, name: &str) -> SectionReader {
@@ -140,16 +207,19 @@ impl ElfFile {
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
-        self.section(".note.gnu.build-id").get(BUILD_ID_OFFSET..).filter(|id| id.len() > 1)
+        find_build_id(self.bytes, &self.sections)
+    }
+
+    fn dynamic_value(&self, wanted: u64) -> Option<u64> {
+        let (words, _) = self.contents(self.header(".dynamic")?).as_chunks::<8>();
+        let (entries, _) = words.as_chunks::<2>();
+        let &[_, value] = entries.iter().find(|[tag, _]| u64::from_le_bytes(*tag) == wanted)?;
+        Some(u64::from_le_bytes(value))
     }
 
     pub fn soname(&self) -> Option<&'static [u8]> {
-        let section = self.header(".dynamic")?;
-        let (words, _) = self.contents(section).as_chunks::<8>();
-        let (entries, _) = words.as_chunks::<2>();
-        let &[_, offset] = entries.iter().find(|[tag, _]| u64::from_le_bytes(*tag) == dynamic::DT_SONAME)?;
-        let names = self.contents_at(section.sh_link as usize);
-        names.get(u64::from_le_bytes(offset) as usize..).map(until_nul)
+        let names = self.contents_at(self.header(".dynamic")?.sh_link as usize);
+        names.get(self.dynamic_value(dynamic::DT_SONAME)? as usize..).map(until_nul)
     }
 
     /// The functions in both symbol tables.
@@ -176,20 +246,4 @@ impl ElfFile {
 
 fn is_defined_function(entry: &sym::Sym) -> bool {
     entry.st_shndx != SHN_UNDEF as usize && matches!(entry.st_type(), sym::STT_FUNC | sym::STT_GNU_IFUNC)
-}
-
-fn inflate(section: &[u8]) -> Option<&'static [u8]> {
-    let header = CompressionHeader::parse(section, 0, LAYOUT).ok()?;
-    let packed = section.get(CompressionHeader::size(LAYOUT)..)?;
-    let decoder: Box<dyn Read> = match header.ch_type {
-        compression_header::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        ELFCOMPRESS_ZSTD => Box::new(ruzstd::decoding::StreamingDecoder::new(packed).ok()?),
-        _ => return None,
-    };
-    if header.ch_size / GREATEST_COMPRESSION > packed.len() as u64 {
-        return None;
-    }
-    let mut bytes = Vec::with_capacity(header.ch_size as usize);
-    decoder.take(header.ch_size).read_to_end(&mut bytes).ok()?;
-    Some(bytes.leak())
 }

@@ -143,6 +143,12 @@ impl GoTables {
         })
     }
 
+    /// The first line of the function that holds `address`.
+    pub(super) fn opening_line(&self, address: u64) -> Option<SourceLine> {
+        let (_, offset) = self.record_at(address)?;
+        self.line_at(address - offset as u64)
+    }
+
     /// Returns `None` outside Go's functions.
     pub fn frame_at(&self, address: u64) -> Option<GoFrame> {
         let (record, _) = self.record_at(address)?;

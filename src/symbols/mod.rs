@@ -4,12 +4,15 @@
 //! Everything is read when it is first needed. What has been read stays for the whole run, so that a
 //! library which the guest unloads loses no names.
 
+mod compression;
 mod debug_file;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
 mod functions;
 mod go;
+mod integrity;
 mod object;
 mod range_index;
 mod source;
@@ -21,12 +24,13 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, MappedFile, RangeMap};
 
 pub use debug_file::DebugPlaces;
-pub use demangle::demangle;
+use debug_file::DebugSearch;
+pub use demangle::{UNNUMBERED_CLOSURE, demangle};
 pub use elf::{ElfFile, SectionReader, Symbol};
 pub use go::GoFrame;
 pub use object::Object;
 pub use range_index::RangeIndex;
-pub use source::SourceLine;
+pub use source::{SourceLine, is_library_source};
 
 /// An object at the address where a process has it.
 #[derive(Clone, Copy)]
@@ -65,12 +69,22 @@ impl Hash for Module {
 /// Every object that any process has mapped.
 pub struct Objects {
     known: Vec<&'static Object>,
-    debug_places: Rc<DebugPlaces>,
+    search: Rc<DebugSearch>,
 }
 
 impl Objects {
     pub fn new(debug_places: DebugPlaces) -> Self {
-        Self { known: Vec::new(), debug_places: Rc::new(debug_places) }
+        Self { known: Vec::new(), search: Rc::new(DebugSearch::new(debug_places)) }
+    }
+
+    /// Lets debug files come from the servers in `DEBUGINFOD_URLS`, if that names any.
+    pub fn ask_debuginfod(&mut self) {
+        self.search.asks_debuginfod.set(debuginfod::has_servers());
+    }
+
+    /// What has gone wrong with names since the last call. They are read as late as a profile is written.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.search.take_warnings()
     }
 
     /// The module that an executable mapping of `file` at `start` belongs to, if the file is ELF.
@@ -84,7 +98,7 @@ impl Objects {
         if let Some(&known) = self.known.iter().find(|object| object.is_for(&file)) {
             return Some(known);
         }
-        let object = Object::open(file, self.debug_places.clone())?;
+        let object = Object::open(file, self.search.clone())?;
         self.known.push(object);
         Some(object)
     }

@@ -2,19 +2,23 @@
 //!
 //! `Objects` opens each once, and `stacks` and `heap` reach it through a `Module`.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use emumassif_syscalls::MappedFile;
 
-use super::debug_file::{self, DebugFile, DebugPlaces};
-use super::dwarf::{Dwarf, InlinedCall};
+use super::debug_file::{self, DebugFile, DebugSearch};
+use super::dwarf::{Dwarf, FunctionNest, SplitFiles};
 use super::functions::FunctionIndex;
 use super::go::GoTables;
+use super::integrity::Integrity;
 use super::{ElfFile, SourceLine, Symbol};
+
+const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
 
 /// Its methods take addresses as they were linked.
 pub struct Object {
@@ -22,24 +26,35 @@ pub struct Object {
     elf: ElfFile,
     host_path: PathBuf,
     pub build_id: Option<String>,
-    debug_places: Rc<DebugPlaces>,
+    is_program: bool,
+    integrity: Integrity,
+    has_warned_of_change: Cell<bool>,
+    search: Rc<DebugSearch>,
     debug_file: OnceCell<Option<DebugFile>>,
+    embedded_symbols: OnceCell<Option<ElfFile>>,
+    split_files: SplitFiles,
     functions: OnceCell<FunctionIndex>,
     dwarf: OnceCell<Dwarf>,
     go_tables: Option<GoTables>,
 }
 
 impl Object {
-    pub(super) fn open(file: Rc<MappedFile>, debug_places: Rc<DebugPlaces>) -> Option<&'static Self> {
+    pub(super) fn open(file: Rc<MappedFile>, search: Rc<DebugSearch>) -> Option<&'static Self> {
         let elf = ElfFile::parse(file.map().ok()?)?;
+        let host_path = PathBuf::from(OsStr::from_bytes(&file.host_path()));
         let object = Self {
-            host_path: OsStr::from_bytes(&file.host_path()).into(),
             build_id: elf.build_id().map(debug_file::hex),
+            is_program: elf.is_program(),
+            integrity: Integrity::new(&file, &elf),
+            has_warned_of_change: Cell::new(false),
             go_tables: GoTables::find(&elf),
+            split_files: SplitFiles::new(host_path.clone(), search.clone()),
             file,
             elf,
-            debug_places,
+            host_path,
+            search,
             debug_file: OnceCell::new(),
+            embedded_symbols: OnceCell::new(),
             functions: OnceCell::new(),
             dwarf: OnceCell::new(),
         };
@@ -50,11 +65,9 @@ impl Object {
         self.file.is_same_as(file)
     }
 
-    /// Whether it is a library of the distribution's.
+    /// Whether it is a library of the distribution's. A program never is, wherever it lies.
     pub fn is_system_library(&self) -> bool {
-        ["/usr/lib", "/usr/lib64", "/lib", "/lib64"]
-            .iter()
-            .any(|directory| self.path().starts_with(directory))
+        !self.is_program && SYSTEM_DIRECTORIES.iter().any(|directory| self.path().starts_with(directory))
     }
 
     /// Its path as the guest knows it.
@@ -64,11 +77,22 @@ impl Object {
 
     /// Returns `None` once the file has been overwritten in place. Nothing read from it may be used then.
     pub fn elf(&self) -> Option<&ElfFile> {
-        self.file.is_intact().then_some(&self.elf)
+        if self.integrity.is_intact(&self.file, &self.elf) {
+            return Some(&self.elf);
+        }
+        if !self.has_warned_of_change.replace(true) {
+            self.search.warn(format!(
+                "{} was overwritten during the run, so some of its frames have no names; \
+                 replace it by renaming a new file over it, or profile a copy",
+                self.path().display()
+            ));
+        }
+        None
     }
 
     fn debug_file(&self) -> Option<&DebugFile> {
-        self.debug_file.get_or_init(|| self.debug_places.separate(&self.elf, &self.host_path)).as_ref()
+        let elf = self.elf()?;
+        self.debug_file.get_or_init(|| self.search.separate(elf, &self.host_path)).as_ref()
     }
 
     /// The file that holds a debug section: the object itself, or its separate debug file.
@@ -81,10 +105,19 @@ impl Object {
         Some((&separate.elf, &separate.path))
     }
 
-    /// Its own functions, then those that only its debug file names.
+    /// Its own functions, then those that its debug file or its `.gnu_debugdata` names.
+    ///
+    /// The first call looks for the debug file, and may wait for debuginfod.
     pub fn all_functions(&self) -> impl Iterator<Item = Symbol> {
-        let separate = self.debug_file().map(|file| &file.elf);
-        [self.elf(), separate].into_iter().flatten().flat_map(ElfFile::functions)
+        [self.elf(), self.stripped_symbols()].into_iter().flatten().flat_map(ElfFile::functions)
+    }
+
+    fn stripped_symbols(&self) -> Option<&ElfFile> {
+        if let Some(separate) = self.debug_file() {
+            return Some(&separate.elf);
+        }
+        let elf = self.elf()?;
+        self.embedded_symbols.get_or_init(|| elf.embedded_symbols()).as_ref()
     }
 
     pub fn go_tables(&self) -> Option<&GoTables> {
@@ -99,6 +132,21 @@ impl Object {
         self.functions.get_or_init(|| FunctionIndex::new(self.all_functions())).at(address)
     }
 
+    /// The code of the function that a symbol belongs to, starting with the part that is called.
+    ///
+    /// Compilers move unlikely paths out of a function, and name them after it, as in `parse.cold`.
+    pub fn parts_of(&self, symbol: &Symbol) -> Vec<Range<u64>> {
+        let Some(function) = symbol.function_of_cold_part() else { return vec![symbol.range()] };
+        // Files may have static functions of one name, but a part's symbol is next to its function's.
+        let symbols: Vec<Symbol> = self.all_functions().collect();
+        let own_index = symbols.iter().position(|other| other.address == symbol.address).unwrap_or(0);
+        let namesakes = symbols.iter().enumerate().filter(|(_, other)| other.name() == function);
+        match namesakes.min_by_key(|(index, _)| index.abs_diff(own_index)) {
+            Some((_, entered)) => vec![entered.range(), symbol.range()],
+            None => Vec::new(),
+        }
+    }
+
     /// The name of the real function at `address`, still mangled.
     pub fn function_at(&self, address: u64) -> Option<String> {
         let name = match self.symbol_at(address) {
@@ -111,8 +159,15 @@ impl Object {
     fn dwarf(&self) -> Option<&Dwarf> {
         let (elf, path) = self.file_with(".debug_info")?;
         Some(self.dwarf.get_or_init(|| {
-            let supplement = self.debug_places.supplement(elf, path);
-            Dwarf::new(elf, supplement.as_ref().map(|file| &file.elf))
+            let supplement = self.search.supplement(elf, path);
+            let dwarf = Dwarf::new(elf, supplement.as_ref().map(|file| &file.elf));
+            if dwarf.is_empty() && elf.has_section(".debug_info") {
+                self.search.warn(format!(
+                    "the debug information in {} is damaged or in an unknown format, so its frames have no lines",
+                    path.display()
+                ));
+            }
+            dwarf
         }))
     }
 
@@ -121,8 +176,22 @@ impl Object {
         from_dwarf.or_else(|| self.go_tables()?.line_at(address))
     }
 
-    /// The inlined calls that `address` lies in, innermost first.
-    pub fn inlined_at(&self, address: u64) -> Vec<InlinedCall> {
-        self.dwarf().map(|dwarf| dwarf.inlined_at(address)).unwrap_or_default()
+    /// What the debug information says of the functions that `address` lies in.
+    pub fn functions_at(&self, address: u64) -> FunctionNest {
+        let described = self.dwarf().and_then(|dwarf| dwarf.functions_at(address, &self.split_files));
+        let mut functions = described.unwrap_or_default();
+        if functions.real.file.is_none() {
+            functions.real.file = self.opening_line(address).map(|line| line.path().into());
+        }
+        functions
+    }
+
+    /// The first line of the real function at `address`, which needs only a line table.
+    fn opening_line(&self, address: u64) -> Option<SourceLine> {
+        if let Some(line) = self.go_tables().and_then(|tables| tables.opening_line(address)) {
+            return Some(line);
+        }
+        let dwarf = self.dwarf()?;
+        dwarf.opening_line(self.parts_of(self.symbol_at(address)?).first()?.start)
     }
 }

@@ -2,10 +2,37 @@
 
 use std::path::Path;
 
-const LIBRARY_DIRECTORIES: [&str; 6] =
-    ["/usr/include/", "/usr/lib/", "/usr/local/go/", "/usr/share/go", "/rustc/", "/rust/deps/"];
+/// The relative ones are those of Rust's library, when a build has trimmed its paths.
+const LIBRARY_DIRECTORIES: [&str; 10] = [
+    "/usr/include/",
+    "/usr/local/include/",
+    "/usr/lib/",
+    "/usr/local/go/",
+    "/usr/share/go",
+    "/rustc/",
+    "/rust/deps/",
+    "library/std/src/",
+    "library/core/src/",
+    "library/alloc/src/",
+];
 /// These mark a library wherever it is installed.
-const LIBRARY_SUBDIRECTORIES: [&str; 3] = ["/include/c++/", "/lib/rustlib/", "/registry/src/"];
+#[rustfmt::skip]
+const LIBRARY_SUBDIRECTORIES: [&str; 15] = [
+    "/include/c++/", "/lib/gcc/", "/lib/clang/", "/libstdc++-v3/", "/libcxx/src/", "/glibc-2.", "/musl-1.",
+    "/lib/rustlib/", "/library/std/src/", "/library/core/src/", "/library/alloc/src/",
+    "/registry/src/", "/.cargo/git/checkouts/",
+    "/go/src/runtime/", "/pkg/mod/",
+];
+
+/// Whether a source file is a system header, or part of Rust's library or a crate, or of Go's or a module.
+pub fn is_library_source(path: &str) -> bool {
+    // This is Go's runtime under `-trimpath`, unless it is a C program's own directory.
+    if path.starts_with("runtime/") {
+        return path.ends_with(".go") || path.ends_with(".s");
+    }
+    LIBRARY_DIRECTORIES.iter().any(|start| path.starts_with(start))
+        || LIBRARY_SUBDIRECTORIES.iter().any(|part| path.contains(part))
+}
 
 #[derive(Clone)]
 pub struct SourceLine {
@@ -16,13 +43,6 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Whether it lies in a system header, in Rust's library or a crate's, or in Go's.
-    pub fn is_in_library(&self) -> bool {
-        let path = self.path();
-        LIBRARY_DIRECTORIES.iter().any(|start| path.starts_with(start))
-            || LIBRARY_SUBDIRECTORIES.iter().any(|part| path.contains(part))
-    }
-
     pub fn path(&self) -> String {
         Path::new(&self.directory).join(&self.file).display().to_string()
     }
