@@ -1,7 +1,7 @@
 //! The calls that change a file's permissions, owner and times, and those on its extended attributes.
 
-use super::{AtFlags, Location, PathPtr};
-use crate::abi::{Addr, Errno, Fd, Ptr, Timespec, Timeval};
+use super::{AtFlags, Location, PathPtr, shown};
+use crate::abi::{Addr, Errno, Fd, FileKind, Ptr, Stat, Timespec, Timeval};
 use crate::host::{Target, TimeChange};
 use crate::table::Argument;
 use crate::{Kernel, Sys, hermetic};
@@ -36,9 +36,8 @@ impl FileArgument for Fd {
 /// Makes a change that moves only the file's change time.
 fn change(k: &mut Kernel, location: &Location, action: impl FnOnce(Target) -> Result<(), Errno>) -> Sys<()> {
     let Some(target) = location.target() else {
-        return Err(k
-            .unsupported("changing the attributes of a pipe, a socket or a /proc or /dev file", Errno::EPERM)
-            .into());
+        let what = format!("changing the attributes of {}", shown(&location.path));
+        return Err(k.unsupported(what, Errno::EPERM).into());
     };
     let before = target.metadata()?;
     action(target)?;
@@ -46,18 +45,59 @@ fn change(k: &mut Kernel, location: &Location, action: impl FnOnce(Target) -> Re
     Ok(())
 }
 
+/// The status of a pipe, a socket or a terminal that only the guest's kernel has, for changing it.
+fn own_status<'a>(k: &'a mut Kernel, location: &Location) -> Result<Option<&'a mut Stat>, Errno> {
+    if location.target().is_some() {
+        return Ok(None);
+    }
+    let stat = k.stat(location)?;
+    // A named pipe of the run's has a file on the host, which a change made here would not reach.
+    let is_named = k.files.fifos.values().any(|fifo| fifo.inode == stat.inode);
+    if is_named || !matches!(stat.kind(), FileKind::Fifo | FileKind::Socket) {
+        return Ok(None);
+    }
+    Ok(Some(k.files.inodes.altered.entry(stat.inode).or_insert(stat)))
+}
+
+fn set_permissions(k: &mut Kernel, location: &Location, permissions: u32) -> Sys<()> {
+    const S_IALLUGO: u32 = 0o7777;
+    if let Some(target) = location.target() {
+        let before = target.metadata()?;
+        if let Some(memfd) = k.memfd(before.key) {
+            memfd.check_permissions(before.permissions, permissions)?;
+        }
+    } else if let Some(stat) = own_status(k, location)? {
+        stat.mode = stat.kind().mode(permissions & S_IALLUGO);
+        return Ok(());
+    }
+    change(k, location, |target| target.set_permissions(permissions))
+}
+
 pub fn chmod<S: FileArgument>(k: &mut Kernel, file: S, permissions: u32) -> Sys<()> {
     let location = file.locate(k)?;
-    change(k, &location, |target| target.set_permissions(permissions))
+    set_permissions(k, &location, permissions)
 }
 
 pub fn fchmodat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) -> Sys<()> {
     let location = k.locate_guest(directory, path, AtFlags::empty())?;
-    change(k, &location, |target| target.set_permissions(permissions))
+    set_permissions(k, &location, permissions)
 }
 
 fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()> {
     const UNCHANGED: u32 = u32::MAX;
+    let credentials = k.process().inherited.credentials.clone();
+    if let Some(stat) = own_status(k, location)? {
+        let uid = if uid == UNCHANGED { stat.uid } else { uid };
+        let gid = if gid == UNCHANGED { stat.gid } else { gid };
+        let is_own_group =
+            gid == stat.gid || gid == credentials.group.effective || credentials.groups.contains(&gid);
+        if credentials.user.effective != 0 && (uid != stat.uid || !is_own_group) {
+            return Err(Errno::EPERM.into());
+        }
+        stat.uid = uid;
+        stat.gid = gid;
+        return Ok(());
+    }
     // In a hermetic run every file already shows as the fixed user's.
     let is_hermetic = k.config.hermetic.is_some();
     let given =
@@ -114,15 +154,15 @@ fn set_times(
         if path.0.is_null() { directory.locate(k)? } else { k.locate_guest(directory, path, flags)? };
     let Some(target) = location.target() else { return Ok(()) };
     let now = Timespec::from(k.clock.date());
-    let shown = |time: Timespec| match time.nanos {
+    let decode = |time: Timespec| match time.nanos {
         UTIME_NOW => Ok(Some(now)),
         UTIME_OMIT => Ok(None),
         0..1_000_000_000 => Ok(Some(time)),
         _ => Err(Errno::EINVAL),
     };
     let [accessed, modified] = times.unwrap_or([now; 2]);
-    let accessed = shown(accessed)?;
-    let modified = shown(modified)?;
+    let accessed = decode(accessed)?;
+    let modified = decode(modified)?;
     // A date read from the virtual clock must not put the file in the future for everybody else.
     let on_disk = |time: Option<Timespec>| match time {
         Some(time) if (k.clock.start_date().into()..=now).contains(&time) => TimeChange::Now,

@@ -137,6 +137,11 @@ impl Kernel {
     pub(crate) fn inherit_descriptors(&mut self, arguments: &[Vec<u8>]) -> Descriptors {
         let mut descriptors = Descriptors::default();
         for (number, host) in host::inherited_descriptors() {
+            if HostFd::was_closed_at_start(number) && self.config.hermetic.is_none() {
+                // The stand-in stays open, so that no file of ours takes a standard stream's number.
+                std::mem::forget(host);
+                continue;
+            }
             let file = if self.config.hermetic.is_some() {
                 self.inherit_as_pipe(Fd(number), host, arguments)
             } else {

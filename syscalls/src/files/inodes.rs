@@ -53,6 +53,8 @@ pub(super) struct Inodes {
     /// The times of the files that were changed in this run.
     times: FxHashMap<FileKey, Times>,
     own_files: Vec<(FileKey, NameTest)>,
+    /// The status of the pipes, sockets and terminals whose attributes were changed, by number.
+    pub altered: FxHashMap<u64, Stat>,
 }
 
 impl Inodes {
@@ -125,7 +127,7 @@ impl Inodes {
         FIRST_HOST_DEVICE + index as u64
     }
 
-    /// A host file's status as the guest sees it.
+    /// A host file's status as the guest sees it, counting blocks as if it had no holes.
     pub fn present(&mut self, host: Metadata) -> Stat {
         let times = self.times.get(&host.key).copied().unwrap_or(Times::all(host.modified));
         let (size, links) = match host.kind {
@@ -144,13 +146,18 @@ impl Inodes {
             represented_device: device_number(host.represents),
             size,
             block_size: PAGE_SIZE,
-            blocks: size.div_ceil(PAGE_SIZE) * (PAGE_SIZE / SECTOR_SIZE),
+            blocks: blocks_for(size),
             accessed: times.accessed,
             modified: times.modified,
             changed: times.changed,
             ..Stat::default()
         }
     }
+}
+
+/// `st_blocks` for so many bytes, which take whole pages.
+pub(super) fn blocks_for(bytes: u64) -> u64 {
+    bytes.div_ceil(PAGE_SIZE) * (PAGE_SIZE / SECTOR_SIZE)
 }
 
 /// Packs a major and a minor number as makedev(3) does, for the values that Linux uses.
@@ -175,6 +182,9 @@ impl Kernel {
 
     /// The status of a file that exists only in the guest's kernel.
     pub(crate) fn synthetic_stat(&self, inode: u64, mode: u32) -> Stat {
+        if let Some(altered) = self.files.inodes.altered.get(&inode) {
+            return *altered;
+        }
         let credentials = &self.process().inherited.credentials;
         let time = self.clock.start_date().into();
         Stat {

@@ -3,8 +3,9 @@
 use std::io::SeekFrom;
 use std::rc::Rc;
 
-use super::{Buffers, OpenFile};
-use crate::abi::{Access, Addr, Errno, Events, Fd, FileKind, IoVec, Ptr, Signal};
+use super::holes::{self, Sought};
+use super::{Buffers, OpenFile, commands};
+use crate::abi::{Access, Addr, Errno, Events, Fd, IoVec, Ptr, Signal};
 use crate::tasks::{Progress, Wait};
 use crate::{Kernel, Sys};
 
@@ -119,7 +120,7 @@ fn write_from(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: O
 }
 
 /// Writes, and raises SIGPIPE if nobody will read.
-fn write_or_signal(k: &mut Kernel, file: &OpenFile, bytes: &[u8]) -> Result<usize, Errno> {
+pub(super) fn write_or_signal(k: &mut Kernel, file: &OpenFile, bytes: &[u8]) -> Result<usize, Errno> {
     let result = file.write(k, bytes);
     if result == Err(Errno::EPIPE) {
         k.raise(Signal::PIPE);
@@ -193,12 +194,25 @@ pub fn pwritev2(
     write_from(k, fd, buffers, offset)
 }
 
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct VectorFlags: u32 {
+        const RWF_HIPRI = 0x1;
+        const RWF_DSYNC = 0x2;
+        const RWF_SYNC = 0x4;
+        const RWF_NOWAIT = 0x8;
+        const RWF_APPEND = 0x10;
+        const RWF_NOAPPEND = 0x20;
+        const RWF_ATOMIC = 0x40;
+        const RWF_DONTCACHE = 0x80;
+    }
+}
+
 fn vector_position(k: &mut Kernel, offset: i64, flags: u32) -> Result<Option<u64>, Errno> {
-    const RWF_HIPRI: u32 = 1;
-    if flags & !RWF_HIPRI != 0 {
-        return Err(
-            k.unsupported(format!("preadv2 or pwritev2 with the flags {flags:#x}"), Errno::EOPNOTSUPP)
-        );
+    let lacking = VectorFlags::from_bits(flags).ok_or(Errno::EOPNOTSUPP)? - VectorFlags::RWF_HIPRI;
+    if !lacking.is_empty() {
+        let what = format!("preadv2 or pwritev2 with {}", commands::flag_names(lacking));
+        return Err(k.unsupported(what, Errno::EOPNOTSUPP));
     }
     if offset == OWN_POSITION { Ok(None) } else { position(offset) }
 }
@@ -209,96 +223,9 @@ pub fn lseek(k: &mut Kernel, fd: Fd, offset: i64, whence: u32) -> Sys<u64> {
         SEEK_SET => SeekFrom::Start(offset as u64),
         SEEK_CUR => SeekFrom::Current(offset),
         SEEK_END => SeekFrom::End(offset),
-        // Holes depend on the file system, so we show none, as Linux may.
-        SEEK_DATA | SEEK_HOLE => {
-            let size = file.stat(k)?.size;
-            if offset as u64 >= size {
-                return Err(Errno::ENXIO.into());
-            }
-            SeekFrom::Start(if whence == SEEK_DATA { offset as u64 } else { size })
-        }
+        SEEK_DATA => return Ok(holes::seek(k, &file, offset as u64, Sought::Data)?),
+        SEEK_HOLE => return Ok(holes::seek(k, &file, offset as u64, Sought::Hole)?),
         _ => return Err(Errno::EINVAL.into()),
     };
     Ok(file.seek(to)?)
-}
-
-pub fn sendfile(k: &mut Kernel, to: Fd, from: Fd, from_offset: Ptr<i64>, length: usize) -> Sys<usize> {
-    transfer(k, (from, from_offset), (to, Addr::NULL.into()), length)
-}
-
-pub fn copy_file_range(
-    k: &mut Kernel,
-    from: Fd,
-    from_offset: Ptr<i64>,
-    to: Fd,
-    to_offset: Ptr<i64>,
-    length: usize,
-    flags: u32,
-) -> Sys<usize> {
-    if flags != 0
-        || k.file(from)?.stat(k)?.kind() != FileKind::Regular
-        || k.file(to)?.stat(k)?.kind() != FileKind::Regular
-    {
-        return Err(Errno::EINVAL.into());
-    }
-    transfer(k, (from, from_offset), (to, to_offset), length)
-}
-
-pub fn splice(
-    k: &mut Kernel,
-    from: Fd,
-    from_offset: Ptr<i64>,
-    to: Fd,
-    to_offset: Ptr<i64>,
-    length: usize,
-) -> Sys<usize> {
-    if k.file(from)?.seek(SeekFrom::Current(0)).is_err() {
-        return Err(k.unsupported("splice from a pipe or a socket", Errno::EINVAL).into());
-    }
-    transfer(k, (from, from_offset), (to, to_offset), length)
-}
-
-/// Copies from a file that can seek, so that whatever the target does not take is still there.
-fn transfer(
-    k: &mut Kernel,
-    (from, from_pointer): (Fd, Ptr<i64>),
-    (to, to_pointer): (Fd, Ptr<i64>),
-    length: usize,
-) -> Sys<usize> {
-    let source = k.file(from)?;
-    let target = k.file(to)?;
-    if !source.flags().readable() || !target.flags().writable() {
-        return Err(Errno::EBADF.into());
-    }
-    let from_offset = read_offset(k, from_pointer)?;
-    let to_offset = read_offset(k, to_pointer)?;
-    let start = match from_offset {
-        Some(offset) => offset,
-        None => source.seek(SeekFrom::Current(0)).or(Err(Errno::EINVAL))?,
-    };
-    let copied = k.with_scratch(length, |k, chunk| {
-        let count = source.read_at(k, chunk, start)?;
-        match to_offset {
-            _ if count == 0 => Ok(0),
-            Some(offset) => target.write_at(k, &chunk[..count], offset),
-            None => write_or_signal(k, &target, &chunk[..count]),
-        }
-    });
-    let count = match copied {
-        Ok(count) => count as u64,
-        Err(errno) => return Err(target.wait_or_fail(k, errno, Events::OUT)),
-    };
-    if from_offset.is_none() {
-        source.seek(SeekFrom::Start(start + count))?;
-    }
-    k.memory.write_optional(from_pointer, (start + count) as i64)?;
-    k.memory.write_optional(to_pointer, (to_offset.unwrap_or(0) + count) as i64)?;
-    Ok(count as usize)
-}
-
-fn read_offset(k: &mut Kernel, pointer: Ptr<i64>) -> Result<Option<u64>, Errno> {
-    match k.memory.read_optional(pointer)? {
-        Some(offset) => position(offset),
-        None => Ok(None),
-    }
 }

@@ -9,8 +9,8 @@ use std::io::SeekFrom;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
-use super::OpenFile;
 use super::io::{SEEK_CUR, SEEK_END, SEEK_SET};
+use super::{OpenFile, shown};
 use crate::abi::{Errno, Fd, OpenFlags, Pid, Ptr, guest_struct};
 use crate::host::{FileKey, HostFd, HostPath, LockKind};
 use crate::tasks::Wait;
@@ -95,7 +95,7 @@ guest_struct! {
 
 const F_RDLCK: u16 = 0;
 const F_WRLCK: u16 = 1;
-const F_UNLCK: u16 = 2;
+pub(super) const F_UNLCK: u16 = 2;
 
 impl RecordLock {
     /// The kind of lock that is asked for, where `None` unlocks.
@@ -140,7 +140,13 @@ impl Kernel {
     }
 
     /// Turns the host's answer to a request for a lock into the guest's.
-    fn after_locking(&mut self, result: Result<(), Errno>, key: FileKey, may_wait: bool) -> Sys<()> {
+    fn after_locking(
+        &mut self,
+        result: Result<(), Errno>,
+        file: &OpenFile,
+        key: FileKey,
+        may_wait: bool,
+    ) -> Sys<()> {
         let locks = &self.files.locks;
         if !matches!(result, Err(Errno::EAGAIN | Errno::EACCES)) {
             locks.changes.update(|changes| changes + 1);
@@ -154,7 +160,7 @@ impl Kernel {
             // Probably another guest holds it. The deadline is for when it is somebody outside after all.
             Wait::until(move |_, _| changes.get() != seen).or_until(Some(self.clock.now() + SECOND))
         } else {
-            self.note_outside("a process outside held a file lock");
+            self.note_outside(format_args!("a process outside held a lock on {}", shown(&file.name())));
             Wait::to_retry_outside(self)
         };
         Err(if may_wait { Halt::Wait(wait.restartable()) } else { Errno::EAGAIN.into() })
@@ -202,7 +208,7 @@ pub(super) fn record_lock(
     match kind {
         Some(LockKind::Shared) if !file.flags().readable() => Err(Errno::EBADF.into()),
         Some(LockKind::Exclusive) if !file.flags().writable() => Err(Errno::EBADF.into()),
-        _ => k.after_locking(fd.lock_range(kind, &range), key, command == LockCommand::SetAfterWaiting),
+        _ => k.after_locking(fd.lock_range(kind, &range), file, key, command == LockCommand::SetAfterWaiting),
     }
 }
 
@@ -240,5 +246,5 @@ pub fn flock(k: &mut Kernel, fd: Fd, operation: u32) -> Sys<()> {
     };
     let key = host.metadata()?.key;
     k.register_holder(&file, key);
-    k.after_locking(host.lock_whole(kind), key, operation & LOCK_NB == 0)
+    k.after_locking(host.lock_whole(kind), &file, key, operation & LOCK_NB == 0)
 }

@@ -4,31 +4,37 @@
 
 pub mod attributes;
 mod buffers;
+mod collisions;
+mod commands;
 pub mod control;
 mod descriptors;
 mod device;
 pub mod directory;
 pub mod epoll;
 pub mod eventfds;
+pub mod holes;
 mod inodes;
 pub mod io;
 pub mod locks;
+pub mod memfd;
 pub mod names;
 pub mod open;
 pub mod pipe;
 pub mod poll;
 pub mod regular;
 mod resolve;
+mod sigio;
 pub mod status;
 mod stream;
 mod terminal;
+pub mod transfer;
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::SeekFrom;
 use std::ops::Deref;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 pub use buffers::Buffers;
 pub use descriptors::Descriptors;
@@ -48,6 +54,11 @@ pub struct Files {
     /// The named pipes that were made in this run, which are ours rather than the host's.
     fifos: BTreeMap<FileKey, Rc<pipe::Pipe>>,
     locks: locks::Locks,
+    collisions: collisions::Collisions,
+    /// The files of `memfd_create` that are still open.
+    memfds: BTreeMap<FileKey, Weak<memfd::Memfd>>,
+    /// The open files that send a signal when they become ready.
+    signalling: Vec<Weak<OpenFile>>,
     /// The process group that the profiler's terminal belongs to.
     pub foreground_group: Pid,
     /// This buffer holds data between the guest's memory and a file.
@@ -60,9 +71,26 @@ impl Files {
             inodes: inodes::Inodes::new(config, start_date),
             fifos: BTreeMap::new(),
             locks: locks::Locks::default(),
+            collisions: collisions::Collisions::new(),
+            memfds: BTreeMap::new(),
+            signalling: Vec::new(),
             foreground_group: FIRST_PID,
             scratch: Vec::new(),
         }
+    }
+}
+
+impl Kernel {
+    /// Sends the signals that a syscall, or the end of a process, has made files owe.
+    pub(crate) fn after_file_activity(&mut self) {
+        if !self.files.signalling.is_empty() {
+            self.signal_owners(&mut Probe::new(self.current));
+        }
+    }
+
+    /// Does the same for what has happened outside. The scheduler calls it as it checks the tasks' waits.
+    pub(crate) fn watch_files(&mut self, probe: &mut Probe) {
+        self.signal_owners(probe);
     }
 }
 
@@ -91,6 +119,11 @@ pub trait File: Any {
     }
 
     fn write(&self, _k: &mut Kernel, _bytes: &[u8]) -> Result<usize, Errno> {
+        Err(Errno::EINVAL)
+    }
+
+    /// Reads without taking anything away, which only pipes can do.
+    fn peek(&self, _k: &mut Kernel, _buffer: &mut [u8]) -> Result<usize, Errno> {
         Err(Errno::EINVAL)
     }
 
@@ -131,6 +164,11 @@ pub trait File: Any {
         Err(Errno::ENODEV)
     }
 
+    /// Whether a seal forbids new shared mappings from ever writing to it.
+    fn is_write_sealed(&self, _k: &Kernel) -> bool {
+        false
+    }
+
     /// Answers an `ioctl` request of its own kind of file. `None` says that it does not know the request.
     fn ioctl(&self, _k: &mut Kernel, _request: u32, _argument: Addr) -> Option<Result<(), Errno>> {
         None
@@ -148,13 +186,15 @@ pub struct OpenFile {
     flags: Cell<OpenFlags>,
     /// This is set once the open file has taken a lock of its own.
     lock_holder: RefCell<Option<Rc<locks::LockHolder>>>,
+    notice: sigio::Notice,
 }
 
 impl OpenFile {
     pub fn new(file: Rc<dyn File>, flags: OpenFlags) -> Rc<Self> {
         let of_opening =
             OpenFlags::CREAT | OpenFlags::EXCL | OpenFlags::NOCTTY | OpenFlags::TRUNC | OpenFlags::CLOEXEC;
-        Rc::new(Self { file, flags: Cell::new(flags - of_opening), lock_holder: RefCell::new(None) })
+        let flags = Cell::new(flags - of_opening);
+        Rc::new(Self { file, flags, lock_holder: RefCell::new(None), notice: sigio::Notice::default() })
     }
 
     pub fn flags(&self) -> OpenFlags {
@@ -208,6 +248,11 @@ impl Deref for OpenFile {
     fn deref(&self) -> &Self::Target {
         &*self.file
     }
+}
+
+/// A path as a message shows it.
+fn shown(path: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(path)
 }
 
 /// Moves a position that the guest's kernel keeps itself.

@@ -41,15 +41,14 @@ impl Kernel {
         must_be_new: bool,
         make: impl FnOnce(&HostPath) -> Result<(), Errno>,
     ) -> Sys<()> {
-        let path = self.name_at(directory, path, Errno::EEXIST)?;
-        let made = host::with_umask(self.process().inherited.umask, || make(&path));
-        if let Err(errno) = made {
-            if must_be_new {
-                self.check_collision(&path, errno);
-            }
-            return Err(errno.into());
+        let location = self.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?;
+        let Node::Host(host) = location.node else { return Err(Errno::EEXIST.into()) };
+        let made = host::with_umask(self.process().inherited.umask, || make(&host));
+        if must_be_new {
+            self.check_collision(&host, &location.path, made.err());
         }
-        self.after_creating(&path);
+        made?;
+        self.after_creating(&host);
         Ok(())
     }
 }

@@ -65,6 +65,11 @@ impl Kernel {
         if let Some(end) = file.downcast::<PipeEnd>() {
             return Ok(Rc::new(end.reopen(flags)));
         }
+        if flags.contains(OpenFlags::TRUNC)
+            && let Some(regular) = file.downcast::<Regular>()
+        {
+            regular.check_seals_for_size(0)?;
+        }
         // A file that can seek is opened anew, with its own offset.
         if let Some(fd) = file.host()
             && file.downcast::<Stream>().is_none()
@@ -112,6 +117,9 @@ impl Kernel {
         let umask = self.process().inherited.umask;
         let open = || host.open(flags, permissions);
         let opened = if may_change { host::with_umask(umask, open) } else { open() };
+        if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) {
+            self.check_collision(host, &path, opened.as_ref().err().copied());
+        }
         let fd = match opened {
             Ok(fd) => fd,
             // Nobody reads this named pipe yet, and the host does not say when somebody does.
@@ -120,10 +128,7 @@ impl Kernel {
             {
                 return Err(Wait::to_retry_outside(self).restartable().into());
             }
-            Err(errno) => {
-                self.check_collision(host, errno);
-                return Err(errno.into());
-            }
+            Err(errno) => return Err(errno.into()),
         };
         if may_change {
             self.after_opening(host, fd.metadata()?, flags, before.is_some());
@@ -168,15 +173,6 @@ impl Kernel {
         self.warn(format!("{} {problem}", String::from_utf8_lossy(path)));
     }
 
-    /// Random names are the same in every run, so a run beside this one may have taken the name first.
-    pub(super) fn check_collision(&mut self, path: &HostPath, errno: Errno) {
-        if errno == Errno::EEXIST
-            && !path.metadata().is_ok_and(|file| self.files.inodes.was_changed(file.key))
-        {
-            self.note_outside("a name that it wanted for itself alone was already taken");
-        }
-    }
-
     /// Chooses the kind of file for a host descriptor. `path` is `None` for a descriptor that the profiler inherited.
     pub(super) fn wrap_host_file(
         &mut self,
@@ -195,7 +191,7 @@ impl Kernel {
             FileKind::CharDevice if host::terminal::is_terminal(&fd) => {
                 Rc::new(Stream::terminal(fd, path, is_inherited))
             }
-            _ => Rc::new(Regular::new(fd, metadata, path)),
+            _ => Rc::new(Regular::new(fd, metadata, path, self.memfd(metadata.key))),
         })
     }
 }

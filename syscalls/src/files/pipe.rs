@@ -11,13 +11,13 @@ use crate::tasks::{Probe, Wait};
 use crate::{Kernel, Sys};
 
 /// A write of up to this much is never split.
-const PIPE_BUF: usize = 4096;
+pub(super) const PIPE_BUF: usize = 4096;
 const DEFAULT_CAPACITY: usize = 65536;
 /// The default of /proc/sys/fs/pipe-max-size.
 const LARGEST_CAPACITY: usize = 1 << 20;
 
 pub struct Pipe {
-    inode: u64,
+    pub(super) inode: u64,
     data: RefCell<VecDeque<u8>>,
     capacity: Cell<usize>,
     readers: PipeSide,
@@ -95,6 +95,12 @@ impl PipeEnd {
         end
     }
 
+    /// How much a write could add now. A pipe with less room than `PIPE_BUF` counts as full.
+    pub fn room(&self) -> usize {
+        let room = self.pipe.room();
+        if room < PIPE_BUF { 0 } else { room }
+    }
+
     /// How many bytes the pipe can hold.
     pub fn capacity(&self) -> usize {
         self.pipe.capacity.get()
@@ -134,14 +140,21 @@ impl File for PipeEnd {
         format!("pipe:[{}]", self.pipe.inode).into_bytes()
     }
 
-    fn read(&self, _: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+    fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
         self.pipe.note_edge(false, self.pipe.room() < PIPE_BUF);
-        let mut data = self.pipe.data.borrow_mut();
+        let count = self.peek(k, buffer)?;
+        self.pipe.data.borrow_mut().drain(..count);
+        Ok(count)
+    }
+
+    fn peek(&self, _: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        let data = self.pipe.data.borrow();
         if data.is_empty() && self.pipe.writers.open.get() > 0 {
             return Err(Errno::EAGAIN);
         }
         let count = buffer.len().min(data.len());
-        data.read_exact(&mut buffer[..count])?;
+        let (front, back) = data.as_slices();
+        front.chain(back).read_exact(&mut buffer[..count])?;
         Ok(count)
     }
 
@@ -197,7 +210,7 @@ pub fn pipe(k: &mut Kernel, out: Ptr<[i32; 2]>) -> Sys<()> {
 
 pub fn pipe2(k: &mut Kernel, out: Ptr<[i32; 2]>, flags: OpenFlags) -> Sys<()> {
     if flags.contains(OpenFlags::DIRECT) {
-        return Err(k.unsupported("a packet-mode pipe", Errno::EINVAL).into());
+        return Err(k.unsupported("pipe2 with O_DIRECT", Errno::EINVAL).into());
     }
     if !(OpenFlags::CLOEXEC | OpenFlags::NONBLOCK).contains(flags) {
         return Err(Errno::EINVAL.into());

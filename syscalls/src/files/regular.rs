@@ -5,35 +5,40 @@
 use std::io::SeekFrom;
 use std::rc::Rc;
 
-use super::{AtFlags, File, OpenFile, PathPtr};
-use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags, Signal, Stat};
-use crate::host::{FileKey, HostFd, Metadata};
+use super::memfd::Memfd;
+use super::{AtFlags, File, OpenFile, PathPtr, shown};
+use crate::abi::{Errno, Fd, FileKind, OpenFlags, Signal, Stat};
+use crate::host::{FileKey, HostFd, Metadata, Target};
 use crate::memory::SharedPages;
 use crate::tasks::Resource;
 use crate::{Kernel, Sys};
 
 pub struct Regular {
-    fd: HostFd,
-    key: FileKey,
+    pub(super) fd: HostFd,
+    pub(super) key: FileKey,
+    pub(super) memfd: Option<Rc<Memfd>>,
     is_device: bool,
     path: Vec<u8>,
 }
 
 impl Regular {
-    pub fn new(fd: HostFd, metadata: Metadata, path: Vec<u8>) -> Self {
-        Self { fd, key: metadata.key, is_device: metadata.kind != FileKind::Regular, path }
+    pub(super) fn new(fd: HostFd, metadata: Metadata, path: Vec<u8>, memfd: Option<Rc<Memfd>>) -> Self {
+        Self { fd, key: metadata.key, memfd, is_device: metadata.kind != FileKind::Regular, path }
     }
 
     /// Writes at `offset`, or else at the file's own position.
     fn store(&self, k: &mut Kernel, mut bytes: &[u8], offset: Option<u64>) -> Result<usize, Errno> {
         let limit = k.limit(Resource::FILE_SIZE);
         let is_mapped = k.memory.before_file_access(self.key);
-        // Finding the place costs host calls, and only mappings and the size limit need it.
-        let needs_start = !self.is_device && (is_mapped || limit != u64::MAX);
+        // Finding the place costs host calls, and only mappings, seals and the size limit need it.
+        let needs_start = !self.is_device && (is_mapped || self.memfd.is_some() || limit != u64::MAX);
         let start = if needs_start { self.start_of_write(offset)? } else { 0 };
         if !self.is_device && !bytes.is_empty() {
             check_size(k, start.saturating_add(1))?;
             bytes = &bytes[..(limit - start).min(bytes.len() as u64) as usize];
+            if let Some(memfd) = &self.memfd {
+                memfd.check_write(self.fd.metadata()?.size, start..start + bytes.len() as u64)?;
+            }
         }
         let count = match offset {
             Some(offset) => self.fd.write_at(bytes, offset)?,
@@ -54,10 +59,27 @@ impl Regular {
         }
     }
 
-    fn resize(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
+    pub(super) fn check_seals_for_size(&self, size: u64) -> Result<(), Errno> {
+        match &self.memfd {
+            Some(memfd) => memfd.check_resize(self.fd.metadata()?.size, size),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_seals_for_growth(&self, end: u64) -> Result<(), Errno> {
+        self.check_seals_for_size(end.max(self.fd.metadata()?.size))
+    }
+
+    pub(super) fn resize(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
+        self.check_seals_for_size(size)?;
         if size > self.fd.metadata()?.size {
             check_size(k, size)?;
         }
+        self.resize_unchecked(k, size)
+    }
+
+    /// Changes the size whatever the seals and the limit say, as undoing a failed change must.
+    pub(super) fn resize_unchecked(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
         k.memory.before_file_access(self.key);
         self.fd.truncate(size)?;
         k.files.inodes.modified(self.key, k.clock.date());
@@ -77,7 +99,7 @@ fn check_size(k: &mut Kernel, size: u64) -> Result<(), Errno> {
 
 impl File for Regular {
     fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
-        Ok(k.files.inodes.present(self.fd.metadata()?))
+        k.stat_host(Target::Open(&self.fd))
     }
 
     fn name(&self) -> Vec<u8> {
@@ -88,7 +110,7 @@ impl File for Regular {
         k.memory.before_file_access(self.key);
         let count = self.fd.read(buffer)?;
         if self.is_device && count > 0 {
-            k.note_outside("it read from a host device");
+            k.note_outside(format_args!("it read from the host's device {}", shown(&self.path)));
         }
         Ok(count)
     }
@@ -116,12 +138,19 @@ impl File for Regular {
 
     fn pages(&self, k: &mut Kernel, writable: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
         if self.is_device {
-            return Err(k.unsupported("mapping a host device", Errno::ENODEV));
+            return Err(k.unsupported(
+                format_args!("mapping the host's device {}", shown(&self.path)),
+                Errno::ENODEV,
+            ));
         }
         if writable {
             k.files.inodes.modified(self.key, k.clock.date());
         }
         k.memory.pages_of(&self.fd, &self.path, writable).map(Some)
+    }
+
+    fn is_write_sealed(&self, _: &Kernel) -> bool {
+        self.memfd.as_ref().is_some_and(|memfd| memfd.is_write_sealed())
     }
 
     fn host(&self) -> Option<&HostFd> {
@@ -149,25 +178,6 @@ pub fn truncate(k: &mut Kernel, path: PathPtr, size: i64) -> Sys<()> {
     Ok(resizable(&file)?.resize(k, size)?)
 }
 
-/// Grows the file, without setting disk space aside.
-pub fn fallocate(k: &mut Kernel, fd: Fd, mode: u32, offset: i64, length: i64) -> Sys<()> {
-    const FALLOC_FL_KEEP_SIZE: u32 = 1;
-    let file = k.file(fd)?;
-    if offset < 0 || length <= 0 {
-        return Err(Errno::EINVAL.into());
-    }
-    let end = offset.checked_add(length).ok_or(Errno::EINVAL)? as u64;
-    if !file.flags().writable() {
-        return Err(Errno::EBADF.into());
-    }
-    let regular = file.downcast::<Regular>().ok_or(Errno::ESPIPE)?;
-    match mode {
-        0 if end > regular.fd.metadata()?.size => Ok(regular.resize(k, end)?),
-        0 | FALLOC_FL_KEEP_SIZE => Ok(()),
-        _ => Err(k.unsupported(format!("fallocate mode {mode:#x}"), Errno::EOPNOTSUPP).into()),
-    }
-}
-
 pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
     let file = k.file(fd)?;
     let host = file.host().ok_or(Errno::EINVAL)?;
@@ -184,20 +194,4 @@ pub fn sync(k: &mut Kernel) -> Sys<()> {
 pub fn advise(k: &mut Kernel, fd: Fd) -> Sys<()> {
     k.file(fd)?.seek(SeekFrom::Current(0))?;
     Ok(())
-}
-
-pub fn memfd_create(k: &mut Kernel, name: Addr, flags: u32) -> Sys<Fd> {
-    const MFD_CLOEXEC: u32 = 1;
-    const MFD_ALLOW_SEALING: u32 = 2;
-    const MFD_NAME_MAX_LEN: usize = 249;
-    let name = k.memory.read_string(name, MFD_NAME_MAX_LEN + 1)?;
-    if flags & !(MFD_CLOEXEC | MFD_ALLOW_SEALING) != 0 {
-        return Err(Errno::EINVAL.into());
-    }
-    let fd = HostFd::anonymous()?;
-    let metadata = fd.metadata()?;
-    k.files.inodes.created(metadata.key, k.clock.date());
-    let file = Regular::new(fd, metadata, [b"/memfd:", &name[..], b" (deleted)"].concat());
-    let on_exec = if flags & MFD_CLOEXEC == 0 { OpenFlags::empty() } else { OpenFlags::CLOEXEC };
-    Ok(k.install_new(Rc::new(file), OpenFlags::RDWR | OpenFlags::LARGEFILE | on_exec)?)
 }

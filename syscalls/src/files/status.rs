@@ -1,21 +1,54 @@
 //! The calls that ask about files: the families of `stat`, `statfs`, `access` and `readlink`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
 use bitflags::Flags;
 
 use super::device::MEM_MAJOR;
 use super::inodes::{device_number, device_parts};
-use super::{AtFlags, Location, Node, PathPtr};
+use super::{AtFlags, Location, Node, OpenFile, PathPtr};
 use crate::abi::{Addr, Errno, Fd, FileKind, PAGE_SIZE, Ptr, Stat, Timespec, guest_struct};
-use crate::host::HostPath;
+use crate::host::{HostPath, Target};
 use crate::procfs::Entry;
 use crate::{Kernel, Sys};
 
 impl Kernel {
     pub(crate) fn stat(&mut self, location: &Location) -> Result<Stat, Errno> {
         match &location.node {
-            Node::Host(path) => Ok(self.files.inodes.present(path.metadata()?)),
+            Node::Host(path) => self.stat_host(Target::Path(path)),
             Node::Own(entry) => Ok(self.own_stat(entry, &location.path)),
             Node::Open(file) => file.stat(self),
+        }
+    }
+
+    /// What a link in /proc/self/fd says now, after whatever was renamed or deleted since the file was opened.
+    fn current_name(&mut self, file: &OpenFile) -> Vec<u8> {
+        let opened_as = file.name();
+        let Some(fd) = file.host() else { return opened_as };
+        let (Ok(metadata), Ok(mut path)) = (fd.metadata(), fd.path()) else { return opened_as };
+        let is_still_there = match self.locate(Fd::CWD, &opened_as, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(Location { node: Node::Host(there), .. }) => {
+                there.metadata().is_ok_and(|there| there.key == metadata.key)
+            }
+            _ => false,
+        };
+        if is_still_there || self.memfd(metadata.key).is_some() {
+            return opened_as;
+        }
+        // Linux names an O_TMPFILE after its inode number, and the host's must not show.
+        if let Some(directory) = path.strip_suffix(format!("#{} (deleted)", metadata.key.inode).as_bytes()) {
+            path = [directory, format!("#{} (deleted)", self.files.inodes.number(metadata.key)).as_bytes()]
+                .concat();
+        }
+        if let Some(sysroot) = &self.config.sysroot
+            && let Some(within) = sysroot.guest_path(OsStr::from_bytes(&path).as_ref())
+        {
+            return within.into_os_string().into_vec();
+        }
+        match &self.config.hermetic {
+            Some(hermetic) => hermetic.rewrite(&path),
+            None => path,
         }
     }
 
@@ -207,11 +240,13 @@ pub fn readlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, out: Addr, room:
     if room <= 0 {
         return Err(Errno::EINVAL.into());
     }
-    let mut target = match k.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?.node {
+    let flags = if directory == Fd::CWD { AtFlags::empty() } else { AtFlags::EMPTY_PATH };
+    let mut target = match k.locate_guest(directory, path, flags | AtFlags::SYMLINK_NOFOLLOW)?.node {
         Node::Host(path) => path.read_link()?,
         Node::Own(Entry::Link(target)) => target,
-        Node::Own(Entry::Descriptor(file)) => file.name(),
-        _ => return Err(Errno::EINVAL.into()),
+        Node::Own(Entry::Descriptor(file)) => k.current_name(&file),
+        Node::Open(file) => file.host().ok_or(Errno::ENOENT)?.read_link()?,
+        Node::Own(_) => return Err(Errno::EINVAL.into()),
     };
     target.truncate(room as usize);
     k.memory.write_bytes(out, &target)?;

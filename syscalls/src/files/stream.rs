@@ -3,11 +3,12 @@
 //! A pipe acts as a file for as long as it can: it polls ready, and a read stops every task until the
 //! buffer is full or the input ends. So the writer's pace cannot change the run.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Edges, File};
+use super::{Edges, File, shown};
 use crate::Kernel;
 use crate::abi::{Errno, Events, FileKind, Stat};
 use crate::host::{self, HostFd, HostWait};
@@ -29,6 +30,8 @@ pub struct Stream {
     /// Its host description is shared with our parent, so we cannot make it non-blocking.
     is_inherited: bool,
     acts_as_file: Cell<bool>,
+    /// What was taken from the host for a peek, and has not been read yet.
+    peeked: RefCell<Vec<u8>>,
     edges: Cell<Edges>,
 }
 
@@ -42,6 +45,7 @@ impl Stream {
             is_terminal: false,
             is_inherited: false,
             acts_as_file: Cell::new(true),
+            peeked: RefCell::default(),
             edges: Cell::default(),
         }
     }
@@ -59,6 +63,32 @@ impl Stream {
         Self { is_terminal: true, is_inherited, acts_as_file: Cell::new(false), ..Self::named_pipe(fd, name) }
     }
 
+    /// Stops acting as a file, so that input shows when it really arrives.
+    pub(super) fn follow_writer(&self) {
+        self.acts_as_file.set(false);
+    }
+
+    /// What a message calls it. An inherited pipe has no path, so it goes by the profiler's descriptor.
+    fn title(&self) -> String {
+        match self.own_inode {
+            Some(_) => format!("/dev/fd/{}", self.fd.as_fd().as_raw_fd()),
+            None => shown(&self.name).into_owned(),
+        }
+    }
+
+    fn read_from_host(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        if self.acts_as_file.get() {
+            return self.fill(k, buffer);
+        }
+        let kind = if self.is_terminal { "terminal" } else { "pipe" };
+        k.note_outside(format_args!("it read from the {kind} {}", self.title()));
+        if !self.becomes_ready(Events::IN, Some(Duration::ZERO)) && !host::terminal::reads_time_out(&self.fd)
+        {
+            return Err(Errno::EAGAIN);
+        }
+        self.fd.read(buffer).map_err(|errno| if errno == Errno::EINTR { Errno::EAGAIN } else { errno })
+    }
+
     fn becomes_ready(&self, wanted: Events, timeout: Option<Duration>) -> bool {
         host::wait(&mut [HostWait::new(&self.fd, wanted)], timeout)
     }
@@ -68,8 +98,11 @@ impl Stream {
         let mut filled = 0;
         while filled < buffer.len() {
             if !self.becomes_ready(Events::IN, Some(PATIENCE)) {
-                self.acts_as_file.set(false);
-                k.note_outside("input through a pipe paused for 2 s or was interrupted");
+                self.follow_writer();
+                k.note_outside(format_args!(
+                    "input through a pipe paused for 2 s or was interrupted: {}",
+                    self.title()
+                ));
                 return if filled > 0 { Ok(filled) } else { Err(Errno::EAGAIN) };
             }
             match self.fd.read(&mut buffer[filled..]) {
@@ -101,17 +134,23 @@ impl File for Stream {
 
     fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
         self.edges.update(|edges| edges.after(true, false));
-        if self.acts_as_file.get() {
-            return self.fill(k, buffer);
+        if self.peeked.borrow().is_empty() {
+            return self.read_from_host(k, buffer);
         }
-        if self.is_terminal {
-            k.note_outside("it read from a terminal");
+        let count = self.peek(k, buffer)?;
+        self.peeked.borrow_mut().drain(..count);
+        Ok(count)
+    }
+
+    fn peek(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
+        let mut peeked = self.peeked.borrow_mut();
+        if peeked.is_empty() {
+            let count = self.read_from_host(k, buffer)?;
+            peeked.extend(&buffer[..count]);
         }
-        if !self.becomes_ready(Events::IN, Some(Duration::ZERO)) && !host::terminal::reads_time_out(&self.fd)
-        {
-            return Err(Errno::EAGAIN);
-        }
-        self.fd.read(buffer).map_err(|errno| if errno == Errno::EINTR { Errno::EAGAIN } else { errno })
+        let count = buffer.len().min(peeked.len());
+        buffer[..count].copy_from_slice(&peeked[..count]);
+        Ok(count)
     }
 
     fn write(&self, k: &mut Kernel, bytes: &[u8]) -> Result<usize, Errno> {
@@ -123,8 +162,8 @@ impl File for Stream {
     }
 
     fn poll(&self, k: &Kernel, wanted: Events, probe: &mut Probe) -> Events {
-        let always =
-            Events::READABLE.when(self.acts_as_file.get()) | Events::WRITABLE.when(self.is_inherited);
+        let has_input = self.acts_as_file.get() || !self.peeked.borrow().is_empty();
+        let always = Events::READABLE.when(has_input) | Events::WRITABLE.when(self.is_inherited);
         // In a marked run a write can find no room, so there the host says when it has some.
         if k.outside_influence().is_some() && wanted.intersects(Events::WRITABLE) {
             return (always - Events::WRITABLE) | probe.host(&self.fd, wanted);
@@ -141,7 +180,8 @@ impl File for Stream {
     }
 
     fn bytes_waiting(&self) -> Result<u64, Errno> {
-        if self.acts_as_file.get() { Ok(0) } else { self.fd.bytes_waiting() }
+        let on_host = if self.acts_as_file.get() { 0 } else { self.fd.bytes_waiting()? };
+        Ok(self.peeked.borrow().len() as u64 + on_host)
     }
 
     fn host(&self) -> Option<&HostFd> {

@@ -1,7 +1,7 @@
 //! The requests that `ioctl` makes of terminals, per ioctl_tty(2).
 
-use super::OpenFile;
 use super::stream::Stream;
+use super::{OpenFile, commands};
 use crate::Kernel;
 use crate::abi::{Addr, Errno, Pid};
 use crate::host::terminal::{self, Termios2, When};
@@ -80,6 +80,6 @@ pub(super) fn ioctl(k: &mut Kernel, file: &OpenFile, request: u32, argument: Add
         }
         // Linux refused this request before 4.13, so libc knows to open the other end by name.
         TIOCGPTPEER => Err(Errno::ENOTTY),
-        _ => Err(k.unsupported(format!("terminal ioctl {request:#x}"), Errno::ENOTTY)),
+        _ => Err(k.unsupported(commands::ioctl_request(request), Errno::ENOTTY)),
     }
 }

@@ -1,7 +1,9 @@
 //! Open host files, which stand behind the guest's files, sockets and mappings.
 
 use std::io::SeekFrom;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::fs::{self, FileType, OFlags};
 
@@ -30,6 +32,8 @@ pub struct Metadata {
     /// The major and minor number of a device file.
     pub represents: (u32, u32),
     pub size: u64,
+    /// It takes less space than its size, which a compressed file does too.
+    pub may_have_holes: bool,
     pub modified: Timespec,
 }
 
@@ -45,6 +49,7 @@ impl From<fs::Stat> for Metadata {
             gid: stat.st_gid,
             represents: (fs::major(stat.st_rdev), fs::minor(stat.st_rdev)),
             size: stat.st_size as u64,
+            may_have_holes: (stat.st_blocks as u64).saturating_mul(512) < stat.st_size as u64,
             modified: Timespec { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as i64 },
         }
     }
@@ -147,6 +152,40 @@ impl HostFd {
         Ok(fs::seek(self, to)?)
     }
 
+    /// Moves to the first byte from `offset` on that is not in a hole.
+    pub fn seek_data(&self, offset: u64) -> Result<u64, Errno> {
+        Ok(fs::seek(self, fs::SeekFrom::Data(offset))?)
+    }
+
+    /// Moves to the first hole from `offset` on. The end of the file counts as one.
+    pub fn seek_hole(&self, offset: u64) -> Result<u64, Errno> {
+        Ok(fs::seek(self, fs::SeekFrom::Hole(offset))?)
+    }
+
+    /// Sets disk space aside for some bytes, and grows the file to hold them.
+    pub fn allocate(&self, bytes: &Range<u64>) -> Result<(), Errno> {
+        Ok(fs::fallocate(self, fs::FallocateFlags::empty(), bytes.start, bytes.end - bytes.start)?)
+    }
+
+    /// Frees the space of some bytes, which then read as zeros. It gives EOPNOTSUPP where the host cannot.
+    pub fn punch_hole(&self, bytes: &Range<u64>) -> Result<(), Errno> {
+        #[cfg(target_os = "linux")]
+        {
+            let mode = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+            Ok(fs::fallocate(self, mode, bytes.start, bytes.end - bytes.start)?)
+        }
+        #[cfg(not(target_os = "linux"))]
+        {
+            let _ = bytes;
+            Err(Errno::EOPNOTSUPP)
+        }
+    }
+
+    /// The target of the link that this `O_PATH` descriptor names.
+    pub fn read_link(&self) -> Result<Vec<u8>, Errno> {
+        Ok(fs::readlinkat(self, "", Vec::new())?.into_bytes())
+    }
+
     pub fn truncate(&self, size: u64) -> Result<(), Errno> {
         Ok(fs::ftruncate(self, size)?)
     }
@@ -202,6 +241,34 @@ impl HostFd {
     pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
         // SAFETY: the guest cannot run during a use, and callers follow the rule above.
         Ok(unsafe { memmap2::Mmap::map(&self.0) }?)
+    }
+}
+
+/// A bit for each of the three standard streams that was closed when this process started.
+static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
+
+/// Rust's runtime opens /dev/null in place of a closed standard stream before `main`, so we look earlier still.
+#[allow(unsafe_code)]
+#[used]
+// SAFETY: the loader calls each pointer in this section as a C function, which this is.
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static NOTE_CLOSED_STREAMS: extern "C" fn() = {
+    extern "C" fn note() {
+        for number in 0..3 {
+            // SAFETY: `F_GETFD` takes no argument, and on a closed descriptor it just fails.
+            if unsafe { libc::fcntl(number, libc::F_GETFD) } == -1 {
+                CLOSED_AT_START.fetch_or(1 << number, Ordering::Relaxed);
+            }
+        }
+    }
+    note
+};
+
+impl HostFd {
+    /// Whether this inherited descriptor is only the stand-in for a standard stream that was closed.
+    pub fn was_closed_at_start(number: i32) -> bool {
+        (0..3).contains(&number) && CLOSED_AT_START.load(Ordering::Relaxed) & 1 << number != 0
     }
 }
 

@@ -1,7 +1,10 @@
 //! Host files by name. The walk of a guest's path ends in one of these, and the calls in `files` act on it.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
 
@@ -67,6 +70,12 @@ impl HostPath {
 
     pub fn metadata(&self) -> Result<Metadata, Errno> {
         Ok(fs::statat(self.start(), &self.path[..], NOFOLLOW)?.into())
+    }
+
+    /// When the file was made or, if its file system does not record that, when it was last modified.
+    pub fn born(&self) -> Option<SystemTime> {
+        let metadata = std::fs::symlink_metadata(OsStr::from_bytes(&self.whole().ok()?)).ok()?;
+        metadata.created().or_else(|_| metadata.modified()).ok()
     }
 
     pub fn read_link(&self) -> Result<Vec<u8>, Errno> {
@@ -154,6 +163,14 @@ impl Target<'_> {
         match self {
             Self::Path(path) => path.metadata(),
             Self::Open(file) => file.metadata(),
+        }
+    }
+
+    /// Opens the file anew for reading, so that seeking in it moves nobody's position.
+    pub fn open_to_read(self) -> Result<HostFd, Errno> {
+        match self {
+            Self::Path(path) => path.open(OpenFlags::RDONLY, 0),
+            Self::Open(file) => HostPath::of_open(file).open(OpenFlags::RDONLY, 0),
         }
     }
 

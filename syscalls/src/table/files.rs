@@ -4,7 +4,10 @@ use super::syntax::syscalls;
 use crate::abi::Fd;
 use crate::files::attributes::{self, LinkPtr};
 use crate::files::directory::{self, NARROW, WIDE};
-use crate::files::{PathPtr, control, epoll, eventfds, io, locks, names, open, pipe, poll, regular, status};
+use crate::files::{
+    PathPtr, control, epoll, eventfds, holes, io, locks, memfd, names, open, pipe, poll, regular, status,
+    transfer,
+};
 
 syscalls! {
     0 read => full(io::read),
@@ -26,8 +29,8 @@ syscalls! {
     23 select => full(poll::select),
     32 dup => full(control::dup),
     33 dup2 => full(control::dup2),
-    40 sendfile => full(io::sendfile),
-    72 fcntl => partial(control::fcntl, "no leases, seals, notification or `SIGIO`; lock deadlocks are not detected"),
+    40 sendfile => full(transfer::sendfile),
+    72 fcntl => partial(control::fcntl, "no leases, `F_NOTIFY` or write hints; lock deadlocks are not detected"),
     73 flock => full(locks::flock),
     74 fsync => full(regular::fsync),
     75 fdatasync => full(regular::fsync),
@@ -90,14 +93,16 @@ syscalls! {
     269 faccessat => full(status::faccessat),
     270 pselect6 => full(poll::pselect6),
     271 ppoll => full(poll::ppoll),
-    275 splice => partial(io::splice, "the source must be able to seek"),
+    275 splice => full(transfer::splice),
+    276 tee => full(transfer::tee),
     277 sync_file_range => full(regular::fsync),
+    278 vmsplice => partial(transfer::vmsplice, "copies the bytes, so later stores to them do not show in the pipe"),
     280 utimensat => full(attributes::utimensat),
     281 epoll_pwait => full(epoll::epoll_pwait),
     282 signalfd => full(eventfds::signalfd),
     283 timerfd_create => full(eventfds::timerfd_create),
     284 eventfd => full(eventfds::eventfd),
-    285 fallocate => partial(regular::fallocate, "grows the file without reserving space"),
+    285 fallocate => partial(holes::fallocate, "ranges cannot be collapsed, inserted or unshared; no space is set aside past the end"),
     286 timerfd_settime => full(eventfds::timerfd_settime),
     287 timerfd_gettime => full(eventfds::timerfd_gettime),
     289 signalfd4 => full(eventfds::signalfd4),
@@ -109,8 +114,8 @@ syscalls! {
     296 pwritev => full(io::pwritev),
     306 syncfs => full(regular::fsync),
     316 renameat2 => full(names::renameat2),
-    319 memfd_create => partial(regular::memfd_create, "no seals or huge pages"),
-    326 copy_file_range => full(io::copy_file_range),
+    319 memfd_create => partial(memfd::memfd_create, "no huge pages"),
+    326 copy_file_range => full(transfer::copy_file_range),
     327 preadv2 => partial(io::preadv2, "no flags"),
     328 pwritev2 => partial(io::pwritev2, "no flags"),
     332 statx => full(status::statx),
@@ -123,7 +128,7 @@ syscalls! {
 
     missing:
     136 ustat, 139 sysfs, 161 chroot, 206 io_setup, 207 io_destroy, 208 io_getevents, 209 io_submit,
-    210 io_cancel, 253 inotify_init, 254 inotify_add_watch, 255 inotify_rm_watch, 276 tee, 278 vmsplice,
+    210 io_cancel, 253 inotify_init, 254 inotify_add_watch, 255 inotify_rm_watch,
     294 inotify_init1, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at, 304 open_by_handle_at,
     333 io_pgetevents, 426 io_uring_enter, 427 io_uring_register, 451 cachestat,
 }
