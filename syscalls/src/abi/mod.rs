@@ -8,12 +8,13 @@ mod errno;
 mod files;
 mod signal;
 pub mod socket;
+pub mod terminal;
 mod time;
 
 pub use address::{Access, Addr, PAGE_SIZE, Prot, Ptr};
 pub use context::{Context, FpuState, Registers, XsaveArea};
 pub use errno::Errno;
-pub use files::{Events, Fd, FileKind, IoVec, OpenFlags, Stat};
+pub use files::{Events, Fd, FileKind, IoVec, OpenFlags, Stat, WatchMask};
 pub use signal::{ActionFlags, AltStack, SigAction, SigInfo, SigSet, Signal};
 pub use time::{Nanos, Timespec, Timeval};
 

@@ -53,7 +53,8 @@ fn own_status<'a>(k: &'a mut Kernel, location: &Location) -> Result<Option<&'a m
     let stat = k.stat(location)?;
     // A named pipe of the run's has a file on the host, which a change made here would not reach.
     let is_named = k.files.fifos.values().any(|fifo| fifo.inode == stat.inode);
-    if is_named || !matches!(stat.kind(), FileKind::Fifo | FileKind::Socket) {
+    let is_terminal = stat.kind() == FileKind::CharDevice && location.path.starts_with(b"/dev/pts/");
+    if is_named || !(is_terminal || matches!(stat.kind(), FileKind::Fifo | FileKind::Socket)) {
         return Ok(None);
     }
     Ok(Some(k.files.inodes.altered.entry(stat.inode).or_insert(stat)))

@@ -137,13 +137,15 @@ const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
 const FIOGETOWN: u32 = 0x8903;
 const SIOCGPGRP: u32 = 0x8904;
+const FS_IOC_FIEMAP: u32 = 0xc020_660b;
 const FICLONE: u32 = 0x4004_9409;
 const FICLONERANGE: u32 = 0x4020_940d;
 
-pub fn ioctl(k: &mut Kernel, fd: Fd, request: u32, argument: Addr) -> Sys<()> {
+pub fn ioctl(k: &mut Kernel, fd: Fd, request: u32, argument: Addr) -> Sys<u32> {
     let file = k.file(fd)?;
     if let Some(answer) = file.ioctl(k, request, argument) {
-        return Ok(answer?);
+        answer?;
+        return Ok(0);
     }
     match request {
         FIONREAD => k.memory.write(argument.into(), file.bytes_waiting()?.min(i32::MAX as u64) as i32)?,
@@ -166,8 +168,10 @@ pub fn ioctl(k: &mut Kernel, fd: Fd, request: u32, argument: Addr) -> Sys<()> {
         FIOGETOWN | SIOCGPGRP => k.memory.write(argument.into(), file.owner(k))?,
         // Files cannot be cloned on ext4, which every host file system shows as.
         FICLONE | FICLONERANGE => return Err(Errno::EOPNOTSUPP.into()),
-        _ if terminal::is_terminal_request(request) => terminal::ioctl(k, &file, request, argument)?,
+        // Where a file lies on the disk is the host's business. Callers expect this answer, which tmpfs gives too.
+        FS_IOC_FIEMAP => return Err(Errno::EOPNOTSUPP.into()),
+        _ if terminal::is_terminal_request(request) => return terminal::ioctl(k, &file, request, argument),
         _ => return Err(k.unsupported(commands::ioctl_request(request), Errno::ENOTTY).into()),
     }
-    Ok(())
+    Ok(0)
 }

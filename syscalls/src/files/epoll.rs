@@ -10,6 +10,9 @@ use crate::abi::{Errno, Events, Fd, Nanos, OpenFlags, Ptr, SigSet, Stat, Timespe
 use crate::tasks::{Probe, Wait};
 use crate::{Kernel, Sys};
 
+/// With this flag Linux may wake only one of several epolls. It may also wake all, as we do.
+const EPOLLEXCLUSIVE: u32 = 1 << 28;
+const EPOLLWAKEUP: u32 = 1 << 29;
 const EPOLLONESHOT: u32 = 1 << 30;
 const EPOLLET: u32 = 1 << 31;
 /// Linux's limit on epolls that watch epolls.
@@ -20,6 +23,18 @@ guest_struct! {
     pub struct EpollEvent {
         events: u32,
         data: [u32; 2],
+    }
+}
+
+impl EpollEvent {
+    fn is_exclusive(self) -> bool {
+        self.events & EPOLLEXCLUSIVE != 0
+    }
+
+    fn may_be_exclusive(self) -> bool {
+        let allowed =
+            (Events::IN | Events::OUT | Events::ALWAYS).bits() | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
+        self.events & !allowed == 0
     }
 }
 
@@ -141,12 +156,17 @@ pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr
     const EPOLL_CTL_ADD: i32 = 1;
     const EPOLL_CTL_DEL: i32 = 2;
     const EPOLL_CTL_MOD: i32 = 3;
+    let request = if operation == EPOLL_CTL_DEL { EpollEvent::default() } else { k.memory.read(request)? };
     let epoll = k.file(epoll)?;
     let file = k.file(fd)?;
     if file.edges(k).is_none() {
         return Err(Errno::EPERM.into());
     }
     let epoll = epoll.downcast::<Epoll>().ok_or(Errno::EINVAL)?;
+    let is_nested = file.downcast::<Epoll>().is_some();
+    if request.is_exclusive() && (operation == EPOLL_CTL_MOD || is_nested || !request.may_be_exclusive()) {
+        return Err(Errno::EINVAL.into());
+    }
     if operation == EPOLL_CTL_ADD
         && let Some(nested) = file.downcast::<Epoll>()
         && nested.reaches(&epoll, 1)
@@ -168,8 +188,9 @@ pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr
     };
     if operation == EPOLL_CTL_DEL {
         interests.remove(&key);
+    } else if interests.get(&key).is_some_and(|interest| interest.request.is_exclusive()) {
+        return Err(Errno::EINVAL.into());
     } else {
-        let request = k.memory.read(request)?;
         interests
             .insert(key, Interest { file, request, is_spent: false, seen_input: None, seen_output: None });
     }

@@ -16,7 +16,7 @@ use crate::time::timers::{Schedule, Setting};
 use crate::{Kernel, Sys};
 
 /// All of these files share one inode, as they do in Linux.
-fn anonymous_stat(k: &Kernel) -> Result<Stat, Errno> {
+pub(super) fn anonymous_stat(k: &Kernel) -> Result<Stat, Errno> {
     Ok(k.synthetic_stat(1, 0o600))
 }
 

@@ -52,6 +52,8 @@ pub(super) struct Inodes {
     is_hermetic: bool,
     /// The times of the files that were changed in this run.
     times: FxHashMap<FileKey, Times>,
+    /// The date of the latest of those changes.
+    last_change: Nanos,
     own_files: Vec<(FileKey, NameTest)>,
     /// The status of the pipes, sockets and terminals whose attributes were changed, by number.
     pub altered: FxHashMap<u64, Stat>,
@@ -97,6 +99,7 @@ impl Inodes {
     /// A new file gets a new number, whether or not the host has reused one.
     pub fn created(&mut self, key: FileKey, date: Nanos) {
         self.numbers.remove(&key);
+        self.last_change = date;
         self.times.insert(key, Times::all(date.into()));
     }
 
@@ -104,8 +107,18 @@ impl Inodes {
         self.times.contains_key(&key)
     }
 
+    /// Whether a guest changed this file at `date`. The clock stands still during a syscall.
+    pub fn was_changed_at(&self, key: FileKey, date: Nanos) -> bool {
+        self.times.get(&key).is_some_and(|times| times.changed == date.into())
+    }
+
+    pub fn was_any_changed_at(&self, date: Nanos) -> bool {
+        self.last_change == date
+    }
+
     /// The times of a file that is being changed.
     pub fn touch(&mut self, key: FileKey, modified_before: Timespec, date: Nanos) -> &mut Times {
+        self.last_change = date;
         let times = self.times.entry(key).or_insert(Times::all(modified_before));
         times.changed = date.into();
         times

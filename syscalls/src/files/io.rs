@@ -47,6 +47,12 @@ impl Kernel {
         Ok(file)
     }
 
+    /// Whether the file that the current call uses is non-blocking.
+    pub(super) fn is_call_nonblocking(&mut self) -> bool {
+        let file = self.call().held.as_ref().and_then(|held| held.downcast_ref::<OpenFile>());
+        file.is_some_and(OpenFile::is_nonblocking)
+    }
+
     /// Writes all of `buffers` through `write`, waiting for room when `wait` gives a way to.
     pub(crate) fn write_all(
         &mut self,

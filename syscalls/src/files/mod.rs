@@ -14,6 +14,7 @@ pub mod epoll;
 pub mod eventfds;
 pub mod holes;
 mod inodes;
+pub mod inotify;
 pub mod io;
 pub mod locks;
 pub mod memfd;
@@ -21,6 +22,7 @@ pub mod names;
 pub mod open;
 pub mod pipe;
 pub mod poll;
+mod pty;
 pub mod regular;
 mod resolve;
 mod sigio;
@@ -59,6 +61,8 @@ pub struct Files {
     memfds: BTreeMap<FileKey, Weak<memfd::Memfd>>,
     /// The open files that send a signal when they become ready.
     signalling: Vec<Weak<OpenFile>>,
+    inotifies: Vec<Weak<inotify::Inotify>>,
+    ptys: pty::Ptys,
     /// The process group that the profiler's terminal belongs to.
     pub foreground_group: Pid,
     /// This buffer holds data between the guest's memory and a file.
@@ -74,6 +78,8 @@ impl Files {
             collisions: collisions::Collisions::new(),
             memfds: BTreeMap::new(),
             signalling: Vec::new(),
+            inotifies: Vec::new(),
+            ptys: pty::Ptys::default(),
             foreground_group: FIRST_PID,
             scratch: Vec::new(),
         }
@@ -81,8 +87,10 @@ impl Files {
 }
 
 impl Kernel {
-    /// Sends the signals that a syscall, or the end of a process, has made files owe.
+    /// Sends the events and signals that a syscall, or the end of a process, has made files owe.
     pub(crate) fn after_file_activity(&mut self) {
+        self.hang_up_ptys();
+        self.collect_file_events(inotify::Occasion::AfterGuest);
         if !self.files.signalling.is_empty() {
             self.signal_owners(&mut Probe::new(self.current));
         }
@@ -90,6 +98,7 @@ impl Kernel {
 
     /// Does the same for what has happened outside. The scheduler calls it as it checks the tasks' waits.
     pub(crate) fn watch_files(&mut self, probe: &mut Probe) {
+        self.collect_file_events(inotify::Occasion::Otherwise);
         self.signal_owners(probe);
     }
 }

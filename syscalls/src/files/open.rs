@@ -7,6 +7,7 @@ use emumassif_loader::{self as loader, Executable};
 use super::device::Generated;
 use super::directory::Directory;
 use super::pipe::{self, PipeEnd};
+use super::pty::PtyEnd;
 use super::regular::Regular;
 use super::stream::Stream;
 use super::{AtFlags, File, Location, Node, OpenFile, PathPtr, Place};
@@ -50,6 +51,7 @@ impl Kernel {
             Node::Host(path) => self.open_host(&path, location.path, flags, permissions),
             _ if flags.contains(OpenFlags::CREAT | OpenFlags::EXCL) => Err(Errno::EEXIST.into()),
             Node::Own(entry) => Ok(self.open_own(entry, location.path, flags)?),
+            Node::Terminal(name) => Ok(self.open_terminal(name, flags)?),
             Node::Open(file) => self.reopen(&file, location.path, flags, permissions),
         }
     }
@@ -64,6 +66,9 @@ impl Kernel {
     ) -> Sys<Rc<dyn File>> {
         if let Some(end) = file.downcast::<PipeEnd>() {
             return Ok(Rc::new(end.reopen(flags)));
+        }
+        if let Some(end) = file.downcast::<PtyEnd>() {
+            return Ok(self.open_terminal(end.terminal_name(), flags)?);
         }
         if flags.contains(OpenFlags::TRUNC)
             && let Some(regular) = file.downcast::<Regular>()

@@ -185,6 +185,16 @@ pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
     Ok(host.sync()?)
 }
 
+pub fn syncfs(k: &mut Kernel, fd: Fd) -> Sys<()> {
+    let file = k.file(fd)?;
+    k.memory.write_back_all();
+    match file.host().map(HostFd::sync) {
+        // Any descriptor will do, even one whose own file cannot be synchronised.
+        None | Some(Err(Errno::EINVAL)) => Ok(()),
+        Some(result) => Ok(result?),
+    }
+}
+
 pub fn sync(k: &mut Kernel) -> Sys<()> {
     k.memory.write_out_mapped_files();
     Ok(())

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::OpenFile;
 use super::directory::Directory;
+use super::pty::TerminalName;
 use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags};
 use crate::host::{HostFd, HostPath, Target};
@@ -76,6 +77,7 @@ pub enum Node {
     Host(HostPath),
     /// A file that we make up.
     Own(Entry),
+    Terminal(TerminalName),
     /// A file that a descriptor names, directly or through /proc.
     Open(Rc<OpenFile>),
 }
@@ -96,7 +98,7 @@ impl Location {
         match &self.node {
             Node::Host(path) => Some(path.clone()),
             Node::Open(file) => file.host().map(HostPath::of_open),
-            Node::Own(_) => None,
+            Node::Own(_) | Node::Terminal(_) => None,
         }
     }
 
@@ -105,7 +107,7 @@ impl Location {
         match &self.node {
             Node::Host(path) => Some(Target::Path(path)),
             Node::Open(file) => file.host().map(Target::Open),
-            Node::Own(_) => None,
+            Node::Own(_) | Node::Terminal(_) => None,
         }
     }
 }
@@ -296,6 +298,13 @@ impl Kernel {
         }
         if self.is_own(&cursor.path) {
             return Ok(Location { node: Node::Own(self.own_entry(&cursor.path)?), path: cursor.path });
+        }
+        if let Some(name) = self.terminal_at(&cursor.path) {
+            return if wants_directory {
+                Err(Errno::ENOTDIR)
+            } else {
+                Ok(Location { node: Node::Terminal(name), path: cursor.path })
+            };
         }
         if wants_directory {
             cursor.host.path.push(b'/');

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
+use super::inotify::Inotify;
 use super::stream::Stream;
 use super::{OpenFile, shown};
 use crate::Kernel;
@@ -132,6 +133,7 @@ impl OpenFile {
             // A terminal that has no owner takes the process that asks.
             FileKind::CharDevice if self.owner(k) == 0 => self.set_owner(k, k.task().process.0)?,
             FileKind::CharDevice => {}
+            _ if self.downcast::<Inotify>().is_some() => {}
             _ => return Err(Errno::ENOTTY),
         }
         if let Some(stream) = self.downcast::<Stream>() {

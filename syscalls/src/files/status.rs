@@ -18,6 +18,7 @@ impl Kernel {
         match &location.node {
             Node::Host(path) => self.stat_host(Target::Path(path)),
             Node::Own(entry) => Ok(self.own_stat(entry, &location.path)),
+            Node::Terminal(name) => Ok(self.terminal_stat(name)),
             Node::Open(file) => file.stat(self),
         }
     }
@@ -246,7 +247,7 @@ pub fn readlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, out: Addr, room:
         Node::Own(Entry::Link(target)) => target,
         Node::Own(Entry::Descriptor(file)) => k.current_name(&file),
         Node::Open(file) => file.host().ok_or(Errno::ENOENT)?.read_link()?,
-        Node::Own(_) => return Err(Errno::EINVAL.into()),
+        Node::Own(_) | Node::Terminal(_) => return Err(Errno::EINVAL.into()),
     };
     target.truncate(room as usize);
     k.memory.write_bytes(out, &target)?;

@@ -11,6 +11,7 @@ mod signals;
 mod socket;
 pub mod status_line;
 pub mod terminal;
+mod watch;
 
 pub use arena::Arena;
 pub use files::{FileKey, HostFd, Metadata};
@@ -23,6 +24,7 @@ pub use process::{
     take_limits, umask, with_umask,
 };
 pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals};
+pub use watch::HostEvent;
 
 use crate::abi::Errno;
 

@@ -5,67 +5,35 @@ use rustix::termios::{
 };
 
 use super::HostFd;
-use crate::abi::{Errno, guest_struct};
-
-guest_struct! {
-    pub struct Termios {
-        input: u32,
-        output: u32,
-        control: u32,
-        local: u32,
-        line_discipline: u8,
-        characters: [u8; 19],
-    }
-
-    /// `Termios` with the speeds as numbers.
-    pub struct Termios2 {
-        pub basic: Termios,
-        pub input_speed: u32,
-        pub output_speed: u32,
-    }
-
-    pub struct WindowSize {
-        rows: u16,
-        columns: u16,
-        width: u16,
-        height: u16,
-    }
-}
+use crate::abi::Errno;
+use crate::abi::terminal::*;
 
 #[rustfmt::skip]
 const INPUT: &[(u32, I)] = &[
-    (0o1, I::IGNBRK), (0o2, I::BRKINT), (0o4, I::IGNPAR), (0o10, I::PARMRK), (0o20, I::INPCK),
-    (0o40, I::ISTRIP), (0o100, I::INLCR), (0o200, I::IGNCR), (0o400, I::ICRNL), (0o2000, I::IXON),
-    (0o4000, I::IXANY), (0o10000, I::IXOFF), (0o20000, I::IMAXBEL), (0o40000, I::IUTF8),
+    (IGNBRK, I::IGNBRK), (BRKINT, I::BRKINT), (IGNPAR, I::IGNPAR), (PARMRK, I::PARMRK), (INPCK, I::INPCK),
+    (ISTRIP, I::ISTRIP), (INLCR, I::INLCR), (IGNCR, I::IGNCR), (ICRNL, I::ICRNL), (IXON, I::IXON),
+    (IXANY, I::IXANY), (IXOFF, I::IXOFF), (IMAXBEL, I::IMAXBEL), (IUTF8, I::IUTF8),
 ];
 const OUTPUT: &[(u32, O)] =
-    &[(0o1, O::OPOST), (0o4, O::ONLCR), (0o10, O::OCRNL), (0o20, O::ONOCR), (0o40, O::ONLRET)];
+    &[(OPOST, O::OPOST), (ONLCR, O::ONLCR), (OCRNL, O::OCRNL), (ONOCR, O::ONOCR), (ONLRET, O::ONLRET)];
 #[rustfmt::skip]
 const CONTROL: &[(u32, C)] = &[
-    (0o20, C::CS6), (0o40, C::CS7), (0o100, C::CSTOPB), (0o200, C::CREAD), (0o400, C::PARENB),
-    (0o1000, C::PARODD), (0o2000, C::HUPCL), (0o4000, C::CLOCAL), (0o20000000000, C::CRTSCTS),
+    (CS6, C::CS6), (CS7, C::CS7), (CSTOPB, C::CSTOPB), (CREAD, C::CREAD), (PARENB, C::PARENB),
+    (PARODD, C::PARODD), (HUPCL, C::HUPCL), (CLOCAL, C::CLOCAL), (CRTSCTS, C::CRTSCTS),
 ];
 #[rustfmt::skip]
 const LOCAL: &[(u32, L)] = &[
-    (0o1, L::ISIG), (0o2, L::ICANON), (0o10, L::ECHO), (0o20, L::ECHOE), (0o40, L::ECHOK),
-    (0o100, L::ECHONL), (0o200, L::NOFLSH), (0o400, L::TOSTOP), (0o1000, L::ECHOCTL), (0o2000, L::ECHOPRT),
-    (0o4000, L::ECHOKE), (0o10000, L::FLUSHO), (0o40000, L::PENDIN), (0o100000, L::IEXTEN),
+    (ISIG, L::ISIG), (ICANON, L::ICANON), (ECHO, L::ECHO), (ECHOE, L::ECHOE), (ECHOK, L::ECHOK),
+    (ECHONL, L::ECHONL), (NOFLSH, L::NOFLSH), (TOSTOP, L::TOSTOP), (ECHOCTL, L::ECHOCTL),
+    (ECHOPRT, L::ECHOPRT), (ECHOKE, L::ECHOKE), (FLUSHO, L::FLUSHO), (PENDIN, L::PENDIN), (IEXTEN, L::IEXTEN),
 ];
 #[rustfmt::skip]
 const CHARACTERS: &[(usize, V)] = &[
-    (0, V::VINTR), (1, V::VQUIT), (2, V::VERASE), (3, V::VKILL), (4, V::VEOF), (5, V::VTIME), (6, V::VMIN),
-    (8, V::VSTART), (9, V::VSTOP), (10, V::VSUSP), (11, V::VEOL), (12, V::VREPRINT), (13, V::VDISCARD),
-    (14, V::VWERASE), (15, V::VLNEXT), (16, V::VEOL2),
+    (VINTR, V::VINTR), (VQUIT, V::VQUIT), (VERASE, V::VERASE), (VKILL, V::VKILL), (VEOF, V::VEOF),
+    (VTIME, V::VTIME), (VMIN, V::VMIN), (VSTART, V::VSTART), (VSTOP, V::VSTOP), (VSUSP, V::VSUSP),
+    (VEOL, V::VEOL), (VREPRINT, V::VREPRINT), (VDISCARD, V::VDISCARD), (VWERASE, V::VWERASE),
+    (VLNEXT, V::VLNEXT), (VEOL2, V::VEOL2),
 ];
-/// The speed for each value of the `CBAUD` bits, with the extension bit counted as 16.
-#[rustfmt::skip]
-const SPEEDS: [u32; 24] = [
-    0, 50, 75, 110, 134, 150, 200, 300, 600, 1200, 1800, 2400, 4800, 9600, 19200, 38400,
-    0, 57600, 115_200, 230_400, 460_800, 500_000, 576_000, 921_600,
-];
-const SPEED_BITS: u32 = 0o17;
-const CBAUDEX: u32 = 0o10000;
-const FIRST_EXTENDED_SPEED: u32 = 16;
 
 fn to_guest<F: bitflags::Flags + Copy>(flags: F, pairs: &[(u32, F)]) -> u32 {
     let mut bits = 0;
@@ -95,10 +63,7 @@ pub fn reads_time_out(fd: &HostFd) -> bool {
 
 pub fn attributes(fd: &HostFd) -> Result<Termios2, Errno> {
     let host = tty::tcgetattr(fd)?;
-    // A speed that has no name gets `CBAUDEX` alone, which says to look at the number.
-    let index = SPEEDS.iter().position(|&speed| speed == host.output_speed());
-    let index = index.map_or(FIRST_EXTENDED_SPEED, |index| index as u32);
-    let speed = if index < FIRST_EXTENDED_SPEED { index } else { CBAUDEX | (index & SPEED_BITS) };
+    let speed = Termios::speed_bits(host.output_speed());
     let mut basic = Termios {
         input: to_guest(host.input_modes, INPUT),
         output: to_guest(host.output_modes, OUTPUT),
@@ -130,10 +95,7 @@ pub fn set_attributes(fd: &HostFd, guest: &Termios, when: When) -> Result<(), Er
     for &(index, code) in CHARACTERS {
         host.special_codes[code] = guest.characters[index];
     }
-    let first = if guest.control & CBAUDEX == 0 { 0 } else { FIRST_EXTENDED_SPEED };
-    if let Some(&speed) = SPEEDS.get((first + (guest.control & SPEED_BITS)) as usize)
-        && speed != 0
-    {
+    if let Some(speed) = guest.speed() {
         host.set_speed(speed)?;
     }
     let when = match when {
@@ -173,14 +135,4 @@ pub fn flow(fd: &HostFd, action: u64) -> Result<(), Errno> {
 /// Whether this is the terminal that controls the profiler.
 pub fn is_controlling(fd: &HostFd) -> bool {
     tty::tcgetsid(fd).ok() == rustix::process::getsid(None).ok()
-}
-
-pub fn unlock_pseudoterminal(master: &HostFd) -> Result<(), Errno> {
-    rustix::pty::grantpt(master)?;
-    Ok(rustix::pty::unlockpt(master)?)
-}
-
-/// The path of a pseudoterminal's other end.
-pub fn pseudoterminal_name(master: &HostFd) -> Result<Vec<u8>, Errno> {
-    Ok(rustix::pty::ptsname(master, Vec::new())?.into_bytes())
 }

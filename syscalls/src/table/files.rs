@@ -5,8 +5,8 @@ use crate::abi::Fd;
 use crate::files::attributes::{self, LinkPtr};
 use crate::files::directory::{self, NARROW, WIDE};
 use crate::files::{
-    PathPtr, control, epoll, eventfds, holes, io, locks, memfd, names, open, pipe, poll, regular, status,
-    transfer,
+    PathPtr, control, epoll, eventfds, holes, inotify, io, locks, memfd, names, open, pipe, poll, regular,
+    status, transfer,
 };
 
 syscalls! {
@@ -78,6 +78,9 @@ syscalls! {
     232 epoll_wait => full(epoll::epoll_wait),
     233 epoll_ctl => full(epoll::epoll_ctl),
     235 utimes => full(attributes::utimes),
+    253 inotify_init => partial(inotify::inotify_init, "as `inotify_init1`"),
+    254 inotify_add_watch => partial(inotify::inotify_add_watch, "host files only; listing, locking or mapping a file can add events"),
+    255 inotify_rm_watch => full(inotify::inotify_rm_watch),
     257 openat => full(open::openat),
     258 mkdirat => full(names::mkdirat),
     259 mknodat => full(names::mknodat),
@@ -110,9 +113,10 @@ syscalls! {
     291 epoll_create1 => full(epoll::epoll_create1),
     292 dup3 => full(control::dup3),
     293 pipe2 => partial(pipe::pipe2, "no `O_DIRECT`"),
+    294 inotify_init1 => partial(inotify::inotify_init1, "needs a Linux host"),
     295 preadv => full(io::preadv),
     296 pwritev => full(io::pwritev),
-    306 syncfs => full(regular::fsync),
+    306 syncfs => partial(regular::syncfs, "writes out shared mappings and the one file only"),
     316 renameat2 => full(names::renameat2),
     319 memfd_create => partial(memfd::memfd_create, "no huge pages"),
     326 copy_file_range => full(transfer::copy_file_range),
@@ -128,7 +132,6 @@ syscalls! {
 
     missing:
     136 ustat, 139 sysfs, 161 chroot, 206 io_setup, 207 io_destroy, 208 io_getevents, 209 io_submit,
-    210 io_cancel, 253 inotify_init, 254 inotify_add_watch, 255 inotify_rm_watch,
-    294 inotify_init1, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at, 304 open_by_handle_at,
+    210 io_cancel, 300 fanotify_init, 301 fanotify_mark, 303 name_to_handle_at, 304 open_by_handle_at,
     333 io_pgetevents, 426 io_uring_enter, 427 io_uring_register, 451 cachestat,
 }

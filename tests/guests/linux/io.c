@@ -61,6 +61,14 @@ static void readiness(void) {
     SHOW(epoll_ctl(epoll, EPOLL_CTL_DEL, ends[1], NULL));
     SHOW(epoll_ctl(epoll, EPOLL_CTL_ADD, open("/dev/null", O_RDONLY), &(struct epoll_event){ EPOLLIN }));
 
+    struct epoll_event exclusive = { EPOLLIN | EPOLLEXCLUSIVE };
+    SHOW(epoll_ctl(epoll, EPOLL_CTL_MOD, ends[0], &exclusive));
+    SHOW(epoll_ctl(epoll, EPOLL_CTL_ADD, epoll_create1(0), &exclusive));
+    SHOW(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[1], &(struct epoll_event){ EPOLLEXCLUSIVE | EPOLLONESHOT }));
+    SHOW(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[1], &exclusive));
+    SHOW(epoll_ctl(epoll, EPOLL_CTL_MOD, ends[1], &(struct epoll_event){ EPOLLIN }));
+    SHOW(syncfs(ends[0]));
+
     eventfd_t count;
     int event = eventfd(2, EFD_NONBLOCK | EFD_SEMAPHORE), timer = timerfd_create(CLOCK_MONOTONIC, 0);
     SHOW(eventfd_read(event, &count) + eventfd_read(event, &count) + count);
