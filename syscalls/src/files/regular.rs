@@ -187,7 +187,7 @@ pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
 
 pub fn syncfs(k: &mut Kernel, fd: Fd) -> Sys<()> {
     let file = k.file(fd)?;
-    k.memory.write_back_all();
+    k.memory.write_out_mapped_files();
     match file.host().map(HostFd::sync) {
         // Any descriptor will do, even one whose own file cannot be synchronised.
         None | Some(Err(Errno::EINVAL)) => Ok(()),

@@ -109,6 +109,12 @@ pub fn mmap(
         if !file.flags().readable() || (prot.contains(Prot::WRITE) && !may_write) {
             return Err(Errno::EACCES.into());
         }
+        if shared && file.is_write_sealed(k) {
+            if prot.contains(Prot::WRITE) {
+                return Err(Errno::EPERM.into());
+            }
+            may_write = false;
+        }
     }
     if flags.contains(MapFlags::LOCKED) {
         k.require_right_to_lock()?;

@@ -88,7 +88,6 @@ impl Memory {
     }
 
     /// Whether any process has a shared mapping of a file that is writable, or could be made so.
-    #[allow(dead_code)]
     pub(crate) fn is_mapped_for_writing(&self, key: FileKey) -> bool {
         let Some(pages) = self.files.by_key.get(&key) else { return false };
         self.space_ids().into_iter().any(|id| {

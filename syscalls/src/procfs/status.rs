@@ -2,7 +2,7 @@
 
 use super::process::Described;
 use super::{Entry, cpu_ranges};
-use crate::abi::{PAGE_SIZE, Prot, SigAction, SigSet, Signal};
+use crate::abi::{PAGE_SIZE, Pid, Prot, SigAction, SigSet, Signal};
 use crate::memory::{Label, Layout};
 use crate::tasks::identity::Ids;
 use crate::tasks::{Life, Process};
@@ -37,6 +37,7 @@ enum StatField {
     Ppid = 4,
     Pgrp = 5,
     Session = 6,
+    TtyNr = 7,
     Tpgid = 8,
     Utime = 14,
     Cutime = 16,
@@ -70,11 +71,13 @@ pub(super) fn stat(k: &mut Kernel, of: Described) -> Entry {
     let nice = of.task(k).map_or(0, |task| i64::from(task.priority.nice));
     let cpu_time =
         if of.id == of.pid { process.cpu_time } else { of.task(k).map_or(0, |task| task.cpu_time) };
+    let (terminal, foreground) = k.terminal_of_session(process.inherited.session).unwrap_or((0, Pid(-1)));
     let known = [
         (StatField::Ppid, process.parent.0.into()),
         (StatField::Pgrp, process.inherited.group.0.into()),
         (StatField::Session, process.inherited.session.0.into()),
-        (StatField::Tpgid, -1),
+        (StatField::TtyNr, terminal as i64),
+        (StatField::Tpgid, foreground.0.into()),
         (StatField::Utime, (cpu_time / TICK) as i64),
         (StatField::Cutime, (process.children_usage.cpu_time / TICK) as i64),
         (StatField::Priority, NORMAL_PRIORITY + nice),

@@ -96,6 +96,7 @@ impl Kernel {
             self.release_if_orphaned(group);
         }
         self.tell_parent(pid, ChildChange::Ended(status));
+        self.after_file_activity();
     }
 
     pub(super) fn end_other_threads(&mut self, pid: Pid, spared: Pid) {

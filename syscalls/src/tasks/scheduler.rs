@@ -266,7 +266,7 @@ impl Kernel {
                 if wait.uninterruptible || !self.has_signal() {
                     self.park(wait);
                 }
-                return;
+                return self.after_file_activity();
             }
         };
         // A thread that exited is gone, and an ending one keeps its registers for the backtrace.
@@ -276,6 +276,7 @@ impl Kernel {
             task.context.regs.rax = result;
             self.restore_mask();
         }
+        self.after_file_activity();
     }
 
     /// Ends the current task's open call because a handler is about to run, which may have `asked` for a restart.
@@ -340,6 +341,7 @@ impl Kernel {
     }
 
     fn wake_satisfied(&mut self, probe: &mut Probe) {
+        self.watch_files(probe);
         let mut satisfied = Vec::new();
         for &tid in &self.scheduler.polled {
             probe.task = tid;
