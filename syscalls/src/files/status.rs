@@ -170,7 +170,9 @@ fn file_system_kind(path: &[u8]) -> u64 {
     const SYSFS_MAGIC: u64 = 0x6265_6572;
     const DEVPTS_SUPER_MAGIC: u64 = 0x1cd1;
     const EXT4_SUPER_MAGIC: u64 = 0xef53;
-    const MOUNTS: [(&[u8], u64); 4] = [
+    const TMPFS_MAGIC: u64 = 0x0102_1994;
+    const MOUNTS: [(&[u8], u64); 5] = [
+        (b"/dev/shm/", TMPFS_MAGIC),
         (b"/proc/", PROC_SUPER_MAGIC),
         (b"/sys/fs/cgroup/", CGROUP2_SUPER_MAGIC),
         (b"/sys/", SYSFS_MAGIC),
