@@ -6,7 +6,9 @@ use std::rc::Rc;
 use zerocopy::IntoBytes;
 
 use super::{Edges, File};
-use crate::abi::{Errno, Events, Fd, OpenFlags, Ptr, SigInfo, SigSet, Signal, Stat, Timespec, guest_struct};
+use crate::abi::{
+    Errno, Events, Fd, OpenFlags, Pid, Ptr, SigInfo, SigSet, Signal, Stat, Timespec, guest_struct,
+};
 use crate::signals::calls::check_set_size;
 use crate::tasks::Probe;
 use crate::time::ClockKind;
@@ -185,7 +187,8 @@ pub fn timerfd_gettime(k: &mut Kernel, fd: Fd, out: Ptr<Setting>) -> Sys<()> {
 
 struct SignalFd {
     wanted: Cell<SigSet>,
-    reads: Cell<u64>,
+    /// The process whose signals count as edges, which is the last to have polled it.
+    poller: Cell<Pid>,
 }
 
 guest_struct! {
@@ -247,7 +250,6 @@ impl File for SignalFd {
         if buffer.len() < SIZE {
             return Err(Errno::EINVAL);
         }
-        self.reads.update(|reads| reads + 1);
         let mut filled = 0;
         for out in buffer.chunks_exact_mut(SIZE) {
             let Some(info) = k.take_signal(self.wanted.get()) else { break };
@@ -259,11 +261,13 @@ impl File for SignalFd {
 
     fn poll(&self, k: &Kernel, _: Events, probe: &mut Probe) -> Events {
         probe.expects_signal = true;
+        self.poller.set(k.tasks[&probe.task].process);
         Events::READABLE.when(!(k.pending_for(probe.task) & self.wanted.get()).is_empty())
     }
 
-    fn edges(&self, _: &Kernel) -> Option<Edges> {
-        Some(Edges { input: self.reads.get(), output: 0 })
+    fn edges(&self, k: &Kernel) -> Option<Edges> {
+        let arrivals = k.processes.get(&self.poller.get()).map_or(0, |process| process.signals.arrivals);
+        Some(Edges { input: arrivals, output: 0 })
     }
 }
 
@@ -275,7 +279,11 @@ pub fn signalfd4(k: &mut Kernel, fd: Fd, wanted: Ptr<SigSet>, set_size: usize, f
     check_set_size(set_size)?;
     let wanted = k.memory.read(wanted)? & !SigSet::UNBLOCKABLE;
     if fd == Fd(-1) {
-        return install(k, SignalFd { wanted: Cell::new(wanted), reads: Cell::new(0) }, flags);
+        return install(
+            k,
+            SignalFd { wanted: Cell::new(wanted), poller: Cell::new(k.task().process) },
+            flags,
+        );
     }
     k.file(fd)?.downcast::<SignalFd>().ok_or(Errno::EINVAL)?.wanted.set(wanted);
     Ok(fd)

@@ -117,6 +117,7 @@ static void signal_edges(void) {
     epoll_ctl(epoll, EPOLL_CTL_ADD, signalfd(-1, &set, 0), &event);
     SHOW((raise(SIGUSR1), epoll_wait(epoll, &event, 1, 0)));
     SHOW(epoll_wait(epoll, &event, 1, 0));
+    SHOW((raise(SIGUSR2), epoll_wait(epoll, &event, 1, 0)));
 }
 
 int main(void) {
