@@ -2,12 +2,13 @@
 //!
 //! Linux moves pages and we copy bytes. Nothing is taken from a source until the target is sure to take it.
 
-use std::io::SeekFrom;
+use std::io::{Read, SeekFrom};
 use std::rc::Rc;
 
 use super::buffers::MAX_RW_COUNT;
 use super::io::write_or_signal;
 use super::pipe::{PIPE_BUF, PipeEnd};
+use super::stream::Stream;
 use super::{Buffers, OpenFile};
 use crate::abi::{Access, Addr, Errno, Events, Fd, FileKind, IoVec, OpenFlags, Ptr, Signal, Stat};
 use crate::{Halt, Kernel, Sys};
@@ -100,7 +101,9 @@ impl Transfer {
     fn run(mut self, k: &mut Kernel, length: usize) -> Sys<usize> {
         let length = length.min(MAX_RW_COUNT as usize);
         // A pipe or a socket gives what it has, and a file goes on until the target is full.
-        let goes_on = self.source.position().is_ok() && !self.target.is_pipe();
+        // A write to a stream can stall, and the call is then made again, so it must be the call's only step.
+        let is_one_step = self.target.is_pipe() || self.target.file.downcast::<Stream>().is_some();
+        let goes_on = self.source.position().is_ok() && !is_one_step;
         let mut done = 0;
         while done < length {
             match self.step(k, length - done) {
@@ -134,13 +137,17 @@ impl Transfer {
             let found = match start {
                 Some(start) => source.read_at(k, chunk, start),
                 None if can_look_ahead => source.peek(k, chunk),
-                None => source.read(k, chunk),
+                None => read_unless_held(k, &source, chunk),
             };
             let found = found.map_err(Obstacle::Source)?;
             if found == 0 {
                 return Ok(0);
             }
-            let count = self.write(k, &chunk[..found]).map_err(Obstacle::Target)?;
+            let written = self.write(k, &chunk[..found]);
+            if written == Err(Errno::EAGAIN) && !can_look_ahead {
+                k.call().held = Some(Rc::new(chunk[..found].to_vec()));
+            }
+            let count = written.map_err(Obstacle::Target)?;
             if self.source.is_pipe() && !self.keeps_source {
                 source.read(k, &mut chunk[..count]).map_err(Obstacle::Source)?;
             }
@@ -182,6 +189,14 @@ impl Transfer {
             Some(offset) => self.target.file.write_at(k, bytes, offset),
             None => write_or_signal(k, &self.target.file, bytes),
         }
+    }
+}
+
+/// Reads, unless an earlier attempt at the call has done so and then stalled on an inherited pipe.
+fn read_unless_held(k: &mut Kernel, source: &OpenFile, buffer: &mut [u8]) -> Result<usize, Errno> {
+    match k.call().held.take().and_then(|held| held.downcast::<Vec<u8>>().ok()) {
+        Some(held) => Ok(held.as_slice().read(buffer)?),
+        None => source.read(k, buffer),
     }
 }
 

@@ -85,19 +85,11 @@ impl Kernel {
         {
             return if signal == Signal::TTIN { Err(Intrusion::Refused) } else { Ok(()) };
         }
-        if !self.has_job_controller(group, control.session) {
+        if self.is_orphaned(group) {
             return Err(Intrusion::Refused);
         }
         self.send_to_members(group, SigInfo::new(signal, SigInfo::KERNEL));
         Err(Intrusion::Signalled)
-    }
-
-    /// Whether a member of `group` has a parent elsewhere in its session. Otherwise POSIX calls it orphaned.
-    fn has_job_controller(&self, group: Pid, session: Pid) -> bool {
-        let members =
-            self.processes.values().filter(|process| process.inherited.group == group && process.is_alive());
-        let mut parents = members.filter_map(|member| self.processes.get(&member.parent));
-        parents.any(|parent| parent.inherited.session == session && parent.inherited.group != group)
     }
 
     /// Acts on each master that has been closed and each leader that has ended.
