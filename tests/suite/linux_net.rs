@@ -10,7 +10,7 @@ fn socket_options_and_batches_of_messages() {
 }
 
 #[test]
-fn semaphores_and_message_queues() {
+fn semaphores_message_queues_and_segments() {
     check_linux_guest("ipc");
 }
 

@@ -37,6 +37,7 @@ pub enum Right {
     Nothing,
     Read,
     Write,
+    Execute,
     /// To change the permissions or remove the object, which is for its owner and its creator.
     Control,
 }
@@ -94,6 +95,7 @@ impl IpcPermissions {
             Right::Nothing => Ok(()),
             Right::Read => self.check_bits(caller, 0o4),
             Right::Write => self.check_bits(caller, 0o2),
+            Right::Execute => self.check_bits(caller, 0o1),
             Right::Control if self.is_owned_by(caller) || caller.is_root() => Ok(()),
             Right::Control => Err(Errno::EPERM),
         }

@@ -89,6 +89,10 @@ impl SharedPages {
         Ok(frame)
     }
 
+    pub(super) fn frame_count(&self) -> u64 {
+        self.frames.borrow().len() as u64
+    }
+
     pub(super) fn has_frames(&self, pages: Range<u64>) -> bool {
         self.frames.borrow().range(pages).next().is_some()
     }

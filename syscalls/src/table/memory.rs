@@ -14,7 +14,7 @@ syscalls! {
     28 madvise => partial(advice::madvise, "no `MADV_HWPOISON` or `MADV_SOFT_OFFLINE`; hints have no effect"),
     29 shmget => partial(segments::shmget, "segments are private to the run"),
     30 shmat => full(segments::shmat),
-    31 shmctl => partial(segments::shmctl, "`IPC_STAT` and `IPC_RMID` only"),
+    31 shmctl => partial(segments::shmctl, "only `shmat` and `shmdt` change the times and the last pid"),
     67 shmdt => full(segments::shmdt),
     149 mlock => full(locking::mlock),
     150 munlock => full(locking::munlock),

@@ -168,6 +168,29 @@ static void messages(void) {
     SHOW(reap(sender) >> 8);
 }
 
+static void segments(void) {
+    struct shmid_ds state;
+    struct shm_info totals;
+    struct shminfo limits;
+    int id = shmget(IPC_PRIVATE, 5000, 0700);
+    char *first = shmat(id, NULL, 0), *second = shmat(id, NULL, SHM_EXEC);
+    *first = '\xc3';
+    ((void (*)(void))second)();
+    SHOW(shmat(id, second, 0));
+    SHOW(shmat(id, NULL, SHM_REMAP));
+    SHOW(shmctl(0, SHM_INFO, (void *)&totals) < 0 ?: totals.used_ids > 0 && totals.shm_tot >= 2 && totals.shm_rss > 0);
+    SHOW(shmctl(0, IPC_INFO, (void *)&limits) < 0 ?: limits.shmmin);
+    shmctl(id, IPC_STAT, &state);
+    printf("%zu %lu %d %d %ld\n", state.shm_segsz, state.shm_nattch, state.shm_lpid == getpid(), state.shm_atime > 0, state.shm_dtime);
+    SHOW(shmat(id, second + 1, SHM_REMAP | SHM_RND) == second);
+    state.shm_perm.mode = 0640;
+    SHOW(shmctl(id, IPC_SET, &state) + shmctl(id, SHM_LOCK, NULL) + shmdt(second) + shmctl(id, IPC_RMID, NULL));
+    shmctl(id, IPC_STAT, &state);
+    printf("%o %lu %d\n", state.shm_perm.mode, state.shm_nattch, state.shm_dtime > 0);
+    SHOW(shmctl(id, 99, NULL));
+    SHOW(shmdt(first) + shmctl(id, IPC_STAT, &state));
+}
+
 /* Root may do anything, so it becomes another user first. */
 static void permissions(void) {
     if (geteuid() == 0) seteuid(12345);
@@ -180,6 +203,10 @@ static void permissions(void) {
     SHOW(post(1, 1, 0));
     SHOW(fetch(0, 1, 0));
     SHOW(msgctl(queue, IPC_RMID, NULL));
+    int segment = shmget(IPC_PRIVATE, 1, 0400);
+    SHOW(shmat(segment, NULL, 0));
+    SHOW(shmat(segment, NULL, SHM_RDONLY | SHM_EXEC));
+    SHOW(*(char *)shmat(segment, NULL, SHM_RDONLY) + shmctl(segment, IPC_RMID, NULL));
     SHOW(timerfd_create(CLOCK_BOOTTIME_ALARM, 0));
     SHOW(timerfd_create(CLOCK_MONOTONIC_RAW, 0));
     SHOW(timer_create(CLOCK_MONOTONIC_COARSE, NULL, &(timer_t){ 0 }));
@@ -187,5 +214,5 @@ static void permissions(void) {
 
 int main(int count, char **arguments) {
     if (count > 1) return permissions(), 0;
-    keys(), values(), waiting(), undoing(), messages();
+    keys(), values(), waiting(), undoing(), messages(), segments();
 }
