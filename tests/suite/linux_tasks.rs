@@ -21,6 +21,17 @@ fn capabilities_and_changes_of_user() {
 }
 
 #[test]
+fn the_limit_on_locked_memory_is_input_unless_the_run_is_hermetic() {
+    let scratch = Scratch::with("linux");
+    let seen = |options: &str| {
+        let profiler = format!("$EMUMASSIF --massif-out-file=out/%p {options}");
+        scratch.shell(&format!("ulimit -l 12; {profiler} sh -c 'ulimit -l'")).stdout
+    };
+    assert_eq!(seen(""), "12\n");
+    assert_eq!(seen("--hermetic"), "8192\n");
+}
+
+#[test]
 fn a_warning_names_the_option_or_flag() {
     let calls = [
         ("syscall 157, 26, 2", "prctl PR_SET_TSC is"),

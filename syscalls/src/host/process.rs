@@ -43,6 +43,7 @@ pub fn with_umask<T>(mask: u32, create: impl FnOnce() -> T) -> T {
 pub struct InheritedLimits {
     pub stack: Limit,
     pub open_files: Limit,
+    pub locked_memory: Limit,
 }
 
 /// Reads our limits, and then lifts the one on files, since we hold those of every guest process.
@@ -54,7 +55,11 @@ pub fn take_limits() -> InheritedLimits {
     let stack = process::getrlimit(Resource::Stack);
     let open_files = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-    InheritedLimits { stack: for_guest(stack), open_files: for_guest(open_files) }
+    InheritedLimits {
+        stack: for_guest(stack),
+        open_files: for_guest(open_files),
+        locked_memory: for_guest(process::getrlimit(Resource::Memlock)),
+    }
 }
 
 /// `ulimit -v`, in bytes.

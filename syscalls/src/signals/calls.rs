@@ -200,8 +200,9 @@ fn queue_for_thread(k: &mut Kernel, pid: Pid, tid: Pid, info: Option<SigInfo>) -
 
 /// Checks that one more signal may join `queued` others.
 fn check_room(k: &Kernel, queued: usize) -> Result<(), Errno> {
-    // However low the limit is, there is room for one of each signal that does not queue.
-    let room = k.limit(Resource::PENDING_SIGNALS).max(Signal::RTMIN.number() as u64);
+    /// However low the limit is, there is room for one of each signal that does not queue.
+    const LEAST_ROOM: u64 = 32;
+    let room = k.limit(Resource::PENDING_SIGNALS).max(LEAST_ROOM);
     if (queued as u64) < room { Ok(()) } else { Err(Errno::EAGAIN) }
 }
 

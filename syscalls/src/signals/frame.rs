@@ -30,8 +30,6 @@ const USER_CS: u16 = 0x33;
 const USER_SS: u16 = 0x2b;
 
 const XSAVE_ALIGNMENT: u64 = 64;
-/// The bit of an `xsave` area's header for the YMM registers' upper halves.
-const XFEATURE_YMM: u64 = 1 << 2;
 
 guest_struct! {
     /// `ucontext_t`, with its `sigcontext` inline.
@@ -190,7 +188,9 @@ impl Kernel {
         let mut ymm_upper = Default::default();
         if fpu.reserved[DESCRIPTION] as u32 == FP_XSTATE_MAGIC1 {
             let vectors: SavedVectors = self.memory.read(saved.fpu.into())?;
-            if vectors.end_marker as u32 == FP_XSTATE_MAGIC2 && vectors.area.present & XFEATURE_YMM != 0 {
+            if vectors.end_marker as u32 == FP_XSTATE_MAGIC2
+                && vectors.area.present & XsaveArea::AVX_PART != 0
+            {
                 ymm_upper = vectors.area.ymm_upper;
             }
         }

@@ -2,7 +2,7 @@
 
 use emumassif_loader::Executable;
 
-use super::image::{self, Binary, ElfFile};
+use super::image::{self, Binary, ParsedBinary};
 use super::{NAME_LIMIT, Resource, Task};
 use crate::abi::{Addr, AltStack, Context, Errno, Fd, PAGE_SIZE, Ptr};
 use crate::files::{AtFlags, PathPtr};
@@ -146,13 +146,13 @@ impl Kernel {
         mut binary: Binary,
         path: &[u8],
         arguments: &mut Vec<Vec<u8>>,
-    ) -> Result<ElfFile, Refusal> {
+    ) -> Result<ParsedBinary, Refusal> {
         let mut format = binary.parse()?;
         let mut script_path = path.to_vec();
         let mut depth = 0;
         loop {
             let script = match format {
-                Executable::Elf(elf) => return Ok(ElfFile { binary, elf }),
+                Executable::Elf(elf) => return Ok(ParsedBinary { binary, elf }),
                 Executable::Script(_) if depth == SCRIPT_DEPTH => return Err(Errno::ELOOP.into()),
                 Executable::Script(script) => script,
             };
@@ -165,10 +165,10 @@ impl Kernel {
     }
 
     /// The dynamic linker that a program names, or `None` for a static one.
-    fn linker_of(&mut self, main: &ElfFile) -> Result<Option<ElfFile>, Refusal> {
+    fn linker_of(&mut self, main: &ParsedBinary) -> Result<Option<ParsedBinary>, Refusal> {
         let Some(path) = &main.elf.interpreter else { return Ok(None) };
         match self.interpreter(path) {
-            Ok((binary, Executable::Elf(elf))) => Ok(Some(ElfFile { binary, elf })),
+            Ok((binary, Executable::Elf(elf))) => Ok(Some(ParsedBinary { binary, elf })),
             Ok((_, Executable::Script(_))) => Err(Errno::ENOEXEC.into()),
             // The guest would learn only of ENOENT, which looks as if the program itself were missing.
             Err(refusal) => Err(Refusal { is_our_limit: true, ..refusal }),
@@ -190,8 +190,8 @@ impl Kernel {
     fn load_new_space(
         &mut self,
         program: Program,
-        main: &ElfFile,
-        linker: Option<&ElfFile>,
+        main: &ParsedBinary,
+        linker: Option<&ParsedBinary>,
         strings: &image::Strings,
     ) -> Result<(SpaceId, Context), Errno> {
         let old_space = self.memory.current();
@@ -210,10 +210,10 @@ impl Kernel {
     }
 
     /// Moves the current process to its new memory, and drops what does not survive `execve`.
-    fn renew_process(&mut self, space: SpaceId, main: ElfFile, linker: Option<ElfFile>) {
+    fn renew_process(&mut self, space: SpaceId, main: ParsedBinary, linker: Option<ParsedBinary>) {
         let old_space = self.memory.current();
         let had_program = self.has_program();
-        let needs_v3 = main.needs_v3() || linker.as_ref().is_some_and(ElfFile::needs_v3);
+        let needs_v3 = main.needs_v3() || linker.as_ref().is_some_and(ParsedBinary::needs_v3);
         let cpu_level = self.config.cpu_level.unwrap_or(if needs_v3 { CpuLevel::V3 } else { CpuLevel::V2 });
 
         if had_program {

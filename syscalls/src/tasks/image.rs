@@ -6,7 +6,7 @@ use super::Resource;
 use super::exec::Refusal;
 use crate::abi::{Addr, Context, Errno, Fd, FileKind, OpenFlags, PAGE_SIZE, Prot};
 use crate::files::AtFlags;
-use crate::host::HostFd;
+use crate::host::{HostFd, HostPath};
 use crate::memory::{ADDRESS_LIMIT, Label, Layout, Mapping, Source};
 use crate::{Event, Kernel, cpu_model};
 
@@ -27,13 +27,12 @@ pub(super) struct Binary {
 
 impl Binary {
     pub fn find(k: &mut Kernel, directory: Fd, path: &[u8], flags: AtFlags) -> Result<Self, Errno> {
-        const X_OK: u32 = 1;
         let location = k.locate(directory, path, flags)?;
         if k.stat(&location)?.kind() != FileKind::Regular {
             return Err(Errno::EACCES);
         }
         let host = location.host_path().ok_or(Errno::EACCES)?;
-        host.check_access(X_OK)?;
+        host.check_access(HostPath::X_OK)?;
         let fd = host.open(OpenFlags::RDONLY, 0)?;
         k.memory.before_file_access(fd.metadata()?.key);
         Ok(Self { fd, path: location.path })
@@ -49,12 +48,12 @@ impl Binary {
 }
 
 /// A program or a dynamic linker, opened and parsed.
-pub(super) struct ElfFile {
+pub(super) struct ParsedBinary {
     pub binary: Binary,
     pub elf: Elf,
 }
 
-impl ElfFile {
+impl ParsedBinary {
     /// Whether it says that it was built for x86-64-v3 or higher.
     pub fn needs_v3(&self) -> bool {
         self.elf.isa_level >= 3
@@ -71,8 +70,8 @@ pub(super) struct Strings<'a> {
 /// Returns the registers to start with.
 pub(super) fn load(
     k: &mut Kernel,
-    main: &ElfFile,
-    linker: Option<&ElfFile>,
+    main: &ParsedBinary,
+    linker: Option<&ParsedBinary>,
     strings: &Strings,
 ) -> Result<Context, Errno> {
     let bias = map_elf(k, main, Some(PROGRAM_BASE))?;
@@ -146,8 +145,8 @@ pub(super) fn stack_bottom(limit: u64) -> Addr {
 }
 
 /// Returns the bias: what was added to the file's addresses.
-fn map_elf(k: &mut Kernel, file: &ElfFile, preferred: Option<u64>) -> Result<Addr, Errno> {
-    let ElfFile { binary, elf } = file;
+fn map_elf(k: &mut Kernel, file: &ParsedBinary, preferred: Option<u64>) -> Result<Addr, Errno> {
+    let ParsedBinary { binary, elf } = file;
     let extent = elf.extent();
     let bias = match preferred {
         _ if !elf.position_independent => Addr::NULL,

@@ -35,12 +35,14 @@ const RESOURCE_COUNT: usize = 16;
 pub struct Limits(pub [Limit; RESOURCE_COUNT]);
 
 impl Limits {
-    /// Users set the stack and open-file limits for a program, so those pass through. The rest are fixed.
+    /// Users set the stack, open-file and locked-memory limits, so those pass through. The rest are fixed.
     pub fn at_start(config: &Config) -> Self {
         let from_host = host::take_limits();
         let mut stack = from_host.stack;
         let mut open_files = from_host.open_files;
+        let mut locked_memory = from_host.locked_memory;
         if config.hermetic.is_some() {
+            locked_memory = Limit { soft: 8 << 20, hard: 8 << 20 };
             stack = Limit { soft: 8 << 20, hard: UNLIMITED };
             open_files = Limit { soft: 1024, hard: MOST_FILES };
         }
@@ -51,6 +53,7 @@ impl Limits {
         let mut set = |resource: Resource, soft, hard| limits[resource.0 as usize] = Limit { soft, hard };
         set(Resource::STACK, stack.soft, stack.hard);
         set(Resource::OPEN_FILES, open_files.soft.min(MOST_FILES), open_files.hard.min(MOST_FILES));
+        set(Resource::LOCKED_MEMORY, locked_memory.soft, locked_memory.hard);
         set(Resource::CORE, 0, UNLIMITED);
         set(Resource::PENDING_SIGNALS, 65536, 65536);
         Self(limits)
