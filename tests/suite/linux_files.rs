@@ -23,6 +23,20 @@ fn owners_get_sigio() {
 }
 
 #[test]
+fn input_from_outside_sends_sigio_and_marks_the_run() {
+    let scratch = Scratch::linux_guest("async_input");
+    let mut copier = scratch.start_emumassif("./guest");
+    copier.next_line();
+    for line in ["first", "second"] {
+        copier.send(&format!("{line}\n"));
+        assert_eq!(copier.next_line().trim(), line);
+    }
+    let run = copier.finish();
+    assert_eq!(run.status, 0);
+    run.assert_said("not reproducible: /dev/fd/0 sent it SIGIO");
+}
+
+#[test]
 fn data_moves_between_files() {
     check_linux_guest("transfers");
 }

@@ -4,6 +4,7 @@ use super::{AtFlags, Location, PathPtr, shown};
 use crate::abi::{Addr, Errno, Fd, FileKind, Ptr, Stat, Timespec, Timeval};
 use crate::host::{Target, TimeChange};
 use crate::table::Argument;
+use crate::tasks::capabilities::Capability;
 use crate::{Kernel, Sys, hermetic};
 
 /// The first argument of a call that has a path, a link and a descriptor flavour.
@@ -52,7 +53,7 @@ fn own_status<'a>(k: &'a mut Kernel, location: &Location) -> Result<Option<&'a m
     }
     let stat = k.stat(location)?;
     // A named pipe of the run's has a file on the host, which a change made here would not reach.
-    let is_named = k.files.fifos.values().any(|fifo| fifo.inode == stat.inode);
+    let is_named = stat.kind() == FileKind::Fifo && location.path.starts_with(b"/");
     let is_terminal = stat.kind() == FileKind::CharDevice && location.path.starts_with(b"/dev/pts/");
     if is_named || !(is_terminal || matches!(stat.kind(), FileKind::Fifo | FileKind::Socket)) {
         return Ok(None);
@@ -86,13 +87,14 @@ pub fn fchmodat(k: &mut Kernel, directory: Fd, path: PathPtr, permissions: u32) 
 
 fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()> {
     const UNCHANGED: u32 = u32::MAX;
+    let may_give_away = k.is_capable(Capability::CHOWN);
     let credentials = k.process().inherited.credentials.clone();
     if let Some(stat) = own_status(k, location)? {
         let uid = if uid == UNCHANGED { stat.uid } else { uid };
         let gid = if gid == UNCHANGED { stat.gid } else { gid };
         let is_own_group =
             gid == stat.gid || gid == credentials.group.effective || credentials.groups.contains(&gid);
-        if credentials.user.effective != 0 && (uid != stat.uid || !is_own_group) {
+        if !may_give_away && (uid != stat.uid || !is_own_group) {
             return Err(Errno::EPERM.into());
         }
         stat.uid = uid;

@@ -6,7 +6,7 @@ use emumassif_loader::{self as loader, Executable};
 
 use super::device::Generated;
 use super::directory::Directory;
-use super::pipe::{self, PipeEnd};
+use super::pipe::{self, FifoName, PipeEnd};
 use super::pty::PtyEnd;
 use super::regular::Regular;
 use super::stream::Stream;
@@ -110,11 +110,12 @@ impl Kernel {
         let may_change = flags.intersects(OpenFlags::CREAT | OpenFlags::TRUNC | OpenFlags::TMPFILE);
         // Most opens need not pay for a look at the file beforehand.
         let before = if may_change || !self.files.fifos.is_empty() { host.metadata().ok() } else { None };
-        if let Some(Metadata { key, kind: FileKind::Fifo, .. }) = before
+        if let Some(metadata @ Metadata { key, kind: FileKind::Fifo, .. }) = before
             && let Some(fifo) = self.files.fifos.get(&key).cloned()
             && !flags.intersects(OpenFlags::PATH | OpenFlags::EXCL | OpenFlags::DIRECTORY)
         {
-            return Ok(pipe::open_fifo(self, fifo, flags)?);
+            let name = FifoName { path, stat: self.files.inodes.present(metadata) };
+            return Ok(pipe::open_fifo(self, fifo, name, flags)?);
         }
         if let Some(before) = before {
             self.memory.before_file_access(before.key);

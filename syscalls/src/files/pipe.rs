@@ -17,7 +17,7 @@ const DEFAULT_CAPACITY: usize = 65536;
 const LARGEST_CAPACITY: usize = 1 << 20;
 
 pub struct Pipe {
-    pub(super) inode: u64,
+    inode: u64,
     data: RefCell<VecDeque<u8>>,
     capacity: Cell<usize>,
     readers: PipeSide,
@@ -58,12 +58,21 @@ pub struct PipeEnd {
     flags: OpenFlags,
     /// How often the other side had been opened when this end was.
     partners_before: u64,
+    name: Option<FifoName>,
+}
+
+/// The path by which a named pipe was opened, and its status at that time.
+#[derive(Clone)]
+pub(super) struct FifoName {
+    pub path: Vec<u8>,
+    pub stat: Stat,
 }
 
 impl PipeEnd {
-    fn new(pipe: Rc<Pipe>, flags: OpenFlags) -> Self {
+    fn new(pipe: Rc<Pipe>, flags: OpenFlags, name: Option<FifoName>) -> Self {
         let other = if flags.readable() { &pipe.writers } else { &pipe.readers };
-        let end = Self { partners_before: other.ever_opened.get() - other.open.get() as u64, pipe, flags };
+        let end =
+            Self { partners_before: other.ever_opened.get() - other.open.get() as u64, pipe, flags, name };
         for side in end.sides() {
             side.open.update(|open| open + 1);
             side.ever_opened.update(|opened| opened + 1);
@@ -90,7 +99,7 @@ impl PipeEnd {
     }
 
     pub fn reopen(&self, flags: OpenFlags) -> Self {
-        let mut end = Self::new(self.pipe.clone(), flags);
+        let mut end = Self::new(self.pipe.clone(), flags, self.name.clone());
         end.partners_before = 0;
         end
     }
@@ -133,11 +142,17 @@ impl Drop for PipeEnd {
 
 impl File for PipeEnd {
     fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno> {
-        Ok(k.synthetic_stat(self.pipe.inode, FileKind::Fifo.mode(0o600)))
+        Ok(match &self.name {
+            Some(name) => name.stat,
+            None => k.synthetic_stat(self.pipe.inode, FileKind::Fifo.mode(0o600)),
+        })
     }
 
     fn name(&self) -> Vec<u8> {
-        format!("pipe:[{}]", self.pipe.inode).into_bytes()
+        match &self.name {
+            Some(name) => name.path.clone(),
+            None => format!("pipe:[{}]", self.pipe.inode).into_bytes(),
+        }
     }
 
     fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
@@ -190,9 +205,14 @@ impl File for PipeEnd {
 }
 
 /// Opens a named pipe, waiting for its other side as fifo(7) says.
-pub(super) fn open_fifo(k: &mut Kernel, pipe: Rc<Pipe>, flags: OpenFlags) -> Sys<Rc<PipeEnd>> {
+pub(super) fn open_fifo(
+    k: &mut Kernel,
+    pipe: Rc<Pipe>,
+    name: FifoName,
+    flags: OpenFlags,
+) -> Sys<Rc<PipeEnd>> {
     let waiting = k.call().held.take().and_then(|end| end.downcast().ok());
-    let end = waiting.unwrap_or_else(|| Rc::new(PipeEnd::new(pipe, flags)));
+    let end = waiting.unwrap_or_else(|| Rc::new(PipeEnd::new(pipe, flags, Some(name))));
     if end.has_met_partner() {
         return Ok(end);
     }
@@ -216,6 +236,6 @@ pub fn pipe2(k: &mut Kernel, out: Ptr<[i32; 2]>, flags: OpenFlags) -> Sys<()> {
         return Err(Errno::EINVAL.into());
     }
     let pipe = Pipe::new(k.new_inode());
-    let end = |flags| (Rc::new(PipeEnd::new(pipe.clone(), flags)) as Rc<dyn File>, flags);
+    let end = |flags| (Rc::new(PipeEnd::new(pipe.clone(), flags, None)) as Rc<dyn File>, flags);
     Ok(k.install_pair([end(flags), end(flags | OpenFlags::WRONLY)], out)?)
 }

@@ -59,7 +59,7 @@ impl FileOwner {
         match self.kind {
             F_OWNER_TID => k.send_to_thread(id, info),
             F_OWNER_PID => k.send_to_process(id, info),
-            _ => k.send_to_members(id, info),
+            _ => k.send_to_group(id, info),
         }
     }
 }
@@ -201,16 +201,14 @@ impl Kernel {
             let Some((fd, ready)) = file.take_news(self, probe) else { continue };
             // A probe that has not asked the host shows what the guests alone have made ready.
             if file.ready(self, ready, &mut Probe::new(probe.task)) != ready {
-                self.note_outside(format_args!("{} sent it SIGIO", shown(&file.name())));
+                let title = match file.downcast::<Stream>() {
+                    Some(stream) => stream.title(),
+                    None => shown(&file.name()).into_owned(),
+                };
+                self.note_outside(format_args!("{title} sent it SIGIO"));
             }
             let info = file.describe(fd, ready);
             file.notice.owner.get().send(self, info);
-        }
-    }
-
-    pub(super) fn send_to_members(&mut self, group: Pid, info: SigInfo) {
-        for pid in self.group_members(group) {
-            self.send_to_process(pid, info);
         }
     }
 }

@@ -69,7 +69,7 @@ impl Stream {
     }
 
     /// What a message calls it. An inherited pipe has no path, so it goes by the profiler's descriptor.
-    fn title(&self) -> String {
+    pub(super) fn title(&self) -> String {
         match self.own_inode {
             Some(_) => format!("/dev/fd/{}", self.fd.as_fd().as_raw_fd()),
             None => shown(&self.name).into_owned(),

@@ -12,6 +12,7 @@ use crate::{Kernel, Sys};
 pub struct Capability(u8);
 
 impl Capability {
+    pub const CHOWN: Self = Self(0);
     pub const KILL: Self = Self(5);
     pub const SETGID: Self = Self(6);
     pub const SETUID: Self = Self(7);

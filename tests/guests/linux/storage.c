@@ -97,6 +97,14 @@ static void descriptors(void) {
     int unnamed = open(".", O_TMPFILE | O_RDWR, 0600);
     SHOW(strtoul(last_name(unnamed) + 2, NULL, 10) == status(unnamed).st_ino);
 
+    struct stat by_name;
+    mkfifo("fifo", 0640);
+    int fifo = open("fifo", O_RDWR);
+    stat("fifo", &by_name);
+    SHOW(status(fifo).st_dev == by_name.st_dev && status(fifo).st_mode == by_name.st_mode);
+    TEXT(last_name(fifo));
+    unlink("fifo");
+
     int socket_fd = socket(AF_UNIX, SOCK_STREAM, 0);
     pipe(ends);
     SHOW(fchmod(socket_fd, 0640) + status(socket_fd).st_mode);

@@ -21,6 +21,7 @@ use crate::Kernel;
 use crate::abi::terminal::WindowSize;
 use crate::abi::{Errno, FileKind, OpenFlags, Stat};
 use crate::tasks::OUTSIDE_PID;
+use crate::tasks::capabilities::Capability;
 
 /// Linux's default limit on their count. Ours are numbered from here on, so that no name hides one of the host's.
 const PTY_MAX: u32 = 4096;
@@ -120,7 +121,7 @@ impl Kernel {
         if pty.is_locked.get() || !pty.has_master.get() {
             return Err(Errno::EIO);
         }
-        if pty.is_exclusive.get() && self.process().inherited.credentials.user.effective != 0 {
+        if pty.is_exclusive.get() && !self.is_capable(Capability::SYS_ADMIN) {
             return Err(Errno::EBUSY);
         }
         if flags.readable() && !flags.contains(OpenFlags::NOCTTY) {

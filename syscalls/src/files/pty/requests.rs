@@ -8,6 +8,7 @@ use crate::abi::{Addr, Errno, OpenFlags, Pid, Signal};
 use crate::files::terminal::*;
 use crate::files::{File, commands};
 use crate::tasks::Wait;
+use crate::tasks::capabilities::Capability;
 use crate::{Kernel, Sys};
 
 pub(in crate::files) fn ioctl(k: &mut Kernel, end: &PtyEnd, request: u32, argument: Addr) -> Sys<u32> {
@@ -40,7 +41,7 @@ pub(in crate::files) fn ioctl(k: &mut Kernel, end: &PtyEnd, request: u32, argume
         }
         // No attribute is locked, and only root could lock one.
         TIOCGLCKTRMIOS => k.memory.write(argument.into(), Termios::default())?,
-        TIOCSLCKTRMIOS if k.process().inherited.credentials.user.effective != 0 => {
+        TIOCSLCKTRMIOS if !k.is_capable(Capability::SYS_ADMIN) => {
             return Err(Errno::EPERM.into());
         }
         TIOCGWINSZ => k.memory.write(argument.into(), pty.window.get())?,

@@ -66,7 +66,7 @@ impl Kernel {
 
     pub(super) fn signal_foreground(&mut self, pty: &Pty, signal: Signal) {
         if let Some(control) = pty.control.get() {
-            self.send_to_members(control.foreground, SigInfo::new(signal, SigInfo::KERNEL));
+            self.send_to_group(control.foreground, SigInfo::new(signal, SigInfo::KERNEL));
         }
     }
 
@@ -88,7 +88,7 @@ impl Kernel {
         if self.is_orphaned(group) {
             return Err(Intrusion::Refused);
         }
-        self.send_to_members(group, SigInfo::new(signal, SigInfo::KERNEL));
+        self.send_to_group(group, SigInfo::new(signal, SigInfo::KERNEL));
         Err(Intrusion::Signalled)
     }
 
