@@ -46,6 +46,7 @@ static void editing(void) {
     show_line("plain\r");
     show_line("ab\177\177\177c\1\177\n");
     show_line("one two_2  \27x\n");
+    show_line("\303\251b\27\n");
     show_line("gone\25a\tb\177\177\n");
     show_line("\26\3again\22\n");
     show_line("unended\4");

@@ -13,6 +13,8 @@ const LONGEST_LINE: usize = 4095;
 const CAPACITY: usize = 16384;
 const TAB_WIDTH: usize = 8;
 const BACKSPACE: u8 = 0x08;
+/// Linux finds words by Latin-1, in which the bytes that start a UTF-8 character are letters.
+const FIRST_LATIN_LETTER: u8 = 0xc0;
 /// A special character with this value is switched off.
 const DISABLED: u8 = 0;
 
@@ -321,7 +323,7 @@ impl Discipline {
         let mut is_in_word = false;
         while let Some(start) = self.line.iter().rposition(|&byte| !self.continues_character(byte)) {
             let first = self.line[start];
-            let is_of_word = first.is_ascii_alphanumeric() || first == b'_' || !first.is_ascii();
+            let is_of_word = first.is_ascii_alphanumeric() || first == b'_' || first >= FIRST_LATIN_LETTER;
             if erasure == Erasure::Word && is_in_word && !is_of_word {
                 break;
             }
