@@ -10,7 +10,7 @@ use super::{File, seek_within};
 use crate::Kernel;
 use crate::abi::{Errno, Stat};
 use crate::memory::SharedPages;
-use crate::procfs::{Entry, Setting};
+use crate::procfs::{Entry, ProcSetting};
 
 /// The major device number of the memory devices.
 pub(super) const MEM_MAJOR: u32 = 1;
@@ -93,11 +93,11 @@ pub(super) struct Generated {
     was_read: Cell<bool>,
     position: Cell<u64>,
     /// What a write changes.
-    setting: Option<Setting>,
+    setting: Option<ProcSetting>,
 }
 
 impl Generated {
-    pub fn new(path: Vec<u8>, stat: Stat, text: Vec<u8>, setting: Option<Setting>) -> Self {
+    pub fn new(path: Vec<u8>, stat: Stat, text: Vec<u8>, setting: Option<ProcSetting>) -> Self {
         Self {
             path,
             stat,

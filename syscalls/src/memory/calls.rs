@@ -29,6 +29,7 @@ bitflags::bitflags! {
         const NONBLOCK = 0x10000;
         const STACK = 0x20000;
         const HUGETLB = 0x40000;
+        const SYNC = 0x80000;
         const FIXED_NOREPLACE = 0x100000;
     }
 }
@@ -151,6 +152,13 @@ fn check_mmap_arguments(k: &mut Kernel, length: u64, flags: MapFlags, offset: u6
     let has_type = flags.intersects(MapFlags::SHARED | MapFlags::PRIVATE);
     if length == 0 || !offset.is_multiple_of(PAGE_SIZE) || !has_type {
         return Err(Errno::EINVAL);
+    }
+    // Both types together are MAP_SHARED_VALIDATE, by which a program asks whether a file is persistent memory.
+    if flags.contains(MapFlags::SHARED | MapFlags::PRIVATE) && flags.contains(MapFlags::ANONYMOUS) {
+        return Err(Errno::EINVAL);
+    }
+    if flags.contains(MapFlags::SHARED | MapFlags::PRIVATE | MapFlags::SYNC) {
+        return Err(Errno::EOPNOTSUPP);
     }
     // The guest's machine has no huge pages set aside.
     if flags.contains(MapFlags::HUGETLB) {

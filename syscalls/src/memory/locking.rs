@@ -9,6 +9,7 @@ use super::calls::page_range;
 use super::{ADDRESS_LIMIT, Label, Lock, MEMORY_SIZE, Mapping, Memory, PageFault};
 use crate::abi::{Access, Addr, Errno, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
+use crate::tasks::capabilities::Capability;
 use crate::tasks::limits::UNLIMITED;
 use crate::{Kernel, Sys};
 
@@ -49,26 +50,36 @@ impl Memory {
         Ok(())
     }
 
-    /// Fills the parts of a range that are locked. Pages that cannot be filled are left, as on Linux.
-    pub(super) fn prefault_locked(&mut self, range: Range<Addr>) {
+    /// The mapped parts of a range, less the room for the main stack to grow, which Linux would not have mapped.
+    fn lockable_parts(&self, range: Range<Addr>) -> impl Iterator<Item = (Range<Addr>, Lock)> {
         let stack_bottom = (self.space.layout.stack_pointer - INITIAL_STACK).page_start();
-        let mut locked = Vec::new();
-        for (mut part, mapping) in self.mappings_within(range) {
+        self.mappings_within(range).filter_map(move |(mut part, mapping)| {
             if mapping.label == Label::Stack {
                 part.start = part.start.max(stack_bottom);
             }
-            if mapping.lock == Lock::Resident && !part.is_empty() {
-                locked.push(part);
-            }
-        }
-        for part in locked {
+            if part.is_empty() { None } else { Some((part, mapping.lock)) }
+        })
+    }
+
+    /// Fills the parts of a range that are locked. Pages that cannot be filled are left, as on Linux.
+    pub(super) fn prefault_locked(&mut self, range: Range<Addr>) {
+        let locked: Vec<_> = self.lockable_parts(range).filter(|&(_, lock)| lock == Lock::Resident).collect();
+        for (part, _) in locked {
             let _ = self.prefault(part);
         }
     }
 
+    fn lockable_bytes(&self) -> u64 {
+        self.lockable_parts(Addr::NULL..ADDRESS_LIMIT).map(|(part, _)| part.end - part.start).sum()
+    }
+
     fn locked_bytes_within(&self, range: Range<Addr>) -> u64 {
-        let locked = self.mappings_within(range).filter(|(_, mapping)| mapping.is_locked());
+        let locked = self.lockable_parts(range).filter(|&(_, lock)| lock != Lock::None);
         locked.map(|(part, _)| part.end - part.start).sum()
+    }
+
+    pub(crate) fn locked_bytes(&self) -> u64 {
+        self.locked_bytes_within(Addr::NULL..ADDRESS_LIMIT)
     }
 
     pub(super) fn unlock_all(&mut self) {
@@ -80,10 +91,9 @@ impl Memory {
 }
 
 impl Kernel {
-    /// RLIMIT_MEMLOCK, which does not bind root.
+    /// RLIMIT_MEMLOCK, which does not bind a privileged process.
     fn lock_limit(&self) -> u64 {
-        let is_root = self.process().inherited.credentials.user.effective == 0;
-        if is_root { UNLIMITED } else { self.limit(Resource::LOCKED_MEMORY) }
+        if self.is_capable(Capability::IPC_LOCK) { UNLIMITED } else { self.limit(Resource::LOCKED_MEMORY) }
     }
 
     pub(super) fn require_right_to_lock(&self) -> Result<(), Errno> {
@@ -92,7 +102,7 @@ impl Kernel {
 
     pub(super) fn may_lock_more(&self, bytes: u64) -> bool {
         let limit = self.lock_limit();
-        limit == UNLIMITED || self.memory.locked_bytes_within(Addr::NULL..ADDRESS_LIMIT) + bytes <= limit
+        limit == UNLIMITED || self.memory.locked_bytes() + bytes <= limit
     }
 
     /// Makes a mapping that the guest has asked for, which `mlockall` may have locked in advance.
@@ -177,7 +187,7 @@ pub fn mlockall(k: &mut Kernel, flags: u32) -> Sys<()> {
     k.require_right_to_lock()?;
     let lock = if flags & MCL_ONFAULT == 0 { Lock::Resident } else { Lock::OnFault };
     if flags & MCL_CURRENT != 0 {
-        if k.memory.mapped_bytes() > k.lock_limit() {
+        if k.memory.lockable_bytes() > k.lock_limit() {
             return Err(Errno::ENOMEM.into());
         }
         k.memory.change_mappings(Addr::NULL..ADDRESS_LIMIT, |mapping| mapping.lock = lock);

@@ -2,6 +2,7 @@
 
 use super::{Memory, SpaceId};
 use crate::abi::{Addr, Errno, IoVec, PAGE_SIZE, Pid, Ptr};
+use crate::tasks::capabilities::Capability;
 use crate::{Kernel, Sys};
 
 const IOV_MAX: usize = 1024;
@@ -73,12 +74,13 @@ fn space_of(k: &mut Kernel, pid: Pid, flags: u64) -> Result<SpaceId, Errno> {
         return Err(Errno::EINVAL);
     }
     let caller = k.process().inherited.credentials.user.real;
+    let is_privileged = k.is_capable(Capability::SYS_PTRACE);
     let process = k.process_or_self(pid)?;
     if pid == Pid(0) || !process.is_alive() {
         return Err(Errno::ESRCH);
     }
     let owner = process.inherited.credentials.user;
-    if caller != 0 && [owner.real, owner.effective, owner.saved] != [caller; 3] {
+    if !is_privileged && [owner.real, owner.effective, owner.saved] != [caller; 3] {
         return Err(Errno::EPERM);
     }
     Ok(process.space)

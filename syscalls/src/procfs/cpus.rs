@@ -22,11 +22,11 @@ impl Cache {
     }
 }
 
-/// The caches as CPUID's leaf 4 describes them. They are the same at each level of the CPU.
-fn caches() -> Vec<Cache> {
+/// The caches as CPUID's leaf 4 describes them.
+fn caches(level: CpuLevel) -> Vec<Cache> {
     const CACHE_LEAF: u32 = 4;
     let describe = |index| {
-        let [eax, ebx, ecx, _] = cpuid(CpuLevel::V3, CACHE_LEAF, index);
+        let [eax, ebx, ecx, _] = cpuid(level, CACHE_LEAF, index);
         let kind = match eax & 0x1f {
             1 => "Data",
             2 => "Instruction",
@@ -98,7 +98,7 @@ fn files_of(k: &Kernel, cpu: u32) -> FileTexts {
         files.push((format!("topology/{name}"), cpu_mask(k, set)));
         files.push((format!("topology/{name}_list"), cpu_ranges(set)));
     }
-    let caches = caches();
+    let caches = caches(k.cpu_level());
     for (index, cache) in caches.iter().enumerate() {
         let users = if index + 1 == caches.len() { package } else { itself };
         let facts = [
@@ -124,7 +124,7 @@ pub(super) fn cpuinfo(k: &mut Kernel) -> String {
     let (model, stepping) = level.model();
     let brand = level.brand();
     let flags = level.flags();
-    let cache_kib = caches().last().map_or(0, Cache::kib);
+    let cache_kib = caches(level).last().map_or(0, Cache::kib);
     let describe = |cpu| {
         format!(
             "processor\t: {cpu}\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: {brand}\n\

@@ -12,7 +12,7 @@ mod system;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-pub use settings::{Setting, WrittenSettings};
+pub use settings::{ProcSetting, WrittenSettings};
 
 use crate::abi::{Errno, Pid};
 use crate::files::{Device, OpenFile};
@@ -24,7 +24,7 @@ pub enum Entry {
     Directory(Vec<String>),
     Text(Vec<u8>),
     /// A file that shows a setting, and changes it when it is written.
-    Writable(Setting, Vec<u8>),
+    Writable(ProcSetting, Vec<u8>),
     Link(Vec<u8>),
     /// A link in an `fd` directory, which leads to the open file itself.
     Descriptor(Rc<OpenFile>),
@@ -47,6 +47,7 @@ const DEV_LINKS: [(&str, &str); 4] = [
 
 /// Linux has these only when it is built with them, so programs do without.
 const OPTIONAL_FILES: &[&str] = &[
+    "/proc/bus",
     "/proc/config.gz",
     "/proc/pressure",
     "/proc/self/attr",

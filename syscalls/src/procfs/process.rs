@@ -3,7 +3,7 @@
 use std::io::SeekFrom;
 use std::ops::Range;
 
-use super::{Entry, Setting, maps, number_in_path, status};
+use super::{Entry, ProcSetting, maps, number_in_path, status};
 use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags, Pid};
 use crate::memory::SpaceId;
@@ -40,7 +40,7 @@ const FILES: &[(&str, MakeEntry)] = &[
     ("auxv", |k, _| Entry::Text(k.memory.layout().auxv.clone())),
     ("cgroup", |_, _| Entry::text("0::/\n")),
     ("cmdline", cmdline),
-    ("comm", |k, of| Entry::Writable(Setting::ThreadName(of.id), (of.name(k) + "\n").into_bytes())),
+    ("comm", |k, of| Entry::Writable(ProcSetting::ThreadName(of.id), (of.name(k) + "\n").into_bytes())),
     ("coredump_filter", |k, of| of.process(k).inherited.proc_settings.coredump_filter(of.pid)),
     ("cpuset", |_, _| Entry::text("/\n")),
     ("cwd", |k, of| Entry::Link(of.process(k).inherited.directory.current_path(k).unwrap_or_default())),
@@ -148,6 +148,8 @@ const MOUNTS: &[Mount] = &[
     Mount { source: "proc", point: "/proc", kind: "proc" },
     Mount { source: "sysfs", point: "/sys", kind: "sysfs" },
     Mount { source: "cgroup2", point: "/sys/fs/cgroup", kind: "cgroup2" },
+    Mount { source: "devpts", point: "/dev/pts", kind: "devpts" },
+    Mount { source: "tmpfs", point: "/dev/shm", kind: "tmpfs" },
 ];
 
 fn mounts(_: &mut Kernel, _: Described) -> Entry {

@@ -1,12 +1,15 @@
-//! The files in /proc/PID that a program may write to. `files` hands each write to [`Setting::store`].
+//! The files in /proc/PID that a program may write to. `files` hands each write to [`ProcSetting::store`].
+
+use std::ops::RangeInclusive;
 
 use super::Entry;
 use crate::Kernel;
-use crate::abi::{Errno, Pid};
+use crate::abi::{Errno, Pid, until_nul};
+use crate::tasks::capabilities::Capability;
 
 /// Linux's `TASK_COMM_LEN`, less the NUL.
 const LONGEST_THREAD_NAME: usize = 15;
-const OOM_SCORE_ADJUSTMENTS: std::ops::RangeInclusive<i64> = -1000..=1000;
+const OOM_SCORE_ADJUSTMENTS: RangeInclusive<i64> = -1000..=1000;
 /// There is one bit for each kind of memory in core(5).
 const CORE_DUMP_KINDS: i64 = 0x1ff;
 
@@ -27,7 +30,7 @@ impl Default for WrittenSettings {
 
 /// What a writable file sets, and for which thread or process.
 #[derive(Clone, Copy)]
-pub enum Setting {
+pub enum ProcSetting {
     ThreadName(Pid),
     OomScoreAdjustment(Pid),
     CoreDumpFilter(Pid),
@@ -35,15 +38,18 @@ pub enum Setting {
 
 impl WrittenSettings {
     pub(super) fn oom_score_adj(&self, pid: Pid) -> Entry {
-        Entry::Writable(Setting::OomScoreAdjustment(pid), format!("{}\n", self.oom_score_adjustment).into())
+        Entry::Writable(
+            ProcSetting::OomScoreAdjustment(pid),
+            format!("{}\n", self.oom_score_adjustment).into(),
+        )
     }
 
     pub(super) fn coredump_filter(&self, pid: Pid) -> Entry {
-        Entry::Writable(Setting::CoreDumpFilter(pid), format!("{:08x}\n", self.core_dump_filter).into())
+        Entry::Writable(ProcSetting::CoreDumpFilter(pid), format!("{:08x}\n", self.core_dump_filter).into())
     }
 }
 
-impl Setting {
+impl ProcSetting {
     pub fn store(self, k: &mut Kernel, text: &[u8]) -> Result<(), Errno> {
         match self {
             Self::ThreadName(tid) => {
@@ -54,7 +60,7 @@ impl Setting {
                 if !OOM_SCORE_ADJUSTMENTS.contains(&adjustment) {
                     return Err(Errno::EINVAL);
                 }
-                if adjustment < 0 && k.process().inherited.credentials.user.effective != 0 {
+                if adjustment < 0 && !k.is_capable(Capability::SYS_RESOURCE) {
                     return Err(Errno::EACCES);
                 }
                 k.process_or_self(pid)?.inherited.proc_settings.oom_score_adjustment = adjustment;
@@ -70,7 +76,7 @@ impl Setting {
 
 /// Reads a number as C writes it: in decimal, or with a prefix for hexadecimal or octal.
 fn parse_number(text: &[u8]) -> Result<i64, Errno> {
-    let text = str::from_utf8(crate::abi::until_nul(text)).or(Err(Errno::EINVAL))?.trim();
+    let text = str::from_utf8(until_nul(text)).or(Err(Errno::EINVAL))?.trim();
     let number = if let Some(digits) = text.strip_prefix("0x") {
         i64::from_str_radix(digits, 16)
     } else if text.starts_with('0') {

@@ -116,7 +116,6 @@ struct MappedSizes {
     stack: u64,
     program_code: u64,
     library_code: u64,
-    locked: u64,
 }
 
 fn mapped_sizes(k: &Kernel, of: Described) -> MappedSizes {
@@ -124,9 +123,6 @@ fn mapped_sizes(k: &Kernel, of: Described) -> MappedSizes {
     let mut sizes = MappedSizes::default();
     for (range, mapping) in k.memory.mappings() {
         let bytes = range.end - range.start;
-        if mapping.is_locked() {
-            sizes.locked += bytes;
-        }
         if mapping.label == Label::Stack {
             sizes.stack += bytes;
         } else if mapping.prot.contains(Prot::WRITE) {
@@ -160,7 +156,13 @@ pub(super) fn statm(k: &mut Kernel, of: Described) -> Entry {
 type StatusLines = Vec<(&'static str, String)>;
 
 pub(super) fn status(k: &mut Kernel, of: Described) -> Entry {
-    let parts = [identity_lines(k, of), memory_lines(k, of), signal_lines(k, of), scheduling_lines(k, of)];
+    let parts = [
+        identity_lines(k, of),
+        memory_lines(k, of),
+        signal_lines(k, of),
+        capability_lines(k, of),
+        scheduling_lines(k, of),
+    ];
     let mut text = String::new();
     for (name, value) in parts.into_iter().flatten() {
         text += &format!("{name}:\t{value}\n");
@@ -200,7 +202,7 @@ fn memory_lines(k: &Kernel, of: Described) -> StatusLines {
     let sizes = [
         ("VmPeak", k.memory.peak_mapped_bytes()),
         ("VmSize", k.memory.mapped_bytes()),
-        ("VmLck", mapped.locked),
+        ("VmLck", k.memory.locked_bytes()),
         ("VmPin", 0),
         ("VmHWM", k.memory.max_rss(space)),
         ("VmRSS", resident),
@@ -232,6 +234,18 @@ fn signal_lines(k: &Kernel, of: Described) -> StatusLines {
     ]
 }
 
+fn capability_lines(k: &Kernel, of: Described) -> StatusLines {
+    let capabilities = &of.process(k).inherited.credentials.capabilities;
+    let sets = [
+        ("CapInh", capabilities.inheritable),
+        ("CapPrm", capabilities.permitted),
+        ("CapEff", capabilities.effective),
+        ("CapBnd", capabilities.bounding),
+        ("CapAmb", 0),
+    ];
+    sets.into_iter().map(|(name, set)| (name, format!("{set:016x}"))).collect()
+}
+
 fn scheduling_lines(k: &Kernel, of: Described) -> StatusLines {
     let task = of.task(k);
     let allowed_cpus = task.map_or(0, |task| task.cpus & machine::all_cpus(k));
@@ -240,5 +254,7 @@ fn scheduling_lines(k: &Kernel, of: Described) -> StatusLines {
         ("Cpus_allowed_list", cpu_ranges(allowed_cpus)),
         ("Mems_allowed", "1".to_owned()),
         ("Mems_allowed_list", "0".to_owned()),
+        ("voluntary_ctxt_switches", task.map_or(0, |task| task.switches.voluntary).to_string()),
+        ("nonvoluntary_ctxt_switches", task.map_or(0, |task| task.switches.involuntary).to_string()),
     ]
 }

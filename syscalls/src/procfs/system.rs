@@ -20,7 +20,7 @@ const FILES: &[(&str, Contents)] = &[
     ("/proc/cmdline", Fixed("root=/dev/root rw\n")),
     ("/proc/cpuinfo", Made(cpus::cpuinfo)),
     ("/proc/diskstats", Fixed("")),
-    ("/proc/filesystems", Fixed("nodev\tsysfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n\text4\n")),
+    ("/proc/filesystems", Fixed(FILE_SYSTEMS)),
     ("/proc/loadavg", Made(|k| format!("0.00 0.00 0.00 1/{} {}\n", k.tasks.len(), k.current))),
     ("/proc/meminfo", Made(meminfo)),
     ("/proc/mounts", Link("self/mounts")),
@@ -67,6 +67,7 @@ const FILES: &[(&str, Contents)] = &[
     ("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", Fixed("2097152\n")),
 ];
 
+const FILE_SYSTEMS: &str = "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tcgroup2\nnodev\tdevpts\n\text4\n";
 /// The controllers are all in the one hierarchy of version 2, which has the number 0.
 const CGROUPS: &str = "#subsys_name\thierarchy\tnum_cgroups\tenabled\n\
                        cpuset\t0\t1\t1\ncpu\t0\t1\t1\ncpuacct\t0\t1\t1\nmemory\t0\t1\t1\n";
@@ -133,7 +134,8 @@ fn stat(k: &mut Kernel) -> String {
     for cpu in 0..k.config.cpus {
         text += &format!("cpu{cpu} 0 0 0 {ticks} 0 0 0 0 0 0\n");
     }
-    text + &format!("intr 0\nctxt 0\nbtime {boot_date}\nprocs_running 1\n")
+    let switches = k.context_switches();
+    text + &format!("intr 0\nctxt {switches}\nbtime {boot_date}\nprocs_running 1\n")
 }
 
 /// A random UUID, of version 4 and variant 1.

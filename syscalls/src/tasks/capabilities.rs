@@ -17,6 +17,8 @@ impl Capability {
     pub const SETGID: Self = Self(6);
     pub const SETUID: Self = Self(7);
     pub const SETPCAP: Self = Self(8);
+    pub const IPC_LOCK: Self = Self(14);
+    pub const SYS_PTRACE: Self = Self(19);
     pub const SYS_ADMIN: Self = Self(21);
     pub const SYS_NICE: Self = Self(23);
     pub const SYS_RESOURCE: Self = Self(24);

@@ -26,6 +26,7 @@ static void populating(void) {
     SHOW(madvise(p, PAGE, MADV_FREE));
     SHOW(madvise(p, PAGE, MADV_WIPEONFORK));
     SHOW(madvise(p, PAGE, MADV_REMOVE));
+    SHOW(mmap(NULL, PAGE, RW, MAP_SHARED_VALIDATE | MAP_SYNC, fd, 0));
 }
 
 static void locking(void) {
@@ -59,7 +60,9 @@ static void locking(void) {
 
 static void limits(void) {
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ MIB, MIB });
-    setuid(65534);
+    /* The limit does not bind one who has CAP_IPC_LOCK. */
+    struct { uint32_t version, pid; } header = { 0x20080522 };
+    syscall(SYS_capset, &header, (uint32_t[6]){ 0 });
     p = private_memory(2 * MIB, 0);
     SHOW(mlock(p, MIB) + mlock(p, MIB));
     SHOW(mlock(p, 2 * MIB));
@@ -149,9 +152,14 @@ static void settings(void) {
     SHOW(status_kib("\nvoluntary_ctxt_switches:") - before >= 5);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     /* Huge pages would round Linux's figures up. */
     syscall(SYS_prctl, PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    if (argc > 1) {
+        private_memory(4 * MIB, 0);
+        GAIN("RssAnon:", SHOW(mlockall(MCL_CURRENT)));
+        return 0;
+    }
     void (*parts[])(void) = { populating, locking, limits, sharing, sizes, another_process, settings };
     for (int i = 0; i < sizeof parts / sizeof *parts; i++) SHOW(IN_CHILD(parts[i]()));
 }

@@ -37,12 +37,6 @@ __attribute__((noinline)) static void use(char **argv) {
         close(fd);
     }
     if (KIND("populated")) munmap(private_memory(SIZE, MAP_POPULATE), SIZE);
-    if (KIND("all-locked")) {
-        char *pages = private_memory(SIZE, 0);
-        mlockall(MCL_CURRENT);
-        munlockall();
-        munmap(pages, SIZE);
-    }
 }
 
 int main(int argc, char **argv) {
