@@ -139,11 +139,15 @@ impl ElfFile {
         self.sections.get(index).map_or(&[], |section| self.contents(section))
     }
 
-    fn header(&self, name: &str) -> Option<&SectionHeader> {
-        self.sections.iter().find(|section| {
+    fn headers<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a SectionHeader> {
+        self.sections.iter().filter(move |section| {
             let own_name = self.section_names.get(section.sh_name..).map(until_nul);
             section.sh_type != SHT_NOBITS && own_name == Some(name.as_bytes())
         })
+    }
+
+    fn header(&self, name: &str) -> Option<&SectionHeader> {
+        self.headers(name).next()
     }
 
     /// Finds `.zdebug_info` for `.debug_info`, as compressed sections were once named.
@@ -161,16 +165,22 @@ impl ElfFile {
 
     /// A section's bytes, or none. A compressed one is unpacked anew by each call.
     pub fn section(&self, name: &str) -> &'static [u8] {
-        let unpacked = match self.header(name) {
-            Some(section) if section.sh_flags & u64::from(SHF_COMPRESSED) == 0 => {
-                return self.contents(section);
+        self.sections_named(name).next().unwrap_or_default()
+    }
+
+    /// The bytes of each section of one name. Only a file that was never linked may have several.
+    pub(super) fn sections_named(&self, name: &str) -> impl Iterator<Item = &'static [u8]> {
+        let current = self.headers(name).map(|section| {
+            let bytes = self.contents(section);
+            if section.sh_flags & u64::from(SHF_COMPRESSED) == 0 {
+                return bytes;
             }
-            Some(section) => compression::unpack_section(self.contents(section)),
-            None => self
-                .zdebug_header(name)
-                .and_then(|section| compression::unpack_zdebug(self.contents(section))),
-        };
-        unpacked.unwrap_or_default().leak()
+            compression::unpack_section(bytes).unwrap_or_default().leak()
+        });
+        let old = self.zdebug_header(name).into_iter().map(|section| -> &'static [u8] {
+            compression::unpack_zdebug(self.contents(section)).unwrap_or_default().leak()
+        });
+        current.chain(old)
     }
 
     /// The file of symbols that Fedora and its kin pack into each stripped object.

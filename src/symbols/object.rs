@@ -91,8 +91,7 @@ impl Object {
     }
 
     fn debug_file(&self) -> Option<&DebugFile> {
-        let elf = self.elf()?;
-        self.debug_file.get_or_init(|| self.search.separate(elf, &self.host_path)).as_ref()
+        self.debug_file.get_or_init(|| self.search.separate(self.elf()?, &self.host_path)).as_ref()
     }
 
     /// The file that holds a debug section: the object itself, or its separate debug file.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::rc::Rc;
 
-use emumassif::internal::{DebugPlaces, Frames, Modules, Naming, Objects};
-use emumassif_syscalls::{Addr, MappedFile, PAGE_SIZE};
+use emumassif::internal::{Cursor, DebugPlaces, FrameNames, Frames, Modules, Naming, Objects};
+use emumassif_syscalls::{Addr, MappedFile, Memory, PAGE_SIZE, Random};
 
 use crate::harness::{Port, Run, Scratch, assert_same_lines, peak_snapshot, without_addresses};
 
@@ -31,15 +32,23 @@ struct Described {
     is_library: bool,
 }
 
-/// Describes every byte of the functions in `./guest` whose symbols contain `part`.
-fn describe(scratch: &Scratch, part: &str, naming: Naming) -> BTreeSet<Described> {
-    let path = scratch.path("guest");
+const CODE: Addr = Addr(1 << 30);
+
+/// Maps an object's code at [`CODE`].
+fn load(path: &Path) -> Option<Modules> {
     let file = Rc::new(MappedFile::open(path.as_os_str().as_bytes()).unwrap());
     let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
-    let mut pages = (0..1000).map(|page| page * PAGE_SIZE);
-    let module = pages.find_map(|offset| objects.module(file.clone(), offset, Addr(1 << 30))).unwrap();
+    let mut pages = (0..path.metadata().unwrap().len()).step_by(PAGE_SIZE as usize);
+    let module = pages.find_map(|offset| objects.module(file.clone(), offset, CODE))?;
     let mut modules = Modules::default();
-    modules.insert(Addr(1 << 30)..Addr(1 << 31), module);
+    modules.insert(CODE..CODE + (1 << 30), module);
+    Some(modules)
+}
+
+/// Describes every byte of the functions in `./guest` whose symbols contain `part`.
+fn describe(scratch: &Scratch, part: &str, naming: Naming) -> BTreeSet<Described> {
+    let modules = load(&scratch.path("guest")).unwrap();
+    let module = modules.find(CODE).unwrap();
     let mut frames = Frames::new(naming);
 
     let mut described = BTreeSet::new();
@@ -116,12 +125,9 @@ fn a_headers_line_does_not_make_a_function_library_code() {
 #[test]
 fn a_program_among_the_libraries_is_no_system_library() {
     let compiler = built("").prepare("realpath $(gcc -print-prog-name=cc1)");
-    let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
     for (path, is_library) in [(compiler.trim(), false), ("/usr/lib/x86_64-linux-gnu/libc.so.6", true)] {
         assert!(path.starts_with("/usr/lib"));
-        let file = Rc::new(MappedFile::open(path.as_bytes()).unwrap());
-        let mut pages = (0..10_000).map(|page| page * PAGE_SIZE);
-        let module = pages.find_map(|offset| objects.module(file.clone(), offset, Addr::NULL)).unwrap();
+        let module = load(Path::new(path)).unwrap().find(CODE).unwrap();
         assert_eq!(module.object.is_system_library(), is_library, "{path}");
     }
 }
@@ -144,6 +150,7 @@ fn each_way_to_store_dwarf_gives_the_same_tree() {
         ("g++ split5.o -o guest", ""),
         ("mv split5.dwo elsewhere", "--debug-dir=elsewhere"),
         ("llvm-dwp -o guest.dwp elsewhere/split5.dwo", ""),
+        ("g++ -O2 -g -gz -gsplit-dwarf -fdebug-types-section vectors.cpp -o guest", ""),
     ] {
         scratch.prepare(&format!("unset DEBUGINFOD_URLS; {build}"));
         let tree = peak(&scratch, &format!("{options} ./guest"));
@@ -162,6 +169,44 @@ fn missing_and_damaged_parts_get_warnings() {
     scratch.emumassif("./split").assert_said("vectors.dwo, which is missing or from another build");
     scratch.emumassif("./shrunk").assert_said("needs shared, which is missing");
     scratch.emumassif("./damaged").assert_said("damaged is damaged or in an unknown format");
+}
+
+#[test]
+fn damaged_files_never_panic() {
+    let scratch = built(
+        "g++ -O2 -g scoped.cpp -o described -Wl,-z,noseparate-code
+         g++ -O2 -g -gsplit-dwarf -c scoped.cpp; g++ scoped.o -o guest; cp guest skeleton; cp scoped.dwo unit
+         gcc -O2 -fno-asynchronous-unwind-tables shapes.c -o bare -Wl,-z,noseparate-code",
+    );
+    let memory = Memory::new().unwrap();
+    let mut random = Random::new(1);
+    let mut labels = BTreeSet::new();
+    for (whole, target) in
+        [("unit", "scoped.dwo"), ("skeleton", "guest"), ("described", "guest"), ("bare", "guest")]
+    {
+        let whole = std::fs::read(scratch.path(whole)).unwrap();
+        for _ in 0..40 {
+            let mut bytes = whole.clone();
+            for _ in 0..20 {
+                bytes[random.draw() as usize % whole.len()] = random.draw() as u8;
+            }
+            // The last file is still mapped, so it must not be overwritten.
+            std::fs::remove_file(scratch.path(target)).unwrap();
+            std::fs::write(scratch.path(target), bytes).unwrap();
+            let Some(modules) = load(&scratch.path("guest")) else { continue };
+            let module = modules.find(CODE).unwrap();
+            let mut frames = Frames::new(Naming::default());
+            for address in
+                module.object.all_functions().flat_map(|symbol| symbol.range().step_by(13).take(12))
+            {
+                let cursor =
+                    Cursor { at: module.loaded(address), sp: Addr::NULL, bp: Addr::NULL, r11: Addr::NULL };
+                let stack = frames.backtrace(&modules, &memory, cursor);
+                labels.extend(frames.labels(stack[0]));
+            }
+        }
+    }
+    assert!(labels.iter().any(|label| label.starts_with("grow (scoped.cpp:")));
 }
 
 #[test]
@@ -229,7 +274,7 @@ const STRIPPED: &str = "mkdir -p symbols/deep
     gcc -g -DSIZE=1000 plain.c -o guest; objcopy --only-keep-debug guest own; strip guest";
 
 fn has_names(run: &Run) -> bool {
-    run.profile().contains("fill_table (plain.c:10)")
+    run.profile().contains("fill_table (plain.c:11)")
 }
 
 #[test]
@@ -258,7 +303,7 @@ fn a_debug_file_of_another_build_gets_a_warning() {
 
 #[test]
 fn debuginfod_is_asked_unless_the_run_is_hermetic() {
-    let scratch = built(&format!("{STRIPPED}; mv own symbols; gcc -s -DSIZE=3000 plain.c -o unknown"));
+    let scratch = built(&format!("{STRIPPED}; mv own symbols; gcc -s -shared -fPIC probes.c -o unknown.so"));
     let port = Port::reserve();
     let profile = |line: &str| {
         let profiler = "$EMUMASSIF --massif-out-file=out/massif.%p";
@@ -283,8 +328,13 @@ fn debuginfod_is_asked_unless_the_run_is_hermetic() {
     let run = profile("./guest");
     run.assert_no_warning();
     assert!(has_names(&run));
+
+    // No server has this library's names, and they are asked for once the guest has its handler.
+    let run = profile("./guest ./unknown.so");
+    run.assert_no_warning();
     assert_eq!(run.status, 0, "the guest got the SIGCHLD of debuginfod-find");
-    profile("./unknown").assert_no_warning();
+    let build_id = scratch.prepare("llvm-readelf --notes unknown.so | awk '/Build ID/ { print $3 }'");
+    assert!(scratch.path("cache").join(build_id.trim()).exists());
 }
 
 #[test]

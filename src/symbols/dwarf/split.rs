@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use gimli::{DwarfPackage, DwoId, SectionId, UnitRef};
+use gimli::{DebugInfo, DwarfPackage, DwoId, SectionId, Unit, UnitRef};
 
 use super::unit::DwarfUnit;
 use super::{DwarfSections, read_sections, text, until_error};
@@ -28,7 +28,8 @@ impl SplitFiles {
     pub(super) fn unit(&self, skeleton: UnitRef<SectionReader>, id: DwoId) -> Option<DwarfUnit> {
         for package in self.packages.get_or_init(|| self.open_packages()) {
             if let Ok(Some(sections)) = package.find_cu(id, skeleton.dwarf) {
-                return join(sections, skeleton, id);
+                let unit = find_unit(&sections, id)?;
+                return Some(join(sections, unit, skeleton));
             }
         }
         let name = PathBuf::from(text(skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?));
@@ -37,11 +38,7 @@ impl SplitFiles {
         // The build's directory may have been moved since.
         paths.extend(self.object.parent().map(|beside| beside.join(&name)));
         paths.extend(name.file_name().map(|name| self.object.with_file_name(name)));
-        let read = |path| {
-            let mut sections = read_sections(&debug_file::open(path)?.elf, SectionId::dwo_name);
-            sections.make_dwo(skeleton.dwarf);
-            join(sections, skeleton, id)
-        };
+        let read = |path| read_dwo(path, skeleton, id);
         let unit =
             paths.into_iter().find_map(read).or_else(|| self.search.listed_with_name(&name).find_map(read));
         if unit.is_none() && !self.has_warned.replace(true) {
@@ -72,15 +69,35 @@ impl SplitFiles {
     }
 }
 
-/// Finds the unit with the skeleton's id, and gives it the addresses and the line table that stayed behind.
-fn join(mut sections: DwarfSections, skeleton: UnitRef<SectionReader>, id: DwoId) -> Option<DwarfUnit> {
+fn read_dwo(path: PathBuf, skeleton: UnitRef<SectionReader>, id: DwoId) -> Option<DwarfUnit> {
+    let file = debug_file::open(path)?;
+    let mut sections = read_sections(&file.elf, SectionId::dwo_name);
+    sections.make_dwo(skeleton.dwarf);
+    // With `-fdebug-types-section`, GCC gives each type a section of the same name as the unit's.
+    for entries in file.elf.sections_named(".debug_info.dwo") {
+        sections.debug_info = DebugInfo::new(entries, gimli::LittleEndian);
+        if let Some(unit) = find_unit(&sections, id) {
+            return Some(join(sections, unit, skeleton));
+        }
+    }
+    None
+}
+
+fn find_unit(sections: &DwarfSections, id: DwoId) -> Option<Unit<SectionReader>> {
     let mut headers = sections.units();
-    let mut unit = until_error(|| headers.next())
-        .filter_map(|header| sections.unit(header).ok())
-        .find(|unit| unit.dwo_id == Some(id))?;
+    let mut units = until_error(|| headers.next()).filter_map(|header| sections.unit(header).ok());
+    units.find(|unit| unit.dwo_id == Some(id))
+}
+
+/// Gives a split unit the addresses and the line table that stayed with its skeleton.
+fn join(
+    mut sections: DwarfSections,
+    mut unit: Unit<SectionReader>,
+    skeleton: UnitRef<SectionReader>,
+) -> DwarfUnit {
     unit.copy_relocated_attributes(&skeleton);
     unit.line_program.clone_from(&skeleton.line_program);
     unit.comp_dir = skeleton.comp_dir;
     sections.debug_line_str = skeleton.dwarf.debug_line_str;
-    Some(DwarfUnit::new(Rc::new(sections), unit))
+    DwarfUnit::new(Rc::new(sections), unit)
 }
