@@ -12,7 +12,7 @@ use emumassif_syscalls::Memory;
 
 use super::FAILURE_STATUS;
 use super::records::Records;
-use super::saves::Occasion;
+use super::saves::{Occasion, Saves};
 
 const OUT_OF_MEMORY: &str = "the profiler has run out of memory; raise `ulimit -v`, or profile a smaller run";
 const BUG: &str = "emumassif has a bug, which the lines above describe; please report it";
@@ -72,10 +72,13 @@ fn give_up(cause: &str) {
 
 /// Returns what to tell the user.
 fn save_what_is_whole(records: &Records) -> Vec<String> {
-    const INTERRUPTED: &str = "A profile was in the middle of a change, so it is not saved again";
-    let (Ok(spaces), Ok(mut saves)) = (records.spaces.try_borrow(), records.saves.try_borrow_mut()) else {
-        return vec![INTERRUPTED.to_owned()];
-    };
+    const INTERRUPTED: &str = "A profile was in the middle of a change, so it is not written now";
+    let Ok(spaces) = records.spaces.try_borrow() else { return vec![INTERRUPTED.to_owned()] };
+    // If a periodic save is what failed, the profiles themselves are whole.
+    let mut saves = Saves::new();
+    if let Ok(mut so_far) = records.saves.try_borrow_mut() {
+        std::mem::swap(&mut saves, &mut so_far);
+    }
     let are_frames_whole = records.frames.try_borrow().is_ok();
     let mut lines = Vec::new();
     for space in spaces.values() {
@@ -157,7 +160,7 @@ mod tests {
         space.books = Some(profiler.books().clone());
         records.spaces.borrow_mut().insert(id, space);
 
-        assert_eq!(save_what_is_whole(&records), [format!("The profile so far: {}", path.display())]);
+        records.save(&mut records.saves.borrow_mut(), &records.space(id), Occasion::Periodic);
         std::fs::write(&path, "the last save").unwrap();
         let _being_changed = profiler.books().borrow_mut();
         assert_eq!(save_what_is_whole(&records)[1], format!("Its last save: {}", path.display()));

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
+use std::rc::Rc;
 
 use emumassif_syscalls::{borrow_inherited, status_line};
 
@@ -17,7 +18,7 @@ pub struct Log {
     verbosity: Verbosity,
     host_pid: String,
     /// The process that the next lines are about.
-    label: RefCell<String>,
+    label: RefCell<Rc<str>>,
     already_said: RefCell<BTreeSet<String>>,
     names_counted: u32,
 }
@@ -36,7 +37,7 @@ impl Log {
             out: RefCell::new(out),
             verbosity: options.verbosity,
             host_pid: host_pid.to_owned(),
-            label: RefCell::new(host_pid.to_owned()),
+            label: RefCell::new(host_pid.into()),
             already_said: RefCell::default(),
             names_counted,
         };
@@ -58,7 +59,7 @@ impl Log {
     }
 
     pub fn speak_for(&self, label: &str) {
-        self.label.replace(label.to_owned());
+        self.label.replace(label.into());
     }
 
     pub fn speak_for_run(&self) {
@@ -66,7 +67,8 @@ impl Log {
     }
 
     fn write_line(&self, fence: &str, text: &str) {
-        let line = format!("{fence}{}{fence} {}\n", self.label.borrow(), one_line(text));
+        let label = self.label.borrow().clone();
+        let line = format!("{fence}{label}{fence} {}\n", one_line(text));
         status_line::clear();
         // A closed log must not end the run.
         let _ = self.out.borrow_mut().write_all(line.as_bytes());

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use emumassif_syscalls::SpaceId;
+use emumassif_syscalls::{SpaceId, address_space_limit};
 
 use super::Session;
 use super::output::{Destination, write_file};
@@ -20,6 +20,9 @@ const POSTPONEMENT: Duration = Duration::from_secs(1);
 const SHARE: u32 = 40;
 /// It may take this much more, since the first save reads debug information that the final file needs anyway.
 const ALLOWANCE: Duration = Duration::from_millis(300);
+
+/// Under `ulimit -v`, the first save that growth calls for is at twice this many nodes of a call tree.
+const FEW_NODES: usize = 2000;
 
 /// Guesses at what a save costs, in nanoseconds.
 struct Prices {
@@ -38,6 +41,8 @@ pub struct Saves {
     /// Each process's instructions when it was last saved.
     saved_at: BTreeMap<SpaceId, u64>,
     files: BTreeMap<PathBuf, SavedFile>,
+    /// Under `ulimit -v`, the size of the largest call tree that has been saved for its growth.
+    nodes_saved: Option<usize>,
 }
 
 struct SavedFile {
@@ -62,6 +67,7 @@ impl Saves {
             spent: Duration::ZERO,
             saved_at: BTreeMap::new(),
             files: BTreeMap::new(),
+            nodes_saved: address_space_limit().map(|_| FEW_NODES),
         }
     }
 
@@ -85,6 +91,18 @@ impl Saves {
     /// The files that hold a save of this process.
     pub fn files_of(&self, id: SpaceId) -> impl Iterator<Item = &PathBuf> {
         self.files.iter().filter(move |(_, saved)| saved.owner == id).map(|(path, _)| path)
+    }
+
+    /// Under `ulimit -v` our memory may run out within seconds, most likely as a call tree grows, and then the last
+    /// resort cannot write that tree. So it is saved whenever it has doubled, which at most doubles the cost.
+    fn has_outgrown(&mut self, space: &SpaceRecord) -> bool {
+        let (Some(nodes_saved), Some(books)) = (self.nodes_saved, space.books()) else { return false };
+        let (nodes, _) = books.profile.extent();
+        if nodes < 2 * nodes_saved {
+            return false;
+        }
+        self.nodes_saved = Some(nodes);
+        true
     }
 
     fn is_up_to_date(&self, space: &SpaceRecord) -> bool {
@@ -157,14 +175,18 @@ impl Session {
         let records = self.records;
         let mut saves = records.saves.borrow_mut();
         let start = Instant::now();
-        if start < saves.due {
+        let spaces = records.spaces.borrow();
+        let is_urgent =
+            spaces.get(&self.kernel.current_space()).is_some_and(|space| saves.has_outgrown(space));
+        if start < saves.due && !is_urgent {
             return;
         }
-        let spaces = records.spaces.borrow();
+        // The guest's own files must not fall further behind than the profile does.
+        self.kernel.memory().write_out_mapped_files();
         let changed: Vec<&SpaceRecord> =
             spaces.values().filter(|space| !saves.is_up_to_date(space)).collect();
         let affordable = ALLOWANCE + (start - saves.began) / SHARE;
-        if saves.spent + records.likely_cost(&changed) > affordable {
+        if saves.spent + records.likely_cost(&changed) > affordable && !is_urgent {
             saves.due = start + POSTPONEMENT;
             return;
         }

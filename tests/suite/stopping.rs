@@ -1,4 +1,4 @@
-//! What a killed run leaves behind, and who clears it away.
+//! What a run that is cut off leaves behind, and who clears it away.
 
 use crate::harness::{EMUMASSIF, Scratch};
 
@@ -24,4 +24,14 @@ fn a_half_written_file_goes_with_the_next_run() {
          flock .emumassif-Living $EMUMASSIF -q --massif-out-file=profile true; ls -d .emumassif-*",
     );
     assert_eq!(run.stdout, ".emumassif-Living\n.emumassif-notes.txt\n");
+}
+
+#[test]
+fn running_out_of_memory_in_the_call_tree_leaves_a_save() {
+    let scratch = Scratch::built("allocators", "gcc -g -fno-builtin sprawling.c -o guest");
+    let run = scratch.shell("ulimit -v 300000; exec $EMUMASSIF -q --massif-out-file=out/profile ./guest");
+    assert_eq!(run.status, 125);
+    run.assert_said("the profiler has run out of memory");
+    run.assert_said("out/profile");
+    assert!(run.profile().contains("100000 0x"));
 }
