@@ -49,6 +49,7 @@ pub struct Options {
     pub is_hermetic: bool,
     pub sysroot: Option<PathBuf>,
     pub debug_directories: Vec<PathBuf>,
+    pub asks_debuginfod: bool,
     /// Each `--env` has a name, and a value unless it is to be taken from our own environment.
     pub variables: Vec<(String, Option<String>)>,
     pub seed: u64,
@@ -102,6 +103,7 @@ impl Options {
             is_hermetic: false,
             sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
             debug_directories: Vec::new(),
+            asks_debuginfod: true,
             variables: Vec::new(),
             seed: 0,
             cpus: guest.cpus,

@@ -96,7 +96,7 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
 #[rustfmt::skip]
 const WITHOUT_EFFECT: &[&str] = &[
     "--allow-mismatched-debuginfo", "--aspace-minaddr", "--avg-transtab-entry-size", "--command-line-only",
-    "--default-suppressions", "--dsymutil", "--enable-debuginfod", "--error-exitcode", "--error-limit",
+    "--default-suppressions", "--dsymutil", "--error-exitcode", "--error-limit",
     "--error-markers", "--exit-on-first-error", "--fair-sched", "--gen-suppressions", "--input-fd",
     "--keep-debuginfo", "--kernel-variant", "--max-stackframe", "--max-threads", "--num-callers",
     "--num-transtab-sectors", "--px-default", "--px-file-backed", "--read-var-info", "--redzone-size",
@@ -117,6 +117,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
         o.sysroot = if value.is_empty() { None } else { Some(value.into()) };
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
+    "--enable-debuginfod=yes|no" "ask the servers in $DEBUGINFOD_URLS for debug files [yes]" => o.asks_debuginfod = boolean(value)?;
     "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);
     "--env=NAME[=VALUE]" "set a variable for the program, or pass it through --hermetic" => o.variables.push(variable(value)?);
     "--log-file=PATTERN" "print to this file, not to standard error" => {

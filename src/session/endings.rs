@@ -8,11 +8,6 @@ use crate::options::Verbosity;
 use crate::report::{summary, with_commas};
 use crate::stacks::Cursor;
 
-/// The `si_code`s of faults, from sigaction(2).
-const SEGV_MAPERR: i32 = 1;
-const SEGV_ACCERR: i32 = 2;
-const BUS_ADRERR: i32 = 2;
-
 impl Session {
     pub(super) fn on_ending(&mut self, status: ExitStatus) {
         let (_, pid) = self.kernel.current_ids();
@@ -64,7 +59,9 @@ impl Session {
         self.kernel.finish_exit();
 
         let files = records.write_final_files(space, status);
-        for warning in self.profilers[&space.id].blind_spots(&space.program_path()) {
+        let blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
+        // Names are read as the files are written, so only now is it known what is wrong with them.
+        for warning in self.objects.take_warnings().into_iter().chain(blind_spots) {
             records.log.warn_once(warning);
         }
         if is_shown {
@@ -92,9 +89,9 @@ impl Session {
         }
         let address = Addr(info.fields[0]);
         let cause = match (signal, info.code) {
-            (Signal::SEGV, SEGV_MAPERR) => format!(": nothing is mapped at {address}"),
-            (Signal::SEGV, SEGV_ACCERR) => format!(": the page at {address} forbids this access"),
-            (Signal::BUS, BUS_ADRERR) => format!(": {address} lies past the end of a mapped file"),
+            (Signal::SEGV, SigInfo::SEGV_MAPERR) => format!(": nothing is mapped at {address}"),
+            (Signal::SEGV, SigInfo::SEGV_ACCERR) => format!(": the page at {address} forbids this access"),
+            (Signal::BUS, SigInfo::BUS_ADRERR) => format!(": {address} lies past the end of a mapped file"),
             _ => String::new(),
         };
         self.records.log.always(&format!(
@@ -154,6 +151,13 @@ impl Session {
 
     pub(super) fn on_finished(&mut self, status: ExitStatus) -> RunOutcome {
         emumassif_syscalls::status_line::clear();
+        self.kernel.memory().write_out_mapped_files();
+        self.handle_events();
+        self.has_failed |= self.kernel.memory().has_lost_stores();
+        let unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
+        for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
+            self.records.log.warn_once(warning);
+        }
         self.point_out_unprofiled_work();
         if let Some(cause) = self.kernel.outside_influence() {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));

@@ -123,13 +123,18 @@ impl Session {
         let options = &records.options;
         let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed)
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?;
+        let mut objects =
+            Objects::new(DebugPlaces { sysroot, directories: options.debug_directories.clone() });
+        if options.asks_debuginfod && !options.is_hermetic {
+            objects.ask_debuginfod();
+        }
         let (_, first_process) = kernel.current_ids();
         let panics_after = std::env::var("EMUMASSIF_PANIC_AFTER").ok().and_then(|count| count.parse().ok());
         Ok(Self {
             kernel,
             cpu,
             records,
-            objects: Objects::new(DebugPlaces { sysroot, directories: options.debug_directories.clone() }),
+            objects,
             profiler_settings: Rc::new(profiler_settings(options)),
             profilers: BTreeMap::new(),
             progress: ProgressLine::new(options),
