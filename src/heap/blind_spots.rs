@@ -16,10 +16,11 @@ impl Profiler {
                 family.name()
             ));
         }
-        if self.entry_points.has_nameless_allocator {
+        if let Some(path) = self.entry_points.nameless_allocator {
             warnings.push(format!(
-                "{program} has a malloc of its own but no symbols, so we see no other way into its allocator; \
-                 if it has one, keep its symbols or give --debug-dir"
+                "{} has a malloc of its own but no symbols, so we see no other way into its allocator; \
+                 if it has one, keep its symbols or give --debug-dir",
+                path.display()
             ));
         }
         for custom in &self.settings.allocators.custom {

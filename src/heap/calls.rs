@@ -3,7 +3,7 @@
 use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 
 use super::entry_points::EntryPoint;
-use super::families;
+use super::families::{self, Family};
 use super::heaps::HeapFunction;
 use super::profiler::{Duty, Profiler};
 use super::recorder::{Recorder, Scene};
@@ -56,9 +56,12 @@ impl Profiler {
                 self.observer.act_on_heap(function, thread, first_argument, memory, &recorder);
                 Reaction::Proceed
             }
+            EntryPoint::SlowPath(family) => {
+                duty = inlined_fast_path(family, caller, scene).or(duty);
+                Reaction::Proceed
+            }
             EntryPoint::Unknown(family) => {
-                let block_given = Some(first_argument).filter(|&address| self.observer.has_block(address));
-                self.ask(thread, caller, Question::IsUnseen { family, entry: entry.at, block_given })
+                self.ask(thread, caller, Question::IsUnseen { family, entry: entry.at, first_argument })
             }
         };
         (reaction, duty)
@@ -77,18 +80,18 @@ impl Profiler {
         memory: &Memory,
         scene: Scene,
     ) -> Option<Duty> {
-        let (family, entry, block_given) = match call.question {
+        let (family, entry, first_argument) = match call.question {
             Question::ThreadPartOf(heap) => {
                 self.observer.heaps.note_thread_part(heap, result);
                 return None;
             }
-            Question::IsUnseen { family, entry, block_given } => (family, entry, block_given),
+            Question::IsUnseen { family, entry, first_argument } => (family, entry, first_argument),
         };
         // One that only forwards to an entry point that we know has been seen through that.
         let function = scene.function_at(entry);
         let is_unseen =
             if function.contains("free") || function.contains("delete") || function.contains("dalloc") {
-                block_given.is_some_and(|block| self.observer.has_block(block))
+                self.observer.has_block(first_argument)
             } else {
                 memory.extent_of(result).is_some() && !self.observer.has_block(result)
             };
@@ -101,6 +104,19 @@ impl Profiler {
             family.name()
         )))
     }
+}
+
+#[cold]
+fn inlined_fast_path(family: Family, caller: Cursor, scene: Scene) -> Option<Duty> {
+    let function = scene.function_at(caller.at);
+    if families::is_internal(&function) {
+        return None;
+    }
+    Some(Duty::WarnOnce(format!(
+        "{}'s malloc is inlined into {function}, so the profile misses its blocks; \
+         build without link-time optimisation, or name a wrapper with --custom-alloc and --custom-free",
+        family.name()
+    )))
 }
 
 #[cold]

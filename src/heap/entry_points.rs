@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::Path;
 
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
@@ -67,6 +68,8 @@ pub enum EntryPoint {
     Heap(HeapFunction),
     /// A function of this allocator that may allocate or free, in a way that we do not know.
     Unknown(Family),
+    /// Only this allocator's own entry points should call it.
+    SlowPath(Family),
 }
 
 /// What we do with the standard functions of one language.
@@ -88,8 +91,8 @@ pub struct EntryPoints {
     /// The allocators with entry points of their own, which `--allocator=replace` misses.
     pub unseen: BTreeSet<Family>,
     pub custom_found: BTreeSet<String>,
-    /// The program has a `malloc` of its own, and no symbols to tell whose.
-    pub has_nameless_allocator: bool,
+    /// An executable with a `malloc` of its own, and no symbols to tell whose.
+    pub nameless_allocator: Option<&'static Path>,
 }
 
 impl EntryPoints {
@@ -106,7 +109,10 @@ impl EntryPoints {
         let Some(mut survey) = Survey::of(module, range) else { return Vec::new() };
         let is_observed = selection.observes(&survey, is_static);
         let is_nameless = survey.is_doubtful() && survey.is_stripped() && survey.families.is_empty();
-        self.has_nameless_allocator |= is_observed && is_nameless && survey.soname == NO_SONAME;
+        // A library's other entry points would be exported, and an executable's need not be.
+        if is_observed && is_nameless && survey.soname == NO_SONAME {
+            self.nameless_allocator = Some(module.object.path());
+        }
         let mut standard = std::mem::take(&mut survey.standard);
         standard.retain(|symbol| selection.includes(&survey, symbol, is_static));
         let has_malloc = standard.iter().any(|symbol| symbol.function == StandardFunction::Malloc);
@@ -203,12 +209,11 @@ impl EntryPoints {
 }
 
 fn observe_object(survey: &Survey, standard: &[StandardSymbol], found: &mut BTreeMap<Addr, EntryPoint>) {
-    let has_mimalloc = survey.families.contains_key(&Family::Mimalloc);
-    let heap = if has_mimalloc { HeapChoice::Default } else { HeapChoice::Main };
+    // A static program may have mimalloc beside its libc's allocator, and then `malloc` is not mimalloc's.
+    let is_mimallocs = survey.families.contains_key(&Family::Mimalloc) && !survey.is_runtime();
+    let heap = if is_mimallocs { HeapChoice::Default } else { HeapChoice::Main };
     for symbol in standard {
         if let Some(signature) = symbol.function.signature() {
-            // A static program may have mimalloc beside its libc's allocator, and then `malloc` is no alias of it.
-            let heap = if survey.is_runtime() { HeapChoice::Main } else { heap };
             found.insert(symbol.address, EntryPoint::Observed(signature.on_heap(heap)));
         }
     }
@@ -217,14 +222,9 @@ fn observe_object(survey: &Survey, standard: &[StandardSymbol], found: &mut BTre
             match role {
                 Role::Known(signature) => _ = found.insert(address, EntryPoint::Observed(signature)),
                 Role::Heap(function) => _ = found.insert(address, EntryPoint::Heap(function)),
+                Role::SlowPath => _ = found.insert(address, EntryPoint::SlowPath(family)),
                 Role::Unknown => _ = found.entry(address).or_insert(EntryPoint::Unknown(family)),
             }
-        }
-    }
-    // mimalloc's crate rounds small sizes up to words before it calls the allocator. These still have the bytes.
-    if has_mimalloc {
-        for &(address, signature) in &survey.rust {
-            found.insert(address, EntryPoint::Observed(signature.on_heap(heap)));
         }
     }
 }

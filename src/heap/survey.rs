@@ -28,8 +28,8 @@ pub struct Survey {
     pub standard: Vec<StandardSymbol>,
     /// The functions of each allocator that is there.
     pub families: BTreeMap<Family, Vec<(Addr, Role)>>,
-    /// Rust's ways into its global allocator.
-    pub rust: Vec<(Addr, Signature)>,
+    /// Functions that are entry points too, if their family is there.
+    front_ends: Vec<(Family, Addr, Signature)>,
     has_local_symbols: bool,
     /// It has a function such as `dlmalloc` or `scalable_malloc`.
     has_other_malloc: bool,
@@ -74,6 +74,11 @@ impl Survey {
         }
         // One stray function named `tc_free` or `mi_new` makes no allocator.
         survey.families.retain(|_, functions| allocates_and_frees(functions));
+        for (family, address, signature) in std::mem::take(&mut survey.front_ends) {
+            if let Some(functions) = survey.families.get_mut(&family) {
+                functions.push((address, Role::Known(signature)));
+            }
+        }
         survey
     }
 
@@ -89,11 +94,10 @@ impl Survey {
             if role != Role::Unknown || symbol.is_exported || family == Family::Mimalloc {
                 self.families.entry(family).or_default().push((address, role));
             }
-        } else if let Some(signature) = families::rust_entry_point(name) {
-            self.rust.push((address, signature));
-        } else if name.ends_with(b"malloc") {
-            self.has_other_malloc = true;
+        } else if let Some((family, signature)) = families::front_end(name) {
+            self.front_ends.push((family, address, signature));
         }
+        self.has_other_malloc |= is_other_malloc(name);
     }
 
     pub fn is_stripped(&self) -> bool {
@@ -116,6 +120,13 @@ impl Survey {
     pub fn is_doubtful(&self) -> bool {
         self.exports_own_malloc() && (self.is_stripped() || self.has_other_malloc)
     }
+}
+
+/// Whether a name is that of an allocator's own `malloc`, and not of a wrapper around the standard one.
+fn is_other_malloc(name: &[u8]) -> bool {
+    const WRAPPER_PREFIXES: [&[u8]; 5] = [b"", b"x", b"e", b"g_", b"safe_"];
+    name.strip_suffix(b"malloc")
+        .is_some_and(|prefix| !WRAPPER_PREFIXES.contains(&prefix) && !prefix.ends_with(b"_x"))
 }
 
 fn allocates_and_frees(functions: &[(Addr, Role)]) -> bool {

@@ -1,7 +1,10 @@
 //! The allocators that we know, by the symbols of the entry points that only they have.
 
+mod front_ends;
 mod jemalloc;
 mod mimalloc;
+
+pub use front_ends::front_end;
 
 use super::heaps::HeapFunction;
 use super::signature::Signature;
@@ -24,6 +27,8 @@ pub enum Role {
     Heap(HeapFunction),
     /// Its name suggests that it allocates or frees, but we do not know its arguments.
     Unknown,
+    /// An entry point calls it when its fast path fails. Any other caller has had that path inlined.
+    SlowPath,
 }
 
 impl Family {
@@ -40,7 +45,11 @@ impl Family {
 
 /// Returns `None` for a function that is of no family, or that has nothing to do with blocks.
 pub fn classify(name: &[u8]) -> Option<(Family, Role)> {
-    if let Some(rest) = name.strip_prefix(b"mi_") {
+    if name == b"_mi_malloc_generic" {
+        Some((Family::Mimalloc, Role::SlowPath))
+    } else if name.ends_with(b"je_malloc_default") {
+        Some((Family::Jemalloc, Role::SlowPath))
+    } else if let Some(rest) = name.strip_prefix(b"mi_") {
         Some((Family::Mimalloc, mimalloc::role(rest)?))
     } else if let Some(rest) = name.strip_prefix(b"tc_") {
         Some((Family::Tcmalloc, known_or_suspect(tcmalloc(rest), rest)?))
@@ -57,18 +66,6 @@ pub fn classify(name: &[u8]) -> Option<(Family, Role)> {
 pub fn is_internal(function: &str) -> bool {
     let name = function.trim_start_matches('_');
     ["mi_", "tc_", "sn_", "je_", "rjem_"].iter().any(|prefix| name.starts_with(prefix))
-}
-
-/// The functions through which Rust calls its global allocator.
-pub fn rust_entry_point(symbol: &[u8]) -> Option<Signature> {
-    // Newer compilers mangle these symbols, and a mangled one ends with the plain name.
-    if symbol.ends_with(b"__rust_alloc") || symbol.ends_with(b"__rust_alloc_zeroed") {
-        Some(Signature::allocates(0, None))
-    } else if symbol.ends_with(b"__rust_realloc") {
-        Some(Signature::resizes(0, 3, None))
-    } else {
-        None
-    }
 }
 
 fn standard(name: &[u8]) -> Option<Signature> {

@@ -12,12 +12,20 @@ void *je_malloc_forwarding(size_t size) { return je_malloc(size); }
 void *je_malloc_hinted(int hint, size_t size) { return take(size); }
 void je_free_hinted(void *block, int hint) {}
 void *je_malloc_uncalled(size_t size) { return take(size); }
+void *je_malloc_default(size_t size) { return take(size); }
+// Link-time optimisation leaves these: the fast path is in the caller, and only the slow one is a call.
+void *zmalloc(size_t size) { return size < 100 ? take(size) : je_malloc_default(size); }
+void *make_node(size_t size) { return size < 100 ? take(size) : je_malloc_default(size); }
 
 int main(int count, char **arguments) {
     size_t usable;
     je_malloc_with_usize(3000, &usable);
     void *block = je_malloc_forwarding(4000);
-    if (count > 1) {
+    zmalloc(50);
+    zmalloc(950);
+    if (count > 2) {
+        make_node(500);
+    } else if (count > 1) {
         je_malloc_hinted(0, 5000);
         je_free_hinted(block, 0);
     }
