@@ -10,7 +10,7 @@ use emumassif::internal::check::{Budgets, Tolerance, check};
 use emumassif::internal::diff::Diff;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
 use emumassif::internal::print::PrintLayout;
-use emumassif::internal::{as_command, export, html, one_line, overview, print, size};
+use emumassif::internal::{as_command, export, html, one_line, overview, print, size, write_file};
 
 const EXAMPLES: &str = "Examples:
   emumassif-report summary massif.out.4711
@@ -186,7 +186,7 @@ fn run_html(file: &Path, output: &Path) -> Result<(), String> {
         return Err(format!("{} is the profile itself; give the page another name", output.display()));
     }
     let page = html::page(&read(file)?)?;
-    std::fs::write(output, page).map_err(|error| cannot_write(output, &error))
+    write_file(output, |out| out.write_all(page.as_bytes()))
 }
 
 fn run_print(given: &PrintArguments) -> Result<(), String> {
@@ -241,6 +241,9 @@ fn run_diff(old: &Path, new: &Path, format: DiffFormat) -> Result<(), String> {
         warn("a massif.out has an inexact peak and collapses small nodes, so some changes may not be real");
     }
     let diff = Diff::new(&old, &new, MomentChoice::Peak)?;
+    if let Some(warning) = diff.warning {
+        warn(warning);
+    }
     show(&match format {
         DiffFormat::Text => diff.text(),
         DiffFormat::Markdown => diff.markdown(),

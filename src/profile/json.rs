@@ -29,6 +29,9 @@ pub struct JsonProfile {
     pub at_exit: JsonAtExit,
     pub objects: Vec<JsonObject>,
     pub frames: Vec<JsonFrame>,
+    /// The calls have `full_name` and `defined_in` wherever those are known.
+    #[serde(default)]
+    pub full_names: bool,
     pub stacks: Vec<JsonStack>,
     pub time_unit: String,
     pub timeline: Vec<JsonSnapshot>,
@@ -81,6 +84,10 @@ pub struct JsonCall {
     pub file: Option<String>,
     pub line: Option<u64>,
     pub library: bool,
+    #[serde(default)]
+    pub full_name: Option<String>,
+    #[serde(default)]
+    pub defined_in: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
+
 use super::diff::{Diff, HolderChange, signed};
 use super::frame::ReportFrame;
 use super::model::{Moment, MomentChoice, RunRecord, StoredProfile};
+use super::names::FunctionPath;
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -59,13 +62,13 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
         result.judge("the number of instructions", "", run.instructions, budget);
     }
     for (function, budget) in &budgets.functions {
-        if !run.sites.iter().any(|site| passes_through(&site.frames, function)) {
+        let Some(functions) = FunctionSet::named(function, profile) else {
             return Err(format!(
                 "no call stack in {} passes through {function}; check the name, or drop its budget",
                 profile.name
             ));
-        }
-        result.judge(&format!("{function} at {when}"), " B", bytes_through(moment, function), *budget);
+        };
+        result.judge(&format!("{function} at {when}"), " B", functions.bytes_at(moment), *budget);
     }
     if let Some((baseline, tolerance)) = &budgets.baseline {
         let old_run = result.usable_run(baseline)?;
@@ -77,8 +80,9 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
         let subject = format!("against the baseline, {when}");
         let is_exceeded = result.judge(&subject, " B", moment.totals.heap, budget);
         if is_exceeded {
-            let changes = Diff::new(baseline, profile, budgets.moment)?.changes;
-            let growth = changes.iter().filter(|change| change.change_bytes > 0);
+            let diff = Diff::new(baseline, profile, budgets.moment)?;
+            result.warnings.extend(diff.warning.map(String::from));
+            let growth = diff.changes.iter().filter(|change| change.change_bytes > 0);
             result.report.extend(growth.map(HolderChange::line));
         }
     }
@@ -94,15 +98,37 @@ impl Tolerance {
     }
 }
 
-/// A C++ function may be given with or without its parameters.
-fn passes_through(stack: &[Rc<ReportFrame>], function: &str) -> bool {
-    let mut rests = stack.iter().filter_map(|frame| frame.name.strip_prefix(function));
-    rests.any(|rest| rest.is_empty() || rest.starts_with('('))
-}
+/// The frames that a name in `--max-function` stands for.
+struct FunctionSet(FxHashSet<*const ReportFrame>);
 
-fn bytes_through(moment: &Moment, function: &str) -> u64 {
-    let through = moment.stacks().filter(|stack| passes_through(&stack.frames, function));
-    through.map(|stack| stack.bytes).fold(0, u64::saturating_add)
+impl FunctionSet {
+    /// The name is a function's whole name or the one in massif.out, with or without C++'s parameters. Only if no
+    /// function has such a name is it the end of a path, as `Cache::new` is of `app::Cache<T>::new`.
+    fn named(name: &str, profile: &StoredProfile) -> Option<Self> {
+        let is_spelt_so = |spelling: &str| {
+            spelling.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        };
+        Self::of(profile, |frame| is_spelt_so(&frame.name) || is_spelt_so(&frame.massif_name))
+            .or_else(|| Self::of(profile, |frame| FunctionPath::of(&frame.name).ends_with(name)))
+    }
+
+    /// Returns `None` rather than an empty set.
+    fn of(profile: &StoredProfile, is_member: impl Fn(&ReportFrame) -> bool) -> Option<Self> {
+        let members: FxHashSet<_> =
+            profile.frames.iter().filter(|frame| is_member(frame)).map(Rc::as_ptr).collect();
+        if members.is_empty() { None } else { Some(Self(members)) }
+    }
+
+    /// The bytes in the stacks that pass through any of the functions.
+    fn bytes_at(&self, moment: &Moment) -> u64 {
+        let mut sum: u64 = 0;
+        for stack in moment.stacks() {
+            if stack.frames.iter().any(|frame| self.0.contains(&Rc::as_ptr(frame))) {
+                sum = sum.saturating_add(stack.bytes);
+            }
+        }
+        sum
+    }
 }
 
 impl GateResult {

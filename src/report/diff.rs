@@ -6,12 +6,16 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::frame::{ReportFrame, UNNAMED};
+use super::frame::{FramePlace, ReportFrame};
+use super::holder::{Holder, with_via};
 use super::model::{Moment, MomentChoice, StoredProfile};
+use super::titles::Titles;
 use super::with_commas;
 use crate::profile::one_line;
 
 const CALLERS_SHOWN: usize = 3;
+const BARE_NAMES: &str = "a massif.out or an early JSON profile gives inlined functions no paths, so those of \
+                          one name count as one; compare two new JSON profiles";
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -23,25 +27,31 @@ pub struct Diff {
     new_bytes: u64,
     /// They run from the largest growth to the largest shrinkage.
     pub changes: Vec<HolderChange>,
+    /// Says why a change may be missing.
+    #[serde(skip)]
+    pub warning: Option<&'static str>,
 }
 
 #[derive(Default, Serialize)]
 pub struct HolderChange {
-    /// The innermost function of the user's own.
+    /// The holder's title.
     function: String,
     old_bytes: u64,
     new_bytes: u64,
     pub change_bytes: i128,
     /// The callers in the stack that changed most.
     callers: Vec<String>,
+    /// The wrapper in that stack.
+    via: Option<String>,
     /// By how much that stack changed.
     #[serde(skip)]
     largest_change: u64,
 }
 
 /// The stacks in either moment that have the same functions, whatever their lines and addresses.
+#[derive(Default)]
 struct MatchedStacks {
-    /// The first of them stands for all.
+    /// The last of them stands for all.
     frames: Vec<Rc<ReportFrame>>,
     old_bytes: u64,
     new_bytes: u64,
@@ -55,31 +65,34 @@ pub fn signed(change: i128) -> String {
 impl Diff {
     /// Compares the same moment of two profiles.
     pub fn new(old: &StoredProfile, new: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
-        Ok(Self::between(Some(old.moment(choice)?), new.moment(choice)?, choice))
+        let titles = Titles::new(&[old, new]);
+        Ok(Self::between(Some(old.moment(choice)?), new.moment(choice)?, choice, &titles))
     }
 
     /// Each holder's bytes, as growth from nothing.
     pub(super) fn from_nothing(profile: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
-        Ok(Self::between(None, profile.moment(choice)?, choice))
+        Ok(Self::between(None, profile.moment(choice)?, choice, &Titles::new(&[profile])))
     }
 
-    fn between(old: Option<&Moment>, new: &Moment, choice: MomentChoice) -> Self {
-        let mut by_holder: BTreeMap<String, HolderChange> = BTreeMap::new();
-        for stacks in match_stacks(old, new) {
-            let first_own = stacks.frames.iter().position(|frame| !frame.is_library).unwrap_or(0);
-            let (function, callers) = match stacks.frames[first_own..].split_first() {
-                Some((holder, callers)) => (&*holder.name, callers),
-                None => (UNNAMED, &[][..]),
-            };
-            let change = by_holder
-                .entry(function.to_owned())
-                .or_insert_with(|| HolderChange { function: function.to_owned(), ..HolderChange::default() });
-            change.add(&stacks, callers);
+    fn between(old: Option<&Moment>, new: &Moment, choice: MomentChoice, titles: &Titles) -> Self {
+        let mut by_holder: BTreeMap<Rc<str>, HolderChange> = BTreeMap::new();
+        let mut warning = None;
+        for stacks in match_stacks(old, new, titles) {
+            let holder = Holder::of(stacks.frames.iter().cloned());
+            if !titles.uses_full_names && may_have_namesakes(&holder, &stacks.frames) {
+                warning = Some(BARE_NAMES);
+            }
+            let change = by_holder.entry(titles.of(&holder.frame)).or_insert_with_key(|title| HolderChange {
+                function: title.to_string(),
+                ..HolderChange::default()
+            });
+            change.add(&stacks, &holder, titles);
         }
         let mut changes: Vec<HolderChange> = by_holder.into_values().collect();
         changes.retain(|change| change.change_bytes != 0);
         changes.sort_by_key(|change| -change.change_bytes);
-        Self { choice, old_bytes: old.map_or(0, |old| old.totals.heap), new_bytes: new.totals.heap, changes }
+        let old_bytes = old.map_or(0, |old| old.totals.heap);
+        Self { choice, old_bytes, new_bytes: new.totals.heap, changes, warning }
     }
 
     fn headline(&self) -> String {
@@ -113,45 +126,58 @@ impl Diff {
     }
 }
 
-/// The result is in the order of the functions' names.
-fn match_stacks(old: Option<&Moment>, new: &Moment) -> impl Iterator<Item = MatchedStacks> {
-    fn matching(
-        matched: &mut BTreeMap<Vec<Rc<str>>, MatchedStacks>,
-        frames: Vec<Rc<ReportFrame>>,
-    ) -> &mut MatchedStacks {
-        let names = frames.iter().map(|frame| frame.name.clone()).collect();
-        matched.entry(names).or_insert(MatchedStacks { frames, old_bytes: 0, new_bytes: 0 })
-    }
-    let mut matched = BTreeMap::new();
+/// Whether the holder is inlined, in a language that lets one file have several functions of one name.
+fn may_have_namesakes(holder: &Holder, stack: &[Rc<ReportFrame>]) -> bool {
+    let frame = &holder.frame;
+    let caller = stack.get(holder.position + 1);
+    let is_inlined =
+        caller.is_some_and(|caller| caller.address == frame.address && caller.name != frame.name);
+    is_inlined
+        && !frame.is_library
+        && matches!(frame.place(), FramePlace::Line(file, _) if !file.ends_with(".c"))
+}
+
+/// The result is in the order of the functions' titles.
+fn match_stacks(
+    old: Option<&Moment>,
+    new: &Moment,
+    titles: &Titles,
+) -> impl Iterator<Item = MatchedStacks> + use<> {
+    let mut matched: BTreeMap<Vec<Rc<str>>, MatchedStacks> = BTreeMap::new();
+    let mut add = |frames: Vec<Rc<ReportFrame>>, old_bytes, new_bytes| {
+        let entry = matched.entry(frames.iter().map(|frame| titles.of(frame)).collect()).or_default();
+        entry.frames = frames;
+        entry.old_bytes = entry.old_bytes.saturating_add(old_bytes);
+        entry.new_bytes = entry.new_bytes.saturating_add(new_bytes);
+    };
     if let Some(old) = old {
         for stack in old.stacks() {
-            let entry = matching(&mut matched, stack.frames);
-            entry.old_bytes = entry.old_bytes.saturating_add(stack.bytes);
+            add(stack.frames, stack.bytes, 0);
         }
     }
     for stack in new.stacks() {
-        let entry = matching(&mut matched, stack.frames);
-        entry.new_bytes = entry.new_bytes.saturating_add(stack.bytes);
+        add(stack.frames, 0, stack.bytes);
     }
     matched.into_values()
 }
 
 impl HolderChange {
-    /// `callers` are the frames of `stacks` beyond the holder.
-    fn add(&mut self, stacks: &MatchedStacks, callers: &[Rc<ReportFrame>]) {
+    fn add(&mut self, stacks: &MatchedStacks, holder: &Holder, titles: &Titles) {
         self.old_bytes = self.old_bytes.saturating_add(stacks.old_bytes);
         self.new_bytes = self.new_bytes.saturating_add(stacks.new_bytes);
         self.change_bytes = i128::from(self.new_bytes) - i128::from(self.old_bytes);
         let change = stacks.old_bytes.abs_diff(stacks.new_bytes);
         if change > self.largest_change {
             self.largest_change = change;
-            let own = callers.iter().filter(|frame| !frame.is_library);
-            self.callers = own.take(CALLERS_SHOWN).map(|frame| frame.name.to_string()).collect();
+            self.via = holder.via.as_deref().map(String::from);
+            let callers = stacks.frames.iter().skip(holder.position + 1);
+            let own = callers.filter(|frame| !frame.is_library && frame.is_named());
+            self.callers = own.take(CALLERS_SHOWN).map(|frame| titles.of(frame).to_string()).collect();
         }
     }
 
     pub fn line(&self) -> String {
-        let mut chain = self.function.clone();
+        let mut chain = with_via(&self.function, self.via.as_deref());
         for caller in &self.callers {
             chain += &format!(" <- {caller}");
         }
@@ -160,12 +186,13 @@ impl HolderChange {
 
     fn markdown_row(&self) -> String {
         let callers: Vec<String> = self.callers.iter().map(|name| markdown_code(name)).collect();
+        let via = self.via.as_deref().map(markdown_code);
         format!(
             "| {} | {} | {} | {} | {} |\n",
             signed(self.change_bytes),
             with_commas(self.old_bytes),
             with_commas(self.new_bytes),
-            markdown_code(&self.function),
+            with_via(&markdown_code(&self.function), via.as_deref()),
             callers.join(" ← ")
         )
     }

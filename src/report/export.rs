@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
 
 use super::frame::ReportFrame;
-use super::holder::holder;
+use super::holder::Holder;
 use super::model::{Moment, StoredProfile};
 use super::pprof::PprofWriter;
 use crate::profile::one_line;
@@ -31,7 +31,7 @@ fn fold(stack: &[Rc<ReportFrame>]) -> String {
 pub fn csv(out: &mut dyn Write, moment: &Moment) -> io::Result<()> {
     writeln!(out, "bytes,holder,place,stack")?;
     for stack in moment.stacks() {
-        let holder = holder(stack.frames.iter().cloned());
+        let holder = Holder::of(stack.frames.iter().cloned()).frame;
         let name = csv_cell(&holder.name);
         let place = csv_cell(&holder.place().to_string());
         writeln!(out, "{},{name},{place},{}", stack.bytes, csv_cell(&fold(&stack.frames)))?;

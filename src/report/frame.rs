@@ -4,10 +4,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use super::{library, names};
+use super::library;
+use super::names::{self, FunctionPath};
+use super::wrappers::MemoryRole;
 
 /// What Massif calls a function that has no symbol.
 pub const UNNAMED: &str = "???";
+/// What reports call the small callers that a massif.out has collapsed into one node.
+pub const BELOW_THRESHOLD: &str = "(below the threshold)";
 
 /// What a profile says about a frame.
 #[derive(Clone, Copy, Default)]
@@ -15,10 +19,16 @@ pub struct FrameFacts<'a> {
     pub address: Option<&'a str>,
     /// The function, as massif.out spells it.
     pub symbol: Option<&'a str>,
+    /// The function with its whole path, if that says more than `symbol`.
+    pub full_name: Option<&'a str>,
     pub file_and_line: Option<(&'a str, u64)>,
+    /// The whole path of the file that defines the function.
+    pub defined_in: Option<&'a str>,
     pub object: Option<&'a str>,
-    /// The profile marks it as library code.
+    /// Its object or its source is known to be a library's.
     pub is_library: bool,
+    /// The source's whole path went into `is_library`, so the name has nothing to add.
+    pub is_judged_by_source: bool,
 }
 
 /// A real or an inlined function, or anything else that can stand in a stack.
@@ -26,13 +36,17 @@ pub struct FrameFacts<'a> {
 pub struct ReportFrame {
     /// The function, with nothing in it that moves when code is edited or built elsewhere.
     pub name: Rc<str>,
+    /// The same, but as massif.out would give it: an inlined function has no path there.
+    pub massif_name: Rc<str>,
     /// It is not the user's own code.
     pub is_library: bool,
+    pub role: MemoryRole,
     /// Inlined calls share it with their real function. A frame that is not code has none.
     pub address: Option<String>,
     /// The function, as massif.out spells it.
     symbol: String,
     file_and_line: Option<(String, u64)>,
+    defined_in: Option<String>,
     object: Option<String>,
 }
 
@@ -54,32 +68,48 @@ impl fmt::Display for FramePlace<'_> {
     }
 }
 
+impl FrameFacts<'_> {
+    /// One of the function's spellings, without what would change in another build.
+    fn stable_name(&self, spelling: &str) -> Rc<str> {
+        match (spelling, self.file_and_line, self.object) {
+            (UNNAMED, None, Some(path)) => format!("{UNNAMED} (in {})", names::object_name(path)).into(),
+            (_, Some((file, _)), _) if file.ends_with(".go") => spelling.into(),
+            _ => names::without_copy_marks(spelling).into(),
+        }
+    }
+}
+
 impl ReportFrame {
     pub fn new(facts: FrameFacts) -> Self {
         let symbol = facts.symbol.unwrap_or(UNNAMED);
-        let mut frame = Self {
-            name: names::without_copy_marks(symbol).into(),
-            is_library: facts.is_library,
+        let massif_name = facts.stable_name(symbol);
+        let name = facts.full_name.map_or(massif_name.clone(), |full_name| facts.stable_name(full_name));
+        let function = FunctionPath::of(&name);
+        let role = MemoryRole::of(&function);
+        Self {
+            name,
+            massif_name,
+            is_library: role == MemoryRole::Allocator || library::is_library(&facts, &function),
+            role,
             address: facts.address.map(String::from),
             symbol: symbol.to_owned(),
             file_and_line: facts.file_and_line.map(|(file, line)| (file.to_owned(), line)),
+            defined_in: facts.defined_in.map(String::from),
             object: facts.object.map(String::from),
-        };
-        if let (UNNAMED, FramePlace::Object(path)) = (symbol, frame.place()) {
-            frame.name = format!("{UNNAMED} (in {})", names::object_name(path)).into();
         }
-        frame.is_library |= library::is_library(&frame.name, frame.place());
-        frame
     }
 
     /// A frame that stands for something other than a function. massif.out would call it `label`.
     pub fn stand_in(name: &str, label: &str, is_library: bool) -> Self {
         Self {
             name: name.into(),
+            massif_name: name.into(),
             is_library,
+            role: MemoryRole::Ordinary,
             address: None,
             symbol: label.to_owned(),
             file_and_line: None,
+            defined_in: None,
             object: None,
         }
     }
@@ -96,15 +126,9 @@ impl ReportFrame {
         }
     }
 
-    /// The name without template arguments, and the place.
-    pub fn short_label(&self) -> String {
-        let name = names::shorten(&self.name);
-        match self.place() {
-            FramePlace::Unknown => name,
-            // The name of such a frame already says which object it is in.
-            FramePlace::Object(_) if !self.is_named() => name,
-            place => format!("{name} ({place})"),
-        }
+    /// The whole path of the file that defines the function, if the profile has it.
+    pub fn defined_in(&self) -> Option<&str> {
+        self.defined_in.as_deref()
     }
 
     /// The text of its node in a massif.out.
@@ -126,7 +150,9 @@ pub struct ByLine(pub Rc<ReportFrame>);
 
 impl PartialEq for ByLine {
     fn eq(&self, other: &Self) -> bool {
-        self.0.name == other.0.name && self.0.place() == other.0.place()
+        self.0.name == other.0.name
+            && self.0.place() == other.0.place()
+            && self.0.defined_in == other.0.defined_in
     }
 }
 

@@ -1,39 +1,167 @@
-//! Whom to charge for a stack's bytes, and the table of holders that both summaries print.
+//! Whom to charge for a stack's bytes: the function that the user would change. Every report asks here.
 
-use std::cmp::Reverse;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
-use super::frame::{ByLine, FramePlace, ReportFrame, UNNAMED};
-use super::model::Moment;
-use super::with_commas;
-use crate::profile::one_line;
+use super::frame::{BELOW_THRESHOLD, FramePlace, ReportFrame, UNNAMED};
+use super::library::{EXCEPTION_POOL_INITIALISER, is_named_like_a_runtime};
+use super::names::{FunctionPath, object_name};
+use super::wrappers::MemoryRole;
 
 const EXCEPTION_POOL: &str = "the C++ runtime's start-up pool for exceptions";
+/// A function counts as part of a wrapper that calls it through fewer than this many others.
+const DEEPEST_HELPER: usize = 3;
+/// These start a program, a library or a thread, and so say nothing about its memory.
+const STARTERS: [&str; 8] = [
+    "(below main)",
+    "__libc_start_call_main",
+    "__libc_start_main",
+    "_start",
+    "call_init",
+    "_dl_init",
+    "start_thread",
+    "clone",
+];
 
-/// The user's own first frame in a stack that starts with its innermost, or else that innermost frame.
-pub fn holder(stack: impl IntoIterator<Item = Rc<ReportFrame>>) -> Rc<ReportFrame> {
-    let mut innermost = None;
-    let mut named_callee = None;
-    let mut is_at_start_up = false;
-    for frame in stack {
-        if !frame.is_library {
-            // In a stripped program, the library function that it called says more.
-            return if frame.is_named() { frame } else { named_callee.unwrap_or(frame) };
+pub struct Holder {
+    pub frame: Rc<ReportFrame>,
+    /// The frame's index in its stack.
+    pub position: usize,
+    /// The wrapper through which it got the memory.
+    pub via: Option<Rc<str>>,
+}
+
+impl Holder {
+    /// `stack` starts with the innermost frame. Only a few frames beyond the holder are asked for.
+    pub fn of(stack: impl IntoIterator<Item = Rc<ReportFrame>>) -> Self {
+        let mut frames = Vec::new();
+        let mut own = None;
+        for (position, frame) in stack.into_iter().enumerate() {
+            if frame.role.allocates_for_its_caller() {
+                own = None;
+            } else if own.is_none() && !frame.is_library && is_telling(&frame) {
+                own = Some(position);
+            }
+            frames.push(frame);
+            if own.is_some_and(|own| position >= own + DEEPEST_HELPER) {
+                break;
+            }
         }
-        if frame.is_named() {
-            named_callee = Some(frame.clone());
+        match own {
+            Some(position) => Self::at(&frames, position),
+            None => Self::without_named_own_code(&frames),
         }
-        is_at_start_up |= &*frame.name == "_dl_init" || is_placed_in(&frame, "ld-linux");
-        innermost.get_or_insert(frame);
     }
-    let stand_in = |name| Rc::new(ReportFrame::stand_in(name, name, true));
-    let Some(innermost) = innermost else { return stand_in(UNNAMED) };
-    if is_at_start_up && (is_placed_in(&innermost, "libstdc++") || is_placed_in(&innermost, "eh_alloc")) {
-        return stand_in(EXCEPTION_POOL);
+
+    fn at(frames: &[Rc<ReportFrame>], position: usize) -> Self {
+        let frame = frames[position].clone();
+        let via = via(&frame, &frames[..position]);
+        Self { frame, position, via }
     }
-    innermost
+
+    fn stand_in(name: &str) -> Self {
+        Self { frame: Rc::new(ReportFrame::stand_in(name, name, true)), position: 0, via: None }
+    }
+
+    /// The program is stripped, or the stack has only library code.
+    fn without_named_own_code(frames: &[Rc<ReportFrame>]) -> Self {
+        let last_wrapper = frames.iter().rposition(|frame| frame.role != MemoryRole::Ordinary);
+        let first = last_wrapper.map_or(0, |position| position + 1);
+        if first == frames.len() {
+            // `--depth` has cut the stack short of the wrapper's caller.
+            return last_wrapper.map_or(Self::stand_in(UNNAMED), |position| Self::at(frames, position));
+        }
+        // Valgrind's stacks can end in words that are no addresses, and those lie in no object.
+        let is_own = |frame: &ReportFrame| !frame.is_library && frame.place() != FramePlace::Unknown;
+        let Some(own) = (first..frames.len()).find(|&position| is_own(&frames[position])) else {
+            return Self::in_library_code(frames, first);
+        };
+        // In a stripped program, the library function that it called says more.
+        if let Some(callee) = (first..own).rfind(|&position| is_telling(&frames[position])) {
+            return Self::at(frames, callee);
+        }
+        Self::initialiser(frames).unwrap_or_else(|| Self::at(frames, own))
+    }
+
+    /// `first` is the position of the innermost frame beyond the wrappers.
+    fn in_library_code(frames: &[Rc<ReportFrame>], first: usize) -> Self {
+        if is_exception_pool(&frames[first..]) {
+            return Self::stand_in(EXCEPTION_POOL);
+        }
+        let mut first_named = None;
+        for (position, frame) in frames.iter().enumerate().skip(first) {
+            if is_starter(frame) {
+                break;
+            }
+            if is_telling(frame) {
+                // A library's own function says more than the container or the C function that it used.
+                if !is_named_like_a_runtime(&FunctionPath::of(&frame.name)) {
+                    return Self::at(frames, position);
+                }
+                first_named.get_or_insert(position);
+            }
+        }
+        Self::initialiser(frames).unwrap_or_else(|| Self::at(frames, first_named.unwrap_or(first)))
+    }
+
+    /// Names an object's unnamed code for what it is, if it ran when the object was loaded.
+    fn initialiser(frames: &[Rc<ReportFrame>]) -> Option<Self> {
+        let loader = frames.iter().position(|frame| frame.is_library && &*frame.name == "call_init")?;
+        let initialiser = frames[..loader].last()?;
+        match initialiser.place() {
+            FramePlace::Object(path) if !initialiser.is_named() => {
+                Some(Self::stand_in(&format!("the static initialisers of {}", object_name(path))))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A holder's name as reports show it.
+pub fn with_via(name: &str, via: Option<&str>) -> String {
+    match via {
+        Some(via) => format!("{name} via {via}"),
+        None => name.to_owned(),
+    }
+}
+
+/// Whether a frame's name tells the reader what its memory is for.
+fn is_telling(frame: &ReportFrame) -> bool {
+    let is_a_function = frame.is_named() && &*frame.name != BELOW_THRESHOLD;
+    is_a_function && frame.role == MemoryRole::Ordinary && !is_starter(frame)
+}
+
+fn is_starter(frame: &ReportFrame) -> bool {
+    // `_start` is linked into the program. The others' names are free for the user's own functions.
+    STARTERS.contains(&&*frame.name) && (frame.is_library || &*frame.name == "_start")
+}
+
+/// What is worth a mention among the functions that a holder called, of which the last is the one that it
+/// called itself.
+fn via(holder: &ReportFrame, callees: &[Rc<ReportFrame>]) -> Option<Rc<str>> {
+    let nearest = callees.iter().rposition(|frame| frame.is_named())?;
+    let function = FunctionPath::of(&callees[nearest].name);
+    let passed_unnamed_own_code = callees[nearest + 1..].iter().any(|frame| !frame.is_library);
+    let has_no_line = !holder.is_library && !matches!(holder.place(), FramePlace::Line(..));
+    let is_call_unknown = passed_unnamed_own_code || has_no_line;
+    match callees[nearest].role {
+        MemoryRole::Filler(name) => Some(name.into()),
+        MemoryRole::Wrapper => Some(function.path.into()),
+        // With no line to show which call it was, the name of the library function does.
+        MemoryRole::Ordinary if is_call_unknown && !is_named_like_a_runtime(&function) => {
+            Some(function.path.into())
+        }
+        MemoryRole::Ordinary | MemoryRole::Allocator => None,
+    }
+}
+
+/// libstdc++ allocates it before `main`, in a function that usually has no symbol.
+fn is_exception_pool(frames: &[Rc<ReportFrame>]) -> bool {
+    if frames.iter().any(|frame| &*frame.name == EXCEPTION_POOL_INITIALISER) {
+        return true;
+    }
+    let is_at_start_up =
+        frames.iter().any(|frame| &*frame.name == "_dl_init" || is_placed_in(frame, "ld-linux"));
+    is_at_start_up && (is_placed_in(&frames[0], "libstdc++") || is_placed_in(&frames[0], "eh_alloc"))
 }
 
 fn is_placed_in(frame: &ReportFrame, part_of_path: &str) -> bool {
@@ -43,62 +171,50 @@ fn is_placed_in(frame: &ReportFrame, part_of_path: &str) -> bool {
     }
 }
 
-/// A figure for each holder.
-#[derive(Default)]
-pub struct Holders(FxHashMap<ByLine, u64>);
-
-impl Holders {
-    /// The bytes that each holds at a moment.
-    pub fn at(moment: &Moment) -> Self {
-        let mut holders = Self::default();
-        for stack in moment.stacks() {
-            holders.charge(stack.frames, stack.bytes);
-        }
-        holders
-    }
-
-    /// Adds to the figure of a stack's holder. The frames beyond the holder are not asked for.
-    pub fn charge(&mut self, stack: impl IntoIterator<Item = Rc<ReportFrame>>, amount: u64) {
-        if amount > 0 {
-            let sum = self.0.entry(ByLine(holder(stack))).or_default();
-            *sum = sum.saturating_add(amount);
-        }
-    }
-
-    /// A line for each of the largest, with its share.
-    pub fn lines(&self, most: usize, unit: &str) -> Vec<String> {
-        let total = self.0.values().copied().fold(0, u64::saturating_add);
-        let width = with_commas(total).len();
-        let mut rows: Vec<(&ByLine, &u64)> = self.0.iter().collect();
-        rows.sort_by_cached_key(|&(ByLine(frame), amount)| {
-            (Reverse(amount), &frame.name, frame.place().to_string())
-        });
-        let mut lines = Vec::new();
-        for (ByLine(frame), &amount) in rows.into_iter().take(most) {
-            let share = 100.0 * amount as f64 / total as f64;
-            let amount = with_commas(amount);
-            lines.push(format!("  {share:5.1}% {amount:>width$}{unit}  {}", one_line(&frame.short_label())));
-        }
-        lines
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::frame::FrameFacts;
     use super::*;
 
-    fn frame(symbol: Option<&str>, object: &str) -> Rc<ReportFrame> {
-        Rc::new(ReportFrame::new(FrameFacts { symbol, object: Some(object), ..FrameFacts::default() }))
+    /// Frames are separated by spaces, innermost first. Those that start with `lib:` are in a system library.
+    fn charged(stack: &str) -> String {
+        let frames = stack.split_whitespace().map(|word| {
+            let in_library = word.strip_prefix("lib:");
+            Rc::new(ReportFrame::new(FrameFacts {
+                symbol: Some(in_library.unwrap_or(word)),
+                object: Some(if in_library.is_some() { "/usr/lib/libdb.so" } else { "/opt/shell" }),
+                is_library: in_library.is_some(),
+                ..FrameFacts::default()
+            }))
+        });
+        let holder = Holder::of(frames);
+        with_via(&holder.frame.name, holder.via.as_deref())
+    }
+
+    #[test]
+    fn a_wrapper_and_its_helpers_are_stepped_past() {
+        assert_eq!(charged("xmalloc xstrdup load main"), "load via xstrdup");
+        assert_eq!(charged("new_arena refill palloc load main"), "load via palloc");
+        assert_eq!(charged("lib:g_malloc lib:g_list_append load main"), "load via g_list_append");
+        assert_eq!(charged("finaliser a b c xmalloc main"), "finaliser");
+        assert_eq!(charged("xmalloc"), "xmalloc");
+        assert_eq!(charged(""), "???");
+    }
+
+    #[test]
+    fn a_named_frame_is_preferred() {
+        assert_eq!(charged("??? palloc0 ??? load main"), "load via palloc0");
+        assert_eq!(charged("lib:grow lib:step ??? main"), "main via step");
+        assert_eq!(charged("lib:??? lib:g_malloc lib:??? lib:parse lib:start_thread"), "parse via g_malloc");
+        assert_eq!(charged("lib:__new_exitfn lib:register lib:???"), "register");
+        assert_eq!(charged("lib:??? lib:start_thread lib:clone3"), "??? (in libdb)");
+        assert_eq!(charged("lib:??? lib:call_init lib:_dl_start"), "the static initialisers of libdb");
     }
 
     #[test]
     fn a_stripped_program_is_represented_by_the_function_it_called() {
-        let charged = |caller| {
-            let library = "/usr/lib/libdb.so";
-            holder([frame(Some("grow"), library), frame(Some("step"), library), frame(caller, "/opt/shell")])
-        };
-        assert_eq!(&*charged(None).name, "step");
-        assert_eq!(&*charged(Some("main")).name, "main");
+        assert_eq!(charged("lib:grow lib:step ??? lib:__libc_start_main _start"), "step");
+        assert_eq!(charged("lib:grow lib:step main"), "main via step");
+        assert_eq!(charged("lib:__memset_avx2 ??? ???"), "??? (in shell) via memset");
     }
 }

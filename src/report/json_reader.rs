@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::frame::{FrameFacts, ReportFrame};
+use super::library::looks_like_system_library;
 use super::model::{AllocationSite, Moment, RunRecord, StoredProfile, TreeNode};
 use crate::profile::json::{JsonFrame, JsonProfile, JsonSnapshot};
 use crate::profile::{TimeUnit, Totals};
@@ -13,7 +14,8 @@ use crate::profile::{TimeUnit, Totals};
 /// An error reads on from the file's name.
 pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
     let json = JsonProfile::parse(text)?;
-    let sites = sites(&json);
+    let frames: Vec<_> = json.frames.iter().map(|frame| report_frames(&json, frame)).collect();
+    let sites = sites(&json, &frames);
     let root_label = json.mode.measure.root_label();
     let root = Rc::new(ReportFrame::stand_in(root_label, root_label, true));
     let trees = TreeGrower { root, sites: &sites };
@@ -27,6 +29,8 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
         descriptions: vec![format!(" {options}")],
         command: json.command.join(" "),
         time_unit: json.time_unit,
+        frames: frames.concat(),
+        has_full_names: json.full_names,
         snapshots,
         run: Some(RunRecord {
             exact_peak,
@@ -46,8 +50,7 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
 }
 
 /// The file's stacks, in which each inlined call becomes a frame of its own.
-fn sites(json: &JsonProfile) -> Vec<AllocationSite> {
-    let frames: Vec<_> = json.frames.iter().map(|frame| report_frames(json, frame)).collect();
+fn sites(json: &JsonProfile, frames: &[Vec<Rc<ReportFrame>>]) -> Vec<AllocationSite> {
     let sites = json.stacks.iter().map(|stack| AllocationSite {
         frames: stack.frames.iter().flat_map(|&index| &frames[index]).cloned().collect(),
         allocations: stack.allocations,
@@ -57,12 +60,19 @@ fn sites(json: &JsonProfile) -> Vec<AllocationSite> {
 }
 
 fn report_frames(json: &JsonProfile, frame: &JsonFrame) -> Vec<Rc<ReportFrame>> {
+    let object = frame.object.map(|index| &json.objects[index]);
+    // Early profiles took an executable under /usr/lib for a system library.
+    let is_misjudged = !json.full_names
+        && object.is_some_and(|object| object.system_library && !looks_like_system_library(&object.path));
     let facts = frame.calls.iter().map(|call| FrameFacts {
         address: Some(&frame.address),
         symbol: call.function.as_deref(),
+        full_name: call.full_name.as_deref(),
         file_and_line: call.file.as_deref().zip(call.line),
-        object: frame.object.map(|index| json.objects[index].path.as_str()),
-        is_library: call.library,
+        defined_in: call.defined_in.as_deref(),
+        object: object.map(|object| object.path.as_str()),
+        is_library: call.library && !is_misjudged,
+        is_judged_by_source: (call.file.is_some() || call.defined_in.is_some()) && !is_misjudged,
     });
     facts.map(ReportFrame::new).map(Rc::new).collect()
 }

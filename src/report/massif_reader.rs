@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{FrameFacts, FramePlace, ReportFrame};
+use super::frame::{BELOW_THRESHOLD, FrameFacts, FramePlace, ReportFrame};
+use super::library::looks_like_system_library;
 use super::model::{Moment, StoredProfile, TreeNode};
 use crate::profile::json::SIZE_LIMIT;
 use crate::profile::{DEEPEST_TREE, Totals};
@@ -45,6 +46,8 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
             descriptions: Vec::new(),
             command: String::new(),
             time_unit: String::new(),
+            frames: Vec::new(),
+            has_full_names: false,
             snapshots: Vec::new(),
             run: None,
         },
@@ -59,6 +62,7 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
         }
     };
     let mut profile = reader.profile;
+    profile.frames = reader.frames_by_label.into_values().collect();
     let count = profile.snapshots.len();
     if count == 0 {
         return Err("ends before its first snapshot does; copy it again".to_owned());
@@ -197,7 +201,7 @@ fn file_of(frame: &ReportFrame) -> Option<&str> {
 fn parse_node(line: &str) -> Option<(u32, u64, &str)> {
     let (children, rest) = line.trim_ascii_start().strip_prefix('n')?.split_once(':')?;
     let (bytes, label) = rest.trim_ascii_start().split_once(' ')?;
-    Some((children.parse().ok()?, bytes.parse().ok()?, label))
+    Some((children.parse().ok()?, bytes.parse().ok()?, label.trim_end()))
 }
 
 /// Nothing is lost: [`ReportFrame::massif_label`] gives the same label back.
@@ -205,7 +209,7 @@ fn parse_label(label: &str) -> ReportFrame {
     let (address, call) = match label.split_once(": ") {
         Some(parts) if label.starts_with("0x") => parts,
         // Only the root, which is in no stack, and collapsed leaves have no address.
-        _ => return ReportFrame::stand_in("(below the threshold)", label, true),
+        _ => return ReportFrame::stand_in(BELOW_THRESHOLD, label, true),
     };
     let facts = parse_placed_call(call).unwrap_or(FrameFacts { symbol: Some(call), ..FrameFacts::default() });
     ReportFrame::new(FrameFacts { address: Some(address), ..facts })
@@ -213,12 +217,61 @@ fn parse_label(label: &str) -> ReportFrame {
 
 /// Splits `FUNCTION (in OBJECT)` or `FUNCTION (FILE:LINE)`.
 fn parse_placed_call(call: &str) -> Option<FrameFacts<'_>> {
-    let (symbol, place) = call.strip_suffix(')')?.rsplit_once(" (")?;
+    let (symbol, place) = split_off_place(call.strip_suffix(')')?)?;
     let facts = FrameFacts { symbol: Some(symbol), ..FrameFacts::default() };
     if let Some(object) = place.strip_prefix("in ") {
-        return Some(FrameFacts { object: Some(object), ..facts });
+        return Some(FrameFacts {
+            object: Some(object),
+            is_library: looks_like_system_library(object),
+            ..facts
+        });
     }
     let (file, digits) = place.rsplit_once(':')?;
     let line = digits.parse().ok().filter(|line: &u64| line.to_string() == digits)?;
     Some(FrameFacts { file_and_line: Some((file, line)), ..facts })
+}
+
+/// Both a C++ name and a path can hold ` (`. The place starts at the last one that is outside all parentheses.
+fn split_off_place(call: &str) -> Option<(&str, &str)> {
+    if let Some(start) = call.find(" (in /") {
+        return Some((&call[..start], &call[start + " (".len()..]));
+    }
+    let mut depth = 0_usize;
+    let mut parts = None;
+    for (index, byte) in call.bytes().enumerate() {
+        match byte {
+            b'(' => {
+                if depth == 0
+                    && let Some(symbol) = call[..index].strip_suffix(' ')
+                {
+                    parts = Some((symbol, &call[index + 1..]));
+                }
+                depth += 1;
+            }
+            b')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parentheses_in_names_and_paths_do_not_move_the_place() {
+        for (call, name, place) in [
+            ("f(int (*)(int)) (a.c:3)", "f(int (*)(int))", "a.c:3"),
+            ("void (anonymous namespace)::f<int>() (a.c:3)", "void (anonymous namespace)::f<int>()", "a.c:3"),
+            ("f (app (copy)/a.c:3)", "f", "app (copy)/a.c:3"),
+            ("f (in /opt/a) (b/app)", "f", "in /opt/a) (b/app"),
+            ("f(void (*)(int))", "f(void (*)(int))", ""),
+        ] {
+            let label = format!("0x1: {call}");
+            let frame = parse_label(&label);
+            assert_eq!((&*frame.name, frame.place().to_string().as_str()), (name, place));
+            assert_eq!(frame.massif_label().to_string(), label);
+        }
+    }
 }

@@ -10,6 +10,7 @@ pub mod export;
 mod frame;
 mod graph;
 mod holder;
+mod holder_table;
 pub mod html;
 pub mod input;
 mod json_reader;
@@ -21,6 +22,8 @@ pub mod overview;
 mod pprof;
 pub mod print;
 pub mod summary;
+mod titles;
+mod wrappers;
 
 /// A number with commas between its thousands.
 pub fn with_commas(number: u64) -> String {

@@ -15,6 +15,10 @@ pub struct StoredProfile {
     pub descriptions: Vec<String>,
     pub command: String,
     pub time_unit: String,
+    /// Every frame that any stack has.
+    pub frames: Vec<Rc<ReportFrame>>,
+    /// Inlined functions have their whole paths. They do not in a massif.out or an early JSON profile.
+    pub has_full_names: bool,
     /// Massif's snapshots, in order of time.
     pub snapshots: Vec<Moment>,
     /// A massif.out has none.

@@ -1,7 +1,7 @@
 //! `emumassif-report summary`: a stored profile on one screen.
 
 use super::graph::graph;
-use super::holder::Holders;
+use super::holder_table::HolderTable;
 use super::model::{MomentChoice, StoredProfile};
 use super::with_commas;
 use crate::profile::one_line;
@@ -31,13 +31,13 @@ pub fn overview(profile: &StoredProfile, choice: MomentChoice, has_colour: bool)
         with_commas(moment.time),
         profile.time_unit
     );
-    screen.section(&heading, &Holders::at(moment).lines(MAIN_ROWS, " B"));
+    screen.section(&heading, &HolderTable::at(moment).lines(MAIN_ROWS, " B"));
 
     if let Some(run) = &profile.run {
         let heading = format!("Still held at exit: {} B", with_commas(run.end.totals.heap));
-        screen.section(&heading, &Holders::at(&run.end).lines(MINOR_ROWS, " B"));
+        screen.section(&heading, &HolderTable::at(&run.end).lines(MINOR_ROWS, " B"));
 
-        let mut counts = Holders::default();
+        let mut counts = HolderTable::default();
         for site in &run.sites {
             counts.charge(site.frames.iter().cloned(), site.allocations);
         }
@@ -45,7 +45,7 @@ pub fn overview(profile: &StoredProfile, choice: MomentChoice, has_colour: bool)
         screen.section(&heading, &counts.lines(MINOR_ROWS, ""));
     } else if let Some(last) = profile.snapshots.last() {
         let heading = format!("Held at the last snapshot: {} B", with_commas(last.totals.heap));
-        screen.section(&heading, &Holders::at(last).lines(MINOR_ROWS, " B"));
+        screen.section(&heading, &HolderTable::at(last).lines(MINOR_ROWS, " B"));
     }
     Ok(screen.text)
 }

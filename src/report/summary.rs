@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::frame::{FrameFacts, ReportFrame};
-use super::holder::Holders;
+use super::holder_table::HolderTable;
 use super::with_commas;
 use crate::profile::{FrameId, LiveProfile, Measure};
 use crate::stacks::Frames;
@@ -53,9 +53,9 @@ fn headline(profile: &LiveProfile) -> String {
     }
 }
 
-/// Looking a name up is slow, so each frame is named once, and only if no holder is found before it.
-fn holders_at_peak(profile: &LiveProfile, names: &Frames) -> Holders {
-    let mut holders = Holders::default();
+/// Looking a name up is slow, so each frame is named once, and only if it is near a stack's holder or before it.
+fn holders_at_peak(profile: &LiveProfile, names: &Frames) -> HolderTable {
+    let mut holders = HolderTable::default();
     let mut named = FxHashMap::default();
     for (_, stack, figures) in profile.stacks() {
         let frames = stack
@@ -76,9 +76,12 @@ fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>> {
         frames.push(Rc::new(ReportFrame::new(FrameFacts {
             address: None,
             symbol: call.function.as_deref(),
+            full_name: call.whole_name.as_deref(),
             file_and_line: file.as_deref().zip(line),
+            defined_in: call.declared_in.as_deref(),
             object: object.as_deref(),
             is_library: names.is_library(id, call),
+            is_judged_by_source: call.source.is_some() || call.declared_in.is_some(),
         })));
     }
     frames

@@ -68,6 +68,7 @@ pub fn write(
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
+        full_names: true,
         time_unit: options.profile.time_unit.symbol().to_owned(),
         timeline: snapshots.iter().map(|snapshot| timeline_entry(snapshot, &sites)).collect(),
         stacks,
@@ -118,6 +119,8 @@ fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
         file: call.source.as_ref().map(|source| source.file.clone()),
         line: call.source.as_ref().map(|source| source.line),
         library: names.is_library(id, call),
+        full_name: call.whole_name.as_deref().map(String::from),
+        defined_in: call.declared_in.as_deref().map(String::from),
     });
     json::JsonFrame {
         address: format!("0x{:X}", names.address(id)),

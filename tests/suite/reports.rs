@@ -102,6 +102,17 @@ fn exports_hold_the_peak() {
     );
 }
 
+/// A page's markup after a browser has run its scripts, which must not complain.
+pub fn rendered(scratch: &Scratch, page: &str) -> String {
+    let run = scratch.native(&format!(
+        "chromium --headless $([ $UID = 0 ] && echo --no-sandbox) --disable-gpu --disable-quic --no-first-run --disable-sync \
+         --disable-background-networking --disable-component-update --user-data-dir=browser --enable-logging=stderr \
+         --dump-dom file://$PWD/{page}"
+    ));
+    assert!(!run.stderr.contains("CONSOLE"), "{}", run.stderr);
+    run.stdout
+}
+
 /// Uses the page as a person would, and writes what it sees into the title.
 const DRIVER: &str = r##"<script type="module">
 const get = (selector) => document.querySelector(selector);
@@ -129,17 +140,29 @@ fn the_page_works_in_a_browser_and_keeps_guest_text_as_text() {
     scratch.prepare(&format!("{REPORT} html p.json -o page.html"));
     let page = std::fs::read_to_string(scratch.path("page.html")).unwrap();
     std::fs::write(scratch.path("driven.html"), page + DRIVER).unwrap();
-    let run = scratch.native(
-        "chromium --headless $([ $UID = 0 ] && echo --no-sandbox) --disable-gpu --disable-quic --no-first-run --disable-sync \
-         --disable-background-networking --disable-component-update --user-data-dir=browser --enable-logging=stderr \
-         --dump-dom file://$PWD/driven.html",
-    );
-    assert!(!run.stderr.contains("CONSOLE"), "{}", run.stderr);
-    let title = run.stdout.split("title>").nth(1).unwrap_or_else(|| panic!("{run:?}"));
+    let page = rendered(&scratch, "driven.html");
+    let title = page.split("title>").nth(1).unwrap_or_else(|| panic!("{page}"));
     assert_eq!(
         title,
         "all,main,chapter,page,page,note | all,main,chapter,page | Matches hold 2.49 KiB, 6.2% | 6,001 | 1 | 28 | 0</"
     );
+}
+
+#[test]
+fn a_page_that_cannot_be_written_leaves_the_old_one() {
+    let scratch = tree();
+    scratch.prepare("mkdir site; echo old > site/page.html");
+    // A limit on the size of files makes the write fail half-way, as a full disk does.
+    let run = scratch.shell(&format!("trap '' XFSZ; ulimit -f 4; {REPORT} html p.json -o site/page.html"));
+    assert_eq!(run.status, 2);
+    run.assert_said("cannot write site/page.html");
+    assert_eq!(scratch.prepare("ls -A site; cat site/page.html"), "page.html\nold\n");
+}
+
+#[test]
+fn a_page_can_go_to_standard_output() {
+    let both = tree().prepare(&format!("(echo first; {REPORT} html p.json -o /dev/stdout) > both; cat both"));
+    assert!(both.starts_with("first\n<!doctype html>"), "{both}");
 }
 
 #[test]

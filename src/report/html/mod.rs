@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::frame::{ByLine, ReportFrame};
-use super::holder::holder;
+use super::holder::Holder;
 use super::model::{Moment, MomentChoice, StoredProfile};
 use super::names::shorten;
+use super::titles::Titles;
 
 /// A moment keeps this many of its largest stacks, so that a huge profile still makes a usable page.
 const MOST_STACKS: usize = 2000;
@@ -17,34 +18,38 @@ const SMALLER_STACKS: &str = "(smaller stacks)";
 
 /// What page.js reads. It declares the same types.
 #[derive(Serialize)]
-struct PageData<'a> {
+struct HtmlData<'a> {
     command: &'a str,
-    functions: Vec<PageFrame>,
-    snapshots: Vec<PageMoment>,
+    functions: Vec<HtmlFrame>,
+    snapshots: Vec<HtmlMoment>,
     unit: &'a str,
 }
 
 #[derive(Serialize)]
-struct PageFrame {
+struct HtmlFrame {
+    /// The function's title, which no other function has.
     full: String,
     library: bool,
-    /// The name without its template arguments.
+    /// The title without its template arguments.
     name: String,
     place: String,
+    /// A holder's frame may name the wrapper that it called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    via: Option<String>,
 }
 
 #[derive(Serialize)]
-struct PageMoment {
+struct HtmlMoment {
     heap: u64,
     peak: bool,
-    stacks: Option<Vec<PageStack>>,
+    stacks: Option<Vec<HtmlStack>>,
     time: u64,
     total: u64,
 }
 
 /// The bytes, the holder, and the frames from the innermost outwards. A frame is an index into `functions`.
 #[derive(Serialize)]
-struct PageStack(u64, usize, Vec<usize>);
+struct HtmlStack(u64, usize, Vec<usize>);
 
 /// The page has every moment of the timeline, and the reader chooses among them there.
 pub fn page(profile: &StoredProfile) -> Result<String, String> {
@@ -55,10 +60,11 @@ pub fn page(profile: &StoredProfile) -> Result<String, String> {
     }
     moments.sort_by_key(|moment| moment.time);
 
-    let mut table = FrameTable::default();
+    let mut table =
+        FrameTable { titles: Titles::new(&[profile]), frames: Vec::new(), indices: FxHashMap::default() };
     let mut snapshots = Vec::new();
     for moment in moments {
-        snapshots.push(PageMoment {
+        snapshots.push(HtmlMoment {
             heap: moment.totals.heap,
             peak: std::ptr::eq(moment, peak),
             stacks: moment.is_detailed().then(|| table.largest_stacks(moment)),
@@ -67,11 +73,11 @@ pub fn page(profile: &StoredProfile) -> Result<String, String> {
         });
     }
     let data =
-        PageData { command: &profile.command, functions: table.frames, snapshots, unit: &profile.time_unit };
+        HtmlData { command: &profile.command, functions: table.frames, snapshots, unit: &profile.time_unit };
     Ok(fill_template(&data))
 }
 
-fn fill_template(data: &PageData) -> String {
+fn fill_template(data: &HtmlData) -> String {
     // With no `<` in the data, nothing in it can end its element.
     let data = serde_json::to_string(data).expect("it holds only plain values").replace('<', "\\u003c");
     // The data goes in last, so that it is never searched for a placeholder.
@@ -83,39 +89,51 @@ fn fill_template(data: &PageData) -> String {
 }
 
 /// The frames that the page's stacks refer to.
-#[derive(Default)]
 struct FrameTable {
-    frames: Vec<PageFrame>,
-    /// One line can be library code in one stack and not in another, so the flag is part of the key.
-    indices: FxHashMap<(ByLine, bool), usize>,
+    titles: Titles,
+    frames: Vec<HtmlFrame>,
+    indices: FxHashMap<HtmlFrameKey, usize>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct HtmlFrameKey {
+    line: ByLine,
+    /// In a massif.out, one line can be library code in one stack and not in another.
+    is_library: bool,
+    via: Option<Rc<str>>,
 }
 
 impl FrameTable {
-    fn index_of(&mut self, frame: &Rc<ReportFrame>) -> usize {
-        *self.indices.entry((ByLine(frame.clone()), frame.is_library)).or_insert_with(|| {
-            self.frames.push(PageFrame {
-                full: frame.name.to_string(),
+    fn index_of(&mut self, frame: &Rc<ReportFrame>, via: Option<Rc<str>>) -> usize {
+        let key = HtmlFrameKey { line: ByLine(frame.clone()), is_library: frame.is_library, via };
+        *self.indices.entry(key).or_insert_with_key(|key| {
+            let title = self.titles.of(frame);
+            self.frames.push(HtmlFrame {
+                full: title.to_string(),
                 library: frame.is_library,
-                name: shorten(&frame.name),
+                name: shorten(&title),
                 place: frame.place().to_string(),
+                via: key.via.as_deref().map(String::from),
             });
             self.frames.len() - 1
         })
     }
 
-    fn largest_stacks(&mut self, moment: &Moment) -> Vec<PageStack> {
+    fn largest_stacks(&mut self, moment: &Moment) -> Vec<HtmlStack> {
         let mut stacks = Vec::new();
         for stack in moment.stacks() {
-            let holder = self.index_of(&holder(stack.frames.iter().cloned()));
-            let frames = stack.frames.iter().map(|frame| self.index_of(frame)).collect();
-            stacks.push(PageStack(stack.bytes, holder, frames));
+            let holder = Holder::of(stack.frames.iter().cloned());
+            let holder = self.index_of(&holder.frame, holder.via);
+            let frames = stack.frames.iter().map(|frame| self.index_of(frame, None)).collect();
+            stacks.push(HtmlStack(stack.bytes, holder, frames));
         }
-        stacks.sort_by_key(|&PageStack(bytes, ..)| Reverse(bytes));
+        stacks.sort_by_key(|&HtmlStack(bytes, ..)| Reverse(bytes));
         if stacks.len() > MOST_STACKS {
             let smaller = stacks.drain(MOST_STACKS..);
-            let bytes = smaller.map(|PageStack(bytes, ..)| bytes).fold(0, u64::saturating_add);
-            let frame = self.index_of(&Rc::new(ReportFrame::stand_in(SMALLER_STACKS, SMALLER_STACKS, false)));
-            stacks.push(PageStack(bytes, frame, vec![frame]));
+            let bytes = smaller.map(|HtmlStack(bytes, ..)| bytes).fold(0, u64::saturating_add);
+            let frame =
+                self.index_of(&Rc::new(ReportFrame::stand_in(SMALLER_STACKS, SMALLER_STACKS, false)), None);
+            stacks.push(HtmlStack(bytes, frame, vec![frame]));
         }
         stacks
     }

@@ -2,13 +2,13 @@
 // graph and a table of the chosen one.
 
 /**
- * @typedef {{name: string, full: string, place: string, library: boolean}} PageFrame
- * @typedef {[number, number, number[]]} PageStack Bytes, the holder, and the frames from the innermost outwards.
- * @typedef {{time: number, heap: number, total: number, peak: boolean, stacks: PageStack[] | null}} PageMoment
- * @typedef {{command: string, unit: string, functions: PageFrame[], snapshots: PageMoment[]}} PageData
+ * @typedef {{name: string, full: string, place: string, library: boolean, via?: string}} HtmlFrame
+ * @typedef {[number, number, number[]]} HtmlStack Bytes, the holder, and the frames from the innermost outwards.
+ * @typedef {{time: number, heap: number, total: number, peak: boolean, stacks: HtmlStack[] | null}} HtmlMoment
+ * @typedef {{command: string, unit: string, functions: HtmlFrame[], snapshots: HtmlMoment[]}} HtmlData
  *
  * @typedef {object} Branch A node of the tree that the flame graph and the table show.
- * @property {PageFrame} frame
+ * @property {HtmlFrame} frame
  * @property {number} bytes These include the children's.
  * @property {number} own
  * @property {Map<string, Branch>} children
@@ -29,7 +29,7 @@ const NARROWEST_CELL = 0.2;
 const TABLE_INDENT = 12;
 const SVG_TAGS = ["polygon", "line", "text", "circle"];
 
-/** @type {PageData} */
+/** @type {HtmlData} */
 const profile = JSON.parse(byId("data").textContent);
 const detailed = profile.snapshots.filter((snapshot) => snapshot.stacks);
 const lastTime = profile.snapshots.at(-1).time || 1;
@@ -95,17 +95,17 @@ function shareText(bytes) {
 
 // The timeline
 
-/** Maps each holder's name to its bytes. @param {PageMoment} snapshot */
+/** Maps each holder's full name to its bytes. @param {HtmlMoment} snapshot */
 function holdersOf(snapshot) {
   const bytesByName = new Map();
   for (const [bytes, holder] of snapshot.stacks) {
-    const name = profile.functions[holder].name;
+    const name = profile.functions[holder].full;
     bytesByName.set(name, (bytesByName.get(name) ?? 0) + bytes);
   }
   return bytesByName;
 }
 
-/** The names of the holders that were largest at any time, one for each colour. */
+/** The full names of the holders that were largest at any time, one for each colour. */
 function largestHolders() {
   const figures = [...holders.values()].flatMap((bytesByName) => [...bytesByName]);
   figures.sort(([, first], [, second]) => second - first);
@@ -113,7 +113,29 @@ function largestHolders() {
   return [...names].slice(0, PALETTE.length);
 }
 
-/** @param {number} time @param {PageMoment[]} candidates */
+/** A holder's frame in its largest stack, which names the wrapper that matters most. @param {string} full */
+function mainFrameOf(full) {
+  let largest = { bytes: -1, frame: null };
+  for (const snapshot of detailed) {
+    for (const [bytes, holder] of snapshot.stacks) {
+      const frame = profile.functions[holder];
+      if (frame.full === full && bytes > largest.bytes) largest = { bytes, frame };
+    }
+  }
+  return largest.frame;
+}
+
+/** What the legend calls the top holders. Two instances of a template keep the arguments that they differ in. */
+function holderLabels() {
+  const frames = topHolders.map(mainFrameOf);
+  return frames.map((frame) => {
+    const isAmbiguous = frames.some((other) => other !== frame && other.name === frame.name);
+    const name = isAmbiguous ? frame.full : frame.name;
+    return frame.via ? `${name} via ${frame.via}` : name;
+  });
+}
+
+/** @param {number} time @param {HtmlMoment[]} candidates */
 function nearest(time, candidates) {
   let best = candidates[0];
   for (const candidate of candidates) {
@@ -122,7 +144,7 @@ function nearest(time, candidates) {
   return best;
 }
 
-/** The edges of a snapshot's bands, from zero upwards. @param {PageMoment} snapshot */
+/** The edges of a snapshot's bands, from zero upwards. @param {HtmlMoment} snapshot */
 function bandsOf(snapshot) {
   let model = snapshot;
   if (!snapshot.stacks) {
@@ -173,7 +195,7 @@ function bandArea(fill, band) {
   return make("polygon", { fill, points: outline.join(" ") });
 }
 
-/** @param {PageMoment} snapshot */
+/** @param {HtmlMoment} snapshot */
 function snapshotMarks(snapshot) {
   const x = xOf(snapshot.time);
   const y = yOf(snapshot.total);
@@ -191,12 +213,12 @@ function drawTimeline() {
 
 // The chosen snapshot's tree
 
-/** @param {PageFrame} frame @param {Branch} [parent] @returns {Branch} */
+/** @param {HtmlFrame} frame @param {Branch} [parent] @returns {Branch} */
 function newBranch(frame, parent) {
   return { frame, parent, bytes: 0, own: 0, children: new Map() };
 }
 
-/** The frames of a stack that the controls let through, from the root of the tree. @param {PageStack} stack */
+/** The frames of a stack that the controls let through, from the root of the tree. @param {HtmlStack} stack */
 function shownFrames([, holder, indices]) {
   let frames = indices.map((index) => profile.functions[index]);
   if (byId("hide").checked) frames = frames.filter((frame) => !frame.library);
@@ -204,7 +226,7 @@ function shownFrames([, holder, indices]) {
   return byId("invert").checked ? frames : frames.reverse();
 }
 
-/** Finds or adds the child for a frame's function. @param {Branch} parent @param {PageFrame} frame */
+/** Finds or adds the child for a frame's function. @param {Branch} parent @param {HtmlFrame} frame */
 function childFor(parent, frame) {
   if (!parent.children.has(frame.full)) parent.children.set(frame.full, newBranch(frame, parent));
   const child = parent.children.get(frame.full);
@@ -244,9 +266,9 @@ function matchedBytes(branch) {
 
 // The flame graph
 
-/** @param {PageFrame} frame */
-function colourOf({ name, library }) {
-  if (topHolders.includes(name)) return PALETTE[topHolders.indexOf(name)];
+/** @param {HtmlFrame} frame */
+function colourOf({ name, full, library }) {
+  if (topHolders.includes(full)) return PALETTE[topHolders.indexOf(full)];
   if (library) return LIBRARY_COLOUR;
   // Any other function gets a shade of orange that depends on its name alone.
   let checksum = 0;
@@ -383,7 +405,7 @@ function sortBy(heading) {
 
 // The page as a whole
 
-/** @param {PageMoment} snapshot */
+/** @param {HtmlMoment} snapshot */
 function show(snapshot) {
   view.snapshot = snapshot;
   view.root = growTree();
@@ -403,7 +425,7 @@ function drawFixedParts() {
     const mark = snapshot.peak ? " (peak)" : "";
     byId("snapshot").append(make("option", {}, `${sizeText(snapshot.heap)} at ${timeText(snapshot.time)}${mark}`));
   }
-  const bandNames = [...topHolders, "other holders", "overhead and stacks"];
+  const bandNames = [...holderLabels(), "other holders", "overhead and stacks"];
   for (const [band, name] of bandNames.entries()) {
     byId("legend").append(make("li", { title: name, style: `border-color:${bandColours[band]}` }, name));
   }
