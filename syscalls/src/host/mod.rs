@@ -4,6 +4,7 @@ mod arena;
 mod files;
 mod held_file;
 mod locks;
+mod log_stream;
 mod paths;
 mod poll;
 mod process;
@@ -17,6 +18,7 @@ pub use arena::Arena;
 pub use files::{FileKey, HostFd, Metadata};
 pub use held_file::HeldFile;
 pub use locks::LockKind;
+pub use log_stream::LogStream;
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{

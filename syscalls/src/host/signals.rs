@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit};
@@ -14,6 +14,8 @@ use crate::abi::{SigSet, Signal};
 /// Sets of guest signals that have arrived and not been taken.
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 static FROM_TERMINAL: AtomicU64 = AtomicU64::new(0);
+/// Whether SIGTERM, SIGINT or SIGHUP has ever arrived.
+static ASKED_TO_END: AtomicBool = AtomicBool::new(false);
 /// A pipe that the handler writes to, so that a signal just before a wait still ends it.
 static DOORBELL: OnceLock<Doorbell> = OnceLock::new();
 
@@ -101,6 +103,9 @@ extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void)
     if from_kernel && signal == Signal::CHLD {
         return;
     }
+    if matches!(signal, Signal::TERM | Signal::INT | Signal::HUP) {
+        ASKED_TO_END.store(true, Relaxed);
+    }
     let bit = SigSet::from(signal).0;
     if from_kernel {
         FROM_TERMINAL.fetch_or(bit, Relaxed);
@@ -151,6 +156,10 @@ pub fn catch_signals() -> SigSet {
 
 pub(super) fn doorbell() -> Option<&'static OwnedFd> {
     DOORBELL.get().map(|doorbell| &doorbell.reader)
+}
+
+pub(super) fn was_asked_to_end() -> bool {
+    ASKED_TO_END.load(Relaxed)
 }
 
 pub fn signal_arrived() -> bool {

@@ -243,6 +243,15 @@ impl Kernel {
         !(pending & !signals.mask).is_empty()
     }
 
+    /// Whether the current thread has a signal to deliver that will kill its process.
+    pub(crate) fn has_fatal_signal(&self) -> bool {
+        let of_process = &self.process().signals;
+        let deliverable = self.pending_for(self.current) & !self.task().signals.mask & !SigSet::STOPPING;
+        let is_fatal =
+            |signal: Signal| !of_process.actions[signal.index()].is_handler() && !of_process.ignores(signal);
+        self.has_signal() && deliverable.signals().any(is_fatal)
+    }
+
     /// Removes one of `wanted` from those pending for the current thread or its process.
     pub(crate) fn take_signal(&mut self, wanted: SigSet) -> Option<SigInfo> {
         let info = match self.task_mut().signals.pending.take(wanted) {

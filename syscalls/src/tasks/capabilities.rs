@@ -4,6 +4,7 @@
 //! they are gone, so they follow Linux's rules. No file grants any.
 
 use super::identity::Ids;
+use super::{INIT_PID, OUTSIDE_PID};
 use crate::abi::{Errno, Pid, Ptr, guest_struct};
 use crate::{Kernel, Sys};
 
@@ -132,7 +133,12 @@ pub fn capget(k: &mut Kernel, header: Ptr<CapabilityHeader>, out: Ptr<Capability
     if pid.0 < 0 {
         return Err(Errno::EINVAL.into());
     }
-    let sets = k.process_or_self(pid)?.inherited.credentials.capabilities;
+    let sets = match pid {
+        // These two exist for the guest, although it does not run them.
+        INIT_PID => Capabilities::at_start(Ids { real: 0, effective: 0, saved: 0 }),
+        OUTSIDE_PID => Capabilities::at_start(k.process().inherited.credentials.user),
+        _ => k.process_or_self(pid)?.inherited.credentials.capabilities,
+    };
     for index in 0..count {
         let word = |set: u64| (set >> (32 * index)) as u32;
         let words = CapabilityWords {

@@ -263,7 +263,9 @@ impl Kernel {
             Err(Halt::Wait(wait)) => {
                 self.call().restart = wait.restart;
                 // With a signal waiting the call stays open, and delivery decides how it ends.
-                if wait.uninterruptible || !self.has_signal() {
+                let is_interrupted =
+                    if wait.uninterruptible { self.has_fatal_signal() } else { self.has_signal() };
+                if !is_interrupted {
                     self.park(wait);
                 }
                 return self.after_file_activity();

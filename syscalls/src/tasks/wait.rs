@@ -32,6 +32,7 @@ pub struct Wait {
     pub(super) futex: Option<FutexWait>,
     pub(super) deadline: Option<Nanos>,
     pub(super) restart: Restart,
+    /// Only a signal that kills the process ends it.
     pub(super) uninterruptible: bool,
     /// It asked to be woken by a signal, which the user may send: so it is no deadlock.
     pub(super) expects_signal: bool,

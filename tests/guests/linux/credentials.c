@@ -34,4 +34,5 @@ int main(int argc, char **argv) {
     SHOW(syscall(SYS_capset, &other, BAD));
     SHOW(other.version == _LINUX_CAPABILITY_VERSION_3);
     SHOW(syscall(SYS_capset, &other, BAD));
+    SHOW(syscall(SYS_capget, &other, (struct __user_cap_data_struct[2]){ 0 }));
 }

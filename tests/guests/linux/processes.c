@@ -10,6 +10,8 @@ static void executing(void) {
     pid_t child = vfork();
     if (!child) usleep(10000), value = 2, _exit(3);
     SHOW(value + reap(child));
+    /* A parent that is suspended in vfork can still be killed. */
+    SHOW(IN_CHILD(pid_t parent = getpid(); if (!vfork()) { kill(parent, SIGTERM); while (getppid() == parent) usleep(1000); _exit(0); }));
     SHOW(posix_spawn(&child, "/no/such/program", NULL, NULL, (char *[]){ "x", NULL }, NULL));
     SHOW((posix_spawn(&child, self, NULL, NULL, (char *[]){ self, "spawned", NULL }, (char *[]){ "X=1", NULL }), reap(child)));
     SHOW(IN_CHILD(dup2(0, 20); dup3(0, 21, O_CLOEXEC); signal(SIGINT, SIG_IGN); execl(self, self, "with files", NULL)));
