@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::Write;
 use std::rc::Rc;
 
-use emumassif_syscalls::{borrow_inherited, status_line};
+use emumassif_syscalls::{LogStream, borrow_inherited, status_line};
 
 use super::output;
 use crate::options::{Options, Verbosity};
@@ -30,8 +29,8 @@ impl Log {
         let is_closed = options.log_fd.is_some() && inherited.is_none();
         let out: Box<dyn Write> = match (&options.log_file, inherited) {
             (Some(pattern), _) => output::open_log(&pattern.expand(host_pid, &mut names_counted))?,
-            (None, Some(descriptor)) => Box::new(File::from(descriptor)),
-            (None, None) => Box::new(std::io::stderr()),
+            (None, Some(descriptor)) => Box::new(LogStream::new(descriptor)),
+            (None, None) => Box::new(LogStream::new(std::io::stderr())),
         };
         let log = Self {
             out: RefCell::new(out),

@@ -85,7 +85,7 @@ fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
 
 pub fn open_log(path: &Path) -> Result<Box<dyn Write>, String> {
     Ok(if let Destination::Stream(stream) = Destination::of(path) {
-        Box::new(stream)
+        Box::new(emumassif_syscalls::LogStream::new(stream))
     } else {
         Box::new(create(path)?)
     })

@@ -92,9 +92,10 @@ fn wait_for_end_without_reading(background: &mut Background) {
 #[test]
 fn a_full_pipe_stops_neither_saves_nor_signals() {
     let scratch = Scratch::with("linux");
-    // In the second command the signal is for another process than the one that is blocked.
-    for command in ["yes", "sh -c 'yes; :'"] {
-        let mut background = scratch.start_emumassif(&format!("-q {command}"));
+    // In the second command the signal is for another process than the one that is blocked. In the
+    // third, the profiler's own messages have no room either.
+    for command in ["yes", "sh -c 'yes; :'", "yes 2>&1"] {
+        let mut background = scratch.start_emumassif(command);
         wait_for_save_while_blocked(&scratch, &mut background);
         background.signal("TERM");
         wait_for_end_without_reading(&mut background);
