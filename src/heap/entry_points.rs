@@ -32,14 +32,14 @@ pub enum Policy {
 
 /// Which allocators the user wants to see, and how.
 #[derive(Clone)]
-pub struct Selection {
+pub struct AllocatorChoice {
     pub policy: Policy,
     /// `somalloc`: the sonames, beside those of the C and C++ libraries, whose functions count.
     pub sonames: Option<String>,
     pub custom: Vec<CustomFunction>,
 }
 
-impl Selection {
+impl AllocatorChoice {
     fn includes(&self, survey: &Survey, symbol: &StandardSymbol, is_static: bool) -> bool {
         let Some(glob) = &self.sonames else { return symbol.is_exported || is_static };
         glob_matches(glob.as_bytes(), survey.soname)
@@ -102,7 +102,7 @@ impl EntryPoints {
         &mut self,
         module: Module,
         range: &Range<Addr>,
-        selection: &Selection,
+        selection: &AllocatorChoice,
         is_static: bool,
         allocators: &mut BTreeSet<String>,
     ) -> Vec<Addr> {

@@ -30,7 +30,7 @@ mod survey;
 
 pub use books::Books;
 pub use custom::CustomFunction;
-pub use entry_points::{Policy, Selection};
+pub use entry_points::{AllocatorChoice, Policy};
 pub use live_blocks::{LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Registers};
 
 use super::books::Books;
-use super::entry_points::{EntryPoints, Selection};
+use super::entry_points::{AllocatorChoice, EntryPoints};
 use super::helpers::{Helper, Helpers};
 use super::live_blocks::LiveBlocks;
 use super::monitor::MonitorCommand;
@@ -29,7 +29,7 @@ pub struct ProfilerSettings {
     pub profile: profile::Settings,
     pub trimming: Rc<Trimming>,
     pub xtree: Option<XTreeKind>,
-    pub allocators: Selection,
+    pub allocators: AllocatorChoice,
     /// `--alignment`.
     pub alignment: u64,
     /// `--realloc-zero-bytes-frees`.

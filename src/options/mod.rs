@@ -15,7 +15,7 @@ pub use pattern::Pattern;
 pub use table::{as_command, help};
 pub use values::size;
 
-use crate::heap::{Policy, Selection};
+use crate::heap::{AllocatorChoice, Policy};
 use crate::profile::{Measure, Settings, XTreeKind};
 use crate::stacks::Naming;
 
@@ -37,7 +37,7 @@ pub struct Options {
     pub profile: Settings,
     /// This is false for `--heap=no`, which also cancels `--pages-as-heap`.
     profiles_heap: bool,
-    pub allocators: Selection,
+    pub allocators: AllocatorChoice,
     pub zero_size_realloc_frees: bool,
     pub xtree: Option<XTreeKind>,
     pub xtree_file: Pattern,
@@ -91,7 +91,7 @@ impl Options {
             notes: Vec::new(),
             profile: Settings::default(),
             profiles_heap: true,
-            allocators: Selection { policy: Policy::Auto, sonames: None, custom: Vec::new() },
+            allocators: AllocatorChoice { policy: Policy::Auto, sonames: None, custom: Vec::new() },
             zero_size_realloc_frees: true,
             xtree: None,
             xtree_file: Pattern::new("xtmemory.kcg.%p")?,

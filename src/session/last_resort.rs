@@ -12,7 +12,7 @@ use emumassif_syscalls::Memory;
 
 use super::FAILURE_STATUS;
 use super::records::Records;
-use super::saves::{Occasion, Saves};
+use super::saves::{SaveKind, Saves};
 
 const OUT_OF_MEMORY: &str = "the profiler has run out of memory; raise `ulimit -v`, or profile a smaller run";
 const BUG: &str = "emumassif has a bug, which the lines above describe; please report it";
@@ -88,7 +88,7 @@ fn save_what_is_whole(records: &Records) -> Vec<String> {
             lines.extend(saves.files_of(space.id).map(|path| format!("Its last save: {}", path.display())));
             continue;
         }
-        for result in records.save(&mut saves, space, Occasion::Last) {
+        for result in records.save(&mut saves, space, SaveKind::Last) {
             lines.push(match result {
                 Ok(path) => format!("The profile so far: {}", path.display()),
                 Err(message) => format!("Error: {message}"),
@@ -160,7 +160,7 @@ mod tests {
         space.books = Some(profiler.books().clone());
         records.spaces.borrow_mut().insert(id, space);
 
-        records.save(&mut records.saves.borrow_mut(), &records.space(id), Occasion::Periodic);
+        records.save(&mut records.saves.borrow_mut(), &records.space(id), SaveKind::Periodic);
         std::fs::write(&path, "the last save").unwrap();
         let _being_changed = profiler.books().borrow_mut();
         assert_eq!(save_what_is_whole(&records)[1], format!("Its last save: {}", path.display()));

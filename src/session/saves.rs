@@ -53,7 +53,7 @@ struct SavedFile {
 
 /// Pipes and devices can be written only once, so only a last save goes to them.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+pub enum SaveKind {
     Periodic,
     Last,
 }
@@ -115,7 +115,7 @@ impl Saves {
         pattern: &Pattern,
         space: &SpaceRecord,
         names_counted: &mut u32,
-        occasion: Occasion,
+        kind: SaveKind,
     ) -> Option<PathBuf> {
         let host_pid = std::process::id().to_string();
         let path_of_first_process = pattern.expand(&host_pid, &mut names_counted.clone());
@@ -126,7 +126,7 @@ impl Saves {
         if let Destination::File(_) = Destination::of(&path) {
             let first_save = || SavedFile { owner: space.id, earlier: File::open(&path).ok() };
             self.files.entry(path.clone()).or_insert_with(first_save);
-        } else if occasion == Occasion::Periodic {
+        } else if kind == SaveKind::Periodic {
             return None;
         }
         Some(path)
@@ -139,7 +139,7 @@ impl Records {
         &self,
         saves: &mut Saves,
         space: &SpaceRecord,
-        occasion: Occasion,
+        kind: SaveKind,
     ) -> Vec<Result<PathBuf, String>> {
         let mut results = Vec::new();
         let Some(books) = space.books() else { return results };
@@ -147,11 +147,11 @@ impl Records {
         let snapshots = books.profile.snapshots_until(space.time_at(self.now.get()));
         // A save takes the names that the final files will have, so the process's own count stays.
         let mut names_counted = space.names_counted.get();
-        if let Some(path) = saves.claim(&self.options.out_file, space, &mut names_counted, occasion) {
+        if let Some(path) = saves.claim(&self.options.out_file, space, &mut names_counted, kind) {
             results.push(self.write_massif(&path, space, &books, &snapshots).map(|()| path));
         }
         if let Some(pattern) = &self.options.json_file
-            && let Some(path) = saves.claim(pattern, space, &mut names_counted, occasion)
+            && let Some(path) = saves.claim(pattern, space, &mut names_counted, kind)
         {
             results.push(self.write_json(&path, space, &snapshots, None).map(|()| path));
         }
@@ -192,7 +192,7 @@ impl Session {
         }
         for space in changed {
             records.catch_up(&mut self.kernel, space);
-            for result in records.save(&mut saves, space, Occasion::Periodic) {
+            for result in records.save(&mut saves, space, SaveKind::Periodic) {
                 if let Err(message) = result {
                     records.log.warn_once(format!("the profile so far was not saved: {message}"));
                 }
