@@ -107,6 +107,15 @@ fn cp_and_tar_keep_a_file_sparse() {
 }
 
 #[test]
+fn fallocate_of_more_than_the_disk_has_takes_nothing() {
+    let scratch = Scratch::with("linux");
+    let size = scratch.prepare("df -B1 --output=size . | tail -1");
+    let run = scratch.emumassif(&format!("fallocate -l {} huge", size.trim()));
+    run.assert_said("No space left on device");
+    assert_eq!(scratch.prepare("stat -c '%s %b' huge"), "0 0\n");
+}
+
+#[test]
 fn only_a_name_that_may_be_another_runs_marks_the_run() {
     let scratch = Scratch::built("linux", "mkdir old; touch old.lock");
     let run =

@@ -152,6 +152,13 @@ fn reserve(k: &mut Kernel, file: &Regular, bytes: &Range<u64>) -> Result<(), Err
         file.resize(k, bytes.end)?;
     }
     k.memory.before_file_access(file.key);
+    if file.memfd.is_some() {
+        // The pages count first, so that the host gives none to a process that the memory limit is about to end.
+        k.memory.after_file_write(file.key, bytes.clone());
+        if k.memory.is_over_limit() {
+            return Ok(());
+        }
+    }
     match file.fd.allocate(bytes) {
         // On a file system that sets no space aside, the file has its size all the same.
         Ok(()) | Err(Errno::EOPNOTSUPP) => {}

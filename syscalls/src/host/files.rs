@@ -10,6 +10,9 @@ use rustix::fs::{self, FileType, OFlags};
 use super::{reversed, translate};
 use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
 
+/// The unit of `st_blocks`.
+const SECTOR_SIZE: u64 = 512;
+
 #[derive(Debug)]
 pub struct HostFd(pub(super) OwnedFd);
 
@@ -49,7 +52,7 @@ impl From<fs::Stat> for Metadata {
             gid: stat.st_gid,
             represents: (fs::major(stat.st_rdev), fs::minor(stat.st_rdev)),
             size: stat.st_size as u64,
-            may_have_holes: (stat.st_blocks as u64).saturating_mul(512) < stat.st_size as u64,
+            may_have_holes: (stat.st_blocks as u64).saturating_mul(SECTOR_SIZE) < stat.st_size as u64,
             modified: Timespec { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as i64 },
         }
     }
@@ -164,7 +167,14 @@ impl HostFd {
 
     /// Sets disk space aside for some bytes, and grows the file to hold them.
     pub fn allocate(&self, bytes: &Range<u64>) -> Result<(), Errno> {
-        Ok(fs::fallocate(self, fs::FallocateFlags::empty(), bytes.start, bytes.end - bytes.start)?)
+        let length = bytes.end - bytes.start;
+        // The host would fill the disk before it failed, and so fail everybody else's writes too.
+        let disk = fs::fstatvfs(self)?;
+        let held = (fs::fstat(self)?.st_blocks as u64).saturating_mul(SECTOR_SIZE);
+        if disk.f_blocks > 0 && length.saturating_sub(held) > disk.f_bfree.saturating_mul(disk.f_frsize) {
+            return Err(Errno::ENOSPC);
+        }
+        Ok(fs::fallocate(self, fs::FallocateFlags::empty(), bytes.start, length)?)
     }
 
     /// Frees the space of some bytes, which then read as zeros. It gives EOPNOTSUPP where the host cannot.
