@@ -324,6 +324,7 @@ fn debuginfod_is_asked_unless_the_run_is_hermetic() {
     server.wait_until("it has the file", |_| !scratch.prepare(&is_served).is_empty());
 
     assert!(!has_names(&profile("--hermetic ./guest")));
+    assert!(!has_names(&profile("--enable-debuginfod=no ./guest")));
     assert!(!scratch.path("cache").exists());
     let run = profile("./guest");
     run.assert_no_warning();
