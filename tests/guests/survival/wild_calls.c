@@ -65,7 +65,7 @@ static int paths_of(int number) {
     case SYS_rename: case SYS_link: case SYS_symlink: return 0b11;
     case SYS_openat: case SYS_mkdirat: case SYS_mknodat: case SYS_fchownat: case SYS_futimesat: case SYS_newfstatat:
     case SYS_unlinkat: case SYS_readlinkat: case SYS_fchmodat: case SYS_faccessat: case SYS_utimensat: case SYS_execveat:
-    case SYS_statx: case SYS_faccessat2: case SYS_fchmodat2: return 0b10;
+    case SYS_statx: case SYS_inotify_add_watch: case SYS_faccessat2: case SYS_fchmodat2: return 0b10;
     case SYS_renameat: case SYS_renameat2: case SYS_linkat: return 0b1010;
     case SYS_symlinkat: return 0b101;
     default: return 0;
