@@ -113,7 +113,7 @@ fn inlined_fast_path(family: Family, caller: Cursor, scene: Scene) -> Option<Dut
         return None;
     }
     Some(Duty::WarnOnce(format!(
-        "{}'s malloc is inlined into {function}, so the profile misses its blocks; \
+        "part of {} is inlined into {function}, so the profile misses its blocks; \
          build without link-time optimisation, or name a wrapper with --custom-alloc and --custom-free",
         family.name()
     )))

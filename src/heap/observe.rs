@@ -25,6 +25,8 @@ struct OpenCall {
     returns: Returns,
     is_doubted: bool,
     size: u64,
+    /// Where it will store the size that it really gave, or null.
+    granted: Addr,
     heap: HeapId,
     first_argument: Addr,
     /// A block being resized. It is out of the table, since another thread may be given its address.
@@ -48,6 +50,17 @@ impl OpenCall {
             }
             Returns::NewSize if result >= self.size => self.first_argument,
             Returns::Stored | Returns::NewSize | Returns::Nothing => Addr::NULL,
+        }
+    }
+
+    /// The size of the block that it gave.
+    fn new_size(&self, address: Addr, memory: &mut Memory) -> u64 {
+        if self.returns == Returns::String {
+            memory.read_string(address, LARGEST_BLOCK as usize).map_or(0, |text| text.len() as u64 + 1)
+        } else if !self.granted.is_null() && !address.is_null() {
+            memory.read(self.granted.into()).unwrap_or(self.size)
+        } else {
+            self.size
         }
     }
 }
@@ -131,6 +144,7 @@ impl Observer {
             returns: signature.returns,
             is_doubted: signature.is_doubted,
             size: signature.size.map_or(0, |size| size.bytes(&arguments)),
+            granted: signature.granted.map_or(Addr::NULL, |granted| Addr(arguments[usize::from(granted)])),
             heap: self.heaps.chosen(signature.heap, thread, first_argument),
             first_argument,
             old,
@@ -165,7 +179,7 @@ impl Observer {
         let call = self.open_calls.remove(&thread)?;
         recorder.from = call.caller;
         let address = call.new_address(regs.rax, memory);
-        let size = if call.returns == Returns::String { string_size(memory, address) } else { call.size };
+        let size = call.new_size(address, memory);
         if call.is_doubted && !address.is_null() && !is_mapped(memory, address, size) {
             self.undo(&call);
             return Some(outside_mappings(&call, recorder));
@@ -234,11 +248,6 @@ impl Observer {
     pub fn forget_returns(&mut self) {
         self.watched_returns.clear();
     }
-}
-
-/// The size of a string with its terminator, or 0 if it cannot be read.
-fn string_size(memory: &mut Memory, start: Addr) -> u64 {
-    memory.read_string(start, LARGEST_BLOCK as usize).map_or(0, |text| text.len() as u64 + 1)
 }
 
 /// Whether the program has a mapping at every byte of a block.

@@ -7,6 +7,8 @@ pub struct Signature {
     /// The argument that is a block to free or resize.
     pub old: Option<u8>,
     pub size: Option<SizeArguments>,
+    /// The argument through which it stores the size that it really gave, unless that is null.
+    pub granted: Option<u8>,
     pub returns: Returns,
     pub heap: HeapChoice,
     /// The user gave it, and may have got it wrong, so its blocks are checked.
@@ -70,8 +72,14 @@ impl SizeArguments {
 }
 
 impl Signature {
-    const DOES_NOTHING: Self =
-        Self { old: None, size: None, returns: Returns::Nothing, heap: HeapChoice::Main, is_doubted: false };
+    const DOES_NOTHING: Self = Self {
+        old: None,
+        size: None,
+        granted: None,
+        returns: Returns::Nothing,
+        heap: HeapChoice::Main,
+        is_doubted: false,
+    };
     pub(super) const COPIES_STRING: Self = Self::DOES_NOTHING.returning(Returns::String);
 
     pub const fn allocates(size: usize, count: Option<usize>) -> Self {
@@ -102,6 +110,10 @@ impl Signature {
 
     pub(super) const fn returning(self, returns: Returns) -> Self {
         Self { returns, ..self }
+    }
+
+    pub(super) fn storing_size_through(self, argument: u8) -> Self {
+        Self { granted: Some(argument), ..self }
     }
 
     pub(super) fn on_heap(self, heap: HeapChoice) -> Self {

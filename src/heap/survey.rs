@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use emumassif_syscalls::Addr;
 
-use super::families::{self, Family, Role};
-use super::signature::{Returns, Signature};
+use super::families::{self, Family, FrontEnds, Role};
+use super::signature::Returns;
 use super::standard::StandardFunction;
 use crate::symbols::{Module, Symbol};
 
@@ -28,8 +28,7 @@ pub struct Survey {
     pub standard: Vec<StandardSymbol>,
     /// The functions of each allocator that is there.
     pub families: BTreeMap<Family, Vec<(Addr, Role)>>,
-    /// Functions that are entry points too, if their family is there.
-    front_ends: Vec<(Family, Addr, Signature)>,
+    front_ends: FrontEnds,
     has_local_symbols: bool,
     /// It has a function such as `dlmalloc` or `scalable_malloc`.
     has_other_malloc: bool,
@@ -74,10 +73,9 @@ impl Survey {
         }
         // One stray function named `tc_free` or `mi_new` makes no allocator.
         survey.families.retain(|_, functions| allocates_and_frees(functions));
-        for (family, address, signature) in std::mem::take(&mut survey.front_ends) {
-            if let Some(functions) = survey.families.get_mut(&family) {
-                functions.push((address, Role::Known(signature)));
-            }
+        for (&family, functions) in &mut survey.families {
+            let front_ends = survey.front_ends.of(family).iter();
+            functions.extend(front_ends.map(|&(address, signature)| (address, Role::Known(signature))));
         }
         survey
     }
@@ -94,8 +92,8 @@ impl Survey {
             if role != Role::Unknown || symbol.is_exported || family == Family::Mimalloc {
                 self.families.entry(family).or_default().push((address, role));
             }
-        } else if let Some((family, signature)) = families::front_end(name) {
-            self.front_ends.push((family, address, signature));
+        } else {
+            self.front_ends.consider(address, name);
         }
         self.has_other_malloc |= is_other_malloc(name);
     }

@@ -121,8 +121,8 @@ fn a_destroyed_heap_takes_its_blocks_with_it() {
 fn an_unknown_entry_point_gets_a_warning_if_it_hides_something() {
     let scratch = Scratch::built("allocators", "gcc -g newer.c -o guest");
     profile(&scratch, "./guest").assert_no_warning();
-    assert_eq!(figure(&scratch, ".at_exit.bytes"), 8000);
-    profile(&scratch, "./guest inlined too").assert_said("jemalloc's malloc is inlined into make_node");
+    assert_eq!(figure(&scratch, ".at_exit.bytes"), 8128);
+    profile(&scratch, "./guest inlined too").assert_said("part of jemalloc is inlined into make_node");
 
     let run = profile(&scratch, "./guest hinted");
     run.assert_said("calls jemalloc's je_malloc_hinted, which we do not know");
@@ -131,7 +131,7 @@ fn an_unknown_entry_point_gets_a_warning_if_it_hides_something() {
 
     profile(&scratch, "--custom-alloc=je_malloc_hinted:2 --custom-free=je_free_hinted:1 ./guest hinted")
         .assert_no_warning();
-    assert_eq!(figure(&scratch, ".at_exit.bytes"), 9000);
+    assert_eq!(figure(&scratch, ".at_exit.bytes"), 9128);
 }
 
 #[test]

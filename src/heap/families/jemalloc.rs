@@ -13,6 +13,14 @@ pub fn role(name: &[u8]) -> Option<Role> {
     known_or_suspect(extended(stem).or_else(|| standard(stem)), unprefixed)
 }
 
+/// Whether a function does the part of an entry point's work that is too large to inline.
+pub fn is_slow_path(name: &[u8]) -> bool {
+    const STARTS: [&[u8]; 4] =
+        [b"je_malloc_default", b"je_calloc_internal", b"je_realloc_internal", b"do_rallocx"];
+    let unprefixed = name.strip_prefix(b"_rjem_").unwrap_or(name);
+    STARTS.iter().any(|start| unprefixed.starts_with(start)) && !name.ends_with(b".cold")
+}
+
 /// The functions beyond the standard ones. Other allocators offer them too.
 pub fn extended(name: &[u8]) -> Option<Signature> {
     match name {

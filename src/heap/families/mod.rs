@@ -4,7 +4,7 @@ mod front_ends;
 mod jemalloc;
 mod mimalloc;
 
-pub use front_ends::front_end;
+pub use front_ends::FrontEnds;
 
 use super::heaps::HeapFunction;
 use super::signature::Signature;
@@ -47,7 +47,7 @@ impl Family {
 pub fn classify(name: &[u8]) -> Option<(Family, Role)> {
     if name == b"_mi_malloc_generic" {
         Some((Family::Mimalloc, Role::SlowPath))
-    } else if name.ends_with(b"je_malloc_default") {
+    } else if jemalloc::is_slow_path(name) {
         Some((Family::Jemalloc, Role::SlowPath))
     } else if let Some(rest) = name.strip_prefix(b"mi_") {
         Some((Family::Mimalloc, mimalloc::role(rest)?))

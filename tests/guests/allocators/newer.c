@@ -15,6 +15,7 @@ void *je_malloc_uncalled(size_t size) { return take(size); }
 void *je_malloc_default(size_t size) { return take(size); }
 // Link-time optimisation leaves these: the fast path is in the caller, and only the slow one is a call.
 void *zmalloc(size_t size) { return size < 100 ? take(size) : je_malloc_default(size); }
+void *zmalloc_usable(size_t size, size_t *usable) { return take(*usable = 128); }
 void *make_node(size_t size) { return size < 100 ? take(size) : je_malloc_default(size); }
 
 int main(int count, char **arguments) {
@@ -23,6 +24,7 @@ int main(int count, char **arguments) {
     void *block = je_malloc_forwarding(4000);
     zmalloc(50);
     zmalloc(950);
+    zmalloc_usable(100, &usable);
     if (count > 2) {
         make_node(500);
     } else if (count > 1) {
