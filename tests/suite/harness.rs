@@ -58,6 +58,13 @@ impl Run {
     }
 }
 
+/// A shell that ignores no signal, even if the tests were started by `nohup` or in the background.
+fn bash() -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", "bash"]);
+    command
+}
+
 impl Scratch {
     /// Holds a copy of every guest source in one directory of tests/guests.
     pub fn with(guests: &str) -> Self {
@@ -92,7 +99,7 @@ impl Scratch {
     /// out/ alone, so it suits the clients of a run in the background.
     #[track_caller]
     pub fn prepare(&self, line: &str) -> String {
-        let mut command = Command::new("bash");
+        let mut command = bash();
         command.args(["-ec", line]).current_dir(&self.0).stdin(Stdio::null());
         let output = Background::spawn(self, command).output();
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
@@ -103,7 +110,7 @@ impl Scratch {
     pub fn command(&self, line: &str) -> Command {
         let _ = fs::remove_dir_all(self.path("out"));
         fs::create_dir(self.path("out")).unwrap();
-        let mut command = Command::new("bash");
+        let mut command = bash();
         command.args(["-c", &format!("ulimit -c 0; {line}")]).current_dir(&self.0).stdin(Stdio::null());
         command.env_clear();
         command.env("PATH", "/usr/bin:/bin");
