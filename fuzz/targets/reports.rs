@@ -32,6 +32,7 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
         functions: vec![("main".to_owned(), 1)],
         baseline: None,
         at_exit: Some(1),
+        leaked: None,
         allocations: Some(1),
         instructions: Some(1),
     };

@@ -102,6 +102,9 @@ struct CheckArguments {
     /// The most bytes still allocated at exit
     #[arg(long, value_name = "SIZE", value_parser = size, group = "budget")]
     max_at_exit: Option<u64>,
+    /// The most bytes definitely or indirectly lost, in a profile made with --leak-check
+    #[arg(long, value_name = "SIZE", value_parser = size, group = "budget")]
+    max_leaked: Option<u64>,
     /// The most allocations, counting each realloc as one
     #[arg(long, value_name = "N", group = "budget")]
     max_allocations: Option<u64>,
@@ -263,6 +266,7 @@ fn run_check(given: CheckArguments) -> Result<ExitCode, String> {
         functions: given.max_function,
         baseline,
         at_exit: given.max_at_exit,
+        leaked: given.max_leaked,
         allocations: given.max_allocations,
         instructions: given.max_instructions,
     };

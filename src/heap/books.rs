@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::leaks::LeakReport;
 use crate::profile::{LiveProfile, XTree, XTreeKind};
 use crate::stacks::{Sites, Trimming};
 
@@ -12,6 +13,8 @@ pub struct Books {
     pub(super) xtree: Option<XTreeBook>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
     pub allocators: BTreeSet<String>,
+    /// The result of `--leak-check`, once the process has ended.
+    pub leaks: Option<LeakReport>,
 }
 
 /// The xtree has sites of its own, since its stacks are trimmed differently.
@@ -24,7 +27,7 @@ impl Books {
     pub(super) fn new(profile: LiveProfile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
         let xtree = xtree
             .map(|kind| XTreeBook { xtree: XTree::new(kind), sites: Sites::new(Rc::new(Trimming::least())) });
-        Self { profile, sites: Sites::new(trimming), xtree, allocators: BTreeSet::new() }
+        Self { profile, sites: Sites::new(trimming), xtree, allocators: BTreeSet::new(), leaks: None }
     }
 
     pub fn xtree(&self) -> Option<&XTree> {
@@ -47,6 +50,7 @@ impl Books {
             sites: self.sites.fresh(),
             xtree: self.xtree.as_ref().map(copy),
             allocators: self.allocators.clone(),
+            leaks: None,
         }
     }
 }

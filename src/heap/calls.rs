@@ -5,6 +5,8 @@ use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use super::entry_points::EntryPoint;
 use super::families::{self, Family};
 use super::heaps::HeapFunction;
+use super::helpers::Helper;
+use super::leaks;
 use super::profiler::{Duty, Profiler};
 use super::recorder::{Recorder, Scene};
 use super::replace::AllocatorCall;
@@ -29,7 +31,12 @@ impl Profiler {
         if let Some(call) = self.side_calls.take_returned(thread, regs) {
             duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).or(duty);
         }
-        let Some(entry_point) = self.entry_points.at(entry.at) else { return (Reaction::Proceed, duty) };
+        let Some(entry_point) = self.entry_points.at(entry.at) else {
+            if self.leak_checker.is_some() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
+                leaks::clear_dead_stack(entry.sp, memory);
+            }
+            return (Reaction::Proceed, duty);
+        };
         // With a bad stack, the function's own code should be what faults.
         let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return (Reaction::Proceed, duty) };
         let mut recorder = Recorder::new(&self.books, scene, caller);

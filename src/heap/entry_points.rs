@@ -91,6 +91,8 @@ pub struct EntryPoints {
     /// The allocators with entry points of their own, which `--allocator=replace` misses.
     pub unseen: BTreeSet<Family>,
     pub custom_found: BTreeSet<String>,
+    /// Whether the C library's own allocator runs.
+    pub observes_libc: bool,
     /// An executable with a `malloc` of its own, and no symbols to tell whose.
     pub nameless_allocator: Option<&'static Path>,
 }
@@ -120,6 +122,7 @@ impl EntryPoints {
         // Aliases of one address are one entry point, and the last of them says what it does.
         let mut found = BTreeMap::new();
         if is_observed {
+            self.observes_libc |= has_malloc && survey.is_runtime();
             self.make_way_for(&standard);
             observe_object(&survey, &standard, &mut found);
             allocators.extend(survey.families.keys().map(|family| format!("{} (observed)", family.name())));

@@ -1,4 +1,4 @@
-//! Functions of the guest's libraries that the profiler calls, rather than watches.
+//! Functions of the guest's libraries that the profiler needs, and that are no allocator's.
 
 use std::ops::Range;
 
@@ -10,6 +10,8 @@ use crate::symbols::Module;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Helper {
     ErrnoLocation,
+    /// A leak check needs to know when this is entered.
+    Exit,
     FreeCxxResources,
     FreeLibcResources,
 }
@@ -18,6 +20,7 @@ impl Helper {
     fn named(name: &[u8]) -> Option<Self> {
         match name {
             b"__errno_location" => Some(Self::ErrnoLocation),
+            b"exit" => Some(Self::Exit),
             b"_ZN9__gnu_cxx9__freeresEv" => Some(Self::FreeCxxResources),
             b"__libc_freeres" => Some(Self::FreeLibcResources),
             _ => None,

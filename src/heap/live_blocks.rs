@@ -3,6 +3,8 @@
 //! Each owner keeps its blocks in whatever way makes `malloc` and `free` fastest. The view is built from
 //! them on request, so it costs those calls nothing.
 
+use std::ops::Range;
+
 use emumassif_syscalls::Addr;
 
 use crate::profile::{Block, SiteId};
@@ -65,13 +67,66 @@ impl LiveBlocks {
         self.blocks.iter()
     }
 
+    pub fn count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// A block's index is its place in [`Self::iter`].
+    pub fn get(&self, index: usize) -> &LiveBlock {
+        &self.blocks[index]
+    }
+
+    /// The block that this one starts inside.
+    pub fn enclosing(&self, index: usize) -> Option<usize> {
+        self.enclosing[index].map(|outer| outer as usize)
+    }
+
     /// The innermost block whose requested bytes include `address`.
     pub fn containing(&self, address: Addr) -> Option<&LiveBlock> {
-        let mut index = self.blocks.partition_point(|live| live.address <= address).checked_sub(1)?;
-        while self.blocks[index].end() <= address {
-            index = self.enclosing[index]? as usize;
+        self.index_containing(address).map(|index| &self.blocks[index])
+    }
+
+    pub fn index_containing(&self, address: Addr) -> Option<usize> {
+        // Most words are small numbers, and need no search.
+        if address < self.blocks.first()?.address {
+            return None;
         }
-        Some(&self.blocks[index])
+        let mut index = self.blocks.partition_point(|live| live.address <= address) - 1;
+        while self.blocks[index].end() <= address {
+            index = self.enclosing(index)?;
+        }
+        Some(index)
+    }
+
+    fn first_from(&self, address: Addr) -> usize {
+        self.blocks.partition_point(|live| live.address < address)
+    }
+
+    /// Whether a block starts in `range`.
+    pub fn has_any_within(&self, range: &Range<Addr>) -> bool {
+        self.blocks.get(self.first_from(range.start)).is_some_and(|live| live.address < range.end)
+    }
+
+    /// The parts of `range` that lie in no block. With `outer`, the range is that block, and only those inside it count.
+    pub fn parts_between(
+        &self,
+        range: Range<Addr>,
+        outer: Option<usize>,
+    ) -> impl Iterator<Item = Range<Addr>> {
+        let mut next = range.start;
+        let first = outer.map_or_else(|| self.first_from(range.start), |outer| outer + 1);
+        if outer.is_none() {
+            let around = std::iter::successors(first.checked_sub(1), |&inner| self.enclosing(inner));
+            next = around.map(|index| self.blocks[index].end()).fold(next, Addr::max);
+        }
+        let inside = self.blocks[first..].iter().take_while(move |live| live.address < range.end);
+        let taken = inside.map(|live| live.address..live.end()).chain(std::iter::once(range.end..range.end));
+        let gaps = taken.map(move |block| {
+            let gap = next..block.start;
+            next = next.max(block.end);
+            gap
+        });
+        gaps.filter(|gap| !gap.is_empty())
     }
 }
 

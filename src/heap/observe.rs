@@ -24,6 +24,8 @@ struct OpenCall {
     caller: Cursor,
     returns: Returns,
     is_doubted: bool,
+    /// Its block holds nothing yet that the caller may rely on, unless that is zeros.
+    is_blank: bool,
     size: u64,
     /// Where it will store the size that it really gave, or null.
     granted: Addr,
@@ -85,10 +87,20 @@ pub struct Observer {
     open_calls: FxHashMap<Pid, OpenCall>,
     blocks: FxHashMap<Addr, Observed>,
     pub heaps: Heaps,
+    /// A leak check must not find a freed block's pointers in the next one.
+    clears_blocks: bool,
     watched_returns: FxHashSet<Addr>,
 }
 
 impl Observer {
+    pub fn new(clears_blocks: bool) -> Self {
+        Self { clears_blocks, ..Self::default() }
+    }
+
+    pub fn is_in_call(&self, thread: Pid) -> bool {
+        self.open_calls.contains_key(&thread)
+    }
+
     /// Whether the call that the recorder is at, to `entry`, is made from within an observed one.
     #[inline]
     pub fn is_inside(&mut self, thread: Pid, entry: Addr, memory: &Memory, recorder: &Recorder) -> bool {
@@ -143,6 +155,9 @@ impl Observer {
             caller: recorder.from,
             returns: signature.returns,
             is_doubted: signature.is_doubted,
+            is_blank: signature.old.is_none()
+                && signature.returns != Returns::String
+                && !signature.is_doubted,
             size: signature.size.map_or(0, |size| size.bytes(&arguments)),
             granted: signature.granted.map_or(Addr::NULL, |granted| Addr(arguments[usize::from(granted)])),
             heap: self.heaps.chosen(signature.heap, thread, first_argument),
@@ -185,6 +200,9 @@ impl Observer {
             return Some(outside_mappings(&call, recorder));
         }
         if !address.is_null() && size <= LARGEST_BLOCK {
+            if self.clears_blocks && call.is_blank {
+                let _ = memory.zero_anonymous(address, size);
+            }
             self.record(&call, address, size, memory, recorder);
         } else if let Some((address, old)) = call.old
             && (size == 0 || call.returns == Returns::BlockOrFreed)

@@ -2,6 +2,9 @@
 //!
 //! All bookkeeping is here rather than in guest memory, where an overflow could damage it.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use hashbrown::HashTable;
 
@@ -27,12 +30,13 @@ pub struct Placement {
     blocks: HashTable<PieceId>,
     /// The first piece of the region that was last emptied, which is kept in case it is needed again.
     emptied: Option<PieceId>,
-    mapped_bytes: u64,
+    /// The end of each region, by its start.
+    regions: BTreeMap<Addr, Addr>,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { pieces: Pieces::new(), blocks: HashTable::new(), emptied: None, mapped_bytes: 0 }
+        Self { pieces: Pieces::new(), blocks: HashTable::new(), emptied: None, regions: BTreeMap::new() }
     }
 }
 
@@ -119,8 +123,9 @@ impl Placement {
 
     fn add_region(&mut self, memory: &mut Memory, size: u64) -> Option<PieceId> {
         self.remember_emptied(memory, None);
-        let address = memory.map_anonymous(size).ok()? + REGION_LEAD;
-        self.mapped_bytes += size;
+        let start = memory.map_anonymous(size).ok()?;
+        let address = start + REGION_LEAD;
+        self.regions.insert(start, start + size);
         Some(self.pieces.create(Piece {
             address,
             usable: size - REGION_OVERHEAD,
@@ -134,7 +139,7 @@ impl Placement {
         let start = self.pieces[whole].address - REGION_LEAD;
         let size = self.pieces[whole].usable + REGION_OVERHEAD;
         memory.unmap(start..start + size);
-        self.mapped_bytes -= size;
+        self.regions.remove(&start);
         self.pieces.destroy(whole);
     }
 
@@ -224,9 +229,13 @@ impl Placement {
         self.blocks.iter().map(|&id| LiveBlock { address: self.pieces[id].address, block: self.block(id) })
     }
 
+    pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
+        self.regions.iter().map(|(&start, &end)| start..end)
+    }
+
     /// The bytes in all regions.
     pub fn mapped_bytes(&self) -> u64 {
-        self.mapped_bytes
+        self.regions().map(|region| region.end - region.start).sum()
     }
 
     /// The bytes that live blocks can use.
@@ -237,8 +246,6 @@ impl Placement {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
 
     #[test]

@@ -10,6 +10,7 @@ use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Registers};
 use super::books::Books;
 use super::entry_points::{AllocatorChoice, EntryPoints};
 use super::helpers::{Helper, Helpers};
+use super::leaks::{LeakChecker, Suppressions};
 use super::live_blocks::LiveBlocks;
 use super::monitor::MonitorCommand;
 use super::observe::Observer;
@@ -36,6 +37,8 @@ pub struct ProfilerSettings {
     pub zero_size_realloc_frees: bool,
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
+    /// With `None`, there is no leak check.
+    pub leak_suppressions: Option<Rc<Suppressions>>,
 }
 
 /// Something that the session must do for the profiler, which has neither a log nor files.
@@ -57,7 +60,7 @@ pub enum Duty {
 pub enum Origin<'a> {
     /// The kernel did it unasked, as when it loads a program.
     Kernel,
-    Thread(Cursor, &'a Memory),
+    Thread(Pid, Cursor, &'a Memory),
 }
 
 #[derive(Clone)]
@@ -75,6 +78,7 @@ pub struct Profiler {
     requests: Requests,
     pages: Pages,
     stack_usage: StackUsage,
+    pub(super) leak_checker: Option<LeakChecker>,
 }
 
 impl Profiler {
@@ -88,18 +92,24 @@ impl Profiler {
         if settings.run_cxx_freeres {
             cleanups.push(Helper::FreeCxxResources);
         }
+        let leak_checker = settings.leak_suppressions.clone().map(LeakChecker::new);
         Self {
             is_static,
             books: Rc::new(RefCell::new(books)),
             entry_points: EntryPoints::default(),
             helpers: Helpers::default(),
             cleanups,
-            replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees),
-            observer: Observer::default(),
+            replacement: Replacement::new(
+                settings.alignment,
+                settings.zero_size_realloc_frees,
+                leak_checker.is_some(),
+            ),
+            observer: Observer::new(leak_checker.is_some()),
             side_calls: SideCalls::default(),
             requests: Requests::default(),
             pages: Pages::default(),
             stack_usage: StackUsage::default(),
+            leak_checker,
             settings,
         }
     }
@@ -144,7 +154,12 @@ impl Profiler {
             return Vec::new();
         }
         let allocators = &mut self.books.borrow_mut().allocators;
-        self.entry_points.add(module, range, &self.settings.allocators, self.is_static, allocators)
+        let mut watched =
+            self.entry_points.add(module, range, &self.settings.allocators, self.is_static, allocators);
+        if self.leak_checker.is_some() {
+            watched.extend(self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit)));
+        }
+        watched
     }
 
     pub fn code_unmapped(&mut self, range: &Range<Addr>) {
@@ -172,6 +187,9 @@ impl Profiler {
     }
 
     pub fn pages_mapped(&mut self, range: Range<Addr>, origin: Origin, scene: Scene) {
+        if let (Some(checker), Origin::Thread(thread, ..)) = (&mut self.leak_checker, origin) {
+            checker.mapped(range.clone(), self.observer.is_in_call(thread));
+        }
         if self.settings.profile.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);
             self.pages.map(&mut self.books.borrow_mut().profile, scene.now, range, site);
@@ -179,6 +197,9 @@ impl Profiler {
     }
 
     pub fn pages_unmapped(&mut self, range: &Range<Addr>, now: ProgramTime) {
+        if let Some(checker) = &mut self.leak_checker {
+            checker.unmapped(range.clone());
+        }
         self.pages.unmap(&mut self.books.borrow_mut().profile, now, range);
     }
 
@@ -197,7 +218,7 @@ impl Profiler {
 
     fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
         match origin {
-            Origin::Thread(from, memory) => Recorder::new(&self.books, scene, from).site(memory),
+            Origin::Thread(_, from, memory) => Recorder::new(&self.books, scene, from).site(memory),
             Origin::Kernel => {
                 let nowhere = scene.frames.borrow_mut().intern(scene.modules, Addr::NULL);
                 self.books.borrow_mut().profile.tree.intern(&[nowhere])

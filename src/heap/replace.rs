@@ -1,5 +1,7 @@
 //! Serves the guest's allocator calls in place of its own allocator, as Massif does.
 
+use std::ops::Range;
+
 use emumassif_syscalls::{Addr, Errno, Memory, PAGE_SIZE, Registers};
 
 use super::helpers::{Helper, Helpers};
@@ -39,6 +41,8 @@ pub struct Replacement {
     alignment: u64,
     /// `--realloc-zero-bytes-frees`.
     zero_size_frees: bool,
+    /// A leak check must not find a freed block's pointers in the next one.
+    clears_blocks: bool,
     /// The stack pointers of failed calls that are away asking where `errno` is.
     failing: Vec<u64>,
 }
@@ -56,8 +60,19 @@ fn pointer_or_failure(address: Option<Addr>) -> Reply {
 }
 
 impl Replacement {
-    pub fn new(alignment: u64, zero_size_frees: bool) -> Self {
-        Self { placement: Placement::default(), alignment, zero_size_frees, failing: Vec::new() }
+    pub fn new(alignment: u64, zero_size_frees: bool, clears_blocks: bool) -> Self {
+        Self {
+            placement: Placement::default(),
+            alignment,
+            zero_size_frees,
+            clears_blocks,
+            failing: Vec::new(),
+        }
+    }
+
+    /// The mappings that its blocks are in.
+    pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
+        self.placement.regions()
     }
 
     #[inline]
@@ -132,8 +147,16 @@ impl Replacement {
         // A failure must leave no trace, so the site is found last.
         let site = |memory: &Memory| call.recorder.site(memory);
         let (address, block) = self.placement.allocate(call.memory, size, alignment, site)?;
+        self.clear(call.memory, address, block);
         call.recorder.allocated(call.memory, LiveBlock { address, block });
         Some(address)
+    }
+
+    #[inline]
+    fn clear(&self, memory: &mut Memory, address: Addr, block: Block) {
+        if self.clears_blocks {
+            let _ = memory.zero_anonymous(address, block.usable);
+        }
     }
 
     fn calloc(&mut self, call: &mut AllocatorCall, count: u64, element_size: u64) -> Option<Addr> {
@@ -205,6 +228,7 @@ impl Replacement {
             else {
                 return Reply::OutOfMemory;
             };
+            self.clear(call.memory, moved_to, block);
             // The guest may have used every byte that `malloc_usable_size` offered.
             let _ = call.memory.copy_anonymous(address, moved_to, old.usable);
             self.placement.release(call.memory, address);

@@ -9,13 +9,14 @@ mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use emumassif_syscalls::CpuLevel;
 pub use pattern::Pattern;
 pub use table::{as_command, help};
 pub use values::size;
 
-use crate::heap::{AllocatorChoice, Policy};
+use crate::heap::{AllocatorChoice, Policy, Suppressions};
 use crate::profile::{Measure, Settings, XTreeKind};
 use crate::stacks::Naming;
 
@@ -24,6 +25,14 @@ pub enum Verbosity {
     Quiet,
     Normal,
     Verbose,
+}
+
+/// `--leak-check`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LeakCheck {
+    No,
+    Summary,
+    Full,
 }
 
 pub struct Options {
@@ -50,6 +59,10 @@ pub struct Options {
     pub sysroot: Option<PathBuf>,
     pub debug_directories: Vec<PathBuf>,
     pub asks_debuginfod: bool,
+    pub leak_check: LeakCheck,
+    suppression_files: Vec<PathBuf>,
+    /// What those files hold. They are only read for a leak check, so this is `None` without one.
+    pub leak_suppressions: Option<Rc<Suppressions>>,
     /// Each `--env` has a name, and a value unless it is to be taken from our own environment.
     pub variables: Vec<(String, Option<String>)>,
     pub seed: u64,
@@ -104,6 +117,9 @@ impl Options {
             sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
             debug_directories: Vec::new(),
             asks_debuginfod: true,
+            leak_check: LeakCheck::No,
+            suppression_files: Vec::new(),
+            leak_suppressions: None,
             variables: Vec::new(),
             seed: 0,
             cpus: guest.cpus,
@@ -131,6 +147,27 @@ impl Options {
     /// Whether an option, as it was given, only says where output goes.
     pub fn names_a_file(option: &str) -> bool {
         option.split('=').next().is_some_and(|name| name.ends_with("-file"))
+    }
+
+    fn prepare_leak_check(&mut self) -> Result<(), String> {
+        if self.leak_check == LeakCheck::No {
+            for path in &self.suppression_files {
+                self.notes
+                    .push(format!("--suppressions={} has no effect without --leak-check", path.display()));
+            }
+            return Ok(());
+        }
+        if self.profile.measure != Measure::Blocks {
+            return Err(
+                "--leak-check is about heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
+            );
+        }
+        let mut suppressions = Suppressions::default();
+        for path in &self.suppression_files {
+            suppressions.read(path)?;
+        }
+        self.leak_suppressions = Some(Rc::new(suppressions));
+        Ok(())
     }
 
     /// The files that each profiled process writes.
@@ -203,5 +240,6 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
     options.reconcile()?;
+    options.prepare_leak_check()?;
     Ok(Request::Profile(Box::new(options)))
 }

@@ -6,7 +6,7 @@ use super::values::{
     alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
     variable,
 };
-use super::{Options, Pattern, Verbosity};
+use super::{LeakCheck, Options, Pattern, Verbosity};
 use crate::heap::{Policy, Signature};
 use crate::profile::{Measure, TimeUnit, XTreeKind};
 
@@ -101,7 +101,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "--keep-debuginfo", "--kernel-variant", "--max-stackframe", "--max-threads", "--num-callers",
     "--num-transtab-sectors", "--px-default", "--px-file-backed", "--read-var-info", "--redzone-size",
     "--resync-filter", "--scheduling-quantum", "--show-emwarns", "--show-error-list", "--sigill-diagnostics",
-    "--sim-hints", "--smc-check", "--stats", "--suppressions", "--time-stamp", "--track-fds",
+    "--sim-hints", "--smc-check", "--stats", "--time-stamp", "--track-fds",
     "--unw-stack-scan-frames", "--unw-stack-scan-thresh", "--valgrind-stacksize", "--vex-guest-chase",
     "--vex-iropt-register-updates", "--vgdb", "--vgdb-error", "--vgdb-poll", "--vgdb-prefix",
     "--vgdb-shadow-registers", "--vgdb-stop-at", "-s",
@@ -114,6 +114,12 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--leak-check=no|summary|full|yes" "say at exit what is lost; full and yes add its call stacks [no]" => o.leak_check = choice(
+        value,
+        &[("no", LeakCheck::No), ("summary", LeakCheck::Summary), ("full", LeakCheck::Full), ("yes", LeakCheck::Full)],
+    )?;
+    "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
+        o.suppression_files.push(value.into());
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
         o.sysroot = if value.is_empty() { None } else { Some(value.into()) };
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);

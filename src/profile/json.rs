@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DEEPEST_TREE, Measure};
+use super::{DEEPEST_TREE, Leaks, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
 /// A stored size must be below this. No process has as much, and a sum of three cannot overflow.
@@ -27,6 +27,8 @@ pub struct JsonProfile {
     pub allocated_bytes: u64,
     pub peak: JsonPeak,
     pub at_exit: JsonAtExit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaks: Option<Leaks>,
     pub objects: Vec<JsonObject>,
     pub frames: Vec<JsonFrame>,
     /// The calls have `full_name` and `defined_in` wherever those are known.
@@ -97,6 +99,8 @@ pub struct JsonStack {
     pub at_exit_bytes: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaks: Option<Leaks>,
 }
 
 #[derive(Serialize, Deserialize)]

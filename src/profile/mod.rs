@@ -3,12 +3,14 @@
 //! The heap profiler tells a [`LiveProfile`] of each change, and the session has it written.
 
 pub mod json;
+mod leaks;
 mod ledger;
 mod massif_file;
 mod schedule;
 mod tree;
 mod xtree;
 
+pub use leaks::{Amount, LeakKind, Leaks};
 use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};
 use schedule::SnapshotSchedule;
@@ -318,6 +320,13 @@ impl LiveProfile {
             frames.reverse();
             (site, frames, figures)
         })
+    }
+
+    /// A site's frames, from the innermost outwards.
+    pub fn stack_of(&self, site: SiteId) -> Vec<FrameId> {
+        let mut frames: Vec<FrameId> = self.tree.inwards(site).collect();
+        frames.reverse();
+        frames
     }
 
     pub fn totals(&self) -> Totals {

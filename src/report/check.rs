@@ -6,8 +6,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::diff::{Diff, HolderChange, signed};
-use super::frame::ReportFrame;
-use super::model::{Moment, MomentChoice, RunRecord, StoredProfile};
+use super::frame::{FramePlace, ReportFrame};
+use super::holder::{Holder, with_via};
+use super::model::{Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile};
 use super::names::FunctionPath;
 use super::with_commas;
 use crate::profile::one_line;
@@ -28,6 +29,7 @@ pub struct Budgets {
     pub functions: Vec<(String, u64)>,
     pub baseline: Option<(StoredProfile, Tolerance)>,
     pub at_exit: Option<u64>,
+    pub leaked: Option<u64>,
     pub allocations: Option<u64>,
     pub instructions: Option<u64>,
 }
@@ -54,6 +56,14 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
     }
     if let Some(budget) = budgets.at_exit {
         result.judge("the heap at exit", " B", run.end.totals.heap, budget);
+    }
+    if let Some(budget) = budgets.leaked {
+        let Some(StoredLeakCheck { lost, .. }) = &run.leak_check else {
+            return Err(format!("{} has no leak check; profile with --leak-check=summary", profile.name));
+        };
+        if result.judge("the memory lost", " B", lost.totals.heap, budget) {
+            result.report.extend(largest_stacks(lost));
+        }
     }
     if let Some(budget) = budgets.allocations {
         result.judge("the number of allocations", "", run.allocations, budget);
@@ -87,6 +97,26 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
         }
     }
     Ok(result)
+}
+
+/// A line for each of the stacks that hold most, from its holder outwards.
+fn largest_stacks(moment: &Moment) -> Vec<String> {
+    const CALLERS_SHOWN: usize = 3;
+    let mut stacks: Vec<_> = moment.stacks().collect();
+    stacks.sort_by_key(|stack| std::cmp::Reverse(stack.bytes));
+    let mut lines = Vec::new();
+    for stack in stacks.iter().take(HOLDERS_SHOWN) {
+        let holder = Holder::of(stack.frames.iter().cloned());
+        let mut text = with_via(&holder.frame.name, holder.via.as_deref());
+        if let FramePlace::Line(file, line) = holder.frame.place() {
+            text += &format!(" ({file}:{line})");
+        }
+        for caller in stack.frames.iter().skip(holder.position + 1).take(CALLERS_SHOWN) {
+            text += &format!(" <- {}", caller.name);
+        }
+        lines.push(format!("{:>14} B  {}\n", with_commas(stack.bytes), one_line(&text)));
+    }
+    lines
 }
 
 impl Tolerance {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::frame::{FrameFacts, ReportFrame};
 use super::library::looks_like_system_library;
-use super::model::{AllocationSite, Moment, RunRecord, StoredProfile, TreeNode};
+use super::model::{AllocationSite, Moment, RunRecord, StoredLeakCheck, StoredProfile, TreeNode};
 use crate::profile::json::{JsonFrame, JsonProfile, JsonSnapshot};
 use crate::profile::{TimeUnit, Totals};
 
@@ -22,6 +22,7 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
     let snapshots = json.timeline.iter().map(|snapshot| snapshot_moment(snapshot, &trees)).collect();
     let exact_peak = exact_peak(&json, &trees);
     let end = end(&json, &trees);
+    let leak_check = leak_check(&json, &end, &trees);
     let options = if json.options.is_empty() { "(none)".to_owned() } else { json.options.join(" ") };
     Ok(StoredProfile {
         name: name.to_owned(),
@@ -35,6 +36,7 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
         run: Some(RunRecord {
             exact_peak,
             end,
+            leak_check,
             sites,
             allocations: json.allocations,
             instructions: json.instructions,
@@ -116,6 +118,18 @@ fn end(json: &JsonProfile, trees: &TreeGrower) -> Moment {
         is_peak: false,
         tree: trees.grow_from_each(json.stacks.iter().map(|stack| stack.at_exit_bytes)),
     }
+}
+
+fn leak_check(json: &JsonProfile, end: &Moment, trees: &TreeGrower) -> Option<StoredLeakCheck> {
+    let totals = json.leaks?;
+    let lost_by_stack = json.stacks.iter().map(|stack| stack.leaks.map_or(0, |leaks| leaks.lost_bytes()));
+    let lost = Moment {
+        time: end.time,
+        totals: Totals { heap: totals.lost_bytes(), ..Totals::default() },
+        is_peak: false,
+        tree: trees.grow_from_each(lost_by_stack),
+    };
+    Some(StoredLeakCheck { totals, lost })
 }
 
 /// The file times its peak and its end in instructions only. In another unit, a snapshot's time must do.

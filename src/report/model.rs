@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::frame::ReportFrame;
-use crate::profile::Totals;
 use crate::profile::json::{JsonExit, JsonMode, JsonObject};
+use crate::profile::{Leaks, Totals};
 
 pub struct StoredProfile {
     /// What messages call the file.
@@ -30,6 +30,8 @@ pub struct RunRecord {
     pub exact_peak: Moment,
     /// The exit, or the instant of an unfinished save.
     pub end: Moment,
+    /// Only a run with `--leak-check` has this.
+    pub leak_check: Option<StoredLeakCheck>,
     /// Every stack that ever allocated, even if it holds nothing at any moment.
     pub sites: Vec<AllocationSite>,
     pub allocations: u64,
@@ -41,6 +43,12 @@ pub struct RunRecord {
     pub is_finished: bool,
     pub is_reproducible: bool,
     pub outside_influence: Option<String>,
+}
+
+pub struct StoredLeakCheck {
+    pub totals: Leaks,
+    /// The bytes that are definitely or indirectly lost at the end.
+    pub lost: Moment,
 }
 
 /// All that one call stack allocated during the run.

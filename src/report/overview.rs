@@ -2,7 +2,7 @@
 
 use super::graph::graph;
 use super::holder_table::HolderTable;
-use super::model::{MomentChoice, StoredProfile};
+use super::model::{MomentChoice, StoredLeakCheck, StoredProfile};
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -36,6 +36,15 @@ pub fn overview(profile: &StoredProfile, choice: MomentChoice, has_colour: bool)
     if let Some(run) = &profile.run {
         let heading = format!("Still held at exit: {} B", with_commas(run.end.totals.heap));
         screen.section(&heading, &HolderTable::at(&run.end).lines(MINOR_ROWS, " B"));
+
+        if let Some(StoredLeakCheck { totals, lost }) = &run.leak_check {
+            let heading = format!(
+                "Of that, lost: {} B, and possibly lost: {} B",
+                with_commas(lost.totals.heap),
+                with_commas(totals.possible.bytes)
+            );
+            screen.section(&heading, &HolderTable::at(lost).lines(MINOR_ROWS, " B"));
+        }
 
         let mut counts = HolderTable::default();
         for site in &run.sites {

@@ -3,8 +3,8 @@
 use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 
 use super::space::SpaceRecord;
-use super::{RunOutcome, Session};
-use crate::options::Verbosity;
+use super::{RunOutcome, Session, leak_summary};
+use crate::options::{LeakCheck, Verbosity};
 use crate::report::{summary, with_commas};
 use crate::stacks::Cursor;
 
@@ -19,12 +19,16 @@ impl Session {
         match self.profilers.get_mut(&space.id) {
             // A child that only borrows its parent's memory must leave that, and its profile, alone.
             Some(profiler) if space.owner == pid => {
-                if let ExitStatus::Exited(_) = status
-                    && let Some(function) = profiler.next_cleanup()
-                {
+                let has_exited = matches!(status, ExitStatus::Exited(_));
+                let other_threads = self.kernel.take_final_registers();
+                let (context, _) = self.kernel.running();
+                profiler.note_final_threads(&context.regs, has_exited, &other_threads);
+                if has_exited && let Some(function) = profiler.next_cleanup() {
                     return self.kernel.call_before_exit(function);
                 }
-                profiler.ended(space.time_at(self.kernel.now()), is_out_of_memory);
+                let scene = self.records.scene(&space, self.kernel.now());
+                profiler.ended(scene.now, is_out_of_memory);
+                profiler.check_leaks(self.kernel.memory(), scene);
                 self.finish_profile(&space, status);
             }
             _ => self.kernel.finish_exit(),
@@ -63,6 +67,13 @@ impl Session {
         // Names are read as the files are written, so only now is it known what is wrong with them.
         for warning in self.objects.take_warnings().into_iter().chain(blind_spots) {
             records.log.warn_once(warning);
+        }
+        if !is_silent
+            && records.options.leak_check == LeakCheck::Full
+            && let Some(books) = space.books()
+            && let Some(report) = &books.leaks
+        {
+            leak_summary::print_lost_stacks(&records.log, report, &books.profile, &records.frames.borrow());
         }
         if is_shown {
             self.print_summary(space);
@@ -116,6 +127,9 @@ impl Session {
         let books = profiler.books().borrow();
         for line in summary::lines(&books.profile, space.touched_peak.get(), &books.allocators, &frames) {
             log.always(&line);
+        }
+        if let Some(report) = &books.leaks {
+            leak_summary::print_totals(log, report, self.records.options.leak_check);
         }
         for (thread, stack) in profiler.thread_stacks() {
             log.always(&format!(

@@ -16,8 +16,9 @@ fn origin<'a>(kernel: &'a mut Kernel, space: &SpaceRecord) -> Origin<'a> {
     if !kernel.has_current_thread() || kernel.current_space() != space.id || space.instructions == 0 {
         return Origin::Kernel;
     }
+    let (thread, _) = kernel.current_ids();
     let (context, memory) = kernel.running();
-    Origin::Thread(Cursor::new(&context.regs), memory)
+    Origin::Thread(thread, Cursor::new(&context.regs), memory)
 }
 
 fn any_matches(globs: &[String], text: &[u8]) -> bool {

@@ -6,6 +6,7 @@ use emumassif_syscalls::ExitStatus;
 use rustc_hash::FxHashMap;
 
 use super::space::SpaceRecord;
+use crate::heap::LeakReport;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
 use crate::profile::{FrameId, FrameNames, LiveProfile, LiveSnapshot, SiteId};
@@ -30,7 +31,7 @@ pub fn write(
     let Some(books) = space.books() else { return Ok(()) };
     let profile = &books.profile;
     let peak = profile.peak();
-    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(profile);
+    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(profile, books.leaks.as_ref());
     let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
     let words = space.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
     let objects = space.objects.iter().map(|object| json::JsonObject {
@@ -66,6 +67,7 @@ pub fn write(
             touched_anonymous_bytes: ending.touched_peak,
         },
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
+        leaks: books.leaks.as_ref().map(|report| report.totals),
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,
@@ -89,7 +91,7 @@ struct NumberedStacks {
 }
 
 impl NumberedStacks {
-    fn of(profile: &LiveProfile) -> Self {
+    fn of(profile: &LiveProfile, leaks: Option<&LeakReport>) -> Self {
         let mut numbered = Self::default();
         let mut numbers = FxHashMap::default();
         for (site, stack, figures) in profile.stacks() {
@@ -106,6 +108,7 @@ impl NumberedStacks {
                 at_exit_bytes: figures.bytes,
                 allocations: figures.allocations,
                 allocated_bytes: figures.allocated_bytes,
+                leaks: leaks.and_then(|report| report.by_site.get(&site).copied()),
             });
         }
         numbered

@@ -6,6 +6,7 @@ mod events;
 mod guest;
 mod json;
 mod last_resort;
+mod leak_summary;
 mod leftovers;
 mod log;
 mod output;
@@ -111,6 +112,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         zero_size_realloc_frees: options.zero_size_realloc_frees,
         run_libc_freeres: options.run_libc_freeres,
         run_cxx_freeres: options.run_cxx_freeres,
+        leak_suppressions: options.leak_suppressions.clone(),
     }
 }
 

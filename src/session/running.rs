@@ -128,7 +128,7 @@ impl Watcher for Profiled<'_> {
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64) {
         let scene = self.scene_after(executed);
         for (_, change) in memory.take_page_changes() {
-            self.profiler.page_changed(change, Origin::Thread(Cursor::new(regs), memory), scene);
+            self.profiler.page_changed(change, Origin::Thread(self.thread, Cursor::new(regs), memory), scene);
         }
     }
 

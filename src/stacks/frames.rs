@@ -232,6 +232,13 @@ impl Frames {
         name.as_deref()
     }
 
+    /// The real function's symbol, still mangled, and without its version.
+    pub fn symbol(&self, id: FrameId) -> Option<String> {
+        let (object, address) = self.frames[id.index()].linked()?;
+        let symbol = object.function_at(address)?;
+        Some(symbol.split('@').next()?.to_owned())
+    }
+
     /// The inlined functions from the innermost outwards, and then the real one.
     pub fn calls(&self, id: FrameId) -> &[SourceFrame] {
         self.frames[id.index()].calls.get_or_init(|| self.find_calls(id))

@@ -10,6 +10,7 @@ mod gate;
 mod harness;
 mod holders;
 mod instructions;
+mod leaks;
 mod linux;
 mod linux_files;
 mod linux_memory;

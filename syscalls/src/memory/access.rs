@@ -60,6 +60,19 @@ impl Memory {
         Some(self.frames.bytes(entry.frame))
     }
 
+    /// The pages that may hold data of the run's own, in order: those that it has written, even if they are
+    /// read-only now, and those of files that it may write.
+    pub fn pages_with_data(&self) -> impl Iterator<Item = Addr> {
+        self.space.table.pages().filter_map(|(page, entry)| {
+            let is_writable_file = entry.frame != PageFrame::ZERO && entry.prot().allows(Access::Write);
+            (entry.is_resident() || is_writable_file).then_some(page)
+        })
+    }
+
+    pub fn is_writable(&self, address: Addr) -> bool {
+        self.accessible(address, 1, Access::Write) == 1
+    }
+
     pub fn read_bytes(&mut self, start: Addr, buffer: &mut [u8]) -> Result<(), Errno> {
         for piece in pieces(start, buffer.len() as u64) {
             let bytes = self.rest_of_page(piece.address)?;

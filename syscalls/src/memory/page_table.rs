@@ -99,6 +99,14 @@ impl PageTable {
         self.keys.iter().flat_map(|key| self.leaves[key].iter().flatten().copied())
     }
 
+    /// Each page that has an entry, in order.
+    pub fn pages(&self) -> impl Iterator<Item = (Addr, PageEntry)> {
+        self.keys.iter().flat_map(|&key| {
+            let pages = (0..).map(move |index| Addr(key * LEAF_BYTES + index * PAGE_SIZE));
+            pages.zip(self.leaves[&key].iter()).filter_map(|(page, entry)| Some((page, (*entry)?)))
+        })
+    }
+
     /// The entries in `range`. Untouched stretches cost nothing.
     pub fn entries_within(&self, range: Range<Addr>) -> impl Iterator<Item = PageEntry> {
         self.keys.range(keys_within(&range)).flat_map(move |&key| {

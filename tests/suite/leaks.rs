@@ -1,0 +1,120 @@
+//! `--leak-check` against the installed Memcheck, and the gate on lost bytes.
+
+use std::fs;
+
+use crate::harness::{Scratch, number_after};
+
+const KINDS: [&str; 5] =
+    ["definitely lost:", "indirectly lost:", "possibly lost:", "still reachable:", "suppressed:"];
+
+/// The bytes of each kind in a log of Memcheck's or of ours. A kind that is not mentioned has none.
+fn bytes_by_kind(log: &str) -> [u64; 5] {
+    KINDS.map(|kind| if log.contains(kind) { number_after(log, kind) } else { 0 })
+}
+
+fn memcheck(scratch: &Scratch, line: &str) -> [u64; 5] {
+    let log = scratch.native(&format!("valgrind --leak-check=full {line}")).stderr;
+    assert!(log.contains("HEAP SUMMARY"), "{log}");
+    bytes_by_kind(&log)
+}
+
+fn ours(scratch: &Scratch, line: &str) -> [u64; 5] {
+    let run = scratch.emumassif(&format!("--leak-check=summary {line}"));
+    run.assert_said("Still allocated at exit");
+    bytes_by_kind(&run.stderr)
+}
+
+#[test]
+fn each_kind_of_leak_is_as_memcheck_has_it() {
+    let scratch = Scratch::with("leaks");
+    for (build, arguments) in [
+        ("gcc -w -fno-builtin kinds.c", ""),
+        ("gcc -w -fno-builtin kinds.c", "thread"),
+        ("gcc -w -fno-builtin -O2 kinds.c", "thread"),
+        ("g++ classes.cpp", ""),
+        ("g++ -O2 -D_GLIBCXX_USE_CXX11_ABI=0 classes.cpp", ""),
+    ] {
+        scratch.prepare(&format!("{build} -g -o guest"));
+        let line = format!("./guest {arguments}");
+        let expected = memcheck(&scratch, &line);
+        assert!(expected[..4].iter().all(|&bytes| bytes > 0), "{build}: {expected:?}");
+        assert_eq!(ours(&scratch, &line), expected, "{build} {arguments}");
+    }
+}
+
+#[test]
+fn observed_allocators_lose_the_same_bytes() {
+    let scratch = Scratch::built("leaks", "gcc -g -w -fno-builtin kinds.c -o guest");
+    let expected = ours(&scratch, "./guest");
+    for build in [
+        "gcc -static kinds.c",
+        "musl-gcc -static kinds.c",
+        "gcc kinds.c -ljemalloc",
+        "gcc kinds.c -lmimalloc",
+    ] {
+        scratch.prepare(&format!("{build} -g -w -fno-builtin -o guest"));
+        assert_eq!(ours(&scratch, "./guest")[..3], expected[..3], "{build}");
+    }
+}
+
+#[test]
+fn real_programs_lose_what_memcheck_says() {
+    let scratch = Scratch::with("leaks");
+    for line in ["sort kinds.c", "sed s/a/b/ kinds.c", "perl -e 1", "git --version"] {
+        assert_eq!(ours(&scratch, line)[..2], memcheck(&scratch, line)[..2], "{line}");
+    }
+}
+
+#[test]
+fn the_check_changes_no_byte_of_the_profile() {
+    let scratch = Scratch::built("leaks", "g++ -g classes.cpp -o guest");
+    let checked = scratch.emumassif("-q --leak-check=full ./guest");
+    assert_eq!(checked.profiles, scratch.emumassif("./guest").profiles);
+    let (first, rest) = checked.stderr.split_once("indirectly lost").unwrap();
+    assert!(
+        first.contains("50,032 B in 1 block definitely lost")
+            && first.contains("make_cycle() (classes.cpp:19)")
+    );
+    assert!(rest.contains("560 B in 1 block possibly lost"), "{rest}");
+    let refused = scratch.emumassif("--leak-check=yes --pages-as-heap=yes ./guest");
+    assert_eq!((refused.status, refused.profiles.len()), (1, 0));
+}
+
+#[test]
+fn suppressions_match_as_in_memcheck() {
+    let scratch = Scratch::built("leaks", "gcc -g -w -fno-builtin kinds.c -o guest");
+    let entries = "# Known.\n{\n list\n Memcheck:Leak\n match-leak-kinds: definite\n fun:malloc\n ...\n fun:lose_a_l*\n}\n\n\
+                   {\n other\n Memcheck:Param\n write(buf)\n fun:main\n}\n\
+                   {\n line\n Memcheck:Leak\n fun:malloc\n src:kinds.c:34\n}\n\
+                   {\n not innermost\n Memcheck:Leak\n fun:malloc\n fun:lose_a_ring\n}\n";
+    fs::write(scratch.path("clean"), entries).unwrap();
+    fs::write(scratch.path("saved"), format!("\u{feff}{}", entries.replace('\n', "\r\n"))).unwrap();
+    let expected = memcheck(&scratch, "--suppressions=clean ./guest");
+    assert_eq!(expected[4], 7104);
+    assert_eq!(ours(&scratch, "--suppressions=clean ./guest"), expected);
+    assert_eq!(ours(&scratch, "--suppressions=saved ./guest"), expected);
+
+    fs::write(scratch.path("bad"), "{\n name\n Memcheck:Leak\n malloc\n}\n").unwrap();
+    scratch
+        .emumassif("--leak-check=full --suppressions=bad ./guest")
+        .assert_said("bad, line 4: `malloc` is no frame");
+}
+
+#[test]
+fn lost_bytes_can_be_gated() {
+    let scratch = Scratch::built("leaks", "g++ -g classes.cpp -o guest");
+    scratch.emumassif("--leak-check=summary --json-out-file=checked ./guest");
+    scratch.prepare("jq -e '.leaks.definite == {bytes: 50032, blocks: 1} and ([.leaks[].bytes] | add) == .at_exit.bytes' checked");
+    assert_eq!(scratch.report("check checked --max-leaked=100064").status, 0);
+    let exceeded = scratch.report("check checked --max-leaked=100063");
+    assert!(
+        exceeded.status == 1 && exceeded.stdout.contains("make_cycle() (classes.cpp:19) <- main"),
+        "{exceeded:?}"
+    );
+    assert!(scratch.report("summary checked").stdout.contains("Of that, lost: 100,064 B"));
+
+    scratch.emumassif("--json-out-file=unchecked ./guest");
+    let unusable = scratch.report("check unchecked --max-leaked=1M");
+    assert_eq!(unusable.status, 2);
+    unusable.assert_said("has no leak check");
+}
