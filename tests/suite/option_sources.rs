@@ -15,7 +15,8 @@ fn sources_are_read_in_valgrinds_order_however_they_were_saved() {
             .starts_with("desc: --depth=3 --depth=4 --alloc-fn=f(int, int) --massif-out-file=out/profile\n"),
         "{run:?}"
     );
-    assert_eq!(run.stderr, "");
+    run.assert_said("Warning: --alloc-fn=f(int, int) matched no function");
+    assert_eq!(run.stderr.lines().count(), 1, "{}", run.stderr);
 }
 
 #[test]

@@ -25,7 +25,8 @@ static void usage(void) {
     SHOW(size_of(wait_for(SPAWN(IN_CHILD(touch(20 * MIB))))));
     SHOW(size_of(wait_for(SPAWN())));
     SHOW(size_of(usage_of(RUSAGE_CHILDREN)));
-    SHOW(size_of(usage_of(RUSAGE_SELF)));
+    /* This process's own figure includes that of whatever started it, since an exec keeps it. */
+    SHOW(IN_CHILD(touch(20 * MIB); _exit(size_of(usage_of(RUSAGE_SELF)))));
     struct rusage of_child;
     syscall(SYS_waitid, P_PID, SPAWN(touch(20 * MIB); in_thread(nap)), &(siginfo_t){ 0 }, WEXITED, &of_child);
     SHOW(size_of(of_child));
