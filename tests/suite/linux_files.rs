@@ -145,3 +145,9 @@ fn a_warning_names_the_command_or_flag() {
         run.assert_said(&format!("{name} is not supported"));
     }
 }
+
+#[test]
+fn inotify_has_linuxs_default_limit_on_instances() {
+    let count = "$count++ while syscall(253) >= 0; print $count, q( ), $! + 0";
+    assert_eq!(Scratch::with("linux").emumassif(&format!("perl -e '{count}'")).stdout, "128 24");
+}

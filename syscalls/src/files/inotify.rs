@@ -6,16 +6,19 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use super::eventfds::anonymous_stat;
 use super::{AtFlags, Edges, File, Node, PathPtr, shown};
 use crate::abi::{Errno, Events, Fd, OpenFlags, Stat, WatchMask};
-use crate::host::{FileKey, HostEvent, HostFd, HostPath};
+use crate::host::{self, FileKey, HostEvent, HostFd, HostPath, HostWait};
 use crate::tasks::Probe;
 use crate::{Kernel, Sys};
 
 /// The default of /proc/sys/fs/inotify/max_queued_events.
 const MOST_QUEUED: usize = 16384;
+/// The default of /proc/sys/fs/inotify/max_user_instances. The host's own may be higher.
+const MOST_INSTANCES: usize = 128;
 /// The size of a `struct inotify_event` without its name, which is padded to a multiple of this.
 const HEADER_SIZE: usize = 16;
 
@@ -197,8 +200,17 @@ impl Kernel {
             return;
         }
         self.files.inotifies.retain(|inotify| inotify.strong_count() > 0);
-        for inotify in self.files.inotifies.iter().filter_map(Weak::upgrade).collect::<Vec<_>>() {
-            if inotify.watches.borrow().is_empty() {
+        let open = self.files.inotifies.iter().filter_map(Weak::upgrade);
+        let watching: Vec<_> = open.filter(|inotify| !inotify.watches.borrow().is_empty()).collect();
+        if watching.is_empty() {
+            return;
+        }
+        // This runs after every syscall, so one question to the host must do for all of them.
+        let mut questions: Vec<_> =
+            watching.iter().map(|inotify| HostWait::new(&inotify.host, Events::IN)).collect();
+        host::wait(&mut questions, Some(Duration::ZERO));
+        for (inotify, answer) in watching.iter().zip(questions) {
+            if answer.ready.is_empty() {
                 continue;
             }
             for event in inotify.host.take_events() {
@@ -258,6 +270,9 @@ pub fn inotify_init(k: &mut Kernel) -> Sys<Fd> {
 pub fn inotify_init1(k: &mut Kernel, flags: OpenFlags) -> Sys<Fd> {
     if !(OpenFlags::CLOEXEC | OpenFlags::NONBLOCK).contains(flags) {
         return Err(Errno::EINVAL.into());
+    }
+    if k.files.inotifies.iter().filter(|inotify| inotify.strong_count() > 0).count() >= MOST_INSTANCES {
+        return Err(Errno::EMFILE.into());
     }
     let host = match HostFd::watcher() {
         Err(Errno::ENOSYS) => Err(k.unsupported("inotify on a host that lacks it", Errno::ENOSYS)),

@@ -113,7 +113,7 @@ syscalls! {
     291 epoll_create1 => full(epoll::epoll_create1),
     292 dup3 => full(control::dup3),
     293 pipe2 => partial(pipe::pipe2, "no `O_DIRECT`"),
-    294 inotify_init1 => partial(inotify::inotify_init1, "needs a Linux host"),
+    294 inotify_init1 => partial(inotify::inotify_init1, "needs a Linux host; at most 128 instances, as by default on Linux"),
     295 preadv => full(io::preadv),
     296 pwritev => full(io::pwritev),
     306 syncfs => partial(regular::syncfs, "writes out shared mappings and the one file only"),
