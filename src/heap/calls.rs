@@ -15,6 +15,7 @@ use crate::cpu::Reaction;
 use crate::stacks::Cursor;
 
 impl Profiler {
+    /// The duty is boxed because every `malloc` returns through here, nearly always with none.
     #[inline]
     pub fn reached(
         &mut self,
@@ -22,14 +23,17 @@ impl Profiler {
         regs: &mut Registers,
         memory: &mut Memory,
         scene: Scene,
-    ) -> (Reaction, Option<Duty>) {
+    ) -> (Reaction, Option<Box<Duty>>) {
         let entry = Cursor::new(regs);
         let mut duty = None;
         if self.observer.has_returned(thread, regs) {
-            duty = self.observer.finish(thread, regs, memory, &mut Recorder::new(&self.books, scene, entry));
+            duty = self
+                .observer
+                .finish(thread, regs, memory, &mut Recorder::new(&self.books, scene, entry))
+                .map(Box::new);
         }
         if let Some(call) = self.side_calls.take_returned(thread, regs) {
-            duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).or(duty);
+            duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).map(Box::new).or(duty);
         }
         let Some(entry_point) = self.entry_points.at(entry.at) else {
             if self.leak_checker.is_some() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
@@ -45,10 +49,10 @@ impl Profiler {
         let reaction = match entry_point {
             EntryPoint::Replaced { function, is_cxx } => {
                 self.entry_points.note_served(is_cxx);
-                let mut call = AllocatorCall { regs, memory, recorder, invalid_pointer: None };
+                let mut call = AllocatorCall { regs, memory, recorder: &recorder, invalid_pointer: None };
                 let reaction = self.replacement.serve(function, &mut call, &self.helpers);
                 if let Some(pointer) = call.invalid_pointer {
-                    duty = Some(invalid_free(pointer, entry, memory, scene));
+                    duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
                 reaction
             }
@@ -64,7 +68,7 @@ impl Profiler {
                 Reaction::Proceed
             }
             EntryPoint::SlowPath(family) => {
-                duty = inlined_fast_path(family, caller, scene).or(duty);
+                duty = inlined_fast_path(family, caller, scene).map(Box::new).or(duty);
                 Reaction::Proceed
             }
             EntryPoint::Unknown(family) => {

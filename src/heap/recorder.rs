@@ -70,7 +70,7 @@ impl<'a> Recorder<'a> {
         self.site(memory)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocated(&self, memory: &Memory, new: LiveBlock) {
         let mut books = self.books.borrow_mut();
         if !new.is_ignored() {
@@ -81,7 +81,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn released(&self, memory: &Memory, old: LiveBlock) {
         let mut books = self.books.borrow_mut();
         if !old.is_ignored() {
@@ -104,6 +104,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    #[cold]
     fn update_xtree(&self, book: &mut XTreeBook, memory: &Memory, old: Option<Addr>, new: Option<LiveBlock>) {
         if self.is_nested {
             return;

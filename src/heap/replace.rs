@@ -18,7 +18,7 @@ const POINTER_BYTES: u64 = 8;
 pub struct AllocatorCall<'a> {
     pub regs: &'a mut Registers,
     pub memory: &'a mut Memory,
-    pub recorder: Recorder<'a>,
+    pub recorder: &'a Recorder<'a>,
     /// This is set if the thread passed a pointer that is no live block.
     pub invalid_pointer: Option<Addr>,
 }

@@ -113,7 +113,7 @@ impl Watcher for Profiled<'_> {
         let scene = self.scene_after(executed);
         let (reaction, duty) = self.profiler.reached(self.thread, regs, memory, scene);
         if let Some(duty) = duty {
-            self.perform(duty, scene);
+            self.perform(*duty, scene);
         }
         reaction
     }
