@@ -315,11 +315,9 @@ impl LiveProfile {
     /// Every site that has allocated, with its frames from the innermost outwards.
     pub fn stacks(&self) -> impl Iterator<Item = (SiteId, Vec<FrameId>, SiteFigures)> {
         let figures = self.tree.sites().map(|site| (site, self.ledger.figures(site)));
-        figures.filter(|(_, figures)| figures.allocations > 0).map(|(site, figures)| {
-            let mut frames: Vec<FrameId> = self.tree.inwards(site).collect();
-            frames.reverse();
-            (site, frames, figures)
-        })
+        figures
+            .filter(|(_, figures)| figures.allocations > 0)
+            .map(|(site, figures)| (site, self.stack_of(site), figures))
     }
 
     /// A site's frames, from the innermost outwards.

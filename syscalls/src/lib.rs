@@ -27,7 +27,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub use abi::{
-    Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, Registers, SigInfo, Signal, XsaveArea,
+    Access, Addr, Context, Errno, FpuState, PAGE_SIZE, Pid, Prot, Ptr, RED_ZONE, Registers, SigInfo, Signal,
+    XsaveArea,
 };
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;

@@ -2,10 +2,10 @@
 
 use emumassif_syscalls::{Addr, Memory};
 
+use super::WORD_BYTES;
 use crate::heap::live_blocks::LiveBlock;
 use crate::symbols::Modules;
 
-const WORD_BYTES: u64 = 8;
 /// An old-ABI `std::string` has its length, its capacity and its count of references before its characters.
 const STRING_HEADER_BYTES: u64 = 3 * WORD_BYTES;
 

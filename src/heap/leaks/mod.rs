@@ -20,6 +20,7 @@ use crate::profile::{Amount, LeakKind, Leaks, SiteId};
 use roots::{Roots, ThreadRoots};
 pub use suppressions::Suppressions;
 
+const WORD_BYTES: u64 = 8;
 /// An allocator's arena is at least this large. A smaller mapping with a block in it may hold other things too.
 const SMALLEST_ARENA: u64 = 1 << 20;
 

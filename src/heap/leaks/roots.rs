@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, RangeMap, Registers};
-
-/// The bytes below the stack pointer that a function may use without moving it.
-const RED_ZONE: u64 = 128;
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, RED_ZONE, RangeMap, Registers};
 
 #[derive(Clone)]
 pub struct ThreadRoots {

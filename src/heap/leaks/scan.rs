@@ -5,13 +5,12 @@ use std::ops::Range;
 
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 
+use super::WORD_BYTES;
 use super::interior::{counts_as_start, is_next_chunk};
 use super::roots::Roots;
 use crate::heap::live_blocks::LiveBlocks;
 use crate::profile::LeakKind;
 use crate::symbols::Modules;
-
-const WORD_BYTES: u64 = 8;
 
 /// Returns each block's kind, in the order of `blocks`.
 pub fn classify(blocks: &LiveBlocks, roots: &Roots, memory: &Memory, modules: &Modules) -> Vec<LeakKind> {
