@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::leaks::LeakReport;
-use crate::profile::{LiveProfile, XTree, XTreeKind};
+use super::live_blocks::LiveBlock;
+use super::temporaries::Temporaries;
+use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind};
 use crate::stacks::{Sites, Trimming};
 
 pub struct Books {
     pub profile: LiveProfile,
+    pub temporaries: Temporaries,
     pub(super) sites: Sites,
     pub(super) xtree: Option<XTreeBook>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
@@ -27,7 +30,32 @@ impl Books {
     pub(super) fn new(profile: LiveProfile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
         let xtree = xtree
             .map(|kind| XTreeBook { xtree: XTree::new(kind), sites: Sites::new(Rc::new(Trimming::least())) });
-        Self { profile, sites: Sites::new(trimming), xtree, allocators: BTreeSet::new(), leaks: None }
+        Self {
+            profile,
+            temporaries: Temporaries::default(),
+            sites: Sites::new(trimming),
+            xtree,
+            allocators: BTreeSet::new(),
+            leaks: None,
+        }
+    }
+
+    /// Every block that counts comes through here, and goes through the next two.
+    #[inline(always)]
+    pub(super) fn allocate(&mut self, now: ProgramTime, new: LiveBlock) {
+        self.profile.allocate(now, new.block);
+        self.temporaries.allocated(new.address);
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&mut self, now: ProgramTime, old: LiveBlock) {
+        self.profile.release(now, old.block);
+        self.temporaries.released(old.address, old.block.site);
+    }
+
+    pub(super) fn resize(&mut self, now: ProgramTime, old: LiveBlock, new: LiveBlock) {
+        self.profile.resize(now, old.block, new.block);
+        self.temporaries.resized(old.address, new.address);
     }
 
     pub fn xtree(&self) -> Option<&XTree> {
@@ -47,6 +75,7 @@ impl Books {
         let copy = |book: &XTreeBook| XTreeBook { xtree: book.xtree.clone(), sites: book.sites.fresh() };
         Self {
             profile: self.profile.clone(),
+            temporaries: self.temporaries.clone(),
             sites: self.sites.fresh(),
             xtree: self.xtree.as_ref().map(copy),
             allocators: self.allocators.clone(),

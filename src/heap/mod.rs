@@ -28,6 +28,7 @@ mod signature;
 mod stack_usage;
 mod standard;
 mod survey;
+mod temporaries;
 
 pub use books::Books;
 pub use custom::CustomFunction;

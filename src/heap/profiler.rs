@@ -245,6 +245,11 @@ impl Profiler {
         self.stack_usage.floor(thread, self.books.borrow().profile.headroom())
     }
 
+    /// Call this before each of the process's turns.
+    pub fn begin_turn(&mut self, thread: Pid) {
+        self.books.borrow_mut().temporaries.switch_to(thread);
+    }
+
     /// How many instructions of a turn's `budget` may run.
     pub fn limit_turn(&self, budget: u64, now: ProgramTime) -> u64 {
         if !self.settings.profile.stacks {

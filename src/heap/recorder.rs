@@ -74,7 +74,7 @@ impl<'a> Recorder<'a> {
     pub fn allocated(&self, memory: &Memory, new: LiveBlock) {
         let mut books = self.books.borrow_mut();
         if !new.is_ignored() {
-            books.profile.allocate(self.scene.now, new.block);
+            books.allocate(self.scene.now, new);
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, None, Some(new));
@@ -85,7 +85,7 @@ impl<'a> Recorder<'a> {
     pub fn released(&self, memory: &Memory, old: LiveBlock) {
         let mut books = self.books.borrow_mut();
         if !old.is_ignored() {
-            books.profile.release(self.scene.now, old.block);
+            books.release(self.scene.now, old);
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, Some(old.address), None);
@@ -96,8 +96,8 @@ impl<'a> Recorder<'a> {
         let mut books = self.books.borrow_mut();
         match (old.is_ignored(), new.is_ignored()) {
             (true, _) => {}
-            (false, true) => books.profile.release(self.scene.now, old.block),
-            (false, false) => books.profile.resize(self.scene.now, old.block, new.block),
+            (false, true) => books.release(self.scene.now, old),
+            (false, false) => books.resize(self.scene.now, old, new),
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, Some(old.address), Some(new));

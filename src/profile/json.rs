@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::processes::JsonProcess;
 use super::{DEEPEST_TREE, Leaks, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
@@ -25,10 +26,16 @@ pub struct JsonProfile {
     pub instructions: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,
+    /// Only a profile of blocks has this, and early ones lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temporary_allocations: Option<u64>,
     pub peak: JsonPeak,
     pub at_exit: JsonAtExit,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaks: Option<Leaks>,
+    /// Only a whole tree's profile has these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<JsonProcess>,
     pub objects: Vec<JsonObject>,
     pub frames: Vec<JsonFrame>,
     /// The calls have `full_name` and `defined_in` wherever those are known.
@@ -99,6 +106,8 @@ pub struct JsonStack {
     pub at_exit_bytes: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,
+    #[serde(default)]
+    pub temporary_allocations: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaks: Option<Leaks>,
 }

@@ -6,6 +6,7 @@ pub mod json;
 mod leaks;
 mod ledger;
 mod massif_file;
+pub mod processes;
 mod schedule;
 mod tree;
 mod xtree;

@@ -6,10 +6,10 @@ use emumassif_syscalls::ExitStatus;
 use rustc_hash::FxHashMap;
 
 use super::space::SpaceRecord;
-use crate::heap::LeakReport;
+use crate::heap::Books;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, LiveProfile, LiveSnapshot, SiteId};
+use crate::profile::{FrameId, FrameNames, LiveSnapshot, Measure, SiteId};
 use crate::stacks::Frames;
 
 /// What only the kernel knows.
@@ -31,7 +31,8 @@ pub fn write(
     let Some(books) = space.books() else { return Ok(()) };
     let profile = &books.profile;
     let peak = profile.peak();
-    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(profile, books.leaks.as_ref());
+    let counts_blocks = options.profile.measure == Measure::Blocks;
+    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(&books);
     let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
     let words = space.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
     let objects = space.objects.iter().map(|object| json::JsonObject {
@@ -60,6 +61,7 @@ pub fn write(
         instructions: space.instructions,
         allocations: sum(|stack| stack.allocations),
         allocated_bytes: sum(|stack| stack.allocated_bytes),
+        temporary_allocations: counts_blocks.then(|| sum(|stack| stack.temporary_allocations)),
         peak: json::JsonPeak {
             bytes: peak.totals.heap,
             extra_bytes: peak.totals.extra,
@@ -68,6 +70,7 @@ pub fn write(
         },
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         leaks: books.leaks.as_ref().map(|report| report.totals),
+        processes: Vec::new(),
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,
@@ -91,10 +94,10 @@ struct NumberedStacks {
 }
 
 impl NumberedStacks {
-    fn of(profile: &LiveProfile, leaks: Option<&LeakReport>) -> Self {
+    fn of(books: &Books) -> Self {
         let mut numbered = Self::default();
         let mut numbers = FxHashMap::default();
-        for (site, stack, figures) in profile.stacks() {
+        for (site, stack, figures) in books.profile.stacks() {
             let number_of = |id: FrameId| {
                 *numbers.entry(id).or_insert_with(|| {
                     numbered.frames.push(id);
@@ -108,7 +111,8 @@ impl NumberedStacks {
                 at_exit_bytes: figures.bytes,
                 allocations: figures.allocations,
                 allocated_bytes: figures.allocated_bytes,
-                leaks: leaks.and_then(|report| report.by_site.get(&site).copied()),
+                temporary_allocations: books.temporaries.at(site),
+                leaks: books.leaks.as_ref().and_then(|report| report.by_site.get(&site).copied()),
             });
         }
         numbered

@@ -43,6 +43,7 @@ impl Session {
         let start = self.records.scene(&space, limits.now);
         limits.budget = profiler.limit_turn(budget, start.now);
         let (thread, _) = self.kernel.current_ids();
+        profiler.begin_turn(thread);
         let mut watcher = Profiled { profiler, thread, start, space: &space, records: self.records };
         self.cpu.run(self.kernel.running(), limits, &mut watcher)
     }
