@@ -97,6 +97,9 @@ pub struct JsonCall {
     pub full_name: Option<String>,
     #[serde(default)]
     pub defined_in: Option<String>,
+    /// The directory that `file` lies in, or is relative to.
+    #[serde(default)]
+    pub directory: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

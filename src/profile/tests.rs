@@ -119,7 +119,7 @@ fn trees_add_up_and_read_back_as_they_were_written() {
             );
             // A node smaller than its children would make this sum too large.
             let held: u64 = read_back.stacks().map(|stack| stack.bytes).sum();
-            assert_eq!((read_back.tree[0].bytes, held), (written.totals.heap, written.totals.heap));
+            assert_eq!((read_back.tree()[0].bytes, held), (written.totals.heap, written.totals.heap));
         }
     }
 }

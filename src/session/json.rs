@@ -128,6 +128,7 @@ fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
         library: names.is_library(id, call),
         full_name: call.whole_name.as_deref().map(String::from),
         defined_in: call.declared_in.as_deref().map(String::from),
+        directory: call.source.as_ref().map(|source| source.directory.clone()),
     });
     json::JsonFrame {
         address: format!("0x{:X}", names.address(id)),
