@@ -72,7 +72,7 @@ impl Profile {
     pub fn peak(&self) -> Result<Peak, Error> {
         let peak = self.0.moment(MomentChoice::Peak).map_err(Error)?;
         let mut stacks = Vec::new();
-        for stack in peak.stacks() {
+        for stack in peak.stacks_in_tree_order() {
             let functions = stack.frames.iter().map(|frame| frame.name.to_string()).collect();
             stacks.push((functions, stack.bytes));
         }

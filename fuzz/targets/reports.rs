@@ -4,9 +4,12 @@ use std::io::sink;
 
 use emumassif::internal::check::{Budgets, check};
 use emumassif::internal::diff::Diff;
+use emumassif::internal::export::Export;
+use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
+use emumassif::internal::overview::{OverviewLayout, overview};
 use emumassif::internal::print::PrintLayout;
-use emumassif::internal::{export, html, overview, print};
+use emumassif::internal::{html, print};
 
 pub fn make_all(file: &[u8]) {
     let Ok(profile) = input::parse("fuzzed", file) else { return };
@@ -20,7 +23,14 @@ pub fn make_all(file: &[u8]) {
 
 /// Only a panic is a failure. A report may refuse the profile.
 fn report_on(profile: &StoredProfile, choice: MomentChoice) {
-    let _ = overview::overview(profile, choice, true);
+    for grouping in [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process)] {
+        let _ = overview(profile, &OverviewLayout { moment: choice, grouping, top: None, has_colour: true });
+        if let Ok(export) = Export::new(profile, choice, grouping) {
+            export.pprof(&mut sink()).unwrap();
+            export.folded(&mut sink()).unwrap();
+            export.csv(&mut sink()).unwrap();
+        }
+    }
     if let Ok(diff) = Diff::new(profile, profile, choice) {
         diff.text();
         diff.markdown();
@@ -37,9 +47,4 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
         instructions: Some(1),
     };
     let _ = check(profile, &budgets);
-    if let Ok(moment) = profile.moment(choice) {
-        export::pprof(&mut sink(), profile, moment).unwrap();
-        export::folded(&mut sink(), moment).unwrap();
-        export::csv(&mut sink(), moment).unwrap();
-    }
 }

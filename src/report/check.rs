@@ -6,8 +6,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::diff::{Diff, HolderChange, signed};
-use super::frame::{FramePlace, ReportFrame};
-use super::holder::{Holder, with_via};
+use super::frame::ReportFrame;
+use super::holder::call_chain;
 use super::model::{Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile};
 use super::names::FunctionPath;
 use super::with_commas;
@@ -66,10 +66,10 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
         }
     }
     if let Some(budget) = budgets.allocations {
-        result.judge("the number of allocations", "", run.allocations, budget);
+        result.judge("the number of allocations", "", run.json.allocations, budget);
     }
     if let Some(budget) = budgets.instructions {
-        result.judge("the number of instructions", "", run.instructions, budget);
+        result.judge("the number of instructions", "", run.json.instructions, budget);
     }
     for (function, budget) in &budgets.functions {
         let Some(functions) = FunctionSet::named(function, profile) else {
@@ -101,19 +101,11 @@ pub fn check(profile: &StoredProfile, budgets: &Budgets) -> Result<GateResult, S
 
 /// A line for each of the stacks that hold most, from its holder outwards.
 fn largest_stacks(moment: &Moment) -> Vec<String> {
-    const CALLERS_SHOWN: usize = 3;
     let mut stacks: Vec<_> = moment.stacks().collect();
     stacks.sort_by_key(|stack| std::cmp::Reverse(stack.bytes));
     let mut lines = Vec::new();
     for stack in stacks.iter().take(HOLDERS_SHOWN) {
-        let holder = Holder::of(stack.frames.iter().cloned());
-        let mut text = with_via(&holder.frame.name, holder.via.as_deref());
-        if let FramePlace::Line(file, line) = holder.frame.place() {
-            text += &format!(" ({file}:{line})");
-        }
-        for caller in stack.frames.iter().skip(holder.position + 1).take(CALLERS_SHOWN) {
-            text += &format!(" <- {}", caller.name);
-        }
+        let text = call_chain(&stack.frames);
         lines.push(format!("{:>14} B  {}\n", with_commas(stack.bytes), one_line(&text)));
     }
     lines
@@ -187,20 +179,20 @@ impl GateResult {
                 "{name} is a massif.out, whose peak is not exact; profile with --json-out-file"
             ));
         };
-        if !run.is_finished {
+        if !run.json.finished {
             return Err(format!("{name} is from a run that did not finish; profile the program again"));
         }
-        if let Some(signal) = run.exit.signal {
+        if let Some(signal) = run.json.exit.signal {
             return Err(format!("{name} is from a program that died by signal {signal}; mend that first"));
         }
-        if run.allocations == 0 {
+        if run.json.allocations == 0 {
             return Err(format!(
                 "{name} is empty: no allocation was seen; if the program has its own allocator, \
                  use --pages-as-heap=resident"
             ));
         }
-        if !run.is_reproducible {
-            let cause = run.outside_influence.as_deref().unwrap_or("the outside may have changed it");
+        if !run.json.reproducible {
+            let cause = run.json.outside_influence.as_deref().unwrap_or("the outside may have changed it");
             self.warnings.push(format!("{name} is not reproducible, so its figures may vary: {cause}"));
         }
         Ok(run)
@@ -208,11 +200,11 @@ impl GateResult {
 
     /// Points out what may explain a change, other than the program itself.
     fn warn_of_differences(&mut self, old: &RunRecord, new: &RunRecord) {
-        if old.options != new.options {
+        if old.json.options != new.json.options {
             self.warnings.push(format!(
                 "the baseline's options were `{}`, and are now `{}`",
-                old.options.join(" "),
-                new.options.join(" ")
+                old.json.options.join(" "),
+                new.json.options.join(" ")
             ));
         }
         let mut differing = system_libraries_missing_from(old, new);
@@ -231,27 +223,26 @@ fn mismatch(old: &RunRecord, new: &RunRecord) -> Option<String> {
     if old_mode != new_mode {
         return Some(format!("is of another mode: {old_mode}, against {new_mode} now"));
     }
-    if old.exit != new.exit {
+    if old.json.exit != new.json.exit {
         return Some(format!(
             "has exit status {}, against {} now, so the runs did different things",
-            old.exit.status.unwrap_or_default(),
-            new.exit.status.unwrap_or_default()
+            old.json.exit.status.unwrap_or_default(),
+            new.json.exit.status.unwrap_or_default()
         ));
     }
     None
 }
 
 fn describe_mode(run: &RunRecord) -> String {
-    let stacks = if run.mode.stacks { " with stacks" } else { "" };
-    format!("{:?}{stacks} from [{}]", run.mode.measure, run.mode.allocators.join(", "))
+    let stacks = if run.json.mode.stacks { " with stacks" } else { "" };
+    format!("{:?}{stacks} from [{}]", run.json.mode.measure, run.json.mode.allocators.join(", "))
 }
 
 /// The paths of the system libraries that `having` loaded, and of which `lacking` loaded no identical build.
 fn system_libraries_missing_from<'a>(lacking: &RunRecord, having: &'a RunRecord) -> BTreeSet<&'a str> {
     let mut missing = BTreeSet::new();
-    for library in having.objects.iter().filter(|object| object.system_library) {
-        let is_in_both = lacking
-            .objects
+    for library in having.json.objects.iter().filter(|object| object.system_library) {
+        let is_in_both = lacking.json.objects
             .iter()
             .any(|other| other.path == library.path && other.build_id == library.build_id);
         if !is_in_both {

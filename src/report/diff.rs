@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::frame::{FramePlace, ReportFrame};
 use super::holder::{Holder, with_via};
-use super::model::{Moment, MomentChoice, StoredProfile};
+use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::titles::Titles;
 use super::with_commas;
 use crate::profile::one_line;
@@ -52,7 +52,7 @@ pub struct HolderChange {
 #[derive(Default)]
 struct MatchedStacks {
     /// The last of them stands for all.
-    frames: Vec<Rc<ReportFrame>>,
+    frames: CallStack,
     old_bytes: u64,
     new_bytes: u64,
 }
@@ -144,7 +144,7 @@ fn match_stacks(
     titles: &Titles,
 ) -> impl Iterator<Item = MatchedStacks> + use<> {
     let mut matched: BTreeMap<Vec<Rc<str>>, MatchedStacks> = BTreeMap::new();
-    let mut add = |frames: Vec<Rc<ReportFrame>>, old_bytes, new_bytes| {
+    let mut add = |frames: CallStack, old_bytes, new_bytes| {
         let entry = matched.entry(frames.iter().map(|frame| titles.of(frame)).collect()).or_default();
         entry.frames = frames;
         entry.old_bytes = entry.old_bytes.saturating_add(old_bytes);

@@ -1,24 +1,101 @@
 //! `emumassif-report export`: a moment's stacks in other tools' formats.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::rc::Rc;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
 
 use super::frame::ReportFrame;
+use super::grouping::{Grouping, Groups};
 use super::holder::Holder;
-use super::model::{Moment, StoredProfile};
+use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::pprof::PprofWriter;
 use crate::profile::one_line;
 
-/// The format that flamegraph.pl, inferno and speedscope read.
-pub fn folded(out: &mut dyn Write, moment: &Moment) -> io::Result<()> {
-    for stack in moment.stacks() {
-        writeln!(out, "{} {}", fold(&stack.frames), stack.bytes)?;
+pub struct Export<'a> {
+    profile: &'a StoredProfile,
+    moment: &'a Moment,
+    groups: Option<Groups>,
+}
+
+impl<'a> Export<'a> {
+    pub fn new(
+        profile: &'a StoredProfile,
+        choice: MomentChoice,
+        grouping: Option<Grouping>,
+    ) -> Result<Self, String> {
+        let groups = grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?;
+        Ok(Self { profile, moment: profile.moment(choice)?, groups })
     }
-    Ok(())
+
+    /// The format that flamegraph.pl, inferno and speedscope read.
+    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(groups) = self.groups_of_calls() else {
+            for stack in self.moment.stacks_in_tree_order() {
+                writeln!(out, "{} {}", fold(&stack.frames), stack.bytes)?;
+            }
+            return Ok(());
+        };
+        let mut sums: BTreeMap<String, u64> = BTreeMap::new();
+        for stack in self.moment.stacks() {
+            let sum = sums.entry(fold(&regrouped(&stack.frames, groups))).or_default();
+            *sum = sum.saturating_add(stack.bytes);
+        }
+        sums.iter().try_for_each(|(stack, bytes)| writeln!(out, "{stack} {bytes}"))
+    }
+
+    /// A row for each stack, or else for each group.
+    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        if let Some(groups) = &self.groups {
+            writeln!(out, "bytes,{}", groups.grouping.noun())?;
+            let sums = groups.sums(self.moment.stacks().map(|stack| (stack.frames, stack.bytes)));
+            return sums.iter().try_for_each(|(group, bytes)| writeln!(out, "{bytes},{}", csv_cell(group)));
+        }
+        writeln!(out, "bytes,holder,place,stack")?;
+        for stack in self.moment.stacks_in_tree_order() {
+            let holder = Holder::of(stack.frames.iter().cloned()).frame;
+            let name = csv_cell(&holder.name);
+            let place = csv_cell(&holder.place().to_string());
+            writeln!(out, "{},{name},{place},{}", stack.bytes, csv_cell(&fold(&stack.frames)))?;
+        }
+        Ok(())
+    }
+
+    /// `inuse_space` is the moment. A JSON profile adds the allocations of the whole run.
+    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+        let shown = |stack: &CallStack| match self.groups_of_calls() {
+            Some(groups) => regrouped(stack, groups),
+            None => stack.clone(),
+        };
+        let mut writer = PprofWriter::new();
+        if let Some(run) = &self.profile.run {
+            writer.sample_type("alloc_objects", "count");
+            writer.sample_type("alloc_space", "bytes");
+            writer.sample_type("inuse_space", "bytes");
+            let held: FxHashMap<_, _> = self.moment.stacks().map(|stack| (stack.site, stack.bytes)).collect();
+            for (site, (frames, figures)) in run.stacks().enumerate() {
+                let in_use = held.get(&Some(site)).copied().unwrap_or(0);
+                writer.sample(&shown(frames), &[figures.allocations, figures.allocated_bytes, in_use]);
+            }
+        } else {
+            writer.sample_type("inuse_space", "bytes");
+            for stack in self.moment.stacks() {
+                writer.sample(&shown(&stack.frames), &[stack.bytes]);
+            }
+        }
+        writer.write_packed(out)
+    }
+
+    /// The groups that stand in for a stack's calls. Calls are functions already.
+    fn groups_of_calls(&self) -> Option<&Groups> {
+        self.groups.as_ref().filter(|groups| groups.grouping != Grouping::Function)
+    }
+}
+
+/// A stack whose frames are groups. The innermost is the one that is charged.
+fn regrouped(stack: &[Rc<ReportFrame>], groups: &Groups) -> CallStack {
+    groups.chain(stack).iter().map(|name| Rc::new(ReportFrame::stand_in(name, name, false))).collect()
 }
 
 /// Joins the names, outermost first, with semicolons, which no name may then hold.
@@ -28,48 +105,8 @@ fn fold(stack: &[Rc<ReportFrame>]) -> String {
     names.join(";")
 }
 
-pub fn csv(out: &mut dyn Write, moment: &Moment) -> io::Result<()> {
-    writeln!(out, "bytes,holder,place,stack")?;
-    for stack in moment.stacks() {
-        let holder = Holder::of(stack.frames.iter().cloned()).frame;
-        let name = csv_cell(&holder.name);
-        let place = csv_cell(&holder.place().to_string());
-        writeln!(out, "{},{name},{place},{}", stack.bytes, csv_cell(&fold(&stack.frames)))?;
-    }
-    Ok(())
-}
-
 fn csv_cell(text: &str) -> String {
     // A spreadsheet would run a cell that starts like a formula.
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("\"{guard}{}\"", one_line(text).replace('"', "\"\""))
-}
-
-/// `inuse_space` is the moment. A JSON profile adds the allocations of the whole run.
-pub fn pprof(out: &mut dyn Write, profile: &StoredProfile, moment: &Moment) -> io::Result<()> {
-    let mut writer = PprofWriter::new();
-    if let Some(run) = &profile.run {
-        writer.sample_type("alloc_objects", "count");
-        writer.sample_type("alloc_space", "bytes");
-        writer.sample_type("inuse_space", "bytes");
-        let mut held: FxHashMap<_, _> =
-            moment.stacks().map(|stack| (identity(&stack.frames), stack.bytes)).collect();
-        for site in &run.sites {
-            let in_use = held.remove(&identity(&site.frames)).unwrap_or(0);
-            writer.sample(&site.frames, &[site.allocations, site.allocated_bytes, in_use]);
-        }
-    } else {
-        writer.sample_type("inuse_space", "bytes");
-        for stack in moment.stacks() {
-            writer.sample(&stack.frames, &[stack.bytes]);
-        }
-    }
-    let mut packed = GzEncoder::new(out, Compression::default());
-    packed.write_all(writer.bytes())?;
-    packed.try_finish()
-}
-
-/// A profile's sites and its moments share their frames, so equal stacks have equal pointers.
-fn identity(stack: &[Rc<ReportFrame>]) -> Vec<*const ReportFrame> {
-    stack.iter().map(Rc::as_ptr).collect()
 }

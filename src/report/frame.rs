@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::library;
@@ -13,15 +14,38 @@ pub const UNNAMED: &str = "???";
 /// What reports call the small callers that a massif.out has collapsed into one node.
 pub const BELOW_THRESHOLD: &str = "(below the threshold)";
 
+/// What a frame stands for. A thread and a process come after all of a stack's code.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum FrameKind {
+    #[default]
+    Code,
+    Thread,
+    Process,
+}
+
+impl FrameKind {
+    /// What its label starts with, in reports as in massif.out.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Code => "",
+            Self::Thread => "(thread) ",
+            Self::Process => "(process) ",
+        }
+    }
+}
+
 /// What a profile says about a frame.
 #[derive(Clone, Copy, Default)]
 pub struct FrameFacts<'a> {
+    pub kind: FrameKind,
     pub address: Option<&'a str>,
-    /// The function, as massif.out spells it.
+    /// The function, as massif.out spells it, or the name of the thread or the process.
     pub symbol: Option<&'a str>,
     /// The function with its whole path, if that says more than `symbol`.
     pub full_name: Option<&'a str>,
     pub file_and_line: Option<(&'a str, u64)>,
+    /// The directory that this file is relative to.
+    pub directory: Option<&'a str>,
     /// The whole path of the file that defines the function.
     pub defined_in: Option<&'a str>,
     pub object: Option<&'a str>,
@@ -34,6 +58,7 @@ pub struct FrameFacts<'a> {
 /// A real or an inlined function, or anything else that can stand in a stack.
 #[derive(Clone)]
 pub struct ReportFrame {
+    pub kind: FrameKind,
     /// The function, with nothing in it that moves when code is edited or built elsewhere.
     pub name: Rc<str>,
     /// The same, but as massif.out would give it: an inlined function has no path there.
@@ -46,6 +71,7 @@ pub struct ReportFrame {
     /// The function, as massif.out spells it.
     symbol: String,
     file_and_line: Option<(String, u64)>,
+    source_path: Option<String>,
     defined_in: Option<String>,
     object: Option<String>,
 }
@@ -77,16 +103,32 @@ impl FrameFacts<'_> {
             _ => names::without_copy_marks(spelling).into(),
         }
     }
+
+    /// As much as is known of the path of the line's file.
+    fn source_path(&self) -> Option<String> {
+        let (file, _) = self.file_and_line?;
+        match (self.directory, self.defined_in) {
+            (Some(directory), _) => Some(Path::new(directory).join(file).display().to_string()),
+            (None, Some(path)) if Path::new(path).ends_with(file) => Some(path.to_owned()),
+            (None, _) => Some(file.to_owned()),
+        }
+    }
 }
 
 impl ReportFrame {
     pub fn new(facts: FrameFacts) -> Self {
         let symbol = facts.symbol.unwrap_or(UNNAMED);
+        if facts.kind != FrameKind::Code {
+            let label = format!("{}{symbol}", facts.kind.prefix());
+            let address = facts.address.map(String::from);
+            return Self { kind: facts.kind, address, ..Self::stand_in(&label, &label, false) };
+        }
         let massif_name = facts.stable_name(symbol);
         let name = facts.full_name.map_or(massif_name.clone(), |full_name| facts.stable_name(full_name));
         let function = FunctionPath::of(&name);
         let role = MemoryRole::of(&function);
         Self {
+            kind: FrameKind::Code,
             name,
             massif_name,
             is_library: role == MemoryRole::Allocator || library::is_library(&facts, &function),
@@ -94,6 +136,7 @@ impl ReportFrame {
             address: facts.address.map(String::from),
             symbol: symbol.to_owned(),
             file_and_line: facts.file_and_line.map(|(file, line)| (file.to_owned(), line)),
+            source_path: facts.source_path(),
             defined_in: facts.defined_in.map(String::from),
             object: facts.object.map(String::from),
         }
@@ -102,6 +145,7 @@ impl ReportFrame {
     /// A frame that stands for something other than a function. massif.out would call it `label`.
     pub fn stand_in(name: &str, label: &str, is_library: bool) -> Self {
         Self {
+            kind: FrameKind::Code,
             name: name.into(),
             massif_name: name.into(),
             is_library,
@@ -109,6 +153,7 @@ impl ReportFrame {
             address: None,
             symbol: label.to_owned(),
             file_and_line: None,
+            source_path: None,
             defined_in: None,
             object: None,
         }
@@ -129,6 +174,16 @@ impl ReportFrame {
     /// The whole path of the file that defines the function, if the profile has it.
     pub fn defined_in(&self) -> Option<&str> {
         self.defined_in.as_deref()
+    }
+
+    /// The path of the line's file. A massif.out usually has only its last component.
+    pub fn source_path(&self) -> Option<&str> {
+        self.source_path.as_deref()
+    }
+
+    /// The path of the executable or the shared library. A massif.out has it only where it has no line.
+    pub fn object(&self) -> Option<&str> {
+        self.object.as_deref()
     }
 
     /// The text of its node in a massif.out.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::frame::{BELOW_THRESHOLD, FramePlace, ReportFrame, UNNAMED};
+use super::frame::{BELOW_THRESHOLD, FrameKind, FramePlace, ReportFrame, UNNAMED};
 use super::library::{EXCEPTION_POOL_INITIALISER, is_named_like_a_runtime};
 use super::names::{FunctionPath, object_name};
 use super::wrappers::MemoryRole;
@@ -36,6 +36,13 @@ impl Holder {
         let mut frames = Vec::new();
         let mut own = None;
         for (position, frame) in stack.into_iter().enumerate() {
+            if frame.kind != FrameKind::Code {
+                // A thread or a process holds only what has no code to hold it.
+                if frames.is_empty() {
+                    return Self { frame, position, via: None };
+                }
+                break;
+            }
             if frame.role.allocates_for_its_caller() {
                 own = None;
             } else if own.is_none() && !frame.is_library && is_telling(&frame) {
@@ -114,6 +121,20 @@ impl Holder {
             _ => None,
         }
     }
+}
+
+/// A stack's holder with its line, and then its nearest callers.
+pub fn call_chain(stack: &[Rc<ReportFrame>]) -> String {
+    const CALLERS_SHOWN: usize = 3;
+    let holder = Holder::of(stack.iter().cloned());
+    let mut text = with_via(&holder.frame.name, holder.via.as_deref());
+    if let FramePlace::Line(file, line) = holder.frame.place() {
+        text += &format!(" ({file}:{line})");
+    }
+    for caller in stack.iter().skip(holder.position + 1).take(CALLERS_SHOWN) {
+        text += &format!(" <- {}", caller.name);
+    }
+    text
 }
 
 /// A holder's name as reports show it.

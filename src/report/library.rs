@@ -23,7 +23,7 @@ const LIBC_FUNCTIONS: [&str; 11] = [
 ];
 
 pub fn is_library(facts: &FrameFacts, function: &FunctionPath) -> bool {
-    let is_in_runtime = facts.object.is_some_and(|path| RUNTIME_OBJECTS.contains(&object_name(path)));
+    let is_in_runtime = facts.object.is_some_and(is_runtime_object);
     // Cython copies its own helpers into the user's module.
     let is_cython_helper = function.path.starts_with("__Pyx_");
     // Go's runtime can be installed anywhere, and its compiler's stubs have no real file.
@@ -33,6 +33,10 @@ pub fn is_library(facts: &FrameFacts, function: &FunctionPath) -> bool {
         return true;
     }
     !facts.is_judged_by_source && is_named_like_a_runtime(function)
+}
+
+pub fn is_runtime_object(path: &str) -> bool {
+    RUNTIME_OBJECTS.contains(&object_name(path))
 }
 
 /// For profiles that do not say which object is the executable. Compilers and servers lie in /usr/lib too.

@@ -7,9 +7,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{BELOW_THRESHOLD, FrameFacts, FramePlace, ReportFrame};
+use super::frame::{BELOW_THRESHOLD, FrameFacts, FrameKind, FramePlace, ReportFrame};
 use super::library::looks_like_system_library;
-use super::model::{Moment, StoredProfile, TreeNode};
+use super::model::{Detail, Moment, StoredProfile};
+use super::tree::TreeNode;
 use crate::profile::json::SIZE_LIMIT;
 use crate::profile::{DEEPEST_TREE, Totals};
 
@@ -124,8 +125,8 @@ impl<'a, Lines: Iterator<Item = (usize, &'a str)>> MassifReader<'a, Lines> {
             stacks: self.number("mem_stacks_B=…")?,
         };
         let kind = self.word("heap_tree=…", ["empty", "detailed", "peak"])?;
-        let tree = if kind == "empty" { Vec::new() } else { self.tree()? };
-        Ok(Moment { time, totals, is_peak: kind == "peak", tree })
+        let detail = if kind == "empty" { Detail::Absent } else { Detail::Tree(self.tree()?) };
+        Ok(Moment { time, totals, is_peak: kind == "peak", detail })
     }
 
     fn tree(&mut self) -> Result<Vec<TreeNode>, Damage> {
@@ -207,12 +208,20 @@ fn parse_node(line: &str) -> Option<(u32, u64, &str)> {
 /// Nothing is lost: [`ReportFrame::massif_label`] gives the same label back.
 fn parse_label(label: &str) -> ReportFrame {
     let (address, call) = match label.split_once(": ") {
-        Some(parts) if label.starts_with("0x") => parts,
-        // Only the root, which is in no stack, and collapsed leaves have no address.
-        _ => return ReportFrame::stand_in(BELOW_THRESHOLD, label, true),
+        Some((address, call)) if label.starts_with("0x") => (Some(address), call),
+        _ => (None, label),
     };
+    for kind in [FrameKind::Process, FrameKind::Thread] {
+        if let Some(name) = call.strip_prefix(kind.prefix()) {
+            return ReportFrame::new(FrameFacts { kind, address, symbol: Some(name), ..FrameFacts::default() });
+        }
+    }
+    if address.is_none() {
+        // It is the root, which is in no stack, or a collapsed leaf.
+        return ReportFrame::stand_in(BELOW_THRESHOLD, label, true);
+    }
     let facts = parse_placed_call(call).unwrap_or(FrameFacts { symbol: Some(call), ..FrameFacts::default() });
-    ReportFrame::new(FrameFacts { address: Some(address), ..facts })
+    ReportFrame::new(FrameFacts { address, ..facts })
 }
 
 /// Splits `FUNCTION (in OBJECT)` or `FUNCTION (FILE:LINE)`.

@@ -9,6 +9,7 @@ pub mod diff;
 pub mod export;
 mod frame;
 mod graph;
+pub mod grouping;
 mod holder;
 mod holder_table;
 pub mod html;
@@ -19,10 +20,14 @@ mod massif_reader;
 mod model;
 mod names;
 pub mod overview;
+mod package;
 mod pprof;
 pub mod print;
+#[allow(dead_code)]
+pub mod section;
 pub mod summary;
 mod titles;
+mod tree;
 mod wrappers;
 
 /// A number with commas between its thousands.

@@ -1,10 +1,16 @@
 //! A stored profile, whichever kind of file it came from. The two readers make it, and every report reads it.
 
+use std::borrow::Cow;
 use std::rc::Rc;
+use std::str::FromStr;
 
 use super::frame::ReportFrame;
-use crate::profile::json::{JsonExit, JsonMode, JsonObject};
+use super::tree::{self, TreeNode};
+use crate::profile::json::{JsonProfile, JsonStack};
 use crate::profile::{Leaks, Totals};
+
+/// The innermost frame comes first, and each inlined call is a frame of its own.
+pub type CallStack = Rc<[Rc<ReportFrame>]>;
 
 pub struct StoredProfile {
     /// What messages call the file.
@@ -32,17 +38,11 @@ pub struct RunRecord {
     pub end: Moment,
     /// Only a run with `--leak-check` has this.
     pub leak_check: Option<StoredLeakCheck>,
-    /// Every stack that ever allocated, even if it holds nothing at any moment.
-    pub sites: Vec<AllocationSite>,
-    pub allocations: u64,
-    pub instructions: u64,
-    pub options: Vec<String>,
-    pub mode: JsonMode,
-    pub objects: Vec<JsonObject>,
-    pub exit: JsonExit,
-    pub is_finished: bool,
-    pub is_reproducible: bool,
-    pub outside_influence: Option<String>,
+    /// The frames of each of the file's stacks, even of one that holds nothing at any moment.
+    pub sites: Rc<[CallStack]>,
+    /// The file itself, less what the fields above and the snapshots have taken: its stacks' frames, and its
+    /// timeline's trees.
+    pub json: JsonProfile,
 }
 
 pub struct StoredLeakCheck {
@@ -51,38 +51,37 @@ pub struct StoredLeakCheck {
     pub lost: Moment,
 }
 
-/// All that one call stack allocated during the run.
-pub struct AllocationSite {
-    /// The innermost frame comes first.
-    pub frames: Vec<Rc<ReportFrame>>,
-    pub allocations: u64,
-    pub allocated_bytes: u64,
-}
-
 /// The bytes held by each call stack at one instant.
 pub struct Moment {
     pub time: u64,
     pub totals: Totals,
     /// It is the exact peak, or the snapshot that Massif marks as its peak.
     pub is_peak: bool,
-    /// The call tree's nodes in preorder. A snapshot that is not detailed has none.
-    pub tree: Vec<TreeNode>,
+    pub detail: Detail,
 }
 
-/// A node's children are its callers, and its bytes include theirs.
-#[derive(Clone)]
-pub struct TreeNode {
-    pub bytes: u64,
-    pub frame: Rc<ReportFrame>,
-    /// The root, which stands for the allocation functions, has depth 0.
-    pub depth: usize,
+/// A moment's call stacks, in the form that its file has.
+pub enum Detail {
+    /// It is a snapshot that is not detailed.
+    Absent,
+    /// A massif.out's nodes, in preorder.
+    Tree(Vec<TreeNode>),
+    /// A JSON profile's stacks. A tree of them would be several times as large, and few reports need one.
+    Sites {
+        /// What a tree's root would be.
+        root: Rc<ReportFrame>,
+        sites: Rc<[CallStack]>,
+        /// Pairs of an index into `sites` and its bytes.
+        held: Vec<(usize, u64)>,
+    },
 }
 
 /// One call stack at a moment.
 pub struct HeldStack {
-    /// The innermost frame comes first.
-    pub frames: Vec<Rc<ReportFrame>>,
+    pub frames: CallStack,
     pub bytes: u64,
+    /// Its index among a JSON profile's stacks.
+    pub site: Option<usize>,
 }
 
 /// Which of a profile's moments a report is about.
@@ -94,6 +93,18 @@ pub enum MomentChoice {
     Snapshot(usize),
     /// The end of a JSON profile's run, or a massif.out's last snapshot.
     End,
+}
+
+impl FromStr for MomentChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "peak" => Ok(Self::Peak),
+            "end" => Ok(Self::End),
+            _ => text.parse().map(Self::Snapshot).map_err(|_| "it must be peak, end or a snapshot's number"),
+        }
+    }
 }
 
 impl MomentChoice {
@@ -129,12 +140,26 @@ impl StoredProfile {
             (MomentChoice::End, Some(run)) => Some(&run.end),
             (MomentChoice::End, None) => self.snapshots.last(),
         };
-        let lack = match moment {
-            Some(moment) if moment.is_detailed() => return Ok(moment),
-            Some(_) => format!("no call stacks for {}", choice.phrase()),
-            None => "no detailed snapshot".to_owned(),
-        };
-        Err(format!("{} has {lack}; profile the program again with --detailed-freq=1", self.name))
+        match moment {
+            // An empty heap has no stacks to miss.
+            Some(moment) if moment.is_detailed() || moment.totals.heap == 0 => Ok(moment),
+            _ => Err(self.lack_of_stacks(choice)),
+        }
+    }
+
+    fn lack_of_stacks(&self, choice: MomentChoice) -> String {
+        const CURE: &str = "profile the program again with --detailed-freq=1";
+        let name = &self.name;
+        let detailed = self.snapshots.iter().enumerate().filter(|(_, snapshot)| snapshot.is_detailed());
+        let numbers: Vec<String> = detailed.map(|(number, _)| number.to_string()).collect();
+        if numbers.is_empty() {
+            return format!("{name} has no detailed snapshot; {CURE}");
+        }
+        format!(
+            "{name} has no call stacks for {}; choose a detailed snapshot ({}), or {CURE}",
+            choice.phrase(),
+            numbers.join(", ")
+        )
     }
 
     /// A snapshot, detailed or not.
@@ -145,56 +170,50 @@ impl StoredProfile {
     }
 }
 
+impl RunRecord {
+    /// Every stack that ever allocated, with the file's figures for it.
+    pub fn stacks(&self) -> impl Iterator<Item = (&CallStack, &JsonStack)> {
+        self.sites.iter().zip(&self.json.stacks)
+    }
+}
+
+/// When a profile's end is, within a sentence.
+pub fn end_phrase(is_finished: bool) -> &'static str {
+    if is_finished { "at exit" } else { "now" }
+}
+
 impl Moment {
     pub fn is_detailed(&self) -> bool {
-        !self.tree.is_empty()
+        !matches!(self.detail, Detail::Absent)
     }
 
-    /// Each stack that holds bytes of its own. A stack comes after the longer ones that start with it.
-    pub fn stacks(&self) -> impl Iterator<Item = HeldStack> {
-        TreeWalk { unread: &self.tree, frames: Vec::new(), own_bytes: Vec::new() }
-    }
-}
-
-/// A walk through a tree. A node is open from when it is read until its last descendant has been.
-struct TreeWalk<'a> {
-    unread: &'a [TreeNode],
-    /// The open nodes' frames, without the root's.
-    frames: Vec<Rc<ReportFrame>>,
-    /// What each open node holds that its children so far do not.
-    own_bytes: Vec<u64>,
-}
-
-impl Iterator for TreeWalk<'_> {
-    type Item = HeldStack;
-
-    fn next(&mut self) -> Option<HeldStack> {
-        loop {
-            let next_depth = self.unread.first().map_or(0, |node| node.depth);
-            if self.own_bytes.len() <= next_depth {
-                let node = self.unread.split_off_first()?;
-                self.open(node);
-            } else if let Some(stack) = self.close() {
-                return Some(stack);
+    /// Each stack that holds bytes of its own, in its file's order.
+    pub fn stacks(&self) -> Box<dyn Iterator<Item = HeldStack> + '_> {
+        match &self.detail {
+            Detail::Absent => Box::new(std::iter::empty()),
+            Detail::Tree(nodes) => Box::new(tree::stacks_of(nodes)),
+            Detail::Sites { sites, held, .. } => {
+                let holding = held.iter().filter(|&&(_, bytes)| bytes > 0);
+                Box::new(holding.map(|&(site, bytes)| HeldStack {
+                    frames: sites[site].clone(),
+                    bytes,
+                    site: Some(site),
+                }))
             }
         }
     }
-}
 
-impl TreeWalk<'_> {
-    fn open(&mut self, node: &TreeNode) {
-        if let Some(parent_bytes) = self.own_bytes.last_mut() {
-            *parent_bytes = parent_bytes.saturating_sub(node.bytes);
-            self.frames.push(node.frame.clone());
+    /// The call tree's nodes in preorder, with the largest child first.
+    pub fn tree(&self) -> Cow<'_, [TreeNode]> {
+        match &self.detail {
+            Detail::Absent => Cow::Borrowed(&[]),
+            Detail::Tree(nodes) => Cow::Borrowed(nodes),
+            Detail::Sites { root, .. } => Cow::Owned(tree::grow(root, &Vec::from_iter(self.stacks()))),
         }
-        self.own_bytes.push(node.bytes);
     }
 
-    /// Closes the deepest open node, and returns its stack if that holds anything.
-    fn close(&mut self) -> Option<HeldStack> {
-        let bytes = self.own_bytes.pop()?;
-        let stack = (bytes > 0).then(|| HeldStack { frames: self.frames.clone(), bytes });
-        self.frames.pop();
-        stack
+    /// The stacks in the tree's order, which is the same for both kinds of file.
+    pub fn stacks_in_tree_order(&self) -> Vec<HeldStack> {
+        tree::stacks_of(&self.tree()).collect()
     }
 }

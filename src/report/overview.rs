@@ -1,9 +1,12 @@
 //! `emumassif-report summary`: a stored profile on one screen.
 
 use super::graph::graph;
+use super::grouping::{Grouping, Groups};
 use super::holder_table::HolderTable;
-use super::model::{MomentChoice, StoredLeakCheck, StoredProfile};
+use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile, end_phrase};
+use super::section::{RowLimit, Section, SectionView, share_rows};
 use super::with_commas;
+use crate::profile::json::JsonProfile;
 use crate::profile::one_line;
 
 const GRAPH_WIDTH: usize = 72;
@@ -14,68 +17,122 @@ const MINOR_ROWS: usize = 3;
 const BOLD_CYAN: &str = "\x1b[1;36m";
 const PLAIN: &str = "\x1b[0m";
 
-pub fn overview(profile: &StoredProfile, choice: MomentChoice, has_colour: bool) -> Result<String, String> {
-    let moment = profile.moment(choice)?;
-    let graph = graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT);
-    let mut screen = Screen { text: format!("{}\n{graph}", one_line(&profile.command)), has_colour };
+pub struct OverviewLayout {
+    pub moment: MomentChoice,
+    /// Without one, each line of a holder's code has a row.
+    pub grouping: Option<Grouping>,
+    /// How many rows the user asked for.
+    pub top: Option<usize>,
+    pub has_colour: bool,
+}
 
-    let title = if choice == MomentChoice::Peak && !moment.is_peak {
-        "No peak is marked. Largest detailed snapshot".to_owned()
-    } else {
-        choice.title()
+pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<String, String> {
+    let moment = profile.moment(layout.moment)?;
+    let tables = Tables {
+        groups: layout.grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?,
+        main_limit: layout.top.map_or(RowLimit::Notable(MAIN_ROWS), RowLimit::Top),
+        minor_limit: layout.top.map_or(RowLimit::Notable(MINOR_ROWS), RowLimit::Top),
     };
-    let heading = format!(
+    let heading = heading(profile, layout.moment, moment);
+    let mut sections = vec![Section::new(heading, tables.held_at(moment, tables.main_limit))];
+    if layout.moment != MomentChoice::End {
+        sections.extend(end_section(profile, &tables));
+    }
+    if let Some(run) = &profile.run {
+        sections.extend(lost_section(run, &tables));
+        let stack = |index: usize| run.sites.get(index).cloned();
+        let view = SectionView::new(&stack, tables.main_limit, layout.moment, run.json.finished);
+        sections.extend(analyses(&run.json, &view));
+        sections.extend(allocation_sections(run, &tables));
+    }
+
+    let mut text = format!("{}\n{}", one_line(&profile.command), graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT));
+    for section in sections {
+        text.push('\n');
+        for (index, line) in section.lines().enumerate() {
+            if index == 0 && layout.has_colour {
+                text += &format!("{BOLD_CYAN}{line}{PLAIN}\n");
+            } else {
+                text += &format!("{line}\n");
+            }
+        }
+    }
+    Ok(text)
+}
+
+/// The sections of whichever analyses the run was asked for.
+fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
+    let _ = (json, view);
+    Vec::new()
+}
+
+fn heading(profile: &StoredProfile, choice: MomentChoice, moment: &Moment) -> String {
+    let title = match (choice, &profile.run) {
+        // The file does not record the overhead at its end.
+        (MomentChoice::End, Some(run)) => return end_heading(run),
+        (MomentChoice::Peak, _) if !moment.is_peak => "No peak is marked. Largest detailed snapshot".to_owned(),
+        _ => choice.title(),
+    };
+    format!(
         "{title}: {} B, plus {} B of overhead, at {} {}",
         with_commas(moment.totals.heap),
         with_commas(moment.totals.extra),
         with_commas(moment.time),
         profile.time_unit
-    );
-    screen.section(&heading, &HolderTable::at(moment).lines(MAIN_ROWS, " B"));
+    )
+}
 
+fn end_heading(run: &RunRecord) -> String {
+    format!("Still held {}: {} B", end_phrase(run.json.finished), with_commas(run.end.totals.heap))
+}
+
+fn end_section(profile: &StoredProfile, tables: &Tables) -> Option<Section> {
     if let Some(run) = &profile.run {
-        let heading = format!("Still held at exit: {} B", with_commas(run.end.totals.heap));
-        screen.section(&heading, &HolderTable::at(&run.end).lines(MINOR_ROWS, " B"));
-
-        if let Some(StoredLeakCheck { totals, lost }) = &run.leak_check {
-            let heading = format!(
-                "Of that, lost: {} B, and possibly lost: {} B",
-                with_commas(lost.totals.heap),
-                with_commas(totals.possible.bytes)
-            );
-            screen.section(&heading, &HolderTable::at(lost).lines(MINOR_ROWS, " B"));
-        }
-
-        let mut counts = HolderTable::default();
-        for site in &run.sites {
-            counts.charge(site.frames.iter().cloned(), site.allocations);
-        }
-        let heading = format!("Allocations: {}", with_commas(run.allocations));
-        screen.section(&heading, &counts.lines(MINOR_ROWS, ""));
-    } else if let Some(last) = profile.snapshots.last() {
-        let heading = format!("Held at the last snapshot: {} B", with_commas(last.totals.heap));
-        screen.section(&heading, &HolderTable::at(last).lines(MINOR_ROWS, " B"));
+        return Some(Section::new(end_heading(run), tables.held_at(&run.end, tables.minor_limit)));
     }
-    Ok(screen.text)
+    let last = profile.snapshots.last()?;
+    let heading = format!("Held at the last snapshot: {} B", with_commas(last.totals.heap));
+    Some(Section::new(heading, tables.held_at(last, tables.minor_limit)))
 }
 
-struct Screen {
-    text: String,
-    has_colour: bool,
+fn lost_section(run: &RunRecord, tables: &Tables) -> Option<Section> {
+    let StoredLeakCheck { totals, lost } = run.leak_check.as_ref()?;
+    let heading = format!(
+        "Of that, lost: {} B, and possibly lost: {} B",
+        with_commas(lost.totals.heap),
+        with_commas(totals.possible.bytes)
+    );
+    Some(Section::new(heading, tables.held_at(lost, tables.minor_limit)))
 }
 
-impl Screen {
-    fn section(&mut self, heading: &str, rows: &[String]) {
-        // A section without rows has already left a blank line.
-        if !self.text.ends_with("\n\n") {
-            self.text.push('\n');
-        }
-        if self.has_colour {
-            self.text += &format!("{BOLD_CYAN}{heading}{PLAIN}\n");
-        } else {
-            self.text += &format!("{heading}\n");
-        }
-        self.text += &rows.join("\n");
-        self.text.push('\n');
+fn allocation_sections(run: &RunRecord, tables: &Tables) -> Vec<Section> {
+    let counts = run.stacks().map(|(frames, figures)| (frames.clone(), figures.allocations));
+    let heading = format!("Allocations: {}", with_commas(run.json.allocations));
+    vec![Section::new(heading, tables.rows(counts, tables.minor_limit, ""))]
+}
+
+/// Makes the rows that say who has how much.
+struct Tables {
+    groups: Option<Groups>,
+    main_limit: RowLimit,
+    minor_limit: RowLimit,
+}
+
+impl Tables {
+    fn held_at(&self, moment: &Moment, limit: RowLimit) -> Vec<String> {
+        self.rows(moment.stacks().map(|stack| (stack.frames, stack.bytes)), limit, " B")
+    }
+
+    fn rows(&self, amounts: impl Iterator<Item = (CallStack, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
+        let Some(groups) = &self.groups else {
+            let mut table = HolderTable::default();
+            for (frames, amount) in amounts {
+                table.charge(frames.iter().cloned(), amount);
+            }
+            return table.lines(limit, unit);
+        };
+        let sums = groups.sums(amounts);
+        let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
+        share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
     }
 }

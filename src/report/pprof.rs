@@ -1,7 +1,10 @@
 //! Encodes the protocol buffer of pprof's profile.proto, for `export`.
 
+use std::io::{self, Write};
 use std::rc::Rc;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
 
 use super::frame::{ByLine, FramePlace, ReportFrame};
@@ -90,8 +93,11 @@ impl PprofWriter {
         self.profile.bytes(field::PROFILE_SAMPLE, &sample.0);
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.profile.0
+    /// Writes the profile, compressed as the format requires.
+    pub fn write_packed(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut packed = GzEncoder::new(out, Compression::default());
+        packed.write_all(&self.profile.0)?;
+        packed.try_finish()
     }
 
     /// Adds a string to the table, and returns its index.

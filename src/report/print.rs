@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use super::graph::graph;
-use super::model::{Moment, StoredProfile, TreeNode};
+use super::model::{Moment, StoredProfile};
+use super::tree::TreeNode;
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -73,7 +74,7 @@ pub fn table<'a>(
             indent: String::new(),
             open: Vec::new(),
         };
-        printer.print(&snapshot.tree)?;
+        printer.print(&snapshot.tree())?;
         needs_heading = snapshot.is_detailed();
     }
     Ok(())

@@ -1,17 +1,20 @@
 //! The few lines that a session prints when a profiled program ends.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{FrameFacts, ReportFrame};
+use super::frame::{FrameFacts, FrameKind, ReportFrame};
 use super::holder_table::HolderTable;
+use super::model::{CallStack, MomentChoice};
+use super::section::{RowLimit, Section, SectionView};
 use super::with_commas;
-use crate::profile::{FrameId, LiveProfile, Measure};
+use crate::profile::{FrameId, LiveProfile, Measure, SiteId};
 use crate::stacks::Frames;
 
-const HOLDERS_SHOWN: usize = 5;
+const ROWS_SHOWN: RowLimit = RowLimit::Notable(5);
 /// Stacks and the data of libraries take up to about this much in any program.
 const UNREMARKABLE: u64 = 1 << 20;
 
@@ -23,11 +26,30 @@ pub fn lines(
     names: &Frames,
 ) -> Vec<String> {
     let mut lines = vec![headline(profile)];
-    lines.extend(holders_at_peak(profile, names).lines(HOLDERS_SHOWN, " B"));
+    lines.extend(holders_at_peak(profile, names).lines(ROWS_SHOWN, " B"));
     lines.extend(note_on_the_files_peak(profile));
     lines.push(touched_memory(touched, allocators));
     lines.extend(note_on_unexplained_memory(profile, touched));
     lines
+}
+
+/// The lines of an analysis's sections. A stack's index is its position in [`LiveProfile::stacks`].
+#[allow(dead_code)]
+pub fn section_lines(
+    profile: &LiveProfile,
+    names: &Frames,
+    sections: impl FnOnce(&SectionView) -> Vec<Section>,
+) -> Vec<String> {
+    let sites: OnceCell<Vec<SiteId>> = OnceCell::new();
+    let named = RefCell::new(FxHashMap::default());
+    let stack = |index: usize| -> Option<CallStack> {
+        let site = sites.get_or_init(|| profile.stacks().map(|(site, ..)| site).collect()).get(index)?;
+        let mut named = named.borrow_mut();
+        let ids = profile.stack_of(*site).into_iter();
+        Some(ids.flat_map(|id| named.entry(id).or_insert_with(|| report_frames(id, names)).clone()).collect())
+    };
+    let view = SectionView::new(&stack, ROWS_SHOWN, MomentChoice::Peak, true);
+    sections(&view).iter().flat_map(Section::lines).collect()
 }
 
 fn headline(profile: &LiveProfile) -> String {
@@ -74,10 +96,12 @@ fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>> {
         let file = call.source.as_ref().map(|source| names.shown_file(source));
         let line = call.source.as_ref().map(|source| source.line);
         frames.push(Rc::new(ReportFrame::new(FrameFacts {
+            kind: FrameKind::Code,
             address: None,
             symbol: call.function.as_deref(),
             full_name: call.whole_name.as_deref(),
             file_and_line: file.as_deref().zip(line),
+            directory: None,
             defined_in: call.declared_in.as_deref(),
             object: object.as_deref(),
             is_library: names.is_library(id, call),

@@ -1,0 +1,166 @@
+//! `--by`: charges each stack to a function, a file, a package, a thread or a process. `overview`, `diff`,
+//! `export` and the page all ask here, so their rows agree.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use clap::ValueEnum;
+use rustc_hash::FxHashMap;
+
+use super::frame::{BELOW_THRESHOLD, FrameKind, ReportFrame, UNNAMED};
+use super::holder::Holder;
+use super::model::{CallStack, StoredProfile};
+use super::names::object_name;
+use super::package::{Package, Standing};
+use super::titles::Titles;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Grouping {
+    /// The innermost function of your own
+    Function,
+    /// That function's source file
+    File,
+    /// The innermost shared library, Rust crate, or Go or Python package that is not a runtime or libc
+    Package,
+    /// The thread that allocated; profile with --separate-threads=yes
+    Thread,
+    /// The process; profile with --whole-tree=yes
+    Process,
+}
+
+impl Grouping {
+    /// What one of its groups is called.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::File => "file",
+            Self::Package => "package",
+            Self::Thread => "thread",
+            Self::Process => "process",
+        }
+    }
+
+    /// Says what a profile lacks for this grouping, in words that read on from its name.
+    fn lack(self, profile: &StoredProfile) -> Option<&'static str> {
+        let has = |kind| profile.frames.iter().any(|frame| frame.kind == kind);
+        let has_lines = || profile.frames.iter().any(|frame| frame.source_path().is_some());
+        match self {
+            Self::File if !has_lines() => {
+                Some("names no source file; build the program with -g, or use --by=package")
+            }
+            Self::Package if profile.run.is_none() => {
+                Some("is a massif.out, which does not say where a source file is from; profile with --json-out-file")
+            }
+            Self::Thread if !has(FrameKind::Thread) => {
+                Some("does not tell threads apart; profile with --separate-threads=yes")
+            }
+            Self::Process if !has(FrameKind::Process) => {
+                Some("is of one process; profile with --whole-tree=yes")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The groups of one or more profiles. A group has the same name in each of them.
+pub struct Groups {
+    pub grouping: Grouping,
+    pub(super) titles: Titles,
+    /// Only a grouping by package fills this in.
+    packages: FxHashMap<*const ReportFrame, Package>,
+}
+
+impl Groups {
+    /// An error names the option that would give the grouping.
+    pub fn new(profiles: &[&StoredProfile], grouping: Grouping) -> Result<Self, String> {
+        let mut packages = FxHashMap::default();
+        for profile in profiles {
+            if let Some(lack) = grouping.lack(profile) {
+                return Err(format!("cannot group by {}: {} {lack}", grouping.noun(), profile.name));
+            }
+            if grouping == Grouping::Package {
+                packages.extend(profile.frames.iter().map(|frame| (Rc::as_ptr(frame), Package::of(frame))));
+            }
+        }
+        Ok(Self { grouping, titles: Titles::new(profiles), packages })
+    }
+
+    /// The group that a stack's bytes are charged to.
+    pub fn of_stack(&self, stack: &[Rc<ReportFrame>]) -> Rc<str> {
+        self.of_frame(&self.charged(stack).0)
+    }
+
+    /// The group that one frame belongs to. A thread or a process is a group of its own under any grouping.
+    pub fn of_frame(&self, frame: &ReportFrame) -> Rc<str> {
+        match (self.grouping, frame.kind) {
+            (Grouping::Thread, FrameKind::Thread) | (Grouping::Process, FrameKind::Process) => {
+                frame.name[frame.kind.prefix().len()..].into()
+            }
+            (Grouping::File, FrameKind::Code) => self.titles.of_file(frame).unwrap_or_else(|| {
+                match frame.object() {
+                    Some(path) => format!("(no source file, in {})", object_name(path)).into(),
+                    None => frame.name.clone(),
+                }
+            }),
+            (Grouping::Package, FrameKind::Code) => self.package(frame).name,
+            _ => self.titles.of(frame),
+        }
+    }
+
+    /// A stack in terms of its groups: the one that is charged, and then those that called it.
+    pub(super) fn chain(&self, stack: &[Rc<ReportFrame>]) -> Vec<Rc<str>> {
+        let (charged, position) = self.charged(stack);
+        let mut chain = vec![self.of_frame(&charged)];
+        let callers = stack.iter().skip(position + 1).filter(|frame| self.is_worth_naming(frame));
+        chain.extend(callers.map(|frame| self.of_frame(frame)));
+        chain.dedup();
+        chain
+    }
+
+    /// Each group's sum of the amounts, largest first. Groups with nothing are left out.
+    pub(super) fn sums(&self, amounts: impl Iterator<Item = (CallStack, u64)>) -> Vec<(Rc<str>, u64)> {
+        let mut sums: FxHashMap<Rc<str>, u64> = FxHashMap::default();
+        for (stack, amount) in amounts.filter(|&(_, amount)| amount > 0) {
+            let sum = sums.entry(self.of_stack(&stack)).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_by_key(|(group, sum)| (Reverse(*sum), group.clone()));
+        sums
+    }
+
+    /// The frame whose group is charged, and its position in the stack.
+    fn charged(&self, stack: &[Rc<ReportFrame>]) -> (Rc<ReportFrame>, usize) {
+        let position = match self.grouping {
+            Grouping::Function | Grouping::File => {
+                let holder = Holder::of(stack.iter().cloned());
+                return (holder.frame, holder.position);
+            }
+            Grouping::Package => {
+                (0..stack.len()).min_by_key(|&position| Reverse(self.package(&stack[position]).standing))
+            }
+            Grouping::Thread => stack.iter().position(|frame| frame.kind == FrameKind::Thread),
+            Grouping::Process => stack.iter().position(|frame| frame.kind == FrameKind::Process),
+        };
+        if let Some(position) = position {
+            return (stack[position].clone(), position);
+        }
+        // A massif.out's threshold may have cut off the end of the stack.
+        let is_collapsed = stack.last().is_some_and(|frame| &*frame.name == BELOW_THRESHOLD);
+        let name = if is_collapsed { BELOW_THRESHOLD } else { UNNAMED };
+        (Rc::new(ReportFrame::stand_in(name, name, true)), stack.len())
+    }
+
+    fn is_worth_naming(&self, caller: &ReportFrame) -> bool {
+        match (self.grouping, caller.kind) {
+            (_, FrameKind::Thread | FrameKind::Process) => true,
+            (Grouping::Package, _) => self.package(caller).standing == Standing::Ordinary,
+            (Grouping::File, _) => !caller.is_library && caller.source_path().is_some(),
+            _ => !caller.is_library && caller.is_named(),
+        }
+    }
+
+    fn package(&self, frame: &ReportFrame) -> Package {
+        self.packages.get(&std::ptr::from_ref(frame)).cloned().unwrap_or_else(|| Package::of(frame))
+    }
+}

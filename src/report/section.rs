@@ -1,0 +1,122 @@
+//! The parts that a summary is made of. An analysis writes its sections once, against a [`SectionView`], and
+//! both `summary`, at the end of a run, and `overview`, for a stored profile, print them.
+
+use super::holder::call_chain;
+use super::holder_table::{HolderRow, HolderTable};
+use super::model::{CallStack, MomentChoice, end_phrase};
+use super::with_commas;
+use crate::profile::one_line;
+
+/// A smaller percentage would be printed as 0.0%.
+const SMALLEST_SHARE: f64 = 0.05;
+
+/// A heading, and rows that are indented by two spaces.
+pub struct Section {
+    pub heading: String,
+    pub rows: Vec<String>,
+}
+
+impl Section {
+    pub fn new(heading: impl Into<String>, rows: Vec<String>) -> Self {
+        Self { heading: heading.into(), rows }
+    }
+
+    /// The heading and then the rows, in none of which a guest's text can start another line.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        std::iter::once(&self.heading).chain(&self.rows).map(|line| one_line(line).into_owned())
+    }
+}
+
+/// How many of a table's largest rows are shown.
+#[derive(Clone, Copy)]
+pub enum RowLimit {
+    /// At most this many, and none that would read 0.0%.
+    Notable(usize),
+    /// This many, as the user asked.
+    Top(usize),
+}
+
+impl RowLimit {
+    pub fn count(self) -> usize {
+        let (Self::Notable(count) | Self::Top(count)) = self;
+        count
+    }
+}
+
+/// What an analysis's sections may ask about the profile, whether that is live or stored.
+pub struct SectionView<'a> {
+    /// How many rows a table should have at most.
+    pub rows: usize,
+    /// The moment that the reader asked for.
+    pub moment: MomentChoice,
+    limit: RowLimit,
+    is_finished: bool,
+    stack: &'a dyn Fn(usize) -> Option<CallStack>,
+}
+
+impl<'a> SectionView<'a> {
+    /// `stack` gives the frames for an index into the JSON profile's stacks.
+    pub(super) fn new(
+        stack: &'a dyn Fn(usize) -> Option<CallStack>,
+        limit: RowLimit,
+        moment: MomentChoice,
+        is_finished: bool,
+    ) -> Self {
+        Self { rows: limit.count(), moment, limit, is_finished, stack }
+    }
+
+    /// "at exit", or "now" for a program that was still running.
+    pub fn end_phrase(&self) -> &'static str {
+        end_phrase(self.is_finished)
+    }
+
+    /// An index that a damaged file has out of range gives a stack with no frames.
+    pub fn stack(&self, index: usize) -> CallStack {
+        (self.stack)(index).unwrap_or_default()
+    }
+
+    /// A stack's holder, as in `load via xmalloc (db.c:9)`.
+    pub fn holder(&self, index: usize) -> String {
+        HolderRow::of(self.stack(index).iter().cloned()).short_label()
+    }
+
+    /// A stack's holder and its nearest callers.
+    pub fn call_chain(&self, index: usize) -> String {
+        call_chain(&self.stack(index))
+    }
+
+    /// The table of the largest holders. `held` pairs a stack's index with its bytes.
+    pub fn holder_rows(&self, held: impl IntoIterator<Item = (usize, u64)>) -> Vec<String> {
+        let mut table = HolderTable::default();
+        for (index, bytes) in held.into_iter().filter(|&(_, bytes)| bytes > 0) {
+            table.charge(self.stack(index).iter().cloned(), bytes);
+        }
+        table.lines(self.limit, " B")
+    }
+}
+
+/// A row for some bytes and their share of a total. Rows of one total line up.
+pub fn share_row(bytes: u64, total: u64, label: &str) -> String {
+    row(bytes, total, " B", label)
+}
+
+/// A row for each of the first labels and amounts that the limit allows. They must come largest first.
+pub(super) fn share_rows(
+    amounts: impl Iterator<Item = (String, u64)>,
+    total: u64,
+    limit: RowLimit,
+    unit: &str,
+) -> Vec<String> {
+    let is_shown = |amount| matches!(limit, RowLimit::Top(_)) || percent(amount, total) >= SMALLEST_SHARE;
+    let shown = amounts.take(limit.count()).take_while(|&(_, amount)| is_shown(amount));
+    shown.map(|(label, amount)| row(amount, total, unit, &label)).collect()
+}
+
+fn row(amount: u64, total: u64, unit: &str, label: &str) -> String {
+    let width = with_commas(total).len();
+    format!("  {:5.1}% {:>width$}{unit}  {}", percent(amount, total), with_commas(amount), one_line(label))
+}
+
+fn percent(amount: u64, total: u64) -> f64 {
+    if total == 0 { 0.0 } else { 100.0 * amount as f64 / total as f64 }
+}
