@@ -242,7 +242,9 @@ fn describe_mode(run: &RunRecord) -> String {
 fn system_libraries_missing_from<'a>(lacking: &RunRecord, having: &'a RunRecord) -> BTreeSet<&'a str> {
     let mut missing = BTreeSet::new();
     for library in having.json.objects.iter().filter(|object| object.system_library) {
-        let is_in_both = lacking.json.objects
+        let is_in_both = lacking
+            .json
+            .objects
             .iter()
             .any(|other| other.path == library.path && other.build_id == library.build_id);
         if !is_in_both {

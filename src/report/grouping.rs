@@ -48,9 +48,9 @@ impl Grouping {
             Self::File if !has_lines() => {
                 Some("names no source file; build the program with -g, or use --by=package")
             }
-            Self::Package if profile.run.is_none() => {
-                Some("is a massif.out, which does not say where a source file is from; profile with --json-out-file")
-            }
+            Self::Package if profile.run.is_none() => Some(
+                "is a massif.out, which does not say where a source file is from; profile with --json-out-file",
+            ),
             Self::Thread if !has(FrameKind::Thread) => {
                 Some("does not tell threads apart; profile with --separate-threads=yes")
             }
@@ -96,12 +96,12 @@ impl Groups {
             (Grouping::Thread, FrameKind::Thread) | (Grouping::Process, FrameKind::Process) => {
                 frame.name[frame.kind.prefix().len()..].into()
             }
-            (Grouping::File, FrameKind::Code) => self.titles.of_file(frame).unwrap_or_else(|| {
-                match frame.object() {
+            (Grouping::File, FrameKind::Code) => {
+                self.titles.of_file(frame).unwrap_or_else(|| match frame.object() {
                     Some(path) => format!("(no source file, in {})", object_name(path)).into(),
                     None => frame.name.clone(),
-                }
-            }),
+                })
+            }
             (Grouping::Package, FrameKind::Code) => self.package(frame).name,
             _ => self.titles.of(frame),
         }

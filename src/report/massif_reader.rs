@@ -213,7 +213,12 @@ fn parse_label(label: &str) -> ReportFrame {
     };
     for kind in [FrameKind::Process, FrameKind::Thread] {
         if let Some(name) = call.strip_prefix(kind.prefix()) {
-            return ReportFrame::new(FrameFacts { kind, address, symbol: Some(name), ..FrameFacts::default() });
+            return ReportFrame::new(FrameFacts {
+                kind,
+                address,
+                symbol: Some(name),
+                ..FrameFacts::default()
+            });
         }
     }
     if address.is_none() {

@@ -70,7 +70,9 @@ fn heading(profile: &StoredProfile, choice: MomentChoice, moment: &Moment) -> St
     let title = match (choice, &profile.run) {
         // The file does not record the overhead at its end.
         (MomentChoice::End, Some(run)) => return end_heading(run),
-        (MomentChoice::Peak, _) if !moment.is_peak => "No peak is marked. Largest detailed snapshot".to_owned(),
+        (MomentChoice::Peak, _) if !moment.is_peak => {
+            "No peak is marked. Largest detailed snapshot".to_owned()
+        }
         _ => choice.title(),
     };
     format!(
@@ -108,7 +110,16 @@ fn lost_section(run: &RunRecord, tables: &Tables) -> Option<Section> {
 fn allocation_sections(run: &RunRecord, tables: &Tables) -> Vec<Section> {
     let counts = run.stacks().map(|(frames, figures)| (frames.clone(), figures.allocations));
     let heading = format!("Allocations: {}", with_commas(run.json.allocations));
-    vec![Section::new(heading, tables.rows(counts, tables.minor_limit, ""))]
+    let mut sections = vec![Section::new(heading, tables.rows(counts, tables.minor_limit, ""))];
+    if let Some(count) = run.json.temporary_allocations.filter(|&count| count > 0) {
+        let counts = run.stacks().map(|(frames, figures)| (frames.clone(), figures.temporary_allocations));
+        let heading = format!(
+            "Of those, temporary (freed before the thread's next allocation): {}",
+            with_commas(count)
+        );
+        sections.push(Section::new(heading, tables.rows(counts, tables.minor_limit, "")));
+    }
+    sections
 }
 
 /// Makes the rows that say who has how much.
@@ -123,7 +134,12 @@ impl Tables {
         self.rows(moment.stacks().map(|stack| (stack.frames, stack.bytes)), limit, " B")
     }
 
-    fn rows(&self, amounts: impl Iterator<Item = (CallStack, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
+    fn rows(
+        &self,
+        amounts: impl Iterator<Item = (CallStack, u64)>,
+        limit: RowLimit,
+        unit: &str,
+    ) -> Vec<String> {
         let Some(groups) = &self.groups else {
             let mut table = HolderTable::default();
             for (frames, amount) in amounts {

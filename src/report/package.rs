@@ -12,8 +12,14 @@ const RUST_RUNTIME: &str = "std";
 /// The crates of Rust's own library, as they show in names.
 const RUST_RUNTIME_CRATES: [&str; 5] = ["std", "core", "alloc", "hashbrown", "__rustc"];
 /// Where the sources of Rust's own library, and of the crates built into it, lie.
-const RUST_RUNTIME_DIRECTORIES: [&str; 6] =
-    ["/rustc/", "/rust/deps/", "/lib/rustlib/", "library/std/src/", "library/core/src/", "library/alloc/src/"];
+const RUST_RUNTIME_DIRECTORIES: [&str; 6] = [
+    "/rustc/",
+    "/rust/deps/",
+    "/lib/rustlib/",
+    "library/std/src/",
+    "library/core/src/",
+    "library/alloc/src/",
+];
 /// Crates that are published as the insides of another, which is the one that users know they depend on.
 const INNER_CRATES: [(&str, &str); 5] = [
     ("regex_automata", "regex"),
@@ -108,7 +114,9 @@ fn crate_at(path: &str) -> Option<Package> {
 fn crate_named_in(function: &FunctionPath) -> Option<Package> {
     let first_segment = |path: &str| {
         let (name, _) = path.split_once("::")?;
-        name.chars().all(|character| character.is_alphanumeric() || character == '_').then(|| rust_crate(name))
+        name.chars()
+            .all(|character| character.is_alphanumeric() || character == '_')
+            .then(|| rust_crate(name))
     };
     let Some(of_trait) = &function.of_trait else { return first_segment(&function.path) };
     let has_type_path = function.path.matches("::").count() > 1;

@@ -89,7 +89,7 @@ fn holders_at_peak(profile: &LiveProfile, names: &Frames) -> HolderTable {
 }
 
 /// The inlined calls at an address, and then the real function.
-fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>> {
+pub(super) fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>> {
     let object = names.object(id).map(|object| object.path().to_string_lossy());
     let mut frames = Vec::new();
     for call in names.calls(id) {

@@ -24,7 +24,11 @@ impl Titles {
     /// A function gets the same title in each of these profiles, even if they were built in different places.
     pub fn new(profiles: &[&StoredProfile]) -> Self {
         let uses_full_names = profiles.iter().all(|profile| profile.has_full_names);
-        let mut titles = Self { uses_full_names, components_needed: FxHashMap::default(), file_components_needed: FxHashMap::default() };
+        let mut titles = Self {
+            uses_full_names,
+            components_needed: FxHashMap::default(),
+            file_components_needed: FxHashMap::default(),
+        };
         for profile in profiles {
             titles.note_files(profile);
             let mut homes: FxHashMap<&Rc<str>, BTreeSet<Vec<&str>>> = FxHashMap::default();
