@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::{DEEPEST_TREE, Leaks, Measure};
 
@@ -42,6 +43,8 @@ pub struct JsonProfile {
     #[serde(default)]
     pub full_names: bool,
     pub stacks: Vec<JsonStack>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<JsonScope>,
     pub time_unit: String,
     pub timeline: Vec<JsonSnapshot>,
 }
@@ -153,6 +156,9 @@ impl JsonProfile {
         }
         if profile.stacks.iter().any(|stack| profile.depth_of(stack) > DEEPEST_TREE) {
             return Err(damaged("a stack is more than 10,000 calls deep"));
+        }
+        if !profile.scopes.iter().all(|scope| scope.is_consistent(profile.stacks.len())) {
+            return Err(damaged("a scope's stacks do not add up to its peak"));
         }
         let sum = profile.stacks.iter().map(|stack| u128::from(stack.peak_bytes)).sum::<u128>();
         if sum != u128::from(profile.peak.bytes) {

@@ -3,6 +3,7 @@
 //! The heap profiler tells a [`LiveProfile`] of each change, and the session has it written.
 
 pub mod json;
+pub mod json_scopes;
 mod leaks;
 mod ledger;
 mod massif_file;

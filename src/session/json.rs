@@ -74,6 +74,7 @@ pub fn write(
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,
+        scopes: Vec::new(),
         time_unit: options.profile.time_unit.symbol().to_owned(),
         timeline: snapshots.iter().map(|snapshot| timeline_entry(snapshot, &sites)).collect(),
         stacks,
