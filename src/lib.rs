@@ -20,6 +20,7 @@ mod heap;
 mod options;
 mod profile;
 mod report;
+mod runtimes;
 mod session;
 mod stacks;
 #[warn(missing_docs)]

@@ -35,6 +35,10 @@ impl Profiler {
         if let Some(call) = self.side_calls.take_returned(thread, regs) {
             duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).map(Box::new).or(duty);
         }
+        match self.runtimes.reached(regs, memory, &self.books, scene) {
+            Reaction::Proceed => {}
+            reaction => return (reaction, duty),
+        }
         let Some(entry_point) = self.entry_points.at(entry.at) else {
             if self.leak_checker.is_some() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
                 leaks::clear_dead_stack(entry.sp, memory);

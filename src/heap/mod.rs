@@ -34,11 +34,11 @@ pub use books::Books;
 pub use custom::CustomFunction;
 pub use entry_points::{AllocatorChoice, Policy};
 pub use leaks::{LeakReport, Suppressions};
-pub use live_blocks::{LiveBlock, LiveBlocks};
+pub use live_blocks::{BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;
 pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
-pub use recorder::Scene;
+pub use recorder::{ActingThread, Scene};
 pub use signature::Signature;
 
 /// No real block is larger than the address space. Larger ones are left out, so that sums cannot overflow.

@@ -22,6 +22,7 @@ use super::side_calls::SideCalls;
 use super::stack_usage::{StackUsage, ThreadStack};
 use crate::cpu::StackMovement;
 use crate::profile::{self, FrameId, LiveProfile, Measure, ProgramTime, SiteId, XTreeKind};
+use crate::runtimes::{RuntimeChoice, Runtimes};
 use crate::stacks::{Cursor, Trimming};
 use crate::symbols::Module;
 
@@ -31,6 +32,7 @@ pub struct ProfilerSettings {
     pub trimming: Rc<Trimming>,
     pub xtree: Option<XTreeKind>,
     pub allocators: AllocatorChoice,
+    pub runtimes: RuntimeChoice,
     /// `--alignment`.
     pub alignment: u64,
     /// `--realloc-zero-bytes-frees`.
@@ -75,6 +77,7 @@ pub struct Profiler {
     pub(super) replacement: Replacement,
     pub(super) observer: Observer,
     pub(super) side_calls: SideCalls,
+    pub runtimes: Runtimes,
     requests: Requests,
     pages: Pages,
     stack_usage: StackUsage,
@@ -106,6 +109,7 @@ impl Profiler {
             ),
             observer: Observer::new(leak_checker.is_some()),
             side_calls: SideCalls::default(),
+            runtimes: Runtimes::default(),
             requests: Requests::default(),
             pages: Pages::default(),
             stack_usage: StackUsage::default(),
@@ -127,7 +131,7 @@ impl Profiler {
     }
 
     pub fn live_blocks(&self) -> LiveBlocks {
-        LiveBlocks::of(&[&self.replacement, &self.observer, &self.requests])
+        LiveBlocks::of(&[&self.replacement, &self.observer, &self.requests, &self.runtimes])
     }
 
     /// Whether the live blocks add up to the profile's heap, as they always should.
@@ -150,12 +154,18 @@ impl Profiler {
     /// The process has mapped a module's code. Returns the addresses that the CPU must now watch.
     pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
         self.helpers.add(module, range);
+        let mut watched = self.runtimes.code_mapped(module, range, &self.settings);
         if !self.counts_blocks() {
-            return Vec::new();
+            return watched;
         }
         let allocators = &mut self.books.borrow_mut().allocators;
-        let mut watched =
-            self.entry_points.add(module, range, &self.settings.allocators, self.is_static, allocators);
+        watched.extend(self.entry_points.add(
+            module,
+            range,
+            &self.settings.allocators,
+            self.is_static,
+            allocators,
+        ));
         if self.leak_checker.is_some() {
             watched.extend(self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit)));
         }
@@ -165,6 +175,7 @@ impl Profiler {
     pub fn code_unmapped(&mut self, range: &Range<Addr>) {
         self.entry_points.remove(range);
         self.helpers.remove(range);
+        self.runtimes.code_unmapped(range);
         self.observer.forget_returns();
         self.books.borrow_mut().forget_stacks();
     }

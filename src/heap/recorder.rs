@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use emumassif_syscalls::{Addr, Memory};
+use emumassif_syscalls::{Addr, Memory, Pid};
 
 use super::books::{Books, XTreeBook};
 use super::live_blocks::LiveBlock;
@@ -10,10 +10,26 @@ use crate::profile::{Block, FrameId, ProgramTime, SiteId, XTreeKind};
 use crate::stacks::{Cursor, Frames};
 use crate::symbols::Modules;
 
-/// When something happens, and what is needed to name the code that does it.
+/// The thread that allocates, frees or touches memory.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "nothing tells threads apart yet")]
+pub struct ActingThread {
+    pub id: Pid,
+    /// Its FS base, which is what `pthread_self` returns.
+    pub pointer: Addr,
+}
+
+impl ActingThread {
+    /// The kernel acts unasked, as when it loads a program.
+    pub const NONE: Self = Self { id: Pid(0), pointer: Addr::NULL };
+}
+
+/// When something happens, who does it, and what is needed to name the code that does it.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     pub now: ProgramTime,
+    #[allow(dead_code, reason = "nothing tells threads apart yet")]
+    pub thread: ActingThread,
     pub modules: &'a Modules,
     pub frames: &'a RefCell<Frames>,
 }

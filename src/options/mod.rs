@@ -18,6 +18,7 @@ pub use values::size;
 
 use crate::heap::{AllocatorChoice, Policy, Suppressions};
 use crate::profile::{Measure, Settings, XTreeKind};
+use crate::runtimes::RuntimeChoice;
 use crate::stacks::Naming;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -47,6 +48,7 @@ pub struct Options {
     /// This is false for `--heap=no`, which also cancels `--pages-as-heap`.
     profiles_heap: bool,
     pub allocators: AllocatorChoice,
+    pub runtimes: RuntimeChoice,
     pub zero_size_realloc_frees: bool,
     pub xtree: Option<XTreeKind>,
     pub xtree_file: Pattern,
@@ -70,7 +72,8 @@ pub struct Options {
     pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
     pub naming: Naming,
-    pub depth: usize,
+    /// `None` leaves the choice to the runtimes.
+    pub depth: Option<usize>,
     pub allocation_functions: Vec<String>,
     pub ignored_functions: Vec<String>,
     pub alignment: u64,
@@ -105,6 +108,7 @@ impl Options {
             profile: Settings::default(),
             profiles_heap: true,
             allocators: AllocatorChoice { policy: Policy::Auto, sonames: None, custom: Vec::new() },
+            runtimes: RuntimeChoice::default(),
             zero_size_realloc_frees: true,
             xtree: None,
             xtree_file: Pattern::new("xtmemory.kcg.%p")?,
@@ -126,7 +130,7 @@ impl Options {
             cpu_level: None,
             uses_host_clock: false,
             naming: Naming::default(),
-            depth: 30,
+            depth: None,
             allocation_functions: Vec::new(),
             ignored_functions: Vec::new(),
             alignment: 16,

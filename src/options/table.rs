@@ -43,7 +43,7 @@ const MASSIF: &[Spec] = specs! { |o, value|
         choice(value, &[("no", Measure::Blocks), ("yes", Measure::MappedPages), ("resident", Measure::ResidentPages)])?;
     "--stacks=no|yes" "profile stacks too [no]" => o.profile.stacks = boolean(value)?;
     "--heap-admin=BYTES" "extra bytes charged to each block [8]" => o.profile.admin_bytes = integer(value, 0..=1024)?;
-    "--depth=N" "most frames kept of each call stack [30]" => o.depth = integer(value, 1..=200)?;
+    "--depth=N" "most frames kept of each call stack [30, or 200 with --python=yes]" => o.depth = Some(integer(value, 1..=200)?);
     "--alloc-fn=NAME" "treat this function as an allocator; repeatable" => o.allocation_functions.push(value.into());
     "--ignore-fn=NAME" "ignore what this function allocates; repeatable" => o.ignored_functions.push(value.into());
     "--threshold=PERCENT" "collapse smaller tree nodes [1.0]" => o.profile.threshold = percentage(value, 100.0)?;
@@ -82,6 +82,8 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
         o.allocators.custom.push(custom_function(value, |numbers| {
             if let [block] = *numbers { Some(Signature::frees(block)) } else { None }
         })?);
+    "--python=no|yes" "show Python's functions and lines, and count every object [no]" => o.runtimes.python = boolean(value)?;
+    "--go=no|yes" "count Go's heap objects, under their goroutines' stacks [no]" => o.runtimes.go = boolean(value)?;
     "--memory-limit=SIZE" "kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
     "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = integer(value, 0..=u64::MAX)?;

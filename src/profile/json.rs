@@ -85,6 +85,9 @@ pub struct JsonObject {
 
 #[derive(Serialize, Deserialize)]
 pub struct JsonFrame {
+    /// A frame that is not code has the address `0x0`, no object and one call.
+    #[serde(default, skip_serializing_if = "super::FrameKind::is_code")]
+    pub kind: super::FrameKind,
     pub address: String,
     pub object: Option<usize>,
     pub calls: Vec<JsonCall>,

@@ -2,6 +2,7 @@
 //!
 //! The heap profiler tells a [`LiveProfile`] of each change, and the session has it written.
 
+mod frame_kind;
 pub mod json;
 pub mod json_scopes;
 mod leaks;
@@ -12,6 +13,7 @@ mod schedule;
 mod tree;
 mod xtree;
 
+pub use frame_kind::FrameKind;
 pub use leaks::{Amount, LeakKind, Leaks};
 use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};

@@ -63,7 +63,8 @@ impl Session {
         self.kernel.finish_exit();
 
         let files = records.write_final_files(space, status);
-        let blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
+        let mut blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
+        blind_spots.extend(self.profilers[&space.id].runtimes.blind_spots());
         // Names are read as the files are written, so only now is it known what is wrong with them.
         for warning in self.objects.take_warnings().into_iter().chain(blind_spots) {
             records.log.warn_once(warning);
@@ -127,6 +128,9 @@ impl Session {
         let books = profiler.books().borrow();
         for line in summary::lines(&books.profile, space.touched_peak.get(), &books.allocators, &frames) {
             log.always(&line);
+        }
+        for hint in profiler.runtimes.hints() {
+            log.always(hint);
         }
         if let Some(report) = &books.leaks {
             leak_summary::print_totals(log, report, self.records.options.leak_check);

@@ -8,8 +8,18 @@ use emumassif_syscalls::{Addr, Event, Kernel, MappedFile, PageChange, Pid, Progr
 use super::Session;
 use super::space::SpaceRecord;
 use crate::glob::glob_matches;
-use crate::heap::{Origin, Profiler};
+use crate::heap::{ActingThread, Origin, Profiler, Scene};
 use crate::stacks::Cursor;
+
+/// The current thread, if there is one.
+pub(super) fn acting_thread(kernel: &mut Kernel) -> ActingThread {
+    if !kernel.has_current_thread() {
+        return ActingThread::NONE;
+    }
+    let (id, _) = kernel.current_ids();
+    let (context, _) = kernel.running();
+    ActingThread { id, pointer: Addr(context.fs_base) }
+}
 
 /// Who has just changed a space's pages: the current thread by a syscall, or else the kernel.
 fn origin<'a>(kernel: &'a mut Kernel, space: &SpaceRecord) -> Origin<'a> {
@@ -135,7 +145,10 @@ impl Session {
             }
         }
         let space = self.records.space(id);
-        let scene = self.records.scene(&space, self.kernel.now());
+        let scene = Scene {
+            thread: acting_thread(&mut self.kernel),
+            ..self.records.scene(&space, self.kernel.now())
+        };
         profiler.pages_mapped(range, origin(&mut self.kernel, &space), scene);
     }
 
@@ -153,7 +166,10 @@ impl Session {
     fn on_page_changed(&mut self, id: SpaceId, change: PageChange) {
         let Some(profiler) = self.profilers.get_mut(&id) else { return };
         let space = self.records.space(id);
-        let scene = self.records.scene(&space, self.kernel.now());
+        let scene = Scene {
+            thread: acting_thread(&mut self.kernel),
+            ..self.records.scene(&space, self.kernel.now())
+        };
         profiler.page_changed(change, origin(&mut self.kernel, &space), scene);
     }
 }

@@ -132,6 +132,7 @@ fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
         directory: call.source.as_ref().map(|source| source.directory.clone()),
     });
     json::JsonFrame {
+        kind: names.kind(id),
         address: format!("0x{:X}", names.address(id)),
         object: object.and_then(|object| space.objects.iter().position(|&known| std::ptr::eq(known, object))),
         calls: calls.collect(),

@@ -98,7 +98,7 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
 
 fn profiler_settings(options: &Options) -> ProfilerSettings {
     let trimming = Trimming {
-        depth: options.depth,
+        depth: options.depth.unwrap_or(options.runtimes.default_depth()),
         allocation_functions: options.allocation_functions.clone(),
         ignored_functions: options.ignored_functions.clone(),
         keeps_all: false,
@@ -108,6 +108,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         trimming: Rc::new(trimming),
         xtree: options.xtree,
         allocators: options.allocators.clone(),
+        runtimes: options.runtimes,
         alignment: options.alignment,
         zero_size_realloc_frees: options.zero_size_realloc_frees,
         run_libc_freeres: options.run_libc_freeres,

@@ -12,7 +12,7 @@ use super::json::Ending;
 use super::log::Log;
 use super::saves::Saves;
 use super::space::SpaceRecord;
-use crate::heap::Scene;
+use crate::heap::{ActingThread, Scene};
 use crate::options::Options;
 use crate::stacks::Frames;
 
@@ -57,9 +57,14 @@ impl Records {
         space.touched_peak.set(kernel.memory().peak_resident_bytes(space.id));
     }
 
-    /// The scene in a space when the kernel's time is `now`.
+    /// The scene in a space when the kernel's time is `now`, and no thread acts.
     pub fn scene<'a>(&'a self, space: &'a SpaceRecord, now: u64) -> Scene<'a> {
-        Scene { now: space.time_at(now), modules: &space.modules, frames: &self.frames }
+        Scene {
+            now: space.time_at(now),
+            thread: ActingThread::NONE,
+            modules: &space.modules,
+            frames: &self.frames,
+        }
     }
 
     /// `status` is `None` while the process runs.

@@ -3,6 +3,7 @@
 use emumassif_syscalls::{Addr, Fault, Memory, Pid, Registers, Stop};
 
 use super::Session;
+use super::events::acting_thread;
 use super::records::Records;
 use super::space::SpaceRecord;
 use crate::cpu::{self, Reaction, StackMovement, TurnLimits, Watcher};
@@ -40,7 +41,8 @@ impl Session {
         let Some(profiler) = self.profilers.get_mut(&space.id) else {
             return self.cpu.run(self.kernel.running(), limits, &mut Unprofiled);
         };
-        let start = self.records.scene(&space, limits.now);
+        let start =
+            Scene { thread: acting_thread(&mut self.kernel), ..self.records.scene(&space, limits.now) };
         limits.budget = profiler.limit_turn(budget, start.now);
         let (thread, _) = self.kernel.current_ids();
         profiler.begin_turn(thread);

@@ -1,8 +1,10 @@
-//! Every code address that any process's stacks have held, with its unwind rule and its names.
+//! Every frame that any process's stacks have held: code addresses, with their unwind rules and their names,
+//! and frames that are only a name.
 //!
 //! `Sites` asks for the rules. The writers of profiles and messages ask for the names.
 
 use std::cell::OnceCell;
+use std::path::Path;
 use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
@@ -10,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::cfi::Cfi;
 use super::unwind::{Cursor, Rule, StackReader};
-use crate::profile::{FrameId, FrameNames, FramePosition};
+use crate::profile::{FrameId, FrameKind, FrameNames, FramePosition};
 use crate::symbols::{Module, Modules, Object, SourceLine, UNNUMBERED_CLOSURE, demangle, is_library_source};
 
 /// `mov $15, %rax; syscall`: how every libc returns from a signal handler.
@@ -61,8 +63,47 @@ impl Naming {
     }
 }
 
-/// What a [`FrameId`] stands for. Each cell is filled when it is first needed.
-struct CodeFrame {
+/// A frame that is no code address. Equal ones are one frame, in whichever process they are.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct NamedFrame {
+    pub kind: FrameKind,
+    pub name: String,
+    /// The name with its path, where that says more: `Cache.load`.
+    pub whole_name: Option<String>,
+    /// The file has its whole path.
+    pub file_and_line: Option<(String, u64)>,
+    pub is_library: bool,
+}
+
+impl NamedFrame {
+    /// A process or a thread. It has no source, and is no code of the user's.
+    #[allow(dead_code, reason = "processes and threads are not yet frames")]
+    pub fn new(kind: FrameKind, name: String) -> Self {
+        Self { kind, name, whole_name: None, file_and_line: None, is_library: true }
+    }
+
+    fn call(&self) -> SourceFrame {
+        let source = self.file_and_line.as_ref().map(|(path, line)| {
+            let path = Path::new(path);
+            let file = path.file_name().map_or(path, Path::new).display().to_string();
+            let directory = path.parent().unwrap_or(Path::new("")).display().to_string();
+            SourceLine { file, directory, line: *line }
+        });
+        SourceFrame {
+            function: Some(self.name.clone()),
+            whole_name: self.whole_name.as_deref().map(Rc::from),
+            declared_in: self.file_and_line.as_ref().map(|(path, _)| path.as_str().into()),
+            source,
+        }
+    }
+}
+
+/// What a [`FrameId`] stands for. For code, each cell is filled when it is first needed.
+struct KnownFrame {
+    kind: FrameKind,
+    /// Whoever named it has said that it is not the user's own.
+    is_library: bool,
+    /// This is null for a frame that is not code.
     address: Addr,
     module: Option<Module>,
     rule: OnceCell<Rule>,
@@ -70,7 +111,7 @@ struct CodeFrame {
     calls: OnceCell<Vec<SourceFrame>>,
 }
 
-impl CodeFrame {
+impl KnownFrame {
     /// Its object, and its address as that object was linked.
     fn linked(&self) -> Option<(&'static Object, u64)> {
         let module = self.module?;
@@ -98,21 +139,24 @@ pub struct SourceFrame {
 
 pub struct Frames {
     naming: Naming,
-    frames: Vec<CodeFrame>,
+    frames: Vec<KnownFrame>,
     /// The module is part of the key, since processes may have different code at one address.
     ids: FxHashMap<(Addr, Option<Module>), FrameId>,
+    named: FxHashMap<NamedFrame, FrameId>,
     cfi: FxHashMap<*const Object, Cfi>,
 }
 
 impl Frames {
     pub fn new(naming: Naming) -> Self {
-        Self { naming, frames: Vec::new(), ids: FxHashMap::default(), cfi: FxHashMap::default() }
+        Self { naming, frames: Vec::new(), ids: FxHashMap::default(), named: FxHashMap::default(), cfi: FxHashMap::default() }
     }
 
     pub fn intern(&mut self, modules: &Modules, address: Addr) -> FrameId {
         let module = modules.find(address);
         *self.ids.entry((address, module)).or_insert_with(|| {
-            self.frames.push(CodeFrame {
+            self.frames.push(KnownFrame {
+                kind: FrameKind::Code,
+                is_library: false,
                 address,
                 module,
                 rule: OnceCell::new(),
@@ -121,6 +165,26 @@ impl Frames {
             });
             FrameId(self.frames.len() as u32 - 1)
         })
+    }
+
+    #[allow(dead_code, reason = "processes and threads are not yet frames")]
+    pub fn intern_named(&mut self, frame: NamedFrame) -> FrameId {
+        *self.named.entry(frame).or_insert_with_key(|frame| {
+            self.frames.push(KnownFrame {
+                kind: frame.kind,
+                is_library: frame.is_library,
+                address: Addr::NULL,
+                module: None,
+                rule: Rule::Outermost.into(),
+                function: Some(frame.name.clone()).into(),
+                calls: vec![frame.call()].into(),
+            });
+            FrameId(self.frames.len() as u32 - 1)
+        })
+    }
+
+    pub fn kind(&self, id: FrameId) -> FrameKind {
+        self.frames[id.index()].kind
     }
 
     /// The frame at a cursor's address, and the rule for its caller. `inner` is the rule that led here.
@@ -194,6 +258,9 @@ impl Frames {
 
     /// Whether one of a frame's calls is in code that is not the user's own.
     pub fn is_library(&self, id: FrameId, call: &SourceFrame) -> bool {
+        if !self.kind(id).is_code() {
+            return self.frames[id.index()].is_library;
+        }
         if self.object(id).is_some_and(Object::is_system_library) {
             return true;
         }
@@ -219,7 +286,12 @@ impl Frames {
     }
 
     pub(super) fn is_main_or_below(&self, id: FrameId) -> bool {
-        matches!(self.function(id), Some("main" | BELOW_MAIN))
+        matches!(self.native_function(id), Some("main" | BELOW_MAIN))
+    }
+
+    /// The real function, if the frame is code. A Python function or a thread may be called `main` too.
+    pub(super) fn native_function(&self, id: FrameId) -> Option<&str> {
+        if self.kind(id).is_code() { self.function(id) } else { None }
     }
 
     /// The real function, as it is printed.
@@ -283,7 +355,7 @@ impl Frames {
         } else if let Some(object) = self.object(id) {
             format!("{function} (in {})", object.path().display())
         } else {
-            function.to_owned()
+            format!("{}{function}", self.kind(id).label_prefix())
         }
     }
 }

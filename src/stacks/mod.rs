@@ -11,7 +11,9 @@ mod sites;
 mod trimming;
 mod unwind;
 
+#[allow(unused_imports, reason = "processes and threads are not yet frames")]
+pub use frames::NamedFrame;
 pub use frames::{Frames, Naming};
 pub use sites::Sites;
-pub use trimming::Trimming;
+pub use trimming::{GREATEST_DEPTH, Trimming};
 pub use unwind::Cursor;

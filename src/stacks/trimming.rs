@@ -3,7 +3,7 @@
 use super::frames::{BELOW_MAIN, Frames};
 use crate::profile::FrameId;
 
-const GREATEST_DEPTH: usize = 200;
+pub const GREATEST_DEPTH: usize = 200;
 
 const C_ALLOCATION_FUNCTIONS: [&str; 9] = [
     "malloc",
@@ -142,7 +142,7 @@ fn last_shown(frames: &Frames, stack: &[FrameId]) -> usize {
     if !frames.trims_at_main() {
         return outermost;
     }
-    let main = stack.iter().rposition(|&frame| frames.function(frame) == Some("main"));
-    let below_main = stack.iter().position(|&frame| frames.function(frame) == Some(BELOW_MAIN));
+    let main = stack.iter().rposition(|&frame| frames.native_function(frame) == Some("main"));
+    let below_main = stack.iter().position(|&frame| frames.native_function(frame) == Some(BELOW_MAIN));
     main.or(below_main).unwrap_or(outermost)
 }
