@@ -28,8 +28,8 @@ impl LiveBlock {
     }
 }
 
-/// Something that keeps live blocks: the replaced allocator, the observer, or the client requests.
-pub(super) trait BlockOwner {
+/// Something that keeps live blocks: the replaced allocator, the observer, the client requests, or a language runtime.
+pub trait BlockOwner {
     /// Adds every live block to `all`, in any order.
     fn list_blocks(&self, all: &mut Vec<LiveBlock>);
 }

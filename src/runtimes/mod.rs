@@ -93,7 +93,12 @@ pub struct Runtimes {
 
 impl Runtimes {
     /// The process has mapped a module's code. Returns the addresses that the CPU must now watch.
-    pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>, settings: &ProfilerSettings) -> Vec<Addr> {
+    pub fn code_mapped(
+        &mut self,
+        module: Module,
+        range: &Range<Addr>,
+        settings: &ProfilerSettings,
+    ) -> Vec<Addr> {
         let mut watched = Vec::new();
         for recognise in RECOGNISERS {
             match recognise(module, range, settings) {

@@ -148,7 +148,13 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(naming: Naming) -> Self {
-        Self { naming, frames: Vec::new(), ids: FxHashMap::default(), named: FxHashMap::default(), cfi: FxHashMap::default() }
+        Self {
+            naming,
+            frames: Vec::new(),
+            ids: FxHashMap::default(),
+            named: FxHashMap::default(),
+            cfi: FxHashMap::default(),
+        }
     }
 
     pub fn intern(&mut self, modules: &Modules, address: Addr) -> FrameId {

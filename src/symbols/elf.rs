@@ -232,6 +232,26 @@ impl ElfFile {
         names.get(self.dynamic_value(dynamic::DT_SONAME)? as usize..).map(until_nul)
     }
 
+    /// The linked address of the function or variable that either symbol table defines under `name`.
+    #[allow(dead_code, reason = "no runtime is recognised yet")]
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let of_type = |wanted| self.sections.iter().find(|section| section.sh_type == wanted);
+        let tables = [of_type(SHT_DYNSYM), of_type(SHT_SYMTAB)];
+        tables.into_iter().flatten().find_map(|table| {
+            let entries = self.contents(table);
+            let names = self.contents_at(table.sh_link as usize);
+            let symbols = Symtab::parse(entries, 0, entries.len() / sym::sym64::SIZEOF_SYM, LAYOUT).ok()?;
+            let has_name = |entry: &sym::Sym| {
+                let rest =
+                    names.get(entry.st_name..).and_then(|onwards| onwards.strip_prefix(name.as_bytes()));
+                rest.is_some_and(|rest| rest.starts_with(&[0]))
+            };
+            let entry =
+                symbols.iter().find(|entry| entry.st_shndx != SHN_UNDEF as usize && has_name(entry))?;
+            Some(entry.st_value)
+        })
+    }
+
     /// The functions in both symbol tables.
     pub fn functions(&self) -> impl Iterator<Item = Symbol> {
         let tables =
