@@ -2,8 +2,8 @@
 
 use std::io::sink;
 
-use emumassif::internal::check::{Budgets, check};
-use emumassif::internal::diff::Diff;
+use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check};
+use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest};
 use emumassif::internal::export::Export;
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
@@ -16,6 +16,7 @@ pub fn make_all(file: &[u8]) {
     let layout = PrintLayout { threshold: 1.0, width: 72, height: 20 };
     print::whole(&mut sink(), &profile, &layout, &[]).unwrap();
     let _ = html::page(&profile);
+    gate(&profile);
     for choice in [MomentChoice::Peak, MomentChoice::Snapshot(2), MomentChoice::End] {
         report_on(&profile, choice);
     }
@@ -31,20 +32,28 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
             export.csv(&mut sink()).unwrap();
         }
     }
-    if let Ok(diff) = Diff::new(profile, profile, choice) {
-        diff.text();
-        diff.markdown();
-        diff.json();
+    let request = DiffRequest { from: MomentChoice::Peak, to: choice, grouping: Grouping::Function };
+    if let Ok(diff) = Diff::new(profile, profile, request) {
+        for format in [DiffFormat::Text, DiffFormat::Markdown, DiffFormat::Json] {
+            diff.report(format);
+        }
     }
+}
+
+fn gate(profile: &StoredProfile) {
     let budgets = Budgets {
-        moment: choice,
-        bytes: Some(1),
-        functions: vec![("main".to_owned(), 1)],
-        baseline: None,
+        peak: Some(1),
         at_exit: Some(1),
         leaked: None,
         allocations: Some(1),
         instructions: Some(1),
+        functions: vec![("main".to_owned(), 1)],
+        scopes: Vec::new(),
+        tolerance: Tolerance::Percent(1.0),
     };
-    let _ = check(profile, &budgets);
+    if let Ok(result) = check(profile, Some(profile), &budgets) {
+        for format in [CheckFormat::Text, CheckFormat::Markdown, CheckFormat::Junit] {
+            result.report(format);
+        }
+    }
 }

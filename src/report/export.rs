@@ -15,6 +15,7 @@ use crate::profile::one_line;
 
 pub struct Export<'a> {
     profile: &'a StoredProfile,
+    choice: MomentChoice,
     moment: &'a Moment,
     groups: Option<Groups>,
 }
@@ -26,7 +27,7 @@ impl<'a> Export<'a> {
         grouping: Option<Grouping>,
     ) -> Result<Self, String> {
         let groups = grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?;
-        Ok(Self { profile, moment: profile.moment(choice)?, groups })
+        Ok(Self { profile, choice, moment: profile.moment(choice)?, groups })
     }
 
     /// The format that flamegraph.pl, inferno and speedscope read.
@@ -49,7 +50,7 @@ impl<'a> Export<'a> {
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         if let Some(groups) = &self.groups {
             writeln!(out, "bytes,{}", groups.grouping.noun())?;
-            let sums = groups.sums(self.moment.stacks().map(|stack| (stack.frames, stack.bytes)));
+            let sums = groups.sums_at(self.profile, self.choice);
             return sums.iter().try_for_each(|(group, bytes)| writeln!(out, "{bytes},{}", csv_cell(group)));
         }
         writeln!(out, "bytes,holder,place,stack")?;

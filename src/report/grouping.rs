@@ -9,10 +9,11 @@ use rustc_hash::FxHashMap;
 
 use super::frame::{BELOW_THRESHOLD, FrameKind, ReportFrame, UNNAMED};
 use super::holder::Holder;
-use super::model::{CallStack, StoredProfile};
+use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::names::object_name;
 use super::package::{Package, Standing};
 use super::titles::Titles;
+use crate::profile::processes::JsonProcess;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Grouping {
@@ -38,6 +39,11 @@ impl Grouping {
             Self::Thread => "thread",
             Self::Process => "process",
         }
+    }
+
+    pub fn plural(self) -> String {
+        let ending = if self == Self::Process { "es" } else { "s" };
+        format!("{}{ending}", self.noun())
     }
 
     /// Says what a profile lacks for this grouping, in words that read on from its name.
@@ -124,9 +130,35 @@ impl Groups {
             let sum = sums.entry(self.of_stack(&stack)).or_default();
             *sum = sum.saturating_add(amount);
         }
-        let mut sums = Vec::from_iter(sums);
-        sums.sort_by_key(|(group, sum)| (Reverse(*sum), group.clone()));
-        sums
+        largest_first(sums)
+    }
+
+    /// A stack's frame names only its program. For the peak and the end, a JSON profile also has each process's own
+    /// sum. Returns those, if the grouping is by process.
+    pub(super) fn process_sums(
+        &self,
+        profile: &StoredProfile,
+        choice: MomentChoice,
+    ) -> Option<Vec<(Rc<str>, u64)>> {
+        let processes = &profile.run.as_ref()?.json.processes;
+        let bytes_of: fn(&JsonProcess) -> u64 = match choice {
+            _ if self.grouping != Grouping::Process || processes.is_empty() => return None,
+            MomentChoice::Peak => |process| process.peak_bytes,
+            MomentChoice::End => |process| process.at_exit_bytes,
+            MomentChoice::Snapshot(_) => return None,
+        };
+        let label =
+            |process: &JsonProcess| format!("{} (process {})", process.command, process.number).into();
+        let holding = processes.iter().filter(|process| bytes_of(process) > 0);
+        Some(largest_first(holding.map(|process| (label(process), bytes_of(process)))))
+    }
+
+    /// Each group's bytes at one of a profile's moments, largest first.
+    pub(super) fn sums_at(&self, profile: &StoredProfile, choice: MomentChoice) -> Vec<(Rc<str>, u64)> {
+        self.process_sums(profile, choice).unwrap_or_else(|| {
+            let stacks = profile.moment(choice).into_iter().flat_map(Moment::stacks);
+            self.sums(stacks.map(|stack| (stack.frames, stack.bytes)))
+        })
     }
 
     /// The frame whose group is charged, and its position in the stack.
@@ -163,4 +195,10 @@ impl Groups {
     fn package(&self, frame: &ReportFrame) -> Package {
         self.packages.get(&std::ptr::from_ref(frame)).cloned().unwrap_or_else(|| Package::of(frame))
     }
+}
+
+fn largest_first(sums: impl IntoIterator<Item = (Rc<str>, u64)>) -> Vec<(Rc<str>, u64)> {
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(group, sum)| (Reverse(*sum), group.clone()));
+    sums
 }

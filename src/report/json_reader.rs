@@ -7,6 +7,7 @@ use super::frame::{FrameFacts, FrameKind, ReportFrame};
 use super::library::looks_like_system_library;
 use super::model::{CallStack, Detail, Moment, RunRecord, StoredLeakCheck, StoredProfile};
 use crate::profile::json::{JsonFrame, JsonProfile, JsonSnapshot};
+use crate::profile::json_scopes::JsonScope;
 use crate::profile::{TimeUnit, Totals};
 
 /// An error reads on from the file's name.
@@ -22,6 +23,8 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
     let exact_peak = exact_peak(&json, &sites);
     let end = end(&json, &sites);
     let leak_check = leak_check(&json, &end, &sites);
+    let scopes =
+        json.scopes.iter().map(|scope| (scope.name.clone(), scope_peak(&json, scope, &sites))).collect();
     let options = if json.options.is_empty() { "(none)".to_owned() } else { json.options.join(" ") };
     Ok(StoredProfile {
         name: name.to_owned(),
@@ -32,7 +35,15 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
         frames: frames.concat(),
         has_full_names: json.full_names,
         snapshots,
-        run: Some(RunRecord { exact_peak, end, leak_check, sites: sites.stacks, json }),
+        run: Some(RunRecord {
+            exact_peak,
+            end,
+            leak_check,
+            scopes,
+            sites: sites.stacks,
+            calls_by_frame: frames,
+            json,
+        }),
     })
 }
 
@@ -127,6 +138,15 @@ fn leak_check(json: &JsonProfile, end: &Moment, sites: &Sites) -> Option<StoredL
         detail: sites.each_holding(lost_by_stack),
     };
     Some(StoredLeakCheck { totals, lost })
+}
+
+fn scope_peak(json: &JsonProfile, scope: &JsonScope, sites: &Sites) -> Moment {
+    Moment {
+        time: time_of(json, scope.peak_instructions, None),
+        totals: Totals { heap: scope.peak_bytes, ..Totals::default() },
+        is_peak: false,
+        detail: sites.holding(scope.tree.clone()),
+    }
 }
 
 /// The file times its peak and its end in instructions only. In another unit, a snapshot's time must do.

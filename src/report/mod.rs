@@ -16,11 +16,13 @@ pub mod html;
 pub mod input;
 mod json_reader;
 mod library;
+mod markdown;
 mod massif_reader;
 mod model;
 mod names;
 pub mod overview;
 mod package;
+mod pairing;
 mod pprof;
 pub mod print;
 #[allow(dead_code)]

@@ -1,6 +1,8 @@
 //! A stored profile, whichever kind of file it came from. The two readers make it, and every report reads it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -38,8 +40,12 @@ pub struct RunRecord {
     pub end: Moment,
     /// Only a run with `--leak-check` has this.
     pub leak_check: Option<StoredLeakCheck>,
+    /// Each scope's own peak, by the scope's name.
+    pub scopes: BTreeMap<String, Moment>,
     /// The frames of each of the file's stacks, even of one that holds nothing at any moment.
     pub sites: Rc<[CallStack]>,
+    /// The calls in each of the file's frames: the inlined ones, and then the real one.
+    pub calls_by_frame: Vec<Vec<Rc<ReportFrame>>>,
     /// The file itself, less what the fields above and the snapshots have taken: its stacks' frames, and its
     /// timeline's trees.
     pub json: JsonProfile,
@@ -107,6 +113,16 @@ impl FromStr for MomentChoice {
     }
 }
 
+impl fmt::Display for MomentChoice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Peak => write!(out, "peak"),
+            Self::Snapshot(number) => write!(out, "{number}"),
+            Self::End => write!(out, "end"),
+        }
+    }
+}
+
 impl MomentChoice {
     /// Its name at the start of a heading.
     pub fn title(self) -> String {
@@ -137,14 +153,18 @@ impl StoredProfile {
                 detailed.max_by_key(|snapshot| (snapshot.is_peak, snapshot.totals.heap))
             }
             (MomentChoice::Snapshot(number), _) => Some(self.snapshot(number)?),
-            (MomentChoice::End, Some(run)) => Some(&run.end),
-            (MomentChoice::End, None) => self.snapshots.last(),
+            (MomentChoice::End, _) => self.end(),
         };
         match moment {
             // An empty heap has no stacks to miss.
             Some(moment) if moment.is_detailed() || moment.totals.heap == 0 => Ok(moment),
             _ => Err(self.lack_of_stacks(choice)),
         }
+    }
+
+    /// The end, whether or not it has its call stacks.
+    pub fn end(&self) -> Option<&Moment> {
+        self.run.as_ref().map(|run| &run.end).or(self.snapshots.last())
     }
 
     fn lack_of_stacks(&self, choice: MomentChoice) -> String {

@@ -1,5 +1,7 @@
 //! `emumassif-report summary`: a stored profile on one screen.
 
+use std::rc::Rc;
+
 use super::graph::graph;
 use super::grouping::{Grouping, Groups};
 use super::holder_table::HolderTable;
@@ -34,14 +36,14 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
         minor_limit: layout.top.map_or(RowLimit::Notable(MINOR_ROWS), RowLimit::Top),
     };
     let heading = heading(profile, layout.moment, moment);
-    let mut sections = vec![Section::new(heading, tables.held_at(moment, tables.main_limit))];
+    let rows = tables.chosen(profile, layout.moment, tables.main_limit);
+    let mut sections = vec![Section::new(heading, rows)];
     if layout.moment != MomentChoice::End {
         sections.extend(end_section(profile, &tables));
     }
     if let Some(run) = &profile.run {
         sections.extend(lost_section(run, &tables));
-        let stack = |index: usize| run.sites.get(index).cloned();
-        let view = SectionView::new(&stack, tables.main_limit, layout.moment, run.json.finished);
+        let view = SectionView::new(run, tables.main_limit, layout.moment, run.json.finished);
         sections.extend(analyses(&run.json, &view));
         sections.extend(allocation_sections(run, &tables));
     }
@@ -90,7 +92,8 @@ fn end_heading(run: &RunRecord) -> String {
 
 fn end_section(profile: &StoredProfile, tables: &Tables) -> Option<Section> {
     if let Some(run) = &profile.run {
-        return Some(Section::new(end_heading(run), tables.held_at(&run.end, tables.minor_limit)));
+        let rows = tables.chosen(profile, MomentChoice::End, tables.minor_limit);
+        return Some(Section::new(end_heading(run), rows));
     }
     let last = profile.snapshots.last()?;
     let heading = format!("Held at the last snapshot: {} B", with_commas(last.totals.heap));
@@ -130,6 +133,13 @@ struct Tables {
 }
 
 impl Tables {
+    fn chosen(&self, profile: &StoredProfile, choice: MomentChoice, limit: RowLimit) -> Vec<String> {
+        match &self.groups {
+            Some(groups) => group_rows(groups.sums_at(profile, choice), limit, " B"),
+            None => profile.moment(choice).map(|moment| self.held_at(moment, limit)).unwrap_or_default(),
+        }
+    }
+
     fn held_at(&self, moment: &Moment, limit: RowLimit) -> Vec<String> {
         self.rows(moment.stacks().map(|stack| (stack.frames, stack.bytes)), limit, " B")
     }
@@ -147,8 +157,11 @@ impl Tables {
             }
             return table.lines(limit, unit);
         };
-        let sums = groups.sums(amounts);
-        let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
-        share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
+        group_rows(groups.sums(amounts), limit, unit)
     }
+}
+
+fn group_rows(sums: Vec<(Rc<str>, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
+    let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
+    share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
 }

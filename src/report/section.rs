@@ -1,9 +1,12 @@
 //! The parts that a summary is made of. An analysis writes its sections once, against a [`SectionView`], and
 //! both `summary`, at the end of a run, and `overview`, for a stored profile, print them.
 
+use std::rc::Rc;
+
+use super::frame::ReportFrame;
 use super::holder::call_chain;
 use super::holder_table::{HolderRow, HolderTable};
-use super::model::{CallStack, MomentChoice, end_phrase};
+use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
 use crate::profile::one_line;
 
@@ -43,6 +46,25 @@ impl RowLimit {
     }
 }
 
+/// Where call stacks come from: a live profile, or a stored one.
+pub(super) trait StackSource {
+    /// One of the JSON profile's `stacks`.
+    fn stack(&self, index: usize) -> Option<CallStack>;
+    /// The inlined calls and the real one of a frame: an index into a stored profile's `frames`, or a live
+    /// profile's `FrameId`.
+    fn calls(&self, frame: usize) -> Vec<Rc<ReportFrame>>;
+}
+
+impl StackSource for RunRecord {
+    fn stack(&self, index: usize) -> Option<CallStack> {
+        self.sites.get(index).cloned()
+    }
+
+    fn calls(&self, frame: usize) -> Vec<Rc<ReportFrame>> {
+        self.calls_by_frame.get(frame).cloned().unwrap_or_default()
+    }
+}
+
 /// What an analysis's sections may ask about the profile, whether that is live or stored.
 pub struct SectionView<'a> {
     /// How many rows a table should have at most.
@@ -51,18 +73,17 @@ pub struct SectionView<'a> {
     pub moment: MomentChoice,
     limit: RowLimit,
     is_finished: bool,
-    stack: &'a dyn Fn(usize) -> Option<CallStack>,
+    source: &'a dyn StackSource,
 }
 
 impl<'a> SectionView<'a> {
-    /// `stack` gives the frames for an index into the JSON profile's stacks.
     pub(super) fn new(
-        stack: &'a dyn Fn(usize) -> Option<CallStack>,
+        source: &'a dyn StackSource,
         limit: RowLimit,
         moment: MomentChoice,
         is_finished: bool,
     ) -> Self {
-        Self { rows: limit.count(), moment, limit, is_finished, stack }
+        Self { rows: limit.count(), moment, limit, is_finished, source }
     }
 
     /// "at exit", or "now" for a program that was still running.
@@ -72,7 +93,12 @@ impl<'a> SectionView<'a> {
 
     /// An index that a damaged file has out of range gives a stack with no frames.
     pub fn stack(&self, index: usize) -> CallStack {
-        (self.stack)(index).unwrap_or_default()
+        self.source.stack(index).unwrap_or_default()
+    }
+
+    /// A stack that allocated no block, and so is given by its frames, innermost first.
+    pub fn stack_of_frames(&self, frames: &[usize]) -> CallStack {
+        frames.iter().flat_map(|&frame| self.source.calls(frame)).collect()
     }
 
     /// A stack's holder, as in `load via xmalloc (db.c:9)`.

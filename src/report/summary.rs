@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::frame::{FrameFacts, FrameKind, ReportFrame};
 use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice};
-use super::section::{RowLimit, Section, SectionView};
+use super::section::{RowLimit, Section, SectionView, StackSource};
 use super::with_commas;
 use crate::profile::{FrameId, LiveProfile, Measure, SiteId};
 use crate::stacks::Frames;
@@ -40,16 +40,31 @@ pub fn section_lines(
     names: &Frames,
     sections: impl FnOnce(&SectionView) -> Vec<Section>,
 ) -> Vec<String> {
-    let sites: OnceCell<Vec<SiteId>> = OnceCell::new();
-    let named = RefCell::new(FxHashMap::default());
-    let stack = |index: usize| -> Option<CallStack> {
-        let site = sites.get_or_init(|| profile.stacks().map(|(site, ..)| site).collect()).get(index)?;
-        let mut named = named.borrow_mut();
-        let ids = profile.stack_of(*site).into_iter();
-        Some(ids.flat_map(|id| named.entry(id).or_insert_with(|| report_frames(id, names)).clone()).collect())
-    };
-    let view = SectionView::new(&stack, ROWS_SHOWN, MomentChoice::Peak, true);
+    let stacks = LiveStacks { profile, names, sites: OnceCell::new(), named: RefCell::default() };
+    let view = SectionView::new(&stacks, ROWS_SHOWN, MomentChoice::Peak, true);
     sections(&view).iter().flat_map(Section::lines).collect()
+}
+
+/// Names only the frames that a section asks for, since looking a name up is slow.
+struct LiveStacks<'a> {
+    profile: &'a LiveProfile,
+    names: &'a Frames,
+    /// The site of each stack's index.
+    sites: OnceCell<Vec<SiteId>>,
+    named: RefCell<FxHashMap<FrameId, Vec<Rc<ReportFrame>>>>,
+}
+
+impl StackSource for LiveStacks<'_> {
+    fn stack(&self, index: usize) -> Option<CallStack> {
+        let sites = self.sites.get_or_init(|| self.profile.stacks().map(|(site, ..)| site).collect());
+        let frames = self.profile.stack_of(*sites.get(index)?);
+        Some(frames.into_iter().flat_map(|id| self.calls(id.index())).collect())
+    }
+
+    fn calls(&self, frame: usize) -> Vec<Rc<ReportFrame>> {
+        let id = FrameId(frame as u32);
+        self.named.borrow_mut().entry(id).or_insert_with(|| report_frames(id, self.names)).clone()
+    }
 }
 
 fn headline(profile: &LiveProfile) -> String {

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
-use emumassif::internal::check::{Budgets, Tolerance, check};
-use emumassif::internal::input::{self, MomentChoice};
+use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check_path};
 use emumassif::internal::size;
 
-use crate::output::{show, warn};
+use crate::UNUSABLE;
+use crate::output::{say, show, warn};
 
 /// The exit status when a budget does not hold.
 const EXCEEDED: u8 = 1;
@@ -16,6 +16,7 @@ const EXCEEDED: u8 = 1;
 #[derive(Args)]
 #[command(group(ArgGroup::new("budget").required(true).multiple(true)))]
 pub struct CheckArguments {
+    /// A JSON profile, or a directory of them
     file: PathBuf,
     /// The most bytes at the peak, as in 65536 or 1.5M
     #[arg(long, value_name = "SIZE", value_parser = size, group = "budget")]
@@ -33,17 +34,22 @@ pub struct CheckArguments {
     #[arg(long, value_name = "N", group = "budget")]
     max_instructions: Option<u64>,
     /// The most bytes that a function and those it calls hold at the peak; repeatable
-    #[arg(long, value_name = "NAME=SIZE", value_parser = function_budget, group = "budget")]
+    #[arg(long, value_name = "NAME=SIZE", value_parser = named_budget, group = "budget")]
     max_function: Vec<(String, u64)>,
-    /// An earlier JSON profile, whose peak must not be exceeded
+    /// The most bytes at the own peak of each scope that matches, in a profile made with --scope; repeatable
+    #[arg(long, value_name = "GLOB=SIZE", value_parser = named_budget, group = "budget")]
+    max_scope: Vec<(String, u64)>,
+    /// An earlier profile or directory, whose peaks and whose scopes' peaks must not be exceeded
     #[arg(long, value_name = "OLD", group = "budget")]
     baseline: Option<PathBuf>,
     /// How far it may be exceeded, as in 2% or 4K [default: not at all]
     #[arg(long, value_name = "PERCENT|SIZE", value_parser = tolerance, requires = "baseline")]
     tolerance: Option<Tolerance>,
+    #[arg(long, default_value = "text")]
+    format: CheckFormat,
 }
 
-fn function_budget(text: &str) -> Result<(String, u64), String> {
+fn named_budget(text: &str) -> Result<(String, u64), String> {
     let (name, budget) = text.rsplit_once('=').ok_or("write it as NAME=SIZE")?;
     Ok((name.to_owned(), size(budget)?))
 }
@@ -56,26 +62,26 @@ fn tolerance(text: &str) -> Result<Tolerance, String> {
     }
 }
 
-/// What is only a warning about a profile elsewhere is an error here, so this does not call `output::read`.
 pub fn run(given: CheckArguments) -> Result<ExitCode, String> {
-    let baseline = match &given.baseline {
-        Some(path) => Some((input::read(path)?, given.tolerance.unwrap_or(Tolerance::Bytes(0)))),
-        None => None,
-    };
     let budgets = Budgets {
-        moment: MomentChoice::Peak,
-        bytes: given.max_peak,
-        functions: given.max_function,
-        baseline,
+        peak: given.max_peak,
         at_exit: given.max_at_exit,
         leaked: given.max_leaked,
         allocations: given.max_allocations,
         instructions: given.max_instructions,
+        functions: given.max_function,
+        scopes: given.max_scope,
+        tolerance: given.tolerance.unwrap_or(Tolerance::Bytes(0)),
     };
-    let result = check(&input::read(&given.file)?, &budgets)?;
+    let result = check_path(&given.file, given.baseline.as_deref(), &budgets)?;
     for warning in &result.warnings {
         warn(warning);
     }
-    show(&result.report)?;
-    Ok(if result.is_exceeded { ExitCode::from(EXCEEDED) } else { ExitCode::SUCCESS })
+    show(&result.report(given.format))?;
+    let mut status = if result.is_exceeded() { EXCEEDED } else { 0 };
+    for error in result.errors() {
+        say(error);
+        status = UNUSABLE;
+    }
+    Ok(ExitCode::from(status))
 }

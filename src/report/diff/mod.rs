@@ -1,0 +1,199 @@
+//! `emumassif-report diff`: what grew and shrank between two moments, of two profiles or of one.
+//!
+//! `changes` compares call stacks. Each other part of the report has a module of its own, and appears when both
+//! sides have what it needs.
+
+pub(super) mod changes;
+mod lost;
+mod scopes;
+mod suite;
+
+use std::ptr;
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use self::changes::{Bytes, Change, Changes, markdown_heading, signed};
+use self::lost::LostDiff;
+use self::scopes::ScopesDiff;
+pub use self::suite::SuiteDiff;
+use super::grouping::{Grouping, Groups};
+use super::model::{MomentChoice, StoredProfile};
+use super::with_commas;
+
+pub(super) const BARE_NAMES: &str = "a massif.out or an early JSON profile gives inlined functions no paths, so \
+                                     those of one name count as one; compare two new JSON profiles";
+const MIXED_KINDS: &str =
+    "a massif.out has an inexact peak and collapses small nodes, so some changes may not be real";
+
+/// What to compare.
+#[derive(Clone, Copy)]
+pub struct DiffRequest {
+    /// The old profile's moment.
+    pub from: MomentChoice,
+    /// The new profile's moment.
+    pub to: MomentChoice,
+    pub grouping: Grouping,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum DiffFormat {
+    Text,
+    Markdown,
+    Json,
+}
+
+pub struct Diff {
+    request: DiffRequest,
+    heap: Bytes,
+    changes: Vec<Change>,
+    /// The heaps at the ends, if they differ though the peaks that were compared do not.
+    differing_ends: Option<Bytes>,
+    lost: Option<LostDiff>,
+    scopes: Option<ScopesDiff>,
+    /// Each says why a change may be missing, or may not be real.
+    pub warnings: Vec<&'static str>,
+}
+
+impl Diff {
+    /// `old` and `new` may be one profile.
+    pub fn new(old: &StoredProfile, new: &StoredProfile, request: DiffRequest) -> Result<Self, String> {
+        let old_moment = old.moment(request.from)?;
+        let new_moment = new.moment(request.to)?;
+        let groups = Groups::new(&[old, new], request.grouping)?;
+        let changes = match (groups.process_sums(old, request.from), groups.process_sums(new, request.to)) {
+            (Some(old_sums), Some(new_sums)) => Changes::between_sums(old_sums, new_sums, request.grouping),
+            _ => Changes::between(Some(old_moment), new_moment, &groups),
+        };
+        let mut warnings = Vec::new();
+        if old.run.is_some() != new.run.is_some() {
+            warnings.push(MIXED_KINDS);
+        }
+        if changes.may_hide_some {
+            warnings.push(BARE_NAMES);
+        }
+        let heap = Bytes { old: old_moment.totals.heap, new: new_moment.totals.heap };
+        let are_equal_peaks =
+            request.from == MomentChoice::Peak && request.to == MomentChoice::Peak && heap.change() == 0;
+        // Leaks and scopes are of a whole profile, so two moments of one have the same.
+        let runs = old.run.as_ref().zip(new.run.as_ref()).filter(|_| !ptr::eq(old, new));
+        Ok(Self {
+            request,
+            heap,
+            changes: changes.list,
+            differing_ends: if are_equal_peaks { differing_ends(old, new, &groups) } else { None },
+            lost: runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
+            scopes: runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),
+            warnings,
+        })
+    }
+
+    pub fn report(&self, format: DiffFormat) -> String {
+        match format {
+            DiffFormat::Text => self.text(),
+            DiffFormat::Markdown => self.markdown(),
+            DiffFormat::Json => as_json(self),
+        }
+    }
+
+    fn headline(&self) -> String {
+        let DiffRequest { from, to, grouping } = self.request;
+        let new = with_commas(self.heap.new);
+        let is_unchanged = self.changes.is_empty() && self.heap.change() == 0;
+        let holders = grouping.plural();
+        match (is_unchanged, from == to) {
+            (true, true) => format!("No change: {} is {new} B, held by the same {holders}", to.phrase()),
+            (true, false) => {
+                format!(
+                    "No change: {} and {} are {new} B, held by the same {holders}",
+                    from.phrase(),
+                    to.phrase()
+                )
+            }
+            (false, true) => format!("{}: {}", to.title(), self.heap.phrase()),
+            (false, false) => format!(
+                "{}: {new} B, from {} B at {} ({} B)",
+                to.title(),
+                with_commas(self.heap.old),
+                from.phrase(),
+                signed(self.heap.change())
+            ),
+        }
+    }
+
+    fn note_on_ends(&self) -> Option<String> {
+        let ends = self.differing_ends?;
+        let difference =
+            if ends.change() == 0 { "others hold their bytes".to_owned() } else { ends.phrase() };
+        Some(format!("The peaks are equal, but the ends differ: {difference}. --at=end compares them"))
+    }
+
+    fn text(&self) -> String {
+        let mut text = format!("{}\n", self.headline());
+        text.extend(self.changes.iter().map(Change::line));
+        text.extend(self.note_on_ends().map(|note| format!("{note}\n")));
+        text.extend(self.lost.as_ref().map(LostDiff::text));
+        text.extend(self.scopes.as_ref().map(ScopesDiff::text));
+        text
+    }
+
+    fn markdown(&self) -> String {
+        let mut text = format!("**{}**\n", self.headline());
+        text += &markdown_table(&self.changes, self.request.grouping);
+        text.extend(self.note_on_ends().map(|note| format!("\n{note}\n")));
+        text.extend(self.lost.as_ref().map(LostDiff::markdown));
+        text.extend(self.scopes.as_ref().map(ScopesDiff::markdown));
+        text
+    }
+}
+
+/// The heaps at two profiles' ends, unless they are as large and held by the same groups.
+fn differing_ends(old: &StoredProfile, new: &StoredProfile, groups: &Groups) -> Option<Bytes> {
+    let old_end = old.end()?;
+    let new_end = new.end()?;
+    let ends = Bytes { old: old_end.totals.heap, new: new_end.totals.heap };
+    let have_stacks = old_end.is_detailed() && new_end.is_detailed();
+    let have_moved = || have_stacks && !Changes::between(Some(old_end), new_end, groups).list.is_empty();
+    (ends.change() != 0 || have_moved()).then_some(ends)
+}
+
+fn markdown_table(changes: &[Change], grouping: Grouping) -> String {
+    if changes.is_empty() {
+        return String::new();
+    }
+    let (initial, rest) = grouping.noun().split_at(1);
+    let mut table = markdown_heading(&(initial.to_uppercase() + rest), "Mostly called from");
+    table.extend(changes.iter().map(Change::markdown_row));
+    table
+}
+
+fn as_json(report: &impl Serialize) -> String {
+    serde_json::to_string_pretty(report).expect("it holds only strings and numbers") + "\n"
+}
+
+impl Serialize for Diff {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let DiffRequest { from, to, .. } = self.request;
+        let mut object = serializer.serialize_map(None)?;
+        if from == MomentChoice::Peak {
+            object.serialize_entry("old_peak_bytes", &self.heap.old)?;
+        }
+        if to == MomentChoice::Peak {
+            object.serialize_entry("new_peak_bytes", &self.heap.new)?;
+        }
+        object.serialize_entry("from", &from.to_string())?;
+        object.serialize_entry("to", &to.to_string())?;
+        self.heap.serialize_into(&mut object)?;
+        object.serialize_entry("changes", &self.changes)?;
+        if let Some(ends) = self.differing_ends {
+            object.serialize_entry("old_end_bytes", &ends.old)?;
+            object.serialize_entry("new_end_bytes", &ends.new)?;
+        }
+        if let Some(lost) = &self.lost {
+            object.serialize_entry("lost", lost)?;
+        }
+        if let Some(scopes) = &self.scopes {
+            object.serialize_entry("scopes", &scopes.changes)?;
+        }
+        object.end()
+    }
+}
