@@ -224,6 +224,7 @@ impl Profiler {
                 self.pages.release(&mut self.books.borrow_mut().profile, scene.now, page)
             }
             PageChange::Moved { from, to } => self.pages.relocate(from, to),
+            PageChange::Mapped(_) | PageChange::FrameTaken { .. } | PageChange::FrameFreed(_) => {}
         }
     }
 

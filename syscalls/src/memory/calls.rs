@@ -140,6 +140,9 @@ pub fn mmap(
         mapping.lock = Lock::Resident;
     }
     k.map_new(start..start + length, mapping)?;
+    if flags.contains(MapFlags::STACK) && !shared {
+        k.memory.note_stack(start..start + length);
+    }
     if flags.contains(MapFlags::POPULATE) && !flags.contains(MapFlags::NONBLOCK) {
         // The mapping stands even if not all of it can be filled.
         let _ = k.memory.prefault(start..start + length);

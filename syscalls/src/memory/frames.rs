@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::Stale;
 use super::allowance::Allowance;
+use super::residency::PageChanges;
+use super::{PageChange, SpaceId, Stale};
 use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{self, Arena};
 
@@ -14,7 +15,7 @@ const SMALLEST_ARENA: usize = 16 << 20;
 /// The size of the host's huge pages, which back the arena where they can.
 const HUGE_PAGE_SIZE: u64 = 2 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PageFrame(pub(super) u32);
 
 impl PageFrame {
@@ -40,6 +41,8 @@ pub(super) struct FrameState {
     written: bool,
     /// It holds anonymous memory, private or shared, and counts towards the limit.
     is_anonymous: bool,
+    /// Some process has had it resident, and it has been held ever since.
+    is_resident: bool,
 }
 
 pub(super) struct PageFrames {
@@ -52,6 +55,10 @@ pub(super) struct PageFrames {
     /// A process that exceeds this is killed. The arena holds more, so that a syscall can finish.
     pub allowance: Allowance,
     pub stale: Stale,
+    pub changes: PageChanges,
+    /// How many frames are resident.
+    resident: u64,
+    peak_resident: u64,
 }
 
 /// Reserves as large an arena as the host could fill, or else as it allows.
@@ -83,6 +90,9 @@ impl PageFrames {
             clean: Vec::new(),
             allowance: Allowance::new(capacity / 8 * 7),
             stale: Stale::default(),
+            changes: PageChanges::default(),
+            resident: 0,
+            peak_resident: 0,
         })
     }
 
@@ -150,8 +160,26 @@ impl PageFrames {
             if self.state(frame).is_anonymous {
                 self.allowance.refund(1);
             }
+            if std::mem::take(&mut self.state_mut(frame).is_resident) {
+                self.resident -= 1;
+                self.changes.record(SpaceId::EMPTY, PageChange::FrameFreed(frame));
+            }
             self.spare.push(frame);
         }
+    }
+
+    /// Counts a frame that a space's page leads to, unless some page has done so before.
+    pub fn mark_as_resident(&mut self, frame: PageFrame, space: SpaceId, page: Addr) {
+        if !std::mem::replace(&mut self.state_mut(frame).is_resident, true) {
+            self.resident += 1;
+            self.peak_resident = self.peak_resident.max(self.resident);
+            self.changes.record(space, PageChange::FrameTaken { page, frame });
+        }
+    }
+
+    /// The most frames that have been resident at once.
+    pub fn peak_resident(&self) -> u64 {
+        self.peak_resident
     }
 
     /// Returns freed frames to the host, once there are enough to be worth it.

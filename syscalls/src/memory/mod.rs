@@ -32,9 +32,8 @@ use frames::PageFrames;
 pub use mapped_file::{FileVersion, MappedFile};
 pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
-pub use residency::PageChange;
-use residency::PageChanges;
 pub(crate) use residency::RangeResidency;
+pub use residency::{MappingKind, NewMapping, PageChange};
 pub(crate) use shared::SharedPages;
 use space::AddressSpace;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
@@ -80,10 +79,11 @@ pub struct Memory {
     space: AddressSpace,
     other_spaces: BTreeMap<SpaceId, AddressSpace>,
     spaces_made: u64,
+    /// How many [`Backing`]s have been given an id.
+    backings_named: u64,
     /// For a space that several processes use, how many do beside the first.
     borrowers: BTreeMap<SpaceId, u32>,
     files: FileCache,
-    changes: PageChanges,
     /// The RLIMIT_AS of the process that runs, which binds the profiler's allocator too.
     address_space_limit: u64,
 }
@@ -95,9 +95,9 @@ impl Memory {
             space: AddressSpace::new(SpaceId::EMPTY),
             other_spaces: BTreeMap::new(),
             spaces_made: 0,
+            backings_named: 0,
             borrowers: BTreeMap::new(),
             files: FileCache::default(),
-            changes: PageChanges::default(),
             address_space_limit: u64::MAX,
         })
     }
@@ -118,7 +118,7 @@ impl Memory {
 
     pub(crate) fn configure(&mut self, config: &Config) {
         if config.report_page_changes {
-            self.changes.start_recording();
+            self.frames.changes.start_recording();
         }
         if let Some(limit) = config.memory_limit {
             self.frames.allowance.lower_to(limit / PAGE_SIZE);

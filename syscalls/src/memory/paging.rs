@@ -83,7 +83,8 @@ impl Memory {
                     Sharing::FileCopy
                 } else if source.pages.is_in_memory() {
                     self.space.residency.add_shared_page();
-                    self.changes.record(self.space.id, PageChange::Touched(address.page_start()));
+                    self.frames.changes.record(self.space.id, PageChange::Touched(address.page_start()));
+                    self.frames.mark_as_resident(frame, self.space.id, address.page_start());
                     Sharing::SharedMemory
                 } else {
                     Sharing::SharedFile
@@ -111,8 +112,9 @@ impl Memory {
         self.space.table.set(page, copy);
         if !entry.is_resident() {
             self.space.residency.add_private_page();
-            self.changes.record(self.space.id, PageChange::Touched(page));
+            self.frames.changes.record(self.space.id, PageChange::Touched(page));
         }
+        self.frames.mark_as_resident(frame, self.space.id, page);
         Ok(copy)
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::page_table::Sharing;
-use super::{Memory, SpaceId};
+use super::{Label, Mapping, Memory, PageFrame, SpaceId};
 use crate::abi::{Addr, PAGE_SIZE};
 
 /// The count of one address space's resident pages.
@@ -72,12 +72,57 @@ pub(crate) struct RangeResidency {
     pub shared_memory_share: f64,
 }
 
-/// A change in the resident pages of a process.
+/// A change in the resident pages of a process, or in what they can come from.
 #[derive(Clone, Copy)]
 pub enum PageChange {
     Touched(Addr),
     Released(Addr),
-    Moved { from: Addr, to: Addr },
+    Moved {
+        from: Addr,
+        to: Addr,
+    },
+    Mapped(NewMapping),
+    /// A page has been given a frame that no process had resident: by its first touch, or by a copy on write.
+    FrameTaken {
+        page: Addr,
+        frame: PageFrame,
+    },
+    /// Nothing holds such a frame any more. This is no change of any one space's.
+    FrameFreed(PageFrame),
+}
+
+/// Pages that have just been mapped, and are not resident yet.
+#[derive(Clone, Copy)]
+pub struct NewMapping {
+    pub start: Addr,
+    pub end: Addr,
+    pub kind: MappingKind,
+    /// It takes the place of another mapping, as `MAP_FIXED` allows.
+    pub replaces: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum MappingKind {
+    Anonymous,
+    /// The memory that `brk` gives.
+    Heap,
+    /// The main stack, or memory that was asked for with `MAP_STACK`.
+    Stack,
+    /// A file's pages, of which only private copies become resident.
+    File,
+    SharedMemory,
+}
+
+impl MappingKind {
+    pub(super) fn of(mapping: &Mapping) -> Self {
+        match mapping.label {
+            Label::Heap => Self::Heap,
+            Label::Stack => Self::Stack,
+            Label::None if mapping.is_shared_memory() => Self::SharedMemory,
+            Label::None if mapping.source.is_some() => Self::File,
+            Label::None => Self::Anonymous,
+        }
+    }
 }
 
 /// The changes that the profiler has not taken yet. None is kept unless it has asked for them.
@@ -117,6 +162,18 @@ impl Memory {
         self.space_with(id).residency.peak() * PAGE_SIZE
     }
 
+    /// The most that has been resident at once in all processes together, with each frame counted once.
+    pub fn tree_peak_resident_bytes(&self) -> u64 {
+        self.frames.peak_resident() * PAGE_SIZE
+    }
+
+    /// Says that a mapping which has just been made is meant for a stack. Only the profiler can tell.
+    pub(super) fn note_stack(&mut self, range: Range<Addr>) {
+        let mapping =
+            NewMapping { start: range.start, end: range.end, kind: MappingKind::Stack, replaces: true };
+        self.frames.changes.record(self.space.id, PageChange::Mapped(mapping));
+    }
+
     /// The peak in bytes that the guest is told, as `VmHWM` and `ru_maxrss`. It starts afresh at a fork.
     pub(crate) fn max_rss(&self, id: SpaceId) -> u64 {
         self.space_with(id).residency.own_peak() * PAGE_SIZE
@@ -144,10 +201,10 @@ impl Memory {
 
     #[inline]
     pub fn has_page_changes(&self) -> bool {
-        !self.changes.pending.is_empty()
+        !self.frames.changes.pending.is_empty()
     }
 
     pub fn take_page_changes(&mut self) -> Vec<(SpaceId, PageChange)> {
-        std::mem::take(&mut self.changes.pending)
+        std::mem::take(&mut self.frames.changes.pending)
     }
 }

@@ -4,14 +4,14 @@
 //! We keep our own copy of a mapped file's pages, because the host's pages may be larger than the
 //! guest's. `file_cache` keeps that copy and the file in step.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::frames::PageFrames;
-use super::{FileVersion, MappedFile, MemoryFile, PageFault, PageFrame};
-use crate::abi::{Errno, PAGE_SIZE};
+use super::{FileVersion, MappedFile, Memory, MemoryFile, PageFault, PageFrame, SpaceId};
+use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{HeldFile, HostFd};
 
 /// Every page that a file can have.
@@ -31,6 +31,32 @@ pub struct SharedPages {
     dirty: RefCell<BTreeSet<u64>>,
     /// How our last change left the file, if it is mapped for writing.
     left_as: Cell<Option<FileVersion>>,
+    /// The id of its [`Backing`], once the profiler has asked.
+    id: OnceCell<u64>,
+}
+
+/// The file or the shared memory that a mapping shows, so that the profiler can tell which mappings show the same pages.
+#[derive(Clone, Copy)]
+pub struct Backing {
+    /// An id is never reused.
+    pub id: u64,
+    /// The address at which offset 0 would lie.
+    pub origin: Addr,
+    /// Whether writes go to these pages, and not to private copies.
+    pub is_shared: bool,
+}
+
+impl Memory {
+    /// Private anonymous memory has no backing.
+    pub fn backing_at(&mut self, space: SpaceId, address: Addr) -> Option<Backing> {
+        let (_, mapping) = self.space_with(space).mappings.get(address)?;
+        let source = mapping.source.clone()?;
+        let id = *source.pages.id.get_or_init(|| {
+            self.backings_named += 1;
+            self.backings_named
+        });
+        Some(Backing { id, origin: source.origin, is_shared: source.shared })
+    }
 }
 
 impl SharedPages {

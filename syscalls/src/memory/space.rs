@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::mappings::Mappings;
 use super::page_table::{PageEntry, PageTable};
 use super::residency::Residency;
-use super::{Lock, MEMORY_SIZE, Mapping, Memory, OnFork, PageChange, Source, SpaceId};
+use super::{
+    Lock, MEMORY_SIZE, Mapping, MappingKind, Memory, NewMapping, OnFork, PageChange, Source, SpaceId,
+};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Prot};
 
 /// The end of user space, and the top of the main stack.
@@ -83,7 +85,14 @@ impl Memory {
         if range.is_empty() || range.end > ADDRESS_LIMIT || self.space.mappings.count() >= MAPPING_LIMIT {
             return Err(Errno::ENOMEM);
         }
+        let new = NewMapping {
+            start: range.start,
+            end: range.end,
+            kind: MappingKind::of(&mapping),
+            replaces: !self.is_free(range.clone()),
+        };
         self.unmap(range.clone());
+        self.frames.changes.record(self.space.id, PageChange::Mapped(new));
         self.space.mappings.insert(range, mapping);
         Ok(())
     }
@@ -109,7 +118,7 @@ impl Memory {
             }
             if entry.is_resident() {
                 self.space.residency.remove_page(entry.sharing);
-                self.changes.record(self.space.id, PageChange::Released(page));
+                self.frames.changes.record(self.space.id, PageChange::Released(page));
             }
             self.frames.forget_page(page, entry.frame);
             self.frames.release(entry.frame);
@@ -138,7 +147,7 @@ impl Memory {
         self.space.table.update(from.clone(), |page, entry| {
             self.frames.forget_page(page, entry.frame);
             let new_page = to + (page - from.start);
-            self.changes.record(self.space.id, PageChange::Moved { from: page, to: new_page });
+            self.frames.changes.record(self.space.id, PageChange::Moved { from: page, to: new_page });
             moved.push((new_page, entry));
             None
         });
