@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::leaks::LeakReport;
 use super::live_blocks::LiveBlock;
 use super::temporaries::Temporaries;
+use crate::profile::retainers::Retention;
 use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind};
 use crate::stacks::{Sites, Trimming};
 
@@ -18,6 +19,8 @@ pub struct Books {
     pub allocators: BTreeSet<String>,
     /// The result of `--leak-check`, once the process has ended.
     pub leaks: Option<LeakReport>,
+    /// The result of `--retainers`, once the process has ended.
+    pub retention: Retention,
 }
 
 /// The xtree has sites of its own, since its stacks are trimmed differently.
@@ -37,6 +40,7 @@ impl Books {
             xtree,
             allocators: BTreeSet::new(),
             leaks: None,
+            retention: Retention::default(),
         }
     }
 
@@ -80,6 +84,7 @@ impl Books {
             xtree: self.xtree.as_ref().map(copy),
             allocators: self.allocators.clone(),
             leaks: None,
+            retention: Retention::default(),
         }
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
+use super::retainers::Retention;
 use super::{DEEPEST_TREE, Leaks, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
@@ -34,6 +35,8 @@ pub struct JsonProfile {
     pub at_exit: JsonAtExit,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaks: Option<Leaks>,
+    #[serde(flatten)]
+    pub retention: Retention,
     /// Only a whole tree's profile has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<JsonProcess>,
@@ -162,6 +165,9 @@ impl JsonProfile {
         }
         if !profile.scopes.iter().all(|scope| scope.is_consistent(profile.stacks.len())) {
             return Err(damaged("a scope's stacks do not add up to its peak"));
+        }
+        if !profile.retention.is_sound(profile.stacks.len()) {
+            return Err(damaged("its retainers do not add up"));
         }
         let sum = profile.stacks.iter().map(|stack| u128::from(stack.peak_bytes)).sum::<u128>();
         if sum != u128::from(profile.peak.bytes) {

@@ -9,6 +9,7 @@ mod leaks;
 mod ledger;
 mod massif_file;
 pub mod processes;
+pub mod retainers;
 mod schedule;
 mod tree;
 mod xtree;

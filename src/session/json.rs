@@ -70,6 +70,7 @@ pub fn write(
         },
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         leaks: books.leaks.as_ref().map(|report| report.totals),
+        retention: books.retention.clone(),
         processes: Vec::new(),
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
