@@ -9,6 +9,7 @@ mod access;
 pub(crate) mod advice;
 mod allowance;
 pub(crate) mod calls;
+mod command_line;
 mod file_cache;
 mod frames;
 pub(crate) mod locking;
@@ -51,6 +52,8 @@ pub struct SpaceId(u64);
 impl SpaceId {
     /// This space has no mappings, and is current when no process's space is.
     pub(crate) const EMPTY: Self = Self(0);
+    /// No space has this id, so the profiler can use it for all of them together.
+    pub const WHOLE_TREE: Self = Self(u64::MAX);
 }
 
 /// What the CPU must forget before it runs the guest again.
