@@ -230,6 +230,11 @@ impl Kernel {
         (self.current, self.task().process)
     }
 
+    /// A living thread's name, as in `/proc/TID/comm`.
+    pub fn thread_name(&self, thread: Pid) -> Option<&[u8]> {
+        self.tasks.get(&thread).map(|task| task.name.as_slice())
+    }
+
     /// What CPUID tells the current thread.
     pub fn cpu_level(&self) -> CpuLevel {
         self.process().inherited.cpu_level
