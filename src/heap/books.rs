@@ -7,12 +7,20 @@ use super::leaks::LeakReport;
 use super::live_blocks::LiveBlock;
 use super::temporaries::Temporaries;
 use crate::profile::retainers::Retention;
-use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind};
+use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind, SiteId};
+use super::thread_frames::ThreadFrames;
+use super::whole_tree::Member;
+use crate::profile::processes::ProcessShares;
 use crate::stacks::{Sites, Trimming};
 
 pub struct Books {
     pub profile: LiveProfile,
     pub temporaries: Temporaries,
+    /// Only the books of a whole tree have any.
+    pub processes: ProcessShares,
+    /// Under `--whole-tree`, this repeats each change in the tree's books.
+    pub(super) member: Option<Member>,
+    pub(super) threads: ThreadFrames,
     pub(super) sites: Sites,
     pub(super) xtree: Option<XTreeBook>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
@@ -36,6 +44,9 @@ impl Books {
         Self {
             profile,
             temporaries: Temporaries::default(),
+            processes: ProcessShares::default(),
+            member: None,
+            threads: ThreadFrames::default(),
             sites: Sites::new(trimming),
             xtree,
             allocators: BTreeSet::new(),
@@ -44,22 +55,40 @@ impl Books {
         }
     }
 
+    /// The site as the running thread has it, which differs only under `--separate-threads`.
+    #[inline(always)]
+    pub(super) fn in_thread(&mut self, site: SiteId) -> SiteId {
+        match self.threads.current {
+            Some(thread) if site != SiteId::ROOT => self.profile.tree.called_from(site, thread),
+            _ => site,
+        }
+    }
+
     /// Every block that counts comes through here, and goes through the next two.
     #[inline(always)]
     pub(super) fn allocate(&mut self, now: ProgramTime, new: LiveBlock) {
         self.profile.allocate(now, new.block);
         self.temporaries.allocated(new.address);
+        if let Some(member) = &mut self.member {
+            member.allocate(&self.profile, now, new);
+        }
     }
 
     #[inline(always)]
     pub(super) fn release(&mut self, now: ProgramTime, old: LiveBlock) {
         self.profile.release(now, old.block);
-        self.temporaries.released(old.address, old.block.site);
+        let is_temporary = self.temporaries.released(old.address, old.block.site);
+        if let Some(member) = &mut self.member {
+            member.release(&self.profile, now, old, is_temporary);
+        }
     }
 
     pub(super) fn resize(&mut self, now: ProgramTime, old: LiveBlock, new: LiveBlock) {
         self.profile.resize(now, old.block, new.block);
         self.temporaries.resized(old.address, new.address);
+        if let Some(member) = &mut self.member {
+            member.resize(&self.profile, now, old, new);
+        }
     }
 
     pub fn xtree(&self) -> Option<&XTree> {
@@ -80,6 +109,9 @@ impl Books {
         Self {
             profile: self.profile.clone(),
             temporaries: self.temporaries.clone(),
+            processes: ProcessShares::default(),
+            member: None,
+            threads: ThreadFrames::default(),
             sites: self.sites.fresh(),
             xtree: self.xtree.as_ref().map(copy),
             allocators: self.allocators.clone(),

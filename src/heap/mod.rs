@@ -29,6 +29,8 @@ mod stack_usage;
 mod standard;
 mod survey;
 mod temporaries;
+mod thread_frames;
+mod whole_tree;
 
 pub use books::Books;
 pub use custom::CustomFunction;
@@ -40,6 +42,7 @@ pub use placement::Placement;
 pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
 pub use recorder::{ActingThread, Scene};
 pub use signature::Signature;
+pub use whole_tree::{Newcomer, WholeTree};
 
 /// No real block is larger than the address space. Larger ones are left out, so that sums cannot overflow.
 const LARGEST_BLOCK: u64 = 1 << 47;

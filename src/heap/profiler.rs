@@ -158,7 +158,7 @@ impl Profiler {
         if !self.counts_blocks() {
             return watched;
         }
-        let allocators = &mut self.books.borrow_mut().allocators;
+        let Books { allocators, member, .. } = &mut *self.books.borrow_mut();
         watched.extend(self.entry_points.add(
             module,
             range,
@@ -166,6 +166,9 @@ impl Profiler {
             self.is_static,
             allocators,
         ));
+        if let Some(member) = member {
+            member.note_allocators(allocators);
+        }
         if self.leak_checker.is_some() {
             watched.extend(self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit)));
         }
@@ -287,6 +290,9 @@ impl Profiler {
         // Few programs give pages back before they exit, so without a last snapshot most would have no peak.
         if is_out_of_memory || self.settings.profile.measure == Measure::ResidentPages {
             self.books.borrow_mut().profile.mark_moment(now);
+        }
+        if is_out_of_memory && let Some(member) = &self.books.borrow().member {
+            member.mark_moment(now);
         }
     }
 }

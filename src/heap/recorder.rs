@@ -70,9 +70,11 @@ impl<'a> Recorder<'a> {
         if self.is_nested {
             return SiteId::ROOT;
         }
-        let Books { sites, profile, .. } = &mut *self.books.borrow_mut();
+        let books = &mut *self.books.borrow_mut();
+        let Books { sites, profile, .. } = books;
         let frames = &mut self.scene.frames.borrow_mut();
-        sites.find(self.from, memory, self.scene.modules, frames, &mut profile.tree).unwrap_or(SiteId::ROOT)
+        let site = sites.find(self.from, memory, self.scene.modules, frames, &mut profile.tree);
+        books.in_thread(site.unwrap_or(SiteId::ROOT))
     }
 
     /// The site that takes `old` over when it is resized. An ignored block stays ignored.

@@ -83,6 +83,8 @@ pub struct Options {
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
     pub trace_children: bool,
+    pub profiles_whole_tree: bool,
+    pub separates_threads: bool,
     pub skipped_children: Vec<String>,
     pub skipped_children_by_argument: Vec<String>,
     pub child_silent_after_fork: bool,
@@ -140,6 +142,8 @@ impl Options {
             run_libc_freeres: true,
             run_cxx_freeres: true,
             trace_children: false,
+            profiles_whole_tree: false,
+            separates_threads: false,
             skipped_children: Vec::new(),
             skipped_children_by_argument: Vec::new(),
             child_silent_after_fork: false,
@@ -172,6 +176,25 @@ impl Options {
         }
         self.leak_suppressions = Some(Rc::new(suppressions));
         Ok(())
+    }
+
+    fn prepare_whole_tree(&mut self) -> Result<(), String> {
+        if !self.profiles_whole_tree {
+            return Ok(());
+        }
+        self.trace_children = true;
+        let about_one_process = [
+            ("--stacks", self.profile.stacks),
+            ("--xtree-memory", self.xtree.is_some()),
+            ("--leak-check", self.leak_check != LeakCheck::No),
+        ];
+        match about_one_process.iter().find(|(_, is_given)| *is_given) {
+            Some((option, _)) => Err(format!(
+                "{option} looks into one process, and --whole-tree makes one profile of all; \
+                 drop one, or use --trace-children=yes for a profile of each"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// The files that each profiled process writes.
@@ -244,6 +267,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
     options.reconcile()?;
+    options.prepare_whole_tree()?;
     options.prepare_leak_check()?;
     Ok(Request::Profile(Box::new(options)))
 }

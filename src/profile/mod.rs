@@ -289,7 +289,7 @@ impl LiveProfile {
         }
     }
 
-    fn snapshot_if_due(&mut self, now: ProgramTime) {
+    pub fn snapshot_if_due(&mut self, now: ProgramTime) {
         if self.schedule.is_due(self.time(now)) {
             self.take_snapshot(now, false);
         }

@@ -64,15 +64,16 @@ impl CallTree {
 
     /// `stack` starts with the innermost frame.
     pub fn intern(&mut self, stack: &[FrameId]) -> SiteId {
-        let mut site = SiteId::ROOT;
-        for &frame in stack {
-            let link = SiteLink { callee: site, frame };
-            site = *self.ids.entry(link).or_insert_with(|| {
-                self.nodes.push(link);
-                SiteId(self.nodes.len() as u32 - 1)
-            });
-        }
-        site
+        stack.iter().fold(SiteId::ROOT, |site, &frame| self.called_from(site, frame))
+    }
+
+    /// The site that is `callee`'s stack with one more frame outside it.
+    pub fn called_from(&mut self, callee: SiteId, frame: FrameId) -> SiteId {
+        let link = SiteLink { callee, frame };
+        *self.ids.entry(link).or_insert_with(|| {
+            self.nodes.push(link);
+            SiteId(self.nodes.len() as u32 - 1)
+        })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -25,6 +25,7 @@ mod package;
 mod pairing;
 mod pprof;
 pub mod print;
+pub mod processes;
 #[allow(dead_code)]
 pub mod section;
 pub mod summary;

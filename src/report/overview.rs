@@ -64,8 +64,9 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
 
 /// The sections of whichever analyses the run was asked for.
 fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
-    let _ = (json, view);
-    Vec::new()
+    let mut sections = Vec::new();
+    sections.extend(super::processes::sections(&json.processes, view));
+    sections
 }
 
 fn heading(profile: &StoredProfile, choice: MomentChoice, moment: &Moment) -> String {

@@ -5,7 +5,7 @@ use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 use super::space::SpaceRecord;
 use super::{RunOutcome, Session, leak_summary};
 use crate::options::{LeakCheck, Verbosity};
-use crate::report::{summary, with_commas};
+use crate::report::{processes, summary, with_commas};
 use crate::stacks::Cursor;
 
 impl Session {
@@ -28,6 +28,7 @@ impl Session {
                 }
                 let scene = self.records.scene(&space, self.kernel.now());
                 profiler.ended(scene.now, is_out_of_memory);
+                profiler.note_last_title(self.kernel.memory());
                 profiler.check_leaks(self.kernel.memory(), scene);
                 self.finish_profile(&space, status);
             }
@@ -50,7 +51,7 @@ impl Session {
     fn finish_profile(&mut self, space: &SpaceRecord, status: ExitStatus) {
         let records = self.records;
         let is_silent = space.is_forked && records.options.child_silent_after_fork;
-        let is_shown = !is_silent && records.options.verbosity > Verbosity::Quiet;
+        let is_shown = !is_silent && space.books.is_some() && records.options.verbosity > Verbosity::Quiet;
         records.log.speak_for(&space.label);
         if let ExitStatus::Killed(info) = status
             && !is_silent
@@ -59,6 +60,7 @@ impl Session {
             self.report_signal(info);
         }
         records.catch_up(&mut self.kernel, space);
+        let title = self.kernel.memory().title_of(space.id).unwrap_or_else(|| space.command());
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
@@ -77,8 +79,16 @@ impl Session {
             leak_summary::print_lost_stacks(&records.log, report, &books.profile, &records.frames.borrow());
         }
         if is_shown {
+            records.log.always(&format!("Command: {}", processes::short_command(&title)));
             self.print_summary(space);
         }
+        self.report_files(files, is_shown);
+        records.log.speak_for_run();
+    }
+
+    /// `files` has a line about each file that was written, and an error for each that was not.
+    pub(super) fn report_files(&mut self, files: Vec<Result<String, String>>, is_shown: bool) {
+        let records = self.records;
         for file in files {
             match file {
                 Ok(line) if is_shown => records.log.always(&line),
@@ -89,7 +99,6 @@ impl Session {
                 }
             }
         }
-        records.log.speak_for_run();
     }
 
     fn report_signal(&mut self, info: SigInfo) {
@@ -172,11 +181,13 @@ impl Session {
         self.kernel.memory().write_out_mapped_files();
         self.handle_events();
         self.has_failed |= self.kernel.memory().has_lost_stores();
+        self.finish_tree(status);
         let unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
         for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
             self.records.log.warn_once(warning);
         }
         self.point_out_unprofiled_work();
+        self.point_out_whole_tree();
         if let Some(cause) = self.kernel.outside_influence() {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }

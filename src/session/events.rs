@@ -37,6 +37,7 @@ fn any_matches(globs: &[String], text: &[u8]) -> bool {
 
 impl Session {
     pub(super) fn handle_events(&mut self) {
+        self.records.set_tree_clock(self.kernel.now(), None);
         for event in self.kernel.take_events() {
             match event {
                 Event::Started { space, pid, program, previous } => {
@@ -105,12 +106,19 @@ impl Session {
         if let Some(profiler) = self.profilers.get(&parent) {
             let (forking_thread, _) = self.kernel.current_ids();
             self.attach(profiler.fork(forking_thread, pid), &mut space);
+            if self.records.whole_tree.is_some() {
+                self.profilers[&parent].bequeath(&self.profilers[&id]);
+            }
         }
         self.records.spaces.borrow_mut().insert(id, space);
     }
 
     fn attach(&mut self, profiler: Profiler, space: &mut SpaceRecord) {
-        space.books = Some(profiler.books().clone());
+        if self.records.whole_tree.is_some() {
+            self.join_tree(&profiler, space);
+        } else {
+            space.books = Some(profiler.books().clone());
+        }
         self.profilers.insert(space.id, Box::new(profiler));
     }
 
@@ -127,8 +135,10 @@ impl Session {
 
     fn on_dropped(&mut self, id: SpaceId) {
         self.records.saves.borrow_mut().withdraw(id, &[]);
-        self.records.spaces.borrow_mut().remove(&id);
-        self.profilers.remove(&id);
+        let space = self.records.spaces.borrow_mut().remove(&id);
+        if let (Some(profiler), Some(space)) = (self.profilers.remove(&id), space) {
+            profiler.leave_tree(space.time_at(self.kernel.now()));
+        }
     }
 
     fn on_mapped(&mut self, id: SpaceId, range: Range<Addr>, code: Option<(Rc<MappedFile>, u64)>) {
@@ -140,6 +150,9 @@ impl Session {
         }
         let Some(profiler) = self.profilers.get_mut(&id) else { return };
         if let Some(module) = module {
+            if let Some(tree) = self.records.spaces.borrow_mut().get_mut(&SpaceId::WHOLE_TREE) {
+                tree.add_object(module.object);
+            }
             for entry_point in profiler.code_mapped(module, &range) {
                 self.cpu.watch(self.kernel.memory(), entry_point);
             }

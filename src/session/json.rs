@@ -72,6 +72,7 @@ pub fn write(
         leaks: books.leaks.as_ref().map(|report| report.totals),
         retention: books.retention.clone(),
         processes: Vec::new(),
+        processes: books.processes.list(peak.totals.heap),
         objects: objects.collect(),
         frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,

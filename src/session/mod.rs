@@ -16,6 +16,7 @@ mod records;
 mod running;
 mod saves;
 mod space;
+mod whole_tree;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

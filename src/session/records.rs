@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use emumassif_syscalls::{ExitStatus, Kernel, SpaceId};
 
@@ -12,7 +13,7 @@ use super::json::Ending;
 use super::log::Log;
 use super::saves::Saves;
 use super::space::SpaceRecord;
-use crate::heap::{ActingThread, Scene};
+use crate::heap::{ActingThread, Scene, WholeTree};
 use crate::options::Options;
 use crate::stacks::Frames;
 
@@ -21,6 +22,7 @@ pub struct Records {
     pub log: Log,
     pub frames: RefCell<Frames>,
     pub spaces: RefCell<BTreeMap<SpaceId, SpaceRecord>>,
+    pub whole_tree: Option<Rc<WholeTree>>,
     pub saves: RefCell<Saves>,
     /// The kernel's time and verdict on reproducibility, as of the last [`Self::catch_up`].
     pub now: Cell<u64>,
@@ -31,6 +33,7 @@ impl Records {
     pub fn new(options: Options, log: Log) -> Self {
         Self {
             frames: RefCell::new(Frames::new(options.naming.clone())),
+            whole_tree: options.profiles_whole_tree.then(|| Rc::new(WholeTree::new(options.profile.clone()))),
             options,
             log,
             spaces: RefCell::default(),
@@ -54,7 +57,14 @@ impl Records {
         if let Some(cause) = kernel.outside_influence() {
             self.outside_influence.get_or_init(|| cause.to_owned());
         }
-        space.touched_peak.set(kernel.memory().peak_resident_bytes(space.id));
+        let memory = kernel.memory();
+        match &self.whole_tree {
+            Some(tree) if space.id == SpaceId::WHOLE_TREE => {
+                tree.read_titles(memory);
+                space.touched_peak.set(memory.tree_peak_resident_bytes());
+            }
+            _ => space.touched_peak.set(memory.peak_resident_bytes(space.id)),
+        }
     }
 
     /// The scene in a space when the kernel's time is `now`, and no thread acts.

@@ -15,6 +15,7 @@ impl Session {
         let id = self.kernel.current_space();
         let (executed, stop) = self.run_cpu(budget);
         self.records.space_mut(id).instructions += executed;
+        self.advance_tree(executed);
         if self.profilers.contains_key(&id) {
             self.profiled_instructions += executed;
         } else {
@@ -22,7 +23,7 @@ impl Session {
         }
         if let Some(progress) = &mut self.progress {
             let instructions = self.profiled_instructions + self.unprofiled_instructions;
-            progress.update(instructions, self.records.space(id).books().as_deref());
+            progress.update(instructions, self.records.profile_of(id).books().as_deref());
         }
         self.records.catch_up(&mut self.kernel, &self.records.space(id));
         assert!(self.profiled_instructions < self.panics_after, "EMUMASSIF_PANIC_AFTER asked for this");
@@ -44,8 +45,14 @@ impl Session {
         let start =
             Scene { thread: acting_thread(&mut self.kernel), ..self.records.scene(&space, limits.now) };
         limits.budget = profiler.limit_turn(budget, start.now);
-        let (thread, _) = self.kernel.current_ids();
+        let (thread, process) = self.kernel.current_ids();
         profiler.begin_turn(thread);
+        self.records.set_tree_clock(limits.now, Some(space.instructions));
+        if self.records.options.separates_threads {
+            let name = self.kernel.thread_name(thread).unwrap_or_default();
+            let is_unnamed = thread != process && self.kernel.thread_name(process) == Some(name);
+            profiler.name_thread(thread, name, is_unnamed, &mut self.records.frames.borrow_mut());
+        }
         let mut watcher = Profiled { profiler, thread, start, space: &space, records: self.records };
         self.cpu.run(self.kernel.running(), limits, &mut watcher)
     }
@@ -103,7 +110,9 @@ impl<'a> Profiled<'a> {
                 log.backtrace(&stack, &*scene.frames.borrow());
             }
             Duty::Write(command) => {
-                if let Err(message) = self.records.write_on_request(command, self.space, scene.now) {
+                let profile = self.records.profile_of(self.space.id);
+                let now = self.records.whole_tree.as_ref().map_or(scene.now, |tree| tree.time_at(scene.now));
+                if let Err(message) = self.records.write_on_request(command, &profile, now) {
                     log.warn(&message);
                 }
             }

@@ -58,8 +58,18 @@ impl SpaceRecord {
         Self { id, owner, label, is_forked: true, books: None, ..self.clone() }
     }
 
+    /// The record of a whole tree, which takes its command and its files' names from its first process.
+    pub fn for_whole_tree(&self, books: Rc<RefCell<Books>>) -> Self {
+        Self { id: SpaceId::WHOLE_TREE, books: Some(books), ..self.clone() }
+    }
+
     pub fn books(&self) -> Option<Ref<'_, Books>> {
         self.books.as_ref().map(|books| books.borrow())
+    }
+
+    /// 0 for the first process, and N for the one whose label ends in `-N`.
+    pub fn number(&self) -> u32 {
+        self.label.split_once('-').and_then(|(_, number)| number.parse().ok()).unwrap_or(0)
     }
 
     pub fn program_path(&self) -> String {
@@ -85,8 +95,12 @@ impl SpaceRecord {
 
     pub fn add_code(&mut self, range: Range<Addr>, module: Module) {
         self.modules.insert(range, module);
-        if !self.objects.iter().any(|&known| std::ptr::eq(known, module.object)) {
-            self.objects.push(module.object);
+        self.add_object(module.object);
+    }
+
+    pub fn add_object(&mut self, object: &'static Object) {
+        if !self.objects.iter().any(|&known| std::ptr::eq(known, object)) {
+            self.objects.push(object);
         }
     }
 }

@@ -29,3 +29,4 @@ mod servers;
 mod stopping;
 mod survival;
 mod sysroot;
+mod whole_tree;

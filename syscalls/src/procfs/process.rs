@@ -1,11 +1,10 @@
 //! The directory /proc/PID, per proc(5). Its larger files are made in `maps` and `status`.
 
 use std::io::SeekFrom;
-use std::ops::Range;
 
 use super::{Entry, ProcSetting, maps, number_in_path, status};
 use crate::Kernel;
-use crate::abi::{Addr, Errno, Fd, OpenFlags, Pid};
+use crate::abi::{Errno, Fd, OpenFlags, Pid};
 use crate::memory::SpaceId;
 use crate::tasks::limits::UNLIMITED;
 use crate::tasks::{Process, Task};
@@ -101,17 +100,11 @@ fn file(k: &mut Kernel, of: Described, name: &str) -> Result<Entry, Errno> {
 }
 
 fn cmdline(k: &mut Kernel, _: Described) -> Entry {
-    let range = k.memory.layout().arguments.clone();
-    guest_bytes(k, range)
+    Entry::Text(k.memory.command_line(k.memory.current()))
 }
 
 fn environ(k: &mut Kernel, _: Described) -> Entry {
     let range = k.memory.layout().environment.clone();
-    guest_bytes(k, range)
-}
-
-/// A file that shows part of the process's memory. It is empty if that cannot be read.
-fn guest_bytes(k: &mut Kernel, range: Range<Addr>) -> Entry {
     let length = (range.end - range.start) as usize;
     Entry::Text(k.memory.read_array(range.start.into(), length).unwrap_or_default())
 }
