@@ -23,6 +23,14 @@ pub struct Bytes {
 }
 
 impl Bytes {
+    pub fn before(old: u64) -> Self {
+        Self { old, new: 0 }
+    }
+
+    pub fn after(new: u64) -> Self {
+        Self { old: 0, new }
+    }
+
     pub fn change(self) -> i128 {
         i128::from(self.new) - i128::from(self.old)
     }
@@ -126,10 +134,10 @@ impl Changes {
     pub fn between_sums(old: Vec<(Rc<str>, u64)>, new: Vec<(Rc<str>, u64)>, grouping: Grouping) -> Self {
         let mut sums: BTreeMap<Rc<str>, Bytes> = BTreeMap::new();
         for (name, old) in old {
-            sums.entry(name).or_default().add(Bytes { old, new: 0 });
+            sums.entry(name).or_default().add(Bytes::before(old));
         }
         for (name, new) in new {
-            sums.entry(name).or_default().add(Bytes { old: 0, new });
+            sums.entry(name).or_default().add(Bytes::after(new));
         }
         let changed = sums.into_iter().filter(|(_, bytes)| bytes.change() != 0);
         Self::sorted(changed.map(|(name, bytes)| Change::bare(grouping, name, bytes)).collect(), false)
@@ -193,8 +201,8 @@ impl TitleNumbers {
 
 fn match_stacks(old: Option<&Moment>, new: &Moment, groups: &Groups) -> Vec<MatchedStacks> {
     let old_stacks =
-        old.into_iter().flat_map(Moment::stacks).map(|held| (held.frames, Bytes { old: held.bytes, new: 0 }));
-    let new_stacks = new.stacks().map(|held| (held.frames, Bytes { old: 0, new: held.bytes }));
+        old.into_iter().flat_map(Moment::stacks).map(|held| (held.frames, Bytes::before(held.bytes)));
+    let new_stacks = new.stacks().map(|held| (held.frames, Bytes::after(held.bytes)));
     let mut numbers = TitleNumbers::default();
     let mut indices: FxHashMap<Vec<u32>, usize> = FxHashMap::default();
     let mut matched = Vec::new();

@@ -7,6 +7,7 @@ pub(super) mod changes;
 mod lost;
 mod scopes;
 mod suite;
+mod variables;
 
 use std::ptr;
 
@@ -16,6 +17,7 @@ use self::changes::{Bytes, Change, Changes, markdown_heading, signed};
 use self::lost::LostDiff;
 use self::scopes::ScopesDiff;
 pub use self::suite::SuiteDiff;
+use self::variables::VariablesDiff;
 use super::grouping::{Grouping, Groups};
 use super::model::{MomentChoice, StoredProfile};
 use super::with_commas;
@@ -48,6 +50,9 @@ pub struct Diff {
     changes: Vec<Change>,
     /// The heaps at the ends, if they differ though the peaks that were compared do not.
     differing_ends: Option<Bytes>,
+    variables: Option<VariablesDiff>,
+    /// Both ends have retainers, though the moments that were compared do not.
+    has_variables_only_at_ends: bool,
     lost: Option<LostDiff>,
     scopes: Option<ScopesDiff>,
     /// Each says why a change may be missing, or may not be real.
@@ -74,15 +79,20 @@ impl Diff {
         let heap = Bytes { old: old_moment.totals.heap, new: new_moment.totals.heap };
         let are_equal_peaks =
             request.from == MomentChoice::Peak && request.to == MomentChoice::Peak && heap.change() == 0;
+        let runs = old.run.as_ref().zip(new.run.as_ref());
+        let variables_at = |from, to| runs.and_then(|(old, new)| VariablesDiff::between((old, from), (new, to), &groups));
+        let variables = variables_at(request.from, request.to);
         // Leaks and scopes are of a whole profile, so two moments of one have the same.
-        let runs = old.run.as_ref().zip(new.run.as_ref()).filter(|_| !ptr::eq(old, new));
+        let two_runs = if ptr::eq(old, new) { None } else { runs };
         Ok(Self {
             request,
             heap,
             changes: changes.list,
             differing_ends: if are_equal_peaks { differing_ends(old, new, &groups) } else { None },
-            lost: runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
-            scopes: runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),
+            has_variables_only_at_ends: two_runs.is_some() && variables.is_none() && variables_at(MomentChoice::End, MomentChoice::End).is_some(),
+            variables,
+            lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
+            scopes: two_runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),
             warnings,
         })
     }
@@ -121,7 +131,10 @@ impl Diff {
     }
 
     fn note_on_ends(&self) -> Option<String> {
-        let ends = self.differing_ends?;
+        let Some(ends) = self.differing_ends else {
+            let note = "Both profiles have retainers at their ends: --at=end says which variables grew";
+            return self.has_variables_only_at_ends.then(|| note.to_owned());
+        };
         let difference =
             if ends.change() == 0 { "others hold their bytes".to_owned() } else { ends.phrase() };
         Some(format!("The peaks are equal, but the ends differ: {difference}. --at=end compares them"))
@@ -131,6 +144,7 @@ impl Diff {
         let mut text = format!("{}\n", self.headline());
         text.extend(self.changes.iter().map(Change::line));
         text.extend(self.note_on_ends().map(|note| format!("{note}\n")));
+        text.extend(self.variables.as_ref().map(VariablesDiff::text));
         text.extend(self.lost.as_ref().map(LostDiff::text));
         text.extend(self.scopes.as_ref().map(ScopesDiff::text));
         text
@@ -140,6 +154,7 @@ impl Diff {
         let mut text = format!("**{}**\n", self.headline());
         text += &markdown_table(&self.changes, self.request.grouping);
         text.extend(self.note_on_ends().map(|note| format!("\n{note}\n")));
+        text.extend(self.variables.as_ref().map(VariablesDiff::markdown));
         text.extend(self.lost.as_ref().map(LostDiff::markdown));
         text.extend(self.scopes.as_ref().map(ScopesDiff::markdown));
         text
@@ -187,6 +202,9 @@ impl Serialize for Diff {
         if let Some(ends) = self.differing_ends {
             object.serialize_entry("old_end_bytes", &ends.old)?;
             object.serialize_entry("new_end_bytes", &ends.new)?;
+        }
+        if let Some(variables) = &self.variables {
+            object.serialize_entry("variables", variables)?;
         }
         if let Some(lost) = &self.lost {
             object.serialize_entry("lost", lost)?;

@@ -63,7 +63,7 @@ impl ScopesDiff {
             diff.changes.push(ScopeChange { name: name.clone(), status, peaks, changes });
         }
         for (name, peak) in old.scopes.iter().filter(|(name, _)| !new.scopes.contains_key(*name)) {
-            let peaks = Bytes { old: peak.totals.heap, new: 0 };
+            let peaks = Bytes::before(peak.totals.heap);
             diff.changes.push(ScopeChange {
                 name: name.clone(),
                 status: Status::Vanished,

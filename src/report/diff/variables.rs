@@ -1,0 +1,159 @@
+//! The part of a diff that compares retainers, to say which variable grew.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::changes::{Bytes, markdown_heading};
+use crate::profile::retainers::Retainer;
+use crate::report::grouping::Groups;
+use crate::report::holder::Holder;
+use crate::report::markdown;
+use crate::report::model::{MomentChoice, RunRecord};
+use crate::report::names::shorten;
+
+/// From the largest growth to the largest shrinkage.
+#[derive(serde::Serialize)]
+#[serde(transparent)]
+pub struct VariablesDiff {
+    changes: Vec<VariableChange>,
+    /// One side's graph is of an instant near its peak, rather than of the peak itself.
+    #[serde(skip)]
+    is_near_peak: bool,
+}
+
+/// How the bytes changed that a path keeps itself, without those of the paths that go on from it.
+struct VariableChange {
+    /// A root, and the fields that lead on from it.
+    path: Vec<String>,
+    type_name: Option<String>,
+    bytes: Bytes,
+    /// The holder whose blocks did most for the change.
+    allocated_by: Option<Rc<str>>,
+}
+
+#[derive(Default)]
+struct PathSum<'a> {
+    type_name: Option<&'a str>,
+    bytes: Bytes,
+    by_holder: BTreeMap<Rc<str>, Bytes>,
+}
+
+/// The roots at a moment, if the run has them.
+fn roots(run: &RunRecord, choice: MomentChoice) -> Option<&[Retainer]> {
+    match choice {
+        MomentChoice::Peak => run.json.retention.retainers.as_deref(),
+        MomentChoice::End => run.json.retention.retainers_at_exit.as_deref(),
+        MomentChoice::Snapshot(_) => None,
+    }
+}
+
+/// Adds both sides' rows up by their paths.
+struct PathSums<'a> {
+    sums: BTreeMap<Vec<&'a str>, PathSum<'a>>,
+    groups: &'a Groups,
+}
+
+impl<'a> PathSums<'a> {
+    /// `on_side` makes a figure the old or the new one. The JSON parser's limit on nesting bounds the recursion.
+    fn add(&mut self, run: &RunRecord, parent: &[&'a str], rows: &'a [Retainer], on_side: fn(u64) -> Bytes) {
+        for row in rows {
+            let path = [parent, &[row.name.as_str()]].concat();
+            self.add(run, &path, &row.children, on_side);
+            let sum = self.sums.entry(path).or_default();
+            sum.type_name = row.type_name.as_deref().or(sum.type_name);
+            sum.bytes.add(on_side(row.own_bytes()));
+            for held in &row.allocated_at {
+                let holder = Holder::of(run.sites[held.stack].iter().cloned());
+                sum.by_holder.entry(self.groups.titles.of(&holder.frame)).or_default().add(on_side(held.bytes));
+            }
+        }
+    }
+}
+
+impl VariablesDiff {
+    /// Returns `None` unless both moments have retainers.
+    pub fn between(
+        (old, from): (&RunRecord, MomentChoice),
+        (new, to): (&RunRecord, MomentChoice),
+        groups: &Groups,
+    ) -> Option<Self> {
+        let mut paths = PathSums { sums: BTreeMap::new(), groups };
+        paths.add(old, &[], roots(old, from)?, Bytes::before);
+        paths.add(new, &[], roots(new, to)?, Bytes::after);
+        let mut changes = Vec::new();
+        for (path, sum) in paths.sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0) {
+            let direction = sum.bytes.change().signum();
+            let helping = sum.by_holder.into_iter().filter(|(_, bytes)| bytes.change().signum() == direction);
+            changes.push(VariableChange {
+                path: path.into_iter().map(String::from).collect(),
+                type_name: sum.type_name.map(String::from),
+                bytes: sum.bytes,
+                allocated_by: helping.max_by_key(|(_, bytes)| bytes.change().abs()).map(|(holder, _)| holder),
+            });
+        }
+        changes.sort_by_key(|change| -change.bytes.change());
+        Some(Self { changes, is_near_peak: is_near_peak(old, from) || is_near_peak(new, to) })
+    }
+
+    fn heading(&self) -> String {
+        let caveat = if self.is_near_peak { ", at an instant within 5% of the peak" } else { "" };
+        let outcome = if self.changes.is_empty() { " no change" } else { "" };
+        format!("By the variables that retain it{caveat}:{outcome}")
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = format!("\n{}\n", self.heading());
+        for change in &self.changes {
+            let mut subject = change.label();
+            // A row that has no variable may be named after that very function.
+            if let Some(holder) = change.allocated_by.as_deref()
+                && !subject.ends_with(&format!(" {holder})"))
+            {
+                subject += &format!(", allocated by {}", shorten(holder));
+            }
+            text += &change.bytes.line(&subject);
+        }
+        text
+    }
+
+    pub fn markdown(&self) -> String {
+        let mut text = format!("\n**{}**\n", self.heading());
+        if !self.changes.is_empty() {
+            text += &markdown_heading("Variable", "Mostly allocated by");
+        }
+        for change in &self.changes {
+            let holder = change.allocated_by.as_deref().map(markdown::code);
+            text += &change.bytes.markdown_row(&markdown::code(&change.label()), &holder.unwrap_or_default());
+        }
+        text
+    }
+}
+
+fn is_near_peak(run: &RunRecord, choice: MomentChoice) -> bool {
+    let graph = run.json.retention.retainers_moment;
+    choice == MomentChoice::Peak && graph.is_some_and(|graph| graph.bytes != run.exact_peak.totals.heap)
+}
+
+impl VariableChange {
+    /// As in `server (global) -> sessions: std::map<…>`.
+    fn label(&self) -> String {
+        let path = self.path.join(" -> ");
+        match &self.type_name {
+            Some(type_name) => format!("{path}: {}", shorten(type_name)),
+            None => path,
+        }
+    }
+}
+
+impl Serialize for VariableChange {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("path", &self.path)?;
+        object.serialize_entry("type", &self.type_name)?;
+        self.bytes.serialize_into(&mut object)?;
+        object.serialize_entry("allocated_by", &self.allocated_by.as_deref())?;
+        object.end()
+    }
+}
