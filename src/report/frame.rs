@@ -8,31 +8,12 @@ use std::rc::Rc;
 use super::library;
 use super::names::{self, FunctionPath};
 use super::wrappers::MemoryRole;
+use crate::profile::FrameKind;
 
 /// What Massif calls a function that has no symbol.
 pub const UNNAMED: &str = "???";
 /// What reports call the small callers that a massif.out has collapsed into one node.
 pub const BELOW_THRESHOLD: &str = "(below the threshold)";
-
-/// What a frame stands for. A thread and a process come after all of a stack's code.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum FrameKind {
-    #[default]
-    Code,
-    Thread,
-    Process,
-}
-
-impl FrameKind {
-    /// What its label starts with, in reports as in massif.out.
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Self::Code => "",
-            Self::Thread => "(thread) ",
-            Self::Process => "(process) ",
-        }
-    }
-}
 
 /// What a profile says about a frame.
 #[derive(Clone, Copy, Default)]
@@ -99,9 +80,20 @@ impl FrameFacts<'_> {
     fn stable_name(&self, spelling: &str) -> Rc<str> {
         match (spelling, self.file_and_line, self.object) {
             (UNNAMED, None, Some(path)) => format!("{UNNAMED} (in {})", names::object_name(path)).into(),
-            (_, Some((file, _)), _) if file.ends_with(".go") => spelling.into(),
+            (_, Some((file, _)), _) if file.ends_with(".go") || self.kind == FrameKind::Python => spelling.into(),
             _ => names::without_copy_marks(spelling).into(),
         }
+    }
+
+    /// What the function does with memory, and whether it is library code.
+    fn judge(&self, name: &str) -> (MemoryRole, bool) {
+        // The rules about names are for compiled code. Python's `__init__` is no part of a runtime.
+        if self.kind == FrameKind::Python {
+            return (MemoryRole::Ordinary, self.is_library);
+        }
+        let function = FunctionPath::of(name);
+        let role = MemoryRole::of(&function);
+        (role, role == MemoryRole::Allocator || library::is_library(self, &function))
     }
 
     /// As much as is known of the path of the line's file.
@@ -115,23 +107,26 @@ impl FrameFacts<'_> {
     }
 }
 
+fn is_outer(kind: FrameKind) -> bool {
+    matches!(kind, FrameKind::Thread | FrameKind::Process)
+}
+
 impl ReportFrame {
     pub fn new(facts: FrameFacts) -> Self {
         let symbol = facts.symbol.unwrap_or(UNNAMED);
-        if facts.kind != FrameKind::Code {
-            let label = format!("{}{symbol}", facts.kind.prefix());
+        if is_outer(facts.kind) {
+            let label = format!("{}{symbol}", facts.kind.label_prefix());
             let address = facts.address.map(String::from);
             return Self { kind: facts.kind, address, ..Self::stand_in(&label, &label, false) };
         }
         let massif_name = facts.stable_name(symbol);
         let name = facts.full_name.map_or(massif_name.clone(), |full_name| facts.stable_name(full_name));
-        let function = FunctionPath::of(&name);
-        let role = MemoryRole::of(&function);
+        let (role, is_library) = facts.judge(&name);
         Self {
-            kind: FrameKind::Code,
+            kind: facts.kind,
             name,
             massif_name,
-            is_library: role == MemoryRole::Allocator || library::is_library(&facts, &function),
+            is_library,
             role,
             address: facts.address.map(String::from),
             symbol: symbol.to_owned(),
@@ -157,6 +152,11 @@ impl ReportFrame {
             defined_in: None,
             object: None,
         }
+    }
+
+    /// It is a thread or a process. Those come after all of a stack's functions.
+    pub fn is_outer(&self) -> bool {
+        is_outer(self.kind)
     }
 
     pub fn is_named(&self) -> bool {

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 
-use super::frame::{BELOW_THRESHOLD, FrameKind, ReportFrame, UNNAMED};
+use super::frame::{BELOW_THRESHOLD, ReportFrame, UNNAMED};
 use super::holder::Holder;
 use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::names::object_name;
 use super::package::{Package, Standing};
 use super::titles::Titles;
+use crate::profile::FrameKind;
 use crate::profile::processes::JsonProcess;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -100,15 +101,15 @@ impl Groups {
     pub fn of_frame(&self, frame: &ReportFrame) -> Rc<str> {
         match (self.grouping, frame.kind) {
             (Grouping::Thread, FrameKind::Thread) | (Grouping::Process, FrameKind::Process) => {
-                frame.name[frame.kind.prefix().len()..].into()
+                frame.name[frame.kind.label_prefix().len()..].into()
             }
-            (Grouping::File, FrameKind::Code) => {
+            (Grouping::File, FrameKind::Code | FrameKind::Python) => {
                 self.titles.of_file(frame).unwrap_or_else(|| match frame.object() {
                     Some(path) => format!("(no source file, in {})", object_name(path)).into(),
                     None => frame.name.clone(),
                 })
             }
-            (Grouping::Package, FrameKind::Code) => self.package(frame).name,
+            (Grouping::Package, FrameKind::Code | FrameKind::Python) => self.package(frame).name,
             _ => self.titles.of(frame),
         }
     }

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use super::frame::{BELOW_THRESHOLD, FrameKind, FramePlace, ReportFrame, UNNAMED};
+use super::frame::{BELOW_THRESHOLD, FramePlace, ReportFrame, UNNAMED};
 use super::library::{EXCEPTION_POOL_INITIALISER, is_named_like_a_runtime};
 use super::names::{FunctionPath, object_name};
 use super::wrappers::MemoryRole;
+use crate::profile::FrameKind;
 
 const EXCEPTION_POOL: &str = "the C++ runtime's start-up pool for exceptions";
 /// A function counts as part of a wrapper that calls it through fewer than this many others.
@@ -36,12 +37,16 @@ impl Holder {
         let mut frames = Vec::new();
         let mut own = None;
         for (position, frame) in stack.into_iter().enumerate() {
-            if frame.kind != FrameKind::Code {
+            if frame.is_outer() {
                 // A thread or a process holds only what has no code to hold it.
                 if frames.is_empty() {
                     return Self { frame, position, via: None };
                 }
                 break;
+            }
+            if own.is_none() && frame.kind == FrameKind::Python && !frame.is_library {
+                // Which of the interpreter's allocators served the line is of no interest.
+                return Self { frame, position, via: None };
             }
             if frame.role.allocates_for_its_caller() {
                 own = None;
@@ -71,6 +76,9 @@ impl Holder {
 
     /// The program is stripped, or the stack has only library code.
     fn without_named_own_code(frames: &[Rc<ReportFrame>]) -> Self {
+        if let Some(position) = frames.iter().position(|frame| frame.kind == FrameKind::Python) {
+            return Self { frame: frames[position].clone(), position, via: None };
+        }
         let last_wrapper = frames.iter().rposition(|frame| frame.role != MemoryRole::Ordinary);
         let first = last_wrapper.map_or(0, |position| position + 1);
         if first == frames.len() {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use super::frame::{FrameFacts, FrameKind, ReportFrame};
+use super::frame::{FrameFacts, ReportFrame};
 use super::library::looks_like_system_library;
 use super::model::{CallStack, Detail, Moment, RunRecord, StoredLeakCheck, StoredProfile};
 use crate::profile::json::{JsonFrame, JsonProfile, JsonSnapshot};
@@ -76,7 +76,7 @@ fn report_frames(json: &JsonProfile, frame: &JsonFrame) -> Vec<Rc<ReportFrame>> 
     let is_misjudged = !json.full_names
         && object.is_some_and(|object| object.system_library && !looks_like_system_library(&object.path));
     let facts = frame.calls.iter().map(|call| FrameFacts {
-        kind: FrameKind::Code,
+        kind: frame.kind,
         address: Some(&frame.address),
         symbol: call.function.as_deref(),
         full_name: call.full_name.as_deref(),

@@ -7,12 +7,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{BELOW_THRESHOLD, FrameFacts, FrameKind, FramePlace, ReportFrame};
-use super::library::looks_like_system_library;
+use super::frame::{BELOW_THRESHOLD, FrameFacts, FramePlace, ReportFrame};
+use super::library::{looks_like_python_library, looks_like_system_library};
 use super::model::{Detail, Moment, StoredProfile};
 use super::tree::TreeNode;
 use crate::profile::json::SIZE_LIMIT;
-use crate::profile::{DEEPEST_TREE, Totals};
+use crate::profile::{DEEPEST_TREE, FrameKind, Totals};
+
+/// The address of a frame that is no machine code.
+const NO_ADDRESS: &str = "0x0";
 
 enum Damage {
     /// The file ends too early.
@@ -27,7 +30,7 @@ struct MassifReader<'a, Lines: Iterator> {
     /// Each line that matters, with its number.
     lines: Peekable<Lines>,
     frames_by_label: FxHashMap<&'a str, Rc<ReportFrame>>,
-    /// Copies of those frames that are library code only where they are inlined into certain others.
+    /// Copies of those frames that are library code only in certain stacks.
     library_copies: FxHashMap<*const ReportFrame, Rc<ReportFrame>>,
     profile: StoredProfile,
 }
@@ -150,6 +153,7 @@ impl<'a, Lines: Iterator<Item = (usize, &'a str)>> MassifReader<'a, Lines> {
             }
         }
         self.mark_inlined_library_code(&mut tree);
+        self.mark_interpreter(&mut tree);
         tree.shrink_to_fit();
         Ok(tree)
     }
@@ -158,19 +162,38 @@ impl<'a, Lines: Iterator<Item = (usize, &'a str)>> MassifReader<'a, Lines> {
     fn mark_inlined_library_code(&mut self, tree: &mut [TreeNode]) {
         for index in 1..tree.len() {
             let frame = &tree[index].frame;
-            if frame.is_library {
+            if frame.is_library || frame.kind != FrameKind::Code {
                 continue;
             }
             let real = real_function(&tree[index..]);
             if real.is_library || file_of(real) != file_of(frame) {
-                let copy = self.library_copies.entry(Rc::as_ptr(frame)).or_insert_with(|| {
-                    let mut copy = ReportFrame::clone(frame);
-                    copy.is_library = true;
-                    Rc::new(copy)
-                });
-                tree[index].frame = copy.clone();
+                self.mark_as_library(&mut tree[index]);
             }
         }
+    }
+
+    /// A label does not say whose machine code it is. What Python code calls is taken for the interpreter or a
+    /// package, so that the Python line is the holder.
+    fn mark_interpreter(&mut self, tree: &mut [TreeNode]) {
+        // Going backwards, this says for each depth whether a node there has led to Python since its parent's level.
+        let mut leads_to_python = Vec::new();
+        for node in tree.iter_mut().rev() {
+            leads_to_python.resize(node.depth + 2, false);
+            let is_called_by_python = std::mem::take(&mut leads_to_python[node.depth + 1]);
+            if is_called_by_python && node.frame.kind == FrameKind::Code && !node.frame.is_library {
+                self.mark_as_library(node);
+            }
+            leads_to_python[node.depth] |= is_called_by_python || node.frame.kind == FrameKind::Python;
+        }
+    }
+
+    fn mark_as_library(&mut self, node: &mut TreeNode) {
+        let copy = self.library_copies.entry(Rc::as_ptr(&node.frame)).or_insert_with(|| {
+            let mut copy = ReportFrame::clone(&node.frame);
+            copy.is_library = true;
+            Rc::new(copy)
+        });
+        node.frame = copy.clone();
     }
 }
 
@@ -212,7 +235,7 @@ fn parse_label(label: &str) -> ReportFrame {
         _ => (None, label),
     };
     for kind in [FrameKind::Process, FrameKind::Thread] {
-        if let Some(name) = call.strip_prefix(kind.prefix()) {
+        if let Some(name) = call.strip_prefix(kind.label_prefix()) {
             return ReportFrame::new(FrameFacts {
                 kind,
                 address,
@@ -226,6 +249,10 @@ fn parse_label(label: &str) -> ReportFrame {
         return ReportFrame::stand_in(BELOW_THRESHOLD, label, true);
     }
     let facts = parse_placed_call(call).unwrap_or(FrameFacts { symbol: Some(call), ..FrameFacts::default() });
+    if let (Some(NO_ADDRESS), Some((file, _))) = (address, facts.file_and_line) {
+        let is_library = looks_like_python_library(file);
+        return ReportFrame::new(FrameFacts { kind: FrameKind::Python, address, is_library, ..facts });
+    }
     ReportFrame::new(FrameFacts { address, ..facts })
 }
 

@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 
-use super::frame::{FrameKind, ReportFrame, UNNAMED};
+use super::frame::{ReportFrame, UNNAMED};
 use super::library::{is_named_like_a_runtime, is_runtime_object};
 use super::names::{FunctionPath, object_name};
 use super::wrappers::MemoryRole;
+use crate::profile::FrameKind;
 
 const RUST_RUNTIME: &str = "std";
 /// The crates of Rust's own library, as they show in names.
@@ -51,13 +52,13 @@ pub struct Package {
 
 impl Package {
     pub fn of(frame: &ReportFrame) -> Self {
-        if frame.kind != FrameKind::Code {
+        if frame.is_outer() {
             return Self::new(&frame.name, Standing::Unknown);
         }
         let function = FunctionPath::of(&frame.name);
         let source = frame.defined_in().or(frame.source_path());
         let of_language = match source {
-            Some(path) if is_python_source(path) => Some(python_package(path)),
+            Some(path) if frame.kind == FrameKind::Python => Some(python_package(path, frame.is_library)),
             Some(path) if is_go_source(path, &frame.name) => go_package(&frame.name),
             Some(path) if path.ends_with(".rs") => crate_at(path).or_else(|| crate_named_in(&function)),
             Some(_) => None,
@@ -152,22 +153,18 @@ fn go_package(function: &str) -> Option<Package> {
     Some(Package::new(&path.replace("%2e", "."), Standing::Ordinary))
 }
 
-/// Code that has no file is called `<frozen os>`, `<string>` or the like.
-fn is_python_source(path: &str) -> bool {
-    let file = path.rsplit('/').next().unwrap_or_default();
-    file.ends_with(".py") || file.starts_with("<frozen ") || ["<string>", "<stdin>"].contains(&file)
-}
-
-fn python_package(path: &str) -> Package {
+fn python_package(path: &str, is_library: bool) -> Package {
+    if !is_library {
+        return Package::new(OWN_PYTHON_CODE, Standing::Ordinary);
+    }
     if let Some(package) = installed_python_package(path) {
         return package;
     }
-    let in_standard_library = path.split_once("/lib/python3").and_then(|(_, rest)| rest.split_once('/'));
+    let in_standard_library = path.rsplit_once("/python3").and_then(|(_, rest)| rest.split_once('/'));
     match in_standard_library.map(|(_, within)| top_level_module(within)) {
-        Some("importlib") => Package::new(PYTHON_RUNTIME, Standing::Runtime),
+        // Code with no file, such as `<frozen os>`, is the interpreter's own.
+        Some("importlib") | None => Package::new(PYTHON_RUNTIME, Standing::Runtime),
         Some(module) => Package::new(module, Standing::Ordinary),
-        None if path.contains("<frozen ") => Package::new(PYTHON_RUNTIME, Standing::Runtime),
-        None => Package::new(OWN_PYTHON_CODE, Standing::Ordinary),
     }
 }
 
@@ -221,6 +218,8 @@ mod tests {
             ("load", "/work/job.py", "", OWN_PYTHON_CODE, Ordinary),
         ] {
             let package = Package::of(&ReportFrame::new(FrameFacts {
+                kind: if object.is_empty() { FrameKind::Python } else { FrameKind::Code },
+                is_library: file.starts_with('<') || file.contains("/lib/"),
                 symbol: Some(function),
                 file_and_line: (!file.is_empty()).then_some((file, 1)),
                 object: (!object.is_empty()).then_some(object),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{FrameFacts, FrameKind, ReportFrame};
+use super::frame::{FrameFacts, ReportFrame};
 use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice};
 use super::section::{RowLimit, Section, SectionView, StackSource};
@@ -111,7 +111,7 @@ pub(super) fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>>
         let file = call.source.as_ref().map(|source| names.shown_file(source));
         let line = call.source.as_ref().map(|source| source.line);
         frames.push(Rc::new(ReportFrame::new(FrameFacts {
-            kind: FrameKind::Code,
+            kind: names.kind(id),
             address: None,
             symbol: call.function.as_deref(),
             full_name: call.whole_name.as_deref(),
