@@ -81,7 +81,7 @@ fn stacks(c: &mut Criterion) {
     for frame in 0..20 {
         memory.write((base + 16 * frame).into(), [0x10_0000 + frame, (base + 16 * frame + 24).0]).unwrap();
     }
-    let entry = Cursor { at: Addr(0x10_0000), sp: base + 8, bp: base + 8, r11: Addr::NULL };
+    let entry = Cursor { at: Addr(0x10_0000), sp: base + 8, bp: base + 8, r11: Addr::NULL, r14: Addr::NULL };
     let mut sites = Sites::new(Rc::new(Trimming::least()));
     let mut frames = Frames::new(Naming::default());
     let mut profile = LiveProfile::new(Settings::default());

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::prologue::FunctionRules;
 use super::unwind::{BP_UNCHANGED, Rule, WORD};
-use crate::symbols::{ElfFile, GoFrame, Object, RangeIndex, SectionReader};
+use crate::symbols::{ElfFile, Object, RangeIndex, SectionReader};
 
 const PLT_ENTRY_SIZE: u64 = 16;
 /// This far into an entry of the procedure linkage table, it has pushed one word.
@@ -51,7 +51,7 @@ impl Cfi {
 
     /// The rule from the first source that covers a linked address.
     pub fn rule_at(&mut self, address: u64) -> Option<Rule> {
-        self.go_rule(address)
+        Rule::in_go(self.object, address)
             .or_else(|| self.eh_frame_rule(address))
             .or_else(|| self.debug_frame_rule(address))
             .or_else(|| self.rule_from_code(address))
@@ -62,13 +62,6 @@ impl Cfi {
         let symbol = self.object.symbol_at(address)?;
         let rules = self.read_functions.entry(symbol.address);
         rules.or_insert_with(|| FunctionRules::read(elf, &self.object.parts_of(symbol))).at(address)
-    }
-
-    fn go_rule(&self, address: u64) -> Option<Rule> {
-        Some(match self.object.go_tables()?.frame_at(address)? {
-            GoFrame::Outermost => Rule::Outermost,
-            GoFrame::Bytes(size) => Rule::FromSp { cfa: size.saturating_add(WORD), saved_bp: BP_UNCHANGED },
-        })
     }
 
     fn eh_frame_rule(&self, address: u64) -> Option<Rule> {

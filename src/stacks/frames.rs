@@ -270,9 +270,14 @@ impl Frames {
         if self.object(id).is_some_and(Object::is_system_library) {
             return true;
         }
+        let go_tables = self.object(id).and_then(Object::go_tables);
+        let judge = |path: &str| {
+            let by_go = go_tables.and_then(|tables| tables.is_library_source(path));
+            by_go.unwrap_or_else(|| is_library_source(path))
+        };
         match (&call.declared_in, &call.source) {
-            (Some(file), _) => is_library_source(file),
-            (None, Some(source)) => is_library_source(&source.path()),
+            (Some(file), _) => judge(file),
+            (None, Some(source)) => judge(&source.path()),
             (None, None) => false,
         }
     }

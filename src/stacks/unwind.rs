@@ -2,7 +2,11 @@
 //!
 //! `Sites` does this for every frame of every allocation, so all of it is inlined there.
 
+mod goroutines;
+
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, Registers};
+
+use goroutines::StackSwitch;
 
 /// The bytes of a return address or a saved register.
 pub(super) const WORD: i32 = 8;
@@ -11,6 +15,7 @@ pub(super) const BP_UNCHANGED: i16 = 0;
 
 // These are the offsets of saved registers in Linux's `ucontext_t`.
 const UC_R11: u64 = 64;
+const UC_R14: u64 = 88;
 const UC_RBP: u64 = 120;
 const UC_RSP: u64 = 160;
 const UC_RIP: u64 = 168;
@@ -24,6 +29,8 @@ pub struct Cursor {
     pub bp: Addr,
     /// This is null in a caller's frame, since calls do not preserve it.
     pub r11: Addr,
+    /// This is the innermost frame's, or the one that a signal interrupted. Go keeps its goroutine there.
+    pub r14: Addr,
 }
 
 /// How to find a frame's *CFA*, the caller's stack pointer, below which lies the return address.
@@ -41,6 +48,8 @@ pub enum Rule {
     Realigned { slot: i32 },
     /// The return from a signal handler, with the interrupted registers in a `ucontext_t`.
     Signal,
+    /// A function of Go's runtime that has changed stacks.
+    Switched(StackSwitch),
     /// Nothing is known, so a frame pointer is assumed.
     Guess,
 }
@@ -87,7 +96,13 @@ fn offset(base: Addr, by: i32) -> Addr {
 
 impl Cursor {
     pub fn new(regs: &Registers) -> Self {
-        Self { at: Addr(regs.rip), sp: Addr(regs.rsp), bp: Addr(regs.rbp), r11: Addr(regs.r11) }
+        Self {
+            at: Addr(regs.rip),
+            sp: Addr(regs.rsp),
+            bp: Addr(regs.rbp),
+            r11: Addr(regs.r11),
+            r14: Addr(regs.r14),
+        }
     }
 
     /// The caller of the function that `regs` are at the start of.
@@ -107,6 +122,7 @@ impl Cursor {
             Rule::Outermost => return None,
             Rule::Realigned { slot } => return self.caller_of_realigned(slot, stack),
             Rule::Signal => return self.interrupted(stack),
+            Rule::Switched(switch) => return switch.caller(self, stack),
         };
         let bp = if saved_bp == BP_UNCHANGED { self.bp } else { stack.word(offset(cfa, saved_bp.into()))? };
         let return_address = stack.word(offset(cfa, -WORD))?;
@@ -114,14 +130,14 @@ impl Cursor {
         if cfa <= self.sp || return_address.0 < PAGE_SIZE {
             return None;
         }
-        Some(Self { at: return_address - 1, sp: cfa, bp, r11: Addr::NULL })
+        Some(Self { at: return_address - 1, sp: cfa, bp, r11: Addr::NULL, ..self })
     }
 
     #[inline(always)]
     fn caller_of_realigned(self, slot: i32, stack: &mut StackReader) -> Option<Self> {
         let cfa = stack.word(offset(self.bp, slot))?;
         let return_address = stack.word(offset(cfa, -WORD))?;
-        Some(Self { at: return_address - 1, sp: cfa, bp: stack.word(self.bp)?, r11: Addr::NULL })
+        Some(Self { at: return_address - 1, sp: cfa, bp: stack.word(self.bp)?, r11: Addr::NULL, ..self })
     }
 
     /// The frame that a signal interrupted, given that the stack pointer is at its `ucontext_t`.
@@ -131,7 +147,8 @@ impl Cursor {
         let sp = stack.word(self.sp + UC_RSP)?;
         let ip = stack.word(self.sp + UC_RIP)?;
         let r11 = stack.word(self.sp + UC_R11)?;
-        Some(Self { at: ip - 1, sp, bp, r11 })
+        let r14 = stack.word(self.sp + UC_R14)?;
+        Some(Self { at: ip - 1, sp, bp, r11, r14 })
     }
 }
 
@@ -147,7 +164,8 @@ mod tests {
         memory.write(base.into(), [0x5001, 0, (base + 32).0, 0x6001, 0, 0x7001_u64]).unwrap();
         let mut stack = StackReader::new(&memory);
 
-        let mut cursor = Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL, r11: Addr::NULL };
+        let mut cursor =
+            Cursor { at: Addr(0x4000), sp: base, bp: Addr::NULL, r11: Addr::NULL, r14: Addr::NULL };
         let rules = [Rule::AT_ENTRY, Rule::FromSp { cfa: 24, saved_bp: -16 }, Rule::Guess];
         for (rule, expected) in rules.into_iter().zip([0x5000, 0x6000, 0x7000]) {
             cursor = cursor.caller(rule, &mut stack).unwrap();

@@ -27,7 +27,7 @@ pub use debug_file::DebugPlaces;
 use debug_file::DebugSearch;
 pub use demangle::{UNNUMBERED_CLOSURE, demangle};
 pub use elf::{ElfFile, SectionReader, Symbol};
-pub use go::GoFrame;
+pub use go::{GoBuild, GoFrame, GoFunction};
 pub use object::Object;
 pub use range_index::RangeIndex;
 pub use source::{SourceLine, is_library_source};

@@ -150,7 +150,7 @@ impl Object {
     pub fn function_at(&self, address: u64) -> Option<String> {
         let name = match self.symbol_at(address) {
             Some(symbol) => symbol.name(),
-            None => self.go_tables()?.function_at(address)?,
+            None => self.go_tables()?.function_at(address)?.name(),
         };
         Some(String::from_utf8_lossy(name).into_owned())
     }
@@ -171,13 +171,14 @@ impl Object {
     }
 
     pub fn line_at(&self, address: u64) -> Option<SourceLine> {
-        let from_dwarf = self.dwarf().and_then(|dwarf| dwarf.line_at(address));
-        from_dwarf.or_else(|| self.go_tables()?.line_at(address))
+        let from_go = self.go_tables().and_then(|tables| tables.function_at(address)?.line_at(address));
+        from_go.or_else(|| self.dwarf()?.line_at(address))
     }
 
     /// What the debug information says of the functions that `address` lies in.
     pub fn functions_at(&self, address: u64) -> FunctionNest {
-        let described = self.dwarf().and_then(|dwarf| dwarf.functions_at(address, &self.split_files));
+        let from_go = self.go_tables().and_then(|tables| tables.function_at(address)?.nest_at(address));
+        let described = from_go.or_else(|| self.dwarf()?.functions_at(address, &self.split_files));
         let mut functions = described.unwrap_or_default();
         if functions.real.file.is_none() {
             functions.real.file = self.opening_line(address).map(|line| line.path().into());
@@ -187,7 +188,7 @@ impl Object {
 
     /// The first line of the real function at `address`, which needs only a line table.
     fn opening_line(&self, address: u64) -> Option<SourceLine> {
-        if let Some(line) = self.go_tables().and_then(|tables| tables.opening_line(address)) {
+        if let Some(line) = self.go_tables().and_then(|tables| tables.function_at(address)?.opening_line()) {
             return Some(line);
         }
         let dwarf = self.dwarf()?;

@@ -199,8 +199,13 @@ fn damaged_files_never_panic() {
             for address in
                 module.object.all_functions().flat_map(|symbol| symbol.range().step_by(13).take(12))
             {
-                let cursor =
-                    Cursor { at: module.loaded(address), sp: Addr::NULL, bp: Addr::NULL, r11: Addr::NULL };
+                let cursor = Cursor {
+                    at: module.loaded(address),
+                    sp: Addr::NULL,
+                    bp: Addr::NULL,
+                    r11: Addr::NULL,
+                    r14: Addr::NULL,
+                };
                 let stack = frames.backtrace(&modules, &memory, cursor);
                 labels.extend(frames.labels(stack[0]));
             }
