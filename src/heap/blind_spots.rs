@@ -32,15 +32,26 @@ impl Profiler {
             }
         }
         let books = self.books.borrow();
-        if books.allocators.is_empty() && books.profile.peak().totals.heap == 0 {
-            let cause = if self.is_static && self.settings.allocators.policy == Policy::Replace {
-                "is static, so its allocator cannot be replaced; drop --allocator=replace, or"
-            } else {
-                "has no allocator that we know by name, as when it is Go, or static and stripped; \
-                 so its profile is empty:"
-            };
-            warnings.push(format!("{program} {cause} use --pages-as-heap=resident"));
+        let is_empty = books.allocators.is_empty() && books.profile.peak().totals.heap == 0;
+        // A runtime's own warning says more.
+        if is_empty && self.runtimes.blind_spots().is_empty() {
+            warnings.push(format!("{program} {}", self.why_empty()));
         }
         warnings
+    }
+
+    /// Continues a sentence that starts with the program's name.
+    fn why_empty(&self) -> String {
+        if self.is_static && self.settings.allocators.policy == Policy::Replace {
+            return "is static, so its allocator cannot be replaced; \
+                    drop --allocator=replace, or use --pages-as-heap=resident"
+                .to_owned();
+        }
+        match self.runtimes.hints().first() {
+            Some(hint) => format!("has no malloc that we can see, so its profile is empty. {hint}"),
+            None => "has no allocator that we know by name, as when it is static and stripped; \
+                     so its profile is empty: use --pages-as-heap=resident"
+                .to_owned(),
+        }
     }
 }

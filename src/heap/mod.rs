@@ -40,7 +40,7 @@ pub use live_blocks::{BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;
 pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
-pub use recorder::{ActingThread, Scene};
+pub use recorder::{ActingThread, Recorder, Scene};
 pub use signature::Signature;
 pub use whole_tree::{Newcomer, WholeTree};
 

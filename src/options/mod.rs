@@ -157,7 +157,23 @@ impl Options {
         option.split('=').next().is_some_and(|name| name.ends_with("-file"))
     }
 
+    fn check_go(&self) -> Result<(), String> {
+        if !self.runtimes.go {
+            return Ok(());
+        }
+        if matches!(self.profile.measure, Measure::MappedPages | Measure::ResidentPages) {
+            return Err("--go=yes counts objects, not pages; drop it, or --pages-as-heap".to_owned());
+        }
+        if self.leak_check != LeakCheck::No {
+            return Err(
+                "--leak-check would call Go's garbage lost; drop --go=yes to check C's blocks".to_owned()
+            );
+        }
+        Ok(())
+    }
+
     fn prepare_leak_check(&mut self) -> Result<(), String> {
+        self.check_go()?;
         if self.leak_check == LeakCheck::No {
             for path in &self.suppression_files {
                 self.notes

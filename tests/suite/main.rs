@@ -7,6 +7,7 @@ mod counting;
 mod debug_info;
 mod forms;
 mod gate;
+mod go;
 mod harness;
 mod holders;
 mod instructions;

@@ -140,7 +140,7 @@ fn a_stripped_go_program_shows_its_own_function() {
     let run = assert_resident_like_native(&scratch, "./guest");
     assert!(bytes_at(&run, "main.hoard (hoard.go:16)") >= 39 * MIB, "{}", run.stderr);
     assert!(bytes_at(&run, "main.main (hoard.go:23)") >= 40 * MIB, "{}", peak_snapshot(run.profile()));
-    scratch.emumassif("-q ./guest").assert_said("its profile is empty: use --pages-as-heap=resident");
+    scratch.emumassif("-q ./guest").assert_said("its profile is empty. This is a Go program: --go=yes");
 }
 
 #[test]

@@ -1,0 +1,129 @@
+//! Finds the runtime's functions that manage the heap, by their names in Go's own tables.
+
+use std::ops::Range;
+
+use emumassif_syscalls::{Addr, Memory};
+use rustc_hash::FxHashMap;
+
+use crate::stacks::Cursor;
+use crate::symbols::{GoFrame, GoFunction, Module};
+
+/// Since Go 1.24 this has parts whose names start with it. A profile-guided build may call those directly.
+const ALLOCATE: &str = "runtime.mallocgc";
+const MAKE_SPAN: &str = "runtime.(*mheap).alloc";
+const SWEEP: &str = "runtime.(*sweepLocked).sweep";
+/// This is the allocator's own step that takes a slot, which is always inlined.
+const TAKE_SLOT: &str = "runtime.nextFreeFast";
+
+/// These say no more than `malloc` would, so stacks start at their callers.
+const PLAIN_ALLOCATION_FUNCTIONS: [&str; 5] = [
+    "runtime.newobject",
+    "runtime.newarray",
+    "runtime.makeslice",
+    "runtime.makeslice64",
+    "runtime.(*mcache).allocLarge",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HeapCall {
+    /// It returns a pointer into a slot, which small objects without pointers may share.
+    Allocate,
+    /// It returns a new `mspan`.
+    MakeSpan,
+    /// Its argument points to a pointer to the `mspan`.
+    Sweep,
+}
+
+impl HeapCall {
+    fn of(name: &[u8]) -> Option<Self> {
+        if name == MAKE_SPAN.as_bytes() {
+            return Some(Self::MakeSpan);
+        }
+        if name == SWEEP.as_bytes() {
+            return Some(Self::Sweep);
+        }
+        // A closure has a dot after its function's name.
+        let part = name.strip_prefix(ALLOCATE.as_bytes())?;
+        (!part.contains(&b'.')).then_some(Self::Allocate)
+    }
+}
+
+#[derive(Clone)]
+pub struct HeapFunctions {
+    module: Module,
+    code: Vec<(Range<Addr>, HeapCall)>,
+    /// For each address that a stack has started with, the frame's size if stacks leave it out.
+    left_out: FxHashMap<Addr, Option<i32>>,
+}
+
+impl HeapFunctions {
+    /// The error continues a sentence that starts with the program's name.
+    pub fn find(module: Module) -> Result<Self, String> {
+        let tables = module.object.go_tables().ok_or("has no table of Go's functions that we can read")?;
+        let mut code = Vec::new();
+        for function in tables.functions() {
+            let call = HeapCall::of(function.name());
+            if call != Some(HeapCall::Allocate) {
+                check_nothing_is_inlined(&function)?;
+            }
+            // A generated function only passes on to the real one the arguments that assembly has put on the stack.
+            if let Some(call) = call
+                && !function.is_generated()
+            {
+                code.push((module.loaded(function.code.start)..module.loaded(function.code.end), call));
+            }
+        }
+        for name in [ALLOCATE, MAKE_SPAN, SWEEP] {
+            if !code.iter().any(|&(_, call)| Some(call) == HeapCall::of(name.as_bytes())) {
+                return Err(format!("has no function {name}"));
+            }
+        }
+        Ok(Self { module, code, left_out: FxHashMap::default() })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Addr, HeapCall)> {
+        self.code.iter().map(|(code, call)| (code.start, *call))
+    }
+
+    pub fn is_in_allocator(&self, address: Addr) -> bool {
+        self.code.iter().any(|(code, call)| *call == HeapCall::Allocate && code.contains(&address))
+    }
+
+    /// The first frame from `cursor` outwards that says what an object is for.
+    pub fn beyond_allocator(&mut self, mut cursor: Cursor, memory: &Memory) -> Cursor {
+        while let Some(size) =
+            *self.left_out.entry(cursor.at).or_insert_with(|| size_if_plain(self.module, cursor.at))
+            && let Some(caller) = cursor.caller_in_go(size, memory)
+        {
+            cursor = caller;
+        }
+        cursor
+    }
+}
+
+/// A call that has been inlined cannot be watched.
+fn check_nothing_is_inlined(function: &GoFunction) -> Result<(), String> {
+    for inlined in function.inlined_names() {
+        if [TAKE_SLOT, MAKE_SPAN, SWEEP].iter().any(|name| name.as_bytes() == inlined) {
+            return Err(format!(
+                "has {} inlined into {}, as may happen without -pgo=off",
+                inlined.escape_ascii(),
+                function.name().escape_ascii()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The size of the frame at `address`, if that is in the allocator or in a function that only calls it.
+fn size_if_plain(module: Module, address: Addr) -> Option<i32> {
+    let linked = module.linked(address);
+    let function = module.object.go_tables()?.function_at(linked)?;
+    let name = function.name();
+    let is_plain = HeapCall::of(name) == Some(HeapCall::Allocate)
+        || PLAIN_ALLOCATION_FUNCTIONS.iter().any(|plain| plain.as_bytes() == name);
+    match function.frame_at(linked) {
+        GoFrame::Bytes(size) if is_plain => Some(size),
+        _ => None,
+    }
+}
