@@ -6,8 +6,8 @@ use emumassif_syscalls::{Addr, Memory, Pid};
 
 use super::books::{Books, XTreeBook};
 use super::live_blocks::LiveBlock;
-use crate::profile::{Block, FrameId, ProgramTime, SiteId, XTreeKind};
-use crate::stacks::{Cursor, Frames};
+use crate::profile::{Block, CallTree, FrameId, ProgramTime, SiteId, XTreeKind};
+use crate::stacks::{Cursor, Frames, Sites};
 use crate::symbols::Modules;
 
 /// The thread that allocates, frees or touches memory.
@@ -28,7 +28,6 @@ impl ActingThread {
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
     pub now: ProgramTime,
-    #[allow(dead_code, reason = "nothing tells threads apart yet")]
     pub thread: ActingThread,
     pub modules: &'a Modules,
     pub frames: &'a RefCell<Frames>,
@@ -44,6 +43,13 @@ impl Scene<'_> {
 
     pub(super) fn backtrace(self, memory: &Memory, innermost: Cursor) -> Vec<FrameId> {
         self.frames.borrow_mut().backtrace(self.modules, memory, innermost)
+    }
+}
+
+impl Books {
+    /// Every cache of stacks that a recorder uses.
+    pub fn all_sites(&mut self) -> impl Iterator<Item = &mut Sites> {
+        std::iter::once(&mut self.sites).chain(self.xtree.as_mut().map(|book| &mut book.sites))
     }
 }
 
@@ -71,10 +77,14 @@ impl<'a> Recorder<'a> {
             return SiteId::ROOT;
         }
         let books = &mut *self.books.borrow_mut();
-        let Books { sites, profile, .. } = books;
-        let frames = &mut self.scene.frames.borrow_mut();
-        let site = sites.find(self.from, memory, self.scene.modules, frames, &mut profile.tree);
+        let site = self.find_site(&mut books.sites, &mut books.profile.tree, memory);
         books.in_thread(site.unwrap_or(SiteId::ROOT))
+    }
+
+    #[inline(always)]
+    fn find_site(&self, sites: &mut Sites, tree: &mut CallTree, memory: &Memory) -> Option<SiteId> {
+        let Scene { thread, modules, frames, .. } = self.scene;
+        sites.find_in_thread(thread.pointer, self.from, memory, modules, &mut frames.borrow_mut(), tree)
     }
 
     /// The site that takes `old` over when it is resized. An ignored block stays ignored.
@@ -130,8 +140,7 @@ impl<'a> Recorder<'a> {
         let XTreeBook { xtree, sites } = book;
         // Only a full xtree says where blocks were freed.
         let site = if new.is_some() || xtree.kind == XTreeKind::Full {
-            let frames = &mut self.scene.frames.borrow_mut();
-            sites.find(self.from, memory, self.scene.modules, frames, &mut xtree.tree)
+            self.find_site(sites, &mut xtree.tree, memory)
         } else {
             None
         };

@@ -40,7 +40,6 @@ impl RuntimeChoice {
 }
 
 /// What becomes of a runtime that has been recognised.
-#[allow(dead_code, reason = "no runtime is recognised yet")]
 enum Sighting {
     Followed(Box<dyn Runtime>),
     /// Its option is off. This is the line by which the summary names the option.

@@ -4,7 +4,6 @@
 //! `Sites` asks for the rules. The writers of profiles and messages ask for the names.
 
 use std::cell::OnceCell;
-use std::path::Path;
 use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
@@ -70,8 +69,9 @@ pub struct NamedFrame {
     pub name: String,
     /// The name with its path, where that says more: `Cache.load`.
     pub whole_name: Option<String>,
-    /// The file has its whole path.
+    /// The file is named as labels show it, and its whole path starts with `directory`.
     pub file_and_line: Option<(String, u64)>,
+    pub directory: String,
     pub is_library: bool,
 }
 
@@ -79,20 +79,16 @@ impl NamedFrame {
     /// A process or a thread. It has no source, and is no code of the user's.
     #[allow(dead_code, reason = "processes and threads are not yet frames")]
     pub fn new(kind: FrameKind, name: String) -> Self {
-        Self { kind, name, whole_name: None, file_and_line: None, is_library: true }
+        Self { kind, name, whole_name: None, file_and_line: None, directory: String::new(), is_library: true }
     }
 
     fn call(&self) -> SourceFrame {
-        let source = self.file_and_line.as_ref().map(|(path, line)| {
-            let path = Path::new(path);
-            let file = path.file_name().map_or(path, Path::new).display().to_string();
-            let directory = path.parent().unwrap_or(Path::new("")).display().to_string();
-            SourceLine { file, directory, line: *line }
-        });
+        let directory = self.directory.clone();
+        let source = self.file_and_line.clone().map(|(file, line)| SourceLine { file, directory, line });
         SourceFrame {
             function: Some(self.name.clone()),
             whole_name: self.whole_name.as_deref().map(Rc::from),
-            declared_in: self.file_and_line.as_ref().map(|(path, _)| path.as_str().into()),
+            declared_in: source.as_ref().map(|source| source.path().into()),
             source,
         }
     }
@@ -101,7 +97,7 @@ impl NamedFrame {
 /// What a [`FrameId`] stands for. For code, each cell is filled when it is first needed.
 struct KnownFrame {
     kind: FrameKind,
-    /// Whoever named it has said that it is not the user's own.
+    /// Whoever named it, or an interpreter that knows its code, has said that it is not the user's own.
     is_library: bool,
     /// This is null for a frame that is not code.
     address: Addr,
@@ -173,7 +169,6 @@ impl Frames {
         })
     }
 
-    #[allow(dead_code, reason = "processes and threads are not yet frames")]
     pub fn intern_named(&mut self, frame: NamedFrame) -> FrameId {
         *self.named.entry(frame).or_insert_with_key(|frame| {
             self.frames.push(KnownFrame {
@@ -191,6 +186,10 @@ impl Frames {
 
     pub fn kind(&self, id: FrameId) -> FrameKind {
         self.frames[id.index()].kind
+    }
+
+    pub(super) fn mark_as_library(&mut self, id: FrameId) {
+        self.frames[id.index()].is_library = true;
     }
 
     /// The frame at a cursor's address, and the rule for its caller. `inner` is the rule that led here.
@@ -264,8 +263,9 @@ impl Frames {
 
     /// Whether one of a frame's calls is in code that is not the user's own.
     pub fn is_library(&self, id: FrameId, call: &SourceFrame) -> bool {
-        if !self.kind(id).is_code() {
-            return self.frames[id.index()].is_library;
+        let frame = &self.frames[id.index()];
+        if frame.is_library || !frame.kind.is_code() {
+            return frame.is_library;
         }
         if self.object(id).is_some_and(Object::is_system_library) {
             return true;

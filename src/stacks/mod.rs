@@ -6,14 +6,14 @@
 mod cfi;
 mod frames;
 mod layout;
+mod mixed;
 mod prologue;
 mod sites;
 mod trimming;
 mod unwind;
 
-#[allow(unused_imports, reason = "processes and threads are not yet frames")]
-pub use frames::NamedFrame;
-pub use frames::{Frames, Naming};
+pub use frames::{Frames, NamedFrame, Naming};
+pub use mixed::{InterpretedCall, Interpreter, LONGEST_WALK, NativeCode};
 pub use sites::Sites;
 pub use trimming::{GREATEST_DEPTH, Trimming};
 pub use unwind::Cursor;

@@ -3,6 +3,9 @@
 //! Raw stacks are interned in a prefix tree, innermost frame first. Each node holds the rule for the next
 //! step and remembers where that step last led, so a stack seen before costs a few loads per frame. Names
 //! are only consulted when a node is made.
+//!
+//! A process that has an interpreter takes another way. Most of its native frames are left out, and they would
+//! multiply the nodes, so each of its stacks is looked up whole.
 
 use std::rc::Rc;
 
@@ -10,6 +13,7 @@ use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
+use super::mixed::{Interpreter, LONGEST_WALK, MixedStacks};
 use super::trimming::Trimming;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::{CallTree, FrameId, SiteId};
@@ -74,19 +78,70 @@ pub struct Sites {
     nodes: Vec<StackPrefix>,
     /// The node for each node's caller at each address.
     callers: FxHashMap<(u32, Addr), u32>,
+    /// This is `None` unless the process has an interpreter.
+    mixed_stacks: Option<MixedStacks>,
+    mixed_sites: FxHashMap<Box<[FrameId]>, Option<SiteId>>,
 }
 
 impl Sites {
     pub fn new(trimming: Rc<Trimming>) -> Self {
-        Self { trimming, nodes: vec![StackPrefix::EMPTY], callers: FxHashMap::default() }
+        Self { trimming, nodes: vec![StackPrefix::EMPTY], callers: FxHashMap::default(), mixed_stacks: None, mixed_sites: FxHashMap::default() }
     }
 
     /// An empty cache with the same settings.
     pub fn fresh(&self) -> Self {
-        Self::new(self.trimming.clone())
+        let mixed_stacks = self.mixed_stacks.as_ref().map(|mixed| MixedStacks::new(mixed.interpreter.fresh()));
+        Self { mixed_stacks, ..Self::new(self.trimming.clone()) }
     }
 
-    /// The site of the stack whose innermost frame is at `cursor`, or `None` if it is ignored.
+    /// From now on, the interpreter's functions stand in place of its native frames.
+    pub fn set_interpreter(&mut self, interpreter: Box<dyn Interpreter>) {
+        self.mixed_stacks = Some(MixedStacks::new(interpreter));
+    }
+
+    /// The interpreted function at `address` is being freed.
+    pub fn forget_function(&mut self, address: Addr) {
+        if let Some(mixed) = &mut self.mixed_stacks {
+            mixed.interpreter.forget_function(address);
+        }
+    }
+
+    /// The interpreted functions that a thread is in, innermost first and whatever the depth.
+    pub fn interpreted_frames(
+        &mut self,
+        thread: Addr,
+        memory: &Memory,
+        frames: &mut Frames,
+    ) -> impl Iterator<Item = FrameId> + use<> {
+        let mut calls = Vec::new();
+        if let Some(mixed) = &mut self.mixed_stacks {
+            mixed.interpreter.list_calls(thread, memory, frames, LONGEST_WALK, &mut calls);
+        }
+        calls.into_iter().map(|call| call.frame)
+    }
+
+    /// As [`Self::find`], but with the interpreted functions of the thread whose thread pointer is `thread`.
+    #[inline(always)]
+    pub fn find_in_thread(
+        &mut self,
+        thread: Addr,
+        cursor: Cursor,
+        memory: &Memory,
+        modules: &Modules,
+        frames: &mut Frames,
+        tree: &mut CallTree,
+    ) -> Option<SiteId> {
+        let Some(mixed) = &mut self.mixed_stacks else { return self.find(cursor, memory, modules, frames, tree) };
+        let stack = mixed.walk(thread, cursor, memory, modules, frames, self.trimming.depth + EXTRA_FRAMES);
+        if let Some(&site) = self.mixed_sites.get(stack) {
+            return site;
+        }
+        let site = self.trimming.apply(frames, stack).map(|kept| tree.intern(kept));
+        self.mixed_sites.insert(stack.into(), site);
+        site
+    }
+
+    /// The site of the native stack whose innermost frame is at `cursor`, or `None` if it is ignored.
     pub fn find(
         &mut self,
         mut cursor: Cursor,

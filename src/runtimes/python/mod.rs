@@ -1,14 +1,182 @@
-//! `--python`.
+//! `--python`: CPython's functions as frames, and each of its objects as a block.
+//!
+//! This file follows an interpreter's life. When one starts, the books get a part for it in every stack
+//! (`threads`), and before it makes an object, it is told to take them from `malloc` (`allocators`).
 
+mod allocators;
+mod build;
+mod functions;
+mod layout;
+mod libraries;
+mod lines;
+mod reader;
+mod threads;
+
+use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 
-use emumassif_syscalls::Addr;
+use emumassif_syscalls::{Addr, Memory, Registers};
 
-use super::Sighting;
-use crate::heap::ProfilerSettings;
+use super::{Runtime, Sighting};
+use crate::cpu::Reaction;
+use crate::heap::{BlockOwner, Books, LiveBlock, ProfilerSettings, Scene};
+use crate::profile::Measure;
+use crate::stacks::{Cursor, NativeCode};
 use crate::symbols::Module;
+use allocators::{Progress, Switch};
+use build::{Build, RUNTIME_SECTION};
+use layout::TYPE_DEALLOCATOR;
+use reader::Reader;
+use threads::PythonThreads;
 
-pub(super) fn recognise(_: Module, _: &Range<Addr>, settings: &ProfilerSettings) -> Option<Sighting> {
-    let _ = settings.runtimes.python;
-    None
+const HINT: &str = "This program runs Python: --python=yes shows its functions and lines, and counts its small objects too";
+
+pub(super) fn recognise(module: Module, range: &Range<Addr>, settings: &ProfilerSettings) -> Option<Sighting> {
+    let elf = module.object.elf()?;
+    if !settings.runtimes.python {
+        elf.section_address(RUNTIME_SECTION)?;
+        return Build::of(module, elf)?.ok().map(|_| Sighting::Off(HINT.to_owned()));
+    }
+    match Build::of(module, elf)? {
+        // An object may have several mappings of code.
+        Ok(build) if !range.contains(&build.set_allocator) => None,
+        Ok(build) => Some(Sighting::Followed(Box::new(Python {
+            build: Rc::new(build),
+            counts_blocks: settings.profile.measure == Measure::Blocks,
+            code_deallocator: Addr::NULL,
+            objects: Objects::Settled,
+            has_missed_objects: false,
+        }))),
+        Err(what) => Some(Sighting::Unreadable(format!(
+            "{} is {what}, so its stacks have only native frames and its small objects are not counted; \
+             --python=yes reads the usual builds of CPython 3.10 to 3.15",
+            module.object.path().display()
+        ))),
+    }
+}
+
+/// How far we are with having objects come from `malloc`.
+#[derive(Clone)]
+enum Objects {
+    /// An interpreter is starting, and may still choose its allocators.
+    Awaited,
+    Switching(Box<Switch>),
+    /// There is nothing to do, unless an interpreter starts.
+    Settled,
+}
+
+#[derive(Clone)]
+struct Python {
+    build: Rc<Build>,
+    /// A profile of pages should show the arenas as they really are.
+    counts_blocks: bool,
+    /// The function that frees code objects, or null before an interpreter starts.
+    code_deallocator: Addr,
+    objects: Objects,
+    has_missed_objects: bool,
+}
+
+impl Python {
+    fn has_interpreter(&self, memory: &Memory) -> bool {
+        let first = self.build.runtime + self.build.layout.runtime_interpreters;
+        Reader::new(memory, &self.build).link(first).is_some()
+    }
+
+    /// A thread has called a function that starts an interpreter. It may start another after that has ended.
+    #[cold]
+    fn start(&mut self, memory: &Memory, books: &RefCell<Books>) -> Reaction {
+        if self.has_interpreter(memory) {
+            return Reaction::Proceed;
+        }
+        // The function has no exported symbol, and only now is the pointer to it sure to have been relocated.
+        let slot = self.build.code_type + TYPE_DEALLOCATOR;
+        let Some(deallocator) = Reader::new(memory, &self.build).link(slot) else { return Reaction::Proceed };
+        self.code_deallocator = deallocator;
+        for sites in books.borrow_mut().all_sites() {
+            sites.set_interpreter(Box::new(PythonThreads::new(self.build.clone())));
+        }
+        if self.counts_blocks {
+            self.objects = Objects::Awaited;
+        }
+        Reaction::AlsoWatch(deallocator)
+    }
+
+    /// An interpreter's state is made once its allocators are chosen. Its configuration is then copied into it,
+    /// with `malloc`, before it makes any object. That call is the one at which we borrow the thread.
+    #[cold]
+    fn switch_allocators(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Reaction {
+        let is_pythons = |address: Addr| {
+            let mut frames = scene.frames.borrow_mut();
+            let frame = frames.intern(scene.modules, address);
+            libraries::classify(&self.build, &frames, frame) == NativeCode::Interpreter
+        };
+        let is_due = match &self.objects {
+            Objects::Switching(switch) => switch.has_returned(regs),
+            _ => {
+                self.has_interpreter(memory)
+                    && Cursor::caller_at_entry(regs, memory).is_some_and(|caller| is_pythons(caller.at))
+            }
+        };
+        if !is_due {
+            return Reaction::Proceed;
+        }
+        let mut switch = match std::mem::replace(&mut self.objects, Objects::Settled) {
+            Objects::Switching(switch) => switch,
+            _ => Box::new(Switch::new(regs)),
+        };
+        match switch.advance(&self.build, regs, memory, &is_pythons) {
+            Progress::Calling => self.objects = Objects::Switching(switch),
+            Progress::Done { has_switched_all } => self.has_missed_objects |= !has_switched_all,
+        }
+        Reaction::Replaced
+    }
+}
+
+impl Runtime for Python {
+    fn watched(&self) -> Vec<Addr> {
+        self.build.start_functions.clone()
+    }
+
+    fn reached(
+        &mut self,
+        regs: &mut Registers,
+        memory: &mut Memory,
+        books: &RefCell<Books>,
+        scene: Scene,
+    ) -> Reaction {
+        let address = Addr(regs.rip);
+        if address == self.code_deallocator {
+            for sites in books.borrow_mut().all_sites() {
+                sites.forget_function(Addr(regs.rdi));
+            }
+            Reaction::Proceed
+        } else if self.build.start_functions.contains(&address) {
+            self.start(memory, books)
+        } else if matches!(self.objects, Objects::Settled) {
+            Reaction::Proceed
+        } else {
+            self.switch_allocators(regs, memory, scene)
+        }
+    }
+
+    fn blind_spots(&self) -> Vec<String> {
+        if !self.has_missed_objects {
+            return Vec::new();
+        }
+        vec![
+            "the program gave Python an allocator of its own, so objects are counted only as far as that calls \
+             malloc; describe it with --custom-alloc, --custom-realloc and --custom-free"
+                .to_owned(),
+        ]
+    }
+
+    fn fork(&self) -> Box<dyn Runtime> {
+        Box::new(self.clone())
+    }
+}
+
+impl BlockOwner for Python {
+    /// Its objects are `malloc`'s blocks.
+    fn list_blocks(&self, _: &mut Vec<LiveBlock>) {}
 }
