@@ -2,7 +2,7 @@ BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
 TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium curl debuginfod dwz gfortran git golang-go jq \
 	libjemalloc-dev libmimalloc-dev libopenblas0-pthread libtcmalloc-minimal4 llvm musl-tools nginx-light nodejs \
-	openssl python3-numpy python3-psutil qemu-system-x86 redis-server redis-tools time xz-utils
+	openssl python3-dev python3-numpy python3-psutil qemu-system-x86 redis-server redis-tools time xz-utils
 
 .PHONY: build demo test lint bench docs build-packages
 
@@ -17,6 +17,7 @@ demo: build
 
 test: build-packages
 	@scripts/install-packages $(TEST_PACKAGES)
+	@scripts/install-python 3.14 >/dev/null
 	cargo test --workspace --locked
 
 lint: build-packages

@@ -23,6 +23,7 @@ mod option_sources;
 mod outside;
 mod profiles;
 mod programs;
+mod python;
 mod reports;
 mod reproducibility;
 mod saving;

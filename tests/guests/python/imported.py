@@ -1,0 +1,3 @@
+"""Keeps memory while it is imported."""
+
+TABLE = bytes(140_000)
