@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::leaks::LeakReport;
 use super::live_blocks::LiveBlock;
+use super::resident::ResidentBooks;
 use super::temporaries::Temporaries;
 use crate::profile::retainers::Retention;
 use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind, SiteId};
@@ -29,6 +30,7 @@ pub struct Books {
     pub leaks: Option<LeakReport>,
     /// The result of `--retainers`, once the process has ended.
     pub retention: Retention,
+    pub(super) resident: Option<Box<ResidentBooks>>,
 }
 
 /// The xtree has sites of its own, since its stacks are trimmed differently.
@@ -42,6 +44,7 @@ impl Books {
         let xtree = xtree
             .map(|kind| XTreeBook { xtree: XTree::new(kind), sites: Sites::new(Rc::new(Trimming::least())) });
         Self {
+            resident: ResidentBooks::if_asked(profile.settings()),
             profile,
             temporaries: Temporaries::default(),
             processes: ProcessShares::default(),
@@ -101,6 +104,9 @@ impl Books {
         if let Some(book) = &mut self.xtree {
             book.sites = book.sites.fresh();
         }
+        if let Some(resident) = &mut self.resident {
+            resident.forget_stacks();
+        }
     }
 
     /// A forked child's copy. The sites are only a cache, and most children exec before they need one.
@@ -114,6 +120,7 @@ impl Books {
             threads: ThreadFrames::default(),
             sites: self.sites.fresh(),
             xtree: self.xtree.as_ref().map(copy),
+            resident: self.resident.as_deref().map(ResidentBooks::fork),
             allocators: self.allocators.clone(),
             leaks: None,
             retention: Retention::default(),

@@ -23,6 +23,7 @@ mod profiler;
 mod recorder;
 mod replace;
 mod requests;
+mod resident;
 mod side_calls;
 mod signature;
 mod stack_usage;

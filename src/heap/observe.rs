@@ -101,6 +101,11 @@ impl Observer {
         self.open_calls.contains_key(&thread)
     }
 
+    /// The callers of the calls that are under way, in any order.
+    pub fn open_callers(&self) -> impl Iterator<Item = Cursor> {
+        self.open_calls.values().map(|call| call.caller)
+    }
+
     /// Whether the call that the recorder is at, to `entry`, is made from within an observed one.
     #[inline]
     pub fn is_inside(&mut self, thread: Pid, entry: Addr, memory: &Memory, recorder: &Recorder) -> bool {

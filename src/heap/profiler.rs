@@ -218,6 +218,9 @@ impl Profiler {
     }
 
     pub fn page_changed(&mut self, change: PageChange, origin: Origin, scene: Scene) {
+        if self.settings.profile.explains_resident {
+            return self.explain_page_change(change, origin, scene);
+        }
         match change {
             PageChange::Touched(page) => {
                 let site = self.site_of(origin, scene);
@@ -287,6 +290,7 @@ impl Profiler {
     /// The process has ended, perhaps because it reached the memory limit.
     pub fn ended(&mut self, now: ProgramTime, is_out_of_memory: bool) {
         debug_assert!(self.is_balanced(), "the live blocks do not add up to the heap");
+        self.books.borrow_mut().close_resident(now);
         // Few programs give pages back before they exit, so without a last snapshot most would have no peak.
         if is_out_of_memory || self.settings.profile.measure == Measure::ResidentPages {
             self.books.borrow_mut().profile.mark_moment(now);

@@ -107,6 +107,9 @@ impl<'a> Recorder<'a> {
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, None, Some(new));
         }
+        if books.resident.is_some() {
+            self.update_resident(&mut books, None, Some(new));
+        }
     }
 
     #[inline(always)]
@@ -117,6 +120,9 @@ impl<'a> Recorder<'a> {
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, Some(old.address), None);
+        }
+        if books.resident.is_some() {
+            self.update_resident(&mut books, Some(old), None);
         }
     }
 
@@ -130,6 +136,7 @@ impl<'a> Recorder<'a> {
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, Some(old.address), Some(new));
         }
+        self.update_resident(&mut books, Some(old), Some(new));
     }
 
     #[cold]

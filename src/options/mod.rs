@@ -3,6 +3,7 @@
 //! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
 mod pattern;
+mod resident;
 mod sources;
 mod table;
 mod values;
@@ -284,6 +285,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     }
     options.reconcile()?;
     options.prepare_whole_tree()?;
+    options.reconcile_resident()?;
     options.prepare_leak_check()?;
     Ok(Request::Profile(Box::new(options)))
 }

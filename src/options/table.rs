@@ -84,9 +84,11 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
         })?);
     "--python=no|yes" "show Python's functions and lines, and count every object [no]" => o.runtimes.python = boolean(value)?;
     "--go=no|yes" "count Go's heap objects, under their goroutines' stacks [no]" => o.runtimes.go = boolean(value)?;
-    "--memory-limit=SIZE" "kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--whole-tree=no|yes" "write one profile for all processes, through fork and exec [no]" => o.profiles_whole_tree = boolean(value)?;
     "--separate-threads=no|yes" "make the allocating thread's name a frame [no]" => o.separates_threads = boolean(value)?;
+    "--explain-resident=no|yes" "run the real allocator, and divide resident memory into blocks, free memory and the rest [no]" =>
+        o.profile.explains_resident = boolean(value)?;
+    "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
     "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = integer(value, 0..=u64::MAX)?;
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;

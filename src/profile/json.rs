@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::retainers::Retention;
+use super::resident::Resident;
 use super::{DEEPEST_TREE, Leaks, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;
@@ -40,6 +41,8 @@ pub struct JsonProfile {
     /// Only a whole tree's profile has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<JsonProcess>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resident: Option<Resident>,
     pub objects: Vec<JsonObject>,
     pub frames: Vec<JsonFrame>,
     /// The calls have `full_name` and `defined_in` wherever those are known.
@@ -168,6 +171,11 @@ impl JsonProfile {
         }
         if !profile.retention.is_sound(profile.stacks.len()) {
             return Err(damaged("its retainers do not add up"));
+        }
+        if let Some(resident) = &profile.resident
+            && !resident.is_valid(profile.stacks.len(), profile.frames.len())
+        {
+            return Err(damaged("the parts of its resident memory do not fit together"));
         }
         let sum = profile.stacks.iter().map(|stack| u128::from(stack.peak_bytes)).sum::<u128>();
         if sum != u128::from(profile.peak.bytes) {

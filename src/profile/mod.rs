@@ -10,6 +10,7 @@ mod ledger;
 mod massif_file;
 pub mod processes;
 pub mod retainers;
+pub mod resident;
 mod schedule;
 mod tree;
 mod xtree;
@@ -74,6 +75,7 @@ impl Measure {
 pub struct Settings {
     pub measure: Measure,
     pub stacks: bool,
+    pub explains_resident: bool,
     pub admin_bytes: u64,
     pub time_unit: TimeUnit,
     /// A tree's nodes below this percentage of the total are collapsed.
@@ -89,6 +91,7 @@ impl Default for Settings {
         Self {
             measure: Measure::Blocks,
             stacks: false,
+            explains_resident: false,
             admin_bytes: 8,
             time_unit: TimeUnit::Instructions,
             threshold: 1.0,
@@ -281,7 +284,8 @@ impl LiveProfile {
         self.bytes_moved = self.bytes_moved.saturating_add(self.ledger.totals().sum().abs_diff(before));
     }
 
-    fn time(&self, now: ProgramTime) -> u64 {
+    /// The time in the profile's unit.
+    pub fn time(&self, now: ProgramTime) -> u64 {
         match self.settings.time_unit {
             TimeUnit::Instructions => now.instructions,
             TimeUnit::Milliseconds => now.milliseconds(),
@@ -327,9 +331,7 @@ impl LiveProfile {
 
     /// A site's frames, from the innermost outwards.
     pub fn stack_of(&self, site: SiteId) -> Vec<FrameId> {
-        let mut frames: Vec<FrameId> = self.tree.inwards(site).collect();
-        frames.reverse();
-        frames
+        self.tree.stack_of(site)
     }
 
     pub fn totals(&self) -> Totals {

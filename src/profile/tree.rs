@@ -57,7 +57,7 @@ pub struct CallTree {
 }
 
 impl CallTree {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         let root = SiteLink { callee: SiteId::ROOT, frame: FrameId(0) };
         Self { nodes: vec![root], ids: FxHashMap::default() }
     }
@@ -97,6 +97,13 @@ impl CallTree {
         std::iter::successors(Some(site), |&site| self.callee(site))
             .take_while(|&site| site != SiteId::ROOT)
             .map(|site| self.frame(site))
+    }
+
+    /// A site's frames, from the innermost outwards.
+    pub fn stack_of(&self, site: SiteId) -> Vec<FrameId> {
+        let mut frames: Vec<FrameId> = self.inwards(site).collect();
+        frames.reverse();
+        frames
     }
 
     /// Turns a figure for each of the first nodes into one that includes their subtrees.

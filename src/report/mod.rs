@@ -26,6 +26,7 @@ mod pairing;
 mod pprof;
 pub mod print;
 pub mod processes;
+pub mod resident;
 #[allow(dead_code)]
 pub mod section;
 pub mod summary;

@@ -7,7 +7,7 @@ use super::grouping::{Grouping, Groups};
 use super::holder_table::HolderTable;
 use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile, end_phrase};
 use super::section::{RowLimit, Section, SectionView, share_rows};
-use super::with_commas;
+use super::{resident, with_commas};
 use crate::profile::json::JsonProfile;
 use crate::profile::one_line;
 
@@ -66,6 +66,7 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
 fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     let mut sections = Vec::new();
     sections.extend(super::processes::sections(&json.processes, view));
+    sections.extend(resident::stored_sections(json, view));
     sections
 }
 

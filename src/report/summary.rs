@@ -10,13 +10,11 @@ use super::frame::{FrameFacts, ReportFrame};
 use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice};
 use super::section::{RowLimit, Section, SectionView, StackSource};
-use super::with_commas;
+use super::{resident, with_commas};
 use crate::profile::{FrameId, LiveProfile, Measure, SiteId};
 use crate::stacks::Frames;
 
 const ROWS_SHOWN: RowLimit = RowLimit::Notable(5);
-/// Stacks and the data of libraries take up to about this much in any program.
-const UNREMARKABLE: u64 = 1 << 20;
 
 /// `touched` is the peak of written anonymous memory, and `allocators` those that were found.
 pub fn lines(
@@ -28,8 +26,7 @@ pub fn lines(
     let mut lines = vec![headline(profile)];
     lines.extend(holders_at_peak(profile, names).lines(ROWS_SHOWN, " B"));
     lines.extend(note_on_the_files_peak(profile));
-    lines.push(touched_memory(touched, allocators));
-    lines.extend(note_on_unexplained_memory(profile, touched));
+    lines.extend(resident::touched_memory(profile, touched, allocators));
     lines
 }
 
@@ -141,26 +138,4 @@ fn note_on_the_files_peak(profile: &LiveProfile) -> Option<String> {
         ),
         _ => None,
     }
-}
-
-fn touched_memory(touched: u64, allocators: &BTreeSet<String>) -> String {
-    let mut line = format!("Peak of touched anonymous memory: {} B", with_commas(touched));
-    if !allocators.is_empty() {
-        let names: Vec<&str> = allocators.iter().map(String::as_str).collect();
-        line += &format!("; allocator: {}", names.join(", "));
-    }
-    line
-}
-
-fn note_on_unexplained_memory(profile: &LiveProfile, touched: u64) -> Option<String> {
-    let totals = profile.peak().totals;
-    let explained = totals.heap + totals.extra;
-    if profile.settings().measure != Measure::Blocks || touched <= 2 * explained + UNREMARKABLE {
-        return None;
-    }
-    Some(format!(
-        "The heap explains only {}% of that. The rest is stacks, static data, or memory that the program \
-         manages itself: --pages-as-heap=resident shows it",
-        100 * explained / touched
-    ))
 }

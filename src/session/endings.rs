@@ -3,7 +3,7 @@
 use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 
 use super::space::SpaceRecord;
-use super::{RunOutcome, Session, leak_summary};
+use super::{RunOutcome, Session, leak_summary, resident};
 use crate::options::{LeakCheck, Verbosity};
 use crate::report::{processes, summary, with_commas};
 use crate::stacks::Cursor;
@@ -140,6 +140,9 @@ impl Session {
         }
         for hint in profiler.runtimes.hints() {
             log.always(hint);
+        }
+        for line in resident::summary_lines(&books, &frames) {
+            log.always(&line);
         }
         if let Some(report) = &books.leaks {
             leak_summary::print_totals(log, report, self.records.options.leak_check);

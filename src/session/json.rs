@@ -32,7 +32,12 @@ pub fn write(
     let profile = &books.profile;
     let peak = profile.peak();
     let counts_blocks = options.profile.measure == Measure::Blocks;
-    let NumberedStacks { sites, stacks, frames } = NumberedStacks::of(&books);
+    let mut numbered = NumberedStacks::of(&books);
+    let end_time = snapshots.last().map_or(0, |snapshot| snapshot.time);
+    let resident = books.explain_resident(end_time, space.instructions);
+    let resident =
+        resident.map(|resident| resident.numbered(&numbered.sites, |id| numbered.frames.number_of(id)));
+    let NumberedStacks { sites, stacks, frames } = numbered;
     let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
     let words = space.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
     let objects = space.objects.iter().map(|object| json::JsonObject {
@@ -71,10 +76,10 @@ pub fn write(
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
         leaks: books.leaks.as_ref().map(|report| report.totals),
         retention: books.retention.clone(),
-        processes: Vec::new(),
         processes: books.processes.list(peak.totals.heap),
+        resident,
         objects: objects.collect(),
-        frames: frames.into_iter().map(|id| frame(id, space, names)).collect(),
+        frames: frames.ids.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,
         scopes: Vec::new(),
         time_unit: options.profile.time_unit.symbol().to_owned(),
@@ -92,24 +97,32 @@ struct NumberedStacks {
     stacks: Vec<json::JsonStack>,
     /// Each stack's site in the live profile.
     sites: Vec<SiteId>,
+    frames: NumberedFrames,
+}
+
+#[derive(Default)]
+struct NumberedFrames {
     /// The frame that each new number stands for.
-    frames: Vec<FrameId>,
+    ids: Vec<FrameId>,
+    numbers: FxHashMap<FrameId, usize>,
+}
+
+impl NumberedFrames {
+    fn number_of(&mut self, id: FrameId) -> usize {
+        *self.numbers.entry(id).or_insert_with(|| {
+            self.ids.push(id);
+            self.ids.len() - 1
+        })
+    }
 }
 
 impl NumberedStacks {
     fn of(books: &Books) -> Self {
         let mut numbered = Self::default();
-        let mut numbers = FxHashMap::default();
         for (site, stack, figures) in books.profile.stacks() {
-            let number_of = |id: FrameId| {
-                *numbers.entry(id).or_insert_with(|| {
-                    numbered.frames.push(id);
-                    numbered.frames.len() - 1
-                })
-            };
             numbered.sites.push(site);
             numbered.stacks.push(json::JsonStack {
-                frames: stack.into_iter().map(number_of).collect(),
+                frames: stack.into_iter().map(|id| numbered.frames.number_of(id)).collect(),
                 peak_bytes: figures.bytes_at_peak,
                 at_exit_bytes: figures.bytes,
                 allocations: figures.allocations,

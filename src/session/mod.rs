@@ -13,6 +13,7 @@ mod output;
 mod profile_files;
 mod progress;
 mod records;
+mod resident;
 mod running;
 mod saves;
 mod space;

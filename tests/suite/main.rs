@@ -26,6 +26,7 @@ mod programs;
 mod python;
 mod reports;
 mod reproducibility;
+mod resident;
 mod saving;
 mod servers;
 mod stopping;

@@ -35,6 +35,7 @@ pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
 pub(crate) use residency::RangeResidency;
 pub use residency::{MappingKind, NewMapping, PageChange};
+pub use shared::Backing;
 pub(crate) use shared::SharedPages;
 use space::AddressSpace;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};

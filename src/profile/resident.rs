@@ -1,0 +1,143 @@
+//! What `--explain-resident` finds, as the JSON profile stores it. `heap::resident` fills these structs in, and
+//! `report::resident` shows them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{FrameId, SiteId};
+
+/// Resident memory at one instant, and its six parts, which add up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResidentParts {
+    pub bytes: u64,
+    /// The requested bytes of live blocks that lie on resident pages.
+    pub block_bytes: u64,
+    /// The rest of the allocator's pages: free memory that it keeps, and its overhead.
+    pub free_bytes: u64,
+    pub stack_bytes: u64,
+    /// The data of the program and of its libraries.
+    pub static_bytes: u64,
+    pub shared_bytes: u64,
+    /// What the program has mapped for itself.
+    pub other_bytes: u64,
+}
+
+impl ResidentParts {
+    fn adds_up(&self) -> bool {
+        let parts = [
+            self.block_bytes,
+            self.free_bytes,
+            self.stack_bytes,
+            self.static_bytes,
+            self.shared_bytes,
+            self.other_bytes,
+        ];
+        parts.into_iter().try_fold(0, u64::checked_add) == Some(self.bytes)
+    }
+}
+
+/// The JSON profile's `resident`. The peak's fields are its own.
+///
+/// In a file, a stack and a frame are indices into the profile's `stacks` and `frames`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Resident<Stack = usize, Frame = usize> {
+    #[serde(flatten)]
+    pub peak: ResidentMoment<Stack, Frame>,
+    /// The exit, or the instant of an unfinished save.
+    pub at_exit: ResidentMoment<Stack, Frame>,
+    /// Evenly spaced samples, with the peak and the end among them.
+    pub timeline: Vec<ResidentSample>,
+}
+
+/// The parts at one instant, and who is behind two of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResidentMoment<Stack = usize, Frame = usize> {
+    #[serde(flatten)]
+    pub parts: ResidentParts,
+    pub instructions: u64,
+    /// The free bytes in gaps that are small enough to be blocks' headers and rounding.
+    pub padding_bytes: u64,
+    /// The free bytes that no live block keeps from going back. With the padding and the pins, they add up to
+    /// `free_bytes`.
+    pub unpinned_bytes: u64,
+    /// The largest comes first.
+    pub pinned_by: Vec<ResidentPin<Stack>>,
+    /// These add up to `other_bytes`. The largest comes first.
+    pub mapped_by: Vec<ResidentMapper<Frame>>,
+}
+
+/// A call stack whose live blocks keep free memory from going back to the system.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResidentPin<Stack> {
+    /// It is `None` for the blocks that `--ignore-fn` leaves out.
+    pub stack: Option<Stack>,
+    /// The requested bytes of all its live blocks.
+    pub held_bytes: u64,
+    pub pinned_bytes: u64,
+}
+
+/// A call stack that mapped some of `other_bytes`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResidentMapper<Frame> {
+    /// The innermost comes first.
+    pub frames: Vec<Frame>,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct ResidentSample {
+    /// It is in the profile's `time_unit`.
+    pub time: u64,
+    #[serde(flatten)]
+    pub parts: ResidentParts,
+}
+
+impl Resident<SiteId, FrameId> {
+    /// The form that files and reports take. `sites` is the profile's stacks, which are in order of their sites.
+    pub fn numbered(self, sites: &[SiteId], mut number_of: impl FnMut(FrameId) -> usize) -> Resident {
+        Resident {
+            peak: self.peak.numbered(sites, &mut number_of),
+            at_exit: self.at_exit.numbered(sites, &mut number_of),
+            timeline: self.timeline,
+        }
+    }
+}
+
+impl ResidentMoment<SiteId, FrameId> {
+    fn numbered(self, sites: &[SiteId], number_of: &mut impl FnMut(FrameId) -> usize) -> ResidentMoment {
+        let index_of = |site: SiteId| sites.binary_search_by_key(&site.index(), |site| site.index()).ok();
+        let pinned_by = self.pinned_by.into_iter().map(|pin| ResidentPin {
+            stack: pin.stack.and_then(index_of),
+            held_bytes: pin.held_bytes,
+            pinned_bytes: pin.pinned_bytes,
+        });
+        let mapped_by = self.mapped_by.into_iter().map(|mapper| ResidentMapper {
+            frames: mapper.frames.into_iter().map(&mut *number_of).collect(),
+            bytes: mapper.bytes,
+        });
+        ResidentMoment {
+            parts: self.parts,
+            instructions: self.instructions,
+            padding_bytes: self.padding_bytes,
+            unpinned_bytes: self.unpinned_bytes,
+            pinned_by: pinned_by.collect(),
+            mapped_by: mapped_by.collect(),
+        }
+    }
+}
+
+impl Resident {
+    /// Whether its parts add up, and its indices fit a profile with this many stacks and frames.
+    pub(super) fn is_valid(&self, stacks: usize, frames: usize) -> bool {
+        self.peak.is_valid(stacks, frames)
+            && self.at_exit.is_valid(stacks, frames)
+            && self.timeline.iter().all(|sample| sample.parts.adds_up())
+    }
+}
+
+impl ResidentMoment {
+    fn is_valid(&self, stacks: usize, frames: usize) -> bool {
+        let mut pinning = self.pinned_by.iter().filter_map(|pin| pin.stack);
+        let mut mapping = self.mapped_by.iter().flat_map(|mapper| &mapper.frames);
+        self.parts.adds_up() && pinning.all(|stack| stack < stacks) && mapping.all(|&frame| frame < frames)
+    }
+}

@@ -1,0 +1,183 @@
+//! `--explain-resident`, and what the other modes say of resident memory.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use crate::harness::{Run, Scratch, number_after};
+
+const MIB: u64 = 1 << 20;
+const PARTS: [&str; 6] = ["block_bytes", "free_bytes", "stack_bytes", "static_bytes", "shared_bytes", "other_bytes"];
+const ALLOCATORS: [&str; 4] = ["", "-ljemalloc", "-lmimalloc", "-l:libtcmalloc_minimal.so.4"];
+const GCC: &str = "gcc -g -w -fno-builtin -Wl,--no-as-needed";
+/// Huge pages would round a native figure up.
+const WITHOUT_HUGE_PAGES: &str = "perl -e 'syscall(157, 41, 1, 0, 0, 0); exec @ARGV'";
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is no size"))
+}
+
+fn sum(list: &Value, field: &str) -> u64 {
+    list.as_array().unwrap().iter().map(|item| number(&item[field])).sum()
+}
+
+/// A run with the option, whose figures have been checked to add up.
+struct Explained {
+    run: Run,
+    json: Value,
+}
+
+impl Explained {
+    #[track_caller]
+    fn of(scratch: &Scratch, line: &str) -> Self {
+        let run = scratch.emumassif(&format!("--explain-resident=yes --json-out-file=profile.json {line}"));
+        run.assert_no_warning();
+        let json: Value = serde_json::from_slice(&std::fs::read(scratch.path("profile.json")).unwrap()).unwrap();
+        let peak = &json["resident"];
+        assert_eq!(peak["bytes"], json["peak"]["touched_anonymous_bytes"]);
+        let timeline = peak["timeline"].as_array().unwrap();
+        assert!((40..=100).contains(&timeline.len()), "{} samples", timeline.len());
+        assert!(timeline.is_sorted_by_key(|sample| number(&sample["time"])));
+        assert_eq!(timeline.iter().map(|sample| number(&sample["bytes"])).max(), peak["bytes"].as_u64());
+        for parts in timeline.iter().chain([peak, &peak["at_exit"]]) {
+            assert_eq!(PARTS.map(|part| number(&parts[part])).iter().sum::<u64>(), number(&parts["bytes"]));
+        }
+        for moment in [peak, &peak["at_exit"]] {
+            let unpinned = number(&moment["padding_bytes"]) + number(&moment["unpinned_bytes"]);
+            assert_eq!(sum(&moment["pinned_by"], "pinned_bytes") + unpinned, number(&moment["free_bytes"]));
+            assert_eq!(sum(&moment["mapped_by"], "bytes"), number(&moment["other_bytes"]));
+        }
+        Self { run, json }
+    }
+
+    #[track_caller]
+    fn assert_within(&self, pointer: &str, range: Range<u64>) {
+        let value = number(&self.json["resident"].pointer(pointer).cloned().unwrap_or_default());
+        assert!(range.contains(&value), "{pointer} is {value}, outside {range:?}:\n{}", self.run.stderr);
+    }
+
+    /// The row that follows a heading of the summary.
+    #[track_caller]
+    fn first_row(&self, heading: &str) -> &str {
+        self.run.assert_said(heading);
+        self.run.stderr.split_once(heading).unwrap().1.lines().nth(1).unwrap()
+    }
+}
+
+#[test]
+fn small_blocks_are_named_for_the_free_memory_that_they_pin() {
+    let scratch = Scratch::built("resident", &format!("{GCC} fragmentation.c -o guest"));
+    // After trimming, only the page that each small block lies on is left.
+    for (argument, bytes, pinned) in [("", 80_300_000, 40_000_000), ("trim", 48_500_000, 8_100_000)] {
+        let explained = Explained::of(&scratch, &format!("./guest {argument}"));
+        let native = 1024 * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} ./guest {argument}")).stdout, "");
+        explained.assert_within("/bytes", native - 200_000..native + 200_000);
+        explained.assert_within("/bytes", bytes - 200_000..bytes + 200_000);
+        explained.assert_within("/block_bytes", 40_064_000..40_074_000);
+        explained.assert_within("/pinned_by/0/pinned_bytes", pinned - 100_000..pinned + 100_000);
+        let row = explained.first_row("Free memory is pinned by");
+        assert!(row.ends_with("pin (fragmentation.c:14) <- main, which holds 64,000 B"), "{row}");
+
+        let stored = scratch.report("summary profile.json").stdout;
+        assert!(stored.contains(row.split_once("== ").unwrap().1), "{stored}");
+    }
+}
+
+#[test]
+fn survivors_pin_their_slabs_under_every_allocator() {
+    let scratch = Scratch::with("resident");
+    for library in ALLOCATORS {
+        scratch.prepare(&format!("{GCC} survivors.c -o guest {library}"));
+        let explained = Explained::of(&scratch, "./guest");
+        explained.assert_within("/pinned_by/0/pinned_bytes", 8_500_000..10_500_000);
+        let row = explained.first_row("Free memory is pinned by");
+        assert!(row.ends_with("session (survivors.c:10) <- main, which holds 480,000 B"), "{library}: {row}");
+    }
+}
+
+#[test]
+fn each_part_is_found_under_every_allocator() {
+    let scratch = Scratch::built("resident", "gcc -shared -fPIC library.c -o libtable.so");
+    let mut builds = Vec::from(ALLOCATORS.map(|library| format!("{GCC} parts.c $PWD/libtable.so {library}")));
+    builds.push(format!("{GCC} -static parts.c library.c"));
+    builds.push(format!("{GCC} parts.c library.c -l:libjemalloc_pic.a -lm -lstdc++"));
+    builds.push("musl-gcc -g -fno-builtin -static parts.c library.c".to_owned());
+    for build in builds {
+        scratch.prepare(&format!("{build} -o guest"));
+        let explained = Explained::of(&scratch, "./guest");
+        for (part, mebibytes) in [("block", 7), ("stack", 4), ("static", 3), ("shared", 5), ("other", 6)] {
+            // tcmalloc keeps its records in static data.
+            let slack = if part == "static" { MIB } else { MIB / 8 };
+            explained.assert_within(&format!("/{part}_bytes"), mebibytes * MIB - MIB / 64..mebibytes * MIB + slack);
+        }
+        explained.assert_within("/free_bytes", 0..4 * MIB);
+        explained.assert_within("/at_exit/shared_bytes", 0..1);
+        explained.assert_within("/mapped_by/0/bytes", 6 * MIB..6 * MIB + 1);
+        let row = explained.first_row("The other mappings were made by");
+        assert!(row.contains("<- map_cache <- worker"), "{build}: {row}");
+    }
+}
+
+#[test]
+fn a_block_that_realloc_is_still_filling_is_not_free_memory() {
+    let scratch = Scratch::built("resident", &format!("{GCC} moving.c -o guest"));
+    let explained = Explained::of(&scratch, "./guest");
+    explained.assert_within("/block_bytes", 16 * MIB..16 * MIB + MIB / 8);
+    explained.assert_within("/free_bytes", 0..MIB / 8);
+}
+
+#[test]
+fn a_forked_child_has_its_own_parts() {
+    let scratch = Scratch::built("resident", &format!("{GCC} workers_total.c -o guest"));
+    let run = scratch.emumassif("--explain-resident=yes ./guest board");
+    let summaries = run.stderr.split("Peak of resident memory: ").skip(1);
+    let mebibytes: Vec<_> = summaries.map(|summary| number_after(summary, "") / MIB).collect();
+    assert_eq!(mebibytes, [58, 58, 58, 40], "{}", run.stderr);
+    assert_eq!(run.stderr.matches(" 8,388,608 B  shared memory").count(), 3, "{}", run.stderr);
+}
+
+#[test]
+fn explaining_changes_nothing_else() {
+    let scratch = Scratch::built("resident", &format!("{GCC} survivors.c -o guest"));
+    let without_options = |run: &Run| run.profile().split_once('\n').unwrap().1.to_owned();
+    let observed = scratch.emumassif("--allocator=observe ./guest");
+    let first = Explained::of(&scratch, "./guest");
+    assert_eq!(without_options(&first.run), without_options(&observed));
+    assert_eq!(first.json, Explained::of(&scratch, "./guest").json);
+}
+
+#[test]
+fn a_limit_runs_the_real_allocator_unless_told_otherwise() {
+    let scratch = Scratch::built("resident", &format!("{GCC} fragmentation.c -o guest"));
+    let killed = scratch.emumassif("--memory-limit=60M ./guest");
+    assert_eq!(killed.status, -9);
+    killed.assert_said("malloc (observed)");
+    assert_eq!(scratch.emumassif("--memory-limit=60M ./guest trim").status, 0);
+
+    let replaced = scratch.emumassif("--memory-limit=60M --allocator=replace ./guest");
+    assert_eq!(replaced.status, 0);
+    replaced.assert_said("as we placed the blocks");
+    replaced.assert_said("--explain-resident=yes gives the real figure");
+
+    let explained = Explained::of(&scratch, "--memory-limit=60M ./guest");
+    explained.assert_within("/pinned_by/0/pinned_bytes", 39_900_000..40_100_000);
+}
+
+#[test]
+fn the_other_modes_point_to_the_option() {
+    let scratch = Scratch::built("resident", &format!("{GCC} fragmentation.c -o guest"));
+    scratch.emumassif("--allocator=observe ./guest").assert_said("--explain-resident=yes shows the rest");
+    let pages = scratch.emumassif("--pages-as-heap=resident --json-out-file=pages.json ./guest");
+    pages.assert_said("the code that first wrote to it");
+    assert!(scratch.report("summary pages.json").stdout.contains("the code that first wrote to it"));
+}
+
+#[test]
+fn options_that_hide_the_real_allocator_are_refused() {
+    let scratch = Scratch::with("resident");
+    for option in ["--allocator=replace", "--pages-as-heap=resident", "--heap=no"] {
+        let run = scratch.emumassif(&format!("--explain-resident=yes {option} true"));
+        assert!(run.status != 0 && run.profiles.is_empty(), "{run:?}");
+        run.assert_said("--explain-resident");
+    }
+}
