@@ -17,6 +17,7 @@
 mod cpu;
 mod glob;
 mod heap;
+mod live;
 mod options;
 mod profile;
 mod report;
@@ -34,6 +35,7 @@ pub use stored::{Error, Peak, Profile, Snapshot};
 pub mod internal {
     pub use crate::cpu::{Cpu, Reaction, StackMovement, TurnLimits, Watcher};
     pub use crate::heap::{LiveBlock, LiveBlocks, Placement};
+    pub use crate::live::client;
     pub use crate::options::{Request, as_command, help, parse, parse_words, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,

@@ -18,6 +18,7 @@ pub use table::{as_command, help};
 pub use values::size;
 
 use crate::heap::{AllocatorChoice, Policy, Suppressions};
+use crate::live::LiveOptions;
 use crate::profile::{Measure, Settings, XTreeKind};
 use crate::runtimes::RuntimeChoice;
 use crate::stacks::Naming;
@@ -90,6 +91,7 @@ pub struct Options {
     pub skipped_children_by_argument: Vec<String>,
     pub child_silent_after_fork: bool,
     pub strace: bool,
+    pub live: LiveOptions,
     pub time_slice: u64,
 }
 
@@ -149,6 +151,7 @@ impl Options {
             skipped_children_by_argument: Vec::new(),
             child_silent_after_fork: false,
             strace: false,
+            live: LiveOptions::default(),
             time_slice: guest.time_slice,
         })
     }

@@ -109,7 +109,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "--resync-filter", "--scheduling-quantum", "--show-emwarns", "--show-error-list", "--sigill-diagnostics",
     "--sim-hints", "--smc-check", "--stats", "--time-stamp", "--track-fds",
     "--unw-stack-scan-frames", "--unw-stack-scan-thresh", "--valgrind-stacksize", "--vex-guest-chase",
-    "--vex-iropt-register-updates", "--vgdb", "--vgdb-error", "--vgdb-poll", "--vgdb-prefix",
+    "--vex-iropt-register-updates", "--vgdb-poll",
     "--vgdb-shadow-registers", "--vgdb-stop-at", "-s",
 ];
 
@@ -154,6 +154,13 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--trace-children-skip-by-arg=GLOB,..." "nor those with an argument that matches" =>
         o.skipped_children_by_argument = list(value);
     "--child-silent-after-fork=yes|no" "print no summary for a forked child [no]" => o.child_silent_after_fork = boolean(value)?;
+    "--vgdb=yes|no|full" "answer `emumassif-report snapshot`, vgdb and gdb [yes]" =>
+        o.live.is_refused = choice(value, &[("yes", false), ("no", true), ("full", false)])?;
+    "--vgdb-prefix=PREFIX" "the start of the paths of the pipes for that [$TMPDIR/vgdb-pipe]" => o.live.prefix = Some(value.into());
+    "--vgdb-error=N" "with 0, wait for gdb at the start" => o.live.waits_at_start = integer(value, 0..=u64::MAX)? == 0;
+    "--stop-after=INSTRUCTIONS" "wait for gdb at this count, such as the peak's" =>
+        o.live.stop_after = Some(integer(&value.replace(',', ""), 0..=u64::MAX)?);
+    "--stop-in=N" "do so in the process PID-N, not in the first" => o.live.stop_in = integer(value, 0..=u32::MAX)?;
     "--strace" "print each syscall" => o.strace = true;
     "--time-slice=N" "instructions that a thread runs before the next one's turn [100000]" =>
         o.time_slice = integer(value, 1..=1_000_000_000)?;

@@ -61,6 +61,7 @@ fn give_up(cause: &str) {
     // Giving the guest's memory back makes room to work in.
     // SAFETY: the records hold no reference into it, and the code that does never runs again.
     unsafe { libc::munmap(start.cast(), length) };
+    crate::live::remove_own_files();
     records.log.speak_for_run();
     records.log.error(cause);
     for line in save_what_is_whole(records) {

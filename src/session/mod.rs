@@ -1,6 +1,7 @@
 //! One run. The session asks the kernel for turns, runs them on the CPU, passes what both report to each
 //! process's profiler, and writes the files. The `emumassif` command calls [`run`].
 
+mod clients;
 mod endings;
 mod events;
 mod guest;
@@ -21,6 +22,7 @@ mod whole_tree;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Instant;
 
 use emumassif_syscalls::{ExitStatus, Kernel, Pid, SpaceId, StartError, Sysroot, Turn};
 
@@ -29,6 +31,7 @@ use crate::heap::{Profiler, ProfilerSettings};
 use crate::options::Options;
 use crate::stacks::Trimming;
 use crate::symbols::{DebugPlaces, Objects};
+use clients::Clients;
 pub use last_resort::Allocator;
 use log::Log;
 pub use output::write_file;
@@ -63,6 +66,7 @@ struct Session {
     /// A program that only runs has none.
     profilers: BTreeMap<SpaceId, Box<Profiler>>,
     progress: Option<ProgressLine>,
+    clients: Clients,
     /// What `%p` is for each process.
     labels: BTreeMap<Pid, String>,
     /// How many processes there have been beside the first.
@@ -143,6 +147,7 @@ impl Session {
             profiler_settings: Rc::new(profiler_settings(options)),
             profilers: BTreeMap::new(),
             progress: ProgressLine::new(options),
+            clients: Clients::new(records).map_err(SetupError::Other)?,
             labels: BTreeMap::from([(first_process, std::process::id().to_string())]),
             later_processes: 0,
             profiled_instructions: 0,
@@ -156,10 +161,13 @@ impl Session {
     fn run(&mut self) -> RunOutcome {
         loop {
             self.handle_events();
-            self.save_if_due();
+            let now = Instant::now();
+            self.save_if_due(now);
+            self.answer_clients(now);
             let next_save = self.records.saves.borrow().due;
             let turn = self.kernel.next_turn(Some(next_save));
             self.handle_events();
+            self.show_to_debugger(&turn);
             match turn {
                 Turn::Run { budget } => self.run_thread(budget),
                 Turn::Pause => {}

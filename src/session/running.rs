@@ -13,7 +13,7 @@ use crate::stacks::Cursor;
 impl Session {
     pub(super) fn run_thread(&mut self, budget: u64) {
         let id = self.kernel.current_space();
-        let (executed, stop) = self.run_cpu(budget);
+        let (executed, stop) = self.run_attended(budget);
         self.records.space_mut(id).instructions += executed;
         self.advance_tree(executed);
         if self.profilers.contains_key(&id) {
@@ -36,7 +36,7 @@ impl Session {
         self.kernel.stopped(executed, stop);
     }
 
-    fn run_cpu(&mut self, budget: u64) -> (u64, Stop) {
+    pub(super) fn run_cpu(&mut self, budget: u64) -> (u64, Stop) {
         let space = self.records.space(self.kernel.current_space());
         let mut limits = TurnLimits { budget, now: self.kernel.now(), level: self.kernel.cpu_level() };
         let Some(profiler) = self.profilers.get_mut(&space.id) else {

@@ -17,6 +17,7 @@ mod linux_files;
 mod linux_memory;
 mod linux_net;
 mod linux_tasks;
+mod live;
 mod massif;
 mod modes;
 mod option_sources;

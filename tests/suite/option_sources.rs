@@ -34,7 +34,7 @@ fn a_bad_source_is_named() {
 #[test]
 fn options_without_effect_are_noted_only_when_verbose() {
     let scratch = Scratch::with("modes");
-    let line = "--fair-sched=yes --max-threads=900 --suppressions=none --vgdb=no true";
+    let line = "--fair-sched=yes --max-threads=900 --suppressions=none --vgdb-poll=10 true";
     assert_eq!(scratch.emumassif(&format!("-q {line}")).stderr, "");
     assert_eq!(scratch.emumassif(&format!("-v {line}")).stderr.matches("has no effect").count(), 4);
 }

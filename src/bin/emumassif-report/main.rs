@@ -5,6 +5,7 @@ mod check;
 mod diff;
 mod export;
 mod html;
+mod live;
 mod manuals;
 mod output;
 mod print;
@@ -22,6 +23,7 @@ const EXAMPLES: &str = "Examples:
   emumassif-report print --peak massif.out.4711
   emumassif-report export profile.json --format=pprof > heap.pb.gz
   emumassif-report diff profile.json --from=peak --to=end
+  emumassif-report snapshot 4711 -o now.json --retainers
   emumassif-report check new.json --baseline=old.json";
 
 /// The exit status for every error. clap uses it too, for a bad command line.
@@ -45,6 +47,10 @@ enum ReportCommand {
     Diff(diff::DiffArguments),
     /// Holds JSON profiles to budgets. Exits with 0 if they hold, 1 if not, and 2 for unusable input
     Check(check::CheckArguments),
+    /// Has a running emumassif write a JSON profile of this moment
+    Snapshot(live::SnapshotArguments),
+    /// Connects gdb to a running emumassif, as in `target remote | emumassif-report relay`
+    Relay(live::ProcessArguments),
 }
 
 fn run(command: ReportCommand) -> Result<ExitCode, String> {
@@ -56,6 +62,8 @@ fn run(command: ReportCommand) -> Result<ExitCode, String> {
         ReportCommand::Manuals { directory } => manuals::run(&directory)?,
         ReportCommand::Diff(given) => diff::run(&given)?,
         ReportCommand::Check(given) => return check::run(given),
+        ReportCommand::Snapshot(given) => return Ok(live::snapshot(&given)),
+        ReportCommand::Relay(given) => return Ok(live::relay(&given)),
     }
     Ok(ExitCode::SUCCESS)
 }
