@@ -12,6 +12,7 @@ pub(crate) mod calls;
 mod command_line;
 mod file_cache;
 mod frames;
+mod inspection;
 pub(crate) mod locking;
 mod mapped_file;
 mod mappings;

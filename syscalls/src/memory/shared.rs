@@ -115,6 +115,11 @@ impl SharedPages {
         Ok(frame)
     }
 
+    /// The frame of a page that some process has already used.
+    pub(super) fn existing_frame(&self, page: u64) -> Option<PageFrame> {
+        self.frames.borrow().get(&page).copied()
+    }
+
     pub(super) fn frame_count(&self) -> u64 {
         self.frames.borrow().len() as u64
     }
