@@ -14,6 +14,8 @@ use super::interpreter::{self, AnyOperation};
 pub const REQUEST_MARKER: &[u8; 19] =
     b"\x48\xc1\xc7\x03\x48\xc1\xc7\x0d\x48\xc1\xc7\x3d\x48\xc1\xc7\x33\x48\x87\xdb";
 pub const REQUEST_INSTRUCTIONS: u16 = 5;
+/// The most instructions in a block. `unicorn/engine.h` says why.
+pub const LONGEST_BLOCK: u64 = 64;
 
 /// What must be known about a block before it runs.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +40,8 @@ bitflags::bitflags! {
         const REQUEST = 4;
         /// The block may move to another stack.
         const LOADS_STACK_POINTER = 8;
+        /// The block is the rest of one that a trap has stopped.
+        const TAIL = 16;
     }
 
     /// How an instruction goes into its block.
@@ -58,6 +62,8 @@ bitflags::bitflags! {
         const ALIGNED = 32;
         /// What the engine calls for it uses no general register and no flag, and cannot fault.
         const ONLY_VECTORS = 64;
+        /// A trap may stop the block before the instruction.
+        const CHECKPOINT = 128;
     }
 }
 
@@ -101,9 +107,19 @@ impl RunningBlock {
     }
 }
 
+/// A block that is to have a checkpoint before each instruction.
+#[derive(Clone, Copy)]
+pub struct TracedBlock {
+    pub start: Addr,
+    /// A tail has this many instructions, so that it ends where its whole block would have.
+    pub tail_length: Option<u16>,
+}
+
 #[derive(Default)]
 pub struct Planner {
     pub watched: FxHashSet<Addr>,
+    pub breakpoints: FxHashSet<Addr>,
+    pub traced: Option<TracedBlock>,
     pub measures_stacks: bool,
     /// Translated code points to each of these, until the engine drops all of it.
     operations: Vec<AnyOperation>,
@@ -128,6 +144,18 @@ impl Planner {
         self.summary = BlockSummary::default();
         self.summary.traits.set(BlockTraits::PARTIAL, is_partial);
         self.summary.traits.set(BlockTraits::WATCHED, self.watched.contains(&start));
+        self.summary.traits.set(BlockTraits::TAIL, self.tail_length().is_some());
+    }
+
+    /// How many instructions the block being planned has, if it is a tail.
+    fn tail_length(&self) -> Option<u16> {
+        self.traced.filter(|traced| traced.start == self.start)?.tail_length
+    }
+
+    fn needs_checkpoint(&self, address: Addr) -> bool {
+        let is_traced = self.traced.is_some_and(|traced| traced.start == self.start);
+        // An instruction that is being redone has passed its checkpoint.
+        (is_traced || self.breakpoints.contains(&address)) && !self.summary.traits.contains(BlockTraits::PARTIAL)
     }
 
     pub fn summary(&self) -> BlockSummary {
@@ -158,9 +186,10 @@ impl Planner {
         }
         let (operation, mut traits) = interpreter::plan(&instruction, bytes);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
-        if instruction.mnemonic() == Mnemonic::Enter {
+        if instruction.mnemonic() == Mnemonic::Enter || self.tail_length() == Some(self.summary.instructions) {
             traits |= StepTraits::ENDS_AFTER;
         }
+        traits.set(StepTraits::CHECKPOINT, self.needs_checkpoint(address));
         let mut step = Step::without_operation(length, traits);
         if let Some(operation) = operation {
             step.entry = operation.entry();

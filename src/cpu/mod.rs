@@ -6,10 +6,12 @@ mod blocks;
 mod decode;
 mod interpreter;
 mod run;
+mod traps;
 mod unicorn;
 
 pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
+pub use traps::{Trap, Traps};
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 

@@ -6,18 +6,23 @@ use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, 
 
 use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, RunningBlock};
 use super::interpreter::{Operation, OrFault};
+use super::traps::{Tail, Trap, TrappedTurn, Traps};
 use super::unicorn::{ArenaStart, Continuation, Engine, EngineExit};
 use super::{Reaction, StackMovement, Watcher, decode};
 
 pub struct Cpu {
-    engine: Engine,
+    pub(super) engine: Engine,
     arena: ArenaStart,
-    planner: Planner,
+    pub(super) planner: Planner,
     /// The source of the numbers that `rdrand` and `rdseed` give.
     random: Random,
     warning: Option<&'static str>,
+    /// These are for the next run only.
+    pub(super) traps: Option<Traps>,
+    pub(super) suspended: Option<TrappedTurn>,
 }
 
+#[derive(Clone, Copy)]
 pub struct TurnLimits {
     /// The turn ends at the first block that starts after this many instructions.
     pub budget: u64,
@@ -33,7 +38,8 @@ impl Cpu {
         let (engine, arena) = Engine::open(memory, measures_stacks)?;
         // The seed is inverted so that these numbers are not the ones that the kernel draws.
         let random = Random::new(!seed);
-        Ok(Self { engine, arena, planner: Planner::new(measures_stacks), random, warning: None })
+        let planner = Planner::new(measures_stacks);
+        Ok(Self { engine, arena, planner, random, warning: None, traps: None, suspended: None })
     }
 
     /// From now on, tells the watcher whenever a block starts at `address`.
@@ -55,11 +61,29 @@ impl Cpu {
         turn: TurnLimits,
         watcher: &mut dyn Watcher,
     ) -> (u64, Stop) {
-        let Self { engine, arena, planner, random, warning } = self;
+        if let Some(traps) = self.traps.take() {
+            return self.run_to_trap((context, memory), turn, watcher, traps);
+        }
+        let (mut run, arena) = self.prepare_run(memory, turn, watcher);
+        run.update_floor();
+        let exit = Engine::run(&mut run, arena, context);
+        let stop = run.conclude(exit, Addr(context.regs.rip));
+        run.report_stack(&context.regs, 0);
+        (run.executed(), stop)
+    }
+
+    #[inline]
+    pub(super) fn prepare_run<'a>(
+        &'a mut self,
+        memory: &'a mut Memory,
+        turn: TurnLimits,
+        watcher: &'a mut dyn Watcher,
+    ) -> (CpuRun<'a>, &'a ArenaStart) {
+        let Self { engine, arena, planner, random, warning, .. } = self;
         engine.forget_stale(memory);
         engine.counter().budget = turn.budget as i64;
         engine.counter().running = RunningBlock::NOTHING;
-        let mut run = CpuRun {
+        let run = CpuRun {
             engine,
             memory,
             watcher,
@@ -71,12 +95,11 @@ impl Cpu {
             has_changed_code: false,
             interpreting: Addr::NULL,
             fault: None,
+            traps: None,
+            trap: None,
+            tail: None,
         };
-        run.update_floor();
-        let exit = Engine::run(&mut run, arena, context);
-        let stop = run.conclude(exit, Addr(context.regs.rip));
-        run.report_stack(&context.regs, 0);
-        (run.executed(), stop)
+        (run, arena)
     }
 }
 
@@ -90,18 +113,23 @@ pub struct CpuRun<'a> {
     pub warning: &'a mut Option<&'static str>,
     pub turn: TurnLimits,
     /// The last block loaded the stack pointer, or the kernel may have.
-    may_have_switched: bool,
+    pub(super) may_have_switched: bool,
     /// The instruction being interpreted has written to a page with code, so its block may be out of date.
     has_changed_code: bool,
     /// The address of the instruction being interpreted.
     interpreting: Addr,
     /// The fault that a callback found, and for which the engine is about to stop.
     pub fault: Option<Fault>,
+    pub(super) traps: Option<Traps>,
+    /// The trap for which the engine is about to stop.
+    pub(super) trap: Option<Trap>,
+    /// What is left of a block that a trap has stopped, until the engine enters that.
+    pub(super) tail: Option<Tail>,
 }
 
 impl CpuRun<'_> {
     /// Works out why the thread stopped at `rip`, and uncounts what a fault kept from running.
-    fn conclude(&mut self, exit: EngineExit, rip: Addr) -> Stop {
+    pub(super) fn conclude(&mut self, exit: EngineExit, rip: Addr) -> Stop {
         match (exit, self.fault.take()) {
             (EngineExit::Syscall, _) => Stop::Syscall,
             (EngineExit::Callback, None) => Stop::OutOfBudget,
@@ -154,8 +182,19 @@ impl CpuRun<'_> {
             self.take_back_from(address);
             return self.admit(address, block);
         }
+        if block.traits.contains(BlockTraits::TAIL)
+            && let Some(tail) = self.tail.take()
+        {
+            self.count(0, tail.block);
+            return Continuation::GoOn;
+        }
         self.count(0, RunningBlock::NOTHING);
         if self.engine.counter().budget <= 0 {
+            return Continuation::Stop;
+        }
+        // The watcher may do this block's work, and then its checkpoint would never run.
+        if self.is_at_breakpoint(address) {
+            self.trap = Some(Trap::Breakpoint);
             return Continuation::Stop;
         }
         let executed = self.executed();
@@ -289,7 +328,7 @@ impl CpuRun<'_> {
         }
     }
 
-    fn report_stack(&mut self, regs: &Registers, dip: u32) {
+    pub(super) fn report_stack(&mut self, regs: &Registers, dip: u32) {
         if self.planner.measures_stacks {
             let may_have_switched = std::mem::take(&mut self.may_have_switched);
             self.follow_stack_pointer(regs.rsp, !may_have_switched);
@@ -309,7 +348,7 @@ impl CpuRun<'_> {
         counter.last_stack_pointer = pointer;
     }
 
-    fn update_floor(&mut self) {
+    pub(super) fn update_floor(&mut self) {
         if self.planner.measures_stacks {
             // On what may be another stack, the highest floor makes the very next block ask.
             let floor = if self.may_have_switched { Addr(u64::MAX) } else { self.watcher.stack_floor() };

@@ -13,7 +13,7 @@ pub enum MonitorCommand {
 
 impl MonitorCommand {
     /// Reads a command and an optional file name. Any prefix of a command's name will do.
-    pub(super) fn parse(line: &str) -> Result<Self, String> {
+    pub fn parse(line: &str) -> Result<Self, String> {
         let mut words = line.split_whitespace();
         let name = words.next().and_then(|word| NAMES.into_iter().find(|name| name.starts_with(word)));
         let given_file = words.next();

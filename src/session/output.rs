@@ -196,5 +196,9 @@ pub fn own_files(options: &Options) -> Vec<OwnFiles> {
         });
         own_files.push(OwnFiles { directory, matches });
     }
+    // Other runs' pipes are hidden too, even under `--vgdb=no`, since they come and go.
+    let prefix = options.live.prefix();
+    let directory = prefix.directory().to_owned();
+    own_files.push(OwnFiles { directory, matches: Rc::new(move |name| prefix.names(name)) });
     own_files
 }

@@ -171,10 +171,9 @@ impl Records {
 }
 
 impl Session {
-    pub(super) fn save_if_due(&mut self) {
+    pub(super) fn save_if_due(&mut self, start: Instant) {
         let records = self.records;
         let mut saves = records.saves.borrow_mut();
-        let start = Instant::now();
         let spaces = records.spaces.borrow();
         let is_urgent =
             spaces.get(&self.kernel.current_space()).is_some_and(|space| saves.has_outgrown(space));

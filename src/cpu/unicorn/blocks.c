@@ -12,10 +12,6 @@ void helper_pcmpeqb_xmm(CPUX86State *env, ZMMReg *target, ZMMReg *source);
 uint32_t helper_pmovmskb_xmm(CPUX86State *env, ZMMReg *source);
 uint64_t helper_cc_compute_all(uint64_t result, uint64_t source, uint64_t second_source, int operation);
 
-/* The engine would also end a block when its translation grows large, which depends on the host. Where blocks
-   end decides where threads take turns, so ours never get that far. */
-#define LONGEST_BLOCK 64
-
 /* This mirrors the start of the x86 decoder's private state, as far as its knowledge of the lazily computed flags.
    No header declares the original, so `add_instruction` checks the layout as it runs. */
 struct decoder {
@@ -76,6 +72,15 @@ static void end_turn(uint64_t address)
     COUNTER->budget += COUNTER->running >> RUNNING_INSTRUCTIONS_SHIFT;
     env->eip = address;
     engine_leave(STOP);
+}
+
+/* Stops before an instruction, if Rust has a trap there. */
+static void checkpoint(uint64_t address)
+{
+    if (callbacks.checkpoint(address)) {
+        env->eip = address;
+        engine_leave(STOP);
+    }
 }
 
 /* `pcmpeqb` and `pmovmskb` are the heart of libc's string functions. The engine's helpers for them go byte by byte,
@@ -342,6 +347,10 @@ static void add_instruction(TCGContext *s, const TranslatorOps *x86, struct deco
     DisasContextBase *block = &decoder->base;
     TCGOp *start;
 
+    if (step.traits & CHECKPOINT) {
+        store_flags_operation(s, decoder);
+        add_call(s, NULL, checkpoint, 0, 1, (uint64_t[]){ block->pc_next });
+    }
     block->num_insns++;
     x86->insn_start(block, cpu);
     start = tcg_last_op(s);

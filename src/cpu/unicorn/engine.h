@@ -32,6 +32,10 @@ union summary {
     uint64_t bits;
 };
 
+/* The engine would also end a block when its translation grows large, which depends on the host. Where blocks
+   end decides where threads take turns, so ours never get that far. */
+#define LONGEST_BLOCK 64
+
 /* This says what to do for one instruction. `Step` and `StepTraits` in blocks.rs explain it. */
 struct step {
     void *entry;
@@ -46,6 +50,7 @@ enum {
     WRITES_REGISTERS = 16,
     ALIGNED = 32,
     ONLY_VECTORS = 64,
+    CHECKPOINT = 128,
 };
 
 /* This says where the guest goes after a callback, as `Continuation` in mod.rs does. */
@@ -58,6 +63,7 @@ struct callbacks {
     union summary (*end_block)(void);
     enum continuation (*enter_block)(uint64_t address, union summary summary);
     uint64_t (*translate)(uint64_t address, int access);
+    bool (*checkpoint)(uint64_t address);
 };
 
 /* In these states of the CPU, the engine has work of its own to do after each instruction. */

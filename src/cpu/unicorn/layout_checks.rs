@@ -8,7 +8,7 @@ use super::{
     Callbacks, Continuation, Counter, MMU_DATA_LOAD, MMU_DATA_STORE, MMU_INST_FETCH, Parts,
     STOPPED_BY_CALLBACK, STOPPED_BY_SYSCALL, Tlb, TlbEntry, X87Words, YmmHalf, ZmmRegister,
 };
-use crate::cpu::blocks::{BlockSummary, RunningBlock, Step, StepTraits};
+use crate::cpu::blocks::{BlockSummary, LONGEST_BLOCK, RunningBlock, Step, StepTraits};
 
 /// The size of the field that a function picks out of a struct.
 const fn size_of_field<Whole, Field>(_pick: fn(&Whole) -> &Field) -> usize {

@@ -47,6 +47,8 @@ struct Callbacks {
     enter_block: extern "C" fn(Addr, BlockSummary) -> Continuation,
     /// Gives what [`encode`] does, or 0 for a page fault.
     translate: extern "C" fn(Addr, c_int) -> u64,
+    /// Says whether to stop before the instruction at an address.
+    checkpoint: extern "C" fn(Addr) -> bool,
 }
 
 /// Where the guest goes after a callback.
@@ -169,6 +171,10 @@ extern "C" fn on_enter_block(address: Addr, summary: BlockSummary) -> Continuati
     with_run(|run| run.enter(address, summary))
 }
 
+extern "C" fn on_checkpoint(address: Addr) -> bool {
+    with_run(|run| run.checkpoint(address))
+}
+
 /// What translated code calls for an operation. Each kind has its own, so the call is direct and its body inlined.
 pub extern "C" fn on_operation<Body: Fn(&mut CpuRun) -> OrFault>(operation: &Operation<Body>) {
     let continuation = with_run(|run| run.interpret(operation));
@@ -236,6 +242,7 @@ impl Engine {
             end_block: on_end_block,
             enter_block: on_enter_block,
             translate: on_translate,
+            checkpoint: on_checkpoint,
         };
         let buffer_size = buffer_size()?;
         // SAFETY: the arena is touched only within `run`, which checks that it is still there.
@@ -362,6 +369,13 @@ impl Engine {
     pub fn forget_code_at(&mut self, memory: &mut Memory, address: Addr) {
         if let Ok(grant) = memory.translate(address, Access::Execute) {
             engine_forget_code(grant.frame.offset() + address.page_offset() as u64, 1);
+        }
+    }
+
+    /// The same, without touching the page.
+    pub fn forget_existing_code_at(&mut self, memory: &Memory, address: Addr) {
+        if let Some(frame) = memory.existing_frame(address) {
+            engine_forget_code(frame.offset() + address.page_offset() as u64, 1);
         }
     }
 }

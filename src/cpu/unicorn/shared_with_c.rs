@@ -22,12 +22,13 @@ shared_with_c! {
             length: 16..17,
             traits: 17..18,
         }
-        Callbacks = "struct callbacks", 40 bytes {
+        Callbacks = "struct callbacks", 48 bytes {
             begin_block: 0..8,
             plan_step: 8..16,
             end_block: 16..24,
             enter_block: 24..32,
             translate: 32..40,
+            checkpoint: 40..48,
         }
         Parts = "struct parts", 64 bytes {
             registers: 0..8,
@@ -107,6 +108,8 @@ shared_with_c! {
         StepTraits::WRITES_REGISTERS.bits(), "WRITES_REGISTERS" = 16;
         StepTraits::ALIGNED.bits(), "ALIGNED" = 32;
         StepTraits::ONLY_VECTORS.bits(), "ONLY_VECTORS" = 64;
+        StepTraits::CHECKPOINT.bits(), "CHECKPOINT" = 128;
+        LONGEST_BLOCK, "LONGEST_BLOCK" = 64;
         RunningBlock::INSTRUCTIONS_SHIFT, "RUNNING_INSTRUCTIONS_SHIFT" = 16;
         Continuation::GoOn, "GO_ON" = 0;
         Continuation::GoToRip, "GO_TO_RIP" = 1;

@@ -2,7 +2,7 @@
 //!
 //! Those would differ from run to run. Every call that changes a host file records the change here.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -184,6 +184,16 @@ pub fn device_parts(number: u64) -> (u32, u32) {
 }
 
 impl Kernel {
+    /// Keeps a file that the profiler is about to create out of the guest's listings, and its directory's times as
+    /// they are.
+    pub fn hide_new_file(&mut self, directory: &Path, matches: impl Fn(&[u8]) -> bool + 'static) {
+        let directory = directory.join(".").into_os_string().into_encoded_bytes();
+        if let Ok(Metadata { key, modified, .. }) = HostPath::absolute(directory).metadata() {
+            self.files.inodes.own_files.push((key, Rc::new(matches)));
+            self.files.inodes.times.entry(key).or_insert(Times::all(modified));
+        }
+    }
+
     pub(crate) fn new_inode(&mut self) -> u64 {
         self.files.inodes.fresh_number()
     }

@@ -92,7 +92,7 @@ fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Op
         return Err(Errno::EBADF.into());
     }
     let buffers = buffers?;
-    let mut done = 0;
+    let mut done = k.call().progress.bytes_transferred();
     while done < buffers.len() {
         let step = k.with_scratch(buffers.len() - done, |k, chunk| {
             let count = match offset {
@@ -104,6 +104,10 @@ fn read_into(k: &mut Kernel, fd: Fd, buffers: Result<Buffers, Errno>, offset: Op
         match step {
             Ok(CHUNK) => done += CHUNK,
             Ok(count) => return Ok(done + count),
+            Err(errno) if k.is_stalled() => {
+                k.call().progress = Progress::Transferred(done);
+                return Err(errno.into());
+            }
             Err(_) if done > 0 => break,
             Err(errno) => return Err(file.wait_or_fail(k, errno, Events::IN)),
         }

@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Edges, File, shown};
 use crate::Kernel;
@@ -32,7 +32,15 @@ pub struct Stream {
     acts_as_file: Cell<bool>,
     /// What was taken from the host for a peek, and has not been read yet.
     peeked: RefCell<Vec<u8>>,
+    stalled_read: Cell<Option<StalledRead>>,
     edges: Cell<Edges>,
+}
+
+/// How far a read had come when it gave way to a client.
+struct StalledRead {
+    bytes: Vec<u8>,
+    /// How much longer the writer may stay silent.
+    patience: Duration,
 }
 
 impl Stream {
@@ -46,6 +54,7 @@ impl Stream {
             is_inherited: false,
             acts_as_file: Cell::new(true),
             peeked: RefCell::default(),
+            stalled_read: Cell::new(None),
             edges: Cell::default(),
         }
     }
@@ -96,8 +105,24 @@ impl Stream {
     /// Reads until the buffer is full, the input ends, or the writer has been silent for too long.
     fn fill(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
         let mut filled = 0;
+        let mut patience = PATIENCE;
+        if let Some(earlier) = self.stalled_read.take() {
+            // The buffer is only smaller than before if a signal has ended that reader, and its bytes with it.
+            filled = earlier.bytes.len().min(buffer.len());
+            buffer[..filled].copy_from_slice(&earlier.bytes[..filled]);
+            patience = earlier.patience;
+        }
         while filled < buffer.len() {
-            if !self.becomes_ready(Events::IN, Some(PATIENCE)) {
+            if host::fifo::has_knock() {
+                self.stalled_read.set(Some(StalledRead { bytes: buffer[..filled].to_vec(), patience }));
+                return Err(k.stall());
+            }
+            let began = Instant::now();
+            if !self.becomes_ready(Events::IN, Some(patience)) {
+                if host::fifo::has_knock() && !host::signal_arrived() {
+                    patience = patience.saturating_sub(began.elapsed());
+                    continue;
+                }
                 self.follow_writer();
                 k.note_outside(format_args!(
                     "input through a pipe paused for 2 s or was interrupted: {}",
@@ -105,6 +130,7 @@ impl Stream {
                 ));
                 return if filled > 0 { Ok(filled) } else { Err(Errno::EAGAIN) };
             }
+            patience = PATIENCE;
             match self.fd.read(&mut buffer[filled..]) {
                 Ok(0) => break,
                 Ok(count) => filled += count,

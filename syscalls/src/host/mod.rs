@@ -1,6 +1,7 @@
 //! Every call to the host. Flags, errors and structs are translated here, and never pass through.
 
 mod arena;
+pub mod fifo;
 mod files;
 mod held_file;
 mod locks;
@@ -25,7 +26,7 @@ pub use process::{
     Identity, address_space_limit, borrow_inherited, identity, inherited_descriptors, physical_memory,
     take_limits, umask, with_umask,
 };
-pub use signals::{catch_signals, die_by, signal_arrived, stop_self, take_signals};
+pub use signals::{catch_signals, die_by, is_asked_to_end, signal_arrived, stop_self, take_signals};
 pub use watch::HostEvent;
 
 use crate::abi::Errno;

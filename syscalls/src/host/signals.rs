@@ -166,6 +166,12 @@ pub fn signal_arrived() -> bool {
     ARRIVED.load(Relaxed) != 0
 }
 
+/// Whether one of the signals with which users end a program has arrived and not been taken.
+pub fn is_asked_to_end() -> bool {
+    let ending = SigSet::of(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]);
+    ARRIVED.load(Relaxed) & ending.0 != 0
+}
+
 pub struct ArrivedSignals {
     pub all: SigSet,
     /// Those among them that a terminal sent.

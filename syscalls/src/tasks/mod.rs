@@ -11,6 +11,7 @@ pub mod exit;
 pub mod futex;
 pub mod identity;
 mod image;
+mod inspection;
 pub mod limits;
 pub mod pidfd;
 pub mod priority;
@@ -54,6 +55,7 @@ pub struct Task {
     pub context: Context,
     /// The syscall that it is in.
     pub call: Option<OpenSyscall>,
+    call_set_aside: Option<inspection::CallSetAside>,
     /// What it is parked on, if it cannot run.
     pub wait: Option<Wait>,
     pub signals: TaskSignals,
@@ -173,6 +175,7 @@ impl Task {
             process,
             context,
             call: None,
+            call_set_aside: None,
             wait: None,
             signals: TaskSignals::default(),
             name: Vec::new(),

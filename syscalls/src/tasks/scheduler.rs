@@ -31,7 +31,7 @@ pub enum Turn {
     /// Every thread waits for another. If `has_handlers`, a signal from the user might still free one, and
     /// the next turn waits for that.
     Deadlock { has_handlers: bool },
-    /// All tasks wait for the outside, and the time given for a pause may have come.
+    /// All tasks wait for the outside, and a client has knocked or the time given for a pause may have come.
     Pause,
     /// No process is left. This is the first one's status.
     Finished(ExitStatus),
@@ -66,7 +66,9 @@ pub struct Scheduler {
     last_jump: Nanos,
     deadlock_reported: bool,
     pub(super) pause_at: Option<Instant>,
-    /// The thread whose write holds up the whole run.
+    /// The last wait for the outside was cut short, and how often that happens must not change the schedule.
+    is_resuming_wait: bool,
+    /// The thread whose read or write holds up the whole run.
     pub(super) stalled: Option<Pid>,
     /// This is set once any process has limited its CPU time.
     pub(super) checks_cpu_limits: bool,
@@ -219,6 +221,9 @@ impl Kernel {
                 scheduler.running = Some(tid);
                 break;
             }
+        }
+        if std::mem::take(&mut scheduler.is_resuming_wait) && scheduler.running.is_none() {
+            return;
         }
         scheduler.slices += 1;
         scheduler.slice_left = slice_length(&self.config, scheduler.slices);
@@ -387,10 +392,8 @@ impl Kernel {
             }
             _ => self.wait_for_outside(probe, deadline),
         }
-        match self.scheduler.pause_at {
-            Some(at) if at <= Instant::now() => Some(Turn::Pause),
-            _ => None,
-        }
+        let is_pause_due = self.scheduler.pause_at.is_some_and(|at| at <= Instant::now());
+        if is_pause_due || host::fifo::has_knock() { Some(Turn::Pause) } else { None }
     }
 
     fn any_wait(&self, test: fn(&Wait) -> bool) -> bool {
@@ -431,6 +434,7 @@ impl Kernel {
         let ready = probe.ask_host(longest_wait);
         let elapsed = began.elapsed().as_nanos() as Nanos;
         self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));
+        self.scheduler.is_resuming_wait = timeout.is_none_or(|timeout| elapsed < timeout);
         if ready {
             self.wake_satisfied(&mut probe);
         }

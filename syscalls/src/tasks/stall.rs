@@ -1,8 +1,9 @@
 //! Writes to a pipe or a terminal that the profiler inherited, whose reader may be slow or stuck.
 //!
 //! The reader's pace must not change the run, so a write that finds no room stops every task and the clock.
-//! It gives way only for the session's saves and for signals from outside. The call is then *stalled*: it
-//! stays open, and the scheduler makes it again before anything else runs.
+//! It gives way only for the session's saves, its clients and signals from outside. The call is then *stalled*:
+//! it stays open, and the scheduler makes it again before anything else runs. A read that waits for its writer
+//! stalls in the same way when a client knocks.
 //!
 //! A run that is marked as not reproducible has nothing to lose, so there only the writing thread waits.
 
@@ -27,8 +28,7 @@ impl Kernel {
                 Ok(count) => written += count,
                 Err(Errno::EAGAIN) if self.outside_influence.is_none() => {
                     self.call().written_before_stall = written;
-                    self.scheduler.stalled = Some(self.current);
-                    return Err(Errno::EAGAIN);
+                    return Err(self.stall());
                 }
                 Err(_) if written > 0 => break,
                 Err(errno) => return Err(errno),
@@ -52,6 +52,12 @@ impl Kernel {
             Err(Errno::EINTR) => Err(Errno::EAGAIN),
             result => result,
         }
+    }
+
+    /// Stalls the current call. Its result is dropped, so the error that this returns only serves to leave it.
+    pub(crate) fn stall(&mut self) -> Errno {
+        self.scheduler.stalled = Some(self.current);
+        Errno::EAGAIN
     }
 
     /// Whether the last attempt at a call has stalled.

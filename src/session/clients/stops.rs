@@ -1,0 +1,125 @@
+//! `--stop-after` and `--vgdb-error=0`: the counts at which a process waits for a debugger.
+
+use std::path::Path;
+
+use emumassif_syscalls::Pid;
+
+use crate::live::LiveOptions;
+use crate::report::with_commas;
+use crate::session::Session;
+
+pub struct PlannedStops {
+    waits_at_start: bool,
+    count: Option<PlannedCount>,
+    /// Where the run waits, until a debugger attaches.
+    pub reached: Option<ReachedStop>,
+}
+
+struct PlannedCount {
+    instructions: u64,
+    label: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReachedStop {
+    pub process: Pid,
+    pub thread: Pid,
+}
+
+impl PlannedStops {
+    pub fn new(options: &LiveOptions) -> Result<Self, String> {
+        if options.is_refused && options.stop_after.is_some() {
+            return Err("--stop-after waits for gdb, which --vgdb=no keeps out; drop one".to_owned());
+        }
+        if options.stop_in != 0 && options.stop_after.is_none() {
+            return Err("--stop-in only says where --stop-after counts; add that, as in --stop-after=0".to_owned());
+        }
+        let label = match options.stop_in {
+            0 => std::process::id().to_string(),
+            number => format!("{}-{number}", std::process::id()),
+        };
+        Ok(Self {
+            waits_at_start: options.waits_at_start && !options.is_refused,
+            count: options.stop_after.map(|instructions| PlannedCount { instructions, label }),
+            reached: None,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.waits_at_start && self.count.is_none()
+    }
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), |quoted| quoted.into_owned())
+}
+
+impl Session {
+    /// How many instructions the current turn may run before a planned stop.
+    pub(super) fn instructions_until_stop(&self) -> Option<u64> {
+        let stops = &self.clients.stops;
+        if stops.waits_at_start {
+            return Some(0);
+        }
+        let planned = stops.count.as_ref()?;
+        let space = self.records.space(self.kernel.current_space());
+        if space.label != planned.label || space.books.is_none() {
+            return None;
+        }
+        // A forked child starts with its parent's count, which may be past the stop.
+        Some(planned.instructions.saturating_sub(space.instructions))
+    }
+
+    /// The current thread has come to the stop that [`Self::instructions_until_stop`] told of.
+    pub(super) fn on_planned_stop(&mut self) {
+        let stops = &mut self.clients.stops;
+        if !std::mem::take(&mut stops.waits_at_start) {
+            stops.count = None;
+        }
+        let (thread, process) = self.kernel.current_ids();
+        if self.clients.debugger.as_ref().is_some_and(|debugger| debugger.process == process) {
+            return self.halt_at_planned_stop(thread);
+        }
+        self.clients.stops.reached = Some(ReachedStop { process, thread });
+        let space = self.records.space(self.kernel.current_space());
+        let log = &self.records.log;
+        let instructions = with_commas(space.instructions);
+        log.always(&format!("Process {} waits for gdb after {instructions} instructions. Attach with:", space.label));
+        log.always(&format!("  {}", self.attach_command(process, &space.label)));
+    }
+
+    fn attach_command(&self, process: Pid, label: &str) -> String {
+        let options = &self.records.options;
+        let report = std::env::current_exe().unwrap_or_default().with_file_name("emumassif-report");
+        let mut relay = format!("{} relay {label}", quoted(&report));
+        if options.live.prefix.is_some() || std::env::var_os("TMPDIR").is_some() {
+            relay += &format!(" --vgdb-prefix={}", quoted(&options.live.prefix().path()));
+        }
+        let program = self.kernel.executable_of(process).unwrap_or_default();
+        let sysroot = options.sysroot.as_deref().and_then(|root| std::path::absolute(root).ok());
+        let mut commands = vec![format!("set sysroot {}", sysroot.unwrap_or("/".into()).display())];
+        // The guest knows these two directories by names that the host lacks.
+        if options.is_hermetic
+            && let (Some(beside_program), Ok(here)) = (program.parent(), std::env::current_dir())
+        {
+            commands.push(format!("set solib-search-path {}:{}", beside_program.display(), here.display()));
+        }
+        commands.push(format!("target remote | {relay}"));
+        let mut line = format!("gdb {}", quoted(&program));
+        for command in commands {
+            line += &format!(" -ex {}", quoted(Path::new(&command)));
+        }
+        line
+    }
+
+    pub(super) fn warn_of_missed_stop(&self) {
+        if let Some(PlannedCount { instructions, label }) = &self.clients.stops.count {
+            self.records.log.warn(&format!(
+                "there was no stop, since no profiled process {label} ran {} instructions; \
+                 --stop-in=N counts in the process PID-N",
+                with_commas(*instructions)
+            ));
+        }
+    }
+}

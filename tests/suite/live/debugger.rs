@@ -1,0 +1,175 @@
+//! The installed gdb on a running profiler, through `vgdb` and through our own relay.
+
+use super::{assert_reproducible, client, guests, json, snapshot, start, start_until_ready, states};
+use crate::harness::{Background, REPORT, Scratch, assert_same_lines};
+
+/// gdb would take seconds to read the C library's debug information.
+const GDB_OPTIONS: &str = "-nx -batch -iex 'set debug-file-directory /none' -iex 'set sysroot /'";
+
+fn workers() -> Scratch {
+    guests("gcc -g -shared -fPIC library.c -o library.so; gcc -g workers.c ./library.so -o workers")
+}
+
+/// gdb's arguments for commands that are given one a line.
+fn as_arguments(commands: &str) -> String {
+    commands.lines().map(|command| format!(" -ex '{}'", command.trim())).collect()
+}
+
+#[track_caller]
+fn gdb(scratch: &Scratch, program: &str, commands: &str) -> String {
+    client(scratch, &format!("gdb {GDB_OPTIONS} {program} {} || true", as_arguments(commands)))
+}
+
+#[track_caller]
+fn assert_in_order(output: &str, expected: &[&str]) {
+    let mut rest = output;
+    for text in expected {
+        let Some((_, after)) = rest.split_once(text) else { panic!("no {text:?} in its place in:\n{output}") };
+        rest = after;
+    }
+}
+
+/// Returns the run, and the command that it says will attach.
+fn start_until_stop<'a>(scratch: &'a Scratch, line: &str) -> (Background<'a>, String) {
+    let mut run = start(scratch, line);
+    while !run.next_line().contains("waits for gdb") {}
+    let line = run.next_line();
+    let (_, command) = line.split_once("== ").unwrap();
+    (run, command.trim().to_owned())
+}
+
+#[test]
+fn gdb_shows_threads_and_variables_and_changes_no_byte() {
+    let scratch = workers();
+    let commands = "target remote | vgdb
+        break replace_block if worker == 2 && round == 20
+        continue
+        backtrace
+        info threads
+        print own_rounds
+        print library_last
+        print library_calls > 20
+        print untouched[30000]
+        next
+        next
+        print size
+        delete
+        break *malloc
+        continue
+        finish
+        delete
+        break twice thread 3
+        continue
+        finish
+        delete
+        stepi 700
+        monitor detailed_snapshot tree
+        break all_done
+        continue
+        print library_calls
+        continue";
+    let expected = [
+        "replace_block (worker=2, round=20) at workers.c",
+        "in work (argument=0x2) at workers.c",
+        "\"workers\" (in futex)",
+        "\"first <&>\"",
+        "\"second\"",
+        "$1 = 21\n$2 = 20\n$3 = 1\n$4 = 0 ",
+        "$5 = 220\n",
+        " in malloc ()",
+        "in replace_block (",
+        "twice (number=21) at library.c",
+        "Value returned is $6 = 42\n",
+        "Wrote ",
+        "$7 = 600\n",
+        "exited with code 03",
+    ];
+    for mode in ["--stacks=yes", "--pages-as-heap=resident", "--allocator=observe --seed=3"] {
+        let line = format!("--time-slice=300 --max-snapshots=1000 --json-out-file=out/json.%p {mode} ./workers");
+        let plain = start(&scratch, &line).finish();
+        let (run, _) = start_until_stop(&scratch, &format!("--vgdb-error=0 {line}"));
+        assert_in_order(&gdb(&scratch, "./workers", commands), &expected);
+        let debugged = run.finish();
+        assert_reproducible(&debugged);
+        assert_eq!(debugged.profiles.len(), 2);
+        assert_same_lines(&plain.profiles.concat(), &debugged.profiles.concat(), mode);
+    }
+}
+
+#[test]
+fn the_peaks_count_leads_to_its_allocation() {
+    let scratch = workers();
+    for mode in ["--time-slice=300", "--allocator=observe --hermetic"] {
+        let plain = start(&scratch, &format!("{mode} ./workers")).finish();
+        let (_, after_peak) = plain.stdout.split_once(" after ").unwrap();
+        let count = after_peak.split(' ').next().unwrap();
+        let (run, attach) = start_until_stop(&scratch, &format!("--stop-after={count} {mode} ./workers"));
+        assert_eq!(snapshot(&scratch, "")["instructions"].to_string(), count.replace(',', ""));
+        let commands = as_arguments("frame function replace_block\nprint size\nprint library_last");
+        let output = client(&scratch, &format!("{attach} {GDB_OPTIONS} {commands}"));
+        assert_in_order(&output, &["replace_block (worker=2, round=137)", "$1 = 500000\n$2 = 137\n", "detached"]);
+        assert_eq!(run.finish().profile(), plain.profile());
+    }
+    let missed = start(&scratch, "--stop-after=999999999 ./workers").finish();
+    assert!(missed.stdout.contains("there was no stop"), "{}", missed.stdout);
+}
+
+#[test]
+fn a_debuggers_write_takes_effect_and_marks_the_run() {
+    let scratch = workers();
+    let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 --json-out-file=final.json ./workers");
+    let commands = "target remote | vgdb\nbreak all_done\ncontinue\nset var exit_status = twice(21)\ndetach";
+    gdb(&scratch, "./workers", commands);
+    let run = run.finish();
+    assert_eq!(run.status, 42);
+    assert!(run.stdout.contains("not reproducible: a debugger changed its"), "{}", run.stdout);
+    assert_eq!(json(&scratch, "final.json")["reproducible"], false);
+}
+
+#[test]
+fn gdb_follows_an_exec_and_sees_a_crash() {
+    let scratch = workers();
+    let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./workers crash");
+    let output = gdb(&scratch, "./workers", "target remote | vgdb\ncontinue\ncontinue");
+    assert_in_order(&output, &["received signal SIGSEGV", "in main (", "terminated with signal SIGSEGV"]);
+    assert_eq!(run.finish().status, -11);
+
+    let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./workers exec");
+    let output = gdb(&scratch, "./workers", "target remote | vgdb\nbreak main\ncontinue\ncontinue\nkill");
+    assert_in_order(&output, &["main (argc=2", "is executing new program", "main (argc=1", "killed"]);
+    assert_eq!(run.finish().status, -9);
+}
+
+#[test]
+fn gdb_interrupts_a_running_program() {
+    let scratch = states();
+    let run = start_until_ready(&scratch, "./states compute");
+    let commands = as_arguments("target remote | vgdb\nset debug remote 1\ncontinue\nset debug remote 0\nbacktrace");
+    let mut debugger = scratch.start(&format!("TMPDIR=pipes exec gdb {GDB_OPTIONS} ./states {commands} 2>&1"));
+    while !debugger.next_line().contains("$vCont;c") {}
+    debugger.signal("INT");
+    assert_in_order(&debugger.finish().stdout, &["received signal SIGINT", "#0 ", "main (", "detached"]);
+    run.signal("TERM");
+    assert_eq!(run.finish().status, -15);
+}
+
+#[test]
+fn the_relay_reaches_a_child_and_calls_a_function_within_its_read() {
+    let scratch = states();
+    let mut run = start_until_ready(&scratch, "./states fork");
+    let label = format!("{}-1", run.pid());
+    let commands = format!("target remote | {REPORT} relay {label}\nbacktrace\ncall hold_in_child()");
+    assert_in_order(&gdb(&scratch, "./states", &commands), &["read (", "in main (", "detached"]);
+    assert_eq!(snapshot(&scratch, &label)["at_exit"]["bytes"], 14345);
+    run.send("four");
+    run.finish().assert_said("read 4\n");
+}
+
+#[test]
+fn a_run_that_waits_for_gdb_can_be_ended() {
+    let scratch = states();
+    let (run, attach) = start_until_stop(&scratch, "--stop-after=0 --stop-in=1 ./states fork");
+    assert!(attach.contains(&format!("relay {}-1", run.pid())), "{attach}");
+    run.signal("TERM");
+    assert_eq!(run.finish().status, -15);
+}
