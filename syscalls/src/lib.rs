@@ -101,6 +101,10 @@ pub enum Event {
         space: SpaceId,
         pid: Pid,
     },
+    /// The current thread has started another in its own memory: a thread, or the child of a `vfork`.
+    ThreadStarted {
+        thread: Pid,
+    },
     /// No process uses this memory any more.
     Dropped {
         space: SpaceId,

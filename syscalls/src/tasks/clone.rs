@@ -224,6 +224,9 @@ fn add_child(k: &mut Kernel, flags: CloneFlags, arguments: &CloneArguments) -> R
         let _ = k.memory.within(space, |memory| memory.write(arguments.child_tid.into(), tid.0));
     }
     k.add_task(tid, task);
+    if flags.contains(CloneFlags::VM) {
+        k.report(Event::ThreadStarted { thread: tid });
+    }
     Ok(tid)
 }
 
