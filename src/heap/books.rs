@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::leaks::LeakReport;
 use super::live_blocks::LiveBlock;
 use super::resident::ResidentBooks;
+use super::scopes::Scopes;
 use super::temporaries::Temporaries;
 use crate::profile::retainers::Retention;
 use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind, SiteId};
@@ -24,6 +25,7 @@ pub struct Books {
     pub(super) threads: ThreadFrames,
     pub(super) sites: Sites,
     pub(super) xtree: Option<XTreeBook>,
+    pub(super) scopes: Option<Box<Scopes>>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
     pub allocators: BTreeSet<String>,
     /// The result of `--leak-check`, once the process has ended.
@@ -52,6 +54,7 @@ impl Books {
             threads: ThreadFrames::default(),
             sites: Sites::new(trimming),
             xtree,
+            scopes: None,
             allocators: BTreeSet::new(),
             leaks: None,
             retention: Retention::default(),
@@ -84,10 +87,12 @@ impl Books {
         if let Some(member) = &mut self.member {
             member.release(&self.profile, now, old, is_temporary);
         }
+        self.take_from_scopes(old);
     }
 
     pub(super) fn resize(&mut self, now: ProgramTime, old: LiveBlock, new: LiveBlock) {
         self.profile.resize(now, old.block, new.block);
+        self.take_from_scopes(old);
         self.temporaries.resized(old.address, new.address);
         if let Some(member) = &mut self.member {
             member.resize(&self.profile, now, old, new);
@@ -121,6 +126,7 @@ impl Books {
             sites: self.sites.fresh(),
             xtree: self.xtree.as_ref().map(copy),
             resident: self.resident.as_deref().map(ResidentBooks::fork),
+            scopes: self.scopes.clone(),
             allocators: self.allocators.clone(),
             leaks: None,
             retention: Retention::default(),

@@ -43,7 +43,7 @@ impl Profiler {
             if self.leak_checker.is_some() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
                 leaks::clear_dead_stack(entry.sp, memory);
             }
-            return (Reaction::Proceed, duty);
+            return (self.reached_in_scopes(regs, memory, scene), duty);
         };
         // With a bad stack, the function's own code should be what faults.
         let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return (Reaction::Proceed, duty) };

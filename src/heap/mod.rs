@@ -24,6 +24,7 @@ mod recorder;
 mod replace;
 mod requests;
 mod resident;
+mod scopes;
 mod side_calls;
 mod signature;
 mod stack_usage;
@@ -42,6 +43,7 @@ pub use monitor::MonitorCommand;
 pub use placement::Placement;
 pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
 pub use recorder::{ActingThread, Recorder, Scene};
+pub use scopes::ScopeGlobs;
 pub use signature::Signature;
 pub use whole_tree::{Newcomer, WholeTree};
 

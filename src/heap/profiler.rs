@@ -18,6 +18,7 @@ use super::pages::Pages;
 use super::recorder::{Recorder, Scene};
 use super::replace::Replacement;
 use super::requests::{Answer, Requests};
+use super::scopes::ScopeGlobs;
 use super::side_calls::SideCalls;
 use super::stack_usage::{StackUsage, ThreadStack};
 use crate::cpu::StackMovement;
@@ -33,6 +34,7 @@ pub struct ProfilerSettings {
     pub xtree: Option<XTreeKind>,
     pub allocators: AllocatorChoice,
     pub runtimes: RuntimeChoice,
+    pub scopes: Option<Rc<ScopeGlobs>>,
     /// `--alignment`.
     pub alignment: u64,
     /// `--realloc-zero-bytes-frees`.
@@ -87,7 +89,8 @@ pub struct Profiler {
 impl Profiler {
     pub fn new(settings: Rc<ProfilerSettings>, is_static: bool) -> Self {
         let profile = LiveProfile::new(settings.profile.clone());
-        let books = Books::new(profile, settings.trimming.clone(), settings.xtree);
+        let books =
+            Books::new(profile, settings.trimming.clone(), settings.xtree).with_scopes(&settings.scopes);
         let mut cleanups = Vec::new();
         if settings.run_libc_freeres {
             cleanups.push(Helper::FreeLibcResources);
@@ -123,6 +126,7 @@ impl Profiler {
         let books = Rc::new(RefCell::new(self.books.borrow().fork()));
         let mut forked = Self { books, ..self.clone() };
         forked.stack_usage.rename(forking_thread, child);
+        forked.rename_in_scopes(forking_thread, child);
         forked
     }
 
@@ -158,6 +162,7 @@ impl Profiler {
         if !self.counts_blocks() {
             return watched;
         }
+        watched.extend(self.scope_entries(module, range));
         let Books { allocators, member, .. } = &mut *self.books.borrow_mut();
         watched.extend(self.entry_points.add(
             module,
@@ -180,6 +185,7 @@ impl Profiler {
         self.helpers.remove(range);
         self.runtimes.code_unmapped(range);
         self.observer.forget_returns();
+        self.forget_scope_code(range);
         self.books.borrow_mut().forget_stacks();
     }
 

@@ -103,6 +103,7 @@ impl<'a> Recorder<'a> {
         let mut books = self.books.borrow_mut();
         if !new.is_ignored() {
             books.allocate(self.scene.now, new);
+            books.add_to_scopes(new, self, memory);
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, None, Some(new));
@@ -131,7 +132,10 @@ impl<'a> Recorder<'a> {
         match (old.is_ignored(), new.is_ignored()) {
             (true, _) => {}
             (false, true) => books.release(self.scene.now, old),
-            (false, false) => books.resize(self.scene.now, old, new),
+            (false, false) => {
+                books.resize(self.scene.now, old, new);
+                books.add_to_scopes(new, self, memory);
+            }
         }
         if let Some(xtree) = &mut books.xtree {
             self.update_xtree(xtree, memory, Some(old.address), Some(new));

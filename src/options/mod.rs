@@ -78,6 +78,8 @@ pub struct Options {
     pub depth: Option<usize>,
     pub allocation_functions: Vec<String>,
     pub ignored_functions: Vec<String>,
+    /// The globs of `--scope`.
+    pub scopes: Vec<String>,
     pub alignment: u64,
     pub out_file: Pattern,
     pub log_file: Option<Pattern>,
@@ -138,6 +140,7 @@ impl Options {
             depth: None,
             allocation_functions: Vec::new(),
             ignored_functions: Vec::new(),
+            scopes: Vec::new(),
             alignment: 16,
             out_file: Pattern::new("massif.out.%p")?,
             log_file: None,
@@ -241,6 +244,13 @@ impl Options {
                 return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
             }
             settings.admin_bytes = 0;
+        }
+        if !self.scopes.is_empty() && settings.measure != Measure::Blocks {
+            return Err("--scope measures heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned());
+        }
+        if !self.scopes.is_empty() && !(self.naming.inlined_calls && self.naming.demangles) {
+            return Err("--scope needs functions' whole names; drop --read-inline-info=no and --demangle=no"
+                .to_owned());
         }
         if self.xtree.is_some() && settings.measure != Measure::Blocks {
             return Err(

@@ -120,6 +120,8 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--scope=GLOB" "measure the peak below each function whose whole name matches; repeatable" =>
+        o.scopes.push(super::values::function_glob(value)?);
     "--leak-check=no|summary|full|yes" "say at exit what is lost; full and yes add its call stacks [no]" => o.leak_check = choice(
         value,
         &[("no", LeakCheck::No), ("summary", LeakCheck::Summary), ("full", LeakCheck::Full), ("yes", LeakCheck::Full)],

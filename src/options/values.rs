@@ -99,6 +99,13 @@ pub fn variable(text: &str) -> Result<(String, Option<String>), String> {
     Ok((name.to_owned(), value))
 }
 
+pub fn function_glob(value: &str) -> Result<String, String> {
+    if value.is_empty() {
+        return Err("give a function's whole name, in which * and ? are wildcards".to_owned());
+    }
+    Ok(value.to_owned())
+}
+
 /// Finds the glob after `somalloc=`.
 pub fn malloc_sonames(value: &str) -> Result<String, String> {
     match value.split(',').find_map(|pair| pair.strip_prefix("somalloc=")) {

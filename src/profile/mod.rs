@@ -12,6 +12,8 @@ pub mod processes;
 pub mod retainers;
 pub mod resident;
 mod schedule;
+mod scope_ledger;
+mod scope_sets;
 mod tree;
 mod xtree;
 
@@ -20,6 +22,8 @@ pub use leaks::{Amount, LeakKind, Leaks};
 use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
 pub use massif_file::{Header, one_line};
 use schedule::SnapshotSchedule;
+pub use scope_ledger::ScopeLedger;
+pub use scope_sets::{ScopeSet, ScopeSets};
 pub use tree::{CallTree, FrameId, FrameNames, FramePosition, SiteId};
 pub use xtree::{XTree, XTreeKind};
 

@@ -5,7 +5,7 @@ use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 use super::space::SpaceRecord;
 use super::{RunOutcome, Session, leak_summary, resident};
 use crate::options::{LeakCheck, Verbosity};
-use crate::report::{processes, summary, with_commas};
+use crate::report::{processes, scope_table, summary, with_commas};
 use crate::stacks::Cursor;
 
 impl Session {
@@ -67,6 +67,7 @@ impl Session {
         let files = records.write_final_files(space, status);
         let mut blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
         blind_spots.extend(self.profilers[&space.id].runtimes.blind_spots());
+        blind_spots.extend(self.profilers[&space.id].close_scopes());
         // Names are read as the files are written, so only now is it known what is wrong with them.
         for warning in self.objects.take_warnings().into_iter().chain(blind_spots) {
             records.log.warn_once(warning);
@@ -138,6 +139,9 @@ impl Session {
         for line in summary::lines(&books.profile, space.touched_peak.get(), &books.allocators, &frames) {
             log.always(&line);
         }
+        for line in scope_table::lines(books.scope_figures(), &books.profile, &frames) {
+            log.always(&line);
+        }
         for hint in profiler.runtimes.hints() {
             log.always(hint);
         }
@@ -185,7 +189,8 @@ impl Session {
         self.handle_events();
         self.has_failed |= self.kernel.memory().has_lost_stores();
         self.finish_tree(status);
-        let unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
+        let mut unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
+        unmatched.extend(self.profiler_settings.scopes.iter().flat_map(|globs| globs.unmatched()));
         for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
             self.records.log.warn_once(warning);
         }

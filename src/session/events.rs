@@ -44,6 +44,7 @@ impl Session {
                     self.on_started(space, pid, program, previous)
                 }
                 Event::Forked { parent, space, pid } => self.on_forked(parent, space, pid),
+                Event::ThreadStarted { thread } => self.on_thread_started(thread),
                 Event::Dropped { space } => self.on_dropped(space),
                 Event::Mapped { space, range, code } => self.on_mapped(space, range, code),
                 Event::Unmapped { space, range } => self.on_unmapped(space, &range),
@@ -111,6 +112,16 @@ impl Session {
             }
         }
         self.records.spaces.borrow_mut().insert(id, space);
+    }
+
+    fn on_thread_started(&mut self, thread: Pid) {
+        let space = self.records.space(self.kernel.current_space());
+        let Some(profiler) = self.profilers.get(&space.id) else { return };
+        let scene = Scene {
+            thread: acting_thread(&mut self.kernel),
+            ..self.records.scene(&space, self.kernel.now())
+        };
+        profiler.thread_started(thread, origin(&mut self.kernel, &space), scene);
     }
 
     fn attach(&mut self, profiler: Profiler, space: &mut SpaceRecord) {

@@ -10,6 +10,7 @@ use crate::heap::Books;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
 use crate::profile::{FrameId, FrameNames, LiveSnapshot, Measure, SiteId};
+use crate::report::scope_table;
 use crate::stacks::Frames;
 
 /// What only the kernel knows.
@@ -81,7 +82,7 @@ pub fn write(
         objects: objects.collect(),
         frames: frames.ids.into_iter().map(|id| frame(id, space, names)).collect(),
         full_names: true,
-        scopes: Vec::new(),
+        scopes: scope_table::with_holders(books.scope_figures(), profile, names),
         time_unit: options.profile.time_unit.symbol().to_owned(),
         timeline: snapshots.iter().map(|snapshot| timeline_entry(snapshot, &sites)).collect(),
         stacks,

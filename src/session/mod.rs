@@ -27,7 +27,7 @@ use std::time::Instant;
 use emumassif_syscalls::{ExitStatus, Kernel, Pid, SpaceId, StartError, Sysroot, Turn};
 
 use crate::cpu::Cpu;
-use crate::heap::{Profiler, ProfilerSettings};
+use crate::heap::{Profiler, ProfilerSettings, ScopeGlobs};
 use crate::options::Options;
 use crate::stacks::Trimming;
 use crate::symbols::{DebugPlaces, Objects};
@@ -115,6 +115,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         xtree: options.xtree,
         allocators: options.allocators.clone(),
         runtimes: options.runtimes,
+        scopes: (!options.scopes.is_empty()).then(|| Rc::new(ScopeGlobs::new(&options.scopes))),
         alignment: options.alignment,
         zero_size_realloc_frees: options.zero_size_realloc_frees,
         run_libc_freeres: options.run_libc_freeres,

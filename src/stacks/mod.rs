@@ -11,9 +11,11 @@ mod prologue;
 mod sites;
 mod trimming;
 mod unwind;
+mod whole;
 
 pub use frames::{Frames, NamedFrame, Naming};
 pub use mixed::{InterpretedCall, Interpreter, LONGEST_WALK, NativeCode};
 pub use sites::Sites;
 pub use trimming::{GREATEST_DEPTH, Trimming};
 pub use unwind::Cursor;
+pub use whole::WholeStacks;

@@ -47,7 +47,7 @@ impl Symbol {
     }
 
     /// For `parse.cold` or `parse.cold.1`, this gives `parse`.
-    pub(super) fn function_of_cold_part(&self) -> Option<&'static [u8]> {
+    pub fn function_of_cold_part(&self) -> Option<&'static [u8]> {
         let name = self.name();
         let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
         let unnumbered = name[..name.len() - digits].strip_suffix(b".").unwrap_or(name);

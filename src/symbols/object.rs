@@ -186,6 +186,12 @@ impl Object {
         functions
     }
 
+    /// Gives each inlined function's whole name to `choose`. For each call that it chooses, returns an address in
+    /// the real function, and its answer. This reads all of the debug information.
+    pub fn inlined_calls<T: Copy>(&self, choose: &mut dyn FnMut(&str) -> Option<T>) -> Vec<(u64, T)> {
+        self.dwarf().map(|dwarf| dwarf.inlined_calls(&self.split_files, choose)).unwrap_or_default()
+    }
+
     /// The first line of the real function at `address`, which needs only a line table.
     fn opening_line(&self, address: u64) -> Option<SourceLine> {
         if let Some(line) = self.go_tables().and_then(|tables| tables.function_at(address)?.opening_line()) {

@@ -29,6 +29,7 @@ mod reports;
 mod reproducibility;
 mod resident;
 mod saving;
+mod scopes;
 mod servers;
 mod stopping;
 mod survival;

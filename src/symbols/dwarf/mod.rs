@@ -3,6 +3,7 @@
 //! `Object` asks by address, and a unit is read when an address in it is first wanted.
 
 mod entry;
+mod inlined;
 mod lines;
 mod names;
 mod scopes;
