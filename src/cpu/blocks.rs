@@ -155,7 +155,8 @@ impl Planner {
     fn needs_checkpoint(&self, address: Addr) -> bool {
         let is_traced = self.traced.is_some_and(|traced| traced.start == self.start);
         // An instruction that is being redone has passed its checkpoint.
-        (is_traced || self.breakpoints.contains(&address)) && !self.summary.traits.contains(BlockTraits::PARTIAL)
+        (is_traced || self.breakpoints.contains(&address))
+            && !self.summary.traits.contains(BlockTraits::PARTIAL)
     }
 
     pub fn summary(&self) -> BlockSummary {
@@ -186,7 +187,8 @@ impl Planner {
         }
         let (operation, mut traits) = interpreter::plan(&instruction, bytes);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
-        if instruction.mnemonic() == Mnemonic::Enter || self.tail_length() == Some(self.summary.instructions) {
+        if instruction.mnemonic() == Mnemonic::Enter || self.tail_length() == Some(self.summary.instructions)
+        {
             traits |= StepTraits::ENDS_AFTER;
         }
         traits.set(StepTraits::CHECKPOINT, self.needs_checkpoint(address));

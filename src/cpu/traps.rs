@@ -135,7 +135,9 @@ impl Cpu {
         let rip = Addr(context.regs.rip);
         let stop = run.conclude(exit, rip);
         // To call a function, gdb has it return to a breakpoint on the stack, which cannot be executed.
-        if matches!(stop, Stop::Fault(Fault::Page { access: Access::Execute, .. })) && run.is_at_breakpoint(rip) {
+        if matches!(stop, Stop::Fault(Fault::Page { access: Access::Execute, .. }))
+            && run.is_at_breakpoint(rip)
+        {
             run.trap = Some(Trap::Breakpoint);
         }
         turn.counted = run.executed();
@@ -170,7 +172,8 @@ impl CpuRun<'_> {
         }
         let block = self.engine.counter().running;
         let total = block.instructions();
-        let done = decode::instructions_before(self.memory, block.start(address), total, address).unwrap_or(0);
+        let done =
+            decode::instructions_before(self.memory, block.start(address), total, address).unwrap_or(0);
         let tail = Tail { block, instructions: total - done };
         if self.executed() - u64::from(tail.instructions) >= traps.limit {
             self.trap = Some(Trap::Limit);

@@ -8,11 +8,11 @@ use super::live_blocks::LiveBlock;
 use super::resident::ResidentBooks;
 use super::scopes::Scopes;
 use super::temporaries::Temporaries;
-use crate::profile::retainers::Retention;
-use crate::profile::{LiveProfile, ProgramTime, XTree, XTreeKind, SiteId};
 use super::thread_frames::ThreadFrames;
 use super::whole_tree::Member;
 use crate::profile::processes::ProcessShares;
+use crate::profile::retainers::Retention;
+use crate::profile::{LiveProfile, ProgramTime, SiteId, XTree, XTreeKind};
 use crate::stacks::{Sites, Trimming};
 
 pub struct Books {

@@ -12,7 +12,6 @@ use crate::symbols::Modules;
 
 /// The thread that allocates, frees or touches memory.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "nothing tells threads apart yet")]
 pub struct ActingThread {
     pub id: Pid,
     /// Its FS base, which is what `pthread_self` returns.

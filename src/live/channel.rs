@@ -116,7 +116,8 @@ impl Channel {
             self.client = None;
             start = self.buffer[..count].iter().rposition(|&byte| byte == INTERRUPT).map_or(0, |at| at + 1);
         }
-        let client = self.client.get_or_insert(Client { pid, reader: PacketReader::default(), is_deaf: false });
+        let client =
+            self.client.get_or_insert(Client { pid, reader: PacketReader::default(), is_deaf: false });
         let messages = self.buffer[start..count].iter().filter_map(|&byte| client.reader.take(byte));
         arrivals.extend(messages.map(Arrival::Message));
         arrivals

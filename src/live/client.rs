@@ -49,7 +49,9 @@ pub fn connect(prefix: Option<&Path>, label: Option<&str>) -> Result<Connection,
         (Some(label), _) => {
             let pid = label.split('-').next().and_then(|pid| pid.parse().ok());
             let named = runs.iter().find(|run| Some(run.pid) == pid);
-            named.ok_or_else(|| format!("there is no process {label}; these are running:\n{}", listing(&runs)))?
+            named.ok_or_else(|| {
+                format!("there is no process {label}; these are running:\n{}", listing(&runs))
+            })?
         }
     };
     let mut connection = Connection::open(run, WAIT_FOR_OTHER_CLIENT)?;
@@ -71,7 +73,8 @@ fn listing(runs: &[RunFiles]) -> String {
 impl Connection {
     fn open(run: &RunFiles, patience: Duration) -> Result<Self, String> {
         let cannot_reach = |error: io::Error| format!("cannot reach run {}: {error}", run.pid);
-        let status = files::open(&run.status, File::options().read(true).write(true)).map_err(cannot_reach)?;
+        let status =
+            files::open(&run.status, File::options().read(true).write(true)).map_err(cannot_reach)?;
         let deadline = Instant::now() + patience;
         while !fifo::try_lock_as_client(&status) {
             if Instant::now() >= deadline {
@@ -106,7 +109,9 @@ impl Connection {
             for message in buffer[..count].iter().filter_map(|&byte| reader.take(byte)) {
                 match message {
                     Message::Packet(body) if body == b"OK" => return outcome(&printed),
-                    Message::Packet(body) => printed.extend(body.strip_prefix(b"O").and_then(from_hex).unwrap_or_default()),
+                    Message::Packet(body) => {
+                        printed.extend(body.strip_prefix(b"O").and_then(from_hex).unwrap_or_default())
+                    }
                     Message::Garbled | Message::Interrupt => {}
                 }
             }
@@ -133,7 +138,8 @@ impl Connection {
             self.ask(&[command.as_bytes(), path.as_os_str().as_bytes()].join(&b' '), None)
         };
         // A name such as /dev/stdout means something else to the run, and a pipe could keep it waiting.
-        let is_plain = output.symlink_metadata().map_or(true, |existing| existing.is_file() || existing.is_dir());
+        let is_plain =
+            output.symlink_metadata().map_or(true, |existing| existing.is_file() || existing.is_dir());
         if is_plain && !output.starts_with("/dev/fd") {
             return write_to(output);
         }

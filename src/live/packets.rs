@@ -105,7 +105,8 @@ mod tests {
     fn a_reader_recovers_from_nonsense() {
         let endless = [b"$".as_slice(), &[b'x'; 2 * LONGEST_PACKET]].concat();
         let stream = [b"+noise$OK#00$cut off\x03".as_slice(), &endless, b"$also cut$OK#9a"].concat();
-        let expected = [Message::Garbled, Message::Interrupt, Message::Garbled, Message::Packet(b"OK".to_vec())];
+        let expected =
+            [Message::Garbled, Message::Interrupt, Message::Garbled, Message::Packet(b"OK".to_vec())];
         assert_eq!(messages(&stream), expected);
     }
 }

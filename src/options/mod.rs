@@ -2,8 +2,8 @@
 //!
 //! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
+mod conflicts;
 mod pattern;
-mod resident;
 mod sources;
 mod table;
 mod values;
@@ -164,34 +164,13 @@ impl Options {
         option.split('=').next().is_some_and(|name| name.ends_with("-file"))
     }
 
-    fn check_go(&self) -> Result<(), String> {
-        if !self.runtimes.go {
-            return Ok(());
-        }
-        if matches!(self.profile.measure, Measure::MappedPages | Measure::ResidentPages) {
-            return Err("--go=yes counts objects, not pages; drop it, or --pages-as-heap".to_owned());
-        }
-        if self.leak_check != LeakCheck::No {
-            return Err(
-                "--leak-check would call Go's garbage lost; drop --go=yes to check C's blocks".to_owned()
-            );
-        }
-        Ok(())
-    }
-
     fn prepare_leak_check(&mut self) -> Result<(), String> {
-        self.check_go()?;
         if self.leak_check == LeakCheck::No {
             for path in &self.suppression_files {
                 self.notes
                     .push(format!("--suppressions={} has no effect without --leak-check", path.display()));
             }
             return Ok(());
-        }
-        if self.profile.measure != Measure::Blocks {
-            return Err(
-                "--leak-check is about heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
-            );
         }
         let mut suppressions = Suppressions::default();
         for path in &self.suppression_files {
@@ -201,23 +180,9 @@ impl Options {
         Ok(())
     }
 
-    fn prepare_whole_tree(&mut self) -> Result<(), String> {
-        if !self.profiles_whole_tree {
-            return Ok(());
-        }
-        self.trace_children = true;
-        let about_one_process = [
-            ("--stacks", self.profile.stacks),
-            ("--xtree-memory", self.xtree.is_some()),
-            ("--leak-check", self.leak_check != LeakCheck::No),
-        ];
-        match about_one_process.iter().find(|(_, is_given)| *is_given) {
-            Some((option, _)) => Err(format!(
-                "{option} looks into one process, and --whole-tree makes one profile of all; \
-                 drop one, or use --trace-children=yes for a profile of each"
-            )),
-            None => Ok(()),
-        }
+    /// Whether the profiler must hear of each page that becomes resident, and of each that goes.
+    pub fn follows_pages(&self) -> bool {
+        self.profile.measure == Measure::ResidentPages || self.profile.explains_resident
     }
 
     /// The files that each profiled process writes.
@@ -231,7 +196,7 @@ impl Options {
     }
 
     /// Settles the options that depend on each other, once all have been given.
-    fn reconcile(&mut self) -> Result<(), String> {
+    fn reconcile(&mut self) {
         if self.is_hermetic {
             self.described.retain(|option| !Self::names_a_file(option));
         }
@@ -240,24 +205,14 @@ impl Options {
             settings.measure = Measure::Nothing;
         }
         if matches!(settings.measure, Measure::MappedPages | Measure::ResidentPages) {
-            if settings.stacks {
-                return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
-            }
             settings.admin_bytes = 0;
         }
-        if !self.scopes.is_empty() && settings.measure != Measure::Blocks {
-            return Err("--scope measures heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned());
+        // Resident memory is the program's own only if its own allocator runs.
+        let needs_real_allocator = settings.explains_resident || self.memory_limit.is_some();
+        if needs_real_allocator && self.allocators.policy == Policy::Auto {
+            self.allocators.policy = Policy::Observe;
         }
-        if !self.scopes.is_empty() && !(self.naming.inlined_calls && self.naming.demangles) {
-            return Err("--scope needs functions' whole names; drop --read-inline-info=no and --demangle=no"
-                .to_owned());
-        }
-        if self.xtree.is_some() && settings.measure != Measure::Blocks {
-            return Err(
-                "--xtree-memory reports heap blocks; drop it, or --pages-as-heap and --heap=no".to_owned()
-            );
-        }
-        Ok(())
+        self.trace_children |= self.profiles_whole_tree;
     }
 }
 
@@ -296,9 +251,8 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     if options.command.is_empty() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
-    options.reconcile()?;
-    options.prepare_whole_tree()?;
-    options.reconcile_resident()?;
+    options.reconcile();
+    options.refuse_conflicts()?;
     options.prepare_leak_check()?;
     Ok(Request::Profile(Box::new(options)))
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
-use super::retainers::Retention;
 use super::resident::Resident;
+use super::retainers::Retention;
 use super::{DEEPEST_TREE, Leaks, Measure};
 
 pub const FORMAT_VERSION: u64 = 1;

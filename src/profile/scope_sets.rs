@@ -83,7 +83,9 @@ impl ScopeSets {
         }
         let title = |key: &ScopeKey| {
             let files = &files_by_name[&*key.name];
-            let Some(file) = key.file.as_deref().filter(|_| files.len() > 1) else { return key.name.to_string() };
+            let Some(file) = key.file.as_deref().filter(|_| files.len() > 1) else {
+                return key.name.to_string();
+            };
             let mut tails = file.rmatch_indices('/').map(|(slash, _)| &file[slash..]);
             let own_tail = tails.find(|tail| files.iter().filter(|other| other.ends_with(tail)).count() == 1);
             format!("{} ({})", key.name, own_tail.map_or(file, |tail| &tail[1..]))

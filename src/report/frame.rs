@@ -80,7 +80,9 @@ impl FrameFacts<'_> {
     fn stable_name(&self, spelling: &str) -> Rc<str> {
         match (spelling, self.file_and_line, self.object) {
             (UNNAMED, None, Some(path)) => format!("{UNNAMED} (in {})", names::object_name(path)).into(),
-            (_, Some((file, _)), _) if file.ends_with(".go") || self.kind == FrameKind::Python => spelling.into(),
+            (_, Some((file, _)), _) if file.ends_with(".go") || self.kind == FrameKind::Python => {
+                spelling.into()
+            }
             _ => names::without_copy_marks(spelling).into(),
         }
     }

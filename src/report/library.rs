@@ -42,8 +42,9 @@ pub fn is_library(facts: &FrameFacts, function: &FunctionPath) -> bool {
         return true;
     }
     // Only an absolute path shows where a Go file is from. `-trimpath` and a massif.out leave none.
-    let is_placeless_go = facts.file_and_line.is_some_and(|(file, _)| file.ends_with(".go") && !file.starts_with('/'))
-        && !facts.directory.or(facts.defined_in).is_some_and(|path| path.starts_with('/'));
+    let is_placeless_go =
+        facts.file_and_line.is_some_and(|(file, _)| file.ends_with(".go") && !file.starts_with('/'))
+            && !facts.directory.or(facts.defined_in).is_some_and(|path| path.starts_with('/'));
     if is_placeless_go && is_named_like_gos_library(function) {
         return true;
     }

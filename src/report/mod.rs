@@ -27,12 +27,14 @@ mod pprof;
 pub mod print;
 pub mod processes;
 pub mod resident;
-#[allow(dead_code)]
+pub mod scope_table;
 pub mod section;
 pub mod summary;
 mod titles;
 mod tree;
 mod wrappers;
+
+pub use names::{FunctionPath, without_copy_marks};
 
 /// A number with commas between its thousands.
 pub fn with_commas(number: u64) -> String {

@@ -22,7 +22,11 @@ const FIRST_WRITER_NOTE: &str = "Each page is charged to the code that first wro
 
 /// The lines of a run's summary about `touched`, the peak of written anonymous memory. `allocators` are those that
 /// were found.
-pub(super) fn touched_memory(profile: &LiveProfile, touched: u64, allocators: &BTreeSet<String>) -> Vec<String> {
+pub(super) fn touched_memory(
+    profile: &LiveProfile,
+    touched: u64,
+    allocators: &BTreeSet<String>,
+) -> Vec<String> {
     let is_replaced = allocators.iter().any(|allocator| allocator.ends_with("(replaced)"));
     let mut headline = format!("Peak of touched anonymous memory: {} B", with_commas(touched));
     if is_replaced {
@@ -69,14 +73,17 @@ fn note_on_unexplained_memory(profile: &LiveProfile, touched: u64, is_replaced: 
 pub(super) fn stored_sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     match &json.resident {
         Some(resident) => sections(resident, view),
-        None if json.mode.measure == Measure::ResidentPages => vec![Section::new(FIRST_WRITER_NOTE, Vec::new())],
+        None if json.mode.measure == Measure::ResidentPages => {
+            vec![Section::new(FIRST_WRITER_NOTE, Vec::new())]
+        }
         None => Vec::new(),
     }
 }
 
 pub fn sections(resident: &Resident, view: &SectionView) -> Vec<Section> {
     let Resident { peak, at_exit, .. } = resident;
-    let end_heading = format!("Resident memory {}: {} B", view.end_phrase(), with_commas(at_exit.parts.bytes));
+    let end_heading =
+        format!("Resident memory {}: {} B", view.end_phrase(), with_commas(at_exit.parts.bytes));
     if view.moment == MomentChoice::End {
         return moment_sections(end_heading, at_exit, view);
     }
@@ -134,11 +141,15 @@ fn pin_rows(moment: &ResidentMoment, view: &SectionView) -> Vec<String> {
         sums.pinned = sums.pinned.saturating_add(pin.pinned_bytes);
     }
     let pins = by_chain.into_iter();
-    let pins = pins.map(|(chain, sums)| (format!("{chain}, which holds {} B", with_commas(sums.held)), sums.pinned));
+    let pins =
+        pins.map(|(chain, sums)| (format!("{chain}, which holds {} B", with_commas(sums.held)), sums.pinned));
     let free = moment.parts.free_bytes;
     let mut rows = largest_rows(pins, free, view.rows);
     let rest = [
-        (moment.unpinned_bytes, "no block: whole pages that the allocator keeps for reuse or for its own records"),
+        (
+            moment.unpinned_bytes,
+            "no block: whole pages that the allocator keeps for reuse or for its own records",
+        ),
         (moment.padding_bytes, "no block: headers and rounding"),
     ];
     let rest = rest.into_iter().map(|(bytes, label)| (label.to_owned(), bytes));

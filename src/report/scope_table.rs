@@ -32,7 +32,9 @@ pub fn with_holders(mut scopes: Vec<JsonScope>, profile: &LiveProfile, names: &F
         for &(stack, bytes) in &scope.tree {
             let holder = holders.entry(stack).or_insert_with(|| {
                 let ids = profile.stack_of(sites[stack]).into_iter();
-                Holder::of(ids.flat_map(|id| named.entry(id).or_insert_with(|| report_frames(id, names)).clone()))
+                Holder::of(
+                    ids.flat_map(|id| named.entry(id).or_insert_with(|| report_frames(id, names)).clone()),
+                )
             });
             *held.entry((holder.frame.name.clone(), holder.via.clone())).or_default() += bytes;
         }
@@ -67,7 +69,8 @@ pub fn section(scopes: &[JsonScope], rows: usize) -> Option<Section> {
     let widths = [0, 1, 2].map(width);
     let mut lines = Vec::new();
     for (cells, label) in &table {
-        let aligned: String = cells.iter().zip(widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        let aligned: String =
+            cells.iter().zip(widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
         lines.push(format!("{aligned}  {label}"));
     }
     if scopes.len() > shown.len() {
@@ -89,12 +92,15 @@ fn figures(scope: &JsonScope) -> [String; 3] {
 fn label(scope: &JsonScope, shown: &[&JsonScope]) -> String {
     let mut label = shorten(&scope.name);
     // Two instances of a template differ only in what the short name leaves out.
-    if label != scope.name && shown.iter().any(|other| other.name != scope.name && shorten(&other.name) == label) {
+    if label != scope.name
+        && shown.iter().any(|other| other.name != scope.name && shorten(&other.name) == label)
+    {
         label.clone_from(&scope.name);
     }
     if let Some(holder) = scope.holders.first().filter(|holder| holder.function != scope.name) {
         let percent = 100.0 * holder.bytes as f64 / scope.peak_bytes.max(1) as f64;
-        label += &format!(" ({percent:.0}% in {})", with_via(&shorten(&holder.function), holder.via.as_deref()));
+        label +=
+            &format!(" ({percent:.0}% in {})", with_via(&shorten(&holder.function), holder.via.as_deref()));
     }
     label
 }

@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use super::frame::ReportFrame;
 use super::holder::call_chain;
-use super::holder_table::{HolderRow, HolderTable};
 use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
 use crate::profile::one_line;
@@ -71,7 +70,6 @@ pub struct SectionView<'a> {
     pub rows: usize,
     /// The moment that the reader asked for.
     pub moment: MomentChoice,
-    limit: RowLimit,
     is_finished: bool,
     source: &'a dyn StackSource,
 }
@@ -83,7 +81,7 @@ impl<'a> SectionView<'a> {
         moment: MomentChoice,
         is_finished: bool,
     ) -> Self {
-        Self { rows: limit.count(), moment, limit, is_finished, source }
+        Self { rows: limit.count(), moment, is_finished, source }
     }
 
     /// "at exit", or "now" for a program that was still running.
@@ -101,23 +99,9 @@ impl<'a> SectionView<'a> {
         frames.iter().flat_map(|&frame| self.source.calls(frame)).collect()
     }
 
-    /// A stack's holder, as in `load via xmalloc (db.c:9)`.
-    pub fn holder(&self, index: usize) -> String {
-        HolderRow::of(self.stack(index).iter().cloned()).short_label()
-    }
-
     /// A stack's holder and its nearest callers.
     pub fn call_chain(&self, index: usize) -> String {
         call_chain(&self.stack(index))
-    }
-
-    /// The table of the largest holders. `held` pairs a stack's index with its bytes.
-    pub fn holder_rows(&self, held: impl IntoIterator<Item = (usize, u64)>) -> Vec<String> {
-        let mut table = HolderTable::default();
-        for (index, bytes) in held.into_iter().filter(|&(_, bytes)| bytes > 0) {
-            table.charge(self.stack(index).iter().cloned(), bytes);
-        }
-        table.lines(self.limit, " B")
     }
 }
 

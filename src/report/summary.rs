@@ -31,7 +31,6 @@ pub fn lines(
 }
 
 /// The lines of an analysis's sections. A stack's index is its position in [`LiveProfile::stacks`].
-#[allow(dead_code)]
 pub fn section_lines(
     profile: &LiveProfile,
     names: &Frames,

@@ -39,7 +39,8 @@ impl Session {
 
         let path = space.program_path();
         let program = Path::new(&path).file_name().unwrap_or_default().display().to_string();
-        let newcomer = Newcomer { space: space.id, number: space.number(), program, command: space.command() };
+        let newcomer =
+            Newcomer { space: space.id, number: space.number(), program, command: space.command() };
         profiler.join(tree, newcomer, &mut self.records.frames.borrow_mut());
     }
 
@@ -66,8 +67,15 @@ impl Session {
             let frames = records.frames.borrow();
             let listed = books.processes.list(books.profile.peak().totals.heap);
             let mut lines = vec![format!("Command: {}", processes::short_command(&record.command()))];
-            lines.extend(summary::lines(&books.profile, record.touched_peak.get(), &books.allocators, &frames));
-            lines.extend(summary::section_lines(&books.profile, &frames, |view| processes::sections(&listed, view)));
+            lines.extend(summary::lines(
+                &books.profile,
+                record.touched_peak.get(),
+                &books.allocators,
+                &frames,
+            ));
+            lines.extend(summary::section_lines(&books.profile, &frames, |view| {
+                processes::sections(&listed, view)
+            }));
             for line in lines {
                 records.log.always(&line);
             }

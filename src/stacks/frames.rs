@@ -77,7 +77,6 @@ pub struct NamedFrame {
 
 impl NamedFrame {
     /// A process or a thread. It has no source, and is no code of the user's.
-    #[allow(dead_code, reason = "processes and threads are not yet frames")]
     pub fn new(kind: FrameKind, name: String) -> Self {
         Self { kind, name, whole_name: None, file_and_line: None, directory: String::new(), is_library: true }
     }

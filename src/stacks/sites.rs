@@ -85,12 +85,19 @@ pub struct Sites {
 
 impl Sites {
     pub fn new(trimming: Rc<Trimming>) -> Self {
-        Self { trimming, nodes: vec![StackPrefix::EMPTY], callers: FxHashMap::default(), mixed_stacks: None, mixed_sites: FxHashMap::default() }
+        Self {
+            trimming,
+            nodes: vec![StackPrefix::EMPTY],
+            callers: FxHashMap::default(),
+            mixed_stacks: None,
+            mixed_sites: FxHashMap::default(),
+        }
     }
 
     /// An empty cache with the same settings.
     pub fn fresh(&self) -> Self {
-        let mixed_stacks = self.mixed_stacks.as_ref().map(|mixed| MixedStacks::new(mixed.interpreter.fresh()));
+        let mixed_stacks =
+            self.mixed_stacks.as_ref().map(|mixed| MixedStacks::new(mixed.interpreter.fresh()));
         Self { mixed_stacks, ..Self::new(self.trimming.clone()) }
     }
 
@@ -131,7 +138,9 @@ impl Sites {
         frames: &mut Frames,
         tree: &mut CallTree,
     ) -> Option<SiteId> {
-        let Some(mixed) = &mut self.mixed_stacks else { return self.find(cursor, memory, modules, frames, tree) };
+        let Some(mixed) = &mut self.mixed_stacks else {
+            return self.find(cursor, memory, modules, frames, tree);
+        };
         let stack = mixed.walk(thread, cursor, memory, modules, frames, self.trimming.depth + EXTRA_FRAMES);
         if let Some(&site) = self.mixed_sites.get(stack) {
             return site;

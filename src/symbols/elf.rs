@@ -233,7 +233,6 @@ impl ElfFile {
     }
 
     /// The linked address of the function or variable that either symbol table defines under `name`.
-    #[allow(dead_code, reason = "no runtime is recognised yet")]
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let of_type = |wanted| self.sections.iter().find(|section| section.sh_type == wanted);
         let tables = [of_type(SHT_DYNSYM), of_type(SHT_SYMTAB)];

@@ -32,8 +32,13 @@ pub use abi::{
 };
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
-pub use host::{LogStream, address_space_limit, borrow_inherited, die_by, fifo, identity, is_asked_to_end, status_line};
-pub use memory::{FileVersion, Grant, MappedFile, Memory, PageChange, PageFault, PageFrame, SpaceId, Stale};
+pub use host::{
+    LogStream, address_space_limit, borrow_inherited, die_by, fifo, identity, is_asked_to_end, status_line,
+};
+pub use memory::{
+    Backing, FileVersion, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
+    PageFrame, SpaceId, Stale,
+};
 pub use random::Random;
 pub use range_map::RangeMap;
 pub use signals::Fault;

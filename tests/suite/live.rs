@@ -68,7 +68,8 @@ fn assert_reproducible(run: &Run) {
 #[test]
 fn a_snapshot_comes_whatever_the_program_does() {
     let scratch = states();
-    let lines = ["./states compute", "--time-slice=1000000000 ./states compute", "./states sleep", "./states write"];
+    let lines =
+        ["./states compute", "--time-slice=1000000000 ./states compute", "./states sleep", "./states write"];
     for line in lines {
         let run = start_until_ready(&scratch, line);
         let now = snapshot(&scratch, "");
@@ -140,7 +141,10 @@ fn vgdb_sends_massifs_commands() {
     client(&scratch, &format!("vgdb --pid={pid} snapshot -c detailed_snapshot tree -c all_snapshots all"));
     client(&scratch, "vgdb xtmemory; vgdb xtmemory");
     let read = |name: &str| fs::read_to_string(scratch.path(name)).unwrap();
-    assert!(read("massif.vgdb.out").contains("mem_heap_B=12345\nmem_heap_extra_B=15\nmem_stacks_B=0\nheap_tree=empty"));
+    assert!(
+        read("massif.vgdb.out")
+            .contains("mem_heap_B=12345\nmem_heap_extra_B=15\nmem_stacks_B=0\nheap_tree=empty")
+    );
     assert!(read("tree").contains("main (states.c:23)"));
     assert_eq!(read("all").matches("snapshot=").count(), 2);
     assert!(read(&format!("xtmemory.kcg.{pid}.2")).contains("12345"));
@@ -170,7 +174,9 @@ fn nonsense_and_clients_that_die_harm_nothing() {
     let scratch = states();
     let run = start_until_ready(&scratch, "./states compute");
     let attaches = r"$qSupported#37";
-    for nonsense in ["head -c 300000 $(which gdb)", "yes '$qRcmd,68656c70#fc' | head -2000", "echo -n '$cut of'"] {
+    for nonsense in
+        ["head -c 300000 $(which gdb)", "yes '$qRcmd,68656c70#fc' | head -2000", "echo -n '$cut of'"]
+    {
         client(&scratch, &format!("{{ {nonsense}; echo '{attaches}'; }} > pipes/*-from-vgdb-to-*"));
         let before = snapshot(&scratch, "")["instructions"].as_u64().unwrap();
         while snapshot(&scratch, "")["instructions"] == before {}
@@ -183,7 +189,8 @@ fn nonsense_and_clients_that_die_harm_nothing() {
 fn the_files_are_private_hidden_and_cleared() {
     let scratch = states();
     let killed = start_until_ready(&scratch, "./states sleep");
-    let modes: Vec<u32> = pipes(&scratch).iter().map(|file| file.metadata().unwrap().permissions().mode()).collect();
+    let modes: Vec<u32> =
+        pipes(&scratch).iter().map(|file| file.metadata().unwrap().permissions().mode()).collect();
     assert!(modes.len() == 3 && modes.iter().all(|mode| mode & 0o7777 == 0o600), "{modes:?}");
     assert_eq!(start(&scratch, "-q ls -A pipes").finish().stdout, "");
     assert_eq!(pipes(&scratch).len(), 3);
@@ -207,7 +214,8 @@ fn the_files_follow_valgrinds_options() {
     drop(refusing);
 
     let names = "LOGNAME=login USER=user HOSTNAME=host";
-    let mut elsewhere = scratch.start(&format!("{names} exec $EMUMASSIF --vgdb-prefix=pipes/x ./states sleep"));
+    let mut elsewhere =
+        scratch.start(&format!("{names} exec $EMUMASSIF --vgdb-prefix=pipes/x ./states sleep"));
     elsewhere.next_line();
     assert!(scratch.path(format!("pipes/x-from-vgdb-to-{}-by-login-on-host", elsewhere.pid())).exists());
     assert!(client(&scratch, &format!("{names} vgdb --vgdb-prefix=pipes/x snapshot")).contains("Wrote "));
@@ -223,7 +231,8 @@ fn the_files_follow_valgrinds_options() {
 /// Sends keys of which every fifth is invalid, and waits until the server has dealt with them all.
 fn send_keys(port: &Port, count: usize) {
     let mut server = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
-    let keys: String = (0..count).map(|key| format!("{}{key}\n", if key % 5 == 0 { "!" } else { "" })).collect();
+    let keys: String =
+        (0..count).map(|key| format!("{}{key}\n", if key % 5 == 0 { "!" } else { "" })).collect();
     server.write_all(keys.as_bytes()).unwrap();
     server.shutdown(Shutdown::Write).unwrap();
     server.read_to_end(&mut Vec::new()).unwrap();

@@ -13,7 +13,10 @@ const TOLERANCE: f64 = 0.05;
 const OPTIONS: &str = "--python=yes --massif-out-file=/dev/null --json-out-file=out/json.%p";
 
 fn another_python(scratch: &Scratch) -> String {
-    let install = format!("flock {0} {0} {OTHER_VERSION}", concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/install-python"));
+    let install = format!(
+        "flock {0} {0} {OTHER_VERSION}",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/install-python")
+    );
     std::env::var("EMUMASSIF_TEST_PYTHON").unwrap_or_else(|_| scratch.prepare(&install).trim().to_owned())
 }
 
@@ -41,7 +44,10 @@ fn stacks_at_exit(run: &Run) -> Vec<Stack> {
         for stack in profile["stacks"].as_array().unwrap() {
             let bytes = stack["at_exit_bytes"].as_u64().unwrap();
             if bytes > 0 {
-                stacks.push(Stack { bytes, frames: stack["frames"].as_array().unwrap().iter().map(label).collect() });
+                stacks.push(Stack {
+                    bytes,
+                    frames: stack["frames"].as_array().unwrap().iter().map(label).collect(),
+                });
             }
         }
     }
@@ -87,10 +93,16 @@ fn check_lines(scratch: &Scratch, python: &str) {
         let within = stacks.iter().filter(|stack| stack.frames.iter().any(|name| name == frame));
         within.max_by_key(|stack| stack.bytes).unwrap_or_else(|| panic!("no {frame}")).frames.join(" < ")
     };
-    assert_starts(&largest_in("produce (lines.py:30)"), "produce (lines.py:30) < main (lines.py:49) < <module>");
+    assert_starts(
+        &largest_in("produce (lines.py:30)"),
+        "produce (lines.py:30) < main (lines.py:49) < <module>",
+    );
     let in_task = largest_in("fetch (lines.py:39)");
     assert_starts(&in_task, "fetch (lines.py:39) < serve (lines.py:43) < ");
-    assert!(in_task.contains("/asyncio/base_events.py:") && in_task.contains("main (lines.py:53)"), "{in_task}");
+    assert!(
+        in_task.contains("/asyncio/base_events.py:") && in_task.contains("main (lines.py:53)"),
+        "{in_task}"
+    );
     let in_thread = largest_in("in_thread (lines.py:34)");
     assert!(in_thread.contains("in_thread (lines.py:34) < run (python3."), "{in_thread}");
     assert!(!in_thread.contains("main (lines.py"), "{in_thread}");
@@ -107,12 +119,17 @@ fn check_awkward_stacks(scratch: &Scratch, python: &str) {
     let stacks = stacks_at_exit(&run);
     let keep = "keep (awkward.py:13)";
     for (size, start) in [
-        (100_000, format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:59) < (below main)")),
+        (
+            100_000,
+            format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:59) < (below main)"),
+        ),
         (110_000, format!("{keep} < größe_大 (awkward.py:21) < <module> (awkward.py:60)")),
         (120_000, format!("{keep} < descend (awkward.py:28){}", " < descend (awkward.py:26)".repeat(198))),
         (
             130_000,
-            format!("{keep} < catch (awkward.py:35) < delegate (awkward.py:40) < throw (awkward.py:46) < call < <module>"),
+            format!(
+                "{keep} < catch (awkward.py:35) < delegate (awkward.py:40) < throw (awkward.py:46) < call < <module>"
+            ),
         ),
         (140_000, "<module> (imported.py:3) < <module> (awkward.py:64)".to_owned()),
         (150_000, "call < <module> (awkward.py:59)".to_owned()),
@@ -172,7 +189,8 @@ fn massif_out_has_the_lines_and_is_the_same_on_every_run() {
     assert_same_lines(first.profile(), scratch.emumassif(&line).profile(), "between two runs");
 
     // Development mode puts checks around the allocators, and 24 B around each block.
-    let checked = scratch.emumassif(&format!("{OPTIONS} {DEBIANS} -X dev -S -c 'import job, posix; posix._exit(0)'"));
+    let checked =
+        scratch.emumassif(&format!("{OPTIONS} {DEBIANS} -X dev -S -c 'import job, posix; posix._exit(0)'"));
     checked.assert_no_warning();
     assert_starts(&stack_keeping(&stacks_at_exit(&checked), 9000 * (133 + 24)), "fill (job.py:1)");
 

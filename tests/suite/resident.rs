@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::harness::{Run, Scratch, number_after};
 
 const MIB: u64 = 1 << 20;
-const PARTS: [&str; 6] = ["block_bytes", "free_bytes", "stack_bytes", "static_bytes", "shared_bytes", "other_bytes"];
+const PARTS: [&str; 6] =
+    ["block_bytes", "free_bytes", "stack_bytes", "static_bytes", "shared_bytes", "other_bytes"];
 const ALLOCATORS: [&str; 4] = ["", "-ljemalloc", "-lmimalloc", "-l:libtcmalloc_minimal.so.4"];
 const GCC: &str = "gcc -g -w -fno-builtin -Wl,--no-as-needed";
 /// Huge pages would round a native figure up.
@@ -32,7 +33,8 @@ impl Explained {
     fn of(scratch: &Scratch, line: &str) -> Self {
         let run = scratch.emumassif(&format!("--explain-resident=yes --json-out-file=profile.json {line}"));
         run.assert_no_warning();
-        let json: Value = serde_json::from_slice(&std::fs::read(scratch.path("profile.json")).unwrap()).unwrap();
+        let json: Value =
+            serde_json::from_slice(&std::fs::read(scratch.path("profile.json")).unwrap()).unwrap();
         let peak = &json["resident"];
         assert_eq!(peak["bytes"], json["peak"]["touched_anonymous_bytes"]);
         let timeline = peak["timeline"].as_array().unwrap();
@@ -70,7 +72,8 @@ fn small_blocks_are_named_for_the_free_memory_that_they_pin() {
     // After trimming, only the page that each small block lies on is left.
     for (argument, bytes, pinned) in [("", 80_300_000, 40_000_000), ("trim", 48_500_000, 8_100_000)] {
         let explained = Explained::of(&scratch, &format!("./guest {argument}"));
-        let native = 1024 * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} ./guest {argument}")).stdout, "");
+        let native = 1024
+            * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} ./guest {argument}")).stdout, "");
         explained.assert_within("/bytes", native - 200_000..native + 200_000);
         explained.assert_within("/bytes", bytes - 200_000..bytes + 200_000);
         explained.assert_within("/block_bytes", 40_064_000..40_074_000);
@@ -108,7 +111,10 @@ fn each_part_is_found_under_every_allocator() {
         for (part, mebibytes) in [("block", 7), ("stack", 4), ("static", 3), ("shared", 5), ("other", 6)] {
             // tcmalloc keeps its records in static data.
             let slack = if part == "static" { MIB } else { MIB / 8 };
-            explained.assert_within(&format!("/{part}_bytes"), mebibytes * MIB - MIB / 64..mebibytes * MIB + slack);
+            explained.assert_within(
+                &format!("/{part}_bytes"),
+                mebibytes * MIB - MIB / 64..mebibytes * MIB + slack,
+            );
         }
         explained.assert_within("/free_bytes", 0..4 * MIB);
         explained.assert_within("/at_exit/shared_bytes", 0..1);

@@ -43,9 +43,13 @@ const SHAPES: [(&str, u64); 18] = [
 
 #[test]
 fn peaks_are_exact_through_depth_tail_calls_inlining_and_threads() {
-    for (flags, options) in
-        [("-O0", ""), ("-O2", ""), ("-O2", "--depth=1 --seed=3"), ("-O2 -static", ""), ("-O2", "--allocator=observe")]
-    {
+    for (flags, options) in [
+        ("-O0", ""),
+        ("-O2", ""),
+        ("-O2", "--depth=1 --seed=3"),
+        ("-O2 -static", ""),
+        ("-O2", "--allocator=observe"),
+    ] {
         let scratch = Scratch::built("scopes", &format!("gcc -g -w {flags} shapes.c -o guest"));
         let run = scratch.emumassif(&format!("{options} --scope='test_*' --json-out-file=p.json ./guest"));
         run.assert_no_warning();
@@ -59,7 +63,8 @@ fn the_json_and_both_summaries_give_each_scopes_figures() {
     let scratch = Scratch::built("scopes", "gcc -g -w -O2 shapes.c -o guest");
     let run = scratch.emumassif("--scope=test_plain --scope=test_outer --json-out-file=p.json ./guest");
     let scopes = scopes_in(&scratch, "p.json");
-    let figures = ["allocations", "allocated_bytes", "at_exit_bytes"].map(|field| &scopes["test_plain"][field]);
+    let figures =
+        ["allocations", "allocated_bytes", "at_exit_bytes"].map(|field| &scopes["test_plain"][field]);
     assert_eq!(figures, [3, 1370, 70]);
     let holders = serde_json::json!([
         {"function": "test_outer", "via": null, "bytes": 4000},
@@ -68,8 +73,10 @@ fn the_json_and_both_summaries_give_each_scopes_figures() {
     assert_eq!(scopes["test_outer"]["holders"], holders);
 
     let summary = scratch.report("summary p.json").stdout;
-    for row in ["4,400 B            2          0 B  test_outer\n", "1,000 B            3         70 B  test_plain (100% in hold)\n"]
-    {
+    for row in [
+        "4,400 B            2          0 B  test_outer\n",
+        "1,000 B            3         70 B  test_plain (100% in hold)\n",
+    ] {
         run.assert_said(row);
         assert!(summary.contains(row), "{summary}");
     }
@@ -105,7 +112,8 @@ fn a_glob_that_measures_nothing_is_a_warning_and_a_bad_one_an_error() {
 #[track_caller]
 fn assert_gate_names(scratch: &Scratch, options: &str, arguments: &str, grown: &[&str]) {
     for side in ["old", "new"] {
-        let run = scratch.emumassif(&format!("--hermetic {options} --json-out-file={side}.json ./{side} {arguments}"));
+        let run = scratch
+            .emumassif(&format!("--hermetic {options} --json-out-file={side}.json ./{side} {arguments}"));
         run.assert_no_warning();
         assert_eq!(run.status, 0, "{run:?}");
     }
@@ -120,7 +128,12 @@ fn assert_gate_names(scratch: &Scratch, options: &str, arguments: &str, grown: &
 fn check_rust_tests(flags: &str) {
     let build = format!("rustc --edition=2021 --test -g {flags} suite.rs");
     let scratch = Scratch::built("scopes", &format!("{build} -o old; EXTRA=1 {build} -o new"));
-    assert_gate_names(&scratch, "--scope='*::tests::*'", "--test-threads=2", &["tests::frugal", "tests::small"]);
+    assert_gate_names(
+        &scratch,
+        "--scope='*::tests::*'",
+        "--test-threads=2",
+        &["tests::frugal", "tests::small"],
+    );
     let peaks = [
         ("suite::tests::large", 5_000_000),
         ("suite::tests::small", 1300),

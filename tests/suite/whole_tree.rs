@@ -76,7 +76,10 @@ fn make_names_the_compiler_run_that_made_the_peak() {
     let (_, rows) = run.stderr.split_once("Largest processes at the peak").expect(&run.stderr);
     let largest = rows.lines().nth(1).unwrap();
     assert!(largest.contains("cc1 ") && largest.contains(" big.c"), "{}", run.stderr);
-    assert_eq!(scratch.prepare("ms_print out/massif.*").matches("(process) cc1").next(), Some("(process) cc1"));
+    assert_eq!(
+        scratch.prepare("ms_print out/massif.*").matches("(process) cc1").next(),
+        Some("(process) cc1")
+    );
 }
 
 #[test]
@@ -104,7 +107,9 @@ fn each_thread_is_a_frame() {
     let scratch = built("threads", "-pthread");
     let run = scratch.emumassif("--separate-threads=yes --json-out-file=p.json ./threads");
     let by_thread = scratch.report("summary --by=thread p.json").stdout;
-    for row in ["7,000,000 B  video", "2,000,000 B  audio", "1,000,000 B  threads #4", "500,000 B  threads #5"] {
+    for row in
+        ["7,000,000 B  video", "2,000,000 B  audio", "1,000,000 B  threads #4", "500,000 B  threads #5"]
+    {
         assert!(by_thread.contains(row), "{row} in {by_thread}");
     }
     // The holder is still a function.

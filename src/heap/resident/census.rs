@@ -158,7 +158,8 @@ impl Census {
     #[inline]
     fn zone(&mut self, key: u64) -> (&mut Zone, &mut [u64]) {
         let zone = self.zones.entry(key).or_insert_with(|| {
-            let mut zone = Box::new(Zone { pages: [Page::default(); ZONE_PAGES], blocks: FxHashMap::default() });
+            let mut zone =
+                Box::new(Zone { pages: [Page::default(); ZONE_PAGES], blocks: FxHashMap::default() });
             for &(start, size) in self.large_blocks.keys() {
                 zone.cover(key, &extent(start, size), Cover::Add, &mut []);
             }
@@ -203,7 +204,12 @@ impl Census {
     }
 
     /// Adds a block, perhaps in place of one that was resized. Returns who mapped its first page, if that is resident.
-    pub fn add_block(&mut self, new: LiveBlock, old: Option<LiveBlock>, counts_at_peak: bool) -> Option<MapperId> {
+    pub fn add_block(
+        &mut self,
+        new: LiveBlock,
+        old: Option<LiveBlock>,
+        counts_at_peak: bool,
+    ) -> Option<MapperId> {
         let start = new.address;
         let size = new.block.requested;
         let birth = Birth { site: new.block.site, since: if counts_at_peak { 0 } else { self.peaks } };
@@ -211,9 +217,8 @@ impl Census {
         let mut covered = 0;
         match old {
             Some(old) if old.address == start && is_large(old.block.requested) == is_large(size) => {
-                if self.unlist(old) {
-                    covered = old.block.requested;
-                }
+                let was_listed = self.unlist(old);
+                covered = if was_listed { old.block.requested } else { 0 };
             }
             Some(old) => self.remove_block(old),
             None => {}
@@ -246,7 +251,13 @@ impl Census {
         };
         let Some(Birth { site, since }) = birth else { return false };
         if since < self.peaks {
-            self.blocks_gone_since_peak.push(KnownBlock { start, size, site, was_live_at_peak: true, is_live: false });
+            self.blocks_gone_since_peak.push(KnownBlock {
+                start,
+                size,
+                site,
+                was_live_at_peak: true,
+                is_live: false,
+            });
         }
         true
     }

@@ -125,7 +125,9 @@ impl Mappers {
     pub fn add(&mut self, mapping: NewMapping, origin: Origin, is_in_call: bool, scene: Scene) {
         let frames = &mut *scene.frames.borrow_mut();
         let site = match origin {
-            Origin::Thread(_, from, memory) => self.sites.find(from, memory, scene.modules, frames, &mut self.tree),
+            Origin::Thread(_, from, memory) => {
+                self.sites.find(from, memory, scene.modules, frames, &mut self.tree)
+            }
             Origin::Kernel => None,
         };
         let purpose = match (mapping.kind, site) {
@@ -141,8 +143,10 @@ impl Mappers {
         });
         self.mappings_made = self.mappings_made.wrapping_add(1);
         let number = if mapping.kind == MappingKind::Heap { BRK_MAPPING } else { self.mappings_made };
-        let region =
-            Region { source: PageSource { mapper, mapping: number }, is_file: mapping.kind == MappingKind::File };
+        let region = Region {
+            source: PageSource { mapper, mapping: number },
+            is_file: mapping.kind == MappingKind::File,
+        };
         self.regions.remove(mapping.start..mapping.end);
         self.regions.insert(mapping.start..mapping.end, region);
     }

@@ -169,7 +169,8 @@ impl Profiler {
         resident.sample_until(now.time);
         match change {
             PageChange::Mapped(mapping) => {
-                let is_in_call = matches!(origin, Origin::Thread(thread, ..) if self.observer.is_in_call(thread));
+                let is_in_call =
+                    matches!(origin, Origin::Thread(thread, ..) if self.observer.is_in_call(thread));
                 resident.mappers.add(mapping, origin, is_in_call, scene);
             }
             PageChange::Touched(page) => {

@@ -85,8 +85,10 @@ pub(super) fn explain<'a>(
     }
     walk.cross(&Gap { range: reached..Addr(u64::MAX), below, above: None });
 
-    let mut mapped_by: Vec<_> =
-        mappers.others(&walk.outside_blocks).map(|(frames, bytes)| ResidentMapper { frames, bytes }).collect();
+    let mut mapped_by: Vec<_> = mappers
+        .others(&walk.outside_blocks)
+        .map(|(frames, bytes)| ResidentMapper { frames, bytes })
+        .collect();
     mapped_by.sort_by_key(|mapper| Reverse(mapper.bytes));
     ResidentMoment {
         parts: mappers.parts(pages.len() as u64 * PAGE_SIZE, &walk.outside_blocks),
@@ -142,7 +144,8 @@ impl Gap<'_> {
             Release::FromTop => OWN_MAPPING_DIVISOR,
             Release::Anywhere => SIZE_CLASS_DIVISOR,
         };
-        let is_rounding = self.below.is_some_and(|below| piece.end - self.range.start <= below.size / divisor);
+        let is_rounding =
+            self.below.is_some_and(|below| piece.end - self.range.start <= below.size / divisor);
         if is_rounding || piece.end - piece.start < SMALLEST_HOLE {
             return Cause::Padding;
         }

@@ -99,7 +99,14 @@ impl ScopeFinder {
 
     /// Adds a frame's scopes to `scopes`. `callee` is the address in the frame within it, or null.
     #[inline(always)]
-    pub fn add_frame(&mut self, scopes: &mut ScopeSet, frame: FrameId, cursor: Cursor, callee: Addr, scene: Scene) {
+    pub fn add_frame(
+        &mut self,
+        scopes: &mut ScopeSet,
+        frame: FrameId,
+        cursor: Cursor,
+        callee: Addr,
+        scene: Scene,
+    ) {
         let note = self.notes.get(frame.index()).copied().unwrap_or_default();
         let own = note.scopes.unwrap_or_else(|| self.learn_frame(frame, cursor.at, scene));
         *scopes = self.names.sets.union(*scopes, own);
@@ -127,13 +134,20 @@ impl ScopeFinder {
     }
 
     #[inline(never)]
-    fn with_open_calls(&mut self, mut scopes: ScopeSet, caller: Cursor, callee: Addr, scene: Scene) -> ScopeSet {
+    fn with_open_calls(
+        &mut self,
+        mut scopes: ScopeSet,
+        caller: Cursor,
+        callee: Addr,
+        scene: Scene,
+    ) -> ScopeSet {
         for entry in self.open_calls.made_by(caller) {
             let Some(function) = self.functions.get(&entry) else { continue };
             let mut open = function.own;
             if function.inlined != ScopeSet::EMPTY {
                 open = *self.open_scopes.entry((entry, callee)).or_insert_with(|| {
-                    let inlined = scopes_that_jumped(function, callee, scene, &mut self.names, &mut self.warnings);
+                    let inlined =
+                        scopes_that_jumped(function, callee, scene, &mut self.names, &mut self.warnings);
                     self.names.sets.union(function.own, inlined)
                 });
             }
@@ -170,7 +184,8 @@ fn scopes_that_jumped(
     }
     let jumps = function.tail_jumps.as_deref().unwrap_or_default();
     let callee_entry = entry_of(callee, scene);
-    let mut possible = Vec::from_iter(jumps.iter().filter(|jump| jump.target.is_some() && jump.target == callee_entry));
+    let mut possible =
+        Vec::from_iter(jumps.iter().filter(|jump| jump.target.is_some() && jump.target == callee_entry));
     if possible.is_empty() {
         possible.extend(jumps);
     }

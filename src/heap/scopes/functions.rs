@@ -102,7 +102,8 @@ impl ScopeNames {
         let Some(elf) = object.elf() else { return FxHashMap::default() };
         // Reading debug files takes time, so the system's libraries are spared it.
         if object.is_system_library() {
-            return self.survey_symbols(module, &Vec::from_iter(functions_within(module, range, elf.functions())));
+            return self
+                .survey_symbols(module, &Vec::from_iter(functions_within(module, range, elf.functions())));
         }
         let symbols = Vec::from_iter(functions_within(module, range, object.all_functions()));
         let mut functions = self.survey_symbols(module, &symbols);

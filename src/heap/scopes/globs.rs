@@ -92,7 +92,9 @@ impl ScopeGlobs {
         indices.extend(self.literal.get(spelling));
         for &index in &self.wild {
             let glob = &self.globs[index];
-            if spelling.contains(&glob.longest_piece) && glob_matches(glob.text.as_bytes(), spelling.as_bytes()) {
+            if spelling.contains(&glob.longest_piece)
+                && glob_matches(glob.text.as_bytes(), spelling.as_bytes())
+            {
                 indices.push(index);
             }
         }

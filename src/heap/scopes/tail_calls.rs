@@ -35,7 +35,8 @@ pub fn tail_jumps(function: &WatchedFunction, names: &mut ScopeNames) -> Vec<Tai
     let mut jumps = Vec::new();
     let Some(elf) = object.elf() else { return jumps };
     // Go makes no tail calls, and moves its stacks. A cold part is never called.
-    let is_go = object.go_tables().is_some_and(|tables| tables.function_at(function.symbol.address).is_some());
+    let is_go =
+        object.go_tables().is_some_and(|tables| tables.function_at(function.symbol.address).is_some());
     if is_go || is_cold_part(&function.symbol) {
         return jumps;
     }

@@ -100,7 +100,12 @@ impl WholeTree {
         profile.release(self.time_at(now), charge.of(block));
     }
 
-    fn resize(&self, now: ProgramTime, (old_charge, old): (Charge, Block), (new_charge, new): (Charge, Block)) {
+    fn resize(
+        &self,
+        now: ProgramTime,
+        (old_charge, old): (Charge, Block),
+        (new_charge, new): (Charge, Block),
+    ) {
         let Books { profile, processes, .. } = &mut *self.books.borrow_mut();
         let now = self.time_at(now);
         if new.requested < old.requested {

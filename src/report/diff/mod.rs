@@ -80,7 +80,8 @@ impl Diff {
         let are_equal_peaks =
             request.from == MomentChoice::Peak && request.to == MomentChoice::Peak && heap.change() == 0;
         let runs = old.run.as_ref().zip(new.run.as_ref());
-        let variables_at = |from, to| runs.and_then(|(old, new)| VariablesDiff::between((old, from), (new, to), &groups));
+        let variables_at =
+            |from, to| runs.and_then(|(old, new)| VariablesDiff::between((old, from), (new, to), &groups));
         let variables = variables_at(request.from, request.to);
         // Leaks and scopes are of a whole profile, so two moments of one have the same.
         let two_runs = if ptr::eq(old, new) { None } else { runs };
@@ -89,7 +90,9 @@ impl Diff {
             heap,
             changes: changes.list,
             differing_ends: if are_equal_peaks { differing_ends(old, new, &groups) } else { None },
-            has_variables_only_at_ends: two_runs.is_some() && variables.is_none() && variables_at(MomentChoice::End, MomentChoice::End).is_some(),
+            has_variables_only_at_ends: two_runs.is_some()
+                && variables.is_none()
+                && variables_at(MomentChoice::End, MomentChoice::End).is_some(),
             variables,
             lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
             scopes: two_runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),

@@ -66,7 +66,10 @@ impl<'a> PathSums<'a> {
             sum.bytes.add(on_side(row.own_bytes()));
             for held in &row.allocated_at {
                 let holder = Holder::of(run.sites[held.stack].iter().cloned());
-                sum.by_holder.entry(self.groups.titles.of(&holder.frame)).or_default().add(on_side(held.bytes));
+                sum.by_holder
+                    .entry(self.groups.titles.of(&holder.frame))
+                    .or_default()
+                    .add(on_side(held.bytes));
             }
         }
     }

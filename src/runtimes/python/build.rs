@@ -77,7 +77,8 @@ impl Build {
 
     fn of_cpython(module: Module, elf: &ElfFile) -> Result<Self, String> {
         let version = Version::of(elf).ok_or("a CPython older than 3.10")?;
-        let find = |name| elf.address_of(name).ok_or_else(|| format!("a {version} without the symbol {name}"));
+        let find =
+            |name| elf.address_of(name).ok_or_else(|| format!("a {version} without the symbol {name}"));
         let runtime = find("_PyRuntime")?;
         if layout::is_free_threaded(elf.bytes_at(runtime)) {
             return Err(format!("a free-threaded build of {version}"));
@@ -89,7 +90,8 @@ impl Build {
         let Some(layout) = layout.filter(|_| version.major == 3) else { return Err(version.to_string()) };
         let code_type = find("PyCode_Type")?;
         // This catches forks of CPython, and builds that add fields to every object.
-        if !elf.bytes_at(code_type.wrapping_add(TYPE_BASIC_SIZE)).starts_with(&layout.code_size.to_le_bytes()) {
+        if !elf.bytes_at(code_type.wrapping_add(TYPE_BASIC_SIZE)).starts_with(&layout.code_size.to_le_bytes())
+        {
             return Err(format!("a build of {version} whose objects have another layout"));
         }
         let start_functions = START_FUNCTIONS.iter().filter_map(|name| elf.address_of(name));

@@ -34,10 +34,13 @@ impl Function {
         reader.link(code + OBJECT_REFERENCES)?;
         // A program that embeds Python may have its own copy of the type, so addresses would not do.
         let its_type = reader.pointer(code + OBJECT_TYPE)?;
-        if reader.pointer(its_type + TYPE_DEALLOCATOR)? != reader.pointer(build.code_type + TYPE_DEALLOCATOR)? {
+        if reader.pointer(its_type + TYPE_DEALLOCATOR)?
+            != reader.pointer(build.code_type + TYPE_DEALLOCATOR)?
+        {
             return None;
         }
-        let mut string_at = |field: u64| reader.pointer(code + field).and_then(|object| reader.string(object));
+        let mut string_at =
+            |field: u64| reader.pointer(code + field).and_then(|object| reader.string(object));
         let name = string_at(layout.code_name)?;
         let whole_name = string_at(layout.code_whole_name)?;
         let file = string_at(layout.code_file)?;

@@ -30,9 +30,14 @@ use layout::TYPE_DEALLOCATOR;
 use reader::Reader;
 use threads::PythonThreads;
 
-const HINT: &str = "This program runs Python: --python=yes shows its functions and lines, and counts its small objects too";
+const HINT: &str =
+    "This program runs Python: --python=yes shows its functions and lines, and counts its small objects too";
 
-pub(super) fn recognise(module: Module, range: &Range<Addr>, settings: &ProfilerSettings) -> Option<Sighting> {
+pub(super) fn recognise(
+    module: Module,
+    range: &Range<Addr>,
+    settings: &ProfilerSettings,
+) -> Option<Sighting> {
     let elf = module.object.elf()?;
     if !settings.runtimes.python {
         elf.section_address(RUNTIME_SECTION)?;

@@ -227,7 +227,8 @@ impl FrameWalk<'_> {
             u64::try_from(self.reader.integer(frame + layout.frame_instruction)?).ok()
         } else {
             let address = self.reader.pointer(frame + layout.frame_instruction)?;
-            let index = address.0.checked_sub((code + layout.code_size).0).map(|bytes| bytes / INSTRUCTION_BYTES);
+            let index =
+                address.0.checked_sub((code + layout.code_size).0).map(|bytes| bytes / INSTRUCTION_BYTES);
             let is_in_prologue = index < Some(function.prologue_length);
             if is_in_prologue && self.reader.byte(frame + layout.frame_owner)? != OWNED_BY_GENERATOR {
                 return None;

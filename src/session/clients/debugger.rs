@@ -92,7 +92,8 @@ impl Session {
     pub(super) fn attach_debugger(&mut self, features: Features) {
         let Ok((process, space)) = self.chosen_process() else { return };
         let planned = self.clients.stops.reached.take_if(|stop| stop.process == process);
-        let Some(thread) = planned.map(|stop| stop.thread).or_else(|| self.likeliest_thread(process, None)) else {
+        let Some(thread) = planned.map(|stop| stop.thread).or_else(|| self.likeliest_thread(process, None))
+        else {
             return;
         };
         let mut debugger = Debugger {
@@ -275,7 +276,8 @@ impl Session {
         // A snapshot must count the turn so far, which the session only adds at its end.
         self.records.space_mut(id).instructions += position;
         if trap == Trap::Breakpoint {
-            let features = self.clients.debugger.as_ref().map(|debugger| debugger.features).unwrap_or_default();
+            let features =
+                self.clients.debugger.as_ref().map(|debugger| debugger.features).unwrap_or_default();
             self.halt(thread, Signal::TRAP, if features.knows_breakpoint_stops { "swbreak:;" } else { "" });
         } else if has_stepped {
             self.halt(thread, Signal::TRAP, "");

@@ -34,7 +34,8 @@ emumassif's own:
 
 impl Session {
     pub(super) fn answer_monitor_command(&mut self, line: &[u8]) {
-        let mut text = self.obey(line.trim_ascii_start()).unwrap_or_else(|reason| format!("{FAILURE}{reason}"));
+        let mut text =
+            self.obey(line.trim_ascii_start()).unwrap_or_else(|reason| format!("{FAILURE}{reason}"));
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -98,7 +99,10 @@ impl Session {
         };
         let Some((pid, _, id)) = found else {
             let label = self.clients.conversation.process.as_deref().unwrap_or("to ask");
-            return Err(format!("there is no process {label}; the run has these:\n{}", self.list_processes()));
+            return Err(format!(
+                "there is no process {label}; the run has these:\n{}",
+                self.list_processes()
+            ));
         };
         Ok((pid, id))
     }
@@ -121,13 +125,17 @@ impl Session {
     /// Refuses a place where writing could block the run, and keeps a new file from changing what the guest sees.
     fn prepare_to_write(&mut self, path: &Path) -> Result<(), String> {
         let Destination::File(real) = Destination::of(path) else {
-            return Err(format!("cannot write {}, which is no regular file; choose another place", path.display()));
+            return Err(format!(
+                "cannot write {}, which is no regular file; choose another place",
+                path.display()
+            ));
         };
         if let (Some(directory), Some(name)) = (real.parent(), real.file_name())
             && !real.exists()
         {
             let name = name.as_bytes().to_vec();
-            let matches = move |found: &[u8]| found == name || found.starts_with(leftovers::FILE_PREFIX.as_bytes());
+            let matches =
+                move |found: &[u8]| found == name || found.starts_with(leftovers::FILE_PREFIX.as_bytes());
             self.kernel.hide_new_file(directory, matches);
         }
         Ok(())

@@ -56,7 +56,8 @@ impl Session {
         let mut list = "<threads>".to_owned();
         for thread in self.kernel.threads_of(process) {
             let name = as_attribute(self.kernel.name_of_thread(thread)?);
-            let state = self.kernel.call_of_thread(thread).map(|call| format!("in {call}")).unwrap_or_default();
+            let state =
+                self.kernel.call_of_thread(thread).map(|call| format!("in {call}")).unwrap_or_default();
             list += &format!(r#"<thread id="{}" name="{name}">{state}</thread>"#, debugger.id_of(thread));
         }
         Some(list + "</threads>")

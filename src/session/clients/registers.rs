@@ -154,7 +154,8 @@ pub fn read_all(context: &Context) -> Vec<u8> {
 
 /// The context with one register changed, or `None` if the number or the size is wrong.
 pub fn written(context: &Context, number: u64, value: &[u8]) -> Option<Context> {
-    let register = all_registers().nth(number.try_into().ok()?).filter(|register| register.bytes == value.len())?;
+    let register =
+        all_registers().nth(number.try_into().ok()?).filter(|register| register.bytes == value.len())?;
     let mut changed = *context;
     if let Place::Stored(range) = register.place {
         changed.as_mut_bytes()[range.clone()].copy_from_slice(&value[..range.len()]);

@@ -28,7 +28,9 @@ const NUMBERS: &[(Signal, u8)] = &[
 pub fn number_for_gdb(signal: Signal) -> u8 {
     match NUMBERS.iter().find(|(known, _)| *known == signal) {
         Some(&(_, number)) => number,
-        None if signal.is_real_time() => (REAL_TIME_33 + signal.number() - (Signal::RTMIN.number() + 1)) as u8,
+        None if signal.is_real_time() => {
+            (REAL_TIME_33 + signal.number() - (Signal::RTMIN.number() + 1)) as u8
+        }
         None => UNKNOWN,
     }
 }

@@ -32,7 +32,9 @@ impl PlannedStops {
             return Err("--stop-after waits for gdb, which --vgdb=no keeps out; drop one".to_owned());
         }
         if options.stop_in != 0 && options.stop_after.is_none() {
-            return Err("--stop-in only says where --stop-after counts; add that, as in --stop-after=0".to_owned());
+            return Err(
+                "--stop-in only says where --stop-after counts; add that, as in --stop-after=0".to_owned()
+            );
         }
         let label = match options.stop_in {
             0 => std::process::id().to_string(),
@@ -85,7 +87,10 @@ impl Session {
         let space = self.records.space(self.kernel.current_space());
         let log = &self.records.log;
         let instructions = with_commas(space.instructions);
-        log.always(&format!("Process {} waits for gdb after {instructions} instructions. Attach with:", space.label));
+        log.always(&format!(
+            "Process {} waits for gdb after {instructions} instructions. Attach with:",
+            space.label
+        ));
         log.always(&format!("  {}", self.attach_command(process, &space.label)));
     }
 

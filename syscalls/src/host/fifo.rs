@@ -25,7 +25,11 @@ thread_local! {
 pub fn create(path: &Path, mode: u32) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the path is a C string that outlives the call.
-    if unsafe { libc::mkfifo(path.as_ptr(), mode as _) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if unsafe { libc::mkfifo(path.as_ptr(), mode as _) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// From now on, input or a hang-up on this pipe is a knock.

@@ -24,7 +24,9 @@ fn gdb(scratch: &Scratch, program: &str, commands: &str) -> String {
 fn assert_in_order(output: &str, expected: &[&str]) {
     let mut rest = output;
     for text in expected {
-        let Some((_, after)) = rest.split_once(text) else { panic!("no {text:?} in its place in:\n{output}") };
+        let Some((_, after)) = rest.split_once(text) else {
+            panic!("no {text:?} in its place in:\n{output}")
+        };
         rest = after;
     }
 }
@@ -85,7 +87,8 @@ fn gdb_shows_threads_and_variables_and_changes_no_byte() {
         "exited with code 03",
     ];
     for mode in ["--stacks=yes", "--pages-as-heap=resident", "--allocator=observe --seed=3"] {
-        let line = format!("--time-slice=300 --max-snapshots=1000 --json-out-file=out/json.%p {mode} ./workers");
+        let line =
+            format!("--time-slice=300 --max-snapshots=1000 --json-out-file=out/json.%p {mode} ./workers");
         let plain = start(&scratch, &line).finish();
         let (run, _) = start_until_stop(&scratch, &format!("--vgdb-error=0 {line}"));
         assert_in_order(&gdb(&scratch, "./workers", commands), &expected);
@@ -107,7 +110,10 @@ fn the_peaks_count_leads_to_its_allocation() {
         assert_eq!(snapshot(&scratch, "")["instructions"].to_string(), count.replace(',', ""));
         let commands = as_arguments("frame function replace_block\nprint size\nprint library_last");
         let output = client(&scratch, &format!("{attach} {GDB_OPTIONS} {commands}"));
-        assert_in_order(&output, &["replace_block (worker=2, round=137)", "$1 = 500000\n$2 = 137\n", "detached"]);
+        assert_in_order(
+            &output,
+            &["replace_block (worker=2, round=137)", "$1 = 500000\n$2 = 137\n", "detached"],
+        );
         assert_eq!(run.finish().profile(), plain.profile());
     }
     let missed = start(&scratch, "--stop-after=999999999 ./workers").finish();
@@ -144,8 +150,10 @@ fn gdb_follows_an_exec_and_sees_a_crash() {
 fn gdb_interrupts_a_running_program() {
     let scratch = states();
     let run = start_until_ready(&scratch, "./states compute");
-    let commands = as_arguments("target remote | vgdb\nset debug remote 1\ncontinue\nset debug remote 0\nbacktrace");
-    let mut debugger = scratch.start(&format!("TMPDIR=pipes exec gdb {GDB_OPTIONS} ./states {commands} 2>&1"));
+    let commands =
+        as_arguments("target remote | vgdb\nset debug remote 1\ncontinue\nset debug remote 0\nbacktrace");
+    let mut debugger =
+        scratch.start(&format!("TMPDIR=pipes exec gdb {GDB_OPTIONS} ./states {commands} 2>&1"));
     while !debugger.next_line().contains("$vCont;c") {}
     debugger.signal("INT");
     assert_in_order(&debugger.finish().stdout, &["received signal SIGINT", "#0 ", "main (", "detached"]);
