@@ -29,7 +29,7 @@ lint: build-packages
 	npx --yes @biomejs/biome@2.2.4 lint --error-on-warnings src/report/html/page.js src/report/html/page.css
 
 bench: build
-	@scripts/install-packages $(BENCH_PACKAGES) heaptrack time zlib1g-dev
+	@scripts/install-packages $(BENCH_PACKAGES) bzip2 heaptrack jq lua5.4 ripgrep time xz-utils zlib1g-dev
 	scripts/benchmark
 	scripts/scale
 

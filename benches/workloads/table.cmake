@@ -1,0 +1,10 @@
+# Sets, reads and matches 8,000 variables.
+set(doubled 0)
+foreach(number RANGE 1 8000)
+  math(EXPR key "${number} * 2654435761 % 4294967296" OUTPUT_FORMAT HEXADECIMAL)
+  set(table_${key} "value ${number}")
+  if(table_${key} MATCHES "(00|11|22)$")
+    math(EXPR doubled "${doubled} + 1")
+  endif()
+endforeach()
+message(STATUS ${doubled})

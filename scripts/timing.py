@@ -1,0 +1,53 @@
+"""Times commands in turn, for the benchmark scripts."""
+import shlex
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ROOT / "benches/workloads"
+GUESTS = ROOT / "tests/guests"
+RELEASE = ROOT / "target/release/emumassif"
+MASSIF = "valgrind --tool=massif -q --massif-out-file=profile"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    """User and system CPU time, with that of child processes."""
+    mebibytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.mebibytes:.0f} MiB"
+
+
+def measure(command: str, directory: str) -> Cost | None:
+    """Returns None if the run failed. GNU time stands between, or our own size would count as the child's."""
+    status = subprocess.call(["time", "-f%U %S %M", "-ocost", *shlex.split(command)], cwd=directory,
+                             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    if status:
+        return None
+    user, system, kibibytes = map(float, Path(directory, "cost").read_text().split())
+    return Cost(user + system, kibibytes / 1024)
+
+
+def median(costs: list[Cost | None]) -> Cost | None:
+    """Returns None if any run failed."""
+    finished = [cost for cost in costs if cost]
+    if len(finished) < len(costs):
+        return None
+    return Cost(statistics.median(cost.seconds for cost in finished),
+                statistics.median(cost.mebibytes for cost in finished))
+
+
+def medians(prepare: str, commands: list[str], runs: int) -> list[Cost | None]:
+    """Runs the shell line `prepare` in a new directory, and there the commands in turn, `runs` times over."""
+    with tempfile.TemporaryDirectory() as directory:
+        subprocess.run(prepare, shell=True, check=True, cwd=directory)
+        rounds = [[measure(command, directory) for command in commands] for _ in range(runs)]
+    return [median(list(costs)) for costs in zip(*rounds, strict=True)]
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
