@@ -132,11 +132,30 @@ fn processes_are_named_as_in_their_profiles() {
 }
 
 #[test]
+fn a_snapshot_of_a_whole_tree_has_every_process() {
+    let scratch = states();
+    let line = "--whole-tree=yes --json-out-file=out/json.%p ./states fork";
+    let unwatched = start_until_ready(&scratch, line).finish();
+    let run = start_until_ready(&scratch, line);
+    let now = snapshot(&scratch, "");
+    // The block that the child has inherited counts once.
+    assert_eq!(now["at_exit"]["bytes"], 13345);
+    assert_eq!(now["processes"][0]["at_exit_bytes"], 12345);
+    assert_eq!(now["processes"][1]["at_exit_bytes"], 1000);
+    assert_eq!(snapshot(&scratch, &format!("{}-1", run.pid())), now);
+    let listing = client(&scratch, "vgdb processes -c detailed_snapshot tree");
+    assert!(listing.contains("12,345 B") && listing.contains("13,345 B"), "{listing}");
+    assert_eq!(number_after(&scratch.prepare("cat tree"), "mem_heap_B="), 13345);
+    assert_eq!(run.finish().profiles, unwatched.profiles);
+}
+
+#[test]
 fn vgdb_sends_massifs_commands() {
     let scratch = states();
     let run = start_until_ready(&scratch, "--xtree-memory=full ./states sleep");
     let pid = run.pid();
-    assert!(client(&scratch, "vgdb -l").contains(&format!("use --pid={pid} for ")));
+    // vgdb ends a listing with status 1, for Valgrind too.
+    assert!(client(&scratch, "vgdb -l || test $? = 1").contains(&format!("use --pid={pid} for ")));
     assert!(client(&scratch, "vgdb help").contains("detailed_snapshot [FILE]"));
     client(&scratch, &format!("vgdb --pid={pid} snapshot -c detailed_snapshot tree -c all_snapshots all"));
     client(&scratch, "vgdb xtmemory; vgdb xtmemory");
@@ -247,5 +266,5 @@ fn two_snapshots_and_a_diff_diagnose_a_server() {
     client(&scratch, &format!("{REPORT} snapshot --retainers -o before.json"));
     send_keys(&port, 5000);
     client(&scratch, &format!("{REPORT} snapshot --retainers -o after.json"));
-    assert_eq!(json(&scratch, "after.json")["at_exit"]["bytes"], 4080 * 1000 + 1020 * 200);
+    assert_eq!(json(&scratch, "after.json")["at_exit"]["bytes"], 4080 * 1000 + 1020 * 200 + 4096);
 }

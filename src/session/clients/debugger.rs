@@ -271,10 +271,15 @@ impl Session {
     /// Serves clients `position` instructions into a turn. Says whether that turn can go on afterwards.
     fn pause_turn(&mut self, position: u64, trap: Trap, has_stepped: bool, is_planned: bool) -> bool {
         let (thread, _) = self.kernel.current_ids();
-        let id = self.kernel.current_space();
         let rip = self.kernel.running().0.regs.rip;
         // A snapshot must count the turn so far, which the session only adds at its end.
-        self.records.space_mut(id).instructions += position;
+        let mut counted_in = vec![self.kernel.current_space()];
+        if self.records.whole_tree.is_some() {
+            counted_in.push(SpaceId::WHOLE_TREE);
+        }
+        for &id in &counted_in {
+            self.records.space_mut(id).instructions += position;
+        }
         if trap == Trap::Breakpoint {
             let features =
                 self.clients.debugger.as_ref().map(|debugger| debugger.features).unwrap_or_default();
@@ -286,7 +291,9 @@ impl Session {
             self.on_planned_stop();
         }
         self.serve();
-        self.records.space_mut(id).instructions -= position;
+        for id in counted_in {
+            self.records.space_mut(id).instructions -= position;
+        }
         self.kernel.running().0.regs.rip == rip && self.clients.sent_signal.is_none()
     }
 }

@@ -48,7 +48,7 @@ struct Conversation {
 impl Clients {
     pub fn new(records: &Records) -> Result<Self, String> {
         let options = &records.options.live;
-        let stops = PlannedStops::new(options)?;
+        let stops = PlannedStops::new(options, records.whole_tree.is_some())?;
         let prefix = options.prefix();
         let mut channel = None;
         if !options.is_refused {

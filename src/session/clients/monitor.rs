@@ -78,8 +78,10 @@ impl Session {
         let mut lines = String::new();
         for (_, label, id) in self.processes() {
             let space = self.records.space(id);
-            let heap = match space.books() {
-                Some(books) => format!("{} B", with_commas(books.profile.totals().heap)),
+            let heap = match self.profilers.get(&id) {
+                Some(profiler) => {
+                    format!("{} B", with_commas(profiler.books().borrow().profile.totals().heap))
+                }
                 None => "not profiled".to_owned(),
             };
             lines += &format!("  {label:<12} {heap:>16}  {}\n", one_line(&space.command()));
@@ -107,10 +109,10 @@ impl Session {
         Ok((pid, id))
     }
 
-    /// The chosen process, with its records brought up to date.
+    /// The chosen process, and the space whose record has its profile, which is brought up to date.
     fn profiled_process(&mut self) -> Result<(Pid, SpaceId), String> {
         let (pid, id) = self.chosen_process()?;
-        let space = self.records.space(id);
+        let space = self.records.profile_of(id);
         if space.books.is_none() {
             return Err(format!(
                 "process {} runs {}, which is not profiled; --trace-children=yes profiles it",
@@ -119,7 +121,7 @@ impl Session {
             ));
         }
         self.records.catch_up(&mut self.kernel, &space);
-        Ok((pid, id))
+        Ok((pid, space.id))
     }
 
     /// Refuses a place where writing could block the run, and keeps a new file from changing what the guest sees.
@@ -174,9 +176,13 @@ impl Session {
         drop(books);
         let _ = (pid, with_retainers);
         self.records.write_json(path, &space, &snapshots, None)?;
+        let holder = if id == SpaceId::WHOLE_TREE {
+            "The whole tree".to_owned()
+        } else {
+            format!("Process {}", space.label)
+        };
         Ok(format!(
-            "Process {} holds {} B after {} instructions",
-            space.label,
+            "{holder} holds {} B after {} instructions",
             with_commas(heap),
             with_commas(space.instructions)
         ))

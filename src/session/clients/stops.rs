@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use emumassif_syscalls::Pid;
+use emumassif_syscalls::{Pid, SpaceId};
 
 use crate::live::LiveOptions;
 use crate::report::with_commas;
@@ -17,7 +17,8 @@ pub struct PlannedStops {
 
 struct PlannedCount {
     instructions: u64,
-    label: String,
+    /// The label of the process whose instructions count. With `None`, those of the whole tree do.
+    label: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub struct ReachedStop {
 }
 
 impl PlannedStops {
-    pub fn new(options: &LiveOptions) -> Result<Self, String> {
+    pub fn new(options: &LiveOptions, profiles_whole_tree: bool) -> Result<Self, String> {
         if options.is_refused && options.stop_after.is_some() {
             return Err("--stop-after waits for gdb, which --vgdb=no keeps out; drop one".to_owned());
         }
@@ -37,8 +38,9 @@ impl PlannedStops {
             );
         }
         let label = match options.stop_in {
-            0 => std::process::id().to_string(),
-            number => format!("{}-{number}", std::process::id()),
+            0 if profiles_whole_tree => None,
+            0 => Some(std::process::id().to_string()),
+            number => Some(format!("{}-{number}", std::process::id())),
         };
         Ok(Self {
             waits_at_start: options.waits_at_start && !options.is_refused,
@@ -65,8 +67,13 @@ impl Session {
             return Some(0);
         }
         let planned = stops.count.as_ref()?;
+        let Some(label) = &planned.label else {
+            return Some(
+                planned.instructions.saturating_sub(self.records.space(SpaceId::WHOLE_TREE).instructions),
+            );
+        };
         let space = self.records.space(self.kernel.current_space());
-        if space.label != planned.label || space.books.is_none() {
+        if space.label != *label || !self.profilers.contains_key(&space.id) {
             return None;
         }
         // A forked child starts with its parent's count, which may be past the stop.
@@ -76,9 +83,7 @@ impl Session {
     /// The current thread has come to the stop that [`Self::instructions_until_stop`] told of.
     pub(super) fn on_planned_stop(&mut self) {
         let stops = &mut self.clients.stops;
-        if !std::mem::take(&mut stops.waits_at_start) {
-            stops.count = None;
-        }
+        let planned = if std::mem::take(&mut stops.waits_at_start) { None } else { stops.count.take() };
         let (thread, process) = self.kernel.current_ids();
         if self.clients.debugger.as_ref().is_some_and(|debugger| debugger.process == process) {
             return self.halt_at_planned_stop(thread);
@@ -86,7 +91,9 @@ impl Session {
         self.clients.stops.reached = Some(ReachedStop { process, thread });
         let space = self.records.space(self.kernel.current_space());
         let log = &self.records.log;
-        let instructions = with_commas(space.instructions);
+        let is_trees_count = planned.is_some_and(|planned| planned.label.is_none());
+        let counted_in = if is_trees_count { SpaceId::WHOLE_TREE } else { space.id };
+        let instructions = with_commas(self.records.space(counted_in).instructions);
         log.always(&format!(
             "Process {} waits for gdb after {instructions} instructions. Attach with:",
             space.label
@@ -119,12 +126,14 @@ impl Session {
     }
 
     pub(super) fn warn_of_missed_stop(&self) {
-        if let Some(PlannedCount { instructions, label }) = &self.clients.stops.count {
-            self.records.log.warn(&format!(
-                "there was no stop, since no profiled process {label} ran {} instructions; \
-                 --stop-in=N counts in the process PID-N",
-                with_commas(*instructions)
-            ));
-        }
+        let Some(planned) = &self.clients.stops.count else { return };
+        let count = with_commas(planned.instructions);
+        let reason = match &planned.label {
+            Some(label) => format!(
+                "no profiled process {label} ran {count} instructions; --stop-in=N counts in the process PID-N"
+            ),
+            None => format!("all processes together ran fewer than {count} instructions"),
+        };
+        self.records.log.warn(&format!("there was no stop, since {reason}"));
     }
 }

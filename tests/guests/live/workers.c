@@ -21,7 +21,8 @@ static void replace_block(long worker, int round)
     size_t size = worker == 2 && round == 137 ? 500000 : 100 * worker + round;
     void *block = malloc(size);
 
-    free(__atomic_exchange_n(&blocks[slot], block, __ATOMIC_RELAXED));
+    /* The one large block goes at once, so that it alone makes the peak. */
+    free(size == 500000 ? block : __atomic_exchange_n(&blocks[slot], block, __ATOMIC_RELAXED));
 }
 
 static void *work(void *argument)

@@ -58,8 +58,8 @@ fn gdb_shows_threads_and_variables_and_changes_no_byte() {
         delete
         break *malloc
         continue
-        finish
         delete
+        finish
         break twice thread 3
         continue
         finish
@@ -102,7 +102,9 @@ fn gdb_shows_threads_and_variables_and_changes_no_byte() {
 #[test]
 fn the_peaks_count_leads_to_its_allocation() {
     let scratch = workers();
-    for mode in ["--time-slice=300", "--allocator=observe --hermetic"] {
+    for mode in
+        ["--time-slice=300", "--allocator=observe --hermetic", "--whole-tree=yes sh -c '/bin/true; $0; :'"]
+    {
         let plain = start(&scratch, &format!("{mode} ./workers")).finish();
         let (_, after_peak) = plain.stdout.split_once(" after ").unwrap();
         let count = after_peak.split(' ').next().unwrap();
@@ -137,7 +139,7 @@ fn gdb_follows_an_exec_and_sees_a_crash() {
     let scratch = workers();
     let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./workers crash");
     let output = gdb(&scratch, "./workers", "target remote | vgdb\ncontinue\ncontinue");
-    assert_in_order(&output, &["received signal SIGSEGV", "in main (", "terminated with signal SIGSEGV"]);
+    assert_in_order(&output, &["received signal SIGSEGV", "main (argc=2", "terminated with signal SIGSEGV"]);
     assert_eq!(run.finish().status, -11);
 
     let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./workers exec");
