@@ -15,10 +15,11 @@ struct counter {
     uint64_t stack_floor, last_stack_pointer, stack_travel;
 };
 
-/* The counter lies in the AVX-512 mask registers, which the engine never uses and translated code reaches cheaply. */
-#define COUNTER_OFFSET offsetof(CPUX86State, opmask_regs)
-#define COUNTER ((struct counter *)env->opmask_regs)
-_Static_assert(sizeof(struct counter) <= sizeof(((CPUX86State *)0)->opmask_regs), "room for the counter");
+/* The counter lies in the memory-type registers, which only ring 0 can use and translated code reaches cheaply. Its
+   place matters: at offset 0xc80 of the state, programs that call much took twice as long on Zen 5. */
+#define COUNTER_OFFSET offsetof(CPUX86State, mtrr_fixed)
+#define COUNTER ((struct counter *)env->mtrr_fixed)
+_Static_assert(sizeof(struct counter) <= sizeof(((CPUX86State *)0)->mtrr_fixed), "room for the counter");
 
 /* A counter's `running` has the low bits of the block's address, and from this bit up its instructions. */
 #define RUNNING_INSTRUCTIONS_SHIFT 16
