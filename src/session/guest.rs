@@ -11,7 +11,6 @@ use emumassif_syscalls::{Config, Kernel, Sysroot};
 use super::leftovers::GuestDirectory;
 use super::{SetupError, output};
 use crate::options::Options;
-use crate::profile::Measure;
 
 pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
     let Some(root) = &options.sysroot else { return Ok(None) };
@@ -77,7 +76,7 @@ pub fn start(
         own_files: output::own_files(options),
         stack_size: options.stack_size,
         memory_limit: options.memory_limit,
-        report_page_changes: options.profile.measure == Measure::ResidentPages,
+        report_page_changes: options.follows_pages(),
         seed: options.seed,
         cpus: options.cpus,
         cpu_level: options.cpu_level,
