@@ -14,8 +14,8 @@ use crate::profile::{LiveProfile, Measure};
 
 /// Stacks, the data of libraries and an allocator's spare pages take up to about this much in any program.
 const UNREMARKABLE: u64 = 1 << 20;
-/// Less free memory than this share of resident memory is not worth tracing to its blocks.
-const NOTABLE_FREE_DIVISOR: u64 = 100;
+/// A part that is less than this share of resident memory is not worth tracing to its call stacks.
+const NOTABLE_DIVISOR: u64 = 100;
 
 const FIRST_WRITER_NOTE: &str = "Each page is charged to the code that first wrote to it, whose block may be \
      long gone; --explain-resident=yes shows what the pages hold instead";
@@ -116,10 +116,10 @@ fn moment_sections(heading: String, moment: &ResidentMoment, view: &SectionView)
     ];
     let rows = rows.map(|(bytes, label)| share_row(bytes, parts.bytes, label));
     let mut sections = vec![Section::new(heading, rows.into())];
-    if parts.free_bytes > parts.bytes / NOTABLE_FREE_DIVISOR {
+    if parts.free_bytes > parts.bytes / NOTABLE_DIVISOR {
         sections.push(Section::new("Free memory is pinned by:", pin_rows(moment, view)));
     }
-    if parts.other_bytes > 0 {
+    if parts.other_bytes > parts.bytes / NOTABLE_DIVISOR {
         sections.push(Section::new("The other mappings were made by:", mapper_rows(moment, view)));
     }
     sections

@@ -69,8 +69,8 @@ impl Explained {
 #[test]
 fn small_blocks_are_named_for_the_free_memory_that_they_pin() {
     let scratch = Scratch::built("resident", &format!("{GCC} fragmentation.c -o guest"));
-    // After trimming, only the page that each small block lies on is left.
-    for (argument, bytes, pinned) in [("", 80_300_000, 40_000_000), ("trim", 48_500_000, 8_100_000)] {
+    // After trimming, only the page that each small block lies on is left, or two for one in thirty.
+    for (argument, bytes, pinned) in [("", 80_300_000, 40_000_000), ("trim", 48_500_000, 8_250_000)] {
         let explained = Explained::of(&scratch, &format!("./guest {argument}"));
         let native = 1024
             * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} ./guest {argument}")).stdout, "");
@@ -110,7 +110,11 @@ fn each_part_is_found_under_every_allocator() {
         let explained = Explained::of(&scratch, "./guest");
         for (part, mebibytes) in [("block", 7), ("stack", 4), ("static", 3), ("shared", 5), ("other", 6)] {
             // tcmalloc keeps its records in static data.
-            let slack = if part == "static" { MIB } else { MIB / 8 };
+            let slack = match part {
+                "static" if build.contains("tcmalloc") => 2 * MIB,
+                "static" => MIB,
+                _ => MIB / 8,
+            };
             explained.assert_within(
                 &format!("/{part}_bytes"),
                 mebibytes * MIB - MIB / 64..mebibytes * MIB + slack,

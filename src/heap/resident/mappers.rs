@@ -67,6 +67,9 @@ const MAPPING_FUNCTIONS: [&str; 9] = [
     "snmalloc::",
 ];
 
+/// tcmalloc has its own versions of these, through which the whole program maps memory.
+const SYSCALL_WRAPPERS: [&str; 4] = ["mmap", "mmap64", "mremap", "sbrk"];
+
 /// The number of the mapping that `brk` grows.
 const BRK_MAPPING: u32 = u32::MAX;
 
@@ -166,7 +169,7 @@ impl Mappers {
             }
         }
         // These also map memory for their own records as they start, within `free`, and in threads of their own.
-        if self.tree.stack_of(site).into_iter().any(|frame| is_in_known_allocator(frame, frames)) {
+        if is_by_known_allocator(&self.tree.stack_of(site), frames) {
             return Purpose::Allocator(Release::Anywhere);
         }
         if is_in_call { Purpose::Allocator(Release::FromTop) } else { Purpose::Other }
@@ -225,6 +228,12 @@ impl Mappers {
         all.filter(|&(mapper, &bytes)| mapper.purpose == Purpose::Other && bytes > 0)
             .map(|(mapper, &bytes)| (self.tree.stack_of(mapper.site), bytes))
     }
+}
+
+/// Whether an allocator other than the C library's has mapped memory for itself. The innermost frame comes first.
+fn is_by_known_allocator(stack: &[FrameId], frames: &Frames) -> bool {
+    let entry = stack.iter().rfind(|&&frame| is_in_known_allocator(frame, frames));
+    entry.is_some_and(|&frame| !frames.function(frame).is_some_and(|name| SYSCALL_WRAPPERS.contains(&name)))
 }
 
 /// Whether a frame is of an allocator other than the C library's, by its function's name or its library's.

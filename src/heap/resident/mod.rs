@@ -189,7 +189,7 @@ impl Profiler {
                     resident.touch(to);
                 }
             }
-            PageChange::FrameTaken { .. } | PageChange::FrameFreed(_) => {}
+            PageChange::Omitted { .. } | PageChange::FrameTaken { .. } | PageChange::FrameFreed(_) => {}
         }
     }
 }
