@@ -14,7 +14,7 @@ pub struct Pages {
     resident: FxHashMap<Addr, SiteId>,
 }
 
-fn block(site: SiteId, bytes: u64) -> Block {
+pub(super) fn block(site: SiteId, bytes: u64) -> Block {
     Block { site, requested: bytes, usable: bytes }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, PageChange, Pid, Registers};
+use emumassif_syscalls::{Addr, Backing, Memory, PageChange, Pid, Registers};
 
 use super::books::Books;
 use super::entry_points::{AllocatorChoice, EntryPoints};
@@ -206,13 +206,23 @@ impl Profiler {
         }
     }
 
-    pub fn pages_mapped(&mut self, range: Range<Addr>, origin: Origin, scene: Scene) {
+    pub fn pages_mapped(
+        &mut self,
+        range: Range<Addr>,
+        backing: Option<Backing>,
+        origin: Origin,
+        scene: Scene,
+    ) {
         if let (Some(checker), Origin::Thread(thread, ..)) = (&mut self.leak_checker, origin) {
             checker.mapped(range.clone(), self.observer.is_in_call(thread));
         }
         if self.settings.profile.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);
-            self.pages.map(&mut self.books.borrow_mut().profile, scene.now, range, site);
+            let Books { profile, member, .. } = &mut *self.books.borrow_mut();
+            match member {
+                Some(member) => member.map(profile, scene.now, range, backing, site),
+                None => self.pages.map(profile, scene.now, range, site),
+            }
         }
     }
 
@@ -220,12 +230,19 @@ impl Profiler {
         if let Some(checker) = &mut self.leak_checker {
             checker.unmapped(range.clone());
         }
-        self.pages.unmap(&mut self.books.borrow_mut().profile, now, range);
+        let Books { profile, member, .. } = &mut *self.books.borrow_mut();
+        match member {
+            Some(member) => member.unmap(now, range.clone()),
+            None => self.pages.unmap(profile, now, range),
+        }
     }
 
     pub fn page_changed(&mut self, change: PageChange, origin: Origin, scene: Scene) {
         if self.settings.profile.explains_resident {
             return self.explain_page_change(change, origin, scene);
+        }
+        if self.books.borrow().member.is_some() {
+            return self.change_tree_pages(change, origin, scene);
         }
         match change {
             PageChange::Touched(page) => {
@@ -236,11 +253,14 @@ impl Profiler {
                 self.pages.release(&mut self.books.borrow_mut().profile, scene.now, page)
             }
             PageChange::Moved { from, to } => self.pages.relocate(from, to),
-            PageChange::Mapped(_) | PageChange::FrameTaken { .. } | PageChange::FrameFreed(_) => {}
+            PageChange::Mapped(_)
+            | PageChange::Omitted { .. }
+            | PageChange::FrameTaken { .. }
+            | PageChange::FrameFreed(_) => {}
         }
     }
 
-    fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
+    pub(super) fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
         match origin {
             Origin::Thread(_, from, memory) => Recorder::new(&self.books, scene, from).site(memory),
             Origin::Kernel => {

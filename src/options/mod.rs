@@ -182,7 +182,12 @@ impl Options {
 
     /// Whether the profiler must hear of each page that becomes resident, and of each that goes.
     pub fn follows_pages(&self) -> bool {
-        self.profile.measure == Measure::ResidentPages || self.profile.explains_resident
+        match self.profile.measure {
+            Measure::ResidentPages => true,
+            // A page that several processes map counts again once one of them has written to it.
+            Measure::MappedPages => self.profiles_whole_tree,
+            Measure::Blocks | Measure::Nothing => self.profile.explains_resident,
+        }
     }
 
     /// The files that each profiled process writes.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Event, Kernel, MappedFile, PageChange, Pid, Program, SpaceId};
+use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, Pid, Program, SpaceId};
 
 use super::Session;
 use super::space::SpaceRecord;
@@ -46,7 +46,7 @@ impl Session {
                 Event::Forked { parent, space, pid } => self.on_forked(parent, space, pid),
                 Event::ThreadStarted { thread } => self.on_thread_started(thread),
                 Event::Dropped { space } => self.on_dropped(space),
-                Event::Mapped { space, range, code } => self.on_mapped(space, range, code),
+                Event::Mapped { space, range, backing, code } => self.on_mapped(space, range, backing, code),
                 Event::Unmapped { space, range } => self.on_unmapped(space, &range),
                 Event::Warning(text) => self.records.log.warn_once(text),
                 Event::Note(text) => self.records.log.detail(&text),
@@ -152,7 +152,13 @@ impl Session {
         }
     }
 
-    fn on_mapped(&mut self, id: SpaceId, range: Range<Addr>, code: Option<(Rc<MappedFile>, u64)>) {
+    fn on_mapped(
+        &mut self,
+        id: SpaceId,
+        range: Range<Addr>,
+        backing: Option<Backing>,
+        code: Option<(Rc<MappedFile>, u64)>,
+    ) {
         let module = code.and_then(|(file, offset)| self.objects.module(file, offset, range.start));
         if let Some(module) = module
             && let Some(space) = self.records.spaces.borrow_mut().get_mut(&id)
@@ -173,7 +179,7 @@ impl Session {
             thread: acting_thread(&mut self.kernel),
             ..self.records.scene(&space, self.kernel.now())
         };
-        profiler.pages_mapped(range, origin(&mut self.kernel, &space), scene);
+        profiler.pages_mapped(range, backing, origin(&mut self.kernel, &space), scene);
     }
 
     fn on_unmapped(&mut self, id: SpaceId, range: &Range<Addr>) {
@@ -188,6 +194,9 @@ impl Session {
     }
 
     fn on_page_changed(&mut self, id: SpaceId, change: PageChange) {
+        if let (PageChange::FrameFreed(frame), Some(tree)) = (change, &self.records.whole_tree) {
+            return tree.free_frame(frame);
+        }
         let Some(profiler) = self.profilers.get_mut(&id) else { return };
         let space = self.records.space(id);
         let scene = Scene {

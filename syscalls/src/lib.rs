@@ -118,6 +118,7 @@ pub enum Event {
     Mapped {
         space: SpaceId,
         range: Range<Addr>,
+        backing: Option<Backing>,
         code: Option<(Rc<MappedFile>, u64)>,
     },
     Unmapped {

@@ -35,3 +35,4 @@ mod stopping;
 mod survival;
 mod sysroot;
 mod whole_tree;
+mod whole_tree_pages;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Memory, SpaceId};
+use emumassif_syscalls::{Addr, Memory, SpaceId};
 
 use super::inheritance::Inheritance;
+use super::mappings::Views;
 use super::{Charge, WholeTree};
 use crate::heap::{Books, LiveBlock, Profiler};
 use crate::profile::processes::ShareId;
@@ -22,13 +23,14 @@ pub struct Newcomer {
 
 /// `own` is always the process's own profile.
 pub struct Member {
-    tree: Rc<WholeTree>,
+    pub(super) tree: Rc<WholeTree>,
     space: SpaceId,
     share: ShareId,
     program: FrameId,
     /// The tree's site for each of the process's own, or the root if that is not yet known.
     sites: Vec<SiteId>,
     inheritance: Inheritance,
+    pub(super) views: Views,
 }
 
 impl Member {
@@ -44,11 +46,12 @@ impl Member {
             program: frame,
             sites: Vec::new(),
             inheritance: Inheritance::default(),
+            views: Views::new(space),
         }
     }
 
     #[inline]
-    fn charge(&mut self, own: &LiveProfile, site: SiteId) -> Charge {
+    pub(super) fn charge(&mut self, own: &LiveProfile, site: SiteId) -> Charge {
         let known = self.sites.get(site.index()).filter(|&&known| known != SiteId::ROOT);
         Charge { site: known.copied().unwrap_or_else(|| self.add_site(own, site)), share: self.share }
     }
@@ -110,7 +113,7 @@ impl Profiler {
         self.books.borrow_mut().member = Some(Member::new(tree, newcomer, frames));
     }
 
-    /// Call this once the forked `child` has joined. From now on, the two hold the same blocks.
+    /// Call this once the forked `child` has joined. From now on, the two hold the same blocks and pages.
     pub fn bequeath(&self, child: &Profiler) {
         let live_blocks = self.live_blocks();
         let Books { profile, member: Some(parent), .. } = &mut *self.books.borrow_mut() else { return };
@@ -122,6 +125,7 @@ impl Profiler {
         }
         parent.inheritance.clone_from(&child.inheritance);
         child.sites.clone_from(&parent.sites);
+        parent.views.bequeath(&mut parent.tree.mappings.borrow_mut(), &mut child.views);
     }
 
     /// The process is ending, and its memory is still there.
@@ -143,6 +147,9 @@ impl Profiler {
         tree.members.borrow_mut().remove(&member.space);
         if tree.members.borrow().is_empty() {
             return;
+        }
+        if !self.counts_blocks() {
+            return member.unmap(now, Addr::NULL..Addr(u64::MAX));
         }
         let own = &self.books.borrow().profile;
         let mut released = Vec::new();

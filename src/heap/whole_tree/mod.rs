@@ -4,15 +4,19 @@
 //! [`WholeTree`], with the process's program as one more frame.
 
 mod inheritance;
+mod mappings;
 mod member;
+mod pages;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Memory, SpaceId};
+use emumassif_syscalls::{Memory, PageFrame, SpaceId};
+use mappings::TreeMappings;
 pub(super) use member::Member;
 pub use member::Newcomer;
+use rustc_hash::FxHashMap;
 
 use super::books::Books;
 use crate::profile::processes::ShareId;
@@ -20,7 +24,7 @@ use crate::profile::{Block, LiveProfile, Measure, ProgramTime, Settings, SiteId}
 use crate::stacks::Trimming;
 
 /// Who answers for some bytes in the tree's books.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Charge {
     site: SiteId,
     share: ShareId,
@@ -45,12 +49,22 @@ pub struct WholeTree {
     books: Rc<RefCell<Books>>,
     clock: Cell<TreeClock>,
     members: RefCell<BTreeMap<SpaceId, ShareId>>,
+    /// The resident frames, under `--pages-as-heap=resident`.
+    frames: RefCell<FxHashMap<PageFrame, Charge>>,
+    /// The mapped pages, under `--pages-as-heap=yes`.
+    mappings: RefCell<TreeMappings>,
 }
 
 impl WholeTree {
     pub fn new(settings: Settings) -> Self {
         let books = Books::new(LiveProfile::new(settings), Rc::new(Trimming::least()), None);
-        Self { books: Rc::new(RefCell::new(books)), clock: Cell::default(), members: RefCell::default() }
+        Self {
+            books: Rc::new(RefCell::new(books)),
+            clock: Cell::default(),
+            members: RefCell::default(),
+            frames: RefCell::default(),
+            mappings: RefCell::default(),
+        }
     }
 
     pub fn books(&self) -> &Rc<RefCell<Books>> {

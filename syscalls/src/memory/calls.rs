@@ -60,13 +60,14 @@ impl Kernel {
             }
             _ => None,
         };
+        let backing = self.memory.backing_of(&mapping);
         let replaces = !self.memory.is_free(range.clone());
         self.memory.map(range.clone(), mapping)?;
         let space = self.memory.current();
         if replaces {
             self.report(Event::Unmapped { space, range: range.clone() });
         }
-        self.report(Event::Mapped { space, range, code });
+        self.report(Event::Mapped { space, range, backing, code });
         Ok(())
     }
 

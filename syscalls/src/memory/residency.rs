@@ -82,6 +82,11 @@ pub enum PageChange {
         to: Addr,
     },
     Mapped(NewMapping),
+    /// A child that has just been forked lacks these pages of its parent's, because of `MADV_DONTFORK`.
+    Omitted {
+        start: Addr,
+        end: Addr,
+    },
     /// A page has been given a frame that no process had resident: by its first touch, or by a copy on write.
     FrameTaken {
         page: Addr,

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::frames::PageFrames;
-use super::{FileVersion, MappedFile, Memory, MemoryFile, PageFault, PageFrame, SpaceId};
+use super::{FileVersion, MappedFile, Mapping, Memory, MemoryFile, PageFault, PageFrame};
 use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{HeldFile, HostFd};
 
@@ -31,7 +31,7 @@ pub struct SharedPages {
     dirty: RefCell<BTreeSet<u64>>,
     /// How our last change left the file, if it is mapped for writing.
     left_as: Cell<Option<FileVersion>>,
-    /// The id of its [`Backing`], once the profiler has asked.
+    /// The id of its [`Backing`], once it has been mapped.
     id: OnceCell<u64>,
 }
 
@@ -48,9 +48,8 @@ pub struct Backing {
 
 impl Memory {
     /// Private anonymous memory has no backing.
-    pub fn backing_at(&mut self, space: SpaceId, address: Addr) -> Option<Backing> {
-        let (_, mapping) = self.space_with(space).mappings.get(address)?;
-        let source = mapping.source.clone()?;
+    pub(super) fn backing_of(&mut self, mapping: &Mapping) -> Option<Backing> {
+        let source = mapping.source.as_ref()?;
         let id = *source.pages.id.get_or_init(|| {
             self.backings_named += 1;
             self.backings_named

@@ -182,6 +182,9 @@ impl Memory {
             }
         }
         for range in omitted {
+            self.frames
+                .changes
+                .record(self.space.id, PageChange::Omitted { start: range.start, end: range.end });
             self.unmap(range);
         }
         for range in emptied {

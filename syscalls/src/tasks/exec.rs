@@ -131,11 +131,16 @@ impl Kernel {
         let linker = self.linker_of(&main)?;
         let program = Program { path: path.clone(), arguments: given_arguments, is_static: linker.is_none() };
         let strings = image::Strings { path: &path, arguments: &arguments, environment };
+        let first_event = self.events.len();
         let (space, context) = self.load_new_space(program, &main, linker.as_ref(), &strings)?;
 
         // Nothing can fail from here on.
         self.become_only_thread();
         self.renew_process(space, main, linker);
+        // Linux drops the old memory before it maps the new program, so the two never count together.
+        if matches!(self.events.last(), Some(Event::Dropped { .. })) {
+            self.events[first_event + 1..].rotate_right(1);
+        }
         self.renew_task(&path, context);
         Ok(())
     }

@@ -126,7 +126,7 @@ fn map_stack(
     k.memory.map(bottom..ADDRESS_LIMIT, Mapping::anonymous(prot).labelled(Label::Stack))?;
     // Linux would map the rest only as the stack grows, so only the first pages are reported.
     let in_use = stack_pointer.page_start()..ADDRESS_LIMIT;
-    k.report(Event::Mapped { space: k.memory.current(), range: in_use, code: None });
+    k.report(Event::Mapped { space: k.memory.current(), range: in_use, backing: None, code: None });
     k.memory.write_bytes(stack_pointer, &stack.bytes)?;
     let auxv = (stack.auxv.start - stack.pointer) as usize..(stack.auxv.end - stack.pointer) as usize;
     *k.memory.layout() = Layout {

@@ -25,6 +25,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 3; i++) {
         if (fork() == 0) {
             if (board) {
+                /* The parent lets go of the table meanwhile, so the last worker to write to it needs no copy. */
+                sleep(1);
                 update(table);
                 post(board);
             }
