@@ -65,6 +65,7 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
 /// The sections of whichever analyses the run was asked for.
 fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     let mut sections = Vec::new();
+    sections.extend(super::scope_table::section(&json.scopes, view.rows));
     sections.extend(super::processes::sections(&json.processes, view));
     sections.extend(resident::stored_sections(json, view));
     sections

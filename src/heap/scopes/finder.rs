@@ -107,12 +107,18 @@ impl ScopeFinder {
         callee: Addr,
         scene: Scene,
     ) {
-        let note = self.notes.get(frame.index()).copied().unwrap_or_default();
-        let own = note.scopes.unwrap_or_else(|| self.learn_frame(frame, cursor.at, scene));
-        *scopes = self.names.sets.union(*scopes, own);
-        if note.may_have_open_calls {
+        self.add_own_scopes(scopes, frame, cursor.at, scene);
+        if self.notes[frame.index()].may_have_open_calls {
             *scopes = self.with_open_calls(*scopes, cursor, callee, scene);
         }
+    }
+
+    /// Adds only the scopes that a frame's code lies in. `at` is its address, or null in an interpreted function.
+    #[inline(always)]
+    pub fn add_own_scopes(&mut self, scopes: &mut ScopeSet, frame: FrameId, at: Addr, scene: Scene) {
+        let known = self.notes.get(frame.index()).and_then(|note| note.scopes);
+        let own = known.unwrap_or_else(|| self.learn_frame(frame, at, scene));
+        *scopes = self.names.sets.union(*scopes, own);
     }
 
     #[cold]

@@ -110,7 +110,7 @@ impl ScopeGlobs {
             } else {
                 format!(
                     "--scope={text} matched no function; it must match a whole name, such as app::tests::parse, \
-                     and the program needs symbols, or -g if the function is inlined"
+                     and the program needs symbols, -g if the function is inlined, or --python=yes if it is Python's"
                 )
             }
         };

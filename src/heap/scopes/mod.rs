@@ -2,7 +2,8 @@
 //!
 //! A block belongs to the scopes on the stack that allocates it, and to those that its thread was started below.
 //! The stack is walked to its start, since the profile's own stacks are cut short. Functions' entries are watched
-//! only to see that they ran, and to follow their tail calls.
+//! only to see that they ran, and to follow their tail calls. Python's functions have no entries, so one is
+//! known only once it allocates.
 
 mod finder;
 mod functions;
@@ -72,6 +73,11 @@ impl Books {
             callee = cursor.at;
         });
         scopes.has_lost_a_stack |= !is_whole;
+        let interpreted =
+            self.sites.interpreted_frames(scene.thread.pointer, memory, &mut scene.frames.borrow_mut());
+        for frame in interpreted {
+            scopes.finder.add_own_scopes(&mut found, frame, Addr::NULL, scene);
+        }
         found
     }
 

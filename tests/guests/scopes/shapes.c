@@ -1,4 +1,5 @@
 /* Each function named test_* has a peak of its own that a stack cut short, or read naively, would get wrong. */
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -74,6 +75,10 @@ REAL void *test_starts_two(void *unused) { start_and_join(delegate, 90000); sink
 static void *nothing(void *unused) { return NULL; }
 /* glibc keeps the stacks of finished threads, each with a block. With enough of them, no test allocates one. */
 static void warm_up_threads(void) {
+    pthread_attr_t small; /* It keeps only 40 MiB of them. */
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 20);
+    pthread_setattr_default_np(&small);
     pthread_t threads[8];
     for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, nothing, NULL);
     for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);

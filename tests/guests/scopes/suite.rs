@@ -1,16 +1,18 @@
 //! A test binary whose tests have known peaks. `EXTRA`, at compile time, adds bytes to two of them.
 
+fn bytes(count: usize) -> Vec<u8> {
+    std::hint::black_box(Vec::with_capacity(count))
+}
+
 #[cfg(test)]
 mod tests {
     use std::hint::black_box;
     use std::sync::Barrier;
 
+    use super::bytes;
+
     const EXTRA: usize = if option_env!("EXTRA").is_some() { 1 } else { 0 };
     static BOTH_HOLD: Barrier = Barrier::new(2);
-
-    fn bytes(count: usize) -> Vec<u8> {
-        black_box(Vec::with_capacity(count))
-    }
 
     #[test]
     fn large() {
