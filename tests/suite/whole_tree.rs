@@ -114,5 +114,6 @@ fn each_thread_is_a_frame() {
     }
     // The holder is still a function.
     run.assert_said("10,500,000 B  unpack (threads.c:11)");
-    assert_eq!(json(&scratch)["temporary_allocations"], 40);
+    // Each thread makes ten. The main thread's last block, from `pthread_create`, is freed at exit and is one more.
+    assert_eq!(json(&scratch)["temporary_allocations"], 41);
 }
