@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::leaks::LeakReport;
 use super::live_blocks::LiveBlock;
 use super::resident::ResidentBooks;
+use super::retainers::PeakWatch;
+use super::scans::Findings;
 use super::scopes::Scopes;
 use super::temporaries::Temporaries;
 use super::thread_frames::ThreadFrames;
 use super::whole_tree::Member;
 use crate::profile::processes::ProcessShares;
-use crate::profile::retainers::Retention;
 use crate::profile::{LiveProfile, ProgramTime, SiteId, XTree, XTreeKind};
 use crate::stacks::{Sites, Trimming};
 
@@ -28,10 +28,9 @@ pub struct Books {
     pub(super) scopes: Option<Box<Scopes>>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
     pub allocators: BTreeSet<String>,
-    /// The result of `--leak-check`, once the process has ended.
-    pub leaks: Option<LeakReport>,
-    /// The result of `--retainers`, once the process has ended.
-    pub retention: Retention,
+    /// The results of `--leak-check` and `--retainers`, once the process has ended.
+    pub findings: Findings,
+    pub(super) peak_watch: Option<Box<PeakWatch>>,
     pub(super) resident: Option<Box<ResidentBooks>>,
 }
 
@@ -56,8 +55,8 @@ impl Books {
             xtree,
             scopes: None,
             allocators: BTreeSet::new(),
-            leaks: None,
-            retention: Retention::default(),
+            findings: Findings::default(),
+            peak_watch: None,
         }
     }
 
@@ -128,8 +127,8 @@ impl Books {
             resident: self.resident.as_deref().map(ResidentBooks::fork),
             scopes: self.scopes.clone(),
             allocators: self.allocators.clone(),
-            leaks: None,
-            retention: Retention::default(),
+            findings: Findings::default(),
+            peak_watch: self.peak_watch.clone(),
         }
     }
 }

@@ -4,13 +4,15 @@ use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 
 use super::entry_points::EntryPoint;
 use super::families::{self, Family};
+use super::graph;
 use super::heaps::HeapFunction;
 use super::helpers::Helper;
-use super::leaks;
 use super::profiler::{Duty, Profiler};
 use super::recorder::{Recorder, Scene};
 use super::replace::AllocatorCall;
+use super::retainers::Occasion;
 use super::side_calls::{Question, SideCall};
+use super::signature::arguments_in;
 use crate::cpu::Reaction;
 use crate::stacks::Cursor;
 
@@ -31,6 +33,7 @@ impl Profiler {
                 .observer
                 .finish(thread, regs, memory, &mut Recorder::new(&self.books, scene, entry))
                 .map(Box::new);
+            self.offer_moment(Occasion::AfterAllocation, regs, memory, scene);
         }
         if let Some(call) = self.side_calls.take_returned(thread, regs) {
             duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).map(Box::new).or(duty);
@@ -40,8 +43,9 @@ impl Profiler {
             reaction => return (reaction, duty),
         }
         let Some(entry_point) = self.entry_points.at(entry.at) else {
-            if self.leak_checker.is_some() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
-                leaks::clear_dead_stack(entry.sp, memory);
+            if self.checks_leaks() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
+                graph::clear_dead_stack(entry.sp, memory);
+                self.note_exit();
             }
             return (self.reached_in_scopes(regs, memory, scene), duty);
         };
@@ -49,6 +53,12 @@ impl Profiler {
         let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return (Reaction::Proceed, duty) };
         let mut recorder = Recorder::new(&self.books, scene, caller);
         recorder.is_nested = self.observer.is_inside(thread, entry.at, memory, &recorder);
+        if self.settings.finds_retainers
+            && !recorder.is_nested
+            && let Some(argument) = entry_point.released_argument()
+        {
+            self.before_release(Addr(arguments_in(regs)[usize::from(argument)]), regs, memory, scene);
+        }
         let first_argument = Addr(regs.rdi);
         let reaction = match entry_point {
             EntryPoint::Replaced { function, is_cxx } => {
@@ -58,6 +68,7 @@ impl Profiler {
                 if let Some(pointer) = call.invalid_pointer {
                     duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
+                self.offer_moment(Occasion::AfterAllocation, regs, memory, scene);
                 reaction
             }
             _ if recorder.is_nested => Reaction::Proceed,

@@ -72,6 +72,19 @@ pub enum EntryPoint {
     SlowPath(Family),
 }
 
+impl EntryPoint {
+    /// The argument that is a block to free or to resize, or a whole heap to free.
+    pub fn released_argument(self) -> Option<u8> {
+        use StandardFunction::{Free, Realloc, ReallocArray};
+        match self {
+            Self::Replaced { function: Free | Realloc | ReallocArray, .. }
+            | Self::Heap(HeapFunction::Destroy) => Some(0),
+            Self::Observed(signature) => signature.old,
+            _ => None,
+        }
+    }
+}
+
 /// What we do with the standard functions of one language.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Treatment {

@@ -3,6 +3,8 @@
 //! Each owner keeps its blocks in whatever way makes `malloc` and `free` fastest. The view is built from
 //! them on request, so it costs those calls nothing.
 
+use std::cmp::Reverse;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use emumassif_syscalls::Addr;
@@ -38,28 +40,26 @@ pub trait BlockOwner {
 pub struct LiveBlocks {
     /// Sorted by address, with a block before those that lie inside it.
     blocks: Vec<LiveBlock>,
-    /// For each block, the index of the nearest earlier one that has not ended where it starts.
-    enclosing: Vec<Option<u32>>,
+    /// For each block, how many places before it the nearest one is that has not ended where it starts.
+    enclosing: Vec<Option<NonZeroU32>>,
+    /// Where the last of them ends.
+    end: Addr,
 }
 
 impl LiveBlocks {
-    pub(super) fn of(owners: &[&dyn BlockOwner]) -> Self {
-        let mut blocks = Vec::new();
-        for owner in owners {
-            owner.list_blocks(&mut blocks);
-        }
-        blocks.sort_by_key(|live| (live.address, std::cmp::Reverse(live.end())));
-
-        let mut enclosing: Vec<Option<u32>> = Vec::with_capacity(blocks.len());
+    pub(super) fn new(mut blocks: Vec<LiveBlock>) -> Self {
+        blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.block.site.index()));
+        let mut enclosing = Vec::with_capacity(blocks.len());
         let mut open: Vec<u32> = Vec::new();
         for (index, live) in (0..).zip(&blocks) {
             while open.last().is_some_and(|&outer| blocks[outer as usize].end() <= live.address) {
                 open.pop();
             }
-            enclosing.push(open.last().copied());
+            enclosing.push(open.last().and_then(|outer| NonZeroU32::new(index - outer)));
             open.push(index);
         }
-        Self { blocks, enclosing }
+        let end = open.iter().map(|&index| blocks[index as usize].end()).max().unwrap_or(Addr::NULL);
+        Self { blocks, enclosing, end }
     }
 
     /// Lists them by address.
@@ -78,7 +78,7 @@ impl LiveBlocks {
 
     /// The block that this one starts inside.
     pub fn enclosing(&self, index: usize) -> Option<usize> {
-        self.enclosing[index].map(|outer| outer as usize)
+        self.enclosing[index].map(|distance| index - distance.get() as usize)
     }
 
     /// The innermost block whose requested bytes include `address`.
@@ -87,8 +87,8 @@ impl LiveBlocks {
     }
 
     pub fn index_containing(&self, address: Addr) -> Option<usize> {
-        // Most words are small numbers, and need no search.
-        if address < self.blocks.first()?.address {
+        // Most words are numbers or text, and need no search.
+        if address < self.blocks.first()?.address || address >= self.end {
             return None;
         }
         let mut index = self.blocks.partition_point(|live| live.address <= address) - 1;
@@ -136,12 +136,6 @@ mod tests {
 
     use super::*;
 
-    impl BlockOwner for Vec<LiveBlock> {
-        fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-            all.extend(self);
-        }
-    }
-
     fn live(address: u64, requested: u64) -> LiveBlock {
         LiveBlock {
             address: Addr(address),
@@ -153,7 +147,7 @@ mod tests {
     fn the_innermost_block_is_found_across_owners() {
         let pools = vec![live(1000, 500), live(2000, 0)];
         let pieces = vec![live(1100, 10), live(1000, 10)];
-        let view = LiveBlocks::of(&[&pools, &pieces]);
+        let view = LiveBlocks::new([pools, pieces].concat());
         let size_at = |address| view.containing(Addr(address)).map(|live| live.block.requested);
         assert_eq!(
             [999, 1000, 1010, 1109, 1110].map(size_at),
@@ -167,7 +161,7 @@ mod tests {
     fn overlapping_blocks_are_found_as_a_search_of_them_all_would() {
         let mut random = Random::new(1);
         let blocks: Vec<_> = (0..100).map(|_| live(random.draw() % 5000, random.draw() % 200)).collect();
-        let view = LiveBlocks::of(&[&blocks]);
+        let view = LiveBlocks::new(blocks.clone());
         for address in (0..5300).map(Addr) {
             let holding = blocks.iter().filter(|live| (live.address..live.end()).contains(&address));
             let last_start = holding.map(|live| live.address).max();

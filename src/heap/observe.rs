@@ -12,7 +12,7 @@ use super::live_blocks::{BlockOwner, LiveBlock};
 use super::placement::MINIMUM_ALIGNMENT;
 use super::profiler::Duty;
 use super::recorder::Recorder;
-use super::signature::{Returns, Signature};
+use super::signature::{Returns, Signature, arguments_in};
 use crate::cpu::Reaction;
 use crate::profile::{Block, SiteId};
 use crate::stacks::Cursor;
@@ -127,6 +127,10 @@ impl Observer {
         self.blocks.contains_key(&address)
     }
 
+    pub fn block_at(&self, address: Addr) -> Option<LiveBlock> {
+        self.blocks.get(&address).map(|observed| observed.at(address))
+    }
+
     fn take(&mut self, address: Addr) -> Option<(Addr, Observed)> {
         self.blocks.remove_entry(&address)
     }
@@ -145,7 +149,7 @@ impl Observer {
         memory: &Memory,
         recorder: &Recorder,
     ) -> Reaction {
-        let arguments = [regs.rdi, regs.rsi, regs.rdx, regs.rcx, regs.r8, regs.r9];
+        let arguments = arguments_in(regs);
         // An unknown pointer is no mistake: `delete` has passed it on to `free`, say.
         let old = signature.old.and_then(|old| self.take(Addr(arguments[usize::from(old)])));
         if signature.returns == Returns::Nothing {

@@ -9,15 +9,17 @@ use emumassif_syscalls::{Addr, Backing, Memory, PageChange, Pid, Registers};
 
 use super::books::Books;
 use super::entry_points::{AllocatorChoice, EntryPoints};
+use super::graph::{RootWatch, ThreadRoots};
 use super::helpers::{Helper, Helpers};
-use super::leaks::{LeakChecker, Suppressions};
-use super::live_blocks::LiveBlocks;
+use super::leaks::Suppressions;
+use super::live_blocks::{BlockOwner, LiveBlock, LiveBlocks};
 use super::monitor::MonitorCommand;
 use super::observe::Observer;
 use super::pages::Pages;
 use super::recorder::{Recorder, Scene};
 use super::replace::Replacement;
 use super::requests::{Answer, Requests};
+use super::retainers::Occasion;
 use super::scopes::ScopeGlobs;
 use super::side_calls::SideCalls;
 use super::stack_usage::{StackUsage, ThreadStack};
@@ -43,6 +45,8 @@ pub struct ProfilerSettings {
     pub run_cxx_freeres: bool,
     /// With `None`, there is no leak check.
     pub leak_suppressions: Option<Rc<Suppressions>>,
+    /// `--retainers`, which always comes with a leak check.
+    pub finds_retainers: bool,
 }
 
 /// Something that the session must do for the profiler, which has neither a log nor files.
@@ -83,14 +87,17 @@ pub struct Profiler {
     requests: Requests,
     pages: Pages,
     stack_usage: StackUsage,
-    pub(super) leak_checker: Option<LeakChecker>,
+    pub(super) root_watch: RootWatch,
+    /// The threads as they were when the process began to end, before we had it run its cleanup.
+    pub(super) final_threads: Vec<ThreadRoots>,
 }
 
 impl Profiler {
     pub fn new(settings: Rc<ProfilerSettings>, is_static: bool) -> Self {
         let profile = LiveProfile::new(settings.profile.clone());
-        let books =
+        let mut books =
             Books::new(profile, settings.trimming.clone(), settings.xtree).with_scopes(&settings.scopes);
+        books.peak_watch = settings.finds_retainers.then(Box::default);
         let mut cleanups = Vec::new();
         if settings.run_libc_freeres {
             cleanups.push(Helper::FreeLibcResources);
@@ -98,25 +105,22 @@ impl Profiler {
         if settings.run_cxx_freeres {
             cleanups.push(Helper::FreeCxxResources);
         }
-        let leak_checker = settings.leak_suppressions.clone().map(LeakChecker::new);
+        let checks_leaks = settings.leak_suppressions.is_some();
         Self {
             is_static,
             books: Rc::new(RefCell::new(books)),
             entry_points: EntryPoints::default(),
             helpers: Helpers::default(),
             cleanups,
-            replacement: Replacement::new(
-                settings.alignment,
-                settings.zero_size_realloc_frees,
-                leak_checker.is_some(),
-            ),
-            observer: Observer::new(leak_checker.is_some()),
+            replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees, checks_leaks),
+            observer: Observer::new(checks_leaks),
             side_calls: SideCalls::default(),
             runtimes: Runtimes::default(),
             requests: Requests::default(),
             pages: Pages::default(),
             stack_usage: StackUsage::default(),
-            leak_checker,
+            root_watch: RootWatch::default(),
+            final_threads: Vec::new(),
             settings,
         }
     }
@@ -135,7 +139,20 @@ impl Profiler {
     }
 
     pub fn live_blocks(&self) -> LiveBlocks {
-        LiveBlocks::of(&[&self.replacement, &self.observer, &self.requests, &self.runtimes])
+        let mut blocks = Vec::new();
+        self.list_blocks(&mut blocks);
+        LiveBlocks::new(blocks)
+    }
+
+    pub(super) fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
+        self.replacement.list_blocks(all);
+        self.observer.list_blocks(all);
+        self.requests.list_blocks(all);
+        self.runtimes.list_blocks(all);
+    }
+
+    pub(super) fn checks_leaks(&self) -> bool {
+        self.settings.leak_suppressions.is_some()
     }
 
     /// Whether the live blocks add up to the profile's heap, as they always should.
@@ -158,6 +175,7 @@ impl Profiler {
     /// The process has mapped a module's code. Returns the addresses that the CPU must now watch.
     pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
         self.helpers.add(module, range);
+        self.root_watch.code_mapped(module);
         let mut watched = self.runtimes.code_mapped(module, range, &self.settings);
         if !self.counts_blocks() {
             return watched;
@@ -174,7 +192,7 @@ impl Profiler {
         if let Some(member) = member {
             member.note_allocators(allocators);
         }
-        if self.leak_checker.is_some() {
+        if self.checks_leaks() {
             watched.extend(self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit)));
         }
         watched
@@ -183,6 +201,7 @@ impl Profiler {
     pub fn code_unmapped(&mut self, range: &Range<Addr>) {
         self.entry_points.remove(range);
         self.helpers.remove(range);
+        self.root_watch.code_unmapped(range);
         self.runtimes.code_unmapped(range);
         self.observer.forget_returns();
         self.forget_scope_code(range);
@@ -191,6 +210,7 @@ impl Profiler {
 
     /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
     pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Option<Duty> {
+        self.offer_moment(Occasion::Anywhere, regs, memory, scene);
         let from = Cursor::new(regs);
         let recorder = Recorder::new(&self.books, scene, from);
         let counts_blocks = self.counts_blocks();
@@ -213,8 +233,8 @@ impl Profiler {
         origin: Origin,
         scene: Scene,
     ) {
-        if let (Some(checker), Origin::Thread(thread, ..)) = (&mut self.leak_checker, origin) {
-            checker.mapped(range.clone(), self.observer.is_in_call(thread));
+        if let Origin::Thread(thread, ..) = origin {
+            self.root_watch.mapped(range.clone(), self.observer.is_in_call(thread));
         }
         if self.settings.profile.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);
@@ -227,9 +247,7 @@ impl Profiler {
     }
 
     pub fn pages_unmapped(&mut self, range: &Range<Addr>, now: ProgramTime) {
-        if let Some(checker) = &mut self.leak_checker {
-            checker.unmapped(range.clone());
-        }
+        self.root_watch.unmapped(range.clone());
         let Books { profile, member, .. } = &mut *self.books.borrow_mut();
         match member {
             Some(member) => member.unmap(now, range.clone()),

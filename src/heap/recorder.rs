@@ -110,6 +110,9 @@ impl<'a> Recorder<'a> {
         if books.resident.is_some() {
             self.update_resident(&mut books, None, Some(new));
         }
+        if let Some(watch) = &mut books.peak_watch {
+            watch.note_change(None, Some(new));
+        }
     }
 
     #[inline(always)]
@@ -123,6 +126,9 @@ impl<'a> Recorder<'a> {
         }
         if books.resident.is_some() {
             self.update_resident(&mut books, Some(old), None);
+        }
+        if let Some(watch) = &mut books.peak_watch {
+            watch.note_change(Some(old), None);
         }
     }
 
@@ -140,6 +146,9 @@ impl<'a> Recorder<'a> {
             self.update_xtree(xtree, memory, Some(old.address), Some(new));
         }
         self.update_resident(&mut books, Some(old), Some(new));
+        if let Some(watch) = &mut books.peak_watch {
+            watch.note_change(Some(old), Some(new));
+        }
     }
 
     #[cold]

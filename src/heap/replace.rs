@@ -70,6 +70,10 @@ impl Replacement {
         }
     }
 
+    pub fn block_at(&self, address: Addr) -> Option<LiveBlock> {
+        self.placement.get(address).map(|block| LiveBlock { address, block })
+    }
+
     /// The mappings that its blocks are in.
     pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
         self.placement.regions()

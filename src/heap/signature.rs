@@ -1,6 +1,13 @@
 //! What an observed function's arguments and result mean. Arguments are numbered from 0.
 
+use emumassif_syscalls::Registers;
+
 const WORD_BYTES: u8 = 8;
+
+/// The arguments of the function that `regs` are at the start of.
+pub fn arguments_in(regs: &Registers) -> [u64; 6] {
+    [regs.rdi, regs.rsi, regs.rdx, regs.rcx, regs.r8, regs.r9]
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Signature {

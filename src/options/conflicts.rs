@@ -28,9 +28,8 @@ impl Options {
             ));
         }
         if self.runtimes.go && self.leak_check != LeakCheck::No {
-            return Err(
-                "--leak-check would call Go's garbage lost; drop --go=yes to check C's blocks".to_owned()
-            );
+            let option = if self.finds_retainers { "--retainers" } else { "--leak-check" };
+            return Err(format!("{option} would call Go's garbage lost; drop --go=yes to check C's blocks"));
         }
         if self.profile.explains_resident && self.allocators.policy == Policy::Replace {
             return Err(
@@ -45,9 +44,20 @@ impl Options {
         Ok(())
     }
 
+    /// The option, if any, that keeps a snapshot from having leaks and retainers.
+    pub fn obstacle_to_scans(&self) -> Option<&'static str> {
+        match self.profile.measure {
+            Measure::Nothing => Some("--heap=no"),
+            Measure::MappedPages | Measure::ResidentPages => Some("--pages-as-heap"),
+            Measure::Blocks if self.profiles_whole_tree => Some("--whole-tree"),
+            Measure::Blocks => self.runtimes.go.then_some("--go"),
+        }
+    }
+
     /// The first option that was given of those that look into one process's blocks.
     fn block_analysis(&self) -> Option<&'static str> {
         let analyses = [
+            ("--retainers", self.finds_retainers),
             ("--leak-check", self.leak_check != LeakCheck::No),
             ("--explain-resident", self.profile.explains_resident),
             ("--scope", !self.scopes.is_empty()),

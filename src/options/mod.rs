@@ -64,6 +64,7 @@ pub struct Options {
     pub debug_directories: Vec<PathBuf>,
     pub asks_debuginfod: bool,
     pub leak_check: LeakCheck,
+    pub finds_retainers: bool,
     suppression_files: Vec<PathBuf>,
     /// What those files hold. They are only read for a leak check, so this is `None` without one.
     pub leak_suppressions: Option<Rc<Suppressions>>,
@@ -129,6 +130,7 @@ impl Options {
             debug_directories: Vec::new(),
             asks_debuginfod: true,
             leak_check: LeakCheck::No,
+            finds_retainers: false,
             suppression_files: Vec::new(),
             leak_suppressions: None,
             variables: Vec::new(),
@@ -218,6 +220,9 @@ impl Options {
             self.allocators.policy = Policy::Observe;
         }
         self.trace_children |= self.profiles_whole_tree;
+        if self.finds_retainers && self.leak_check == LeakCheck::No {
+            self.leak_check = LeakCheck::Summary;
+        }
     }
 }
 

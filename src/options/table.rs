@@ -126,6 +126,8 @@ const GENERAL: &[Spec] = specs! { |o, value|
         value,
         &[("no", LeakCheck::No), ("summary", LeakCheck::Summary), ("full", LeakCheck::Full), ("yes", LeakCheck::Full)],
     )?;
+    "--retainers=no|yes" "say which variables keep the heap at its peak and at exit, and what is wasted [no]" =>
+        o.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
         o.suppression_files.push(value.into());
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>

@@ -325,12 +325,14 @@ impl LiveProfile {
         self.ledger.peak()
     }
 
-    /// Every site that has allocated, with its frames from the innermost outwards.
+    /// Every site that has allocated. These are the JSON profile's `stacks`.
+    pub fn allocating_sites(&self) -> impl Iterator<Item = SiteId> {
+        self.tree.sites().filter(|&site| self.ledger.figures(site).allocations > 0)
+    }
+
+    /// The same, with their frames from the innermost outwards.
     pub fn stacks(&self) -> impl Iterator<Item = (SiteId, Vec<FrameId>, SiteFigures)> {
-        let figures = self.tree.sites().map(|site| (site, self.ledger.figures(site)));
-        figures
-            .filter(|(_, figures)| figures.allocations > 0)
-            .map(|(site, figures)| (site, self.stack_of(site), figures))
+        self.allocating_sites().map(|site| (site, self.stack_of(site), self.ledger.figures(site)))
     }
 
     /// A site's frames, from the innermost outwards.

@@ -11,6 +11,7 @@ use super::grouping::{Grouping, Groups};
 use super::holder::Holder;
 use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::pprof::PprofWriter;
+use super::retainers;
 use crate::profile::one_line;
 
 pub struct Export<'a> {
@@ -91,6 +92,33 @@ impl<'a> Export<'a> {
     /// The groups that stand in for a stack's calls. Calls are functions already.
     fn groups_of_calls(&self) -> Option<&Groups> {
         self.groups.as_ref().filter(|groups| groups.grouping != Grouping::Function)
+    }
+}
+
+/// The paths that keep a moment's blocks, in place of the call stacks that allocated them.
+pub struct RetainersExport(Vec<(CallStack, u64)>);
+
+impl RetainersExport {
+    pub fn new(profile: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
+        retainers::stacks(profile, choice).map(Self)
+    }
+
+    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.iter().try_for_each(|(path, bytes)| writeln!(out, "{} {bytes}", fold(path)))
+    }
+
+    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "bytes,path")?;
+        self.0.iter().try_for_each(|(path, bytes)| writeln!(out, "{bytes},{}", csv_cell(&fold(path))))
+    }
+
+    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut writer = PprofWriter::new();
+        writer.sample_type("inuse_space", "bytes");
+        for (path, bytes) in &self.0 {
+            writer.sample(path, &[*bytes]);
+        }
+        writer.write_packed(out)
     }
 }
 

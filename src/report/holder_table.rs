@@ -30,6 +30,19 @@ impl HolderTable {
         }
     }
 
+    /// Names the largest, as in `mostly by load (io.c:12)`.
+    pub fn largest(&self) -> Option<String> {
+        let total = self.0.values().copied().fold(0, u64::saturating_add);
+        let (row, &amount) =
+            self.0.iter().min_by_key(|&(row, &amount)| (Reverse(amount), row.full_label()))?;
+        let share = match amount {
+            _ if amount == total => "",
+            _ if amount > total / 2 => "mostly ",
+            _ => "partly ",
+        };
+        Some(format!("{share}by {}", row.short_label()))
+    }
+
     /// A line for each of the largest, with its share.
     pub fn lines(&self, limit: RowLimit, unit: &str) -> Vec<String> {
         let total = self.0.values().copied().fold(0, u64::saturating_add);

@@ -27,6 +27,7 @@ mod pprof;
 pub mod print;
 pub mod processes;
 pub mod resident;
+pub mod retainers;
 pub mod scope_table;
 pub mod section;
 pub mod summary;
@@ -34,7 +35,7 @@ mod titles;
 mod tree;
 mod wrappers;
 
-pub use names::{FunctionPath, without_copy_marks};
+pub use names::{FunctionPath, object_name, without_copy_marks};
 
 /// A number with commas between its thousands.
 pub fn with_commas(number: u64) -> String {

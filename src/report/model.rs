@@ -9,6 +9,7 @@ use std::str::FromStr;
 use super::frame::ReportFrame;
 use super::tree::{self, TreeNode};
 use crate::profile::json::{JsonProfile, JsonStack};
+use crate::profile::retainers::Retainer;
 use crate::profile::{Leaks, Totals};
 
 /// The innermost frame comes first, and each inlined call is a frame of its own.
@@ -191,6 +192,15 @@ impl StoredProfile {
 }
 
 impl RunRecord {
+    /// The roots at a moment, if the run has them.
+    pub fn retainers(&self, choice: MomentChoice) -> Option<&[Retainer]> {
+        match choice {
+            MomentChoice::Peak => self.json.retention.retainers.as_deref(),
+            MomentChoice::End => self.json.retention.retainers_at_exit.as_deref(),
+            MomentChoice::Snapshot(_) => None,
+        }
+    }
+
     /// Every stack that ever allocated, with the file's figures for it.
     pub fn stacks(&self) -> impl Iterator<Item = (&CallStack, &JsonStack)> {
         self.sites.iter().zip(&self.json.stacks)

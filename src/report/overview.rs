@@ -6,16 +6,15 @@ use super::graph::graph;
 use super::grouping::{Grouping, Groups};
 use super::holder_table::HolderTable;
 use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile, end_phrase};
-use super::section::{RowLimit, Section, SectionView, share_rows};
+use super::section::{MINOR_ROWS, RowLimit, Section, SectionView, share_rows};
 use super::{resident, with_commas};
 use crate::profile::json::JsonProfile;
 use crate::profile::one_line;
 
 const GRAPH_WIDTH: usize = 72;
 const GRAPH_HEIGHT: usize = 8;
-/// How many holders are listed for the chosen moment, and how many in the sections after it.
+/// How many holders are listed for the chosen moment.
 const MAIN_ROWS: usize = 8;
-const MINOR_ROWS: usize = 3;
 const BOLD_CYAN: &str = "\x1b[1;36m";
 const PLAIN: &str = "\x1b[0m";
 
@@ -65,6 +64,7 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
 /// The sections of whichever analyses the run was asked for.
 fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     let mut sections = Vec::new();
+    sections.extend(super::retainers::sections(&json.retention, json.peak.bytes, view));
     sections.extend(super::scope_table::section(&json.scopes, view.rows));
     sections.extend(super::processes::sections(&json.processes, view));
     sections.extend(resident::stored_sections(json, view));

@@ -24,7 +24,7 @@ pub fn with_holders(mut scopes: Vec<JsonScope>, profile: &LiveProfile, names: &F
     if scopes.is_empty() {
         return scopes;
     }
-    let sites: Vec<SiteId> = profile.stacks().map(|(site, ..)| site).collect();
+    let sites: Vec<SiteId> = profile.allocating_sites().collect();
     let mut named = FxHashMap::default();
     let mut holders = FxHashMap::default();
     for scope in &mut scopes {

@@ -5,10 +5,14 @@ use std::rc::Rc;
 
 use super::frame::ReportFrame;
 use super::holder::call_chain;
+use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
 use crate::profile::one_line;
+use crate::profile::retainers::StackBytes;
 
+/// How many rows the tables after the first have.
+pub(super) const MINOR_ROWS: usize = 3;
 /// A smaller percentage would be printed as 0.0%.
 const SMALLEST_SHARE: f64 = 0.05;
 
@@ -68,6 +72,7 @@ impl StackSource for RunRecord {
 pub struct SectionView<'a> {
     /// How many rows a table should have at most.
     pub rows: usize,
+    limit: RowLimit,
     /// The moment that the reader asked for.
     pub moment: MomentChoice,
     is_finished: bool,
@@ -81,7 +86,25 @@ impl<'a> SectionView<'a> {
         moment: MomentChoice,
         is_finished: bool,
     ) -> Self {
-        Self { rows: limit.count(), moment, is_finished, source }
+        Self { rows: limit.count(), limit, moment, is_finished, source }
+    }
+
+    /// The user has asked for so many rows, however small they are.
+    pub fn shows_small_rows(&self) -> bool {
+        matches!(self.limit, RowLimit::Top(_))
+    }
+
+    /// The limit for a table that is not the summary's main subject.
+    pub fn minor_limit(&self) -> RowLimit {
+        if self.shows_small_rows() { self.limit } else { RowLimit::Notable(MINOR_ROWS) }
+    }
+
+    pub(super) fn holders(&self, stacks: impl IntoIterator<Item = StackBytes>) -> HolderTable {
+        let mut table = HolderTable::default();
+        for held in stacks {
+            table.charge(self.stack(held.stack).iter().cloned(), held.bytes);
+        }
+        table
     }
 
     /// "at exit", or "now" for a program that was still running.

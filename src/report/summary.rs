@@ -7,8 +7,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::frame::{FrameFacts, ReportFrame};
+use super::holder::Holder;
 use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice};
+use super::names::{FunctionPath, shorten};
 use super::section::{RowLimit, Section, SectionView, StackSource};
 use super::{resident, with_commas};
 use crate::profile::{FrameId, LiveProfile, Measure, SiteId};
@@ -52,7 +54,7 @@ struct LiveStacks<'a> {
 
 impl StackSource for LiveStacks<'_> {
     fn stack(&self, index: usize) -> Option<CallStack> {
-        let sites = self.sites.get_or_init(|| self.profile.stacks().map(|(site, ..)| site).collect());
+        let sites = self.sites.get_or_init(|| self.profile.allocating_sites().collect());
         let frames = self.profile.stack_of(*sites.get(index)?);
         Some(frames.into_iter().flat_map(|id| self.calls(id.index())).collect())
     }
@@ -97,6 +99,26 @@ fn holders_at_peak(profile: &LiveProfile, names: &Frames) -> HolderTable {
         holders.charge(frames, figures.bytes_at_peak);
     }
     holders
+}
+
+/// Names the holders of a live profile's stacks.
+#[derive(Default)]
+pub struct HolderNames(FxHashMap<FrameId, Vec<Rc<ReportFrame>>>);
+
+impl HolderNames {
+    pub fn of(&mut self, stack: &[FrameId], names: &Frames) -> String {
+        let named = |&id: &FrameId| self.0.entry(id).or_insert_with(|| report_frames(id, names)).clone();
+        shorten(&Holder::of(stack.iter().flat_map(named)).frame.name)
+    }
+}
+
+/// The innermost function at an address that is the user's own and has a name.
+pub fn own_function(id: FrameId, names: &Frames) -> Option<Rc<str>> {
+    if names.object(id).is_none_or(|object| object.is_system_library()) {
+        return None;
+    }
+    let own = report_frames(id, names).into_iter().find(|frame| frame.is_named() && !frame.is_library)?;
+    Some(FunctionPath::of(&own.name).path.into())
 }
 
 /// The inlined calls at an address, and then the real function.

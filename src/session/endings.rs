@@ -5,12 +5,13 @@ use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 use super::space::SpaceRecord;
 use super::{RunOutcome, Session, leak_summary, resident};
 use crate::options::{LeakCheck, Verbosity};
-use crate::report::{processes, scope_table, summary, with_commas};
+use crate::report::section::SectionView;
+use crate::report::{processes, retainers, scope_table, summary, with_commas};
 use crate::stacks::Cursor;
 
 impl Session {
     pub(super) fn on_ending(&mut self, status: ExitStatus) {
-        let (_, pid) = self.kernel.current_ids();
+        let (thread, pid) = self.kernel.current_ids();
         let space = self.records.space(self.kernel.current_space());
         let is_out_of_memory = self.kernel.memory().is_over_limit();
         if is_out_of_memory {
@@ -20,16 +21,16 @@ impl Session {
             // A child that only borrows its parent's memory must leave that, and its profile, alone.
             Some(profiler) if space.owner == pid => {
                 let has_exited = matches!(status, ExitStatus::Exited(_));
-                let other_threads = self.kernel.take_final_registers();
-                let (context, _) = self.kernel.running();
-                profiler.note_final_threads(&context.regs, has_exited, &other_threads);
+                let other_threads = self.kernel.take_final_contexts();
+                let (context, memory) = self.kernel.running();
+                profiler.note_final_threads((thread, context), has_exited, &other_threads, memory);
                 if has_exited && let Some(function) = profiler.next_cleanup() {
                     return self.kernel.call_before_exit(function);
                 }
                 let scene = self.records.scene(&space, self.kernel.now());
                 profiler.ended(scene.now, is_out_of_memory);
                 profiler.note_last_title(self.kernel.memory());
-                profiler.check_leaks(self.kernel.memory(), scene);
+                profiler.scan_at_end(self.kernel.memory(), scene);
                 self.finish_profile(&space, status);
             }
             _ => self.kernel.finish_exit(),
@@ -75,7 +76,7 @@ impl Session {
         if !is_silent
             && records.options.leak_check == LeakCheck::Full
             && let Some(books) = space.books()
-            && let Some(report) = &books.leaks
+            && let Some(report) = &books.findings.leaks
         {
             leak_summary::print_lost_stacks(&records.log, report, &books.profile, &records.frames.borrow());
         }
@@ -148,7 +149,12 @@ impl Session {
         for line in resident::summary_lines(&books, &frames) {
             log.always(&line);
         }
-        if let Some(report) = &books.leaks {
+        let peak = books.profile.peak().totals.heap;
+        let retained = |view: &SectionView| retainers::sections(&books.findings.retention, peak, view);
+        for line in summary::section_lines(&books.profile, &frames, retained) {
+            log.always(&line);
+        }
+        if let Some(report) = &books.findings.leaks {
             leak_summary::print_totals(log, report, self.records.options.leak_check);
         }
         for (thread, stack) in profiler.thread_stacks() {

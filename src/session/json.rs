@@ -75,8 +75,8 @@ pub fn write(
             touched_anonymous_bytes: ending.touched_peak,
         },
         at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
-        leaks: books.leaks.as_ref().map(|report| report.totals),
-        retention: books.retention.clone(),
+        leaks: books.findings.leaks.as_ref().map(|report| report.totals),
+        retention: books.findings.retention.clone(),
         processes: books.processes.list(peak.totals.heap),
         resident,
         objects: objects.collect(),
@@ -129,7 +129,7 @@ impl NumberedStacks {
                 allocations: figures.allocations,
                 allocated_bytes: figures.allocated_bytes,
                 temporary_allocations: books.temporaries.at(site),
-                leaks: books.leaks.as_ref().and_then(|report| report.by_site.get(&site).copied()),
+                leaks: books.findings.leaks.as_ref().and_then(|report| report.by_site.get(&site).copied()),
             });
         }
         numbered

@@ -121,6 +121,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         run_libc_freeres: options.run_libc_freeres,
         run_cxx_freeres: options.run_cxx_freeres,
         leak_suppressions: options.leak_suppressions.clone(),
+        finds_retainers: options.finds_retainers,
     }
 }
 

@@ -8,7 +8,7 @@ use crate::stacks::Frames;
 /// There are none without the option.
 pub fn summary_lines(books: &Books, frames: &Frames) -> Vec<String> {
     let Some(explanation) = books.final_resident() else { return Vec::new() };
-    let sites: Vec<SiteId> = books.profile.stacks().map(|(site, ..)| site).collect();
+    let sites: Vec<SiteId> = books.profile.allocating_sites().collect();
     let numbered = explanation.clone().numbered(&sites, FrameId::index);
     summary::section_lines(&books.profile, frames, |view| resident::sections(&numbered, view))
 }

@@ -7,7 +7,7 @@ use super::events::acting_thread;
 use super::records::Records;
 use super::space::SpaceRecord;
 use crate::cpu::{self, Reaction, StackMovement, TurnLimits, Watcher};
-use crate::heap::{Duty, Origin, Profiler, Scene};
+use crate::heap::{Duty, Occasion, Origin, Profiler, Scene};
 use crate::stacks::Cursor;
 
 impl Session {
@@ -54,7 +54,16 @@ impl Session {
             profiler.name_thread(thread, name, is_unnamed, &mut self.records.frames.borrow_mut());
         }
         let mut watcher = Profiled { profiler, thread, start, space: &space, records: self.records };
-        self.cpu.run(self.kernel.running(), limits, &mut watcher)
+        let (executed, stop) = self.cpu.run(self.kernel.running(), limits, &mut watcher);
+        if self.records.options.finds_retainers {
+            let scene = Scene { now: start.now.after(executed), ..start };
+            let (context, memory) = self.kernel.running();
+            profiler.offer_moment(Occasion::Anywhere, &context.regs, memory, scene);
+            if profiler.lacks_threads() {
+                profiler.note_threads(&self.kernel.contexts_of(process), self.kernel.memory());
+            }
+        }
+        (executed, stop)
     }
 
     /// Warns of a fault that is due to our CPU rather than to the program.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Pid, Program, SpaceId};
 
-use crate::heap::Books;
+use crate::heap::{Books, Findings};
 use crate::options::Pattern;
 use crate::profile::ProgramTime;
 use crate::symbols::{Module, Modules, Object};
@@ -65,6 +65,12 @@ impl SpaceRecord {
 
     pub fn books(&self) -> Option<Ref<'_, Books>> {
         self.books.as_ref().map(|books| books.borrow())
+    }
+
+    pub fn set_findings(&self, findings: Findings) {
+        if let Some(books) = &self.books {
+            books.borrow_mut().findings = findings;
+        }
     }
 
     /// 0 for the first process, and N for the one whose label ends in `-N`.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Operation, OperationIter,
-    ParsedEhFrameHdr, RegisterRule, UnwindContext, UnwindOffset, UnwindSection, X86_64,
+    ParsedEhFrameHdr, Register, RegisterRule, UnwindContext, UnwindOffset, UnwindSection, X86_64,
 };
 use rustc_hash::FxHashMap;
 
@@ -64,15 +64,31 @@ impl Cfi {
         rules.or_insert_with(|| FunctionRules::read(elf, &self.object.parts_of(symbol))).at(address)
     }
 
+    /// The registers that the function at a linked address has pushed, each with its offset from the CFA.
+    pub fn saved_registers(&self, address: u64) -> Option<Vec<(Register, i64)>> {
+        let mut context = UnwindContext::new();
+        let fde = self.eh_frame_entry(address)?;
+        let row =
+            fde.unwind_info_for_address(&self.eh_frame.section, &self.bases, &mut context, address).ok()?;
+        let pushed = row.registers().filter_map(|(register, rule)| match rule {
+            RegisterRule::Offset(offset) => Some((*register, *offset)),
+            _ => None,
+        });
+        Some(pushed.collect())
+    }
+
     fn eh_frame_rule(&self, address: u64) -> Option<Rule> {
+        self.eh_frame.rule(&self.eh_frame_entry(address)?, &self.bases, address)
+    }
+
+    fn eh_frame_entry(&self, address: u64) -> Option<Fde> {
         let section = &self.eh_frame.section;
-        let fde = match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
+        match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
             Some(index) => {
                 index.fde_for_address(section, &self.bases, address, EhFrame::cie_from_offset).ok()
             }
             None => self.eh_frame.fde_at(&self.bases, address),
-        };
-        self.eh_frame.rule(&fde?, &self.bases, address)
+        }
     }
 
     fn debug_frame_rule(&self, address: u64) -> Option<Rule> {

@@ -219,6 +219,12 @@ impl Frames {
         })
     }
 
+    /// The registers that a frame has pushed, if its object's tables say. Call this after [`Self::step`].
+    pub(super) fn saved_registers(&self, id: FrameId) -> Option<Vec<(gimli::Register, i64)>> {
+        let (object, address) = self.frames[id.index()].linked()?;
+        self.cfi.get(&std::ptr::from_ref(object))?.saved_registers(address)
+    }
+
     /// A thread's stack for people to read: its innermost frames, and none below `main`.
     pub fn backtrace(&mut self, modules: &Modules, memory: &Memory, mut cursor: Cursor) -> Vec<FrameId> {
         let mut stack = StackReader::new(memory);

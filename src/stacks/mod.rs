@@ -3,6 +3,7 @@
 //! The heap profiler asks [`Sites`] for the site of each allocation. The writers of profiles and messages ask
 //! [`Frames`] for names.
 
+mod activations;
 mod cfi;
 mod frames;
 mod layout;
@@ -13,6 +14,7 @@ mod trimming;
 mod unwind;
 mod whole;
 
+pub use activations::Activation;
 pub use frames::{Frames, NamedFrame, Naming};
 pub use mixed::{InterpretedCall, Interpreter, LONGEST_WALK, NativeCode};
 pub use sites::Sites;

@@ -71,7 +71,7 @@ impl<'a> StackReader<'a> {
     }
 
     #[inline(always)]
-    fn word(&mut self, address: Addr) -> Option<Addr> {
+    pub(super) fn word(&mut self, address: Addr) -> Option<Addr> {
         self.word_in_page(address).or_else(|| self.word_in_new_page(address))
     }
 

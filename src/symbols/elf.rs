@@ -7,7 +7,7 @@ use std::ops::{Deref, Range};
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::ET_EXEC;
 use goblin::elf::note::NT_GNU_BUILD_ID;
-use goblin::elf::program_header::{PT_INTERP, PT_LOAD};
+use goblin::elf::program_header::{PT_INTERP, PT_LOAD, PT_TLS};
 use goblin::elf::section_header::{SHF_COMPRESSED, SHN_UNDEF, SHT_DYNSYM, SHT_NOBITS, SHT_NOTE, SHT_SYMTAB};
 use goblin::elf::{Header, ProgramHeader, SectionHeader, Symtab, dynamic, sym};
 
@@ -28,7 +28,7 @@ pub struct ElfFile {
     section_names: &'static [u8],
 }
 
-/// A function that a symbol table defines.
+/// A function or a variable that a symbol table defines.
 #[derive(Clone, Copy)]
 pub struct Symbol {
     pub address: u64,
@@ -39,6 +39,13 @@ pub struct Symbol {
     pub is_resolver: bool,
     /// The string table from the name on, since finding the name's end is usually wasted.
     name_onwards: &'static [u8],
+}
+
+/// How long a variable lasts that is no function's own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    Static,
+    ThreadLocal,
 }
 
 impl Symbol {
@@ -251,19 +258,50 @@ impl ElfFile {
         })
     }
 
-    /// The functions in both symbol tables.
-    pub fn functions(&self) -> impl Iterator<Item = Symbol> {
-        let tables =
-            self.sections.iter().filter(|section| matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM));
-        tables.flat_map(|table| self.functions_in(table))
+    /// The linked addresses from its first segment to the end of its last.
+    pub fn extent(&self) -> Range<u64> {
+        let start = self.loaded_segments().map(|segment| segment.p_vaddr).min().unwrap_or(0);
+        let ends = self.loaded_segments().map(|segment| segment.p_vaddr.saturating_add(segment.p_memsz));
+        start..ends.max().unwrap_or(0)
     }
 
-    fn functions_in(&self, table: &SectionHeader) -> impl Iterator<Item = Symbol> + use<> {
+    /// The size of its thread-local variables, if it has any.
+    pub fn thread_local_bytes(&self) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| segment.p_type == PT_TLS)?;
+        (segment.p_memsz > 0).then_some(segment.p_memsz)
+    }
+
+    /// The functions in both symbol tables.
+    pub fn functions(&self) -> impl Iterator<Item = Symbol> {
+        self.symbols(&[sym::STT_FUNC, sym::STT_GNU_IFUNC])
+    }
+
+    /// The variables of one kind. A thread-local one's address is its offset among the object's own.
+    pub(super) fn variables(&self, storage: Storage) -> impl Iterator<Item = Symbol> {
+        self.symbols(match storage {
+            Storage::Static => &[sym::STT_OBJECT],
+            Storage::ThreadLocal => &[sym::STT_TLS],
+        })
+    }
+
+    fn symbols(&self, types: &'static [u8]) -> impl Iterator<Item = Symbol> {
+        let tables =
+            self.sections.iter().filter(|section| matches!(section.sh_type, SHT_SYMTAB | SHT_DYNSYM));
+        tables.flat_map(move |table| self.symbols_in(table, types))
+    }
+
+    fn symbols_in(
+        &self,
+        table: &SectionHeader,
+        types: &'static [u8],
+    ) -> impl Iterator<Item = Symbol> + use<> {
         let entries = self.contents(table);
         let names = self.contents_at(table.sh_link as usize);
         let count = entries.len() / sym::sym64::SIZEOF_SYM;
         let symbols = Symtab::parse(entries, 0, count, LAYOUT).unwrap_or_default();
-        symbols.iter().filter(is_defined_function).map(|entry| Symbol {
+        let is_wanted =
+            move |entry: &sym::Sym| entry.st_shndx != SHN_UNDEF as usize && types.contains(&entry.st_type());
+        symbols.iter().filter(is_wanted).map(|entry| Symbol {
             address: entry.st_value,
             size: entry.st_size,
             is_exported: entry.st_bind() != sym::STB_LOCAL,
@@ -271,8 +309,4 @@ impl ElfFile {
             name_onwards: names.get(entry.st_name..).unwrap_or_default(),
         })
     }
-}
-
-fn is_defined_function(entry: &sym::Sym) -> bool {
-    entry.st_shndx != SHN_UNDEF as usize && matches!(entry.st_type(), sym::STT_FUNC | sym::STT_GNU_IFUNC)
 }

@@ -16,6 +16,7 @@ mod integrity;
 mod object;
 mod range_index;
 mod source;
+mod variables;
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -26,7 +27,8 @@ use emumassif_syscalls::{Addr, MappedFile, RangeMap};
 pub use debug_file::DebugPlaces;
 use debug_file::DebugSearch;
 pub use demangle::{UNNUMBERED_CLOSURE, demangle};
-pub use elf::{ElfFile, SectionReader, Symbol};
+pub use dwarf::{FrameValues, LocalVariable, Member, Record, TypeId, TypeKind, Types, VariableValue, tidy};
+pub use elf::{ElfFile, SectionReader, Storage, Symbol};
 pub use go::{GoBuild, GoFrame, GoFunction};
 pub use object::Object;
 pub use range_index::RangeIndex;
@@ -48,6 +50,12 @@ impl Module {
 
     pub fn loaded(self, linked: u64) -> Addr {
         Addr(linked) + self.bias
+    }
+
+    /// Its code and its data.
+    pub fn extent(self) -> Range<Addr> {
+        let linked = self.object.elf().map(ElfFile::extent).unwrap_or_default();
+        self.loaded(linked.start)..self.loaded(linked.end)
     }
 }
 
@@ -118,6 +126,11 @@ impl Modules {
     /// Says whether there was any code in `range`.
     pub fn remove(&mut self, range: &Range<Addr>) -> bool {
         !self.0.remove(range.clone()).is_empty()
+    }
+
+    /// They come in order of address. A module with several mappings of code comes once for each.
+    pub fn iter(&self) -> impl Iterator<Item = Module> {
+        self.0.onwards_from(Addr::NULL).map(|(_, &module)| module)
     }
 
     pub fn find(&self, address: Addr) -> Option<Module> {

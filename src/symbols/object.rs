@@ -12,11 +12,12 @@ use std::rc::Rc;
 use emumassif_syscalls::MappedFile;
 
 use super::debug_file::{self, DebugFile, DebugSearch};
-use super::dwarf::{Dwarf, FunctionNest, SplitFiles};
+use super::dwarf::{Dwarf, FunctionNest, SplitFiles, VariableInfo};
 use super::functions::FunctionIndex;
 use super::go::GoTables;
 use super::integrity::Integrity;
-use super::{ElfFile, SourceLine, Symbol};
+use super::variables::VariableSymbols;
+use super::{ElfFile, SourceLine, Storage, Symbol};
 
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
 
@@ -35,6 +36,8 @@ pub struct Object {
     split_files: SplitFiles,
     functions: OnceCell<FunctionIndex>,
     dwarf: OnceCell<Dwarf>,
+    variable_symbols: OnceCell<VariableSymbols>,
+    variable_info: OnceCell<VariableInfo>,
     go_tables: Option<GoTables>,
 }
 
@@ -57,12 +60,18 @@ impl Object {
             embedded_symbols: OnceCell::new(),
             functions: OnceCell::new(),
             dwarf: OnceCell::new(),
+            variable_symbols: OnceCell::new(),
+            variable_info: OnceCell::new(),
         };
         Some(Box::leak(Box::new(object)))
     }
 
     pub(super) fn is_for(&self, file: &MappedFile) -> bool {
         self.file.is_same_as(file)
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.is_program
     }
 
     /// Whether it is a library of the distribution's. A program never is, wherever it lies.
@@ -167,6 +176,26 @@ impl Object {
                 ));
             }
             dwarf
+        }))
+    }
+
+    /// The symbol of the variable that covers `address`.
+    pub fn variable_at(&self, storage: Storage, address: u64) -> Option<&Symbol> {
+        let files = [self.elf()?].into_iter();
+        let index = || VariableSymbols::new(files.chain(self.stripped_symbols()));
+        self.variable_symbols.get_or_init(index).at(storage, address)
+    }
+
+    /// The debug information on variables and types. A system library's would be slow to read, and is not the
+    /// user's to change.
+    pub(super) fn variable_info(&'static self) -> Option<&'static VariableInfo> {
+        if self.is_system_library() {
+            return None;
+        }
+        let (elf, path) = self.file_with(".debug_info")?;
+        Some(self.variable_info.get_or_init(|| {
+            let supplement = self.search.supplement(elf, path);
+            VariableInfo::new(elf, supplement.as_ref().map(|file| &file.elf), &self.split_files)
         }))
     }
 

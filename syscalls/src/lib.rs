@@ -36,8 +36,8 @@ pub use host::{
     LogStream, address_space_limit, borrow_inherited, die_by, fifo, identity, is_asked_to_end, status_line,
 };
 pub use memory::{
-    Backing, FileVersion, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
-    PageFrame, SpaceId, Stale,
+    Backing, FileVersion, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange,
+    PageFault, PageFrame, SpaceId, Stale,
 };
 pub use random::Random;
 pub use range_map::RangeMap;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use emumassif::internal::export::Export;
+use emumassif::internal::export::{Export, RetainersExport};
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::MomentChoice;
 
@@ -21,6 +21,9 @@ pub struct ExportArguments {
     /// Make the stacks of these, rather than of every call
     #[arg(long)]
     by: Option<Grouping>,
+    /// Export the variables and fields that keep the blocks, rather than the calls that allocated them
+    #[arg(long, conflicts_with = "by")]
+    retainers: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -34,6 +37,14 @@ pub fn run(given: &ExportArguments) -> Result<(), String> {
     let profile = read(&given.file)?;
     if matches!(given.format, ExportFormat::Pprof) && io::stdout().is_terminal() {
         return Err("pprof's format is binary; redirect it to a file".to_owned());
+    }
+    if given.retainers {
+        let export = RetainersExport::new(&profile, given.at)?;
+        return to_stdout(|out| match given.format {
+            ExportFormat::Folded => export.folded(out),
+            ExportFormat::Pprof => export.pprof(out),
+            ExportFormat::Csv => export.csv(out),
+        });
     }
     let export = Export::new(&profile, given.at, given.by)?;
     to_stdout(|out| match given.format {

@@ -107,7 +107,7 @@ impl Books {
     /// The figures of every scope that has run, with no holders yet.
     pub fn scope_figures(&self) -> Vec<JsonScope> {
         let Some(scopes) = &self.scopes else { return Vec::new() };
-        let stack_indices = self.profile.stacks().map(|(site, ..)| site).zip(0..).collect();
+        let stack_indices = self.profile.allocating_sites().zip(0..).collect();
         scopes.ledger.figures(&scopes.finder.names.sets, &stack_indices)
     }
 }

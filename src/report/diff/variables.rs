@@ -40,15 +40,6 @@ struct PathSum<'a> {
     by_holder: BTreeMap<Rc<str>, Bytes>,
 }
 
-/// The roots at a moment, if the run has them.
-fn roots(run: &RunRecord, choice: MomentChoice) -> Option<&[Retainer]> {
-    match choice {
-        MomentChoice::Peak => run.json.retention.retainers.as_deref(),
-        MomentChoice::End => run.json.retention.retainers_at_exit.as_deref(),
-        MomentChoice::Snapshot(_) => None,
-    }
-}
-
 /// Adds both sides' rows up by their paths.
 struct PathSums<'a> {
     sums: BTreeMap<Vec<&'a str>, PathSum<'a>>,
@@ -83,8 +74,8 @@ impl VariablesDiff {
         groups: &Groups,
     ) -> Option<Self> {
         let mut paths = PathSums { sums: BTreeMap::new(), groups };
-        paths.add(old, &[], roots(old, from)?, Bytes::before);
-        paths.add(new, &[], roots(new, to)?, Bytes::after);
+        paths.add(old, &[], old.retainers(from)?, Bytes::before);
+        paths.add(new, &[], new.retainers(to)?, Bytes::after);
         let mut changes = Vec::new();
         for (path, sum) in paths.sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0) {
             let direction = sum.bytes.change().signum();

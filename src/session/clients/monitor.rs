@@ -7,13 +7,14 @@ use std::path::Path;
 use emumassif_syscalls::{Pid, SpaceId};
 
 use super::requests::DONE;
-use crate::heap::MonitorCommand;
+use crate::heap::{Findings, MonitorCommand};
 use crate::live::commands::{FAILURE, JSON_SNAPSHOT, LIST_PROCESSES, RETAINERS_SNAPSHOT, SELECT_PROCESS};
 use crate::live::packets::to_hex;
 use crate::options::Pattern;
 use crate::profile::one_line;
 use crate::report::with_commas;
 use crate::session::output::Destination;
+use crate::session::space::SpaceRecord;
 use crate::session::{Session, leftovers};
 
 /// The most text in one packet.
@@ -163,6 +164,17 @@ impl Session {
         written.map(|()| format!("Wrote {}", std::path::absolute(&path).unwrap_or(path).display()))
     }
 
+    fn scan_now(&mut self, pid: Pid, space: &SpaceRecord) -> Result<Findings, String> {
+        if let Some(option) = self.records.options.obstacle_to_scans() {
+            return Err(format!("a run with {option} cannot be scanned; leave out --retainers"));
+        }
+        let threads = self.kernel.contexts_of(pid);
+        let scene = self.records.scene(space, self.kernel.now());
+        let profiler = &self.profilers[&space.id];
+        let findings = self.kernel.with_memory_of(pid, |memory| profiler.scan_now(&threads, memory, scene));
+        findings.ok_or_else(|| format!("process {} has ended", space.label))
+    }
+
     fn write_json_snapshot(&mut self, path: &Path, with_retainers: bool) -> Result<String, String> {
         if path.as_os_str().is_empty() {
             return Err("name the file to write".to_owned());
@@ -174,8 +186,14 @@ impl Session {
         let snapshots = books.profile.snapshots_until(space.time_at(self.kernel.now()));
         let heap = books.profile.totals().heap;
         drop(books);
-        let _ = (pid, with_retainers);
-        self.records.write_json(path, &space, &snapshots, None)?;
+        if with_retainers {
+            let findings = self.scan_now(pid, &space)?;
+            space.set_findings(findings);
+        }
+        let written = self.records.write_json(path, &space, &snapshots, None);
+        // Later saves must not carry them.
+        space.set_findings(Findings::default());
+        written?;
         let holder = if id == SpaceId::WHOLE_TREE {
             "The whole tree".to_owned()
         } else {

@@ -1,10 +1,10 @@
-//! One debugging information entry, from which `names` can follow references into any unit or file.
+//! One debugging information entry, from which we can follow references into any unit or file.
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, DwarfFileType, UnitOffset};
 
 use super::lines::NumberedLine;
 use super::unit::DwarfUnit;
-use super::{Dwarf, text};
+use super::{Dwarf, text, until_error};
 use crate::symbols::{SectionReader, SourceLine};
 
 /// A limit on chains of references between entries, which a damaged file may make circular.
@@ -37,6 +37,18 @@ impl<'a> DebugEntry<'a> {
 
     pub fn is(&self, flag: DwAt) -> bool {
         self.entry.attr_value(flag) == Some(AttributeValue::Flag(true))
+    }
+
+    pub fn value(&self, name: DwAt) -> Option<AttributeValue<SectionReader>> {
+        self.entry.attr_value(name)
+    }
+
+    /// Whether its code includes `address`. An entry that states no addresses gives `None`.
+    pub fn covers(&self, address: u64) -> Option<bool> {
+        let mut ranges = self.unit.raw().die_ranges(&self.entry).ok()?;
+        let mut ranges = until_error(|| ranges.next()).peekable();
+        ranges.peek()?;
+        Some(ranges.any(|range| (range.begin..range.end).contains(&address)))
     }
 
     pub fn number(&self, name: DwAt) -> Option<u64> {
@@ -86,6 +98,11 @@ impl<'a> DebugEntry<'a> {
 
     pub fn name(&self) -> Option<String> {
         self.lineage().find_map(|entry| entry.string(gimli::DW_AT_name))
+    }
+
+    /// The type of a variable, which its declaration may be the one to state.
+    pub fn declared_type(&self) -> Option<Self> {
+        self.lineage().find_map(|entry| entry.follow(gimli::DW_AT_type))
     }
 
     /// The namespace, type or function in which it is declared.

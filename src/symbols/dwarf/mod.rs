@@ -1,13 +1,18 @@
-//! Source lines, functions and inlined calls from DWARF 2 to 5.
+//! Source lines, functions, inlined calls, variables and types from DWARF 2 to 5.
 //!
 //! `Object` asks by address, and a unit is read when an address in it is first wanted.
 
 mod entry;
+mod globals;
 mod inlined;
 mod lines;
+mod locals;
+mod locations;
 mod names;
 mod scopes;
 mod split;
+mod type_names;
+mod types;
 mod unit;
 
 use std::cell::OnceCell;
@@ -17,7 +22,12 @@ use gimli::{DebugInfoOffset, SectionId, UnitHeader};
 
 use super::{ElfFile, RangeIndex, SectionReader, SourceLine};
 use entry::DebugEntry;
+pub(super) use globals::VariableInfo;
+pub use locals::LocalVariable;
+pub use locations::{FrameValues, VariableValue};
 pub(super) use split::SplitFiles;
+pub use type_names::tidy;
+pub use types::{Member, Record, TypeId, TypeKind, Types};
 use unit::DwarfUnit;
 
 type DwarfSections = gimli::Dwarf<SectionReader>;
@@ -70,10 +80,9 @@ fn text(string: SectionReader) -> String {
 
 /// Reads each section by the name that it has in this file, except large ones that are of no use to us.
 fn read_sections(elf: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>) -> DwarfSections {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    use SectionId::{DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     let Ok(sections) = DwarfSections::load(|id| {
-        let is_unused =
-            matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+        let is_unused = matches!(id, DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
         let reader = match name(id) {
             Some(name) if !is_unused => elf.reader(name),
             _ => SectionReader::default(),
@@ -84,8 +93,17 @@ fn read_sections(elf: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>
 }
 
 impl Dwarf {
+    /// It leaves out variables' locations, which are large and may have to be unpacked.
     pub fn new(elf: &ElfFile, supplement: Option<&ElfFile>) -> Self {
-        let mut sections = read_sections(elf, |id| Some(id.name()));
+        let is_locations = |id| matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
+        Self::of(read_sections(elf, |id| (!is_locations(id)).then(|| id.name())), supplement)
+    }
+
+    fn with_locations(elf: &ElfFile, supplement: Option<&ElfFile>) -> Self {
+        Self::of(read_sections(elf, |id| Some(id.name())), supplement)
+    }
+
+    fn of(mut sections: DwarfSections, supplement: Option<&ElfFile>) -> Self {
         let supplement = supplement.map(|elf| Box::new(Self::new(elf, None)));
         if let Some(supplement) = &supplement {
             sections

@@ -155,7 +155,7 @@ impl Memory {
     }
 
     /// Whether a page of anonymous memory was never written.
-    fn is_untouched(&self, address: Addr) -> bool {
+    pub fn is_untouched(&self, address: Addr) -> bool {
         self.space.table.get(address).is_none_or(|entry| entry.frame == PageFrame::ZERO)
     }
 

@@ -35,6 +35,8 @@ impl PageFrame {
 #[derive(Clone, Copy, Default)]
 pub(super) struct FrameState {
     pub references: u32,
+    /// How many frozen copies hold it. They keep its bytes, but the guest is not charged for it.
+    pins: u32,
     /// The CPU may hold instructions decoded from it.
     pub code: bool,
     /// The CPU may be able to write to it without checking for such instructions.
@@ -164,6 +166,25 @@ impl PageFrames {
                 self.resident -= 1;
                 self.changes.record(SpaceId::EMPTY, PageChange::FrameFreed(frame));
             }
+            if self.state(frame).pins == 0 {
+                self.spare.push(frame);
+            }
+        }
+    }
+
+    pub fn pin(&mut self, frame: PageFrame) {
+        if frame != PageFrame::ZERO {
+            self.state_mut(frame).pins += 1;
+        }
+    }
+
+    pub fn unpin(&mut self, frame: PageFrame) {
+        if frame == PageFrame::ZERO {
+            return;
+        }
+        let state = self.state_mut(frame);
+        state.pins -= 1;
+        if state.pins == 0 && state.references == 0 {
             self.spare.push(frame);
         }
     }
@@ -200,7 +221,8 @@ impl PageFrames {
 
     /// Whether only one page leads to the frame, which may then be written in place.
     pub fn is_exclusive(&self, frame: PageFrame) -> bool {
-        frame != PageFrame::ZERO && self.state(frame).references == 1
+        let state = self.state(frame);
+        frame != PageFrame::ZERO && state.references == 1 && state.pins == 0
     }
 
     pub fn state(&self, frame: PageFrame) -> FrameState {

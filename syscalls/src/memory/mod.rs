@@ -12,6 +12,7 @@ pub(crate) mod calls;
 mod command_line;
 mod file_cache;
 mod frames;
+mod frozen;
 mod inspection;
 pub(crate) mod locking;
 mod mapped_file;
@@ -31,6 +32,7 @@ pub(crate) use allowance::MemoryFile;
 use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
+pub use frozen::FreezeCost;
 pub use mapped_file::{FileVersion, MappedFile};
 pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
@@ -193,7 +195,10 @@ impl Memory {
 
     /// Frees a space and everything that only it holds.
     pub(crate) fn drop_space(&mut self, id: SpaceId) {
-        self.within(id, |memory| memory.unmap(Addr::NULL..ADDRESS_LIMIT));
+        self.within(id, |memory| {
+            memory.thaw();
+            memory.unmap(Addr::NULL..ADDRESS_LIMIT);
+        });
         if self.current() == id {
             self.switch_to(SpaceId::EMPTY);
         }

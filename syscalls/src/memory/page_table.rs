@@ -11,7 +11,7 @@ use crate::abi::{Addr, PAGE_SIZE, Prot};
 const LEAF_PAGES: usize = 512;
 const LEAF_BYTES: u64 = LEAF_PAGES as u64 * PAGE_SIZE;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct PageEntry {
     pub frame: PageFrame,
     /// The mapping's protection is repeated here, so that a lookup need not find the mapping.
@@ -113,6 +113,32 @@ impl PageTable {
             let leaf = &self.leaves[&key];
             pages_within(key, &range).filter_map(|page| leaf[slot(page)])
         })
+    }
+
+    /// Makes this table equal to `newer`, and tells `changed` of each page's old and new entry where they differ.
+    /// Returns how many pages it has compared.
+    pub fn catch_up_with(
+        &mut self,
+        newer: &Self,
+        mut changed: impl FnMut(Addr, Option<PageEntry>, Option<PageEntry>),
+    ) -> u64 {
+        let keys: Vec<u64> = self.keys.union(&newer.keys).copied().collect();
+        for &key in &keys {
+            let new_leaf = newer.leaves.get(&key);
+            let leaf = self.leaves.entry(key).or_insert_with(|| Box::new([None; LEAF_PAGES]));
+            for (index, entry) in leaf.iter_mut().enumerate() {
+                let new = new_leaf.and_then(|leaf| leaf[index]);
+                if *entry != new {
+                    changed(Addr(key * LEAF_BYTES + index as u64 * PAGE_SIZE), *entry, new);
+                    *entry = new;
+                }
+            }
+            if new_leaf.is_none() {
+                self.leaves.remove(&key);
+            }
+        }
+        self.keys.clone_from(&newer.keys);
+        (keys.len() * LEAF_PAGES) as u64
     }
 
     /// Replaces each entry in `range` by what `change` returns. Untouched stretches cost nothing.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::frozen::FrozenPages;
 use super::mappings::Mappings;
 use super::page_table::{PageEntry, PageTable};
 use super::residency::Residency;
@@ -38,6 +39,7 @@ pub(super) struct AddressSpace {
     pub id: SpaceId,
     pub mappings: Mappings,
     pub table: PageTable,
+    pub frozen: FrozenPages,
     pub layout: Layout,
     pub residency: Residency,
     /// What `mlockall` has asked of the mappings still to be made.
@@ -50,6 +52,7 @@ impl AddressSpace {
             id,
             mappings: Mappings::new(),
             table: PageTable::default(),
+            frozen: FrozenPages::default(),
             layout: Layout::default(),
             residency: Residency::default(),
             future_lock: Lock::None,

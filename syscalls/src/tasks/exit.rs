@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::children::ChildChange;
 use super::{FIRST_PID, INIT_PID, Life};
-use crate::abi::{Addr, Pid, RED_ZONE, Registers, STACK_ALIGNMENT, SigInfo, SigSet, Signal};
+use crate::abi::{Addr, Context, Pid, RED_ZONE, STACK_ALIGNMENT, SigInfo, SigSet, Signal};
 use crate::files::Descriptors;
 use crate::memory::SpaceId;
 use crate::{Event, Kernel, Sys};
@@ -27,8 +27,9 @@ impl Kernel {
         let pid = self.tasks[&last].process;
         if self.processes[&pid].is_alive() {
             self.process_with(pid).life = Life::Ending(status);
-            let others = self.processes[&pid].threads.iter().filter(|&&tid| tid != last);
-            self.process_with(pid).final_registers = others.map(|tid| self.tasks[tid].context.regs).collect();
+            let mut others = self.contexts_of(pid);
+            others.retain(|&(tid, _)| tid != last);
+            self.process_with(pid).final_contexts = others;
             self.end_other_threads(pid, last);
         }
         self.resume_ending(last);
@@ -48,8 +49,8 @@ impl Kernel {
     }
 
     /// The registers that the ending process's other threads had. They may hold the only pointer to a block.
-    pub fn take_final_registers(&mut self) -> Vec<Registers> {
-        std::mem::take(&mut self.process_mut().final_registers)
+    pub fn take_final_contexts(&mut self) -> Vec<(Pid, Context)> {
+        std::mem::take(&mut self.process_mut().final_contexts)
     }
 
     /// Ends every process as SIGKILL would.

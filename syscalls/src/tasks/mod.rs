@@ -33,7 +33,7 @@ pub use scheduler::{Scheduler, Stop, Turn};
 pub use wait::{Probe, Restart, Wait};
 
 use crate::Kernel;
-use crate::abi::{Addr, Context, Errno, Nanos, Pid, Registers, SigAction, Signal};
+use crate::abi::{Addr, Context, Errno, Nanos, Pid, SigAction, Signal};
 use crate::files::{Descriptors, Place};
 use crate::memory::SpaceId;
 use crate::signals::{ProcessSignals, TaskSignals};
@@ -144,7 +144,7 @@ pub struct Process {
     pub cpu_time: Nanos,
     switches_of_ended_threads: usage::Switches,
     /// The registers of the other threads that it had when it began to end.
-    final_registers: Vec<Registers>,
+    final_contexts: Vec<(Pid, Context)>,
     /// Its largest resident size in the memory that it has left, in bytes.
     earlier_max_rss: u64,
     /// What the children that it has waited for used, with their own children.
@@ -212,7 +212,7 @@ impl Process {
             started,
             cpu_time: 0,
             switches_of_ended_threads: usage::Switches::default(),
-            final_registers: Vec::new(),
+            final_contexts: Vec::new(),
             earlier_max_rss: 0,
             children_usage: usage::Usage::default(),
             sharing: sharing::Sharing::default(),

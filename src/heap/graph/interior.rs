@@ -2,7 +2,7 @@
 
 use emumassif_syscalls::{Addr, Memory};
 
-use super::WORD_BYTES;
+use super::{WORD_BYTES, word_at};
 use crate::heap::live_blocks::LiveBlock;
 use crate::symbols::Modules;
 
@@ -48,10 +48,4 @@ fn is_vtable(table: Addr, memory: &Memory, modules: &Modules) -> bool {
     let entries = (0..ENTRIES_TRIED).map(|index| word_at(table + index * WORD_BYTES, memory));
     let first_function = entries.map(Addr).find(|entry| !entry.is_null());
     first_function.is_some_and(|function| modules.find(function).is_some()) && !memory.is_writable(table)
-}
-
-/// Returns 0 for a word that cannot be read, or that crosses a page.
-fn word_at(address: Addr, memory: &Memory) -> u64 {
-    let bytes = memory.peek_page(address).and_then(|page| page[address.page_offset()..].first_chunk());
-    bytes.map_or(0, |&bytes| u64::from_le_bytes(bytes))
 }

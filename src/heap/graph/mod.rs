@@ -1,0 +1,96 @@
+//! The heap at one instant as a graph, which `leaks` and `retainers` search. Its nodes are the live blocks, and an
+//! edge is any aligned word that points at or into one.
+
+mod interior;
+mod roots;
+
+use std::ops::Range;
+
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
+
+use super::live_blocks::LiveBlocks;
+use crate::symbols::Modules;
+pub use roots::{Pause, RootWatch, Roots, ThreadRoots, clear_dead_stack};
+
+pub const WORD_BYTES: u64 = 8;
+
+pub struct Graph<'a> {
+    pub blocks: LiveBlocks,
+    pub roots: &'a Roots,
+    pub memory: &'a Memory,
+    pub modules: &'a Modules,
+    /// The memory that is scanned and lies in no block, in order. Each stretch is within one page.
+    pub root_stretches: Vec<Range<Addr>>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(blocks: LiveBlocks, roots: &'a Roots, memory: &'a Memory, modules: &'a Modules) -> Self {
+        let stretches = roots.stretches(&blocks, memory).into_iter();
+        let root_stretches = stretches.flat_map(|stretch| blocks.parts_between(stretch, None)).collect();
+        Self { blocks, roots, memory, modules, root_stretches }
+    }
+
+    /// Gives `visit` the address and the value of each word of a root that may be a pointer of the program's.
+    pub fn for_each_root_word(&self, range: Range<Addr>, mut visit: impl FnMut(Addr, Addr)) {
+        for_each_word(range, self.memory, |address, pointer| {
+            let is_allocators = self.roots.has_libc_allocator
+                && self.blocks.containing(pointer).is_some_and(|live| interior::is_next_chunk(pointer, live));
+            if !is_allocators {
+                visit(address, pointer);
+            }
+        });
+    }
+
+    /// The same for a block's words, but for those of the blocks inside it.
+    pub fn for_each_word_of(&self, index: usize, mut visit: impl FnMut(Addr, Addr)) {
+        let live = self.blocks.get(index);
+        for part in self.blocks.parts_between(live.address..live.address + live.block.requested, Some(index))
+        {
+            for_each_word(part, self.memory, &mut visit);
+        }
+    }
+
+    /// Whether a pointer to a block is one that its owner would hold.
+    pub fn counts_as_start(&self, pointer: Addr, index: usize) -> bool {
+        interior::counts_as_start(pointer, self.blocks.get(index), self.memory, self.modules)
+    }
+}
+
+/// Visits the aligned words in `range` that are not zero. A page that was never touched has none.
+pub fn for_each_word(range: Range<Addr>, memory: &Memory, mut visit: impl FnMut(Addr, Addr)) {
+    let Some(mut next) = range.start.0.checked_next_multiple_of(WORD_BYTES).map(Addr) else { return };
+    while next < range.end {
+        let length = (range.end - next).min(PAGE_SIZE - next.page_offset() as u64);
+        if let Some(page) = memory.peek_page(next) {
+            let (words, _) = page[next.page_offset()..][..length as usize].as_chunks();
+            for (index, &word) in (0..).zip(words) {
+                let value = Addr(u64::from_le_bytes(word));
+                if !value.is_null() {
+                    visit(next + index * WORD_BYTES, value);
+                }
+            }
+        }
+        next = next + length;
+    }
+}
+
+/// Fills a buffer from memory. What cannot be read is zeros.
+pub fn peek(start: Addr, mut buffer: &mut [u8], memory: &Memory) {
+    let mut next = start;
+    while !buffer.is_empty() {
+        let length = buffer.len().min(PAGE_SIZE as usize - next.page_offset());
+        let (part, rest) = buffer.split_at_mut(length);
+        match memory.peek_page(next) {
+            Some(page) => part.copy_from_slice(&page[next.page_offset()..][..length]),
+            None => part.fill(0),
+        }
+        buffer = rest;
+        next = next + length as u64;
+    }
+}
+
+pub fn word_at(address: Addr, memory: &Memory) -> u64 {
+    let mut bytes = [0; WORD_BYTES as usize];
+    peek(address, &mut bytes, memory);
+    u64::from_le_bytes(bytes)
+}

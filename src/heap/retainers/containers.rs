@@ -1,0 +1,173 @@
+//! The standard containers of libstdc++, libc++ and Rust, whose pointers do not have their elements' types.
+//!
+//! Knowing them also gives their lengths, so that a stale pointer in their spare room keeps nothing. One that is not
+//! known, or whose fields have other names, is followed like any other struct.
+
+use rustc_hash::FxHashMap;
+
+use super::slots::{Count, Slot, ValueReader};
+use super::views::{Span, View};
+use crate::heap::graph::WORD_BYTES;
+use crate::symbols::{Record, TypeId, TypeKind, Types};
+
+/// A container's fields lie within this many structs of it.
+const DEEPEST_FIELD: u32 = 6;
+/// libstdc++'s `deque` has chunks of this many bytes, or of one element.
+const CHUNK_BYTES: u64 = 512;
+
+/// The template, which of its arguments is the element, and the bytes of links at the start of a node.
+const LINKED: [(&str, usize, u64); 8] = [
+    ("std::_Rb_tree<", 1, 32),
+    ("std::_Hashtable<", 1, 8),
+    ("std::__cxx11::_List_base<", 0, 16),
+    ("std::_List_base<", 0, 16),
+    ("std::_Fwd_list_base<", 0, 8),
+    ("std::__1::__tree<", 0, 32),
+    ("std::__1::__hash_table<", 0, 16),
+    ("std::__1::__list_imp<", 0, 16),
+];
+
+/// Each number is the offset of a field, unless it says otherwise.
+#[derive(Clone, Copy)]
+pub enum Container {
+    /// C++'s `vector`. `size` is its element's.
+    Vector {
+        element: TypeId,
+        size: u64,
+        begin: u64,
+        end: u64,
+    },
+    /// Rust's `Vec`, boxed slice and `VecDeque`.
+    Ring {
+        element: TypeId,
+        data: u64,
+        head: Option<u64>,
+        length: u64,
+    },
+    /// The iterators `start` and `finish` are each an element, its chunk's start and end, and its chunk's slot.
+    Deque {
+        element: TypeId,
+        size: u64,
+        slots: u64,
+        start: u64,
+        finish: u64,
+    },
+    /// `links` is a number of bytes.
+    Linked {
+        element: TypeId,
+        links: u64,
+        buckets: Option<u64>,
+    },
+    /// Rust's `HashMap` and `HashSet`.
+    Table {
+        element: TypeId,
+        control: u64,
+        length: u64,
+    },
+    BTree {
+        element: TypeId,
+        length: u64,
+    },
+}
+
+#[derive(Default)]
+pub struct Containers(FxHashMap<TypeId, Option<Container>>);
+
+impl Containers {
+    pub fn of(&mut self, id: TypeId, record: &Record, types: &mut Types) -> Option<Container> {
+        *self.0.entry(id).or_insert_with(|| recognise(record, types))
+    }
+}
+
+/// The offset and the type of a field, which may lie in a base or in another field.
+fn find_field(record: &Record, name: &str, types: &mut Types, depth: u32) -> Option<(u64, TypeId)> {
+    if let Some(own) = record.members.iter().find(|member| member.name.as_deref() == Some(name)) {
+        return Some((own.offset, own.type_id));
+    }
+    let depth = depth.checked_sub(1)?;
+    record.members.iter().find_map(|member| {
+        let TypeKind::Record(inner) = &types.get(member.type_id).kind else { return None };
+        let (offset, type_id) = find_field(inner, name, types, depth)?;
+        Some((member.offset.checked_add(offset)?, type_id))
+    })
+}
+
+fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
+    let is = |template: &str| record.path.starts_with(template);
+    let argument = |index: usize| record.arguments.get(index).copied();
+    let size = argument(0).map(|element| types.get(element).size).filter(|&size| size > 0);
+    if is("alloc::boxed::Box<[") {
+        let (data, pointer) = find_field(record, "data_ptr", types, 0)?;
+        let TypeKind::Pointer { target, .. } = types.get(pointer).kind else { return None };
+        let (length, _) = find_field(record, "length", types, 0)?;
+        return Some(Container::Ring { element: target?, data, head: None, length });
+    }
+    let mut field = |name| find_field(record, name, types, DEEPEST_FIELD).map(|(offset, _)| offset);
+    if let Some(&(_, index, links)) = LINKED.iter().find(|(template, ..)| is(template)) {
+        let buckets = field("_M_buckets").or_else(|| field("__bucket_list_"));
+        return Some(Container::Linked { element: argument(index)?, links, buckets });
+    }
+    let element = argument(0)?;
+    Some(if is("std::_Vector_base<") {
+        Container::Vector { element, size: size?, begin: field("_M_start")?, end: field("_M_finish")? }
+    } else if is("std::__1::vector<") && !is("std::__1::vector<bool") {
+        Container::Vector { element, size: size?, begin: field("__begin_")?, end: field("__end_")? }
+    } else if is("std::_Deque_base<") {
+        let slots = field("_M_map")?;
+        Container::Deque {
+            element,
+            size: size?,
+            slots,
+            start: field("_M_start")?,
+            finish: field("_M_finish")?,
+        }
+    } else if is("alloc::vec::Vec<") || is("alloc::collections::vec_deque::VecDeque<") {
+        Container::Ring { element, data: field("ptr")?, head: field("head"), length: field("len")? }
+    } else if is("hashbrown::raw::RawTable<") {
+        Container::Table { element, control: field("ctrl")?, length: field("items")? }
+    } else if is("alloc::collections::btree::map::BTreeMap<") {
+        Container::BTree { element: argument(1)?, length: field("length")? }
+    } else {
+        return None;
+    })
+}
+
+impl Container {
+    /// Returns `None` if the word's declared type is what counts.
+    pub fn slot_at(self, offset: u64, read: ValueReader) -> Option<Slot> {
+        let holding = |view, type_id, count| Slot::holding(view, Some(Count { type_id, count }));
+        Some(match self {
+            Self::Vector { element, size, begin, end } if offset == begin => {
+                let count = read(end).saturating_sub(read(begin)) / size;
+                holding(View::Array { element, live: Span { first: 0, count } }, element, count)
+            }
+            Self::Ring { element, data, head, length } if offset == data => {
+                let live = Span { first: head.map_or(0, read), count: read(length) };
+                holding(View::Array { element, live }, element, live.count)
+            }
+            Self::Deque { element, size, slots, start, finish } if offset == slots => {
+                let per_chunk = (CHUNK_BYTES / size).max(1);
+                let index_of = |iterator: u64| {
+                    let [current, chunk, _, slot] =
+                        [0, 1, 2, 3].map(|word| read(iterator + word * WORD_BYTES));
+                    let chunks_before = slot.saturating_sub(read(slots)) / WORD_BYTES;
+                    chunks_before
+                        .saturating_mul(per_chunk)
+                        .saturating_add(current.saturating_sub(chunk) / size)
+                };
+                let live =
+                    Span { first: index_of(start), count: index_of(finish).saturating_sub(index_of(start)) };
+                holding(View::Chunks { element, per_chunk, live }, element, live.count)
+            }
+            Self::Linked { element, links, buckets } if Some(offset) == buckets => {
+                Slot::holding(View::Buckets { element, links }, None)
+            }
+            Self::Linked { element, links, .. } => View::link(element, links),
+            Self::Table { element, control, length } if offset == control => {
+                holding(View::Table(element), element, read(length))
+            }
+            Self::BTree { .. } => return None,
+            _ => Slot::DOUBTFUL,
+        })
+    }
+}

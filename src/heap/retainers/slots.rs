@@ -1,0 +1,243 @@
+//! Says what one word of a typed value is: the user's fields that lead to it, and what it points to.
+
+use std::rc::Rc;
+
+use super::containers::{Container, Containers};
+use super::views::View;
+use crate::heap::graph::WORD_BYTES;
+use crate::symbols::{Member, Record, TypeId, TypeKind, Types};
+
+/// A limit on the steps into one value, since a damaged file may make a type contain itself.
+const MOST_STEPS: u32 = 200;
+/// A library's types with these in their names point to what something else owns.
+const BORROWERS: [&str; 9] =
+    ["iterator", "Iter", "weak", "Weak", "_view", "span", "reference_", "Guard", "::Ref"];
+
+/// How strongly a pointer suggests that it is what keeps its block.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Claim {
+    /// It is declared as a number, or lies in a container's spare room.
+    Doubtful,
+    /// It is a reference or an iterator, or points into the middle of the block.
+    Borrowed,
+    Owning,
+}
+
+/// How many of a type a block, or a whole container, holds.
+#[derive(Clone, Copy)]
+pub struct Count {
+    pub type_id: TypeId,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// The word has no type.
+    Unexplained,
+    /// The word has a type, which does not say what is there.
+    Opaque,
+    Value(TypeId),
+    Contents(View, Option<Count>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    /// The strongest claim that it can make.
+    pub claim: Claim,
+    /// It is a library's own pointer, which may own a block by its middle, as a hash table's does.
+    pub is_librarys: bool,
+    pub target: Target,
+}
+
+impl Slot {
+    pub const UNTYPED: Self = Self { claim: Claim::Owning, is_librarys: false, target: Target::Unexplained };
+    pub const DOUBTFUL: Self = Self { claim: Claim::Doubtful, is_librarys: false, target: Target::Opaque };
+    const OPAQUE: Self = Self { target: Target::Opaque, ..Self::UNTYPED };
+
+    pub fn holding(view: View, count: Option<Count>) -> Self {
+        Self { claim: Claim::Owning, is_librarys: true, target: Target::Contents(view, count) }
+    }
+}
+
+/// Reads the word at an offset of a value.
+pub type ValueReader<'a> = &'a dyn Fn(u64) -> u64;
+
+/// A word within a value of some type.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub type_id: TypeId,
+    /// Where the value starts, for the reader.
+    pub start: u64,
+    /// Where the word is within the value.
+    pub offset: u64,
+}
+
+impl Position {
+    fn within(self, member: &Member) -> Self {
+        Self {
+            type_id: member.type_id,
+            start: self.start + member.offset,
+            offset: self.offset - member.offset,
+        }
+    }
+
+    /// The same word within its element, if this is an array of them.
+    pub fn in_element(self, element: TypeId, size: u64) -> Self {
+        let offset = self.offset % size;
+        Self { type_id: element, start: self.start + self.offset - offset, offset }
+    }
+}
+
+pub struct Layouts {
+    pub types: Types,
+    containers: Containers,
+    /// The user's fields on the way to the last word that was asked about, from the outermost on.
+    pub fields: Vec<(Rc<str>, TypeId)>,
+    steps_left: u32,
+}
+
+/// Rust's tuples and the states of its futures have numbers for names.
+fn is_telling(field: &str) -> bool {
+    !field.trim_start_matches('_').starts_with(|first: char| first.is_ascii_digit())
+}
+
+fn is_borrower(record: &Record) -> bool {
+    let name = record.path.split('<').next().unwrap_or_default();
+    name.starts_with('&') || BORROWERS.iter().any(|part| name.contains(part))
+}
+
+impl Layouts {
+    pub fn new(types: Types) -> Self {
+        Self { types, containers: Containers::default(), fields: Vec::new(), steps_left: 0 }
+    }
+
+    /// This adds to [`Self::fields`].
+    pub fn slot_at(&mut self, position: Position, read: ValueReader) -> Slot {
+        self.steps_left = MOST_STEPS;
+        self.descend(position, read)
+    }
+
+    fn descend(&mut self, position: Position, read: ValueReader) -> Slot {
+        if self.steps_left == 0 {
+            return Slot::OPAQUE;
+        }
+        self.steps_left -= 1;
+        let layout = self.types.get(position.type_id);
+        match &layout.kind {
+            // Bytes may be storage for anything.
+            TypeKind::Number if layout.size == 1 => Slot::OPAQUE,
+            TypeKind::Unknown => Slot::OPAQUE,
+            &TypeKind::Pointer { target, is_reference } if position.offset == 0 => Slot {
+                claim: if is_reference { Claim::Borrowed } else { Claim::Owning },
+                is_librarys: false,
+                target: target.map_or(Target::Opaque, Target::Value),
+            },
+            TypeKind::Number | TypeKind::Pointer { .. } => Slot::DOUBTFUL,
+            &TypeKind::Array { element } => match self.types.get(element).size {
+                0 => Slot::OPAQUE,
+                size => self.descend(position.in_element(element, size), read),
+            },
+            TypeKind::Record(record) if record.is_library => self.in_library_record(record, position, read),
+            TypeKind::Record(record) => self.in_record(record, position, read),
+        }
+    }
+
+    fn in_library_record(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
+        let read_own = |offset| read(position.start + offset);
+        let container = self.containers.of(position.type_id, record, &mut self.types);
+        if let Some(slot) = container.and_then(|container| container.slot_at(position.offset, &read_own)) {
+            return slot;
+        }
+        let named_before = self.fields.len();
+        let mut slot = self.in_record(record, position, read);
+        if let (Some(Container::BTree { element, length }), Target::Value(node)) = (container, slot.target) {
+            return Slot::holding(
+                View::BTreeNode(node),
+                Some(Count { type_id: element, count: read_own(length) }),
+            );
+        }
+        if self.fields.len() == named_before && !matches!(slot.target, Target::Opaque) {
+            slot.is_librarys = true;
+        }
+        if slot.claim == Claim::Owning && is_borrower(record) {
+            slot.claim = Claim::Borrowed;
+        }
+        slot
+    }
+
+    fn in_record(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
+        if record.is_union {
+            return self.in_union(record, position, read);
+        }
+        let member = self.variant(record, position, read).or_else(|| self.member_at(record, position.offset));
+        match member {
+            Some(member) => self.in_member(record, member, position, read),
+            None if position.offset >= self.types.get(position.type_id).size => Slot::UNTYPED,
+            None => Slot::DOUBTFUL,
+        }
+    }
+
+    fn in_member(&mut self, record: &Record, member: &Member, position: Position, read: ValueReader) -> Slot {
+        if let Some(name) = member.name.as_ref().filter(|name| !record.is_library && is_telling(name)) {
+            self.fields.push((name.clone(), member.type_id));
+        }
+        self.descend(position.within(member), read)
+    }
+
+    /// We cannot know which member is in use, so the word has a type only if no other could be a pointer.
+    fn in_union(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
+        let named_before = self.fields.len();
+        let mut candidate = None;
+        for member in &record.members {
+            if self.covers(member, position.offset) {
+                let slot = self.in_member(record, member, position, read);
+                let fields = self.fields.split_off(named_before);
+                if slot.claim > Claim::Doubtful && candidate.replace((slot, fields)).is_some() {
+                    return Slot::OPAQUE;
+                }
+            }
+        }
+        let Some((slot, fields)) = candidate else { return Slot::DOUBTFUL };
+        self.fields.extend(fields);
+        slot
+    }
+
+    /// The variant that a Rust enum holds, if the word lies in that.
+    fn variant<'a>(
+        &mut self,
+        record: &'a Record,
+        position: Position,
+        read: ValueReader,
+    ) -> Option<&'a Member> {
+        let tag = record.tag.as_ref().map(|tag| {
+            let unused_bits =
+                u64::from(u8::BITS) * (WORD_BYTES - self.types.get(tag.type_id).size.clamp(1, WORD_BYTES));
+            read(position.start.wrapping_add(tag.offset)) & (u64::MAX >> unused_bits)
+        });
+        let with_value = |wanted| record.variants.iter().find(|(value, _)| *value == wanted);
+        let (_, member) = with_value(tag).or_else(|| with_value(None))?;
+        self.covers(member, position.offset).then_some(member)
+    }
+
+    fn covers(&mut self, member: &Member, offset: u64) -> bool {
+        let size = self.types.get(member.type_id).size;
+        offset.checked_sub(member.offset).is_some_and(|inner| inner + WORD_BYTES <= size)
+    }
+
+    fn member_at<'a>(&mut self, record: &'a Record, offset: u64) -> Option<&'a Member> {
+        let started = &record.members[..record.members.partition_point(|member| member.offset <= offset)];
+        let nearest = started.last()?;
+        let is_flexible = started.len() == record.members.len() && self.is_flexible(nearest);
+        if is_flexible || matches!(self.types.get(nearest.type_id).kind, TypeKind::Unknown) {
+            return Some(nearest);
+        }
+        // An empty base or field may start where a real one does, and a base's padding may hold later fields.
+        started.iter().rev().find(|member| self.covers(member, offset))
+    }
+
+    /// Whether a struct's last member is an array that goes on beyond the struct.
+    pub fn is_flexible(&mut self, last: &Member) -> bool {
+        let layout = self.types.get(last.type_id);
+        matches!(layout.kind, TypeKind::Array { element } if layout.size <= self.types.get(element).size)
+    }
+}

@@ -1,0 +1,105 @@
+//! Finds the bytes that blocks hold to no purpose: those never written, and those that copy another block.
+
+use std::hash::Hasher;
+
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
+use rustc_hash::{FxHashMap, FxHasher};
+
+use super::SiteNames;
+use crate::heap::graph::{Graph, peek};
+use crate::heap::live_blocks::LiveBlock;
+use crate::profile::SiteId;
+use crate::profile::retainers::{Waste, WastedBytes};
+
+/// Blocks are read in pieces of this size.
+const PIECE_BYTES: usize = PAGE_SIZE as usize;
+
+type Piece = [u8; PIECE_BYTES];
+
+/// A block that the program goes on to fill is no waste, so `left_unwritten` has the last word where it has one.
+pub fn find(graph: &Graph, sites: &SiteNames, left_unwritten: &FxHashMap<Addr, u64>) -> Waste {
+    let memory = graph.memory;
+    let mut unwritten: FxHashMap<SiteId, u64> = FxHashMap::default();
+    let mut buffers = [[0; PIECE_BYTES]; 2];
+    let mut hashed: Vec<(u32, u32)> = Vec::with_capacity(graph.blocks.count());
+    for (index, live) in (0..).zip(graph.blocks.iter()).filter(|(_, live)| !live.is_ignored()) {
+        let bytes =
+            unwritten_bytes(live, memory).min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
+        if bytes > 0 {
+            *unwritten.entry(live.block.site).or_default() += bytes;
+        }
+        hashed.extend(hash(live, memory, &mut buffers[0]).map(|hash| (hash, index)));
+    }
+    hashed.sort_unstable();
+
+    let mut duplicate: FxHashMap<SiteId, u64> = FxHashMap::default();
+    let mut originals: Vec<&LiveBlock> = Vec::new();
+    for alike in hashed.chunk_by(|first, second| first.0 == second.0).filter(|alike| alike.len() > 1) {
+        originals.clear();
+        for live in alike.iter().map(|&(_, index)| graph.blocks.get(index as usize)) {
+            if originals.iter().any(|original| are_equal(original, live, memory, &mut buffers)) {
+                *duplicate.entry(live.block.site).or_default() +=
+                    live.block.requested - unwritten_bytes(live, memory);
+            } else {
+                originals.push(live);
+            }
+        }
+    }
+    let wasted = |by_site| {
+        let stacks = sites.stacks(by_site);
+        WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
+    };
+    Waste { unwritten: wasted(unwritten), duplicate: wasted(duplicate) }
+}
+
+pub fn unwritten_bytes(live: &LiveBlock, memory: &Memory) -> u64 {
+    let end = live.address + live.block.requested;
+    let mut next = live.address;
+    let mut bytes = 0;
+    while next < end {
+        let length = (end - next).min(PAGE_SIZE - next.page_offset() as u64);
+        if memory.is_untouched(next) {
+            bytes += length;
+        }
+        next = next + length;
+    }
+    bytes
+}
+
+fn piece_offsets(live: &LiveBlock) -> impl Iterator<Item = u64> + use<> {
+    (0..live.block.requested).step_by(PIECE_BYTES)
+}
+
+/// Returns `None` for a piece that holds only zeros.
+fn read_piece<'a>(live: &LiveBlock, offset: u64, memory: &Memory, buffer: &'a mut Piece) -> Option<&'a [u8]> {
+    let start = live.address + offset;
+    let length = (live.block.requested - offset).min(PIECE_BYTES as u64);
+    if memory.is_untouched(start) && memory.is_untouched(start + (length - 1)) {
+        return None;
+    }
+    let piece = &mut buffer[..length as usize];
+    peek(start, piece, memory);
+    piece.iter().any(|&byte| byte != 0).then_some(piece)
+}
+
+/// A block of zeros has none. We clear new blocks, so it may only be one that the program has yet to fill.
+fn hash(live: &LiveBlock, memory: &Memory, buffer: &mut Piece) -> Option<u32> {
+    let mut hasher = FxHasher::default();
+    let mut has_data = false;
+    hasher.write_u64(live.block.requested);
+    for offset in piece_offsets(live) {
+        if let Some(piece) = read_piece(live, offset, memory, buffer) {
+            hasher.write_u64(offset);
+            hasher.write(piece);
+            has_data = true;
+        }
+    }
+    has_data.then(|| hasher.finish() as u32)
+}
+
+fn are_equal(first: &LiveBlock, second: &LiveBlock, memory: &Memory, buffers: &mut [Piece; 2]) -> bool {
+    let [own, other] = buffers;
+    first.block.requested == second.block.requested
+        && piece_offsets(first)
+            .all(|offset| read_piece(first, offset, memory, own) == read_piece(second, offset, memory, other))
+}

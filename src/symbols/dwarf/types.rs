@@ -1,0 +1,225 @@
+//! The layouts of a program's types, read from DWARF as they are needed. `--retainers` follows pointers by them.
+
+use std::rc::Rc;
+
+use gimli::UnitOffset;
+use rustc_hash::FxHashMap;
+
+use super::entry::DebugEntry;
+use super::type_names::{self, is_library_type, path_of};
+use super::unit::DwarfUnit;
+use crate::symbols::Object;
+
+/// A limit on chains of typedefs and arrays, which a damaged file may make circular.
+const MOST_HOPS: usize = 32;
+const POINTER_BYTES: u64 = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TypeId(u32);
+
+/// A type without its typedefs and qualifiers.
+pub struct Type {
+    /// This is 0 if it is not known, as for a flexible array.
+    pub size: u64,
+    pub kind: TypeKind,
+}
+
+pub enum TypeKind {
+    Number,
+    Pointer {
+        target: Option<TypeId>,
+        is_reference: bool,
+    },
+    /// An array of several dimensions counts as one of one.
+    Array {
+        element: TypeId,
+    },
+    Record(Record),
+    Unknown,
+}
+
+/// A struct, a class, a union, or one of Rust's enums.
+#[derive(Default)]
+pub struct Record {
+    /// Its whole name, as the compiler spells it. An unnamed one has an empty path.
+    pub path: String,
+    /// Its fields are a library's business, and mean nothing to the user.
+    pub is_library: bool,
+    pub is_union: bool,
+    /// The bases and the fields are sorted by offset.
+    pub members: Vec<Member>,
+    /// The field that says which variant of an enum this is.
+    pub tag: Option<Member>,
+    /// Each variant has its tag's value, but for the one that stands for all other values.
+    pub variants: Vec<(Option<u64>, Member)>,
+    /// The arguments of its template that are types.
+    pub arguments: Vec<TypeId>,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    /// A base class has none.
+    pub name: Option<Rc<str>>,
+    pub offset: u64,
+    pub type_id: TypeId,
+}
+
+struct KnownType {
+    entry: DebugEntry<'static>,
+    layout: Option<Rc<Type>>,
+    name: Option<Rc<str>>,
+}
+
+/// The types of one process.
+pub struct Types {
+    /// A type that one of these only declares may be defined in any.
+    objects: Vec<&'static Object>,
+    known: Vec<KnownType>,
+    ids: FxHashMap<(*const DwarfUnit, UnitOffset), TypeId>,
+}
+
+/// Steps past typedefs and qualifiers. For `void`, this gives `None`.
+fn underlying(mut entry: DebugEntry) -> Option<DebugEntry> {
+    for _ in 0..MOST_HOPS {
+        if entry.tag() != gimli::DW_TAG_typedef && !type_names::is_qualifier(entry.tag()) {
+            return Some(entry);
+        }
+        entry = entry.follow(gimli::DW_AT_type)?;
+    }
+    None
+}
+
+/// The product of an array's dimensions. It is 0 if one is not stated.
+pub(super) fn length_of(array: &DebugEntry) -> u64 {
+    let dimensions = array.children().into_iter().map(|range| {
+        let from_bound = range.number(gimli::DW_AT_upper_bound).map(|bound| bound.wrapping_add(1));
+        range.number(gimli::DW_AT_count).or(from_bound).unwrap_or(0)
+    });
+    dimensions.fold(1, u64::saturating_mul)
+}
+
+fn is_pointer(tag: gimli::DwTag) -> bool {
+    [gimli::DW_TAG_pointer_type, gimli::DW_TAG_reference_type, gimli::DW_TAG_rvalue_reference_type]
+        .contains(&tag)
+}
+
+impl Types {
+    pub fn new(objects: Vec<&'static Object>) -> Self {
+        Self { objects, known: Vec::new(), ids: FxHashMap::default() }
+    }
+
+    pub(super) fn intern(&mut self, entry: DebugEntry<'static>) -> TypeId {
+        *self.ids.entry((std::ptr::from_ref(entry.unit), entry.offset())).or_insert_with(|| {
+            self.known.push(KnownType { entry, layout: None, name: None });
+            TypeId(self.known.len() as u32 - 1)
+        })
+    }
+
+    /// The struct or class with this whole name.
+    pub fn named(&mut self, path: &str) -> Option<TypeId> {
+        let entry = self.definition(path)?;
+        Some(self.intern(entry))
+    }
+
+    /// The name as a programmer would write it.
+    pub fn name(&mut self, id: TypeId) -> Rc<str> {
+        let known = &mut self.known[id.0 as usize];
+        known.name.get_or_insert_with(|| type_names::as_written(&known.entry).into()).clone()
+    }
+
+    pub fn get(&mut self, id: TypeId) -> Rc<Type> {
+        let known = &self.known[id.0 as usize];
+        if let Some(layout) = &known.layout {
+            return layout.clone();
+        }
+        let layout = Rc::new(match self.resolve(known.entry.clone()) {
+            Some(entry) => {
+                Type { size: self.size_of(entry.clone()).unwrap_or(0), kind: self.kind_of(&entry) }
+            }
+            None => Type { size: 0, kind: TypeKind::Unknown },
+        });
+        self.known[id.0 as usize].layout = Some(layout.clone());
+        layout
+    }
+
+    fn definition(&self, path: &str) -> Option<DebugEntry<'static>> {
+        self.objects.iter().find_map(|object| object.variable_info()?.definition(path))
+    }
+
+    /// The entry that has a type's layout.
+    fn resolve(&self, entry: DebugEntry<'static>) -> Option<DebugEntry<'static>> {
+        let entry = underlying(entry)?;
+        if entry.is(gimli::DW_AT_declaration) { self.definition(&path_of(&entry)?) } else { Some(entry) }
+    }
+
+    fn size_of(&self, mut entry: DebugEntry<'static>) -> Option<u64> {
+        let mut count: u64 = 1;
+        for _ in 0..MOST_HOPS {
+            if is_pointer(entry.tag()) {
+                return count.checked_mul(POINTER_BYTES);
+            }
+            if entry.tag() != gimli::DW_TAG_array_type {
+                return count.checked_mul(entry.number(gimli::DW_AT_byte_size)?);
+            }
+            count = count.checked_mul(length_of(&entry))?;
+            entry = self.resolve(entry.follow(gimli::DW_AT_type)?)?;
+        }
+        None
+    }
+
+    fn type_in(&mut self, entry: &DebugEntry<'static>) -> Option<TypeId> {
+        entry.follow(gimli::DW_AT_type).map(|target| self.intern(target))
+    }
+
+    fn kind_of(&mut self, entry: &DebugEntry<'static>) -> TypeKind {
+        match entry.tag() {
+            gimli::DW_TAG_base_type | gimli::DW_TAG_enumeration_type => TypeKind::Number,
+            gimli::DW_TAG_array_type => {
+                self.type_in(entry).map_or(TypeKind::Unknown, |element| TypeKind::Array { element })
+            }
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
+                TypeKind::Record(self.record(entry))
+            }
+            tag if is_pointer(tag) => {
+                let is_rusts_reference = entry.name().is_some_and(|name| name.starts_with('&'));
+                let is_reference = is_rusts_reference || tag != gimli::DW_TAG_pointer_type;
+                TypeKind::Pointer { target: self.type_in(entry), is_reference }
+            }
+            _ => TypeKind::Unknown,
+        }
+    }
+
+    fn record(&mut self, entry: &DebugEntry<'static>) -> Record {
+        let path = path_of(entry).unwrap_or_default();
+        let is_union = entry.tag() == gimli::DW_TAG_union_type;
+        let mut record = Record { is_library: is_library_type(entry), path, is_union, ..Record::default() };
+        for child in entry.children() {
+            match child.tag() {
+                gimli::DW_TAG_member | gimli::DW_TAG_inheritance => {
+                    record.members.extend(self.member(&child, is_union));
+                }
+                gimli::DW_TAG_template_type_parameter => record.arguments.extend(self.type_in(&child)),
+                gimli::DW_TAG_variant_part => self.add_variants(&child, &mut record),
+                _ => {}
+            }
+        }
+        record.members.sort_by_key(|member| member.offset);
+        record
+    }
+
+    /// A static member, a bit field and a virtual base have no fixed offset in bytes, and give `None`.
+    fn member(&mut self, entry: &DebugEntry<'static>, is_in_union: bool) -> Option<Member> {
+        let is_overlaid = is_in_union && !entry.is(gimli::DW_AT_declaration);
+        let offset = entry.number(gimli::DW_AT_data_member_location).or(is_overlaid.then_some(0))?;
+        Some(Member { name: entry.name().map(Rc::from), offset, type_id: self.type_in(entry)? })
+    }
+
+    fn add_variants(&mut self, part: &DebugEntry<'static>, record: &mut Record) {
+        record.tag = part.follow(gimli::DW_AT_discr).and_then(|tag| self.member(&tag, false));
+        for variant in part.children().into_iter().filter(|child| child.tag() == gimli::DW_TAG_variant) {
+            if let Some(member) = variant.children().first().and_then(|only| self.member(only, false)) {
+                record.variants.push((variant.number(gimli::DW_AT_discr_value), member));
+            }
+        }
+    }
+}

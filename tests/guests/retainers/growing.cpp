@@ -1,0 +1,9 @@
+// The peak comes while the vector moves to a larger block, and only its own code knows of that one.
+#include <string>
+#include <vector>
+
+std::vector<std::string> lines;
+
+int main() {
+    for (int index = 0; index <= 65536; index++) lines.push_back("a line that is too long to be inline");
+}
