@@ -267,4 +267,32 @@ fn two_snapshots_and_a_diff_diagnose_a_server() {
     send_keys(&port, 5000);
     client(&scratch, &format!("{REPORT} snapshot --retainers -o after.json"));
     assert_eq!(json(&scratch, "after.json")["at_exit"]["bytes"], 4080 * 1000 + 1020 * 200 + 4096);
+    let diff = client(&scratch, &format!("{REPORT} diff --at=end before.json after.json"));
+    for row in [
+        "+4,000,000 B  remember <- serve <- main",
+        "+4,000,000 B  cache (global): entry*, allocated by remember",
+        "Lost now: 204,000 B, from 4,000 B (+200,000 B)",
+        "+200,000 B  is_valid (server.c:35) <- serve <- main",
+    ] {
+        assert!(diff.contains(row), "{diff}");
+    }
+    let of_peaks = client(&scratch, &format!("{REPORT} diff before.json after.json"));
+    assert!(of_peaks.contains("--at=end"), "{of_peaks}");
+    assert!(snapshot(&scratch, "")["leaks"].is_null());
+}
+
+#[test]
+fn a_scan_for_a_snapshot_changes_no_byte() {
+    let scratch = states();
+    for mode in ["--retainers=yes", "--allocator=observe"] {
+        let line = format!("{mode} --json-out-file=out/json.%p ./states fork");
+        let unwatched = start_until_ready(&scratch, &line).finish();
+        let run = start_until_ready(&scratch, &line);
+        let now = snapshot(&scratch, &format!("--retainers {}-1", run.pid()));
+        let roots = now["retainers_at_exit"].as_array().unwrap();
+        assert_eq!(roots.iter().map(|root| root["bytes"].as_u64().unwrap()).sum::<u64>(), 13345);
+        assert_eq!(run.finish().profiles, unwatched.profiles, "{mode}");
+    }
+    let _run = start_until_ready(&scratch, "--pages-as-heap=yes ./states sleep");
+    assert!(refused_snapshot(&scratch, "--retainers -o refused.json").contains("--pages-as-heap"));
 }

@@ -28,6 +28,7 @@ mod python;
 mod reports;
 mod reproducibility;
 mod resident;
+mod retainers;
 mod saving;
 mod scopes;
 mod servers;

@@ -7,6 +7,7 @@ use emumassif_syscalls::{Addr, RangeMap};
 
 use super::owners::{Owners, Source};
 use super::slots::Claim;
+use super::threads::Threads;
 use crate::heap::graph::{Graph, word_at};
 use crate::report::{object_name, without_copy_marks};
 use crate::symbols::{Module, Modules, Storage, TypeId, Types, demangle, tidy};
@@ -135,8 +136,9 @@ impl<'a> Globals<'a> {
         self.extents.get(address).is_some()
     }
 
-    /// Offers either the system libraries' globals or the rest.
-    pub fn offer(&self, owners: &mut Owners, of_system_libraries: bool) {
+    /// Offers either the system libraries' globals or the rest. A thread's own memory may lie among them, as the
+    /// first thread's does with musl.
+    pub fn offer(&self, owners: &mut Owners, threads: &Threads, of_system_libraries: bool) {
         let mut words = Vec::new();
         for stretch in &self.graph.root_stretches {
             for (part, &module) in self.extents.within(stretch.clone()) {
@@ -145,7 +147,7 @@ impl<'a> Globals<'a> {
                 }
                 let area = DataArea { module, base: module.loaded(0), thread: None };
                 self.graph.for_each_root_word(part, |address, pointer| {
-                    if owners.is_free(pointer) {
+                    if owners.is_free(pointer) && !threads.has(address) {
                         words.push(DataWord { area, address, pointer });
                     }
                 });

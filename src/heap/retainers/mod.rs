@@ -90,10 +90,10 @@ impl Search<'_> {
         let globals = Globals::new(graph);
         let threads = Threads::new(graph, self.sites.frames);
 
-        globals.offer(&mut owners, false);
+        globals.offer(&mut owners, &threads, false);
         threads.offer_thread_locals(&mut owners);
         threads.offer_named_locals(&mut owners);
-        globals.offer(&mut owners, true);
+        globals.offer(&mut owners, &threads, true);
         owners.finish_growth();
         owners.settle(Claim::Borrowed);
 

@@ -79,6 +79,9 @@ impl Diff {
         let heap = Bytes { old: old_moment.totals.heap, new: new_moment.totals.heap };
         let are_equal_peaks =
             request.from == MomentChoice::Peak && request.to == MomentChoice::Peak && heap.change() == 0;
+        let mut ends = if are_equal_peaks { differing_ends(old, new, &groups) } else { None };
+        // That bytes have moved between holders is no news, if the peaks' rows show the same.
+        ends.take_if(|ends| ends.change() == 0 && !changes.list.is_empty());
         let runs = old.run.as_ref().zip(new.run.as_ref());
         let variables_at =
             |from, to| runs.and_then(|(old, new)| VariablesDiff::between((old, from), (new, to), &groups));
@@ -89,7 +92,7 @@ impl Diff {
             request,
             heap,
             changes: changes.list,
-            differing_ends: if are_equal_peaks { differing_ends(old, new, &groups) } else { None },
+            differing_ends: ends,
             has_variables_only_at_ends: two_runs.is_some()
                 && variables.is_none()
                 && variables_at(MomentChoice::End, MomentChoice::End).is_some(),

@@ -60,7 +60,7 @@ fn gdb_shows_threads_and_variables_and_changes_no_byte() {
         continue
         delete
         finish
-        break twice thread 3
+        break twice if number == 150
         continue
         finish
         delete
@@ -71,17 +71,16 @@ fn gdb_shows_threads_and_variables_and_changes_no_byte() {
         print library_calls
         continue";
     let expected = [
-        "replace_block (worker=2, round=20) at workers.c",
+        "\"second\" hit Breakpoint 1, replace_block (worker=2, round=20) at workers.c",
         "in work (argument=0x2) at workers.c",
         "\"workers\" (in futex)",
         "\"first <&>\"",
-        "\"second\"",
         "$1 = 21\n$2 = 20\n$3 = 1\n$4 = 0 ",
         "$5 = 220\n",
         " in malloc ()",
         "in replace_block (",
-        "twice (number=21) at library.c",
-        "Value returned is $6 = 42\n",
+        "twice (number=150) at library.c",
+        "Value returned is $6 = 300\n",
         "Wrote ",
         "$7 = 600\n",
         "exited with code 03",

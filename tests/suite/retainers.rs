@@ -1,0 +1,219 @@
+//! `--retainers`: which variable is charged for each block, in each language and under each allocator.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Run, Scratch};
+
+const SESSIONS: &[&str] = &["server (global)", "sessions"];
+const RECENT: &[&str] = &["server (global)", "recent"];
+const BATCH: &[&str] = &["batch (local in main, thread 1)"];
+
+struct Retained {
+    run: Run,
+    json: Value,
+}
+
+fn sum(rows: &Value) -> u64 {
+    rows.as_array().unwrap().iter().map(|row| row["bytes"].as_u64().unwrap()).sum()
+}
+
+impl Retained {
+    /// Also checks that both trees add up, and that the graph is within 5% of the peak.
+    #[track_caller]
+    fn of(scratch: &Scratch, line: &str) -> Self {
+        let run = scratch.emumassif(&format!("--retainers=yes --json-out-file=profile {line}"));
+        let json: Value = serde_json::from_slice(&fs::read(scratch.path("profile")).unwrap()).unwrap();
+        let moment = sum(&json["retainers"]);
+        let peak = json["peak"]["bytes"].as_u64().unwrap();
+        assert_eq!(json["retainers_moment"]["bytes"], moment);
+        assert!(moment <= peak && moment * 105 >= peak * 100, "{moment} of {peak}");
+        assert_eq!(json["at_exit"]["bytes"], sum(&json["retainers_at_exit"]));
+        Self { run, json }
+    }
+
+    #[track_caller]
+    fn row_in(&self, tree: &str, path: &[&str]) -> &Value {
+        let mut rows = &self.json[tree];
+        let mut found = &Value::Null;
+        for name in path {
+            let row = rows.as_array().unwrap().iter().find(|row| row["name"] == *name);
+            found = row.unwrap_or_else(|| panic!("no {path:?} in:\n{}", self.run.stderr));
+            rows = &found["children"];
+        }
+        found
+    }
+
+    #[track_caller]
+    fn bytes(&self, path: &[&str]) -> u64 {
+        self.row_in("retainers", path)["bytes"].as_u64().unwrap()
+    }
+
+    /// The row holds this many elements, each with 10,000 B of its own. The container's own blocks are small.
+    #[track_caller]
+    fn assert_holds(&self, path: &[&str], count: u64) {
+        assert_eq!(self.row_in("retainers", path)["items"]["count"], count, "{path:?}: {}", self.run.stderr);
+        let own_bytes = self.bytes(path).checked_sub(count * 10_000);
+        assert!(own_bytes.is_some_and(|bytes| bytes < count * 100), "{path:?}: {}", self.run.stderr);
+    }
+}
+
+#[test]
+fn lists_of_c_are_told_apart_under_each_allocator() {
+    let scratch = Scratch::with("retainers");
+    for build in [
+        "gcc -O0 server.c",
+        "gcc -O2 server.c",
+        "gcc -O2 -gdwarf-4 -static server.c",
+        "musl-gcc -O2 -static server.c",
+        "gcc -O2 -gsplit-dwarf server.c -ljemalloc",
+        "gcc -O2 server.c -lmimalloc",
+    ] {
+        scratch.prepare(&format!("{build} -g -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        let bytes = [SESSIONS, RECENT, BATCH].map(|path| retained.bytes(path));
+        assert_eq!(bytes, [600, 300, 100].map(|count| count * 10_016), "{build}");
+        assert_eq!(retained.json["waste"]["duplicate"]["bytes"], (1000 - 26) * 10_000, "{build}");
+    }
+}
+
+#[test]
+fn containers_of_cpp_are_told_apart() {
+    let scratch = Scratch::with("retainers");
+    for level in [0, 2] {
+        scratch.prepare(&format!("g++ -g -O{level} server.cpp -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        assert_eq!(retained.bytes(SESSIONS), 480 * (10_000 + 80));
+        assert_eq!(retained.bytes(BATCH), 40 * 10_000 + 50 * 32);
+        retained.assert_holds(RECENT, 280);
+        retained.assert_holds(&["server (global)", "by_key"], 120);
+        retained.assert_holds(&["server (global)", "shared"], 80);
+        assert_eq!(retained.bytes(&["server (global)", "shapes", "points"]), 30 * 8000);
+        retained
+            .run
+            .assert_said("4,838,400 B  server (global) -> sessions: std::map<int, Session>, 480 x Session");
+        retained.run.assert_said("allocated mostly by render(int) (server.cpp:35)");
+    }
+}
+
+#[test]
+fn containers_of_rust_are_told_apart() {
+    const SERVER: &str = "server (local in server::main, thread 1)";
+    let scratch = Scratch::with("retainers");
+    for level in [0, 3] {
+        scratch.prepare(&format!("rustc -g -Copt-level={level} -Awarnings server.rs -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        retained.assert_holds(&[SERVER, "sessions"], 400);
+        retained.assert_holds(&[SERVER, "recent"], 275);
+        retained.assert_holds(&[SERVER, "ordered"], 160);
+        retained.assert_holds(&[SERVER, "stored", "Boxed", "reply"], 80);
+        assert_eq!(retained.bytes(&[SERVER, "stored", "Inline"]), 40 * 10_000 + 200_000);
+        assert_eq!(retained.bytes(&["batch (local in server::main, thread 1)"]), 45 * 10_000 + 50 * 24);
+        retained.run.assert_said("sessions: HashMap<u32, Reply>, 400 x Reply");
+    }
+}
+
+#[test]
+fn without_types_rows_have_symbols_classes_and_functions() {
+    let scratch = Scratch::built("retainers", "g++ -O2 server.cpp -o guest; strip guest -o stripped");
+    let retained = Retained::of(&scratch, "./guest");
+    assert_eq!(retained.bytes(&["server (global)", "(allocated by render(int))"]), 880 * 10_000);
+    assert_eq!(retained.bytes(&["server (global)", "(objects of class Mesh)"]), 30 * (32 + 8000));
+    assert_eq!(retained.bytes(&["(unnamed local in main, thread 1)"]), 40 * 10_000 + 50 * 32);
+    let stripped = Retained::of(&scratch, "./stripped");
+    assert_eq!(stripped.bytes(&["(unnamed global in stripped)"]), retained.bytes(&["server (global)"]));
+}
+
+#[test]
+fn a_vector_that_is_growing_keeps_both_its_blocks() {
+    let scratch = Scratch::with("retainers");
+    for level in [0, 2] {
+        scratch.prepare(&format!("g++ -g -O{level} growing.cpp -o guest"));
+        let bytes = Retained::of(&scratch, "./guest").bytes(&["lines (global)"]);
+        assert_eq!(bytes, (65_536 + 131_072) * 32 + 65_537 * 37);
+    }
+}
+
+#[test]
+fn each_kind_of_root_has_its_name() {
+    let scratch = Scratch::with("retainers");
+    for build in ["gcc", "gcc -static", "musl-gcc -static"] {
+        scratch.prepare(&format!("{build} -g places.c -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        for (root, bytes) in [
+            ("job (local in work, thread 2)", 300_000),
+            ("scratch (thread-local, thread 2)", 200_000),
+            ("scratch (thread-local, thread 1)", 100_000),
+            ("(memory from mmap)", 70_000),
+            ("copies (global)", 400_000),
+            // The block that `main` holds last is lost only once it has returned.
+            ("(lost)", 50_000),
+        ] {
+            assert_eq!(retained.bytes(&[root]), bytes, "{build}: {root}");
+        }
+        assert_eq!(retained.row_in("retainers_at_exit", &["(lost)"])["bytes"], 5_050_000, "{build}");
+        assert_eq!(retained.json["leaks"]["definite"]["bytes"], 5_050_000, "{build}");
+        // An observed allocator writes its headers into the block's first page.
+        let unwritten = retained.json["waste"]["unwritten"]["bytes"].as_u64().unwrap();
+        assert!((8_000_000 - 2 * 4096..=8_000_000).contains(&unwritten), "{build}: {unwritten}");
+        assert_eq!(retained.json["waste"]["duplicate"]["bytes"], 360_000, "{build}");
+    }
+}
+
+#[test]
+fn a_custom_allocators_blocks_are_followed() {
+    let scratch = Scratch::built("retainers", "gcc -g pool.c -o guest");
+    let retained = Retained::of(&scratch, "--custom-alloc=pool_take:1 --stacks=yes ./guest");
+    assert_eq!(retained.row_in("retainers_at_exit", &["kept (global)"])["bytes"], 3008);
+    assert_eq!(retained.json["leaks"]["definite"]["bytes"], 496);
+}
+
+#[test]
+fn the_scan_repeats_and_changes_no_byte_of_the_profile() {
+    let scratch = Scratch::built("retainers", "gcc -g places.c -o guest");
+    for line in [
+        "./guest",
+        "perl -e 'my @lines = map { q(x) x $_ } 1 .. 3000; fork or exit; wait'",
+        "sort server.cpp",
+    ] {
+        let first = Retained::of(&scratch, line);
+        assert_eq!(first.json, Retained::of(&scratch, line).json, "{line}");
+        let plain = scratch.emumassif(&format!("--json-out-file=plain {line}"));
+        assert_eq!(first.run.profiles, plain.profiles, "{line}");
+        assert_eq!(first.run.behaviour(), plain.behaviour(), "{line}");
+    }
+}
+
+#[test]
+fn modes_where_it_cannot_work_are_refused() {
+    let scratch = Scratch::with("retainers");
+    for option in ["--pages-as-heap=yes", "--heap=no", "--whole-tree=yes", "--go=yes"] {
+        let refused = scratch.emumassif(&format!("--retainers=yes {option} echo ran"));
+        assert_eq!(refused.behaviour(), (1, ""));
+        refused.assert_said("--retainers");
+    }
+}
+
+#[test]
+fn reports_show_and_export_the_retainers() {
+    let scratch = Scratch::built("retainers", "gcc -g server.c -o guest");
+    Retained::of(&scratch, "./guest");
+    let summary = scratch.report("summary profile").stdout;
+    assert!(
+        summary.contains("60.0%  6,009,600 B  server (global) -> sessions: entry*, 600 x entry"),
+        "{summary}"
+    );
+    assert!(summary.contains("in exact copies of other blocks: 9,740,000 B"), "{summary}");
+    let folded = scratch.report("export profile --retainers --format=folded").stdout;
+    assert!(
+        folded.starts_with("server (global);sessions 9600\nserver (global);sessions;text 6000000\n"),
+        "{folded}"
+    );
+    scratch.report("export profile --retainers --format=pprof > retainers.pb");
+    let top = scratch.prepare("go tool pprof -unit=B -top -cum retainers.pb");
+    assert!(top.lines().any(|line| line.contains("6009600B") && line.ends_with("sessions")), "{top}");
+
+    scratch.emumassif("--json-out-file=plain ./guest");
+    scratch.report("export plain --retainers --format=folded").assert_said("--retainers=yes");
+}
