@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, RangeMap};
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, RangeMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::globals::{DataArea, DataWord, offer_words};
@@ -77,12 +77,20 @@ fn word_in(value: &VariableValue, offset: u64, memory: &Memory) -> u64 {
 }
 
 impl Thread<'_> {
-    /// Each module's thread-local variables. The control block's second word points to a table of their addresses.
+    /// The control block's second word points to a table of the addresses of each module's thread-local variables.
+    fn table(&self, memory: &Memory) -> Addr {
+        Addr(word_at(self.roots.thread.pointer + WORD_BYTES, memory))
+    }
+
+    /// That table's entries are one word in musl. glibc's are two, and the first has only a count.
+    fn is_musls(&self, memory: &Memory) -> bool {
+        word_at(self.table(memory) + WORD_BYTES, memory) != 0
+    }
+
+    /// Each module's thread-local variables.
     fn data_areas(&self, graph: &Graph) -> Vec<(DataArea, Range<Addr>)> {
-        let table = Addr(word_at(self.roots.thread.pointer + WORD_BYTES, graph.memory));
-        // musl's entries are one word. glibc's are two, and the first has only a count.
-        let entry_bytes =
-            if word_at(table + WORD_BYTES, graph.memory) == 0 { 2 * WORD_BYTES } else { WORD_BYTES };
+        let table = self.table(graph.memory);
+        let entry_bytes = if self.is_musls(graph.memory) { WORD_BYTES } else { 2 * WORD_BYTES };
         let mut areas = Vec::new();
         for (number, &module) in (1..).zip(graph.roots.thread_local_modules()) {
             let base = Addr(word_at(table + number * entry_bytes, graph.memory));
@@ -97,8 +105,11 @@ impl Thread<'_> {
         areas
     }
 
-    fn control_block(&self) -> Range<Addr> {
-        self.roots.thread.pointer..self.roots.thread.pointer + CONTROL_BLOCK_BYTES
+    fn control_block(&self, memory: &Memory) -> Range<Addr> {
+        let start = self.roots.thread.pointer;
+        let end = start + CONTROL_BLOCK_BYTES;
+        // musl's is smaller and ends its mapping, which may have one of the program's own above it.
+        start..if self.is_musls(memory) { end.min(start.page_start() + PAGE_SIZE) } else { end }
     }
 
     /// The part of the stack that one of the calls uses.
@@ -272,7 +283,7 @@ impl<'a> Threads<'a> {
             }
             let row = owners.root(&format!("(control block of thread {number})"), None);
             let offer = |_, pointer| owners.offer_word(Source::Unnamed(row), pointer);
-            self.graph.for_each_root_word(thread.control_block(), offer);
+            self.graph.for_each_root_word(thread.control_block(self.graph.memory), offer);
         }
         owners.settle(Claim::Borrowed);
     }
