@@ -77,7 +77,7 @@ fn a_stripped_programs_heap_is_what_go_and_pprof_say() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 9, "{table}");
+    assert_eq!(compared, 10, "{table}");
     assert_eq!(kept_under(&scratch, &["main.newNode", "main.buildList", "main.main"]), 10_000 * 48);
     assert_eq!(kept_under(&scratch, &["main.churn"]) + kept_under(&scratch, &["main.spike"]), 0);
 
@@ -108,7 +108,7 @@ fn stacks_cross_between_c_and_go() {
     };
     let without = profile(&scratch, "./guest");
     without.assert_said("This is a Go program: --go=yes shows");
-    without.assert_said("10,485,760 B  main.loadIndex (mixed.go:18)");
+    without.assert_said("10,485,760 B  main.loadIndex via main._Cfunc__CMalloc (mixed.go:18)");
     assert_c_is_under_go();
     assert_eq!(kept_under(&scratch, &["main.descend"]), 0);
 

@@ -121,9 +121,9 @@ fn check_awkward_stacks(scratch: &Scratch, python: &str) {
     for (size, start) in [
         (
             100_000,
-            format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:59) < (below main)"),
+            format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:60) < (below main)"),
         ),
-        (110_000, format!("{keep} < größe_大 (awkward.py:21) < <module> (awkward.py:60)")),
+        (110_000, format!("{keep} < größe_大 (awkward.py:21) < <module> (awkward.py:61)")),
         (120_000, format!("{keep} < descend (awkward.py:28){}", " < descend (awkward.py:26)".repeat(198))),
         (
             130_000,
@@ -131,9 +131,9 @@ fn check_awkward_stacks(scratch: &Scratch, python: &str) {
                 "{keep} < catch (awkward.py:35) < delegate (awkward.py:40) < throw (awkward.py:46) < call < <module>"
             ),
         ),
-        (140_000, "<module> (imported.py:3) < <module> (awkward.py:64)".to_owned()),
-        (150_000, "call < <module> (awkward.py:59)".to_owned()),
-        (160_000, format!("{keep} < <module> (awkward.py:69)")),
+        (140_000, "<module> (imported.py:3) < <module> (awkward.py:65)".to_owned()),
+        (150_000, "call < <module> (awkward.py:60)".to_owned()),
+        (160_000, format!("{keep} < <module> (awkward.py:70)")),
     ] {
         assert_starts(&stack_keeping(&stacks, size), &start);
     }
@@ -181,7 +181,7 @@ fn an_embedded_interpreter_is_read_each_time_that_it_starts() {
 #[test]
 fn massif_out_has_the_lines_and_is_the_same_on_every_run() {
     let scratch = Scratch::with("python");
-    scratch.prepare("echo 'def fill(): return list(map(bytes, [100] * 9000))\nkept = fill()' > job.py");
+    scratch.prepare("echo 'def fill(place): kept[place] = bytes(100)\nkept = [None] * 9000; any(map(fill, range(9000)))' > job.py");
     let line = format!("--python=yes {DEBIANS} -S job.py");
     let first = scratch.emumassif(&line);
     assert!(first.profile().contains(" 0x0: fill (job.py:1)\n"), "{}", first.profile());

@@ -49,10 +49,11 @@ def throw() -> None:
 def reuse_code_objects() -> None:
     addresses = []
     for number in range(6):
-        code = compile("\n" * number + f"keep({200_000 + 10_000 * number})", f"made{number}.py", "exec")
-        exec(code)
+        source = "\n" * number + f"keep({200_000 + 10_000 * number})"
+        codes = [compile(source, f"made{number}.py", "exec") for _ in range(50)]
+        exec(code := max(codes, key=lambda code: id(code) in addresses))
         addresses.append(id(code))
-        del code
+        del code, codes
     print("reused:", len(set(addresses)) < len(addresses))
 
 

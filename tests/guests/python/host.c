@@ -12,7 +12,8 @@ static void start(void) {
 }
 
 static void run_plugin(void) {
-    const char *source = "def fill(size): return list(map(bytes, [size] * 5000))\nkept = fill(100)\n";
+    const char *source = "def fill(place): kept[place] = bytes(100)\n"
+                         "kept = [None] * 5000; any(map(fill, range(5000)))\n";
     PyObject *globals = PyModule_GetDict(PyImport_AddModule("__main__"));
     if (!PyEval_EvalCode(Py_CompileString(source, "plugin.py", Py_file_input), globals, globals))
         abort();
