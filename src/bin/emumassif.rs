@@ -26,6 +26,7 @@ fn main() -> ExitCode {
     match run(*options) {
         Ok(RunOutcome::Ended(ExitStatus::Exited(code))) => code.into(),
         Ok(RunOutcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
+        Ok(RunOutcome::Swept(status)) => status.into(),
         Ok(RunOutcome::Failed) => FAILURE_STATUS.into(),
         Err(error) => {
             let status = match error {

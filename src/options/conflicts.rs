@@ -41,7 +41,7 @@ impl Options {
             return Err("--scope needs functions' whole names; drop --read-inline-info=no and --demangle=no"
                 .to_owned());
         }
-        Ok(())
+        self.refuse_conflicts_of_sweep()
     }
 
     /// The option, if any, that keeps a snapshot from having leaks and retainers.

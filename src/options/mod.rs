@@ -4,6 +4,7 @@
 
 mod conflicts;
 mod pattern;
+mod seeds;
 mod sources;
 mod table;
 mod values;
@@ -13,7 +14,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use emumassif_syscalls::CpuLevel;
-pub use pattern::Pattern;
+pub use pattern::{Pattern, program_name};
+pub use seeds::RUN_VARIABLE;
+use seeds::SweepOptions;
 pub use table::{as_command, help};
 pub use values::size;
 
@@ -68,9 +71,11 @@ pub struct Options {
     suppression_files: Vec<PathBuf>,
     /// What those files hold. They are only read for a leak check, so this is `None` without one.
     pub leak_suppressions: Option<Rc<Suppressions>>,
-    /// Each `--env` has a name, and a value unless it is to be taken from our own environment.
+    /// Each `--env` has a name and a value, or a glob for names in our own environment.
     pub variables: Vec<(String, Option<String>)>,
-    pub seed: u64,
+    pub seed: Option<u64>,
+    pub sweep: SweepOptions,
+    pub streams_are_pipes: bool,
     pub cpus: u32,
     pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
@@ -95,7 +100,7 @@ pub struct Options {
     pub child_silent_after_fork: bool,
     pub strace: bool,
     pub live: LiveOptions,
-    pub time_slice: u64,
+    pub time_slice: Option<u64>,
 }
 
 /// What the command line asks for.
@@ -134,7 +139,9 @@ impl Options {
             suppression_files: Vec::new(),
             leak_suppressions: None,
             variables: Vec::new(),
-            seed: 0,
+            seed: None,
+            sweep: SweepOptions::new(),
+            streams_are_pipes: false,
             cpus: guest.cpus,
             cpu_level: None,
             uses_host_clock: false,
@@ -157,8 +164,13 @@ impl Options {
             child_silent_after_fork: false,
             strace: false,
             live: LiveOptions::default(),
-            time_slice: guest.time_slice,
+            time_slice: None,
         })
+    }
+
+    /// The first program, as the user named it.
+    pub fn program(&self) -> &[u8] {
+        self.command[0].as_encoded_bytes()
     }
 
     /// Whether an option, as it was given, only says where output goes.
@@ -219,6 +231,7 @@ impl Options {
         if needs_real_allocator && self.allocators.policy == Policy::Auto {
             self.allocators.policy = Policy::Observe;
         }
+        self.reconcile_sweep();
         self.trace_children |= self.profiles_whole_tree;
         if self.finds_retainers && self.leak_check == LeakCheck::No {
             self.leak_check = LeakCheck::Summary;

@@ -6,10 +6,26 @@ use std::path::{Path, PathBuf};
 /// This stands for a pid or a counter in a name's shape, which is safe since no path holds a NUL.
 const NUMBER: u8 = 0;
 
+/// Cargo ends the names of test binaries with a dash and so many hexadecimal digits.
+const CARGO_HASH_DIGITS: usize = 16;
+
+/// What `%e` stands for: the file name in a program's path, less Cargo's hash.
+pub fn program_name(path: &[u8]) -> String {
+    let path = String::from_utf8_lossy(path);
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let is_hash =
+        |text: &str| text.len() == CARGO_HASH_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match name.rsplit_once('-') {
+        Some((stem, hash)) if is_hash(hash) && !stem.is_empty() => stem.to_owned(),
+        _ => name.to_owned(),
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
     Text(String),
     Pid,
+    Program,
     Counter,
 }
 
@@ -26,9 +42,10 @@ impl Part {
         }
         match escape.split_at_checked(1) {
             Some(("p", after)) => Ok((Self::Pid, after)),
+            Some(("e", after)) => Ok((Self::Program, after)),
             Some(("n", after)) => Ok((Self::Counter, after)),
             Some(("%", after)) => Ok((Self::Text("%".to_owned()), after)),
-            _ => Err("% must be followed by p, n, q{VARIABLE} or another %".to_owned()),
+            _ => Err("% must be followed by p, e, n, q{VARIABLE} or another %".to_owned()),
         }
     }
 }
@@ -54,13 +71,18 @@ impl Pattern {
         Ok(Self(parts))
     }
 
-    /// Fills in the pid and the counters. `counter` is the last number that `%n` gave in this process.
-    pub fn expand(&self, pid: &str, counter: &mut u32) -> PathBuf {
+    pub fn names_program(&self) -> bool {
+        self.0.contains(&Part::Program)
+    }
+
+    /// Fills in the escapes. `counter` is the last number that `%n` gave in this process.
+    pub fn expand(&self, pid: &str, program: &[u8], counter: &mut u32) -> PathBuf {
         let mut path = String::new();
         for part in &self.0 {
             match part {
                 Part::Text(text) => path.push_str(text),
                 Part::Pid => path.push_str(pid),
+                Part::Program => path.push_str(&program_name(program)),
                 Part::Counter => {
                     *counter += 1;
                     path.push_str(&counter.to_string());
@@ -70,12 +92,13 @@ impl Pattern {
         path.into()
     }
 
-    /// The directory that its files go to, and a test for their names.
-    pub fn directory_and_names(&self) -> (PathBuf, impl Fn(&[u8]) -> bool + use<>) {
+    /// The directory that one program's files go to, and a test for their names.
+    pub fn directory_and_names(&self, program: &[u8]) -> (PathBuf, impl Fn(&[u8]) -> bool + use<>) {
         let mut shape = String::new();
         for part in &self.0 {
             match part {
                 Part::Text(text) => shape.push_str(text),
+                Part::Program => shape.push_str(&program_name(program)),
                 Part::Pid | Part::Counter => shape.push(char::from(NUMBER)),
             }
         }
@@ -105,8 +128,10 @@ mod tests {
 
     #[test]
     fn escapes_expand() {
-        let pattern = Pattern::new("out/%q{CARGO_PKG_NAME}.%p.%n%%").unwrap();
-        assert_eq!(pattern.expand("12-3", &mut 1), Path::new("out/emumassif.12-3.2%"));
+        let pattern = Pattern::new("out/%q{CARGO_PKG_NAME}.%p.%e.%n%%").unwrap();
+        let path = pattern.expand("12-3", b"deps/my-app-0123456789abcdef", &mut 1);
+        assert_eq!(path, Path::new("out/emumassif.12-3.my-app.2%"));
+        assert_eq!(program_name(b"/usr/bin/gcc-12"), "gcc-12");
         for bad in ["%", "%x", "%q{NO_SUCH_VARIABLE}", "%q{", "~/out", "%é"] {
             assert!(Pattern::new(bad).is_err(), "{bad}");
         }
@@ -114,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_pattern_knows_its_files() {
-        let (directory, matches) = Pattern::new("out/massif.%p").unwrap().directory_and_names();
+        let (directory, matches) = Pattern::new("out/massif.%p").unwrap().directory_and_names(b"prog");
         assert_eq!(directory, Path::new("./out"));
         assert!(matches(b"massif.123") && matches(b"massif.123-4"));
         assert!(!matches(b"massif.") && !matches(b"massif.c") && !matches(b"massif.1x"));

@@ -53,7 +53,7 @@ const MASSIF: &[Spec] = specs! { |o, value|
         o.profile.time_unit = choice(value, &[("i", TimeUnit::Instructions), ("ms", TimeUnit::Milliseconds), ("B", TimeUnit::Bytes)])?;
     "--detailed-freq=N" "give every Nth snapshot a tree [10]" => o.profile.detailed_frequency = integer(value, 1..=1_000_000)?;
     "--max-snapshots=N" "most snapshots kept [100]" => o.profile.max_snapshots = integer(value, 10..=1000)?;
-    "--massif-out-file=PATTERN" "where the profile goes; %p is the pid, %q{VAR} a variable [massif.out.%p]" =>
+    "--massif-out-file=PATTERN" "where the profile goes; %p is the pid, %e the program, %q{VAR} a variable [massif.out.%p]" =>
         o.out_file = Pattern::new(value)?;
     "--alignment=BYTES" "least alignment of blocks [16]" => o.alignment = alignment(value)?;
     "--realloc-zero-bytes-frees=yes|no" "whether realloc(p, 0) frees [yes]" => o.zero_size_realloc_frees = boolean(value)?;
@@ -90,7 +90,7 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
         o.profile.explains_resident = boolean(value)?;
     "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
-    "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = integer(value, 0..=u64::MAX)?;
+    "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = Some(integer(value, 0..=u64::MAX)?);
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
     "--cpu=x86-64-v2|x86-64-v3" "what CPUID offers [v2, unless the program's notes require v3]" =>
         o.cpu_level = Some(choice(value, &[("x86-64-v2", CpuLevel::V2), ("x86-64-v3", CpuLevel::V3)])?);
@@ -135,7 +135,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
     "--enable-debuginfod=yes|no" "ask the servers in $DEBUGINFOD_URLS for debug files [yes]" => o.asks_debuginfod = boolean(value)?;
     "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);
-    "--env=NAME[=VALUE]" "set a variable for the program, or pass it through --hermetic" => o.variables.push(variable(value)?);
+    "--env=NAME[=VALUE]" "set a variable for the program, or pass those that match a glob through --hermetic" => o.variables.push(variable(value)?);
     "--log-file=PATTERN" "print to this file, not to standard error" => {
         o.log_file = Some(Pattern::new(value)?);
         o.log_fd = None;
@@ -167,7 +167,12 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--stop-in=N" "do so in the process PID-N, not in the first" => o.live.stop_in = integer(value, 0..=u32::MAX)?;
     "--strace" "print each syscall" => o.strace = true;
     "--time-slice=N" "instructions that a thread runs before the next one's turn [100000]" =>
-        o.time_slice = integer(value, 1..=1_000_000_000)?;
+        o.time_slice = Some(integer(value, 1..=1_000_000_000)?);
+    "--seeds=FIRST-LAST" "run once for each seed, and keep the profile with the greatest peak" =>
+        o.sweep.seeds = Some(super::seeds::range(value)?);
+    "--jobs=N" "make so many of those runs at once [1]" => o.sweep.jobs = integer(value, 1..=256)?;
+    "--streams=real|pipes" "show the program its standard streams as pipes, as --hermetic does [real]" =>
+        o.streams_are_pipes = choice(value, &[("real", false), ("pipes", true)])?;
 };
 
 fn all_specs() -> impl Iterator<Item = &'static Spec> {

@@ -96,6 +96,9 @@ pub fn variable(text: &str) -> Result<(String, Option<String>), String> {
     if name.is_empty() {
         return Err("give a variable's name".to_owned());
     }
+    if value.is_some() && name.contains(['*', '?']) {
+        return Err("a glob passes variables on as they are; drop the value".to_owned());
+    }
     Ok((name.to_owned(), value))
 }
 

@@ -3,6 +3,7 @@
 use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 
 use super::space::SpaceRecord;
+use super::sweep::staging;
 use super::{RunOutcome, Session, leak_summary, resident};
 use crate::options::{LeakCheck, Verbosity};
 use crate::report::section::SectionView;
@@ -56,7 +57,7 @@ impl Session {
         records.log.speak_for(&space.label);
         if let ExitStatus::Killed(info) = status
             && !is_silent
-            && !self.has_failed
+            && !self.report.has_failed
         {
             self.report_signal(info);
         }
@@ -65,7 +66,7 @@ impl Session {
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
-        let files = records.write_final_files(space, status);
+        let files = self.write_final_files(space, status);
         let mut blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
         blind_spots.extend(self.profilers[&space.id].runtimes.blind_spots());
         blind_spots.extend(self.profilers[&space.id].close_scopes());
@@ -88,6 +89,17 @@ impl Session {
         records.log.speak_for_run();
     }
 
+    pub(super) fn write_final_files(
+        &mut self,
+        space: &SpaceRecord,
+        status: ExitStatus,
+    ) -> Vec<Result<String, String>> {
+        if let Some(books) = space.books() {
+            self.report.peak_bytes = self.report.peak_bytes.max(books.profile.peak().totals.heap);
+        }
+        self.records.write_final_files(space, status)
+    }
+
     /// `files` has a line about each file that was written, and an error for each that was not.
     pub(super) fn report_files(&mut self, files: Vec<Result<String, String>>, is_shown: bool) {
         let records = self.records;
@@ -96,7 +108,7 @@ impl Session {
                 Ok(line) if is_shown => records.log.always(&line),
                 Ok(_) => {}
                 Err(message) => {
-                    self.has_failed = true;
+                    self.report.has_failed = true;
                     records.log.error(&message);
                 }
             }
@@ -184,7 +196,8 @@ impl Session {
             self.print_backtrace();
         }
         if !has_handlers {
-            self.has_failed = true;
+            self.report.has_deadlocked = true;
+            self.report.has_failed = true;
             self.kernel.kill_all();
         }
     }
@@ -193,7 +206,7 @@ impl Session {
         emumassif_syscalls::status_line::clear();
         self.kernel.memory().write_out_mapped_files();
         self.handle_events();
-        self.has_failed |= self.kernel.memory().has_lost_stores();
+        self.report.has_failed |= self.kernel.memory().has_lost_stores();
         self.finish_tree(status);
         let mut unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
         unmatched.extend(self.profiler_settings.scopes.iter().flat_map(|globs| globs.unmatched()));
@@ -205,7 +218,10 @@ impl Session {
         if let Some(cause) = self.kernel.outside_influence() {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
-        if self.has_failed { RunOutcome::Failed } else { RunOutcome::Ended(status) }
+        if let Err(error) = staging::write_report(self.report) {
+            self.records.log.error(&format!("cannot report to the sweep: {error}; make room in TMPDIR"));
+        }
+        if self.report.has_failed { RunOutcome::Failed } else { RunOutcome::Ended(status) }
     }
 
     fn point_out_unprofiled_work(&self) {

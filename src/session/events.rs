@@ -70,10 +70,22 @@ impl Session {
         }
         if is_profiled {
             self.records.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
+            self.hide_files_of(&space.program);
             let profiler = Profiler::new(self.profiler_settings.clone(), space.program.is_static);
             self.attach(profiler, &mut space);
         }
         self.records.spaces.borrow_mut().insert(id, space);
+    }
+
+    /// Files that are named after a program can only be kept out of the guest's listings once it is known.
+    fn hide_files_of(&mut self, program: &Program) {
+        if !self.programs_seen.insert(program.path.clone()) {
+            return;
+        }
+        for pattern in self.records.options.outputs().filter(|pattern| pattern.names_program()) {
+            let (directory, is_output) = pattern.directory_and_names(&program.path);
+            self.kernel.hide_new_file(&directory, is_output);
+        }
     }
 
     /// Whether profiling goes on into a program that a profiled one execs.
@@ -139,7 +151,7 @@ impl Session {
             return label.clone();
         }
         self.later_processes += 1;
-        let label = format!("{}-{}", std::process::id(), self.later_processes);
+        let label = format!("{}-{}", self.records.options.run_label(), self.later_processes);
         self.labels.insert(pid, label.clone());
         label
     }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use emumassif_syscalls::hermetic::{self, Hermetic};
 use emumassif_syscalls::{Config, Kernel, Sysroot};
 
-use super::leftovers::GuestDirectory;
+use super::leftovers::PrivateDirectory;
 use super::{SetupError, output};
-use crate::options::Options;
+use crate::glob::glob_matches;
+use crate::options::{Options, RUN_VARIABLE};
 
 pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
     let Some(root) = &options.sysroot else { return Ok(None) };
@@ -28,7 +29,7 @@ pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
 /// What a hermetic run needs before its kernel starts.
 struct Isolation {
     hermetic: Hermetic,
-    directory: GuestDirectory,
+    directory: PrivateDirectory,
     /// The guest's PATH will not be the user's, so the program is looked up beforehand.
     program: Option<PathBuf>,
 }
@@ -39,7 +40,7 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
             "cannot set up --hermetic: {error}; check TMPDIR and the working directory"
         ))
     };
-    let directory = GuestDirectory::new().map_err(cannot_isolate)?;
+    let directory = PrivateDirectory::new().map_err(cannot_isolate)?;
     let program = find_program(Path::new(&options.command[0]), sysroot);
     let hermetic = Hermetic::new(&directory.path(), program.as_deref()).map_err(cannot_isolate)?;
     Ok(Isolation { hermetic, directory, program })
@@ -49,7 +50,7 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
 pub fn start(
     options: &Options,
     sysroot: Option<Sysroot>,
-) -> Result<(Kernel, Option<GuestDirectory>), SetupError> {
+) -> Result<(Kernel, Option<PrivateDirectory>), SetupError> {
     let mut hermetic = None;
     let mut temporary = None;
     let mut program = options.command[0].clone();
@@ -71,13 +72,14 @@ pub fn start(
         .map(|(name, value)| [name.into_vec(), for_guest(value)].join(&b'='))
         .collect();
     let config = Config {
-        time_slice: options.time_slice,
+        time_slice: options.time_slice.unwrap_or(Config::default().time_slice),
         trace: options.strace,
         own_files: output::own_files(options),
         stack_size: options.stack_size,
         memory_limit: options.memory_limit,
         report_page_changes: options.follows_pages(),
-        seed: options.seed,
+        seed: options.seed.unwrap_or(0),
+        streams_are_pipes: options.streams_are_pipes,
         cpus: options.cpus,
         cpu_level: options.cpu_level,
         uses_host_clock: options.uses_host_clock,
@@ -107,16 +109,23 @@ fn is_executable(path: &Path, sysroot: Option<&Sysroot>) -> bool {
 }
 
 fn environment(options: &Options) -> Vec<(OsString, OsString)> {
+    let inherited = || std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE);
     let mut variables: Vec<(OsString, OsString)> = if options.is_hermetic {
         hermetic::ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     } else {
-        std::env::vars_os().collect()
+        inherited().collect()
     };
     for (name, value) in &options.variables {
-        if let Some(value) = value.as_ref().map(OsString::from).or_else(|| std::env::var_os(name)) {
-            variables.retain(|(other, _)| *other != **name);
-            variables.push((name.into(), value));
-        }
+        let mut added: Vec<(OsString, OsString)> = match value {
+            Some(value) => vec![(name.into(), value.into())],
+            None => {
+                inherited().filter(|(own, _)| glob_matches(name.as_bytes(), own.as_encoded_bytes())).collect()
+            }
+        };
+        // The order of our own environment differs between machines.
+        added.sort();
+        variables.retain(|(old, _)| added.iter().all(|(new, _)| new != old));
+        variables.extend(added);
     }
     variables
 }

@@ -65,14 +65,14 @@ fn for_each_abandoned(directory: &Path, prefix: &str, remove: impl Fn(&Path)) {
     }
 }
 
-/// A hermetic run's `HOME` and `TMPDIR`, which is removed when this is dropped.
-pub struct GuestDirectory {
+/// A hermetic run's `HOME` and `TMPDIR`, or the place for a sweep's runs. It is removed when this is dropped.
+pub struct PrivateDirectory {
     /// The guest's directory lies within this one, so that the guest is free to lock its own.
     outer: PathBuf,
     _lock: File,
 }
 
-impl GuestDirectory {
+impl PrivateDirectory {
     pub fn new() -> io::Result<Self> {
         for_each_abandoned(&std::env::temp_dir(), DIRECTORY_PREFIX, remove_tree);
         loop {
@@ -94,7 +94,7 @@ impl GuestDirectory {
     }
 }
 
-impl Drop for GuestDirectory {
+impl Drop for PrivateDirectory {
     fn drop(&mut self) {
         remove_tree(&self.outer);
     }

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::rc::Rc;
 
 use emumassif_syscalls::{LogStream, borrow_inherited, status_line};
 
 use super::output;
+use super::sweep::staging;
 use crate::options::{Options, Verbosity};
 use crate::profile::{FrameId, FrameNames, one_line};
 
@@ -27,8 +28,14 @@ impl Log {
         let mut names_counted = 0;
         let inherited = options.log_fd.and_then(borrow_inherited);
         let is_closed = options.log_fd.is_some() && inherited.is_none();
-        let out: Box<dyn Write> = match (&options.log_file, inherited) {
-            (Some(pattern), _) => output::open_log(&pattern.expand(host_pid, &mut names_counted))?,
+        let path = options
+            .log_file
+            .as_ref()
+            .map(|pattern| pattern.expand(host_pid, options.program(), &mut names_counted));
+        let has_own_place = path.is_some() || inherited.is_some();
+        let staged = staging::log_path().filter(|_| has_own_place);
+        let out: Box<dyn Write> = match (staged.or(path), inherited) {
+            (Some(path), _) => output::open_log(&path)?,
             (None, Some(descriptor)) => Box::new(LogStream::new(descriptor)),
             (None, None) => Box::new(LogStream::new(std::io::stderr())),
         };
@@ -40,6 +47,10 @@ impl Log {
             already_said: RefCell::default(),
             names_counted,
         };
+        // The run that a sweep keeps says the rest.
+        if options.sweep.seeds.is_some() {
+            return Ok(log);
+        }
         if is_closed {
             log.warn("the descriptor given to --log-fd is not open, so the log goes to standard error");
         }
@@ -71,6 +82,11 @@ impl Log {
         status_line::clear();
         // A closed log must not end the run.
         let _ = self.out.borrow_mut().write_all(line.as_bytes());
+    }
+
+    /// Copies another run's log into this one.
+    pub fn append(&self, lines: &mut impl Read) {
+        let _ = std::io::copy(lines, &mut *self.out.borrow_mut());
     }
 
     /// Prints a line that not even `-q` hides.

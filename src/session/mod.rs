@@ -10,6 +10,7 @@ mod last_resort;
 mod leak_summary;
 mod leftovers;
 mod log;
+mod namesakes;
 mod output;
 mod profile_files;
 mod progress;
@@ -18,9 +19,10 @@ mod resident;
 mod running;
 mod saves;
 mod space;
+mod sweep;
 mod whole_tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -37,6 +39,7 @@ use log::Log;
 pub use output::write_file;
 use progress::ProgressLine;
 use records::Records;
+use sweep::staging::{self, RunReport};
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
@@ -53,6 +56,8 @@ pub enum SetupError {
 pub enum RunOutcome {
     /// The first process ended with this status.
     Ended(ExitStatus),
+    /// A sweep over seeds has ended, and this is the status for the command.
+    Swept(u8),
     /// The profiler ended the run or lost a profile, and has said why.
     Failed,
 }
@@ -74,16 +79,26 @@ struct Session {
     profiled_instructions: u64,
     unprofiled_instructions: u64,
     first_exec_was_untraced: bool,
-    has_failed: bool,
+    programs_seen: BTreeSet<Vec<u8>>,
+    report: RunReport,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
 }
 
 pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
-    let host_pid = std::process::id().to_string();
+    if let Some(seeds) = options.sweep.seeds.clone() {
+        return sweep::run(&options, seeds);
+    }
+    let host_pid = options.run_label();
+    if let Some(directory) = &options.sweep.run_directory {
+        staging::begin(directory);
+    }
     // This comes before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let inherited_log = options.log_fd.map(|_| Log::open(&options, &host_pid));
-    output::prepare(&options, &host_pid).map_err(SetupError::Other)?;
+    // A sweep has checked for all its runs, and those side by side would fail each other's checks.
+    if !staging::is_active() {
+        output::prepare(&options, &host_pid).map_err(SetupError::Other)?;
+    }
     let sysroot = guest::sysroot(&options)?;
     // The directory is removed when the run ends.
     let (kernel, _temporary_directory) = guest::start(&options, sysroot.clone())?;
@@ -95,6 +110,7 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
             "the working directory is one of the system's, so the program sees the sysroot's files there",
         );
     }
+    namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
     let records = Box::leak(Box::new(Records::new(options, log)));
     let mut session = Session::new(kernel, records, sysroot)?;
@@ -132,7 +148,7 @@ impl Session {
         sysroot: Option<Sysroot>,
     ) -> Result<Self, SetupError> {
         let options = &records.options;
-        let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed)
+        let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed.unwrap_or(0))
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?;
         let mut objects =
             Objects::new(DebugPlaces { sysroot, directories: options.debug_directories.clone() });
@@ -150,12 +166,13 @@ impl Session {
             profilers: BTreeMap::new(),
             progress: ProgressLine::new(options),
             clients: Clients::new(records).map_err(SetupError::Other)?,
-            labels: BTreeMap::from([(first_process, std::process::id().to_string())]),
+            labels: BTreeMap::from([(first_process, options.run_label())]),
             later_processes: 0,
             profiled_instructions: 0,
             unprofiled_instructions: 0,
             first_exec_was_untraced: false,
-            has_failed: false,
+            programs_seen: BTreeSet::new(),
+            report: RunReport::default(),
             panics_after: panics_after.unwrap_or(u64::MAX),
         })
     }

@@ -14,6 +14,7 @@ use emumassif_syscalls::{OwnFiles, borrow_inherited};
 use tempfile::NamedTempFile;
 
 use super::leftovers;
+use super::sweep::staging;
 use crate::options::Options;
 
 /// As many links as Linux follows in one path.
@@ -39,7 +40,8 @@ fn cannot_write(path: &Path, error: &io::Error) -> String {
 pub fn prepare(options: &Options, host_pid: &str) -> Result<(), String> {
     let mut names_counted = 0;
     let patterns = options.log_file.iter().chain(options.outputs());
-    let paths: Vec<PathBuf> = patterns.map(|pattern| pattern.expand(host_pid, &mut names_counted)).collect();
+    let paths: Vec<PathBuf> =
+        patterns.map(|pattern| pattern.expand(host_pid, options.program(), &mut names_counted)).collect();
     hold_streams(&paths);
     check_writable(&paths)?;
     let mut directories = BTreeSet::new();
@@ -156,6 +158,9 @@ pub fn write_file(
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
         contents(&mut out).and_then(|()| out.flush())
     };
+    if let Some(stand_in) = staging::stand_in_for(path) {
+        return stand_in.and_then(|file| fill(&file)).map_err(|error| cannot_write(path, &error));
+    }
     let written = match Destination::of(path) {
         Destination::Stream(stream) => fill(stream),
         Destination::Other => fill(&create(path)?),
@@ -190,7 +195,7 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 pub fn own_files(options: &Options) -> Vec<OwnFiles> {
     let mut own_files = Vec::new();
     for pattern in options.outputs().chain(&options.log_file) {
-        let (directory, is_output) = pattern.directory_and_names();
+        let (directory, is_output) = pattern.directory_and_names(options.program());
         let matches = Rc::new(move |name: &[u8]| {
             is_output(name) || name.starts_with(leftovers::FILE_PREFIX.as_bytes())
         });

@@ -11,7 +11,8 @@ use super::Session;
 use super::output::{Destination, write_file};
 use super::records::Records;
 use super::space::SpaceRecord;
-use crate::options::Pattern;
+use super::sweep::staging;
+use crate::options::{Options, Pattern};
 
 const INTERVAL: Duration = Duration::from_secs(4);
 /// A save that would cost too much is considered again after this long.
@@ -113,14 +114,16 @@ impl Saves {
     fn claim(
         &mut self,
         pattern: &Pattern,
+        options: &Options,
         space: &SpaceRecord,
         names_counted: &mut u32,
         kind: SaveKind,
     ) -> Option<PathBuf> {
-        let host_pid = std::process::id().to_string();
-        let path_of_first_process = pattern.expand(&host_pid, &mut names_counted.clone());
-        let path = pattern.expand(&space.label, names_counted);
-        if space.label != host_pid && path == path_of_first_process {
+        let first_label = options.run_label();
+        let path_of_first_process =
+            pattern.expand(&first_label, options.program(), &mut names_counted.clone());
+        let path = pattern.expand(&space.label, &space.program.path, names_counted);
+        if space.label != first_label && path == path_of_first_process {
             return None;
         }
         if let Destination::File(_) = Destination::of(&path) {
@@ -147,11 +150,13 @@ impl Records {
         let snapshots = books.profile.snapshots_until(space.time_at(self.now.get()));
         // A save takes the names that the final files will have, so the process's own count stays.
         let mut names_counted = space.names_counted.get();
-        if let Some(path) = saves.claim(&self.options.out_file, space, &mut names_counted, kind) {
+        if let Some(path) =
+            saves.claim(&self.options.out_file, &self.options, space, &mut names_counted, kind)
+        {
             results.push(self.write_massif(&path, space, &books, &snapshots).map(|()| path));
         }
         if let Some(pattern) = &self.options.json_file
-            && let Some(path) = saves.claim(pattern, space, &mut names_counted, kind)
+            && let Some(path) = saves.claim(pattern, &self.options, space, &mut names_counted, kind)
         {
             results.push(self.write_json(&path, space, &snapshots, None).map(|()| path));
         }
@@ -182,6 +187,11 @@ impl Session {
         }
         // The guest's own files must not fall further behind than the profile does.
         self.kernel.memory().write_out_mapped_files();
+        // A sweep keeps only runs that have ended.
+        if staging::is_active() {
+            saves.due = start + INTERVAL;
+            return;
+        }
         let changed: Vec<&SpaceRecord> =
             spaces.values().filter(|space| !saves.is_up_to_date(space)).collect();
         let affordable = ALLOWANCE + (start - saves.began) / SHARE;

@@ -94,7 +94,7 @@ impl SpaceRecord {
     /// Names a file of this process's, which advances `%n`.
     pub fn next_file(&self, pattern: &Pattern) -> PathBuf {
         let mut names_counted = self.names_counted.get();
-        let path = pattern.expand(&self.label, &mut names_counted);
+        let path = pattern.expand(&self.label, &self.program.path, &mut names_counted);
         self.names_counted.set(names_counted);
         path
     }

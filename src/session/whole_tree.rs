@@ -60,7 +60,7 @@ impl Session {
         tree.ended();
         let record = records.space(SpaceId::WHOLE_TREE);
         records.catch_up(&mut self.kernel, &record);
-        let files = records.write_final_files(&record, status);
+        let files = self.write_final_files(&record, status);
         let is_shown = records.options.verbosity > Verbosity::Quiet;
         if is_shown {
             let books = tree.books().borrow();

@@ -33,7 +33,8 @@ pub use abi::{
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{
-    LogStream, address_space_limit, borrow_inherited, die_by, fifo, identity, is_asked_to_end, status_line,
+    LogStream, address_space_limit, borrow_inherited, catch_endings, die_by, ending_signal, fifo, identity,
+    is_asked_to_end, status_line,
 };
 pub use memory::{
     Backing, FileVersion, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange,
@@ -68,6 +69,8 @@ pub struct Config {
     /// What CPUID describes. With `None`, each program gets the level that it was built for.
     pub cpu_level: Option<CpuLevel>,
     pub uses_host_clock: bool,
+    /// Whether the standard streams show as pipes, whatever they are, even in a run that is not hermetic.
+    pub streams_are_pipes: bool,
     pub hermetic: Option<hermetic::Hermetic>,
     pub sysroot: Option<Sysroot>,
 }
@@ -85,6 +88,7 @@ impl Default for Config {
             cpus: 2,
             cpu_level: None,
             uses_host_clock: false,
+            streams_are_pipes: false,
             hermetic: None,
             sysroot: None,
         }

@@ -117,9 +117,11 @@ impl<'a> Judge<'a> {
     fn scopes(&mut self, glob: &str, budget: u64) {
         let is_match = |name: &str| glob_matches(glob.as_bytes(), name.as_bytes());
         let scopes = self.run.scopes.iter();
-        let matching = Vec::from_iter(
-            scopes.filter(|(name, _)| is_match(name) || is_match(&FunctionPath::of(name).path)),
-        );
+        let matching = Vec::from_iter(scopes.filter(|(title, _)| {
+            // Scopes that share a name have their files after it, and the name stands for them all.
+            let name = title.rsplit_once(" (").map_or(title.as_str(), |(name, _)| name);
+            is_match(title) || is_match(name) || is_match(&FunctionPath::of(name).path)
+        }));
         if !matching.is_empty() {
             self.result.found_scopes.push(glob.to_owned());
         }

@@ -154,7 +154,11 @@ impl Session {
             MonitorCommand::XTree { pattern } => {
                 self.clients.names_counted = self.clients.names_counted.max(names_counted);
                 space.names_counted.set(self.clients.names_counted);
-                Pattern::new(pattern)?.expand(&space.label, &mut self.clients.names_counted)
+                Pattern::new(pattern)?.expand(
+                    &space.label,
+                    &space.program.path,
+                    &mut self.clients.names_counted,
+                )
             }
         };
         let written = self

@@ -142,7 +142,8 @@ impl Kernel {
                 std::mem::forget(host);
                 continue;
             }
-            let file = if self.config.hermetic.is_some() {
+            let is_standard = number <= libc::STDERR_FILENO;
+            let file = if self.config.hermetic.is_some() || (is_standard && self.config.streams_are_pipes) {
                 self.inherit_as_pipe(Fd(number), host, arguments)
             } else {
                 self.inherit_as_it_is(host)

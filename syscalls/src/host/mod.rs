@@ -26,7 +26,10 @@ pub use process::{
     Identity, address_space_limit, borrow_inherited, identity, inherited_descriptors, physical_memory,
     take_limits, umask, with_umask,
 };
-pub use signals::{catch_signals, die_by, is_asked_to_end, signal_arrived, stop_self, take_signals};
+pub use signals::{
+    catch_endings, catch_signals, die_by, ending_signal, is_asked_to_end, signal_arrived, stop_self,
+    take_signals,
+};
 pub use watch::HostEvent;
 
 use crate::abi::Errno;

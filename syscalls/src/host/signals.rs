@@ -11,6 +11,8 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::abi::{SigSet, Signal};
 
+const ENDINGS: &[Signal] = &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+
 /// Sets of guest signals that have arrived and not been taken.
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 static FROM_TERMINAL: AtomicU64 = AtomicU64::new(0);
@@ -166,10 +168,20 @@ pub fn signal_arrived() -> bool {
     ARRIVED.load(Relaxed) != 0
 }
 
-/// Whether one of the signals with which users end a program has arrived and not been taken.
+/// Collects only the signals with which users end a program, for a process that has no guest of its own.
+pub fn catch_endings() {
+    for number in ENDINGS.iter().copied().filter_map(host_number).filter(|&number| !is_ignored(number)) {
+        set_action(number, on_signal as *const () as libc::sighandler_t);
+    }
+}
+
+/// One of those signals, if it has arrived and not been taken.
+pub fn ending_signal() -> Option<Signal> {
+    SigSet(ARRIVED.load(Relaxed) & SigSet::of(ENDINGS).0).lowest()
+}
+
 pub fn is_asked_to_end() -> bool {
-    let ending = SigSet::of(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]);
-    ARRIVED.load(Relaxed) & ending.0 != 0
+    ending_signal().is_some()
 }
 
 pub struct ArrivedSignals {
