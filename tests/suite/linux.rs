@@ -11,7 +11,7 @@ macro_rules! areas {
     )*};
 }
 
-areas!(files memory threads signals processes io sockets proc);
+areas!(files lookups memory threads signals processes io idle_interests sockets proc);
 
 #[test]
 fn code_written_at_run_time() {

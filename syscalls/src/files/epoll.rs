@@ -1,7 +1,7 @@
 //! The `epoll` calls and their descriptor, per epoll(7).
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
 
 use super::poll::{apply_mask, from_milliseconds, read_timeout};
@@ -47,6 +47,19 @@ struct Interest {
     /// The edges that were last reported, in each direction.
     seen_input: Option<u64>,
     seen_output: Option<u64>,
+    sleeper: Rc<Sleeper>,
+}
+
+/// What a file needs to have its epoll look at an interest again.
+pub(super) struct Sleeper {
+    key: InterestKey,
+    awake: Rc<RefCell<BTreeSet<InterestKey>>>,
+}
+
+impl Sleeper {
+    pub fn wake(&self) {
+        self.awake.borrow_mut().insert(self.key);
+    }
 }
 
 impl Interest {
@@ -76,6 +89,14 @@ impl Interest {
         // An edge in one direction reports everything that holds.
         Some((ready | file.ready(k, wanted, probe), edges))
     }
+
+    /// Call this when there is nothing to report. Says whether that stays so until the interest is woken.
+    fn fall_asleep(&self) -> bool {
+        let Some(file) = self.file.upgrade() else { return true };
+        let Some(bell) = file.bell() else { return self.is_spent };
+        bell.wake_at_next_ring(&self.sleeper);
+        true
+    }
 }
 
 /// A descriptor, and the order in which open files were added under that number.
@@ -84,6 +105,8 @@ type InterestKey = (Fd, u64);
 pub struct Epoll {
     inode: u64,
     interests: RefCell<BTreeMap<InterestKey, Interest>>,
+    /// The interests that may have something to report.
+    awake: Rc<RefCell<BTreeSet<InterestKey>>>,
     added: Cell<u64>,
     /// Where the next report starts, so that a small buffer starves nobody.
     resume_at: Cell<InterestKey>,
@@ -92,11 +115,24 @@ pub struct Epoll {
 impl Epoll {
     fn ready(&self, k: &Kernel, probe: &mut Probe, most: usize) -> Vec<(InterestKey, Events, Edges)> {
         let interests = self.interests.borrow();
-        let in_turn = interests.range(self.resume_at.get()..).chain(interests.range(..self.resume_at.get()));
-        let ready = in_turn.filter_map(|(&key, interest)| {
-            interest.ready(k, probe).map(|(events, edges)| (key, events, edges))
-        });
-        ready.take(most).collect()
+        let mut awake = self.awake.borrow_mut();
+        let mut ready = Vec::new();
+        let mut asleep = Vec::new();
+        for &key in awake.range(self.resume_at.get()..).chain(awake.range(..self.resume_at.get())) {
+            let interest = &interests[&key];
+            if let Some((events, edges)) = interest.ready(k, probe) {
+                ready.push((key, events, edges));
+            } else if interest.fall_asleep() {
+                asleep.push(key);
+            }
+            if ready.len() == most {
+                break;
+            }
+        }
+        for key in asleep {
+            awake.remove(&key);
+        }
+        ready
     }
 
     /// Whether `other` is this epoll, or lies below it, or the nesting is too deep to tell.
@@ -146,6 +182,7 @@ pub fn epoll_create1(k: &mut Kernel, flags: OpenFlags) -> Sys<Fd> {
     let epoll = Epoll {
         inode: k.new_inode(),
         interests: RefCell::default(),
+        awake: Rc::default(),
         added: Cell::new(0),
         resume_at: Cell::new((Fd(0), 0)),
     };
@@ -177,7 +214,10 @@ pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr
     let file = Rc::downgrade(&file);
     let same_number = (fd, 0)..=(fd, u64::MAX);
     // Forget the files that had this number and have since been closed.
-    interests.extract_if(same_number.clone(), |_, interest| interest.file.strong_count() == 0).for_each(drop);
+    for (key, _) in interests.extract_if(same_number.clone(), |_, interest| interest.file.strong_count() == 0)
+    {
+        epoll.awake.borrow_mut().remove(&key);
+    }
     let existing =
         interests.range(same_number).find(|(_, interest)| interest.file.ptr_eq(&file)).map(|(&key, _)| key);
     let key = match (operation, existing) {
@@ -188,11 +228,16 @@ pub fn epoll_ctl(k: &mut Kernel, epoll: Fd, operation: i32, fd: Fd, request: Ptr
     };
     if operation == EPOLL_CTL_DEL {
         interests.remove(&key);
+        epoll.awake.borrow_mut().remove(&key);
     } else if interests.get(&key).is_some_and(|interest| interest.request.is_exclusive()) {
         return Err(Errno::EINVAL.into());
     } else {
-        interests
-            .insert(key, Interest { file, request, is_spent: false, seen_input: None, seen_output: None });
+        let sleeper = Rc::new(Sleeper { key, awake: epoll.awake.clone() });
+        sleeper.wake();
+        interests.insert(
+            key,
+            Interest { file, request, is_spent: false, seen_input: None, seen_output: None, sleeper },
+        );
     }
     Ok(())
 }

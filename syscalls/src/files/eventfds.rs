@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use zerocopy::IntoBytes;
 
-use super::{Edges, File};
+use super::{Bell, Edges, File};
 use crate::abi::{
     Errno, Events, Fd, OpenFlags, Pid, Ptr, SigInfo, SigSet, Signal, Stat, Timespec, guest_struct,
 };
@@ -44,7 +44,7 @@ const LARGEST_COUNT: u64 = u64::MAX - 1;
 struct EventFd {
     count: Cell<u64>,
     is_semaphore: bool,
-    edges: Cell<Edges>,
+    bell: Bell,
 }
 
 impl File for EventFd {
@@ -60,7 +60,7 @@ impl File for EventFd {
         read_counter(buffer, || {
             let taken = self.count.get().min(if self.is_semaphore { 1 } else { u64::MAX });
             self.count.update(|count| count - taken);
-            self.edges.update(|edges| edges.after(false, taken > 0));
+            self.bell.note_edge(false, taken > 0);
             taken
         })
     }
@@ -75,7 +75,7 @@ impl File for EventFd {
             return Err(Errno::EAGAIN);
         }
         self.count.set(sum);
-        self.edges.update(|edges| edges.after(true, false));
+        self.bell.note_edge(true, false);
         Ok(size_of::<u64>())
     }
 
@@ -84,7 +84,11 @@ impl File for EventFd {
     }
 
     fn edges(&self, _: &Kernel) -> Option<Edges> {
-        Some(self.edges.get())
+        Some(self.bell.edges())
+    }
+
+    fn bell(&self) -> Option<&Bell> {
+        Some(&self.bell)
     }
 }
 
@@ -97,7 +101,7 @@ pub fn eventfd2(k: &mut Kernel, initial: u32, flags: u32) -> Sys<Fd> {
     let file = EventFd {
         count: Cell::new(initial.into()),
         is_semaphore: flags & EFD_SEMAPHORE != 0,
-        edges: Cell::default(),
+        bell: Bell::default(),
     };
     install(k, file, flags & !EFD_SEMAPHORE)
 }

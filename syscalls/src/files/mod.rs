@@ -10,6 +10,7 @@ pub mod control;
 mod descriptors;
 mod device;
 pub mod directory;
+mod edges;
 pub mod epoll;
 pub mod eventfds;
 pub mod holes;
@@ -41,6 +42,7 @@ use std::rc::{Rc, Weak};
 pub use buffers::Buffers;
 pub use descriptors::Descriptors;
 pub use device::Device;
+pub use edges::{Bell, Edges};
 pub use inodes::OwnFiles;
 pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
 
@@ -103,19 +105,6 @@ impl Kernel {
     }
 }
 
-/// How many times a file has become ready in each direction, for edge-triggered `epoll`.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Edges {
-    pub input: u64,
-    pub output: u64,
-}
-
-impl Edges {
-    pub fn after(self, input: bool, output: bool) -> Self {
-        Self { input: self.input + u64::from(input), output: self.output + u64::from(output) }
-    }
-}
-
 /// One kind of file. No method blocks: EAGAIN says that it would.
 pub trait File: Any {
     fn stat(&self, k: &mut Kernel) -> Result<Stat, Errno>;
@@ -155,6 +144,11 @@ pub trait File: Any {
 
     /// How often the file has become ready. A file that is always ready has `None`, and `epoll` refuses it.
     fn edges(&self, _k: &Kernel) -> Option<Edges> {
+        None
+    }
+
+    /// What will ring before it can be ready for more than now. Without one, `epoll` asks it at every wait.
+    fn bell(&self) -> Option<&Bell> {
         None
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::rc::Rc;
 
-use super::{Edges, File};
+use super::{Bell, Edges, File};
 use crate::abi::{Errno, Events, FileKind, OpenFlags, PAGE_SIZE, Ptr, Stat};
 use crate::tasks::{Probe, Wait};
 use crate::{Kernel, Sys};
@@ -22,7 +22,7 @@ pub struct Pipe {
     capacity: Cell<usize>,
     readers: PipeSide,
     writers: PipeSide,
-    edges: Cell<Edges>,
+    bell: Bell,
 }
 
 /// Counts a pipe's reading ends, or its writing ends.
@@ -40,16 +40,12 @@ impl Pipe {
             capacity: Cell::new(DEFAULT_CAPACITY),
             readers: PipeSide::default(),
             writers: PipeSide::default(),
-            edges: Cell::default(),
+            bell: Bell::default(),
         })
     }
 
     fn room(&self) -> usize {
         self.capacity.get().saturating_sub(self.data.borrow().len())
-    }
-
-    fn note_edge(&self, input: bool, output: bool) {
-        self.edges.update(|edges| edges.after(input, output));
     }
 }
 
@@ -124,6 +120,7 @@ impl PipeEnd {
             return Err(Errno::EBUSY);
         }
         self.pipe.capacity.set(wanted.max(PAGE_SIZE as usize).next_power_of_two());
+        self.pipe.bell.ring();
         Ok(self.capacity())
     }
 }
@@ -133,7 +130,7 @@ impl Drop for PipeEnd {
         for side in self.sides() {
             side.open.update(|open| open - 1);
         }
-        self.pipe.note_edge(true, true);
+        self.pipe.bell.note_edge(true, true);
         if self.pipe.readers.open.get() + self.pipe.writers.open.get() == 0 {
             self.pipe.data.take();
         }
@@ -156,7 +153,7 @@ impl File for PipeEnd {
     }
 
     fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
-        self.pipe.note_edge(false, self.pipe.room() < PIPE_BUF);
+        self.pipe.bell.note_edge(false, self.pipe.room() < PIPE_BUF);
         let count = self.peek(k, buffer)?;
         self.pipe.data.borrow_mut().drain(..count);
         Ok(count)
@@ -182,7 +179,7 @@ impl File for PipeEnd {
             return Err(Errno::EAGAIN);
         }
         self.pipe.data.borrow_mut().extend(&bytes[..count]);
-        self.pipe.note_edge(true, false);
+        self.pipe.bell.note_edge(true, false);
         Ok(count)
     }
 
@@ -196,7 +193,11 @@ impl File for PipeEnd {
     }
 
     fn edges(&self, _: &Kernel) -> Option<Edges> {
-        Some(self.pipe.edges.get())
+        Some(self.pipe.bell.edges())
+    }
+
+    fn bell(&self) -> Option<&Bell> {
+        Some(&self.pipe.bell)
     }
 
     fn bytes_waiting(&self) -> Result<u64, Errno> {

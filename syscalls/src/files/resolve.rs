@@ -73,7 +73,7 @@ impl Place {
 
 /// The file that a path leads to.
 pub enum Node {
-    /// A host file, which may not exist yet although its directory does.
+    /// A host file, which may not exist.
     Host(HostPath),
     /// A file that we make up.
     Own(Entry),
@@ -246,8 +246,28 @@ impl Kernel {
         target.starts_with(b"/") || within == as_path(&cursor.path)
     }
 
+    /// Takes a path in one step if it has no link and nothing of ours on it, as most do.
+    ///
+    /// If a directory on the way is missing, the host says so when the file is used.
+    fn leap(&self, start: &Place, path: &[u8], follow_last: bool) -> Option<PathCursor> {
+        if !path.contains(&b'/') || self.config.sysroot.is_some() || self.is_own(&start.path) {
+            return None;
+        }
+        let mut cursor = PathCursor::at(start.clone());
+        for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
+            cursor.descend(name);
+            if name == b".." || self.is_own(&cursor.path) || self.alias_of(&cursor.path).is_some() {
+                return None;
+            }
+        }
+        if cursor.host.is_free_of_links(follow_last) { Some(cursor) } else { None }
+    }
+
     fn walk(&mut self, start: Place, path: &[u8], follow_last: bool) -> Result<Location, Errno> {
         let wants_directory = path.ends_with(b"/");
+        if let Some(cursor) = self.leap(&start, path, follow_last) {
+            return self.arrive(cursor, wants_directory);
+        }
         let mut cursor = PathCursor::at(start);
         let mut ahead: Vec<_> = components(path).collect();
         let mut links = 0;
@@ -296,6 +316,10 @@ impl Kernel {
             }
             ahead.extend(components(&target));
         }
+        self.arrive(cursor, wants_directory)
+    }
+
+    fn arrive(&mut self, mut cursor: PathCursor, wants_directory: bool) -> Result<Location, Errno> {
         if self.is_own(&cursor.path) {
             return Ok(Location { node: Node::Own(self.own_entry(&cursor.path)?), path: cursor.path });
         }

@@ -82,6 +82,30 @@ impl HostPath {
         Ok(fs::readlinkat(self.start(), &self.path[..], Vec::new())?.into_bytes())
     }
 
+    /// Whether the host is sure that it meets no link on this path, as far as the path leads anywhere.
+    pub fn is_free_of_links(&self, follow_last: bool) -> bool {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::io::Errno as HostErrno;
+            // Nothing can be opened as a directory for writing, so this only walks, and leaves nothing to close.
+            let mut flags = OFlags::DIRECTORY | OFlags::WRONLY;
+            flags.set(OFlags::NOFOLLOW, !follow_last);
+            let opened = fs::openat2(
+                self.start(),
+                &self.path[..],
+                flags,
+                Mode::empty(),
+                fs::ResolveFlags::NO_SYMLINKS,
+            );
+            matches!(opened, Err(HostErrno::ISDIR | HostErrno::NOTDIR | HostErrno::NOENT))
+        }
+        #[cfg(not(target_os = "linux"))]
+        {
+            let _ = follow_last;
+            false
+        }
+    }
+
     /// `wanted` is any of [`Self::R_OK`], [`Self::W_OK`] and [`Self::X_OK`].
     pub fn check_access(&self, wanted: u32) -> Result<(), Errno> {
         let mut access = fs::Access::empty();

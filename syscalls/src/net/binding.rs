@@ -19,6 +19,7 @@ impl Socket {
         }
         let host = Rc::new(HostFd::socket(self.domain, self.kind)?);
         self.state.borrow_mut().host = Some(host.clone());
+        self.bell.ring();
         for &option in self.state.borrow().options.keys() {
             self.copy_option_to_host(option);
         }

@@ -347,7 +347,10 @@ fn receive_later_entry(
             }
         }
         Err(Halt::Failed(Errno::EAGAIN) | Halt::Wait(_)) => {}
-        Err(Halt::Failed(errno)) => socket.state.borrow_mut().error = Some(errno),
+        Err(Halt::Failed(errno)) => {
+            socket.state.borrow_mut().error = Some(errno);
+            socket.bell.ring();
+        }
     }
     Ok(None)
 }

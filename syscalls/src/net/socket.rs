@@ -1,6 +1,6 @@
 //! One socket: its state, and the file that `read`, `write` and `poll` see.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 
@@ -12,7 +12,7 @@ use crate::abi::socket::{
     Domain, PeerCredentials, SO_RCVTIMEO, SO_SNDTIMEO, SocketAddress, SocketKind, SocketOption,
 };
 use crate::abi::{Addr, Errno, Events, FileKind, Nanos, Stat};
-use crate::files::{Edges, File};
+use crate::files::{Bell, Edges, File};
 use crate::host::HostFd;
 use crate::tasks::Probe;
 
@@ -29,8 +29,8 @@ pub(super) struct Socket {
     pub state: RefCell<SocketState>,
     pub inbox: RefCell<Inbox>,
     pub this: Weak<Self>,
+    pub bell: Bell,
     inode: u64,
-    edges: Cell<Edges>,
 }
 
 /// Whom a socket talks to.
@@ -102,7 +102,7 @@ impl Socket {
             inbox: RefCell::new(Inbox::new(is_stream, capacity)),
             this: this.clone(),
             inode: k.new_inode(),
-            edges: Cell::default(),
+            bell: Bell::default(),
         })
     }
 
@@ -186,7 +186,7 @@ impl Socket {
 
     /// Tells edge-triggered `epoll` that there may be news in these directions.
     pub fn note_edge(&self, input: bool, output: bool) {
-        self.edges.update(|edges| edges.after(input, output));
+        self.bell.note_edge(input, output);
     }
 
     pub fn room(&self) -> usize {
@@ -284,7 +284,12 @@ impl File for Socket {
     }
 
     fn edges(&self, _: &Kernel) -> Option<Edges> {
-        Some(self.edges.get())
+        Some(self.bell.edges())
+    }
+
+    fn bell(&self) -> Option<&Bell> {
+        // The host gives no notice, and neither does a reader who makes room for another's datagrams.
+        if self.is_datagram() || self.state.borrow().host.is_some() { None } else { Some(&self.bell) }
     }
 
     fn timeout(&self, wanted: Events) -> Option<Nanos> {
