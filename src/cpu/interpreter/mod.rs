@@ -2,7 +2,8 @@
 //!
 //! The planner calls [`plan`] for each instruction when its block is translated. One that is ours is decoded then,
 //! into an *operation*: a closure over its operands, which translated code calls. An operation that faults has
-//! changed no register, so the instruction can be run again.
+//! changed no register, so the instruction can be run again. A common instruction also gets a *shortcut*, which
+//! translated code calls instead: it does the ordinary case, and leaves any other to the operation.
 
 mod crypto;
 mod eflags;
@@ -23,13 +24,15 @@ mod vector;
 mod x87;
 mod x87_stack;
 
+use std::any::Any;
+
 use emumassif_syscalls::{Addr, Fault};
 use iced_x86::{CpuidFeature, EncodingKind, Instruction, Mnemonic, RflagsBits};
 pub use lanes::Vector;
 
 use super::blocks::StepTraits;
 use super::run::CpuRun;
-use super::unicorn::on_operation;
+use super::unicorn::{Attempt, HostCall, Shortcut, on_operation};
 
 /// The result of something that may fault. The fault is boxed so that success fits in a register.
 pub type OrFault<T = ()> = Result<T, Box<Fault>>;
@@ -46,26 +49,38 @@ type AnyBody = dyn Fn(&mut CpuRun) -> OrFault;
 
 /// An operation of any kind, with the function that runs those of its kind.
 pub struct AnyOperation {
-    entry: *const (),
+    call: HostCall,
     boxed: Box<Operation<AnyBody>>,
+    /// This owns the shortcut that `call` leads to, if it leads to one.
+    shortcut: Option<Box<dyn Any>>,
 }
 
 impl AnyOperation {
     /// The function that translated code must call.
     pub fn entry(&self) -> *const () {
-        self.entry
+        self.call.entry
     }
 
     /// The argument for [`Self::entry`].
     pub fn argument(&self) -> *const () {
-        (&raw const *self.boxed).cast()
+        self.call.argument
+    }
+
+    /// Has translated code make an attempt first. An operation has one shortcut at most.
+    fn with_shortcut(mut self, attempt: impl Attempt) -> Self {
+        assert!(self.shortcut.is_none());
+        let shortcut = Box::new(Shortcut { attempt, otherwise: self.call });
+        self.call = shortcut.call();
+        self.shortcut = Some(shortcut);
+        self
     }
 }
 
 /// Makes an operation out of a closure. It is never `None`, which in the tables that call this means "not ours".
 fn operation<Body: Fn(&mut CpuRun) -> OrFault + 'static>(body: Body) -> Option<AnyOperation> {
     let boxed = Box::new(Operation { address: Addr::NULL, next: Addr::NULL, body });
-    Some(AnyOperation { entry: on_operation::<Body> as *const (), boxed })
+    let call = HostCall { entry: on_operation::<Body> as *const (), argument: (&raw const *boxed).cast() };
+    Some(AnyOperation { call, boxed, shortcut: None })
 }
 
 fn always_fault(fault: Fault) -> Option<AnyOperation> {

@@ -26,13 +26,21 @@ pub fn prelude(instruction: &Instruction) -> Option<AnyOperation> {
             Ok(())
         }),
         // The engine forgets that these, like all MMX instructions, reset the top of the stack.
-        mnemonic if mnemonic == Emms || is_ssse3_on_mmx => on_stack(instruction, |stack, _| {
+        mnemonic if mnemonic == Emms || is_ssse3_on_mmx => on_stack(instruction, |stack| {
             stack.enter_mmx();
             Ok(())
         }),
-        mnemonic if is_x87 || mnemonic == Wait => operation(wait),
+        // These read or replace the status word, so they too need the exceptions so far.
+        Wait | Fldenv | Frstor | Fnstenv => operation(wait),
+        _ if is_x87 => Some(operation(wait)?.with_shortcut(|run| is_all_masked(run).then_some(()))),
         _ => None,
     }
+}
+
+/// Whether no exception can fault, so that there is nothing to wait for.
+#[inline(always)]
+fn is_all_masked(run: &CpuRun) -> bool {
+    u32::from(run.engine.x87_registers().control) & ALL_EXCEPTIONS == ALL_EXCEPTIONS
 }
 
 /// An unmasked exception faults at the next instruction that waits for the x87.
@@ -55,19 +63,20 @@ fn wait(run: &mut CpuRun) -> OrFault {
 /// Makes the operation that runs `body` on the x87's registers, and then pops as many as the instruction does.
 fn on_stack(
     instruction: &Instruction,
-    body: impl Fn(&mut X87Stack, &mut CpuRun) -> OrFault + 'static,
+    body: impl Fn(&mut X87Stack) -> OrFault + 'static,
 ) -> Option<AnyOperation> {
     let pops = instruction.fpu_stack_increment_info().increment().max(0);
     operation(move |run| {
-        wait(run)?;
-        let mut stack = X87Stack::new(run.engine.x87());
+        if !is_all_masked(run) {
+            wait(run)?;
+        }
+        let mut stack = X87Stack::new(run);
         stack.set_condition(C1, false);
-        body(&mut stack, run)?;
+        body(&mut stack)?;
         for _ in 0..pops {
             stack.pop();
         }
-        stack.state.status |= stack.rules.raised as u16;
-        run.engine.set_x87(&stack.state);
+        stack.commit();
         Ok(())
     })
 }
@@ -76,7 +85,7 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
     use Mnemonic::*;
     // Most of these touch nothing but the x87's registers.
     let plain = |body: fn(&mut X87Stack)| {
-        on_stack(instruction, move |stack, _| {
+        on_stack(instruction, move |stack| {
             body(stack);
             Ok(())
         })
@@ -202,9 +211,9 @@ fn divide(instruction: &Instruction) -> Option<AnyOperation> {
     let operand = Operand::of(instruction, 0);
     let memory = MemoryOperand::of(instruction);
     let memory_size = instruction.memory_size();
-    on_stack(instruction, move |stack, run| {
+    on_stack(instruction, move |stack| {
         let source = if is_in_memory {
-            unpack_source(memory_size, operand.read(run, &memory)?)
+            unpack_source(memory_size, operand.read(stack.run, &memory)?)
         } else {
             stack.get(source_depth)
         };
@@ -229,9 +238,9 @@ fn unpack_source(size: MemorySize, bits: u64) -> Real {
 fn compare_to_flags(instruction: &Instruction) -> Option<AnyOperation> {
     let depth = instruction.op1_register().number();
     let any_nan_is_invalid = matches!(instruction.mnemonic(), Mnemonic::Fcomi | Mnemonic::Fcomip);
-    on_stack(instruction, move |stack, run| {
+    on_stack(instruction, move |stack| {
         let order = stack.rules.compare(stack.get(0), stack.get(depth), any_nan_is_invalid);
-        run.engine.set_flags(eflags::of_order(order));
+        stack.run.engine.set_flags(eflags::of_order(order));
         Ok(())
     })
 }
@@ -246,9 +255,9 @@ fn move_narrow(instruction: &Instruction) -> Option<AnyOperation> {
         MemorySize::Float64 => FloatFormat::DOUBLE,
         _ => return None,
     };
-    on_stack(instruction, move |stack, run| {
+    on_stack(instruction, move |stack| {
         if is_load {
-            let value = format.unpack(operand.read(run, &memory)?);
+            let value = format.unpack(operand.read(stack.run, &memory)?);
             let value = stack.rules.finish(FloatFormat::EXTENDED, &[value], value);
             stack.push(value);
             Ok(())
@@ -256,7 +265,7 @@ fn move_narrow(instruction: &Instruction) -> Option<AnyOperation> {
             // A store raises no denormal-operand exception.
             let value = Real { is_denormal: false, ..stack.get(0) };
             let rounded = stack.rules.finish(format, &[value], value);
-            operand.write(run, &memory, format.pack(rounded))
+            operand.write(stack.run, &memory, format.pack(rounded))
         }
     })
 }
@@ -266,7 +275,7 @@ fn store_decimal(instruction: &Instruction) -> Option<AnyOperation> {
     const SIGN_BYTE: usize = 9;
     const BCD_INDEFINITE: [u8; 10] = [0, 0, 0, 0, 0, 0, 0, 0xc0, 0xff, 0xff];
     let memory = MemoryOperand::of(instruction);
-    on_stack(instruction, move |stack, run| {
+    on_stack(instruction, move |stack| {
         let value = stack.get(0);
         let mut rest = (stack.rules.convert_to_integer(value, 64) as i64).unsigned_abs();
         let mut bytes = [0; 10];
@@ -280,7 +289,7 @@ fn store_decimal(instruction: &Instruction) -> Option<AnyOperation> {
             bytes = BCD_INDEFINITE;
             stack.rules.raised = INVALID_OPERATION;
         }
-        memory.store(run, bytes)
+        memory.store(stack.run, bytes)
     })
 }
 
@@ -288,12 +297,12 @@ fn store_integer(instruction: &Instruction) -> Option<AnyOperation> {
     let target = Operand::of(instruction, 0);
     let memory = MemoryOperand::of(instruction);
     let truncates = instruction.mnemonic() == Mnemonic::Fisttp;
-    on_stack(instruction, move |stack, run| {
+    on_stack(instruction, move |stack| {
         if truncates {
             stack.rules.set_rounding(Rounding::TowardZero as u32);
         }
         let integer = stack.rules.convert_to_integer(stack.get(0), target.bits());
-        target.write(run, &memory, integer)
+        target.write(stack.run, &memory, integer)
     })
 }
 
@@ -302,14 +311,14 @@ fn store_environment(memory: MemoryOperand) -> Option<AnyOperation> {
     /// A CPU fills the unused upper half of a doubleword with ones.
     const RESERVED: u32 = 0xffff_0000;
     operation(move |run| {
-        let mut stack = X87Stack::new(run.engine.x87());
-        let control = RESERVED | u32::from(stack.state.control);
-        let status = RESERVED | u32::from(stack.state.status);
-        let tags = RESERVED | u32::from(stack.full_tags());
+        let mut state = run.engine.x87();
+        let control = RESERVED | u32::from(state.control);
+        let status = RESERVED | u32::from(state.status);
+        let tags = RESERVED | u32::from(X87Stack::new(run).full_tags());
         // The last four describe the latest instruction and its operand, which we do not keep.
         memory.store(run, [control, status, tags, 0, 0, 0, RESERVED])?;
-        stack.state.control |= ALL_EXCEPTIONS as u16;
-        run.engine.set_x87(&stack.state);
+        state.control |= ALL_EXCEPTIONS as u16;
+        run.engine.set_x87(&state);
         Ok(())
     })
 }

@@ -2,8 +2,7 @@
 //!
 //! The fields of the status and control words have their names in Intel's manual (volume 1, section 8.1).
 
-use emumassif_syscalls::FpuState;
-
+use super::CpuRun;
 use super::mxcsr::{ALL_EXCEPTIONS, MASKS_SHIFT};
 use super::real::{Class, Real};
 use super::rounding::{FloatFormat, Rules};
@@ -13,9 +12,6 @@ pub const C0: u16 = 1 << 8;
 pub const C1: u16 = 1 << 9;
 pub const C2: u16 = 1 << 10;
 pub const C3: u16 = 1 << 14;
-/// This field of the status word has the number of the physical register that is the top of the stack.
-const TOP_SHIFT: u32 = 11;
-const TOP: u16 = 7 << TOP_SHIFT;
 
 /// The fields of the control word above the exceptions' masks. Each has two bits.
 const PRECISION_CONTROL_SHIFT: u32 = 8;
@@ -29,78 +25,90 @@ const TAG_ZERO: u16 = 0b01;
 const TAG_SPECIAL: u16 = 0b10;
 const TAG_EMPTY: u16 = 0b11;
 
-const REGISTERS: u16 = 8;
+const REGISTERS: usize = 8;
 
-/// A register is named by its depth: ST(0) is the top.
-pub struct X87Stack {
-    pub state: FpuState,
+/// A register is named by its depth: ST(0) is the top. The registers change at once, so an instruction must be past
+/// anything that may fault before it changes one. The status word changes in [`Self::commit`].
+pub struct X87Stack<'a, 'run> {
+    pub run: &'a mut CpuRun<'run>,
+    status: u16,
     pub rules: Rules,
 }
 
-impl X87Stack {
-    pub fn new(state: FpuState) -> Self {
-        let control = u32::from(state.control);
+impl<'a, 'run> X87Stack<'a, 'run> {
+    #[inline(always)]
+    pub fn new(run: &'a mut CpuRun<'run>) -> Self {
+        let control = u32::from(run.engine.x87_registers().control);
+        let status = run.engine.x87_registers().status;
         let mut rules = Rules::new((control & ALL_EXCEPTIONS) << MASKS_SHIFT, 0);
         rules.set_rounding(control >> ROUNDING_CONTROL_SHIFT);
-        Self { state, rules }
+        Self { run, status, rules }
     }
 
+    /// Records the condition codes and the exceptions that were raised.
+    #[inline(always)]
+    pub fn commit(self) {
+        self.run.engine.x87_registers_mut().status = self.status | self.rules.raised as u16;
+    }
+
+    /// The number of the physical register at this depth.
+    #[inline(always)]
+    fn physical(&self, depth: usize) -> usize {
+        (self.run.engine.x87_registers().top as usize + depth) % REGISTERS
+    }
+
+    #[inline(always)]
     pub fn get(&self, depth: usize) -> Real {
-        FloatFormat::unpack_extended(self.state.st[depth])
+        FloatFormat::unpack_extended(self.run.engine.x87_value(self.physical(depth)))
     }
 
+    #[inline(always)]
     pub fn set(&mut self, depth: usize, value: Real) {
-        self.state.st[depth] = FloatFormat::pack_extended(value);
+        let physical = self.physical(depth);
+        self.run.engine.set_x87_value(physical, FloatFormat::pack_extended(value));
     }
 
+    #[inline(always)]
     pub fn set_condition(&mut self, code: u16, is_set: bool) {
         if is_set {
-            self.state.status |= code;
+            self.status |= code;
         } else {
-            self.state.status &= !code;
+            self.status &= !code;
         }
     }
 
-    fn top(&self) -> u16 {
-        (self.state.status & TOP) >> TOP_SHIFT
-    }
-
-    /// Makes the register at this depth the top. The state lists the registers by depth, so they move.
-    fn move_top(&mut self, depth: u16) {
-        let top = (self.top() + depth) % REGISTERS;
-        self.state.status = (self.state.status & !TOP) | (top << TOP_SHIFT);
-        self.state.st.rotate_left(depth.into());
-    }
-
-    fn depth_of(&self, physical: u16) -> u16 {
-        (physical + REGISTERS - self.top()) % REGISTERS
-    }
-
     pub fn push(&mut self, value: Real) {
-        self.move_top(REGISTERS - 1);
-        self.state.tags |= 1 << self.top();
+        let new_top = self.physical(REGISTERS - 1);
+        let registers = self.run.engine.x87_registers_mut();
+        registers.top = new_top as u32;
+        registers.is_empty[new_top] = false.into();
         self.set(0, value);
     }
 
+    #[inline(always)]
     pub fn pop(&mut self) {
-        self.state.tags &= !(1 << self.top());
-        self.move_top(1);
+        let old_top = self.physical(0);
+        let new_top = self.physical(1);
+        let registers = self.run.engine.x87_registers_mut();
+        registers.is_empty[old_top] = true.into();
+        registers.top = new_top as u32;
     }
 
     /// Does what every MMX instruction does: makes physical register 0 the top, and marks all as in use.
     pub fn enter_mmx(&mut self) {
-        self.move_top(self.depth_of(0));
-        self.state.tags = (1 << REGISTERS) - 1;
+        let registers = self.run.engine.x87_registers_mut();
+        registers.top = 0;
+        registers.is_empty = [false.into(); REGISTERS];
     }
 
     /// The tag word in its full form, with two bits for each physical register.
     pub fn full_tags(&self) -> u16 {
+        let registers = self.run.engine.x87_registers();
         let mut tags = 0;
         for physical in 0..REGISTERS {
-            let value = self.get(self.depth_of(physical).into());
-            let is_in_use = self.state.tags >> physical & 1 == 1;
+            let value = FloatFormat::unpack_extended(self.run.engine.x87_value(physical));
             let tag = match value.class {
-                _ if !is_in_use => TAG_EMPTY,
+                _ if registers.is_empty[physical] != 0 => TAG_EMPTY,
                 Class::Finite if !value.is_denormal => TAG_VALID,
                 Class::Zero => TAG_ZERO,
                 _ => TAG_SPECIAL,
@@ -132,7 +140,7 @@ impl X87Stack {
 
     /// The format that the control word chooses for arithmetic. It always has the extended range of exponents.
     pub fn working_format(&self) -> FloatFormat {
-        let precision = match self.state.control >> PRECISION_CONTROL_SHIFT & 0b11 {
+        let precision = match self.run.engine.x87_registers().control >> PRECISION_CONTROL_SHIFT & 0b11 {
             SINGLE_PRECISION => FloatFormat::SINGLE.precision,
             DOUBLE_PRECISION => FloatFormat::DOUBLE.precision,
             _ => FloatFormat::EXTENDED.precision,

@@ -27,13 +27,25 @@ _Static_assert(offsetof(CPUX86State, regs) == offsetof(struct registers, general
                offsetof(CPUX86State, eip) == offsetof(struct registers, rip),
                "Rust takes the start of the CPU's state for `Registers`");
 
+/* This is `X87Registers` in x87_registers.rs, which Rust lays over the engine's own fields. */
+struct x87_registers {
+    uint32_t top;
+    uint16_t status, control;
+    uint8_t is_empty[8];
+};
+
+#define IS_X87_FIELD(ours, engines) \
+    (offsetof(struct x87_registers, ours) == offsetof(CPUX86State, engines) - offsetof(CPUX86State, fpstt))
+_Static_assert(IS_X87_FIELD(status, fpus) && IS_X87_FIELD(control, fpuc) && IS_X87_FIELD(is_empty, fptags),
+               "Rust takes these fields for `X87Registers`");
+
 struct x87_words {
     uint16_t control, status;
 };
 
 /* This tells Rust where the pieces of the engine's state lie. `Parts` in mod.rs has their types. */
 struct parts {
-    void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base, *tlb;
+    void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base, *tlb, *x87, *x87_values;
 } engine_parts;
 
 /* These are the reasons to stop, other than an exception's vector. */
@@ -224,6 +236,8 @@ const char *engine_open(void *arena, uint64_t size, uint32_t buffer_size, bool w
         .fs_base = &env->segs[R_FS].base,
         .gs_base = &env->segs[R_GS].base,
         .tlb = &env_tlb(env)->f[user_mode],
+        .x87 = &env->fpstt,
+        .x87_values = env->fpregs,
     };
     jumps_open(size);
     /* We stop only between blocks, so the engine need not ask whether to after every load and store. */

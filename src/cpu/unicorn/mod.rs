@@ -7,6 +7,8 @@
 
 mod layout_checks;
 mod near_calls;
+mod shortcuts;
+mod x87_registers;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +16,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use emumassif_syscalls::{
     Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, address_space_limit,
 };
+pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
 use unicorn_engine_sys as _;
+use x87_registers::{X87Registers, X87Value};
 
 use super::blocks::{BlockSummary, RunningBlock, Step};
 use super::interpreter::{Operation, OrFault, Vector};
@@ -93,6 +97,8 @@ struct Parts {
     fs_base: *const u64,
     gs_base: *const u64,
     tlb: *const Tlb,
+    x87: *mut X87Registers,
+    x87_values: *mut [X87Value; 8],
 }
 
 /// The x87's control and status words.

@@ -30,7 +30,7 @@ shared_with_c! {
             translate: 32..40,
             checkpoint: 40..48,
         }
-        Parts = "struct parts", 64 bytes {
+        Parts = "struct parts", 80 bytes {
             registers: 0..8,
             xmm: 8..16,
             ymm_upper: 16..24,
@@ -39,6 +39,14 @@ shared_with_c! {
             fs_base: 40..48,
             gs_base: 48..56,
             tlb: 56..64,
+            x87: 64..72,
+            x87_values: 72..80,
+        }
+        X87Registers = "struct x87_registers", 16 bytes {
+            top: 0..4,
+            status: 4..6,
+            control: 6..8,
+            is_empty: 8..16,
         }
         X87Words = "struct x87_words", 4 bytes {
             control: 0..2,
@@ -98,6 +106,7 @@ shared_with_c! {
         }
         ZmmRegister = "ZMMReg", 64 bytes {}
         YmmHalf = "XMMReg", 16 bytes {}
+        X87Value = "FPReg", 16 bytes {}
     }
 
     values {
