@@ -15,7 +15,7 @@ pub fn make_all(file: &[u8]) {
     let Ok(profile) = input::parse("fuzzed", file) else { return };
     let layout = PrintLayout { threshold: 1.0, width: 72, height: 20 };
     print::whole(&mut sink(), &profile, &layout, &[]).unwrap();
-    let _ = html::page(&profile);
+    let _ = html::page(&profile, Some(&profile));
     gate(&profile);
     for choice in [MomentChoice::Peak, MomentChoice::Snapshot(2), MomentChoice::End] {
         report_on(&profile, choice);

@@ -13,15 +13,22 @@ pub struct HtmlArguments {
     /// The page to write
     #[arg(short, long, value_name = "PAGE")]
     output: PathBuf,
+    /// An earlier profile. The page opens on what has changed since
+    #[arg(long, value_name = "OLD")]
+    baseline: Option<PathBuf>,
 }
 
 pub fn run(given: &HtmlArguments) -> Result<(), String> {
-    let HtmlArguments { file, output } = given;
-    if let (Ok(real_file), Ok(real_output)) = (file.canonicalize(), output.canonicalize())
-        && real_file == real_output
-    {
-        return Err(format!("{} is the profile itself; give the page another name", output.display()));
+    let HtmlArguments { file, output, baseline } = given;
+    for input in std::iter::once(file).chain(baseline) {
+        if let (Ok(real_input), Ok(real_output)) = (input.canonicalize(), output.canonicalize())
+            && real_input == real_output
+        {
+            return Err(format!("{} is the profile itself; give the page another name", output.display()));
+        }
     }
-    let page = html::page(&read(file)?)?;
+    let profile = read(file)?;
+    let baseline = baseline.as_deref().map(read).transpose()?;
+    let page = html::page(&profile, baseline.as_ref())?;
     write_file(output, |out| out.write_all(page.as_bytes()))
 }

@@ -1,0 +1,113 @@
+// The figure that the view gives each stack: what it holds or allocated, or how much that changed.
+
+import { BASELINE_PREFIX, data, findMeasure, findMoment, forEachFigure, peak, stackCount } from "./data.js";
+import { briefText, exactText, shareText, signedText } from "./format.js";
+import { cachedBy } from "./view.js";
+
+/** @import { Figures, Unit } from "./data.js" */
+/** @import { View } from "./view.js" */
+
+/**
+ * @typedef {object} Amounts
+ * @property {string} title
+ * @property {string} when
+ * @property {string | null} comparedWith
+ * @property {Unit} unit
+ * @property {Float64Array} now
+ * @property {Float64Array} before These are zero unless there is a comparison.
+ * @property {Float64Array} change Of the stacks that differ only in their lines, one has the change of all.
+ * @property {number[]} stacks Those that have a figure on either side.
+ * @property {Sum} total
+ */
+
+/** @typedef {{now: number, before: number, weight: number}} Sum Growth and shrinkage both add to the weight. */
+
+/** @param {Figures | null | undefined} figures */
+function spread(figures) {
+  const amounts = new Float64Array(stackCount);
+  forEachFigure(figures, (stack, amount) => {
+    amounts[stack] = amount;
+  });
+  return amounts;
+}
+
+/**
+ * An edit moves lines, which must not show as one stack that vanished and another that appeared.
+ * @param {number[]} stacks @param {Float64Array} now @param {Float64Array} before
+ */
+function netChanges(stacks, now, before) {
+  const { chains } = data.stacks;
+  const representatives = new Int32Array(stackCount).fill(-1);
+  for (const stack of stacks) {
+    const other = representatives[chains[stack]];
+    const isBetter = other < 0 || now[stack] - before[stack] > now[other] - before[other];
+    if (isBetter) representatives[chains[stack]] = stack;
+  }
+  const change = new Float64Array(stackCount);
+  for (const stack of stacks) change[representatives[chains[stack]]] += now[stack] - before[stack];
+  return change;
+}
+
+/** @param {View} view */
+function chosenSides(view) {
+  const measure = findMeasure(data.run, view.measure);
+  if (measure) {
+    const old = view.from === "" ? undefined : findMeasure(data.baseline, view.measure);
+    return { ...measure, oldFigures: old?.figures, comparedWith: old ? "the baseline" : null };
+  }
+  const moment = findMoment(view.at) ?? peak;
+  const old = findMoment(view.from);
+  const whose = view.from.startsWith(BASELINE_PREFIX) ? " of the baseline" : "";
+  return {
+    title: "Bytes held",
+    when: `at ${moment.phrase}`,
+    unit: /** @type {Unit} */ ("bytes"),
+    figures: moment.figures,
+    oldFigures: old?.figures,
+    comparedWith: old ? old.phrase + whose : null,
+  };
+}
+
+/** @param {View} view @returns {Amounts} */
+export function computeAmounts(view) {
+  const { title, when, unit, figures, oldFigures, comparedWith } = chosenSides(view);
+  const now = spread(figures);
+  const before = spread(oldFigures);
+  const stacks = [];
+  for (let stack = 0; stack < stackCount; stack++) {
+    if (now[stack] > 0 || before[stack] > 0) stacks.push(stack);
+  }
+  const change = comparedWith === null ? now : netChanges(stacks, now, before);
+  const total = sumOf({ now, before, change }, stacks);
+  return { title, when, comparedWith, unit, now, before, change, stacks, total };
+}
+
+export const amountsOf = cachedBy(["measure", "at", "from"], computeAmounts);
+
+/** @param {Pick<Amounts, "now" | "before" | "change">} amounts @param {number[]} stacks @returns {Sum} */
+export function sumOf({ now, before, change }, stacks) {
+  const sum = { now: 0, before: 0, weight: 0 };
+  for (const stack of stacks) {
+    sum.now += now[stack];
+    sum.before += before[stack];
+    sum.weight += Math.abs(change[stack]);
+  }
+  return sum;
+}
+
+/**
+ * A figure, which has a sign in a comparison.
+ * @param {Amounts} amounts @param {number} figure @param {(amount: number, unit: Unit) => string} [write]
+ */
+export function figureText(amounts, figure, write = exactText) {
+  return amounts.comparedWith === null
+    ? write(figure, amounts.unit)
+    : signedText(figure, amounts.unit, write);
+}
+
+/** A sum in full: with its share, or with both sides of the comparison. @param {Amounts} amounts @param {Sum} sum */
+export function sumText(amounts, { now, before }) {
+  const figure = figureText(amounts, now - before);
+  if (amounts.comparedWith === null) return `${figure}, ${shareText(now, amounts.total.now)}`;
+  return `${figure}, from ${briefText(before, amounts.unit)} to ${briefText(now, amounts.unit)}`;
+}

@@ -1,0 +1,123 @@
+// What the page says of one frame or row: its whole name, what it holds on each line, and its largest call
+// chains, which can be copied.
+
+import { figureText, sumOf, sumText } from "./amounts.js";
+import { data, functions, placeOf, withPlace } from "./data.js";
+import { make, makeButton } from "./dom.js";
+import { exactText } from "./format.js";
+import { framesOf, holderFrameOf } from "./stacks.js";
+
+/** @import { Amounts } from "./amounts.js" */
+/** @import { View } from "./view.js" */
+
+const HOLDERS_DETAILED = 6;
+const CHAINS_DETAILED = 3;
+
+/** @param {number} frame @param {string[]} names */
+function frameText(frame, names) {
+  return withPlace(names[functions.ofFrame[frame]], placeOf(data.frames[frame]));
+}
+
+/** The lines of a chain, innermost first, with each run of library frames as one if they are folded.
+ * @param {number} stack @param {View} view */
+function chainItems(stack, view) {
+  /** @type {{text: string, isLibrary: boolean, count: number}[]} */
+  const items = [];
+  for (const frame of [...framesOf(stack)].reverse()) {
+    const isLibrary = data.frames[frame].kind === "library" && frame !== holderFrameOf(stack);
+    const previous = items.at(-1);
+    if (isLibrary && previous?.isLibrary && view.library === "folded") {
+      previous.count += 1;
+      previous.text = `${previous.count} library frames`;
+    } else {
+      items.push({ text: frameText(frame, functions.names), isLibrary, count: 1 });
+    }
+  }
+  return items.map(({ text, isLibrary }) => make("li", { class: isLibrary ? "faint" : undefined }, text));
+}
+
+/** It copies every frame, folded or not, with whole names. @param {number} stack @param {HTMLElement} list */
+function copyButton(stack, list) {
+  const button = makeButton({ class: "copy" }, copy, "Copy call chain");
+  async function copy() {
+    const lines = [...framesOf(stack)].reverse().map((frame) => frameText(frame, functions.fullNames));
+    try {
+      await navigator.clipboard.writeText(`${lines.join("\n")}\n`);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers give no clipboard to a page that came over plain HTTP.
+      list.replaceChildren(...lines.map((line) => make("li", {}, line)));
+      getSelection()?.selectAllChildren(list);
+      button.textContent = "Selected: press Ctrl+C";
+    }
+  }
+  return button;
+}
+
+/** The items with the greatest sizes, without sorting them all.
+ * @param {Iterable<number>} items @param {number} most @param {(item: number) => number} sizeOf */
+function largestOf(items, most, sizeOf) {
+  /** @type {number[]} */
+  const largest = [];
+  for (const item of items) {
+    const least = largest.length < most ? 0 : sizeOf(largest[most - 1]);
+    if (sizeOf(item) <= least) continue;
+    largest.push(item);
+    largest.sort((one, other) => sizeOf(other) - sizeOf(one)).splice(most);
+  }
+  return largest;
+}
+
+/** @param {number[]} stacks @param {Amounts} amounts */
+function holderList(stacks, amounts) {
+  /** @type {Map<number, number>} */
+  const sums = new Map();
+  for (const stack of stacks) {
+    const holder = data.stacks.holders[stack];
+    sums.set(holder, (sums.get(holder) ?? 0) + amounts.change[stack]);
+  }
+  const rows = largestOf(sums.keys(), HOLDERS_DETAILED, (holder) => Math.abs(sums.get(holder) ?? 0)).map(
+    (holder) =>
+      make(
+        "tr",
+        {},
+        make("td", { class: "figure" }, figureText(amounts, sums.get(holder) ?? 0)),
+        make("td", { class: "name" }, data.holders[holder].label),
+      ),
+  );
+  return make(
+    "div",
+    {},
+    make("h4", {}, "Largest holders, by line"),
+    make("table", { class: "legend" }, ...rows),
+  );
+}
+
+/** @param {number[]} stacks @param {Amounts} amounts @param {View} view */
+function chainList(stacks, amounts, view) {
+  const largest = largestOf(stacks, CHAINS_DETAILED, (stack) => Math.abs(amounts.change[stack]));
+  const chains = largest.map((stack, rank) => {
+    const list = make("ol", { class: "chain" }, ...chainItems(stack, view));
+    const label = `${figureText(amounts, amounts.change[stack])} ${data.holders[data.stacks.holders[stack]].label}`;
+    return make(
+      "details",
+      { open: rank === 0 ? "" : undefined },
+      make("summary", {}, label),
+      list,
+      copyButton(stack, list),
+    );
+  });
+  const ofAll = stacks.length > largest.length ? ` of ${exactText(stacks.length, "count")}` : "";
+  return make("div", {}, make("h4", {}, `Largest call chains${ofAll}, innermost frame first`), ...chains);
+}
+
+/** @param {string} name @param {number[]} stacks @param {Amounts} amounts @param {View} view */
+export function makeDetails(name, stacks, amounts, view) {
+  return make(
+    "div",
+    { class: "details" },
+    make("h3", {}, name),
+    make("p", { class: "faint" }, `With all that it calls: ${sumText(amounts, sumOf(amounts, stacks))}`),
+    make("div", { class: "columns" }, holderList(stacks, amounts), chainList(stacks, amounts, view)),
+  );
+}

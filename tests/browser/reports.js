@@ -1,0 +1,37 @@
+// The figures that `emumassif-report` prints, which those on the page must equal. `$REPORT` is that command.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+
+/** @param {string} line */
+export function report(line) {
+  return execFileSync(process.env.REPORT ?? "emumassif-report", line.split(" "), { encoding: "utf8" });
+}
+
+/** The section of a summary whose heading starts like this. It must have rows.
+ * @param {string} options @param {string} start */
+export function summarySection(options, start) {
+  const summary = report(`summary ${options}`);
+  const section = summary.split("\n\n").find((each) => each.startsWith(start));
+  assert.ok(section, `no "${start}" in ${summary}`);
+  const [heading, ...lines] = section.split("\n");
+  const rows = [];
+  for (const line of lines) {
+    const row = /^ +([\d.]+%) +([\d,]+(?: B)?) {2}(.*)$/.exec(line);
+    if (row) rows.push({ share: row[1], figure: row[2], name: row[3] });
+  }
+  assert.notEqual(rows.length, 0, section);
+  const figures = [...heading.matchAll(/\d[\d,]*\d(?: B)?|\d(?: B)?/g)].map(([figure]) => figure);
+  return { figures, rows };
+}
+
+/** The total change in a diff, and then each function's, with the page's minus sign. @param {string} options */
+export function changes(options) {
+  const [section] = report(`diff ${options}`)
+    .replace(/-(?=\d)/g, "−")
+    .split("\n\n");
+  const total = /\(([+−][\d,]+ B)\)/.exec(section)?.[1];
+  const rows = [...section.matchAll(/^ +([+−][\d,]+ B) {2}(.*?)(?: <- .*)?$/gm)];
+  assert.ok(total && rows.length > 0, section);
+  return { total, rows: rows.map(([, figure, name]) => [name, figure]) };
+}
