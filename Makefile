@@ -1,13 +1,14 @@
 BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
-TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium curl debuginfod dwz gdb gfortran git golang-go jq \
+TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium curl debuginfod dwz firefox-esr gdb gfortran git golang-go jq \
 	libgtest-dev libjemalloc-dev libmimalloc-dev libopenblas0-pthread libtcmalloc-minimal4 llvm musl-tools nginx-light nodejs \
 	openssl python3-dev python3-numpy python3-psutil python3-pytest qemu-system-x86 redis-server redis-tools time xz-utils
 
+PAGE_TOOLS = tests/browser/node_modules/.bin
 PYTHON_LINTERS = ruff==0.17.8 mypy==2.5.0
 PYTHON_SCRIPTS = $(sort $(wildcard scripts/*.py) $(shell grep -l '^.!/usr/bin/env python3' scripts/*))
 
-.PHONY: build demo test lint lint-python bench docs build-packages
+.PHONY: build demo test lint lint-python lint-page bench docs build-packages page-tools
 
 build: build-packages
 	cargo build --release --locked
@@ -18,17 +19,20 @@ demo: build
 	@echo; echo "The peak in target/demo.massif, which ms_print and massif-visualizer can read:"
 	@sed -n '/^heap_tree=peak/,/^#/p' target/demo.massif | grep '^ *n'
 
-test: build-packages
+test: build-packages page-tools
 	@scripts/install-packages $(TEST_PACKAGES)
 	@scripts/install-python 3.14 >/dev/null
 	cargo test --workspace --locked
 
-lint: build-packages lint-python
+lint: build-packages lint-python lint-page
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/check-licences
-	@command -v npx >/dev/null || scripts/install-packages npm
-	npx --yes @biomejs/biome@2.2.4 lint --error-on-warnings src/report/html/page.js src/report/html/page.css
+
+lint-page: page-tools
+	$(PAGE_TOOLS)/biome check --error-on-warnings
+	$(PAGE_TOOLS)/tsc -p src/report/html
+	$(PAGE_TOOLS)/tsc -p tests/browser
 
 lint-python:
 	@scripts/install-packages python3 python3-venv
@@ -47,3 +51,10 @@ docs: build-packages
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+page-tools: $(PAGE_TOOLS)/tsc
+
+$(PAGE_TOOLS)/tsc: tests/browser/package-lock.json
+	@command -v npm >/dev/null || scripts/install-packages npm
+	cd tests/browser && npm ci --no-audit --no-fund
+	@touch $@

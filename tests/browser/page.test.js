@@ -275,7 +275,7 @@ describe("the page", () => {
       overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
       narrowestName: Math.min(...[...document.querySelectorAll("td.name")].map((name) => name.clientWidth)),
     }));
-    assert.equal(overflow, 0);
+    assert.ok(overflow <= 0, String(overflow));
     assert.ok(narrowestName >= 150, String(narrowestName));
   });
 

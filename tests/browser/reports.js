@@ -21,7 +21,8 @@ export function summarySection(options, start) {
     if (row) rows.push({ share: row[1], figure: row[2], name: row[3] });
   }
   assert.notEqual(rows.length, 0, section);
-  const figures = [...heading.matchAll(/\d[\d,]*\d(?: B)?|\d(?: B)?/g)].map(([figure]) => figure);
+  const afterNumber = heading.replace(/^Snapshot \d+/, "");
+  const figures = [...afterNumber.matchAll(/\d[\d,]*\d(?: B)?|\d(?: B)?/g)].map(([figure]) => figure);
   return { figures, rows };
 }
 

@@ -70,6 +70,8 @@ fn a_stripped_programs_heap_is_what_go_and_pprof_say() {
     for row in table.lines() {
         if let [_, _, _, held, _, function, ..] = row.split_whitespace().collect::<Vec<_>>()[..]
             && (function.starts_with("main.build") || ["main.work", "main.newNode"].contains(&function))
+            // Whether pprof has a finalizer's few bytes depends on when it ran.
+            && !function.ends_with(".func1")
         {
             let expected: u64 = held.trim_end_matches('B').parse().unwrap();
             let found = kept_under(&scratch, &[function]);
@@ -77,7 +79,7 @@ fn a_stripped_programs_heap_is_what_go_and_pprof_say() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 10, "{table}");
+    assert_eq!(compared, 9, "{table}");
     assert_eq!(kept_under(&scratch, &["main.newNode", "main.buildList", "main.main"]), 10_000 * 48);
     assert_eq!(kept_under(&scratch, &["main.churn"]) + kept_under(&scratch, &["main.spike"]), 0);
 

@@ -137,8 +137,8 @@ fn wrappers_are_stepped_past_and_named() {
     assert_eq!(changes(&scratch, "old.json new.json"), ["+1 B  load_table via xmalloc <- main"]);
 
     scratch.prepare(&format!("{REPORT} html new.json -o page.html"));
-    let page = crate::reports::rendered(&scratch, "page.html");
-    assert!(page.contains(">load_table via xmalloc</li>"), "{page}");
+    let page = scratch.prepare("cat page.html");
+    assert!(page.contains(r#""label":"load_table via xmalloc ("#), "{page}");
 }
 
 #[test]

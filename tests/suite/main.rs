@@ -22,6 +22,7 @@ mod massif;
 mod modes;
 mod option_sources;
 mod outside;
+mod page;
 mod profiles;
 mod programs;
 mod python;

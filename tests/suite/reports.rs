@@ -102,52 +102,6 @@ fn exports_hold_the_peak() {
     );
 }
 
-/// A page's markup after a browser has run its scripts, which must not complain.
-pub fn rendered(scratch: &Scratch, page: &str) -> String {
-    let run = scratch.native(&format!(
-        "chromium --headless $([ $UID = 0 ] && echo --no-sandbox) --disable-gpu --disable-quic --no-first-run --disable-sync \
-         --disable-background-networking --disable-component-update --user-data-dir=browser --enable-logging=stderr \
-         --dump-dom file://$PWD/{page}"
-    ));
-    assert!(!run.stderr.contains("CONSOLE"), "{}", run.stderr);
-    run.stdout
-}
-
-/// Uses the page as a person would, and writes what it sees into the title.
-const DRIVER: &str = r##"<script type="module">
-const get = (selector) => document.querySelector(selector);
-const cells = () => [...document.querySelectorAll("#flame button")];
-const names = () => cells().map((cell) => cell.textContent.split("  ")[0].slice(0, 7)).join();
-const seen = [names()];
-cells().find((cell) => cell.textContent.startsWith("chapter")).click();
-seen.push(names());
-document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "Escape", bubbles: true }));
-get("#search").value = "NOTE";
-get("#search").dispatchEvent(new Event("input"));
-seen.push(get("#matches").textContent);
-get("#invert").click();
-get("[data-sort=name]").click();
-seen.push(get("#rows tr").cells[0].textContent);
-const peak = get("#snapshot").selectedIndex;
-get("#timeline").dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowLeft" }));
-seen.push(peak - get("#snapshot").selectedIndex, get("#command").textContent.length, document.querySelectorAll("img").length);
-document.title = seen.join(" | ");
-</script>"##;
-
-#[test]
-fn the_page_works_in_a_browser_and_keeps_guest_text_as_text() {
-    let scratch = profiled("gcc -g -w -fno-builtin tree.c -o guest", "./guest '</script><img src=x>'");
-    scratch.prepare(&format!("{REPORT} html p.json -o page.html"));
-    let page = std::fs::read_to_string(scratch.path("page.html")).unwrap();
-    std::fs::write(scratch.path("driven.html"), page + DRIVER).unwrap();
-    let page = rendered(&scratch, "driven.html");
-    let title = page.split("title>").nth(1).unwrap_or_else(|| panic!("{page}"));
-    assert_eq!(
-        title,
-        "all,main,chapter,page,page,note | all,main,chapter,page | Matches hold 2.49 KiB, 6.2% | 6,001 | 1 | 28 | 0</"
-    );
-}
-
 #[test]
 fn a_page_that_cannot_be_written_leaves_the_old_one() {
     let scratch = tree();
