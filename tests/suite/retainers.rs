@@ -128,8 +128,9 @@ fn without_types_rows_have_symbols_classes_and_functions() {
 #[test]
 fn a_vector_that_is_growing_keeps_both_its_blocks() {
     let scratch = Scratch::with("retainers");
-    for level in [0, 2] {
-        scratch.prepare(&format!("g++ -g -O{level} growing.cpp -o guest"));
+    // With `emplace_back`, the last string is allocated after the vector's new block.
+    for flags in ["-O0", "-O2", "-O0 -DEMPLACE", "-O2 -DEMPLACE"] {
+        scratch.prepare(&format!("g++ -g {flags} growing.cpp -o guest"));
         let bytes = Retained::of(&scratch, "./guest").bytes(&["lines (global)"]);
         assert_eq!(bytes, (65_536 + 131_072) * 32 + 65_537 * 37);
     }

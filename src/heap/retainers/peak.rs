@@ -25,6 +25,9 @@ const COST_PER_FREEZE: u64 = 5_000;
 const COST_PER_COMPARED_PAGE: u64 = 2;
 const COST_PER_COPIED_PAGE: u64 = 1_500;
 
+/// A vector that grows makes its new element before it frees its old block, so its new one is only among the latest.
+const LATEST_BLOCKS: usize = 16;
+
 /// When the process can be frozen. The later ones show more of who holds a block.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Occasion {
@@ -44,9 +47,30 @@ struct FrozenMoment {
     /// Until the turn ends, the roots have only the thread that was running.
     has_all_threads: bool,
     modules: Modules,
-    newest: Addr,
+    latest: LatestBlocks,
     /// The first block that was freed after it.
-    first_released: Option<Addr>,
+    first_released: Option<LiveBlock>,
+}
+
+/// The addresses and sizes of the blocks that were allocated last, in a ring.
+#[derive(Clone, Copy, Default)]
+struct LatestBlocks {
+    ring: [(Addr, u64); LATEST_BLOCKS],
+    next: usize,
+}
+
+impl LatestBlocks {
+    fn push(&mut self, live: &LiveBlock) {
+        self.ring[self.next] = (live.address, live.block.requested);
+        self.next = (self.next + 1) % LATEST_BLOCKS;
+    }
+
+    /// The newest block that may be taking the place of `old`.
+    fn growth_from(&self, old: &LiveBlock) -> Option<Growth> {
+        let (newer, older) = self.ring.split_at(self.next);
+        let &(new, _) = older.iter().chain(newer).rfind(|&&(_, size)| size > old.block.requested)?;
+        Some(Growth { old: old.address, new })
+    }
 }
 
 /// A pool's block may start where the pool does.
@@ -63,7 +87,7 @@ pub struct PeakWatch {
     born: FxHashSet<BlockKey>,
     /// The frozen moment's blocks that have been freed.
     gone: Vec<LiveBlock>,
-    newest: Addr,
+    latest: LatestBlocks,
     /// What each large one of those had left unwritten when it was freed.
     left_unwritten: FxHashMap<Addr, u64>,
     /// For each occasion, the count of instructions from which a better moment can be afforded.
@@ -86,11 +110,11 @@ impl PeakWatch {
             && let Some(frozen) = &mut self.frozen
         {
             self.gone.push(old);
-            frozen.first_released.get_or_insert(old.address);
+            frozen.first_released.get_or_insert(old);
         }
         if let Some(new) = new {
             self.born.insert(key_of(&new));
-            self.newest = new.address;
+            self.latest.push(&new);
         }
     }
 
@@ -157,7 +181,7 @@ impl Profiler {
             roots: self.roots(vec![ThreadRoots::new(scene.thread, regs, pause, memory)]),
             has_all_threads: false,
             modules: scene.modules.clone(),
-            newest: watch.newest,
+            latest: watch.latest,
             first_released: None,
         });
     }
@@ -223,7 +247,7 @@ impl Profiler {
         }
         drop(born);
         let released = frozen.first_released.filter(|_| frozen.occasion == Occasion::BeforeRelease);
-        let growth = released.map(|old| Growth { old, new: frozen.newest });
+        let growth = released.and_then(|old| frozen.latest.growth_from(&old));
         let profile = &self.books.borrow().profile;
         memory.with_frozen(|memory| {
             let graph = Graph::new(LiveBlocks::new(blocks), &frozen.roots, memory, &frozen.modules);

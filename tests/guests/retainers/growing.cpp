@@ -5,5 +5,10 @@
 std::vector<std::string> lines;
 
 int main() {
-    for (int index = 0; index <= 65536; index++) lines.push_back("a line that is too long to be inline");
+    const char *text = "a line that is too long to be inline";
+#ifdef EMPLACE
+    for (int index = 0; index <= 65536; index++) lines.emplace_back(text);
+#else
+    for (int index = 0; index <= 65536; index++) lines.push_back(text);
+#endif
 }
