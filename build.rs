@@ -45,10 +45,12 @@ fn write_layout_checks() -> PathBuf {
 }
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/cpu/unicorn/engine.h");
-    let sources = ["blocks", "engine", "jumps"].map(|name| format!("src/cpu/unicorn/{name}.c"));
-    for source in &sources {
-        println!("cargo::rerun-if-changed={source}");
+    let source_named = |name| format!("src/cpu/unicorn/{name}");
+    let sources =
+        ["blocks.c", "engine.c", "entries.c", "exits.c", "instructions.c", "jumps.c", "lookups.c", "tlb.c"]
+            .map(source_named);
+    for path in sources.iter().chain(&["engine.h", "ops.h"].map(source_named)) {
+        println!("cargo::rerun-if-changed={path}");
     }
     // This library has `__cxa_demangle`. In GCC's, that is one small object file, which we link statically.
     let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");

@@ -73,13 +73,16 @@ pub struct Step {
     /// The function that translated code calls, with `operation` as its argument. Both may be null.
     pub entry: *const (),
     pub operation: *const (),
+    /// Where it leads if it is a plain conditional jump. Otherwise it is null.
+    pub target: Addr,
     pub length: u8,
     pub traits: StepTraits,
 }
 
 impl Step {
     fn without_operation(length: usize, traits: StepTraits) -> Self {
-        Self { entry: std::ptr::null(), operation: std::ptr::null(), length: length as u8, traits }
+        let nothing = std::ptr::null();
+        Self { entry: nothing, operation: nothing, target: Addr::NULL, length: length as u8, traits }
     }
 }
 
@@ -193,6 +196,9 @@ impl Planner {
         }
         traits.set(StepTraits::CHECKPOINT, self.needs_checkpoint(address));
         let mut step = Step::without_operation(length, traits);
+        if decode::is_plain_conditional_jump(&instruction, bytes) {
+            step.target = Addr(instruction.near_branch_target());
+        }
         if let Some(operation) = operation {
             step.entry = operation.entry();
             // The operation is boxed, so it stays where it is as the list grows.

@@ -38,6 +38,11 @@ pub(super) fn first_instruction(bytes: &[u8], start: Addr) -> (Instruction, usiz
     (instruction, instruction.len().max(1))
 }
 
+/// Whether it is a conditional jump with no prefix, since CPUs differ on what some of those do.
+pub(super) fn is_plain_conditional_jump(instruction: &Instruction, bytes: &[u8]) -> bool {
+    instruction.is_jcc_short_or_near() && matches!(bytes, [0x70..=0x7f | 0x0f, ..])
+}
+
 /// What an instruction does to RSP.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StackEffect {

@@ -80,7 +80,7 @@ impl Cpu {
         watcher: &'a mut dyn Watcher,
     ) -> (CpuRun<'a>, &'a ArenaStart) {
         let Self { engine, arena, planner, random, warning, .. } = self;
-        engine.forget_stale(memory);
+        engine.enter_space(memory);
         engine.counter().budget = turn.budget as i64;
         engine.counter().running = RunningBlock::NOTHING;
         let run = CpuRun {

@@ -7,7 +7,7 @@ use emumassif_syscalls::{Access, Fault};
 use iced_x86::Instruction;
 
 use super::float_lanes::{self as lane, Float, LaneFunction};
-use super::lanes::{Lane, Vector, VectorInputs};
+use super::lanes::{Half, Lane, Vector, VectorInputs};
 use super::mxcsr::{INEXACT, PRE_COMPUTATION};
 use super::operands::{Operand, OperandKind, VectorOperands};
 use super::rounding::Rules;
@@ -32,7 +32,7 @@ const B: u8 = 1;
 const C: u8 = 2;
 const AS_GIVEN: ArgumentOrder = [A, B, C];
 
-fn arithmetic<F: Float, Bits: Lane + Into<u64> + 'static>(
+fn arithmetic<F: Float, Bits: Lane + 'static>(
     stem: &str,
     is_scalar: bool,
     instruction: &Instruction,
@@ -54,10 +54,10 @@ fn arithmetic<F: Float, Bits: Lane + Into<u64> + 'static>(
     let shape =
         LaneShape { operands, is_scalar, order, source_size: Bits::SIZE, result_size: Bits::SIZE, count };
     match family {
-        "add" => shape.basic::<F, Bits>(lane::add::<F>, F::add),
-        "sub" => shape.basic::<F, Bits>(lane::subtract::<F>, F::sub),
-        "mul" => shape.basic::<F, Bits>(lane::multiply::<F>, F::mul),
-        "div" => shape.basic::<F, Bits>(lane::divide::<F>, F::div),
+        "add" => shape.basic::<F, true>(lane::add::<F>, F::add),
+        "sub" => shape.basic::<F, true>(lane::subtract::<F>, F::sub),
+        "mul" => shape.basic::<F, false>(lane::multiply::<F>, F::mul),
+        "div" => shape.basic::<F, false>(lane::divide::<F>, F::div),
         "sqrt" => shape.apply(lane::square_root::<F>),
         "min" => shape.apply(lane::extreme::<F, false>),
         "max" => shape.apply(lane::extreme::<F, true>),
@@ -146,23 +146,20 @@ impl LaneShape {
         packed(operands, move |x, rules| self.each_lane([&x.a, &x.b, &x.c], function, rules))
     }
 
-    /// One lane of `+`, `-`, `*` or `/` is most of what compiled code computes, so it gets a shortcut.
-    fn basic<F: Float, Bits: Lane + Into<u64>>(
+    /// `+`, `-`, `*` and `/` are most of what compiled code computes, so they get shortcuts.
+    fn basic<F: Float, const IS_SUM: bool>(
         self,
         function: impl LaneFunction,
         on_host: impl Fn(F, F) -> F + 'static,
     ) -> Option<AnyOperation> {
         let operands = self.operands;
         let full = self.apply(function)?;
-        if !self.is_scalar {
-            return Some(full);
-        }
-        operation(move |run| match compute_on_host::<F, Bits>(run, &operands, &on_host) {
-            Some(result) => {
-                operands.write_xmm(run, result);
-                Ok(())
-            }
-            None => (full.boxed.body)(run),
+        Some(if self.is_scalar {
+            full.with_shortcut(move |run| scalar_on_host::<F, IS_SUM>(run, &operands, &on_host))
+        } else if usize::from(operands.target.size) == Half::SIZE {
+            full.with_shortcut(move |run| packed_on_host::<F, Half, IS_SUM>(run, &operands, &on_host))
+        } else {
+            full.with_shortcut(move |run| packed_on_host::<F, Vector, IS_SUM>(run, &operands, &on_host))
         })
     }
 
@@ -243,31 +240,54 @@ impl LaneShape {
     }
 }
 
-/// Gives the new XMM register for a scalar instruction, if nothing about it is out of the ordinary: any operand in
-/// memory is in the TLB, and the host's arithmetic is sure to be the x86's.
+/// Runs a scalar instruction, if nothing about it is out of the ordinary: any operand in memory is in the TLB, and
+/// the host's arithmetic is sure to be the x86's.
 #[inline(always)]
-fn compute_on_host<F: Float, Bits: Lane + Into<u64>>(
+fn scalar_on_host<F: Float, const IS_SUM: bool>(
     run: &mut CpuRun,
     operands: &VectorOperands,
     on_host: impl Fn(F, F) -> F,
-) -> Option<[u64; 2]> {
+) -> Option<()> {
     let b = if operands.b.kind == OperandKind::Vector {
-        run.engine.xmm(operands.b.number)[0]
+        F::of(run.engine.xmm(operands.b.number)[0])
     } else {
-        let address = operands.memory.unchecked_address(run);
-        let bytes = run.cached_bytes(address, Bits::SIZE, Access::Read)?;
-        Bits::read_from_bytes(bytes).ok()?.into()
+        F::read_from_bytes(operands.memory.cached_bytes(run, F::SIZE as u8, Access::Read)?).ok()?
     };
     let [low, high] = *run.engine.xmm(operands.a);
     let a = F::of(low);
-    let b = F::of(b);
     let result = on_host(a, b);
-    if Rules::new(*run.engine.mxcsr(), 0).is_lax() && result.is_ample() && a.is_ample() && b.is_ample() {
-        let lane_mask = u64::MAX >> (64 - 8 * Bits::SIZE);
-        Some([(low & !lane_mask) | result.bits(), high])
-    } else {
-        None
+    let is_usual = result.is_ample() && a.is_ample() && b.is_ample();
+    if !Rules::new(*run.engine.mxcsr(), 0).is_lax()
+        || !(is_usual || lane::is_safe::<F, 2, IS_SUM>([a, b], result))
+    {
+        return None;
     }
+    let lane_mask = u64::MAX >> (64 - 8 * F::SIZE);
+    operands.write_xmm(run, [(low & !lane_mask) | result.bits(), high]);
+    Some(())
+}
+
+/// Does the same for an instruction on all the lanes of a `Register`.
+#[inline(always)]
+fn packed_on_host<F: Float, Register: Lane, const IS_SUM: bool>(
+    run: &mut CpuRun,
+    operands: &VectorOperands,
+    on_host: impl Fn(F, F) -> F,
+) -> Option<()> {
+    let x = operands.try_read(run)?;
+    let results = Vector::of(x.zip(on_host).at::<Register>(0));
+    let lanes = 0..Register::SIZE / F::SIZE;
+    // With no early exit, the host checks all lanes at once.
+    let is_usual = lanes.clone().fold(true, |all, index| {
+        all & x.a.at::<F>(index).is_ample()
+            & x.b.at::<F>(index).is_ample()
+            & results.at::<F>(index).is_ample()
+    });
+    let is_safe = |index| lane::is_safe::<F, 2, IS_SUM>([x.a.at(index), x.b.at(index)], results.at(index));
+    if !Rules::new(*run.engine.mxcsr(), 0).is_lax() || !(is_usual || lanes.into_iter().all(is_safe)) {
+        return None;
+    }
+    operands.try_write(run, results)
 }
 
 /// Makes the operation that computes a whole vector.

@@ -6,6 +6,7 @@ use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::eflags;
+use super::lanes::Lane;
 use super::mxcsr::{DENORMAL_OPERAND, DENORMALS_ARE_ZERO, FLUSH_TO_ZERO, INEXACT};
 use super::real::{Class, Real};
 use super::rounding::{FloatFormat, Rounding, Rules};
@@ -38,7 +39,7 @@ impl<T: Fn(u64, u64, u64, &mut Rules) -> u64 + Copy + 'static> LaneFunction for 
 /// The host's `f32` or `f64`.
 pub trait Float:
     'static
-    + Copy
+    + Lane
     + Default
     + PartialOrd
     + Add<Output = Self>
@@ -57,6 +58,8 @@ pub trait Float:
     fn fused(self, factor: Self, addend: Self) -> Self;
     /// Whether the number is finite, and too large to have come from an underflow.
     fn is_ample(self) -> bool;
+    /// Whether the number is so far from the format's limits that no error of rounding a result can underflow.
+    fn is_moderate(self) -> bool;
 
     fn is_zero(self) -> bool {
         self == Self::default()
@@ -69,7 +72,7 @@ pub trait Float:
 }
 
 macro_rules! float {
-    ($float:ty, $bits:ty, $format:expr) => {
+    ($float:ty, $bits:ty, $format:expr, $moderate:expr) => {
         impl Float for $float {
             const FORMAT: FloatFormat = $format;
             fn of(bits: u64) -> Self {
@@ -93,21 +96,36 @@ macro_rules! float {
             fn fused(self, factor: Self, addend: Self) -> Self {
                 self.mul_add(factor, addend)
             }
+            #[inline(always)]
             fn is_ample(self) -> bool {
-                (Self::MIN_POSITIVE.to_bits() + 1..=Self::MAX.to_bits()).contains(&self.abs().to_bits())
+                (self.abs() > Self::MIN_POSITIVE) & (self.abs() <= Self::MAX)
+            }
+            fn is_moderate(self) -> bool {
+                (1.0 / $moderate..$moderate).contains(&self.abs())
             }
         }
     };
 }
-float!(f32, u32, FloatFormat::SINGLE);
-float!(f64, u64, FloatFormat::DOUBLE);
+float!(f32, u32, FloatFormat::SINGLE, 1e12);
+float!(f64, u64, FloatFormat::DOUBLE, 1e100);
+
+/// Whether the host's `result` is the x86's, and raises nothing but inexactness, when rounding to nearest.
+#[inline(always)]
+pub fn is_safe<F: Float, const N: usize, const IS_SUM: bool>(values: [F; N], result: F) -> bool {
+    // A zero is no underflow if it comes from a sum, or if one of the first two operands was zero.
+    let is_exact_zero = || result.is_zero() && (IS_SUM || values.iter().take(2).any(|value| value.is_zero()));
+    (result.is_ample() || is_exact_zero()) && values.iter().all(|value| value.is_plain())
+}
 
 /// Computes with the host's arithmetic, and again exactly if that may not have been what the x86 does.
+///
+/// Given moderate operands and the host's result, `error` has the sign of the exact result less that one.
 #[inline(always)]
 fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     inputs: [u64; N],
     rules: &mut Rules,
     on_host: impl Fn([F; N]) -> F,
+    error: impl Fn([F; N], F) -> Option<F>,
     exactly: fn([Real; N], &Rules) -> Real,
 ) -> u64 {
     #[cold]
@@ -123,38 +141,75 @@ fn arithmetic<F: Float, const N: usize, const IS_SUM: bool>(
     }
     let values = inputs.map(F::of);
     let result = on_host(values);
-    // A zero is no underflow if it comes from a sum, or if one of the first two operands was zero.
-    let is_safe = result.is_ample()
-        || (result.is_zero() && (IS_SUM || values.iter().take(2).any(|value| value.is_zero())));
-    if rules.is_lax() && is_safe && values.iter().all(|value| value.is_plain()) {
+    if rules.is_lax() && is_safe::<F, N, IS_SUM>(values, result) {
         return result.bits();
+    }
+    if result.is_ample()
+        && values.iter().all(|value| value.is_moderate())
+        && let Some(error) = error(values, result)
+    {
+        return round_again(result, error, rules);
     }
     slowly(F::FORMAT, inputs, rules, exactly)
 }
 
+/// Turns a result that was rounded to nearest into the one that the rules ask for, which is it or a neighbour.
+#[inline(always)]
+fn round_again<F: Float>(nearest: F, error: F, rules: &mut Rules) -> u64 {
+    rules.raise_if(INEXACT, !error.is_zero() && !rules.ignores_inexactness());
+    let is_negative = nearest < F::default();
+    let rounds_outwards = match rules.rounding() {
+        Rounding::Nearest => return nearest.bits(),
+        Rounding::Down => is_negative,
+        Rounding::Up => !is_negative,
+        Rounding::TowardZero => false,
+    };
+    let outward_error = if is_negative { -error } else { error };
+    if rounds_outwards {
+        nearest.bits() + u64::from(outward_error > F::default())
+    } else {
+        nearest.bits() - u64::from(outward_error < F::default())
+    }
+}
+
+/// This is Knuth's two-sum.
+#[inline(always)]
+fn error_of_sum<F: Float>(a: F, b: F, sum: F) -> Option<F> {
+    let part_of_b = sum - a;
+    Some((a - (sum - part_of_b)) + (b - part_of_b))
+}
+
 #[inline(always)]
 pub fn add<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a + b, |[a, b], rules| rules.sum(a, b))
+    let error = |[a, b]: [F; 2], sum| error_of_sum(a, b, sum);
+    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a + b, error, |[a, b], rules| rules.sum(a, b))
 }
 
 #[inline(always)]
 pub fn subtract<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a - b, |[a, b], rules| rules.sum(a, -b))
+    let error = |[a, b]: [F; 2], difference| error_of_sum(a, -b, difference);
+    arithmetic::<F, 2, true>([a, b], rules, |[a, b]| a - b, error, |[a, b], rules| rules.sum(a, -b))
 }
 
 #[inline(always)]
 pub fn multiply<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a * b, |[a, b], _| a * b)
+    let error = |[a, b]: [F; 2], product: F| Some(a.fused(b, -product));
+    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a * b, error, |[a, b], _| a * b)
 }
 
 #[inline(always)]
 pub fn divide<F: Float>(a: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a / b, |[a, b], _| a / b)
+    let error = |[a, b]: [F; 2], quotient: F| {
+        let remainder = quotient.fused(-b, a);
+        Some(if b < F::default() { -remainder } else { remainder })
+    };
+    arithmetic::<F, 2, false>([a, b], rules, |[a, b]| a / b, error, |[a, b], _| a / b)
 }
 
 #[inline(always)]
 pub fn square_root<F: Float>(_: u64, b: u64, _: u64, rules: &mut Rules) -> u64 {
-    arithmetic::<F, 1, false>([b], rules, |[b]| b.root(), |[b], _| b.square_root())
+    let error = |[b]: [F; 1], root: F| Some(root.fused(-root, b));
+    arithmetic::<F, 1, false>([b], rules, |[b]| b.root(), error, |[b], _| b.square_root())
 }
 
 /// `a * b + c`, with the product or `c` negated.
@@ -172,6 +227,7 @@ pub fn fused<F: Float, const NEGATES: bool, const SUBTRACTS: bool>(
         [a, b, c],
         rules,
         |[a, b, c]| negate_if(a, NEGATES).fused(b, negate_if(c, SUBTRACTS)),
+        |_, _| None,
         |[a, b, c], rules| rules.sum(negate_if(a * b, NEGATES), negate_if(c, SUBTRACTS)),
     )
 }

@@ -7,6 +7,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 #[repr(transparent)]
 pub struct Vector(pub [u64; 4]);
 
+pub type Half = [u64; 2];
+
 /// A type whose values can lie side by side in a vector.
 pub trait Lane: Copy + FromBytes + IntoBytes + Immutable {
     const SIZE: usize = size_of::<Self>();
@@ -25,7 +27,11 @@ impl Vector {
     /// Makes each lane from its index.
     #[inline(always)]
     pub fn build<T: Lane>(lane: impl Fn(usize) -> T) -> Self {
-        (0..T::COUNT).fold(Self::default(), |all, index| all.with(index, lane(index)))
+        let mut all = Self::default();
+        for (index, place) in all.as_mut_bytes().chunks_exact_mut(T::SIZE).enumerate() {
+            place.copy_from_slice(lane(index).as_bytes());
+        }
+        all
     }
 
     /// Reads a lane. The index wraps around, as the indices in a shuffle's control do.

@@ -2,8 +2,9 @@
 
 use emumassif_syscalls::{Access, Addr, Fault};
 use iced_x86::{EncodingKind, Instruction, Mnemonic, OpKind, Register};
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::lanes::{Lane, Vector, VectorInputs};
+use super::lanes::{Half, Lane, Vector, VectorInputs};
 use super::{CpuRun, OrFault};
 
 /// RDI's number in an instruction's encoding.
@@ -112,7 +113,23 @@ impl MemoryOperand {
     #[inline(always)]
     pub fn address(&self, run: &mut CpuRun) -> OrFault<Addr> {
         let address = self.unchecked_address(run);
-        if address.0 & u64::from(self.alignment - 1) == 0 { Ok(address) } else { Err(misaligned()) }
+        if self.is_aligned(address) { Ok(address) } else { Err(misaligned()) }
+    }
+
+    /// The operand's bytes, if it is aligned as the instruction requires and the TLB allows `access` to them.
+    #[inline(always)]
+    pub fn cached_bytes<'a>(&self, run: &'a mut CpuRun, size: u8, access: Access) -> Option<&'a mut [u8]> {
+        let address = self.unchecked_address(run);
+        if self.is_aligned(address) && size > 0 {
+            run.cached_bytes(address, size.into(), access)
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn is_aligned(&self, address: Addr) -> bool {
+        address.0 & u64::from(self.alignment - 1) == 0
     }
 
     /// Works out the address, whether or not it is aligned.
@@ -287,15 +304,64 @@ impl VectorOperands {
             (_, 16) => Vector::of(self.memory.load::<[u64; 2]>(run)?),
             _ => Vector::of(self.b.read(run, &self.memory)?),
         };
-        let a = run.engine.ymm(self.a);
-        let c = run.engine.ymm(self.c);
-        Ok(VectorInputs {
-            a,
+        Ok(self.inputs_with(b, run))
+    }
+
+    #[inline(always)]
+    fn inputs_with(&self, b: Vector, run: &mut CpuRun) -> VectorInputs {
+        VectorInputs {
+            a: run.engine.ymm(self.a),
             b,
-            c,
+            c: run.engine.ymm(self.c),
             immediate: self.immediate.into(),
             width: self.target.size.max(self.b.size).into(),
-        })
+        }
+    }
+
+    /// Does what [`Self::read`] does, if that needs no call.
+    #[inline(always)]
+    pub fn try_read(&self, run: &mut CpuRun) -> Option<VectorInputs> {
+        let Operand { kind, number, size } = self.b;
+        let b = if kind == OperandKind::Vector {
+            run.engine.ymm(number)
+        } else if kind == OperandKind::Memory {
+            let bytes = self.memory.cached_bytes(run, size, Access::Read)?;
+            match size {
+                32 => Vector::read_from_bytes(bytes).ok()?,
+                16 => Vector::of(Half::read_from_bytes(bytes).ok()?),
+                8 => Vector::of(u64::read_from_bytes(bytes).ok()?),
+                _ => Vector::of(u32::read_from_bytes(bytes).ok()?),
+            }
+        } else if kind == OperandKind::General {
+            Vector::of(*run.general(number) & self.b.mask())
+        } else {
+            Vector::of(u64::from(number))
+        };
+        Some(self.inputs_with(b, run))
+    }
+
+    /// Does what [`Self::write`] does, if that needs no call.
+    #[inline(always)]
+    pub fn try_write(&self, run: &mut CpuRun, value: Vector) -> Option<()> {
+        let Operand { kind, number, size } = self.target;
+        if kind == OperandKind::Vector && size == 32 {
+            run.engine.set_ymm(number, value);
+        } else if kind == OperandKind::Vector {
+            self.write_xmm(run, value.at(0));
+        } else if kind == OperandKind::General && size >= 4 {
+            *run.general(number) = value.0[0] & self.target.mask();
+        } else if kind == OperandKind::Memory {
+            let bytes = self.memory.cached_bytes(run, size, Access::Write)?;
+            return match size {
+                32 => value.write_to(bytes).ok(),
+                16 => value.at::<Half>(0).write_to(bytes).ok(),
+                8 => value.at::<u64>(0).write_to(bytes).ok(),
+                _ => value.at::<u32>(0).write_to(bytes).ok(),
+            };
+        } else {
+            return None;
+        }
+        Some(())
     }
 
     #[inline(always)]

@@ -10,6 +10,8 @@ use super::mxcsr::{
 };
 use super::real::{Class, LEADING_BIT, LEADING_PLACE, Real};
 
+const INEXACT_AND_MASKED: u32 = INEXACT | INEXACT << MASKS_SHIFT;
+
 /// The values of the rounding control, in MXCSR, in the x87's control word and in an immediate.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rounding {
@@ -128,8 +130,13 @@ impl Rules {
     /// Whether ordinary host arithmetic will do: it rounds to nearest, and inexactness is known and harmless.
     #[inline(always)]
     pub fn is_lax(&self) -> bool {
-        const WANTED: u32 = INEXACT | INEXACT << MASKS_SHIFT;
-        self.control & (WANTED | ROUNDING_CONTROL) == WANTED
+        self.control & (INEXACT_AND_MASKED | ROUNDING_CONTROL) == INEXACT_AND_MASKED
+    }
+
+    /// Whether raising the inexact exception would change nothing.
+    #[inline(always)]
+    pub fn ignores_inexactness(&self) -> bool {
+        self.control & INEXACT_AND_MASKED == INEXACT_AND_MASKED
     }
 
     /// The exceptions that have been raised and are not masked.
@@ -138,6 +145,7 @@ impl Rules {
         self.raised & !(self.control >> MASKS_SHIFT)
     }
 
+    #[inline(always)]
     pub fn rounding(&self) -> Rounding {
         const BY_VALUE: [Rounding; 4] =
             [Rounding::Nearest, Rounding::Down, Rounding::Up, Rounding::TowardZero];

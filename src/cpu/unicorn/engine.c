@@ -1,4 +1,4 @@
-/* Opens and runs the engine, fills its TLB, and moves a thread's state in and out. mod.rs calls it. */
+/* Opens and runs the engine, hears of its faults, and moves a thread's state in and out. mod.rs calls it. */
 
 #include "engine.h"
 #include "accel/tcg/translate-all.h"
@@ -71,68 +71,20 @@ enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, ENGINE_FAILED = -3 };
 #define USER_CS 0x33
 #define USER_SS 0x2b
 
-/* 64K entries cover 256 MiB, and take 5 MiB that each flush must clear. */
-#define LARGEST_TLB (1 << 16)
-
 uc_engine *uc;
 CPUState *cpu;
 CPUX86State *env;
 struct callbacks callbacks;
-/* This is the engine's index for the TLB of ring 3. */
-static int user_mode;
+int user_mode;
+TCGv_i64 budget_variable;
 static int stop_reason;
-static size_t fills_since_flush;
 /* This is the place in translated code whose access caused the latest fill. */
 static uintptr_t filling_for;
-
-static void flush_tlb(void)
-{
-    fills_since_flush = 0;
-    tlb_flush(cpu);
-}
-
-void engine_forget_pages(bool some_held_code)
-{
-    flush_tlb();
-    if (some_held_code)
-        jumps_forget();
-}
-
-void engine_forget_data_page(uint64_t address)
-{
-    tlb_flush_page(cpu, address);
-}
 
 void engine_forget_code(uint64_t offset, uint64_t length)
 {
     tb_invalidate_phys_range(uc, offset, offset + length);
     jumps_forget();
-}
-
-/* The engine resizes its TLB only at a flush, so a program that never unmaps would thrash 256 entries. */
-static void grow_tlb_if_thrashing(void)
-{
-    size_t entries = (env_tlb(env)->f[user_mode].mask >> CPU_TLB_ENTRY_BITS) + 1;
-
-    fills_since_flush++;
-    if (fills_since_flush > entries && entries < LARGEST_TLB) {
-        /* The flush doubles a TLB that it believes to have been full. */
-        env_tlb(env)->d[user_mode].window_max_entries = entries;
-        flush_tlb();
-    }
-}
-
-/* `grant` is a frame's offset, with the PAGE_* bits that it allows. */
-void engine_remember_page(uint64_t address, uint64_t grant)
-{
-    grow_tlb_if_thrashing();
-    tlb_set_page(cpu, address & TARGET_PAGE_MASK, grant & TARGET_PAGE_MASK, grant & PAGE_BITS, user_mode,
-                 TARGET_PAGE_SIZE);
-    /* A page that cannot be executed holds no code, so its stores need no check. */
-    if (!(grant & PAGE_EXEC))
-        tlb_set_dirty(cpu, address);
-    else if (grant & PAGE_WRITE)
-        jumps_note_self_modifying(grant);
 }
 
 static void QEMU_NORETURN raise_at(int vector, uintptr_t host_pc)
@@ -158,7 +110,7 @@ static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType ac
             raise_at(EXCP0E_PAGE, host_pc);
         return false;
     }
-    engine_remember_page(address, grant);
+    tlb_remember_page(address, grant);
     return true;
 }
 
@@ -240,6 +192,8 @@ const char *engine_open(void *arena, uint64_t size, uint32_t buffer_size, bool w
         .x87_values = env->fpregs,
     };
     jumps_open(size);
+    tlb_open(arena);
+    budget_variable = tcg_global_mem_new_i64(uc->tcg_ctx, uc->tcg_ctx->cpu_env, COUNTER_OFFSET, "budget");
     /* We stop only between blocks, so the engine need not ask whether to after every load and store. */
     uc->no_exit_request = true;
     /* Without this hook, invalid opcodes arrive like any other exception. */
@@ -342,6 +296,7 @@ static void save(struct context *to)
 /* Returns an exception's vector, or one of the negative reasons to stop. */
 int engine_run(struct context *context)
 {
+    blocks_collect_garbage();
     load(context);
     stop_reason = STOPPED_BY_CALLBACK;
     if (uc_emu_start(uc, context->regs.rip, 0, 0, 0) != UC_ERR_OK)

@@ -41,6 +41,7 @@ union summary {
 struct step {
     void *entry;
     const void *operation;
+    uint64_t target;
     uint8_t length, traits;
 };
 enum {
@@ -59,7 +60,7 @@ enum continuation { GO_ON, GO_TO_RIP, STOP };
 
 /* `Callbacks` in mod.rs says what each of these does. */
 struct callbacks {
-    void (*begin_block)(uint64_t address, bool is_partial, bool buffer_was_flushed);
+    bool (*begin_block)(uint64_t address, bool is_partial, bool buffer_was_flushed);
     struct step (*plan_step)(uint64_t address);
     union summary (*end_block)(void);
     enum continuation (*enter_block)(uint64_t address, union summary summary);
@@ -77,9 +78,25 @@ extern CPUState *cpu;
 extern CPUX86State *env;
 extern struct callbacks callbacks;
 extern bool measures_stacks;
+/* This is the engine's index for the TLB of ring 3. */
+extern int user_mode;
+/* This is the counter's budget, as a variable that translated code may keep in a register. */
+extern TCGv_i64 budget_variable;
 
 /* Leaves translated code, and with STOP the engine too. RIP must have been set. */
 void QEMU_NORETURN engine_leave(enum continuation continuation);
+
+/* In blocks.c. Drops all translations if most of them are out of date. */
+void blocks_collect_garbage(void);
+
+/* In tlb.c. mod.rs declares the rest. `grant` is a frame's offset, with the PAGE_* bits that it allows. */
+void tlb_open(void *arena);
+void tlb_remember_page(uint64_t address, uint64_t grant);
+
+/* A detour is the rest of a block, from an instruction whose guard has failed; see lookups.c. Its translation has
+   this flag, which the engine itself never sets here, and its key has its instructions above its address. */
+#define DETOUR CF_LAST_IO
+#define DETOUR_LENGTH_SHIFT 56
 
 /* The rest is the cache of jump targets, in jumps.c. */
 #define JUMP_SLOT_BITS 14
@@ -94,5 +111,7 @@ void jumps_open(uint64_t arena_size);
 void jumps_forget(void);
 void jumps_note_self_modifying(uint64_t frame_offset);
 /* Translated code calls this for a target that is not in its slot. It returns the target's host code. */
-void *jumps_find(CPUX86State *state);
+void *jumps_find(uint64_t address);
+/* This does the same for a detour, given its key. */
+void *jumps_find_detour(uint64_t key);
 #pragma GCC visibility pop

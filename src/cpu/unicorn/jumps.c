@@ -34,6 +34,7 @@ void jumps_forget(void)
 {
     while (filled_count > 0)
         jumps[filled[--filled_count]] = empty_slot();
+    cpu_tb_jmp_cache_clear(cpu);
 }
 
 void jumps_note_self_modifying(uint64_t frame_offset)
@@ -52,18 +53,54 @@ static bool may_be_cached(const TranslationBlock *block)
     return !(block->flags & STEPPING_FLAGS) && !may_change(block->page_addr[0]) && !may_change(block->page_addr[1]);
 }
 
-void *jumps_find(CPUX86State *state)
+/* `add_jump_lookup` in exits.c works out the same slot. */
+static struct jump *slot_for(uint64_t key)
 {
-    uint64_t address = state->eip;
-    uint8_t *code = helper_lookup_tb_ptr(state);
-    TranslationBlock *block = cpu->tb_jmp_cache[tb_jmp_cache_hash_func(uc, address)];
-    /* `add_jump_lookup` in blocks.c works out the same slot. */
-    size_t slot = (address ^ address >> JUMP_SLOT_BITS) % JUMP_SLOTS;
+    return &jumps[(key ^ key >> JUMP_SLOT_BITS) % JUMP_SLOTS];
+}
 
-    if (block && block->tc.ptr == code && may_be_cached(block)) {
-        if (jumps[slot].address == NO_ADDRESS)
-            filled[filled_count++] = slot;
-        jumps[slot] = (struct jump){ address, code };
-    }
+static void remember(struct jump *slot, uint64_t key, const TranslationBlock *block)
+{
+    if (!may_be_cached(block))
+        return;
+    if (slot->address == NO_ADDRESS)
+        filled[filled_count++] = slot - jumps;
+    *slot = (struct jump){ key, block->tc.ptr };
+}
+
+void *jumps_find(uint64_t address)
+{
+    uint8_t *code;
+    TranslationBlock *block;
+
+    env->eip = address;
+    code = helper_lookup_tb_ptr(env);
+    block = cpu->tb_jmp_cache[tb_jmp_cache_hash_func(uc, address)];
+    if (block && block->tc.ptr == code)
+        remember(slot_for(address), address, block);
     return code;
+}
+
+void *jumps_find_detour(uint64_t key)
+{
+    /* A guest that jumps to a key, as if it were an address, looks in another slot. */
+    struct jump *slot = slot_for(key ^ 1);
+    uint32_t cflags = DETOUR | key >> DETOUR_LENGTH_SHIFT | (uint32_t)cpu->cluster_index << CF_CLUSTER_SHIFT;
+    target_ulong address, cs_base;
+    uint32_t flags;
+    TranslationBlock *block;
+
+    if (slot->address == key)
+        return slot->code;
+    env->eip = extract64(key, 0, DETOUR_LENGTH_SHIFT);
+    cpu_get_tb_cpu_state(env, &address, &cs_base, &flags);
+    block = tb_htable_lookup(cpu, address, cs_base, flags, cflags);
+    if (!block) {
+        /* If the buffer is full, the engine empties it and goes to its main loop, which must then make the detour. */
+        cpu->cflags_next_tb = cflags;
+        block = tb_gen_code(cpu, address, cs_base, flags, cflags);
+        cpu->cflags_next_tb = -1;
+    }
+    remember(slot, key, block);
+    return block->tc.ptr;
 }

@@ -14,7 +14,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use emumassif_syscalls::{
-    Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, address_space_limit,
+    Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, SpaceId, address_space_limit,
 };
 pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
@@ -42,7 +42,8 @@ const MMU_INST_FETCH: c_int = 2;
 #[repr(C)]
 struct Callbacks {
     /// A block is being translated: its address, whether it is partial, and whether all others were dropped.
-    begin_block: extern "C" fn(Addr, bool, bool),
+    /// Says whether the guest may rewrite it.
+    begin_block: extern "C" fn(Addr, bool, bool) -> bool,
     /// Says what to do for the instruction at an address.
     plan_step: extern "C" fn(Addr) -> Step,
     /// Describes the block, once all its instructions are planned.
@@ -138,9 +139,12 @@ unsafe extern "C" {
     ) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     fn engine_leave(continuation: Continuation) -> !;
-    fn engine_remember_page(address: Addr, grant: u64);
-    safe fn engine_forget_pages(some_held_code: bool);
-    safe fn engine_forget_data_page(address: Addr);
+    fn tlb_remember_page(address: Addr, grant: u64);
+    safe fn tlb_enter_space(space: SpaceId);
+    safe fn tlb_forget_all();
+    safe fn tlb_forget_space(space: SpaceId);
+    safe fn tlb_forget_page(space: SpaceId, address: Addr);
+    safe fn jumps_forget();
     safe fn engine_forget_code(offset: u64, length: u64);
     safe fn engine_accessing_instruction() -> u64;
     safe fn engine_settle_exceptions() -> X87Words;
@@ -161,8 +165,11 @@ fn with_run<T>(action: impl FnOnce(&mut CpuRun) -> T) -> T {
     action(unsafe { &mut *RUN })
 }
 
-extern "C" fn on_begin_block(address: Addr, is_partial: bool, was_flushed: bool) {
-    with_run(|run| run.planner.begin(address, is_partial, was_flushed));
+extern "C" fn on_begin_block(address: Addr, is_partial: bool, was_flushed: bool) -> bool {
+    with_run(|run| {
+        run.planner.begin(address, is_partial, was_flushed);
+        run.memory.may_be_rewritten(address)
+    })
 }
 
 extern "C" fn on_plan_step(address: Addr) -> Step {
@@ -360,15 +367,24 @@ impl Engine {
         for frame in stale.code.drain(..) {
             engine_forget_code(frame.offset(), PAGE_SIZE);
         }
-        let code_moved = std::mem::take(&mut stale.code_pages);
-        let all_pages_are_stale = std::mem::take(&mut stale.all_pages);
-        if all_pages_are_stale || code_moved {
-            stale.pages.clear();
-            engine_forget_pages(code_moved);
+        if std::mem::take(&mut stale.all_pages) {
+            tlb_forget_all();
         }
-        for page in stale.pages.drain(..) {
-            engine_forget_data_page(page);
+        for space in stale.spaces.drain(..) {
+            tlb_forget_space(space);
         }
+        for (space, page) in stale.pages.drain(..) {
+            tlb_forget_page(space, page);
+        }
+        if std::mem::take(&mut stale.code_has_moved) {
+            jumps_forget();
+        }
+    }
+
+    /// Readies the engine to run in the space that is current in `memory`.
+    pub fn enter_space(&mut self, memory: &mut Memory) {
+        self.forget_stale(memory);
+        tlb_enter_space(memory.current());
     }
 
     /// Drops the translations that hold the byte at `address`.
@@ -393,7 +409,7 @@ impl CpuRun<'_> {
     /// Puts a page into the TLB.
     pub fn remember_page(&mut self, address: Addr, grant: Grant) {
         // SAFETY: only `Memory` makes frames, and they lie in the arena.
-        unsafe { engine_remember_page(address, encode(grant)) }
+        unsafe { tlb_remember_page(address, encode(grant)) }
     }
 
     /// Guest bytes, if the TLB allows `access` to them without more ado. Only callbacks may ask.

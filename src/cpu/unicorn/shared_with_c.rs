@@ -16,11 +16,12 @@ shared_with_c! {
             traits: 2..4,
             stack_dip: 4..8,
         }
-        Step = "struct step", 24 bytes {
+        Step = "struct step", 32 bytes {
             entry: 0..8,
             operation: 8..16,
-            length: 16..17,
-            traits: 17..18,
+            target: 16..24,
+            length: 24..25,
+            traits: 25..26,
         }
         Callbacks = "struct callbacks", 48 bytes {
             begin_block: 0..8,

@@ -261,13 +261,8 @@ impl PageFrames {
 
     /// Call before a page stops leading to `frame`, or changes its protection.
     pub fn forget_page(&mut self, page: Addr, frame: PageFrame) {
-        // Beyond this many pages it is cheaper to forget them all.
-        const MOST_PAGES: usize = 512;
-        self.stale.code_pages |= self.state(frame).code;
-        self.stale.all_pages |= self.stale.pages.len() == MOST_PAGES;
-        if !self.stale.all_pages {
-            self.stale.pages.push(page);
-        }
+        self.stale.code_has_moved |= self.state(frame).code;
+        self.stale.forget_page(page);
     }
 
     pub fn bytes(&self, frame: PageFrame) -> &[u8] {

@@ -25,6 +25,7 @@ mod residency;
 pub(crate) mod segments;
 mod shared;
 mod space;
+mod stale;
 
 use std::collections::BTreeMap;
 
@@ -42,6 +43,7 @@ pub use shared::Backing;
 pub(crate) use shared::SharedPages;
 use space::AddressSpace;
 pub(crate) use space::{ADDRESS_LIMIT, Layout};
+pub use stale::Stale;
 
 use crate::Config;
 use crate::abi::{Addr, Errno, PAGE_SIZE};
@@ -50,7 +52,8 @@ use crate::abi::{Addr, Errno, PAGE_SIZE};
 pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
 
 /// Names an address space. An id is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
 pub struct SpaceId(u64);
 
 impl SpaceId {
@@ -58,25 +61,6 @@ impl SpaceId {
     pub(crate) const EMPTY: Self = Self(0);
     /// No space has this id, so the profiler can use it for all of them together.
     pub const WHOLE_TREE: Self = Self(u64::MAX);
-}
-
-/// What the CPU must forget before it runs the guest again.
-#[derive(Default)]
-pub struct Stale {
-    /// It must forget every page's translation to a frame.
-    pub all_pages: bool,
-    /// It must forget every page's translation, and also which code lies at which address.
-    pub code_pages: bool,
-    /// It must forget the translations of these pages, which hold no code.
-    pub pages: Vec<Addr>,
-    /// It must forget the instructions that it decoded from these frames.
-    pub code: Vec<PageFrame>,
-}
-
-impl Stale {
-    pub fn is_empty(&self) -> bool {
-        !self.all_pages && !self.code_pages && self.pages.is_empty() && self.code.is_empty()
-    }
 }
 
 /// All methods that take an address act on the current address space.
@@ -159,7 +143,7 @@ impl Memory {
         if let Some(next) = self.other_spaces.remove(&id) {
             let previous = std::mem::replace(&mut self.space, next);
             self.other_spaces.insert(previous.id, previous);
-            self.frames.stale.code_pages = true;
+            self.frames.stale.current = id;
         }
     }
 
@@ -203,6 +187,7 @@ impl Memory {
             self.switch_to(SpaceId::EMPTY);
         }
         self.other_spaces.remove(&id);
+        self.frames.stale.forget_space(id);
     }
 }
 

@@ -47,6 +47,14 @@ impl Memory {
         Ok(Grant { frame, allowed })
     }
 
+    /// Whether a store by the guest could change the page at `address`, through this mapping or another.
+    pub fn may_be_rewritten(&self, address: Addr) -> bool {
+        self.space.table.get(address).is_none_or(|entry| {
+            entry.prot().contains(Prot::WRITE)
+                || matches!(entry.sharing, Sharing::SharedFile | Sharing::SharedMemory)
+        })
+    }
+
     /// Whether a store needs no copy and no record.
     fn is_writable_as_is(&self, entry: PageEntry) -> bool {
         entry.prot().contains(Prot::WRITE)

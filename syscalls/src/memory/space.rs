@@ -137,6 +137,10 @@ impl Memory {
             self.space.table.update(part.clone(), |page, entry| {
                 if entry.prot() != mapping.prot {
                     self.frames.forget_page(page, entry.frame);
+                    // The CPU translates code with more care if it can rewrite itself.
+                    if mapping.prot.contains(Prot::WRITE | Prot::EXEC) {
+                        self.frames.forget_code(entry.frame);
+                    }
                 }
                 Some(PageEntry::new(entry.frame, mapping.prot, entry.sharing))
             });
@@ -166,7 +170,8 @@ impl Memory {
             self.frames.retain(entry.frame);
         }
         // The parent may no longer write to its frames, nor run from writable ones without copying them.
-        self.frames.stale.code_pages = true;
+        self.frames.stale.forget_space(self.space.id);
+        self.frames.stale.code_has_moved = true;
         self.other_spaces.insert(id, AddressSpace { id, ..self.space.clone() });
         self.within(id, Self::drop_uninherited);
         id

@@ -1,0 +1,47 @@
+//! What the CPU must forget before it runs the guest again. It keeps the pages of several spaces at once.
+
+use super::{PageFrame, SpaceId};
+use crate::abi::Addr;
+
+/// Beyond this many pages it is cheaper to forget a whole space.
+const MOST_PAGES: usize = 512;
+/// Spaces may come and go for long while no guest runs.
+const MOST_SPACES: usize = 64;
+
+#[derive(Default)]
+pub struct Stale {
+    /// It must forget every page's translation to a frame, in every space.
+    pub all_pages: bool,
+    /// It must forget every page's translation in these spaces.
+    pub spaces: Vec<SpaceId>,
+    /// It must forget the translations of these pages.
+    pub pages: Vec<(SpaceId, Addr)>,
+    /// It must forget which code lies at which address.
+    pub code_has_moved: bool,
+    /// It must forget the instructions that it decoded from these frames.
+    pub code: Vec<PageFrame>,
+    pub(super) current: SpaceId,
+}
+
+impl Stale {
+    pub fn is_empty(&self) -> bool {
+        let has_pages = self.all_pages || !self.spaces.is_empty() || !self.pages.is_empty();
+        !has_pages && !self.code_has_moved && self.code.is_empty()
+    }
+
+    pub(super) fn forget_page(&mut self, page: Addr) {
+        if self.pages.len() < MOST_PAGES {
+            self.pages.push((self.current, page));
+        } else {
+            self.forget_space(self.current);
+        }
+    }
+
+    pub(super) fn forget_space(&mut self, id: SpaceId) {
+        if self.spaces.len() == MOST_SPACES {
+            self.all_pages = true;
+        } else if self.spaces.last() != Some(&id) {
+            self.spaces.push(id);
+        }
+    }
+}
