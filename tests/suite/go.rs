@@ -81,7 +81,9 @@ fn a_stripped_programs_heap_is_what_go_and_pprof_say() {
     }
     assert_eq!(compared, 9, "{table}");
     assert_eq!(kept_under(&scratch, &["main.newNode", "main.buildList", "main.main"]), 10_000 * 48);
-    assert_eq!(kept_under(&scratch, &["main.churn"]) + kept_under(&scratch, &["main.spike"]), 0);
+    assert_eq!(kept_under(&scratch, &["main.spike"]), 0);
+    // None of its own buffers is left, but the collector keeps the records that it made while `churn` helped it.
+    assert!(kept_under(&scratch, &["main.churn"]) < 4096);
 
     // The peak has the object that was garbage at the end, and no holder is the standard library.
     assert!((64 * MIB..80 * MIB).contains(&figure(&scratch, ".peak.bytes")), "{}", run.stderr);
