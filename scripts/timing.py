@@ -1,6 +1,5 @@
 """Times commands in turn, for the benchmark scripts."""
 import shlex
-import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -32,21 +31,18 @@ def measure(command: str, directory: str) -> Cost | None:
     return Cost(user + system, kibibytes / 1024)
 
 
-def median(costs: list[Cost | None]) -> Cost | None:
-    """Returns None if any run failed."""
+def least(costs: list[Cost | None]) -> Cost | None:
+    """Returns None if any run failed. Other work on a machine only ever adds time, so the least is the truest."""
     finished = [cost for cost in costs if cost]
-    if len(finished) < len(costs):
-        return None
-    return Cost(statistics.median(cost.seconds for cost in finished),
-                statistics.median(cost.mebibytes for cost in finished))
+    return min(finished) if len(finished) == len(costs) else None
 
 
-def medians(prepare: str, commands: list[str], runs: int) -> list[Cost | None]:
+def fastest(prepare: str, commands: list[str], runs: int) -> list[Cost | None]:
     """Runs the shell line `prepare` in a new directory, and there the commands in turn, `runs` times over."""
     with tempfile.TemporaryDirectory() as directory:
         subprocess.run(prepare, shell=True, check=True, cwd=directory)
         rounds = [[measure(command, directory) for command in commands] for _ in range(runs)]
-    return [median(list(costs)) for costs in zip(*rounds, strict=True)]
+    return [least(list(costs)) for costs in zip(*rounds, strict=True)]
 
 
 def print_row(*cells: object) -> None:

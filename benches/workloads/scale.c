@@ -3,11 +3,50 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 /* Never written, so all that the host holds for them is the profiler's records. */
 static void blocks(long count) {
     while (count--) {
         void *volatile block = malloc(24);
+    }
+}
+
+struct node {
+    struct node *next;
+    long values[2];
+} *head;
+
+static void list(long count) {
+    while (count--) {
+        struct node *node = malloc(sizeof *node);
+        node->next = head;
+        head = node;
+    }
+}
+
+/* Each bit of the number chooses a function, so stacks are 41 frames deep and share few of their inner ones. */
+static void *branch(long number, int bits);
+#define BRANCH(name) \
+    __attribute__((noipa)) static void *name(long number, int bits) { void *volatile block = branch(number, bits); return block; }
+BRANCH(left) BRANCH(right)
+
+__attribute__((noipa)) static void *branch(long number, int bits) {
+    void *volatile block = !bits ? malloc(8) : number & 1 ? left(number / 2, bits - 1) : right(number / 2, bits - 1);
+    return block;
+}
+
+static void branches(long count) {
+    while (count--) branch(count, 20);
+}
+
+/* The parent keeps a block for each child, so that the profile shows that they all ran. */
+static void processes(long count) {
+    for (int status; count--;) {
+        if (!fork()) _exit(execl("/bin/true", "true", NULL));
+        wait(&status);
+        void *volatile block = malloc(status ? 0 : 1000);
     }
 }
 
@@ -54,5 +93,5 @@ static void libraries(long count) {
 
 int main(int argc, char **argv) {
 #define JOB(name) if (!strcmp(argv[1], #name)) name(atol(argv[2]));
-    JOB(blocks) JOB(stacks) JOB(large) JOB(steps) JOB(libraries)
+    JOB(blocks) JOB(list) JOB(branches) JOB(processes) JOB(stacks) JOB(large) JOB(steps) JOB(libraries)
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::massif_file::{TreeWriter, write_figures};
-use super::{CallTree, FrameNames, FramePosition, Header, ProgramTime, SiteId, TimeUnit, Totals, one_line};
+use super::{CallTree, FrameId, FrameNames, Header, ProgramTime, SiteId, TimeUnit, Totals, one_line};
 
 /// The name and the meaning of each event. They come in pairs, of bytes and then blocks.
 const EVENTS: [(&str, &str); 6] = [
@@ -122,12 +122,11 @@ impl XTree {
         let event_names: String = events.iter().map(|(name, _)| format!(" {name} ")).collect();
         writeln!(out, "events:{event_names}")?;
 
-        let mut stacks = CallgrindStacks::new(compresses);
+        let mut stacks = CallgrindStacks::new(compresses, names);
         for (site, figures) in self.tree.sites().zip(&self.figures) {
             let figures = &figures[..events.len()];
             if figures.iter().any(|&figure| figure > 0) {
-                let positions = self.tree.inwards(site).map(|frame| names.position(frame));
-                stacks.write(out, positions, &joined(figures))?;
+                stacks.write(out, self.tree.inwards(site), &joined(figures))?;
             }
         }
         let totals: Vec<u64> = (0..events.len()).map(|event| self.column(event).sum()).collect();
@@ -139,41 +138,68 @@ fn joined(figures: &[u64]) -> String {
     figures.iter().map(u64::to_string).collect::<Vec<_>>().join(" ")
 }
 
-/// Writes stacks as Callgrind's chains of calls.
-struct CallgrindStacks {
+/// Writes stacks as Callgrind's chains of calls. A large report has millions of lines for a few frames, so each
+/// frame's text is made once.
+struct CallgrindStacks<'a> {
+    names: &'a dyn FrameNames,
     files: Numbering,
     functions: Numbering,
+    frames: FxHashMap<FrameId, FrameText>,
 }
 
-impl CallgrindStacks {
-    fn new(compresses: bool) -> Self {
-        Self { files: Numbering::new(compresses), functions: Numbering::new(compresses) }
+struct FrameText {
+    /// The lines with which it is called.
+    as_callee: String,
+    /// The lines that start its own entry.
+    heading: String,
+    line: String,
+}
+
+impl<'a> CallgrindStacks<'a> {
+    fn new(compresses: bool, names: &'a dyn FrameNames) -> Self {
+        let numbering = || Numbering(compresses.then(FxHashMap::default));
+        Self { names, files: numbering(), functions: numbering(), frames: FxHashMap::default() }
+    }
+
+    fn text_of(&mut self, frame: FrameId, has_caller: bool) -> FrameText {
+        let position = self.names.position(frame);
+        let (file, line) = position.file_and_line.unwrap_or(("UnknownFile???".to_owned(), 0));
+        let function = position.function.unwrap_or("UnknownFn???".to_owned());
+        let mut as_callee = String::new();
+        if has_caller {
+            let (file, function) = (self.files.name(&file), self.functions.name(&function));
+            as_callee = format!("cfi={file}\ncfn={function}\ncalls=0 {line}\n");
+        }
+        let heading = format!("fl={}\nfn={}\n", self.files.name(&file), self.functions.name(&function));
+        FrameText { as_callee, heading, line: line.to_string() }
     }
 
     /// `stack` starts with the outermost frame.
     fn write(
         &mut self,
         out: &mut dyn Write,
-        stack: impl Iterator<Item = FramePosition>,
+        stack: impl Iterator<Item = FrameId>,
         figures: &str,
     ) -> io::Result<()> {
-        let mut caller_line = None;
-        for position in stack {
-            let (file, line) = position.file_and_line.unwrap_or(("UnknownFile???".to_owned(), 0));
-            let function = position.function.unwrap_or("UnknownFn???".to_owned());
-            if let Some(from) = caller_line {
-                writeln!(
-                    out,
-                    "{from}\ncfi={}\ncfn={}",
-                    self.files.name(&file),
-                    self.functions.name(&function)
-                )?;
-                writeln!(out, "calls=0 {line}\n{from} {figures}")?;
+        let mut written = String::new();
+        let mut caller_line = String::new();
+        for frame in stack {
+            let has_caller = !caller_line.is_empty();
+            // Only a frame's first text may spell its names out.
+            let first = (!self.frames.contains_key(&frame)).then(|| self.text_of(frame, has_caller));
+            if first.is_some() {
+                let later = self.text_of(frame, true);
+                self.frames.insert(frame, later);
             }
-            writeln!(out, "fl={}\nfn={}", self.files.name(&file), self.functions.name(&function))?;
-            caller_line = Some(line);
+            let text = first.as_ref().unwrap_or_else(|| &self.frames[&frame]);
+            if has_caller {
+                written.extend([&caller_line, "\n", &text.as_callee, &caller_line, " ", figures, "\n"]);
+            }
+            written += &text.heading;
+            caller_line.clone_from(&text.line);
         }
-        writeln!(out, "{} {figures}\n", caller_line.unwrap_or(0))
+        let line = if caller_line.is_empty() { "0" } else { &caller_line };
+        writeln!(out, "{written}{line} {figures}\n")
     }
 }
 
@@ -181,10 +207,6 @@ impl CallgrindStacks {
 struct Numbering(Option<FxHashMap<String, usize>>);
 
 impl Numbering {
-    fn new(compresses: bool) -> Self {
-        Self(compresses.then(FxHashMap::default))
-    }
-
     fn name(&mut self, name: &str) -> String {
         let Some(numbers) = &mut self.0 else { return one_line(name).into_owned() };
         if let Some(number) = numbers.get(name) {
