@@ -64,6 +64,20 @@ fn every_form_agrees_with_the_real_cpu() {
     assert_same_lines(&fs::read_to_string(RECORD).unwrap(), &condensed(&emulated.stdout), "");
 }
 
+#[test]
+fn chains_shortcuts_and_each_processs_tlb_change_no_result() {
+    if !host_can_judge() {
+        return;
+    }
+    let scratch = Scratch::with("cpu");
+    for (guest, lines) in [("chains", 1501), ("directed", 8), ("spaces", 3)] {
+        scratch.prepare(&format!("gcc -O1 -w -fno-math-errno {guest}.c -o guest -lm"));
+        let emulated = scratch.emumassif("-q ./guest");
+        assert_eq!((emulated.status, emulated.stdout.lines().count()), (0, lines), "{}", emulated.stderr);
+        assert_same_lines(&scratch.native("./guest").stdout, &emulated.stdout, guest);
+    }
+}
+
 /// The words that isa.c's `observe` gathers for each case: before it, and after its native and its emulated run.
 fn cases(scratch: &Scratch, test: &str) -> Vec<[Vec<u64>; 3]> {
     let words = |output: &str, label: &str| -> Vec<Vec<u64>> {
