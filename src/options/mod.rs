@@ -3,6 +3,7 @@
 //! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
 mod conflicts;
+mod help;
 mod pattern;
 mod seeds;
 mod sources;
@@ -14,10 +15,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use emumassif_syscalls::CpuLevel;
+pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
 use seeds::SweepOptions;
-pub use table::{as_command, help};
 pub use values::size;
 
 use crate::heap::{AllocatorChoice, Policy, Suppressions};

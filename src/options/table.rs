@@ -12,15 +12,15 @@ use crate::profile::{Measure, TimeUnit, XTreeKind};
 
 const SMALLEST_STACK: u64 = 1 << 20;
 
-struct Spec {
+pub(super) struct Spec {
     /// As the help shows it: the name, then `=` and the values if it takes any.
-    usage: &'static str,
-    help: &'static str,
+    pub usage: &'static str,
+    pub help: &'static str,
     apply: fn(&mut Options, &str) -> Result<(), String>,
 }
 
 impl Spec {
-    fn name(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         self.usage.split('=').next().unwrap_or(self.usage)
     }
 }
@@ -37,7 +37,7 @@ macro_rules! specs {
 }
 
 /// Massif's own options, which a profile's `desc:` line lists.
-const MASSIF: &[Spec] = specs! { |o, value|
+pub(super) const MASSIF: &[Spec] = specs! { |o, value|
     "--heap=yes|no" "profile heap blocks [yes]" => o.profiles_heap = boolean(value)?;
     "--pages-as-heap=no|yes|resident" "profile mapped pages, or written ones, instead of blocks [no]" => o.profile.measure =
         choice(value, &[("no", Measure::Blocks), ("yes", Measure::MappedPages), ("resident", Measure::ResidentPages)])?;
@@ -59,7 +59,7 @@ const MASSIF: &[Spec] = specs! { |o, value|
     "--realloc-zero-bytes-frees=yes|no" "whether realloc(p, 0) frees [yes]" => o.zero_size_realloc_frees = boolean(value)?;
     "--xtree-memory=none|allocs|full" "also report live blocks at exit, or all traffic, by stack [none]" =>
         o.xtree = choice(value, &[("none", None), ("allocs", Some(XTreeKind::Live)), ("full", Some(XTreeKind::Full))])?;
-    "--xtree-memory-file=PATTERN" "where; Massif's format if it ends in .ms [xtmemory.kcg.%p]" =>
+    "--xtree-memory-file=PATTERN" "where that report goes; in Massif's format if it ends in .ms [xtmemory.kcg.%p]" =>
         o.xtree_file = Pattern::new(value)?;
     "--xtree-compress-strings=yes|no" "number the names in that report [yes]" => o.xtree_compresses = boolean(value)?;
 };
@@ -90,7 +90,7 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
         o.profile.explains_resident = boolean(value)?;
     "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
-    "--seed=N" "other random bytes and another thread order, repeatably [0]" => o.seed = Some(integer(value, 0..=u64::MAX)?);
+    "--seed=N" "give the program other random bytes and another thread order, repeatably [0]" => o.seed = Some(integer(value, 0..=u64::MAX)?);
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
     "--cpu=x86-64-v2|x86-64-v3" "what CPUID offers [v2, unless the program's notes require v3]" =>
         o.cpu_level = Some(choice(value, &[("x86-64-v2", CpuLevel::V2), ("x86-64-v3", CpuLevel::V3)])?);
@@ -140,7 +140,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.log_file = Some(Pattern::new(value)?);
         o.log_fd = None;
     };
-    "--log-fd=N" "or to this descriptor" => {
+    "--log-fd=N" "print to this descriptor" => {
         o.log_fd = Some(integer(value, 0..=u16::MAX)?);
         o.log_file = None;
     };
@@ -154,17 +154,17 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--run-libc-freeres=yes|no" "have glibc free its own blocks at exit [yes]" => o.run_libc_freeres = boolean(value)?;
     "--run-cxx-freeres=yes|no" "have libstdc++ free its own blocks at exit [yes]" => o.run_cxx_freeres = boolean(value)?;
     "--trace-children=yes|no" "go on profiling after exec [no]" => o.trace_children = boolean(value)?;
-    "--trace-children-skip=GLOB,..." "but not programs whose path matches" => o.skipped_children = list(value);
-    "--trace-children-skip-by-arg=GLOB,..." "nor those with an argument that matches" =>
+    "--trace-children-skip=GLOB,..." "do not profile programs whose path matches" => o.skipped_children = list(value);
+    "--trace-children-skip-by-arg=GLOB,..." "do not profile programs with an argument that matches" =>
         o.skipped_children_by_argument = list(value);
     "--child-silent-after-fork=yes|no" "print no summary for a forked child [no]" => o.child_silent_after_fork = boolean(value)?;
     "--vgdb=yes|no|full" "answer `emumassif-report snapshot`, vgdb and gdb [yes]" =>
         o.live.is_refused = choice(value, &[("yes", false), ("no", true), ("full", false)])?;
-    "--vgdb-prefix=PREFIX" "the start of the paths of the pipes for that [$TMPDIR/vgdb-pipe]" => o.live.prefix = Some(value.into());
+    "--vgdb-prefix=PREFIX" "the start of the paths of the pipes that they use [$TMPDIR/vgdb-pipe]" => o.live.prefix = Some(value.into());
     "--vgdb-error=N" "with 0, wait for gdb at the start" => o.live.waits_at_start = integer(value, 0..=u64::MAX)? == 0;
     "--stop-after=INSTRUCTIONS" "wait for gdb at this count, such as the peak's" =>
         o.live.stop_after = Some(integer(&value.replace(',', ""), 0..=u64::MAX)?);
-    "--stop-in=N" "do so in the process PID-N, not in the first" => o.live.stop_in = integer(value, 0..=u32::MAX)?;
+    "--stop-in=N" "count those in the process PID-N, not in the first" => o.live.stop_in = integer(value, 0..=u32::MAX)?;
     "--strace" "print each syscall" => o.strace = true;
     "--time-slice=N" "instructions that a thread runs before the next one's turn [100000]" =>
         o.time_slice = Some(integer(value, 1..=1_000_000_000)?);
@@ -175,7 +175,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.streams_are_pipes = choice(value, &[("real", false), ("pipes", true)])?;
 };
 
-fn all_specs() -> impl Iterator<Item = &'static Spec> {
+pub(super) fn all_specs() -> impl Iterator<Item = &'static Spec> {
     MASSIF.iter().chain(BEYOND_MASSIF).chain(GENERAL)
 }
 
@@ -223,59 +223,4 @@ pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String>
         options.described.push(unprefixed.clone());
     }
     applied.map_err(|reason| format!("bad option {argument}: {reason}"))
-}
-
-const EXAMPLES: &str = "Examples:
-  emumassif ./prog input                           the heap, into massif.out.PID
-  emumassif --pages-as-heap=resident ./prog        the memory really in use, in any binary
-  emumassif --trace-children=yes ./wrapper.sh      every program that a script starts
-  emumassif --hermetic --json-out-file=p.json ./prog    for `emumassif-report check`
-";
-
-/// The same table as clap describes commands, for man pages and completions only.
-pub fn as_command() -> clap::Command {
-    let arguments = all_specs().map(|spec| {
-        let argument = clap::Arg::new(spec.name()).help(spec.help);
-        let argument = match spec.name().strip_prefix("--") {
-            Some(long) => argument.long(long),
-            None => argument.short(spec.name().chars().last()),
-        };
-        match spec.usage.split_once('=') {
-            Some((_, values)) if values.contains('|') => argument
-                .require_equals(true)
-                .value_name("VALUE")
-                .value_parser(Vec::from_iter(values.split('|'))),
-            Some((_, value)) => argument.require_equals(true).value_name(value),
-            None => argument.action(clap::ArgAction::SetTrue),
-        }
-    });
-    let program = clap::Arg::new("PROGRAM")
-        .help("the program and its arguments")
-        .required(true)
-        .num_args(1..)
-        .trailing_var_arg(true);
-    let about = "Profiles the heap of an x86-64 Linux program, and writes Massif's profile";
-    let command =
-        clap::Command::new("emumassif").version(env!("CARGO_PKG_VERSION")).about(about).after_help(EXAMPLES);
-    command.args(arguments).arg(program.value_hint(clap::ValueHint::CommandWithArguments))
-}
-
-pub fn help() -> String {
-    let describe = |specs: &[Spec]| -> String {
-        specs
-            .iter()
-            .filter(|spec| !spec.help.is_empty())
-            .map(|spec| format!("  {:38} {}\n", spec.usage, spec.help))
-            .collect()
-    };
-    format!(
-        "Profiles the heap of an x86-64 Linux program, and writes Massif's profile.\n\n\
-         Usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]\n\n\
-         Massif's options, with [defaults]:\n{}\nBeyond Massif:\n{}\nGeneral options:\n{}  {:38} print this, or the version\n\n\
-         Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n\n{EXAMPLES}",
-        describe(MASSIF),
-        describe(BEYOND_MASSIF),
-        describe(GENERAL),
-        "-h, --help, --version"
-    )
 }

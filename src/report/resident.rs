@@ -26,6 +26,7 @@ pub(super) fn touched_memory(
     profile: &LiveProfile,
     touched: u64,
     allocators: &BTreeSet<String>,
+    is_whole_tree: bool,
 ) -> Vec<String> {
     let is_replaced = allocators.iter().any(|allocator| allocator.ends_with("(replaced)"));
     let mut headline = format!("Peak of touched anonymous memory: {} B", with_commas(touched));
@@ -38,22 +39,27 @@ pub(super) fn touched_memory(
     }
     let mut lines = vec![headline];
     if is_replaced {
-        lines.push(
-            "The program's own allocator may need much more or less: --explain-resident=yes gives the real figure"
-                .to_owned(),
-        );
+        let option = if is_whole_tree { "--allocator=observe" } else { "--explain-resident=yes" };
+        lines.push(format!(
+            "The program's own allocator may need much more or less: {option} gives the real figure"
+        ));
     }
     let settings = profile.settings();
     if settings.measure == Measure::ResidentPages {
         lines.push(FIRST_WRITER_NOTE.to_owned());
     }
     if settings.measure == Measure::Blocks && !settings.explains_resident {
-        lines.extend(note_on_unexplained_memory(profile, touched, is_replaced));
+        lines.extend(note_on_unexplained_memory(profile, touched, is_replaced, is_whole_tree));
     }
     lines
 }
 
-fn note_on_unexplained_memory(profile: &LiveProfile, touched: u64, is_replaced: bool) -> Option<String> {
+fn note_on_unexplained_memory(
+    profile: &LiveProfile,
+    touched: u64,
+    is_replaced: bool,
+    is_whole_tree: bool,
+) -> Option<String> {
     let totals = profile.peak().totals;
     let explained = totals.heap + totals.extra;
     let percent = 100 * u128::from(explained) / u128::from(touched.max(1));
@@ -63,7 +69,8 @@ fn note_on_unexplained_memory(profile: &LiveProfile, touched: u64, is_replaced: 
              program manages itself: --pages-as-heap=resident shows it"
         ))
     } else if !is_replaced && touched > explained + explained / 2 + UNREMARKABLE {
-        Some(format!("The heap explains only {percent}% of that: --explain-resident=yes shows the rest"))
+        let option = if is_whole_tree { "--pages-as-heap=resident" } else { "--explain-resident=yes" };
+        Some(format!("The heap explains only {percent}% of that: {option} shows the rest"))
     } else {
         None
     }

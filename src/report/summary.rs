@@ -23,12 +23,13 @@ pub fn lines(
     profile: &LiveProfile,
     touched: u64,
     allocators: &BTreeSet<String>,
+    is_whole_tree: bool,
     names: &Frames,
 ) -> Vec<String> {
     let mut lines = vec![headline(profile)];
     lines.extend(holders_at_peak(profile, names).lines(ROWS_SHOWN, " B"));
     lines.extend(note_on_the_files_peak(profile));
-    lines.extend(resident::touched_memory(profile, touched, allocators));
+    lines.extend(resident::touched_memory(profile, touched, allocators, is_whole_tree));
     lines
 }
 

@@ -149,7 +149,13 @@ impl Session {
         let frames = self.records.frames.borrow();
         let profiler = &self.profilers[&space.id];
         let books = profiler.books().borrow();
-        for line in summary::lines(&books.profile, space.touched_peak.get(), &books.allocators, &frames) {
+        for line in summary::lines(
+            &books.profile,
+            space.touched_peak.get(),
+            &books.allocators,
+            self.records.whole_tree.is_some(),
+            &frames,
+        ) {
             log.always(&line);
         }
         for line in scope_table::lines(books.scope_figures(), &books.profile, &frames) {

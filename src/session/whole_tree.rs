@@ -71,6 +71,7 @@ impl Session {
                 &books.profile,
                 record.touched_peak.get(),
                 &books.allocators,
+                true,
                 &frames,
             ));
             lines.extend(summary::section_lines(&books.profile, &frames, |view| {

@@ -163,6 +163,14 @@ fn each_kind_of_root_has_its_name() {
 }
 
 #[test]
+fn cursors_and_views_of_text_give_way_to_owners() {
+    let scratch = Scratch::built("retainers", "gcc -g borrowed.c -o guest");
+    let retained = Retained::of(&scratch, "./guest");
+    assert_eq!(retained.bytes(&["state (local in main, thread 1)", "stack"]), 100_000);
+    assert_eq!(retained.bytes(&["text (local in run, thread 1)"]), 50_000);
+}
+
+#[test]
 fn a_custom_allocators_blocks_are_followed() {
     let scratch = Scratch::built("retainers", "gcc -g pool.c -o guest");
     let retained = Retained::of(&scratch, "--custom-alloc=pool_take:1 --stacks=yes ./guest");

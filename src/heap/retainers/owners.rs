@@ -130,13 +130,12 @@ impl<'a> Owners<'a> {
         loop {
             if let Some(edge) = self.taken.pop() {
                 self.follow_words(edge);
-            } else if let Some(edge) = self.waiting[Claim::Owning as usize].pop_front() {
-                self.take(edge);
-            } else {
-                let mut weaker = self.waiting[weakest as usize..].iter_mut().rev();
-                let Some(edges) = weaker.find(|edges| !edges.is_empty()) else { return };
-                self.waiting[Claim::Owning as usize] = std::mem::take(edges);
+                continue;
             }
+            // All that one weak claim leads to is handed out before the next, which may point into the same structure.
+            let mut strongest_first = self.waiting[weakest as usize..].iter_mut().rev();
+            let Some(edge) = strongest_first.find_map(VecDeque::pop_front) else { return };
+            self.take(edge);
         }
     }
 

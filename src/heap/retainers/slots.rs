@@ -18,7 +18,7 @@ const BORROWERS: [&str; 9] =
 pub enum Claim {
     /// It is declared as a number, or lies in a container's spare room.
     Doubtful,
-    /// It is a reference or an iterator, or points into the middle of the block.
+    /// It is a reference, an iterator or a `const char *`, or points into the middle of the block.
     Borrowed,
     Owning,
 }
@@ -127,8 +127,8 @@ impl Layouts {
             // Bytes may be storage for anything.
             TypeKind::Number if layout.size == 1 => Slot::OPAQUE,
             TypeKind::Unknown => Slot::OPAQUE,
-            &TypeKind::Pointer { target, is_reference } if position.offset == 0 => Slot {
-                claim: if is_reference { Claim::Borrowed } else { Claim::Owning },
+            &TypeKind::Pointer { target, is_borrower } if position.offset == 0 => Slot {
+                claim: if is_borrower { Claim::Borrowed } else { Claim::Owning },
                 is_librarys: false,
                 target: target.map_or(Target::Opaque, Target::Value),
             },

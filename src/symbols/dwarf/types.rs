@@ -28,7 +28,8 @@ pub enum TypeKind {
     Number,
     Pointer {
         target: Option<TypeId>,
-        is_reference: bool,
+        /// By its type, something else usually owns what it points to.
+        is_borrower: bool,
     },
     /// An array of several dimensions counts as one of one.
     Array {
@@ -96,6 +97,12 @@ pub(super) fn length_of(array: &DebugEntry) -> u64 {
         range.number(gimli::DW_AT_count).or(from_bound).unwrap_or(0)
     });
     dimensions.fold(1, u64::saturating_mul)
+}
+
+/// A `const char *` is mostly a view of text, and often outlives it.
+fn is_constant_number(entry: DebugEntry<'static>) -> bool {
+    entry.tag() == gimli::DW_TAG_const_type
+        && underlying(entry).is_some_and(|plain| plain.tag() == gimli::DW_TAG_base_type)
 }
 
 fn is_pointer(tag: gimli::DwTag) -> bool {
@@ -183,7 +190,9 @@ impl Types {
             tag if is_pointer(tag) => {
                 let is_rusts_reference = entry.name().is_some_and(|name| name.starts_with('&'));
                 let is_reference = is_rusts_reference || tag != gimli::DW_TAG_pointer_type;
-                TypeKind::Pointer { target: self.type_in(entry), is_reference }
+                let is_borrower =
+                    is_reference || entry.follow(gimli::DW_AT_type).is_some_and(is_constant_number);
+                TypeKind::Pointer { target: self.type_in(entry), is_borrower }
             }
             _ => TypeKind::Unknown,
         }
