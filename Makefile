@@ -14,10 +14,8 @@ build: build-packages
 	cargo build --release --locked
 
 demo: build
-	c++ -g tests/guests/massif/throwing.cpp -o target/demo
-	target/release/emumassif --time-unit=B --massif-out-file=target/demo.massif target/demo
-	@echo; echo "The peak in target/demo.massif, which ms_print and massif-visualizer can read:"
-	@sed -n '/^heap_tree=peak/,/^#/p' target/demo.massif | grep '^ *n'
+	c++ -g tests/guests/page/catalog.cpp -o target/demo
+	target/release/emumassif --massif-out-file=target/demo.massif target/demo
 
 test: build-packages page-tools
 	@scripts/install-packages $(TEST_PACKAGES)

@@ -18,6 +18,7 @@ mod linux_memory;
 mod linux_net;
 mod linux_tasks;
 mod live;
+mod manual;
 mod massif;
 mod modes;
 mod option_sources;

@@ -1,4 +1,4 @@
-// A program with something for each view of the page. The argument is how many products it loads.
+// A program with something for each view of the page and for the README. Its argument is a number of products.
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -44,8 +44,8 @@ void forget_receipts() {
     for (int receipt = 0; receipt < 10; receipt++) memset(malloc(1000), 0, 1000);
 }
 
-int main(int, char **argv) {
-    int count = atoi(argv[1]);
+int main(int argc, char **argv) {
+    int count = argc > 1 ? atoi(argv[1]) : 1000;
     char *input = (char *)memset(malloc(150000), 1, 150000);
     char *spare = (char *)malloc(250000);
     catalog = new Catalog;
