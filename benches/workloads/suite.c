@@ -27,7 +27,7 @@ static void release(struct node *tree) {
 
 static void work(unsigned key) {
     struct node *tree = NULL;
-    for (int i = 0; i < 1000; i++) tree = insert(tree, key = key * 1664525 + 1013904223);
+    for (int i = 0; i < 300; i++) tree = insert(tree, key = key * 1664525 + 1013904223);
     release(tree);
 }
 

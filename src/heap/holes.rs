@@ -102,6 +102,10 @@ impl Pieces {
         PieceId(NonZeroU32::new(count).expect("a piece was just added"))
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len() - self.unused.len()
+    }
+
     pub fn destroy(&mut self, id: PieceId) {
         self.unused.push(id);
     }

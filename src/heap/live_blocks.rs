@@ -8,6 +8,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use emumassif_syscalls::Addr;
+use rustc_hash::FxHashMap;
 
 use crate::profile::{Block, SiteId};
 
@@ -42,6 +43,8 @@ pub struct LiveBlocks {
     blocks: Vec<LiveBlock>,
     /// For each block, how many places before it the nearest one is that has not ended where it starts.
     enclosing: Vec<Option<NonZeroU32>>,
+    /// The blocks that start in each page. A search of them all would miss the cache at nearly every step.
+    by_page: FxHashMap<Addr, Range<u32>>,
     /// Where the last of them ends.
     end: Addr,
 }
@@ -51,15 +54,17 @@ impl LiveBlocks {
         blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.block.site.index()));
         let mut enclosing = Vec::with_capacity(blocks.len());
         let mut open: Vec<u32> = Vec::new();
+        let mut by_page: FxHashMap<Addr, Range<u32>> = FxHashMap::default();
         for (index, live) in (0..).zip(&blocks) {
             while open.last().is_some_and(|&outer| blocks[outer as usize].end() <= live.address) {
                 open.pop();
             }
             enclosing.push(open.last().and_then(|outer| NonZeroU32::new(index - outer)));
             open.push(index);
+            by_page.entry(live.address.page_start()).or_insert(index..index).end += 1;
         }
         let end = open.iter().map(|&index| blocks[index as usize].end()).max().unwrap_or(Addr::NULL);
-        Self { blocks, enclosing, end }
+        Self { blocks, enclosing, by_page, end }
     }
 
     /// Lists them by address.
@@ -91,7 +96,11 @@ impl LiveBlocks {
         if address < self.blocks.first()?.address || address >= self.end {
             return None;
         }
-        let mut index = self.blocks.partition_point(|live| live.address <= address) - 1;
+        let near = match self.by_page.get(&address.page_start()) {
+            Some(in_page) => in_page.start as usize..in_page.end as usize,
+            None => 0..self.blocks.len(),
+        };
+        let mut index = near.start + self.blocks[near].partition_point(|live| live.address <= address) - 1;
         while self.blocks[index].end() <= address {
             index = self.enclosing(index)?;
         }
@@ -160,9 +169,9 @@ mod tests {
     #[test]
     fn overlapping_blocks_are_found_as_a_search_of_them_all_would() {
         let mut random = Random::new(1);
-        let blocks: Vec<_> = (0..100).map(|_| live(random.draw() % 5000, random.draw() % 200)).collect();
+        let blocks: Vec<_> = (0..100).map(|_| live(random.draw() % 50_000, random.draw() % 2000)).collect();
         let view = LiveBlocks::new(blocks.clone());
-        for address in (0..5300).map(Addr) {
+        for address in (0..53_000).step_by(7).map(Addr) {
             let holding = blocks.iter().filter(|live| (live.address..live.end()).contains(&address));
             let last_start = holding.map(|live| live.address).max();
             assert_eq!(view.containing(address).map(|live| live.address), last_start);

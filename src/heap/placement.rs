@@ -30,8 +30,15 @@ pub struct Placement {
     blocks: HashTable<PieceId>,
     /// The first piece of the region that was last emptied, which is kept in case it is needed again.
     emptied: Option<PieceId>,
-    /// The end of each region, by its start.
-    regions: BTreeMap<Addr, Addr>,
+    /// The regions, by their starts.
+    regions: BTreeMap<Addr, Region>,
+}
+
+#[derive(Clone, Copy)]
+struct Region {
+    end: Addr,
+    /// Splitting and merging both keep the lower piece's id.
+    lowest: PieceId,
 }
 
 impl Default for Placement {
@@ -49,6 +56,10 @@ fn hash(address: Addr) -> u64 {
     let bucket_of_page = mix(address.0 / PAGE_SIZE) >> 24;
     let place_in_page = address.0 % PAGE_SIZE / SPACING;
     (mix(address.0) & TAG_BITS) | (bucket_of_page + place_in_page)
+}
+
+fn insert(blocks: &mut HashTable<PieceId>, id: PieceId, pieces: &Pieces) {
+    blocks.insert_unique(hash(pieces[id].address), id, |&other| hash(pieces[other].address));
 }
 
 impl Placement {
@@ -77,8 +88,32 @@ impl Placement {
         let site = site(memory);
         self.pieces[id].state = PieceState::Block { requested, site, has_own_region };
         let Piece { address, usable, .. } = self.pieces[id];
-        self.blocks.insert_unique(hash(address), id, |&other| hash(self.pieces[other].address));
+        if self.blocks.len() < self.blocks.capacity() {
+            insert(&mut self.blocks, id, &self.pieces);
+        } else {
+            self.rebuild_table();
+        }
         Some((address, Block { site, requested, usable }))
+    }
+
+    /// The table would grow by itself in the order of its hashes, and miss the cache for each block's address.
+    #[cold]
+    fn rebuild_table(&mut self) {
+        let count = self.blocks.len() + 1;
+        self.blocks = HashTable::new();
+        // Tombstones fill a table too. The holes are then walked over again, so they get room as well.
+        let mut blocks = HashTable::with_capacity(count + self.pieces.count() / 2);
+        for id in self.block_ids() {
+            insert(&mut blocks, id, &self.pieces);
+        }
+        self.blocks = blocks;
+    }
+
+    /// The live blocks, in order of address.
+    fn block_ids(&self) -> impl Iterator<Item = PieceId> {
+        let upwards =
+            |region: &Region| std::iter::successors(Some(region.lowest), |&id| self.pieces[id].above);
+        self.regions.values().flat_map(upwards).filter(|&id| !self.pieces.is_hole(id))
     }
 
     /// A piece of at least `size` bytes, and whether it has a region to itself.
@@ -125,14 +160,15 @@ impl Placement {
         self.remember_emptied(memory, None);
         let start = memory.map_anonymous(size).ok()?;
         let address = start + REGION_LEAD;
-        self.regions.insert(start, start + size);
-        Some(self.pieces.create(Piece {
+        let lowest = self.pieces.create(Piece {
             address,
             usable: size - REGION_OVERHEAD,
             below: None,
             above: None,
             state: PieceState::IN_TRANSIT,
-        }))
+        });
+        self.regions.insert(start, Region { end: start + size, lowest });
+        Some(lowest)
     }
 
     fn remove_region(&mut self, memory: &mut Memory, whole: PieceId) {
@@ -224,13 +260,12 @@ impl Placement {
         self.pieces.join(lower);
     }
 
-    /// The live blocks, in no order.
     pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
-        self.blocks.iter().map(|&id| LiveBlock { address: self.pieces[id].address, block: self.block(id) })
+        self.block_ids().map(|id| LiveBlock { address: self.pieces[id].address, block: self.block(id) })
     }
 
     pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
-        self.regions.iter().map(|(&start, &end)| start..end)
+        self.regions.iter().map(|(&start, region)| start..region.end)
     }
 
     /// The bytes in all regions.

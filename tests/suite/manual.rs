@@ -51,8 +51,8 @@ fn every_link_in_the_manual_leads_somewhere() {
         for link in links.filter(|link| !link.starts_with("https:")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
-            let is_there =
-                target.exists() && (anchor.is_empty() || has_anchor(&fs::read_to_string(target).unwrap(), anchor));
+            let is_there = target.exists()
+                && (anchor.is_empty() || has_anchor(&fs::read_to_string(target).unwrap(), anchor));
             assert!(is_there, "{} links to {link}", path.display());
         }
     }

@@ -133,7 +133,7 @@ static void translate(TCGContext *s, const TranslatorOps *x86, struct decoder *d
     x86->translate_insn(&decoder->base, cpu);
     if (!follows_logic || !calls(QTAILQ_NEXT(end, link), helper_cc_compute_all))
         return;
-    /* After `test`, most conditions cost a call, but after a comparison with zero they do not. The flags are the same. */
+    /* After `test`, most conditions cost a call. A comparison with zero gives the same flags, and needs none. */
     remove_after(s, end);
     *decoder = before;
     tcg_gen_movi_i64(s, s->cpu_cc_src, 0);
