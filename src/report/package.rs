@@ -202,7 +202,7 @@ mod tests {
             ("parse", "/c/registry/src/r-1/serde_json-1.0.1/src/de.rs", APP, "serde_json", Ordinary),
             ("new", "/c/registry/src/r-1/md-5-0.9.0-rc.1/src/lib.rs", APP, "md_5", Ordinary),
             ("insert", "/rust/deps/hashbrown-0.15.2/src/map.rs", APP, "std", Runtime),
-            ("store::Table::new", "/work/store/src/lib.rs", APP, "store", Ordinary),
+            ("store::Table::new", "/home/app/store/src/lib.rs", APP, "store", Ordinary),
             ("regex_automata::meta::Builder::build", "", APP, "regex", Ordinary),
             ("<alloc::string::String as serde::Deserialize>::deserialize", "", APP, "serde", Ordinary),
             ("<u8 as alloc::vec::SpecFromElem>::from_elem", "", APP, "std", Runtime),
@@ -215,7 +215,7 @@ mod tests {
             ("loads", "/usr/lib/python3.11/json/__init__.py", "", "json", Ordinary),
             ("_load", "<frozen importlib._bootstrap>", "", "python", Runtime),
             ("PyList_New", "", "/usr/bin/python3.11", "python", Runtime),
-            ("load", "/work/job.py", "", OWN_PYTHON_CODE, Ordinary),
+            ("load", "/home/app/job.py", "", OWN_PYTHON_CODE, Ordinary),
         ] {
             let package = Package::of(&ReportFrame::new(FrameFacts {
                 kind: if object.is_empty() { FrameKind::Python } else { FrameKind::Code },

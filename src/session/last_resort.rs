@@ -152,7 +152,7 @@ mod tests {
         let arguments = [format!("--massif-out-file={}", path.display()).into(), "program".into()];
         let Ok(Request::Profile(options)) = parse(arguments) else { panic!("the options are good") };
         let profiler = Profiler::new(Rc::new(profiler_settings(&options)), false);
-        let label = records.options.run_label();
+        let label = std::process::id().to_string();
         let log = Log::open(&options, &label).unwrap();
         let records = Records::new(*options, log);
         let id = Memory::new().unwrap().current();

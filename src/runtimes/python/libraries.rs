@@ -76,14 +76,14 @@ mod tests {
         for file in [
             "/usr/lib/python3.11/json/decoder.py",
             "/opt/env/lib/python313.zip/os.py",
-            "/work/.venv/lib/python3.13/site-packages/pandas/core/frame.py",
+            "/home/app/.venv/lib/python3.13/site-packages/pandas/core/frame.py",
             "/usr/lib/python3/dist-packages/numpy/core/numeric.py",
             "<frozen importlib._bootstrap>",
             "<string>",
         ] {
             assert!(is_library_source(file), "{file}");
         }
-        for file in ["/work/lib/job.py", "/work/python3/job.py", "job.py", "<stdin>"] {
+        for file in ["/home/app/lib/job.py", "/home/app/python3/job.py", "job.py", "<stdin>"] {
             assert!(!is_library_source(file), "{file}");
         }
     }
@@ -92,7 +92,7 @@ mod tests {
     fn only_a_librarys_file_is_shown_with_directories() {
         assert_eq!(split_path("/usr/lib/python3.11/json/tool.py"), ("/usr/lib/", "python3.11/json/tool.py"));
         assert_eq!(split_path("/e/lib/python3.13/site-packages/six.py").1, "site-packages/six.py");
-        assert_eq!(split_path("/work/job.py"), ("/work/", "job.py"));
+        assert_eq!(split_path("/home/app/job.py"), ("/home/app/", "job.py"));
         assert_eq!(split_path("<string>"), ("", "<string>"));
     }
 
@@ -101,7 +101,7 @@ mod tests {
         for path in ["/usr/bin/python3.11", "/opt/bin/python", "/usr/lib/libpython3.11.so.1.0"] {
             assert!(is_only_python(Path::new(path)), "{path}");
         }
-        for path in ["/usr/bin/uwsgi", "/work/python_host", "/work/libpythonic.so"] {
+        for path in ["/usr/bin/uwsgi", "/home/app/python_host", "/home/app/libpythonic.so"] {
             assert!(!is_only_python(Path::new(path)), "{path}");
         }
     }
