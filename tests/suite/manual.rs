@@ -60,7 +60,7 @@ fn every_link_in_the_manual_leads_somewhere() {
 
 #[test]
 fn the_help_lists_each_option_once_under_its_question() {
-    let help = Scratch::with("page").prepare("$EMUMASSIF --help");
+    let help = Scratch::with("page").shell("$EMUMASSIF --help").stdout;
     let section = help.split("\n\n").find(|section| section.starts_with("Why is it still held")).unwrap();
     assert!(section.contains("\n  --retainers="), "{help}");
     for option in ["--retainers=", "--depth=", "--sysroot="] {
