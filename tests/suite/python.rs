@@ -71,7 +71,7 @@ fn check_lines(scratch: &Scratch, python: &str) {
     assert_eq!(judge.stdout.lines().count(), 7, "{}", judge.stderr);
     let run = scratch.emumassif(&format!("{OPTIONS} {python} -I -S lines.py"));
     run.assert_no_warning();
-    run.assert_said("in_thread");
+    run.assert_said("(lines.py:34)");
     let stacks = stacks_at_exit(&run);
     let mut bytes_by_line = BTreeMap::new();
     for stack in &stacks {
