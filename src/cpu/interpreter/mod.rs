@@ -11,6 +11,7 @@ mod elementary;
 mod float;
 mod float_lanes;
 mod general;
+mod host_shuffle;
 mod lanes;
 mod masked;
 mod mxcsr;

@@ -322,22 +322,35 @@ impl VectorOperands {
     #[inline(always)]
     pub fn try_read(&self, run: &mut CpuRun) -> Option<VectorInputs> {
         let Operand { kind, number, size } = self.b;
-        let b = if kind == OperandKind::Vector {
-            run.engine.ymm(number)
-        } else if kind == OperandKind::Memory {
-            let bytes = self.memory.cached_bytes(run, size, Access::Read)?;
-            match size {
-                32 => Vector::read_from_bytes(bytes).ok()?,
-                16 => Vector::of(Half::read_from_bytes(bytes).ok()?),
-                8 => Vector::of(u64::read_from_bytes(bytes).ok()?),
-                _ => Vector::of(u32::read_from_bytes(bytes).ok()?),
-            }
-        } else if kind == OperandKind::General {
-            Vector::of(*run.general(number) & self.b.mask())
+        let mut short = [[0_u64; 2]; 2];
+        // Choosing between places, and not between values, lets the compiler load each half in one piece.
+        let (low, high): (&[u8], &[u8]) = if kind == OperandKind::Vector {
+            run.engine.ymm_halves(number)
+        } else if kind == OperandKind::Memory && size >= 16 {
+            let (low, high) =
+                self.memory.cached_bytes(run, size, Access::Read)?.split_at_checked(Half::SIZE)?;
+            (low, if size == 32 { high } else { short[1].as_bytes() })
         } else {
-            Vector::of(u64::from(number))
+            short[0][0] = self.try_read_short(run)?;
+            (short[0].as_bytes(), short[1].as_bytes())
         };
+        let b = zerocopy::transmute!([Half::read_from_bytes(low).ok()?, Half::read_from_bytes(high).ok()?]);
         Some(self.inputs_with(b, run))
+    }
+
+    #[inline(always)]
+    fn try_read_short(&self, run: &mut CpuRun) -> Option<u64> {
+        match (self.b.kind, self.b.size) {
+            (OperandKind::Memory, 8) => {
+                u64::read_from_bytes(self.memory.cached_bytes(run, 8, Access::Read)?).ok()
+            }
+            (OperandKind::Memory, 4) => {
+                u32::read_from_bytes(self.memory.cached_bytes(run, 4, Access::Read)?).ok().map(u64::from)
+            }
+            (OperandKind::General, _) => Some(*run.general(self.b.number) & self.b.mask()),
+            (OperandKind::Immediate, _) => Some(self.b.number.into()),
+            _ => None,
+        }
     }
 
     /// Does what [`Self::write`] does, if that needs no call.

@@ -6,7 +6,8 @@
 use iced_x86::Instruction;
 
 use super::eflags::{CARRY, ZERO, flag_if};
-use super::lanes::{Half, Lane, Vector, VectorInputs};
+use super::host_shuffle::shuffle_half;
+use super::lanes::{Lane, Vector, VectorInputs};
 use super::operands::{Operand, OperandKind, VectorOperands};
 use super::{AnyOperation, CpuRun, crypto, operation};
 
@@ -127,7 +128,7 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Kernel> {
         "pshufhw" => {
             kernel(|x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { i } else { 4 + x.field(2, i) })))
         }
-        "pshufb" => kernel(shuffle_bytes),
+        "pshufb" => kernel(|x| x.zip(shuffle_half)),
         "shufps" => kernel(|x| x.in_halves::<u32>(|h, i| x.joined(h, i / 2 * 4 + x.field(2, i)))),
         "shufpd" => kernel(|x| x.in_halves::<u64>(|h, i| x.joined(h, i * 2 + x.field(1, h + i)))),
         "palignr" => kernel(align_right),
@@ -152,22 +153,6 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Kernel> {
         "blendvpd" => kernel(blend_by_signs::<i64>),
         _ => return None,
     })
-}
-
-/// Each byte of `b` chooses one of `a` in the same half, or zero if its top bit is set.
-fn shuffle_bytes(x: &VectorInputs) -> Vector {
-    const PLACE_OF_ZERO: u8 = 16;
-    let places = x.zip::<i8>(|_, choice| if choice < 0 { PLACE_OF_ZERO as i8 } else { choice % 16 });
-    let half = |index: usize| {
-        let sources = Vector::of(x.a.at::<Half>(index));
-        let quadword = |first: usize| {
-            let chosen = |byte: usize| sources.at::<u8>(places.at::<u8>(first + byte).into());
-            (0..8).fold(0, |word, byte| word | u64::from(chosen(byte)) << (8 * byte))
-        };
-        [quadword(16 * index), quadword(16 * index + 8)]
-    };
-    // This is too slow to do for a half that nobody wants.
-    zerocopy::transmute!([half(0), if x.width > Half::SIZE { half(1) } else { [0; 2] }])
 }
 
 /// In each half, puts `a` above `b` and shifts the two right by as many bytes as the immediate says.

@@ -8,8 +8,6 @@
 
 #include "ops.h"
 
-/* No instruction, and no client request, is longer. */
-#define LONGEST_STEP 19
 /* A few dropped translations are not worth translating all the others again. */
 #define MUCH_GARBAGE 20000
 
@@ -71,13 +69,12 @@ static struct step add_block(TCGContext *s, struct chain *chain, bool was_flushe
 static bool can_go_on(const struct chain *chain, uint64_t next)
 {
     const DisasContextBase *base = &chain->decoder->base;
-    uint64_t page_end = (base->pc_first | ~TARGET_PAGE_MASK) + 1;
 
     /* A watcher may ask for more addresses, which only a later translation can heed. */
     if (chain->is_careful || !chain->entries[chain->entry_count - 1].is_plain || base->num_insns >= LONG_CHAIN)
         return false;
     /* The engine knows a translation's code as one range. The block may never run, so fetching it must not fault. */
-    return next >= base->pc_first && next <= page_end - LONGEST_STEP;
+    return next >= base->pc_first && next <= last_whole_step(base->tb);
 }
 
 static void add_blocks(TCGContext *s, struct chain *chain, bool was_flushed)

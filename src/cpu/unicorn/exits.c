@@ -85,7 +85,8 @@ static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
    its main loop every time. */
 void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target)
 {
-    bool is_in_page = ((target ^ tb->pc) & TARGET_PAGE_MASK) == 0;
+    /* The engine never links to an instruction that reaches into the next page. */
+    bool is_in_page = target >= (tb->pc & TARGET_PAGE_MASK) && target <= last_whole_step(tb);
     TCGv_i64 rip;
 
     if (is_in_page && links_used < LINKS) {

@@ -20,6 +20,7 @@ pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
 use unicorn_engine_sys as _;
 use x87_registers::{X87Registers, X87Value};
+use zerocopy::IntoBytes;
 
 use super::blocks::{BlockSummary, RunningBlock, Step};
 use super::interpreter::{Operation, OrFault, Vector};
@@ -310,6 +311,13 @@ impl Engine {
     pub fn ymm_upper(&mut self, number: u8) -> &mut YmmHalf {
         // SAFETY: as in `registers`.
         unsafe { &mut (*engine_parts.ymm_upper)[usize::from(number % 16)] }
+    }
+
+    #[inline(always)]
+    pub fn ymm_halves(&self, number: u8) -> (&[u8], &[u8]) {
+        let number = usize::from(number % 16);
+        // SAFETY: as in `fs_base`.
+        unsafe { ((*engine_parts.xmm)[number][0].as_bytes(), (*engine_parts.ymm_upper)[number].as_bytes()) }
     }
 
     #[inline(always)]

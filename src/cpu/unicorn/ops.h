@@ -114,6 +114,14 @@ static inline TCGv_ptr as_pointer(TCGv_i64 value)
     return (TCGv_ptr)value;
 }
 
+/* The last address in a translation's page at which any instruction or client request lies wholly within it. */
+static inline uint64_t last_whole_step(const TranslationBlock *tb)
+{
+    const int longest_step = 19;
+
+    return (tb->pc & TARGET_PAGE_MASK) + TARGET_PAGE_SIZE - longest_step;
+}
+
 /* The decoder puts off storing which operation last set the flags, and code outside the block needs to know. */
 static inline void store_flags_operation(TCGContext *s, struct decoder *decoder)
 {

@@ -1,0 +1,25 @@
+//! `pshufb` on one half of a vector, for `vector.rs`. No compiler finds that instruction in a loop over the bytes.
+#![allow(unsafe_code)]
+
+use super::lanes::Half;
+
+/// Each of `choices` picks one of `bytes`, or zero if its top bit is set.
+#[inline(always)]
+pub fn shuffle_half(bytes: Half, choices: Half) -> Half {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("ssse3") {
+        use std::arch::x86_64::_mm_shuffle_epi8;
+        // SAFETY: this CPU has the instruction.
+        let shuffled =
+            unsafe { _mm_shuffle_epi8(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)) };
+        return zerocopy::transmute!(shuffled);
+    }
+    byte_by_byte(bytes, choices)
+}
+
+#[inline(never)]
+fn byte_by_byte(bytes: Half, choices: Half) -> Half {
+    let bytes: [u8; 16] = zerocopy::transmute!(bytes);
+    let choices: [i8; 16] = zerocopy::transmute!(choices);
+    zerocopy::transmute!(choices.map(|choice| if choice < 0 { 0 } else { bytes[choice as usize % 16] }))
+}
