@@ -45,6 +45,8 @@ pub struct LiveBlocks {
     enclosing: Vec<Option<NonZeroU32>>,
     /// The blocks that start in each page. A search of them all would miss the cache at nearly every step.
     by_page: FxHashMap<Addr, Range<u32>>,
+    /// Where in its page each block starts. These few bytes are searched in place of the blocks themselves.
+    page_offsets: Vec<u16>,
     /// Where the last of them ends.
     end: Addr,
 }
@@ -64,7 +66,8 @@ impl LiveBlocks {
             by_page.entry(live.address.page_start()).or_insert(index..index).end += 1;
         }
         let end = open.iter().map(|&index| blocks[index as usize].end()).max().unwrap_or(Addr::NULL);
-        Self { blocks, enclosing, by_page, end }
+        let page_offsets = blocks.iter().map(|live| live.address.page_offset() as u16).collect();
+        Self { blocks, enclosing, by_page, page_offsets, end }
     }
 
     /// Lists them by address.
@@ -96,11 +99,15 @@ impl LiveBlocks {
         if address < self.blocks.first()?.address || address >= self.end {
             return None;
         }
-        let near = match self.by_page.get(&address.page_start()) {
-            Some(in_page) => in_page.start as usize..in_page.end as usize,
-            None => 0..self.blocks.len(),
+        let started = match self.by_page.get(&address.page_start()) {
+            Some(in_page) => {
+                let offsets = &self.page_offsets[in_page.start as usize..in_page.end as usize];
+                in_page.start as usize
+                    + offsets.partition_point(|&offset| usize::from(offset) <= address.page_offset())
+            }
+            None => self.blocks.partition_point(|live| live.address <= address),
         };
-        let mut index = near.start + self.blocks[near].partition_point(|live| live.address <= address) - 1;
+        let mut index = started - 1;
         while self.blocks[index].end() <= address {
             index = self.enclosing(index)?;
         }

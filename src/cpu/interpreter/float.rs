@@ -5,6 +5,7 @@
 
 use emumassif_syscalls::{Access, Fault};
 use iced_x86::Instruction;
+use zerocopy::FromBytes;
 
 use super::float_lanes::{self as lane, Float, LaneFunction};
 use super::lanes::{Half, Lane, Vector, VectorInputs};
@@ -157,9 +158,9 @@ impl LaneShape {
         Some(if self.is_scalar {
             full.with_shortcut(move |run| scalar_on_host::<F, IS_SUM>(run, &operands, &on_host))
         } else if usize::from(operands.target.size) == Half::SIZE {
-            full.with_shortcut(move |run| packed_on_host::<F, Half, IS_SUM>(run, &operands, &on_host))
+            full.with_shortcut(move |run| xmm_on_host::<F, IS_SUM>(run, &operands, &on_host))
         } else {
-            full.with_shortcut(move |run| packed_on_host::<F, Vector, IS_SUM>(run, &operands, &on_host))
+            full.with_shortcut(move |run| ymm_on_host::<F, IS_SUM>(run, &operands, &on_host))
         })
     }
 
@@ -256,7 +257,7 @@ fn scalar_on_host<F: Float, const IS_SUM: bool>(
     let [low, high] = *run.engine.xmm(operands.a);
     let a = F::of(low);
     let result = on_host(a, b);
-    let is_usual = result.is_ample() && a.is_ample() && b.is_ample();
+    let is_usual = result.is_ample_with(a, b);
     if !Rules::new(*run.engine.mxcsr(), 0).is_lax()
         || !(is_usual || lane::is_safe::<F, 2, IS_SUM>([a, b], result))
     {
@@ -267,27 +268,48 @@ fn scalar_on_host<F: Float, const IS_SUM: bool>(
     Some(())
 }
 
-/// Does the same for an instruction on all the lanes of a `Register`.
+/// Does the same for an instruction on all the lanes of an XMM register.
 #[inline(always)]
-fn packed_on_host<F: Float, Register: Lane, const IS_SUM: bool>(
+fn xmm_on_host<F: Float, const IS_SUM: bool>(
+    run: &mut CpuRun,
+    operands: &VectorOperands,
+    on_host: impl Fn(F, F) -> F,
+) -> Option<()> {
+    let b = if operands.b.kind == OperandKind::Vector {
+        run.engine.xmm_by_quadwords(operands.b.number)
+    } else {
+        Half::read_from_bytes(operands.memory.cached_bytes(run, Half::SIZE as u8, Access::Read)?).ok()?
+    };
+    let a = run.engine.xmm_by_quadwords(operands.a);
+    let result = half_on_host::<F, IS_SUM>(a, b, on_host)?;
+    Rules::new(*run.engine.mxcsr(), 0).is_lax().then(|| operands.write_xmm(run, result))
+}
+
+#[inline(always)]
+fn ymm_on_host<F: Float, const IS_SUM: bool>(
     run: &mut CpuRun,
     operands: &VectorOperands,
     on_host: impl Fn(F, F) -> F,
 ) -> Option<()> {
     let x = operands.try_read(run)?;
-    let results = Vector::of(x.zip(on_host).at::<Register>(0));
-    let lanes = 0..Register::SIZE / F::SIZE;
+    let low = half_on_host::<F, IS_SUM>(x.a.at(0), x.b.at(0), &on_host)?;
+    let high = half_on_host::<F, IS_SUM>(x.a.at(1), x.b.at(1), &on_host)?;
+    let result = Vector::of(low).with(1, high);
+    Rules::new(*run.engine.mxcsr(), 0).is_lax().then(|| run.engine.set_ymm(operands.target.number, result))
+}
+
+/// Gives the host's result for 16 bytes of lanes, if it is sure to be the x86's when rounding to nearest.
+#[inline(always)]
+fn half_on_host<F: Float, const IS_SUM: bool>(a: Half, b: Half, on_host: impl Fn(F, F) -> F) -> Option<Half> {
+    let a = Vector::of(a);
+    let b = Vector::of(b);
+    let results = Vector::build(|index| on_host(a.at(index), b.at(index)));
+    let mut lanes = 0..F::PER_HALF;
     // With no early exit, the host checks all lanes at once.
-    let is_usual = lanes.clone().fold(true, |all, index| {
-        all & x.a.at::<F>(index).is_ample()
-            & x.b.at::<F>(index).is_ample()
-            & results.at::<F>(index).is_ample()
-    });
-    let is_safe = |index| lane::is_safe::<F, 2, IS_SUM>([x.a.at(index), x.b.at(index)], results.at(index));
-    if !Rules::new(*run.engine.mxcsr(), 0).is_lax() || !(is_usual || lanes.into_iter().all(is_safe)) {
-        return None;
-    }
-    operands.try_write(run, results)
+    let is_ample = |index| results.at::<F>(index).is_ample_with(a.at(index), b.at(index));
+    let is_usual = lanes.clone().fold(true, |all, index| all & is_ample(index));
+    let is_safe = |index| lane::is_safe::<F, 2, IS_SUM>([a.at(index), b.at(index)], results.at(index));
+    (is_usual || lanes.all(is_safe)).then(|| results.at(0))
 }
 
 /// Makes the operation that computes a whole vector.

@@ -58,6 +58,8 @@ pub trait Float:
     fn fused(self, factor: Self, addend: Self) -> Self;
     /// Whether the number is finite, and too large to have come from an underflow.
     fn is_ample(self) -> bool;
+    /// Whether this result of `+`, `-`, `*` or `/` and its two operands are all ample.
+    fn is_ample_with(self, a: Self, b: Self) -> bool;
     /// Whether the number is so far from the format's limits that no error of rounding a result can underflow.
     fn is_moderate(self) -> bool;
 
@@ -99,6 +101,12 @@ macro_rules! float {
             #[inline(always)]
             fn is_ample(self) -> bool {
                 (self.abs() > Self::MIN_POSITIVE) & (self.abs() <= Self::MAX)
+            }
+            #[inline(always)]
+            fn is_ample_with(self, a: Self, b: Self) -> bool {
+                // An operand that is infinite or a NaN never gives an ample result, so it needs no check.
+                let lesser = if a.abs() < b.abs() { a.abs() } else { b.abs() };
+                (lesser > Self::MIN_POSITIVE) & self.is_ample()
             }
             fn is_moderate(self) -> bool {
                 (1.0 / $moderate..$moderate).contains(&self.abs())

@@ -1,6 +1,9 @@
 //! `pshufb` on one half of a vector, for `vector.rs`. No compiler finds that instruction in a loop over the bytes.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m128i, _mm_shuffle_epi8};
+
 use super::lanes::Half;
 
 /// Each of `choices` picks one of `bytes`, or zero if its top bit is set.
@@ -8,13 +11,19 @@ use super::lanes::Half;
 pub fn shuffle_half(bytes: Half, choices: Half) -> Half {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("ssse3") {
-        use std::arch::x86_64::_mm_shuffle_epi8;
         // SAFETY: this CPU has the instruction.
-        let shuffled =
-            unsafe { _mm_shuffle_epi8(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)) };
+        let shuffled = unsafe { with_ssse3(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)) };
         return zerocopy::transmute!(shuffled);
     }
     byte_by_byte(bytes, choices)
+}
+
+/// C's convention passes the vectors in registers, where Rust's would store them and stall on loading them.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "ssse3")]
+#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+extern "C" fn with_ssse3(bytes: __m128i, choices: __m128i) -> __m128i {
+    _mm_shuffle_epi8(bytes, choices)
 }
 
 #[inline(never)]

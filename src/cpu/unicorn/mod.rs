@@ -8,6 +8,7 @@
 mod layout_checks;
 mod near_calls;
 mod shortcuts;
+mod vector_registers;
 mod x87_registers;
 
 use std::ffi::{CStr, c_char, c_int};
@@ -19,11 +20,11 @@ use emumassif_syscalls::{
 pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
 use unicorn_engine_sys as _;
+use vector_registers::{YmmHalf, ZmmRegister};
 use x87_registers::{X87Registers, X87Value};
-use zerocopy::IntoBytes;
 
 use super::blocks::{BlockSummary, RunningBlock, Step};
-use super::interpreter::{Operation, OrFault, Vector};
+use super::interpreter::{Operation, OrFault};
 use super::run::CpuRun;
 
 const MIB: u64 = 1 << 20;
@@ -82,11 +83,6 @@ pub struct Counter {
     /// The distance that RSP has covered since the watcher last heard of it.
     pub stack_travel: u64,
 }
-
-/// YmmHalf of a YMM register.
-type YmmHalf = [u64; 2];
-/// The engine has room for a ZMM register, but some of its SSE instructions leave rubbish above the XMM register.
-type ZmmRegister = [YmmHalf; 4];
 
 /// Where the pieces of the engine's state lie.
 #[repr(C)]
@@ -299,36 +295,6 @@ impl Engine {
     pub fn mxcsr(&mut self) -> &mut u32 {
         // SAFETY: as in `registers`.
         unsafe { &mut *engine_parts.mxcsr }
-    }
-
-    #[inline(always)]
-    pub fn xmm(&mut self, number: u8) -> &mut YmmHalf {
-        // SAFETY: as in `registers`.
-        unsafe { &mut (*engine_parts.xmm)[usize::from(number % 16)][0] }
-    }
-
-    #[inline(always)]
-    pub fn ymm_upper(&mut self, number: u8) -> &mut YmmHalf {
-        // SAFETY: as in `registers`.
-        unsafe { &mut (*engine_parts.ymm_upper)[usize::from(number % 16)] }
-    }
-
-    #[inline(always)]
-    pub fn ymm_halves(&self, number: u8) -> (&[u8], &[u8]) {
-        let number = usize::from(number % 16);
-        // SAFETY: as in `fs_base`.
-        unsafe { ((*engine_parts.xmm)[number][0].as_bytes(), (*engine_parts.ymm_upper)[number].as_bytes()) }
-    }
-
-    #[inline(always)]
-    pub fn ymm(&mut self, number: u8) -> Vector {
-        zerocopy::transmute!([*self.xmm(number), *self.ymm_upper(number)])
-    }
-
-    #[inline(always)]
-    pub fn set_ymm(&mut self, number: u8, value: Vector) {
-        *self.xmm(number) = value.at(0);
-        *self.ymm_upper(number) = value.at(1);
     }
 
     pub fn fs_base(&self) -> u64 {
