@@ -1,4 +1,5 @@
 """Times commands in turn, for the benchmark scripts."""
+import resource
 import shlex
 import subprocess
 import tempfile
@@ -21,14 +22,20 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.mebibytes:.0f} MiB"
 
 
+def seconds_in_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(command: str, directory: str) -> Cost | None:
     """Returns None if the run failed. GNU time stands between, or our own size would count as the child's."""
-    status = subprocess.call(["time", "-f%U %S %M", "-ocost", *shlex.split(command)], cwd=directory,
+    before = seconds_in_children()
+    status = subprocess.call(["time", "-f%M", "-ocost", *shlex.split(command)], cwd=directory,
                              stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     if status:
         return None
-    user, system, kibibytes = map(float, Path(directory, "cost").read_text().split())
-    return Cost(user + system, kibibytes / 1024)
+    kibibytes = int(Path(directory, "cost").read_text())
+    return Cost(seconds_in_children() - before, kibibytes / 1024)
 
 
 def least(costs: list[Cost | None]) -> Cost | None:
