@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Run, Scratch};
 
@@ -94,6 +94,23 @@ fn containers_of_cpp_are_told_apart() {
             .run
             .assert_said("4,838,400 B  server (global) -> sessions: std::map<int, Session>, 480 x Session");
         retained.run.assert_said("allocated mostly by render(int) (server.cpp:35)");
+    }
+}
+
+#[test]
+fn every_standard_container_of_cpp_has_its_length_with_either_library() {
+    let scratch = Scratch::with("retainers");
+    for build in ["g++ -O2", "clang++ -O2", "clang++ -O0 -stdlib=libc++", "clang++ -O2 -stdlib=libc++"] {
+        scratch.prepare(&format!("{build} -g lengths.cpp -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        let fields =
+            ["vector", "deque", "wide_deque", "queue", "list", "forward_list", "map", "hashed", "set"];
+        for field in fields {
+            let row = retained.row_in("retainers", &["all (global)", field]);
+            let type_name = if field == "wide_deque" { "WideReply" } else { "Reply" };
+            assert_eq!(row["items"], json!({"type": type_name, "count": 300}), "{build}: {field}");
+            assert_eq!(retained.bytes(&["all (global)", field, "body"]), 300 * 10_000, "{build}: {field}");
+        }
     }
 }
 

@@ -14,9 +14,12 @@ use crate::symbols::{Record, TypeId, TypeKind, Types};
 const DEEPEST_FIELD: u32 = 6;
 /// libstdc++'s `deque` has chunks of this many bytes, or of one element.
 const CHUNK_BYTES: u64 = 512;
+/// libc++'s has chunks of this many bytes, or of the number of elements below.
+const LIBCXX_CHUNK_BYTES: u64 = 4096;
+const LIBCXX_LEAST_PER_CHUNK: u64 = 16;
 
 /// The template, which of its arguments is the element, and the bytes of links at the start of a node.
-const LINKED: [(&str, usize, u64); 8] = [
+const LINKED: [(&str, usize, u64); 9] = [
     ("std::_Rb_tree<", 1, 32),
     ("std::_Hashtable<", 1, 8),
     ("std::__cxx11::_List_base<", 0, 16),
@@ -25,6 +28,7 @@ const LINKED: [(&str, usize, u64); 8] = [
     ("std::__1::__tree<", 0, 32),
     ("std::__1::__hash_table<", 0, 16),
     ("std::__1::__list_imp<", 0, 16),
+    ("std::__1::__forward_list_base<", 0, 8),
 ];
 
 /// Each number is the offset of a field, unless it says otherwise.
@@ -51,6 +55,15 @@ pub enum Container {
         slots: u64,
         start: u64,
         finish: u64,
+    },
+    /// `begin` points to the first slot in use, and `start` is the first element's index from there.
+    LibcxxDeque {
+        element: TypeId,
+        size: u64,
+        slots: u64,
+        begin: u64,
+        start: u64,
+        length: u64,
     },
     /// `links` is a number of bytes.
     Linked {
@@ -92,6 +105,16 @@ fn find_field(record: &Record, name: &str, types: &mut Types, depth: u32) -> Opt
     })
 }
 
+/// Newer maps of libc++ have only an empty tag as the argument at `index`. Their allocator, the last, has the element.
+fn element_of_node(record: &Record, index: usize, types: &mut Types) -> Option<TypeId> {
+    let declared = *record.arguments.get(index)?;
+    if types.get(declared).size > 0 {
+        return Some(declared);
+    }
+    let TypeKind::Record(allocator) = &types.get(*record.arguments.last()?).kind else { return None };
+    allocator.arguments.first().copied()
+}
+
 fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
     let is = |template: &str| record.path.starts_with(template);
     let argument = |index: usize| record.arguments.get(index).copied();
@@ -105,7 +128,7 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
     let mut field = |name| find_field(record, name, types, DEEPEST_FIELD).map(|(offset, _)| offset);
     if let Some(&(_, index, links)) = LINKED.iter().find(|(template, ..)| is(template)) {
         let buckets = field("_M_buckets").or_else(|| field("__bucket_list_"));
-        return Some(Container::Linked { element: argument(index)?, links, buckets });
+        return Some(Container::Linked { element: element_of_node(record, index, types)?, links, buckets });
     }
     let element = argument(0)?;
     Some(if is("std::_Vector_base<") {
@@ -120,6 +143,15 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
             slots,
             start: field("_M_start")?,
             finish: field("_M_finish")?,
+        }
+    } else if is("std::__1::deque<") {
+        Container::LibcxxDeque {
+            element,
+            size: size?,
+            slots: field("__map_")?,
+            begin: field("__begin_")?,
+            start: field("__start_")?,
+            length: field("__size_")?,
         }
     } else if is("alloc::vec::Vec<") || is("alloc::collections::vec_deque::VecDeque<") {
         Container::Ring { element, data: field("ptr")?, head: field("head"), length: field("len")? }
@@ -157,6 +189,13 @@ impl Container {
                 };
                 let live =
                     Span { first: index_of(start), count: index_of(finish).saturating_sub(index_of(start)) };
+                holding(View::Chunks { element, per_chunk, live }, element, live.count)
+            }
+            Self::LibcxxDeque { element, size, slots, begin, start, length } if offset == slots => {
+                let per_chunk = (LIBCXX_CHUNK_BYTES / size).max(LIBCXX_LEAST_PER_CHUNK);
+                let chunks_before = read(begin).saturating_sub(read(slots)) / WORD_BYTES;
+                let first = chunks_before.saturating_mul(per_chunk).saturating_add(read(start));
+                let live = Span { first, count: read(length) };
                 holding(View::Chunks { element, per_chunk, live }, element, live.count)
             }
             Self::Linked { element, links, buckets } if Some(offset) == buckets => {

@@ -12,7 +12,7 @@ use super::slots::Count;
 use crate::heap::live_blocks::LiveBlock;
 use crate::profile::SiteId;
 use crate::profile::retainers::{Items, Retainer, StackBytes};
-use crate::symbols::{TypeKind, Types};
+use crate::symbols::{TypeId, TypeKind, Types};
 
 /// A longer path counts as its first steps.
 const LONGEST_PATH: usize = 12;
@@ -26,6 +26,9 @@ const FOLDED_PARTS: &str = "(smaller parts)";
 /// These wrap the value that the user thinks of, which is their last field.
 const WRAPPERS: [&str; 5] =
     ["std::pair<", "std::__1::pair<", "(", "alloc::rc::RcInner<", "alloc::sync::ArcInner<"];
+/// libc++'s maps put each of their pairs in one of these.
+const PAIR_WRAPPERS: [&str; 2] = ["std::__1::__value_type<", "std::__1::__hash_value_type<"];
+const WRAPPED_FIELDS: [&str; 6] = ["second", "__1", "value", "data", "__cc", "__cc_"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RowId(NonZeroU32);
@@ -49,14 +52,9 @@ pub struct Item {
 
 impl Item {
     /// Bytes and pointers are not worth counting.
-    pub fn of(Count { mut type_id, count }: Count, types: &mut Types) -> Option<Self> {
-        if let TypeKind::Record(record) = &types.get(type_id).kind
-            && WRAPPERS.iter().any(|wrapper| record.path.starts_with(wrapper))
-        {
-            let is_value = |name: &str| ["second", "__1", "value", "data"].contains(&name);
-            type_id =
-                record.members.iter().find(|member| member.name.as_deref().is_some_and(is_value))?.type_id;
-        }
+    pub fn of(Count { type_id, count }: Count, types: &mut Types) -> Option<Self> {
+        let element = unwrapped(type_id, &PAIR_WRAPPERS, types)?;
+        let type_id = unwrapped(element, &WRAPPERS, types)?;
         let layout = types.get(type_id);
         let is_users = match &layout.kind {
             TypeKind::Record(record) if layout.size > 0 => !record.is_library,
@@ -65,6 +63,17 @@ impl Item {
         };
         Some(Self { type_name: types.name(type_id), is_users, count })
     }
+}
+
+/// The type inside one of the `wrappers`, or any other type itself.
+fn unwrapped(type_id: TypeId, wrappers: &[&str], types: &mut Types) -> Option<TypeId> {
+    let TypeKind::Record(record) = &types.get(type_id).kind else { return Some(type_id) };
+    if !wrappers.iter().any(|wrapper| record.path.starts_with(wrapper)) {
+        return Some(type_id);
+    }
+    let is_wrapped = |name: &str| WRAPPED_FIELDS.contains(&name);
+    let member = record.members.iter().find(|member| member.name.as_deref().is_some_and(is_wrapped))?;
+    Some(member.type_id)
 }
 
 struct Row {
