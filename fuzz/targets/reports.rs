@@ -4,7 +4,7 @@ use std::io::sink;
 
 use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check};
 use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest};
-use emumassif::internal::export::Export;
+use emumassif::internal::export::{Export, RetainersExport};
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
 use emumassif::internal::overview::{OverviewLayout, overview};
@@ -31,6 +31,10 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
             export.folded(&mut sink()).unwrap();
             export.csv(&mut sink()).unwrap();
         }
+    }
+    if let Ok(export) = RetainersExport::new(profile, choice) {
+        export.pprof(&mut sink()).unwrap();
+        export.folded(&mut sink()).unwrap();
     }
     let request = DiffRequest { from: MomentChoice::Peak, to: choice, grouping: Grouping::Function };
     if let Ok(diff) = Diff::new(profile, profile, request) {
