@@ -2,22 +2,38 @@
 
 /// Whether `glob` matches the whole text. `*` matches anything, slashes too, and `?` any one byte.
 pub fn glob_matches(glob: &[u8], text: &[u8]) -> bool {
-    // `matched[n]` says whether the glob so far matches the first n bytes.
-    let mut matched = vec![false; text.len() + 1];
+    let matched = prefixes_matched(
+        glob,
+        text,
+        |&symbol| symbol == b'*',
+        |&symbol, &byte| symbol == b'?' || symbol == byte,
+    );
+    matched[text.len()]
+}
+
+/// Says for each n whether `pattern` matches exactly the first n items. A symbol stands for any run of items if
+/// `is_star`, and otherwise for one that it `fits`.
+pub fn prefixes_matched<Symbol, Item>(
+    pattern: &[Symbol],
+    items: &[Item],
+    is_star: impl Fn(&Symbol) -> bool,
+    fits: impl Fn(&Symbol, &Item) -> bool,
+) -> Vec<bool> {
+    let mut matched = vec![false; items.len() + 1];
     matched[0] = true;
-    for &symbol in glob {
-        if symbol == b'*' {
-            for length in 1..=text.len() {
+    for symbol in pattern {
+        if is_star(symbol) {
+            for length in 1..=items.len() {
                 matched[length] |= matched[length - 1];
             }
         } else {
-            for length in (1..=text.len()).rev() {
-                matched[length] = matched[length - 1] && (symbol == b'?' || symbol == text[length - 1]);
+            for length in (1..=items.len()).rev() {
+                matched[length] = matched[length - 1] && fits(symbol, &items[length - 1]);
             }
             matched[0] = false;
         }
     }
-    matched[text.len()]
+    matched
 }
 
 #[cfg(test)]

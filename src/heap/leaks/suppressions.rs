@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::glob::glob_matches;
+use crate::glob::{glob_matches, prefixes_matched};
 use crate::profile::{FrameId, LeakKind};
 use crate::stacks::Frames;
 
@@ -137,22 +137,8 @@ impl Suppression {
 
     /// Whether its frames match the innermost ones of a stack.
     fn matches(&self, stack: &[NamedFrame]) -> bool {
-        // `reached[n]` says whether the patterns so far can match exactly the first n frames.
-        let mut reached = vec![false; stack.len() + 1];
-        reached[0] = true;
-        for pattern in &self.frames {
-            if let FramePattern::Any = pattern {
-                for count in 1..=stack.len() {
-                    reached[count] |= reached[count - 1];
-                }
-            } else {
-                for count in (1..=stack.len()).rev() {
-                    reached[count] = reached[count - 1] && pattern.matches(&stack[count - 1]);
-                }
-                reached[0] = false;
-            }
-        }
-        reached.contains(&true)
+        let is_any = |pattern: &FramePattern| matches!(pattern, FramePattern::Any);
+        prefixes_matched(&self.frames, stack, is_any, FramePattern::matches).contains(&true)
     }
 }
 
