@@ -100,7 +100,13 @@ fn containers_of_cpp_are_told_apart() {
 #[test]
 fn every_standard_container_of_cpp_has_its_length_with_either_library() {
     let scratch = Scratch::with("retainers");
-    for build in ["g++ -O2", "clang++ -O2", "clang++ -O0 -stdlib=libc++", "clang++ -O2 -stdlib=libc++"] {
+    for build in [
+        "g++ -O2",
+        "g++ -D_GLIBCXX_DEBUG",
+        "clang++ -O2 -gsimple-template-names",
+        "clang++ -O0 -stdlib=libc++",
+        "clang++ -O2 -stdlib=libc++",
+    ] {
         scratch.prepare(&format!("{build} -g lengths.cpp -o guest"));
         let retained = Retained::of(&scratch, "./guest");
         let fields =

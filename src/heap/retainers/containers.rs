@@ -19,16 +19,15 @@ const LIBCXX_CHUNK_BYTES: u64 = 4096;
 const LIBCXX_LEAST_PER_CHUNK: u64 = 16;
 
 /// The template, which of its arguments is the element, and the bytes of links at the start of a node.
-const LINKED: [(&str, usize, u64); 9] = [
-    ("std::_Rb_tree<", 1, 32),
-    ("std::_Hashtable<", 1, 8),
-    ("std::__cxx11::_List_base<", 0, 16),
-    ("std::_List_base<", 0, 16),
-    ("std::_Fwd_list_base<", 0, 8),
-    ("std::__1::__tree<", 0, 32),
-    ("std::__1::__hash_table<", 0, 16),
-    ("std::__1::__list_imp<", 0, 16),
-    ("std::__1::__forward_list_base<", 0, 8),
+const LINKED: [(&str, usize, u64); 8] = [
+    ("std::_Rb_tree", 1, 32),
+    ("std::_Hashtable", 1, 8),
+    ("std::_List_base", 0, 16),
+    ("std::_Fwd_list_base", 0, 8),
+    ("std::__tree", 0, 32),
+    ("std::__hash_table", 0, 16),
+    ("std::__list_imp", 0, 16),
+    ("std::__forward_list_base", 0, 8),
 ];
 
 /// Each number is the offset of a field, unless it says otherwise.
@@ -116,10 +115,10 @@ fn element_of_node(record: &Record, index: usize, types: &mut Types) -> Option<T
 }
 
 fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
-    let is = |template: &str| record.path.starts_with(template);
+    let is = |template: &str| record.template == template;
     let argument = |index: usize| record.arguments.get(index).copied();
     let size = argument(0).map(|element| types.get(element).size).filter(|&size| size > 0);
-    if is("alloc::boxed::Box<[") {
+    if record.path.starts_with("alloc::boxed::Box<[") {
         let (data, pointer) = find_field(record, "data_ptr", types, 0)?;
         let TypeKind::Pointer { target, .. } = types.get(pointer).kind else { return None };
         let (length, _) = find_field(record, "length", types, 0)?;
@@ -131,11 +130,12 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
         return Some(Container::Linked { element: element_of_node(record, index, types)?, links, buckets });
     }
     let element = argument(0)?;
-    Some(if is("std::_Vector_base<") {
+    // libstdc++'s `vector` and `deque` lack the fields of libc++'s, and are known by their bases.
+    Some(if is("std::_Vector_base") {
         Container::Vector { element, size: size?, begin: field("_M_start")?, end: field("_M_finish")? }
-    } else if is("std::__1::vector<") && !is("std::__1::vector<bool") {
+    } else if is("std::vector") {
         Container::Vector { element, size: size?, begin: field("__begin_")?, end: field("__end_")? }
-    } else if is("std::_Deque_base<") {
+    } else if is("std::_Deque_base") {
         let slots = field("_M_map")?;
         Container::Deque {
             element,
@@ -144,7 +144,7 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
             start: field("_M_start")?,
             finish: field("_M_finish")?,
         }
-    } else if is("std::__1::deque<") {
+    } else if is("std::deque") {
         Container::LibcxxDeque {
             element,
             size: size?,
@@ -153,11 +153,11 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
             start: field("__start_")?,
             length: field("__size_")?,
         }
-    } else if is("alloc::vec::Vec<") || is("alloc::collections::vec_deque::VecDeque<") {
+    } else if is("alloc::vec::Vec") || is("alloc::collections::vec_deque::VecDeque") {
         Container::Ring { element, data: field("ptr")?, head: field("head"), length: field("len")? }
-    } else if is("hashbrown::raw::RawTable<") {
+    } else if is("hashbrown::raw::RawTable") {
         Container::Table { element, control: field("ctrl")?, length: field("items")? }
-    } else if is("alloc::collections::btree::map::BTreeMap<") {
+    } else if is("alloc::collections::btree::map::BTreeMap") {
         Container::BTree { element: argument(1)?, length: field("length")? }
     } else {
         return None;

@@ -12,7 +12,7 @@ use super::slots::Count;
 use crate::heap::live_blocks::LiveBlock;
 use crate::profile::SiteId;
 use crate::profile::retainers::{Items, Retainer, StackBytes};
-use crate::symbols::{TypeId, TypeKind, Types};
+use crate::symbols::{Record, TypeId, TypeKind, Types};
 
 /// A longer path counts as its first steps.
 const LONGEST_PATH: usize = 12;
@@ -23,11 +23,10 @@ const LEAST_ROOTS: usize = 20;
 const MOST_STACKS: usize = 16;
 const FOLDED_ROOTS: &str = "(smaller roots)";
 const FOLDED_PARTS: &str = "(smaller parts)";
-/// These wrap the value that the user thinks of, which is their last field.
-const WRAPPERS: [&str; 5] =
-    ["std::pair<", "std::__1::pair<", "(", "alloc::rc::RcInner<", "alloc::sync::ArcInner<"];
+/// These wrap the value that the user thinks of, which is their last field. So does a tuple of Rust's.
+const WRAPPERS: [&str; 3] = ["std::pair", "alloc::rc::RcInner", "alloc::sync::ArcInner"];
 /// libc++'s maps put each of their pairs in one of these.
-const PAIR_WRAPPERS: [&str; 2] = ["std::__1::__value_type<", "std::__1::__hash_value_type<"];
+const PAIR_WRAPPERS: [&str; 2] = ["std::__value_type", "std::__hash_value_type"];
 const WRAPPED_FIELDS: [&str; 6] = ["second", "__1", "value", "data", "__cc", "__cc_"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -53,8 +52,8 @@ pub struct Item {
 impl Item {
     /// Bytes and pointers are not worth counting.
     pub fn of(Count { type_id, count }: Count, types: &mut Types) -> Option<Self> {
-        let element = unwrapped(type_id, &PAIR_WRAPPERS, types)?;
-        let type_id = unwrapped(element, &WRAPPERS, types)?;
+        let element = unwrapped(type_id, wraps_pair, types)?;
+        let type_id = unwrapped(element, wraps_value, types)?;
         let layout = types.get(type_id);
         let is_users = match &layout.kind {
             TypeKind::Record(record) if layout.size > 0 => !record.is_library,
@@ -65,10 +64,18 @@ impl Item {
     }
 }
 
-/// The type inside one of the `wrappers`, or any other type itself.
-fn unwrapped(type_id: TypeId, wrappers: &[&str], types: &mut Types) -> Option<TypeId> {
+fn wraps_pair(record: &Record) -> bool {
+    PAIR_WRAPPERS.contains(&record.template.as_str())
+}
+
+fn wraps_value(record: &Record) -> bool {
+    record.path.starts_with('(') || WRAPPERS.contains(&record.template.as_str())
+}
+
+/// The type inside a wrapper, or any other type itself.
+fn unwrapped(type_id: TypeId, is_wrapper: fn(&Record) -> bool, types: &mut Types) -> Option<TypeId> {
     let TypeKind::Record(record) = &types.get(type_id).kind else { return Some(type_id) };
-    if !wrappers.iter().any(|wrapper| record.path.starts_with(wrapper)) {
+    if !is_wrapper(record) {
         return Some(type_id);
     }
     let is_wrapped = |name: &str| WRAPPED_FIELDS.contains(&name);

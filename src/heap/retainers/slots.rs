@@ -102,8 +102,7 @@ fn is_telling(field: &str) -> bool {
 }
 
 fn is_borrower(record: &Record) -> bool {
-    let name = record.path.split('<').next().unwrap_or_default();
-    name.starts_with('&') || BORROWERS.iter().any(|part| name.contains(part))
+    record.template.starts_with('&') || BORROWERS.iter().any(|part| record.template.contains(part))
 }
 
 impl Layouts {

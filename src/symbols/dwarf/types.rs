@@ -44,6 +44,9 @@ pub enum TypeKind {
 pub struct Record {
     /// Its whole name, as the compiler spells it. An unnamed one has an empty path.
     pub path: String,
+    /// Its path without arguments, and without the inline namespaces that a build of C++'s library may have:
+    /// `std::__1::vector<int>` has `std::vector`.
+    pub template: String,
     /// Its fields are a library's business, and mean nothing to the user.
     pub is_library: bool,
     pub is_union: bool,
@@ -103,6 +106,14 @@ pub(super) fn length_of(array: &DebugEntry) -> u64 {
 fn is_constant_number(entry: DebugEntry<'static>) -> bool {
     entry.tag() == gimli::DW_TAG_const_type
         && underlying(entry).is_some_and(|plain| plain.tag() == gimli::DW_TAG_base_type)
+}
+
+fn template_of(path: &str) -> String {
+    let plain = path.split('<').next().unwrap_or_default();
+    match plain.rsplit_once("::") {
+        Some((scope, name)) if scope.starts_with("std::__") => format!("std::{name}"),
+        _ => plain.to_owned(),
+    }
 }
 
 fn is_pointer(tag: gimli::DwTag) -> bool {
@@ -201,7 +212,9 @@ impl Types {
     fn record(&mut self, entry: &DebugEntry<'static>) -> Record {
         let path = path_of(entry).unwrap_or_default();
         let is_union = entry.tag() == gimli::DW_TAG_union_type;
-        let mut record = Record { is_library: is_library_type(entry), path, is_union, ..Record::default() };
+        let template = template_of(&path);
+        let mut record =
+            Record { is_library: is_library_type(entry), path, template, is_union, ..Record::default() };
         for child in entry.children() {
             match child.tag() {
                 gimli::DW_TAG_member | gimli::DW_TAG_inheritance => {
