@@ -138,6 +138,23 @@ fn containers_of_rust_are_told_apart() {
 }
 
 #[test]
+fn rusts_sets_and_shared_slices_have_their_lengths() {
+    let scratch = Scratch::with("retainers");
+    for level in [0, 3] {
+        scratch
+            .prepare(&format!("rustc -g -Copt-level={level} --edition=2021 -Awarnings lengths.rs -o guest"));
+        let retained = Retained::of(&scratch, "./guest");
+        let all = "all (local in lengths::main, thread 1)";
+        for field in ["hashed", "ordered", "heap", "boxed", "counted", "shared"] {
+            let row = retained.row_in("retainers", &[all, field]);
+            assert_eq!(row["items"], json!({"type": "Reply", "count": 300}), "{field}");
+            assert_eq!(retained.bytes(&[all, field, "body"]), 300 * 10_000, "{field}");
+        }
+        assert_eq!(retained.bytes(&[all, "any"]), 16 + 32 + 10_000);
+    }
+}
+
+#[test]
 fn without_types_rows_have_symbols_classes_and_functions() {
     let scratch = Scratch::built("retainers", "g++ -O2 server.cpp -o guest; strip guest -o stripped");
     let retained = Retained::of(&scratch, "./guest");

@@ -158,7 +158,10 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
     } else if is("hashbrown::raw::RawTable") {
         Container::Table { element, control: field("ctrl")?, length: field("items")? }
     } else if is("alloc::collections::btree::map::BTreeMap") {
-        Container::BTree { element: argument(1)?, length: field("length")? }
+        let length = field("length")?;
+        // A set is a map whose values have no size.
+        let value = argument(1).filter(|&value| types.get(value).size > 0);
+        Container::BTree { element: value.unwrap_or(element), length }
     } else {
         return None;
     })

@@ -27,7 +27,8 @@ const FOLDED_PARTS: &str = "(smaller parts)";
 const WRAPPERS: [&str; 3] = ["std::pair", "alloc::rc::RcInner", "alloc::sync::ArcInner"];
 /// libc++'s maps put each of their pairs in one of these.
 const PAIR_WRAPPERS: [&str; 2] = ["std::__value_type", "std::__hash_value_type"];
-const WRAPPED_FIELDS: [&str; 6] = ["second", "__1", "value", "data", "__cc", "__cc_"];
+/// The first of these that has a size counts, so a set's pair gives its key.
+const WRAPPED_FIELDS: [&str; 7] = ["second", "__1", "__0", "value", "data", "__cc", "__cc_"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RowId(NonZeroU32);
@@ -78,9 +79,9 @@ fn unwrapped(type_id: TypeId, is_wrapper: fn(&Record) -> bool, types: &mut Types
     if !is_wrapper(record) {
         return Some(type_id);
     }
-    let is_wrapped = |name: &str| WRAPPED_FIELDS.contains(&name);
-    let member = record.members.iter().find(|member| member.name.as_deref().is_some_and(is_wrapped))?;
-    Some(member.type_id)
+    let field = |name| record.members.iter().find(|member| member.name.as_deref() == Some(name));
+    let mut wrapped = WRAPPED_FIELDS.into_iter().filter_map(field).map(|member| member.type_id);
+    wrapped.find(|&inner| types.get(inner).size > 0)
 }
 
 struct Row {

@@ -25,6 +25,12 @@ pub enum View {
         element: TypeId,
         live: Span,
     },
+    /// A struct of Rust's that ends in a slice, as what an `Arc<[T]>` points to does. `slice` is the offset of that.
+    WithSlice {
+        head: TypeId,
+        element: TypeId,
+        slice: u64,
+    },
     /// A node of a list, a tree or a hash table: this many bytes of links, and an element.
     Node {
         element: TypeId,
@@ -71,6 +77,20 @@ impl View {
         if layout.size <= 1 || (layout.size > room && !is_flexible) {
             return (Self::Untyped, None);
         }
+        // rustc gives a last field of unknown size no room in its struct, and a slice the type of its element.
+        if let TypeKind::Record(record) = &layout.kind
+            && let Some(last) =
+                record.members.last().filter(|last| !is_flexible && last.offset >= layout.size)
+        {
+            let element = last.type_id;
+            return match room.saturating_sub(last.offset).checked_div(layouts.types.get(element).size) {
+                Some(count) => (
+                    Self::WithSlice { head: target, element, slice: last.offset },
+                    Some(Count { type_id: element, count }),
+                ),
+                None => (Self::Single(target), Some(Count { type_id: target, count: 1 })),
+            };
+        }
         if is_flexible || !room.is_multiple_of(layout.size) {
             return (Self::Single(target), Some(Count { type_id: target, count: 1 }));
         }
@@ -103,6 +123,13 @@ impl View {
                     return Slot::DOUBTFUL;
                 }
                 layouts.slot_at(position(element).in_element(element, size), word.read)
+            }
+            Self::WithSlice { head, slice, .. } if offset < slice => {
+                layouts.slot_at(position(head), word.read)
+            }
+            Self::WithSlice { element, slice, .. } => {
+                let all = Self::Array { element, live: Span { first: 0, count: u64::MAX } };
+                all.slot_at(&BlockWord { start: word.start + slice, ..*word }, layouts)
             }
             Self::Node { element, links } => match offset.checked_sub(links) {
                 Some(offset) if offset < layouts.types.get(element).size => layouts
