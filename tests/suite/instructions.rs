@@ -70,7 +70,7 @@ fn chains_shortcuts_and_each_processs_tlb_change_no_result() {
         return;
     }
     let scratch = Scratch::with("cpu");
-    for (guest, lines) in [("chains", 1501), ("directed", 8), ("spaces", 3)] {
+    for (guest, lines) in [("chains", 1501), ("directed", 8), ("extended", 12), ("spaces", 3)] {
         scratch.prepare(&format!("gcc -O1 -w -fno-math-errno {guest}.c -o guest -lm"));
         let emulated = scratch.emumassif("-q ./guest");
         assert_eq!((emulated.status, emulated.stdout.lines().count()), (0, lines), "{}", emulated.stderr);

@@ -19,10 +19,12 @@ mod operands;
 mod real;
 mod refusal;
 mod rounding;
+mod short_real;
 mod state;
 mod text;
 mod vector;
 mod x87;
+mod x87_basic;
 mod x87_stack;
 
 use std::any::Any;

@@ -107,6 +107,18 @@ impl FloatFormat {
         Self::EXTENDED.join(head, significand)
     }
 
+    /// Gives `None` for a zero, a denormal number, an infinity or a NaN.
+    #[inline(always)]
+    pub fn unpack_normal_extended([significand, head]: [u64; 2]) -> Option<Real> {
+        let format = Self::EXTENDED;
+        let field = head & format.highest_field();
+        let digits = u128::from(significand) << u64::BITS;
+        let is_normal = (1..format.highest_field()).contains(&field) && digits >= LEADING_BIT;
+        let is_negative = head >> format.exponent_bits & 1 == 1;
+        let exponent = field as i32 - format.bias();
+        is_normal.then_some(Real { exponent, digits, ..Real::special(Class::Finite, is_negative) })
+    }
+
     pub fn pack_extended(value: Real) -> [u64; 2] {
         let (head, significand) = Self::EXTENDED.split(value);
         [significand, head]
@@ -257,6 +269,23 @@ impl Rules {
         let (denormal, is_inexact) = self.shorten(value, precision - (least_exponent - value.exponent));
         self.raise_if(UNDERFLOW | INEXACT, is_inexact);
         denormal
+    }
+
+    /// Rounds to the nearest extended number and packs that. It gives `None`, and raises nothing, unless the result
+    /// is normal and has the value's exponent.
+    #[inline(always)]
+    pub fn fit_normal_extended(&mut self, value: Real) -> Option<[u64; 2]> {
+        const HALF: u64 = 1 << 63;
+        let format = FloatFormat::EXTENDED;
+        let kept = (value.digits >> u64::BITS) as u64;
+        let lost = value.digits as u64;
+        let significand = kept.checked_add(u64::from((lost | (kept & 1)) > HALF))?;
+        let field = (value.exponent + format.bias()) as u64;
+        if value.class != Class::Finite || !(1..format.highest_field()).contains(&field) {
+            return None;
+        }
+        self.raise_if(INEXACT, lost != 0);
+        Some([significand, u64::from(value.is_negative) << format.exponent_bits | field])
     }
 
     pub fn round_to_whole(&mut self, value: Real) -> Real {

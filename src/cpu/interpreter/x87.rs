@@ -9,7 +9,7 @@ use super::operands::{MemoryOperand, Operand};
 use super::real::{Class, Real};
 use super::rounding::{FloatFormat, Rounding};
 use super::x87_stack::{C0, C1, C2, C3, X87Stack};
-use super::{AnyOperation, CpuRun, OrFault, eflags, operation};
+use super::{AnyOperation, CpuRun, OrFault, eflags, operation, x87_basic};
 
 /// What must happen before the engine runs an instruction that shares the x87's state.
 pub fn prelude(instruction: &Instruction) -> Option<AnyOperation> {
@@ -39,7 +39,7 @@ pub fn prelude(instruction: &Instruction) -> Option<AnyOperation> {
 
 /// Whether no exception can fault, so that there is nothing to wait for.
 #[inline(always)]
-fn is_all_masked(run: &CpuRun) -> bool {
+pub fn is_all_masked(run: &CpuRun) -> bool {
     u32::from(run.engine.x87_registers().control) & ALL_EXCEPTIONS == ALL_EXCEPTIONS
 }
 
@@ -60,12 +60,16 @@ fn wait(run: &mut CpuRun) -> OrFault {
     Err(Fault::X87_EXCEPTION.into())
 }
 
+pub fn pops_of(instruction: &Instruction) -> i32 {
+    instruction.fpu_stack_increment_info().increment().max(0)
+}
+
 /// Makes the operation that runs `body` on the x87's registers, and then pops as many as the instruction does.
-fn on_stack(
+pub fn on_stack(
     instruction: &Instruction,
     body: impl Fn(&mut X87Stack) -> OrFault + 'static,
 ) -> Option<AnyOperation> {
-    let pops = instruction.fpu_stack_increment_info().increment().max(0);
+    let pops = pops_of(instruction);
     operation(move |run| {
         if !is_all_masked(run) {
             wait(run)?;
@@ -111,8 +115,6 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
         Fldl2e => plain(|stack| push_constant(stack, Real::ONE / LN_2)),
         Fldl2t => plain(|stack| push_constant(stack, elementary::logarithm(10.into()))),
         Fldlg2 => plain(|stack| push_constant(stack, Real::ONE / elementary::logarithm(10.into()))),
-        // The engine reports a division by zero even of a zero, an infinity or a NaN.
-        Fdiv | Fdivp | Fidiv | Fdivr | Fdivrp | Fidivr => divide(instruction),
         Fist | Fistp | Fisttp => store_integer(instruction),
         Fbstp => store_decimal(instruction),
         // The engine lets signalling NaNs through these.
@@ -122,7 +124,7 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
         Fnstenv if instruction.memory_size() == MemorySize::FpuEnv28 => {
             store_environment(MemoryOperand::of(instruction))
         }
-        _ => None,
+        _ => x87_basic::operation_for(instruction),
     }
 }
 
@@ -201,38 +203,6 @@ fn push_constant(stack: &mut X87Stack, constant: Real) {
     let rounded = stack.rules.fit(FloatFormat::EXTENDED, constant);
     stack.rules.raised &= !INEXACT;
     stack.push(rounded);
-}
-
-fn divide(instruction: &Instruction) -> Option<AnyOperation> {
-    let is_reversed = matches!(instruction.mnemonic(), Mnemonic::Fdivr | Mnemonic::Fdivrp | Mnemonic::Fidivr);
-    let is_in_memory = instruction.op0_kind() != OpKind::Register;
-    let target_depth = if is_in_memory { 0 } else { instruction.op0_register().number() };
-    let source_depth = instruction.op1_register().number();
-    let operand = Operand::of(instruction, 0);
-    let memory = MemoryOperand::of(instruction);
-    let memory_size = instruction.memory_size();
-    on_stack(instruction, move |stack| {
-        let source = if is_in_memory {
-            unpack_source(memory_size, operand.read(stack.run, &memory)?)
-        } else {
-            stack.get(source_depth)
-        };
-        let target = stack.get(target_depth);
-        let exact = if is_reversed { source / target } else { target / source };
-        let result = stack.finish(stack.working_format(), [target, source], exact);
-        stack.set(target_depth, result);
-        Ok(())
-    })
-}
-
-/// The value of an arithmetic instruction's operand in memory.
-fn unpack_source(size: MemorySize, bits: u64) -> Real {
-    match size {
-        MemorySize::Float32 => FloatFormat::SINGLE.unpack(bits),
-        MemorySize::Float64 => FloatFormat::DOUBLE.unpack(bits),
-        MemorySize::Int16 => i64::from(bits as i16).into(),
-        _ => i64::from(bits as i32).into(),
-    }
 }
 
 fn compare_to_flags(instruction: &Instruction) -> Option<AnyOperation> {

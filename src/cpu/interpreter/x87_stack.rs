@@ -1,11 +1,12 @@
-//! The x87's registers during one instruction, for the operations in `x87.rs`.
+//! The x87's registers during one instruction, for the operations in `x87.rs` and `x87_basic.rs`.
 //!
 //! The fields of the status and control words have their names in Intel's manual (volume 1, section 8.1).
 
 use super::CpuRun;
 use super::mxcsr::{ALL_EXCEPTIONS, MASKS_SHIFT};
 use super::real::{Class, Real};
-use super::rounding::{FloatFormat, Rules};
+use super::rounding::{FloatFormat, Rounding, Rules};
+use crate::cpu::unicorn::X87Value;
 
 /// The condition codes in the status word.
 pub const C0: u16 = 1 << 8;
@@ -58,8 +59,46 @@ impl<'a, 'run> X87Stack<'a, 'run> {
     }
 
     #[inline(always)]
+    pub fn bits(&self, depth: usize) -> X87Value {
+        self.run.engine.x87_value(self.physical(depth))
+    }
+
+    #[inline(always)]
     pub fn get(&self, depth: usize) -> Real {
-        FloatFormat::unpack_extended(self.run.engine.x87_value(self.physical(depth)))
+        FloatFormat::unpack_extended(self.bits(depth))
+    }
+
+    #[inline(always)]
+    pub fn get_normal(&self, depth: usize) -> Option<Real> {
+        FloatFormat::unpack_normal_extended(self.bits(depth))
+    }
+
+    /// Rounds and stores a result, if it is a normal number and the control word has its usual modes.
+    #[inline(always)]
+    pub fn set_if_normal(&mut self, depth: usize, exact: Real) -> Option<()> {
+        let is_full_precision = self.working_format().precision == FloatFormat::EXTENDED.precision;
+        if !is_full_precision || self.rules.rounding() != Rounding::Nearest {
+            return None;
+        }
+        let bits = self.rules.fit_normal_extended(exact)?;
+        self.run.engine.set_x87_value(self.physical(depth), bits);
+        Some(())
+    }
+
+    /// Stores to a register, which may have been empty.
+    #[inline(always)]
+    pub fn fill(&mut self, depth: usize, bits: X87Value) {
+        let physical = self.physical(depth);
+        self.run.engine.x87_registers_mut().is_empty[physical] = false.into();
+        self.run.engine.set_x87_value(physical, bits);
+    }
+
+    /// Swaps a register with the top.
+    #[inline(always)]
+    pub fn exchange(&mut self, depth: usize) {
+        let top = self.bits(0);
+        self.fill(0, self.bits(depth));
+        self.fill(depth, top);
     }
 
     #[inline(always)]
@@ -78,11 +117,13 @@ impl<'a, 'run> X87Stack<'a, 'run> {
     }
 
     pub fn push(&mut self, value: Real) {
-        let new_top = self.physical(REGISTERS - 1);
-        let registers = self.run.engine.x87_registers_mut();
-        registers.top = new_top as u32;
-        registers.is_empty[new_top] = false.into();
-        self.set(0, value);
+        self.push_bits(FloatFormat::pack_extended(value));
+    }
+
+    #[inline(always)]
+    pub fn push_bits(&mut self, bits: X87Value) {
+        self.run.engine.x87_registers_mut().top = self.physical(REGISTERS - 1) as u32;
+        self.fill(0, bits);
     }
 
     #[inline(always)]
@@ -139,6 +180,7 @@ impl<'a, 'run> X87Stack<'a, 'run> {
     }
 
     /// The format that the control word chooses for arithmetic. It always has the extended range of exponents.
+    #[inline(always)]
     pub fn working_format(&self) -> FloatFormat {
         let precision = match self.run.engine.x87_registers().control >> PRECISION_CONTROL_SHIFT & 0b11 {
             SINGLE_PRECISION => FloatFormat::SINGLE.precision,

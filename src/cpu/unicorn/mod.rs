@@ -21,7 +21,8 @@ pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
 use unicorn_engine_sys as _;
 use vector_registers::{YmmHalf, ZmmRegister};
-use x87_registers::{X87Registers, X87Value};
+use x87_registers::X87Registers;
+pub use x87_registers::X87Value;
 
 use super::blocks::{BlockSummary, RunningBlock, Step};
 use super::interpreter::{Operation, OrFault};
