@@ -3,16 +3,17 @@
 //!
 //! The engine has the SSE forms, but raises no exceptions, ignores flush-to-zero and picks the wrong NaN.
 
-use emumassif_syscalls::{Access, Fault};
+use std::ops::{Add, Div, Mul, Sub};
+
+use emumassif_syscalls::Fault;
 use iced_x86::Instruction;
-use zerocopy::FromBytes;
 
 use super::float_lanes::{self as lane, Float, LaneFunction};
 use super::lanes::{Half, Lane, Vector, VectorInputs};
 use super::mxcsr::{INEXACT, PRE_COMPUTATION};
 use super::operands::{Operand, OperandKind, VectorOperands};
 use super::rounding::Rules;
-use super::{AnyOperation, CpuRun, OrFault, operation};
+use super::{AnyOperation, CpuRun, OrFault, float_shortcuts, operation};
 
 pub fn operation_for(name: &str, instruction: &Instruction) -> Option<AnyOperation> {
     if name.starts_with("cvt") {
@@ -55,10 +56,10 @@ fn arithmetic<F: Float, Bits: Lane + 'static>(
     let shape =
         LaneShape { operands, is_scalar, order, source_size: Bits::SIZE, result_size: Bits::SIZE, count };
     match family {
-        "add" => shape.basic::<F, true>(lane::add::<F>, F::add),
-        "sub" => shape.basic::<F, true>(lane::subtract::<F>, F::sub),
-        "mul" => shape.basic::<F, false>(lane::multiply::<F>, F::mul),
-        "div" => shape.basic::<F, false>(lane::divide::<F>, F::div),
+        "add" => shape.basic::<F, true>(lane::add::<F>, F::add, F::Packed::add),
+        "sub" => shape.basic::<F, true>(lane::subtract::<F>, F::sub, F::Packed::sub),
+        "mul" => shape.basic::<F, false>(lane::multiply::<F>, F::mul, F::Packed::mul),
+        "div" => shape.basic::<F, false>(lane::divide::<F>, F::div, F::Packed::div),
         "sqrt" => shape.apply(lane::square_root::<F>),
         "min" => shape.apply(lane::extreme::<F, false>),
         "max" => shape.apply(lane::extreme::<F, true>),
@@ -151,16 +152,17 @@ impl LaneShape {
     fn basic<F: Float, const IS_SUM: bool>(
         self,
         function: impl LaneFunction,
-        on_host: impl Fn(F, F) -> F + 'static,
+        on_one: impl Fn(F, F) -> F + 'static,
+        on_all: impl Fn(F::Packed, F::Packed) -> F::Packed + 'static,
     ) -> Option<AnyOperation> {
         let operands = self.operands;
         let full = self.apply(function)?;
         Some(if self.is_scalar {
-            full.with_shortcut(move |run| scalar_on_host::<F, IS_SUM>(run, &operands, &on_host))
+            full.with_shortcut(move |run| float_shortcuts::scalar::<F, IS_SUM>(run, &operands, &on_one))
         } else if usize::from(operands.target.size) == Half::SIZE {
-            full.with_shortcut(move |run| xmm_on_host::<F, IS_SUM>(run, &operands, &on_host))
+            full.with_shortcut(move |run| float_shortcuts::xmm::<_, IS_SUM>(run, &operands, &on_all))
         } else {
-            full.with_shortcut(move |run| ymm_on_host::<F, IS_SUM>(run, &operands, &on_host))
+            full.with_shortcut(move |run| float_shortcuts::ymm::<_, IS_SUM>(run, &operands, &on_all))
         })
     }
 
@@ -239,77 +241,6 @@ impl LaneShape {
         }
         result
     }
-}
-
-/// Runs a scalar instruction, if nothing about it is out of the ordinary: any operand in memory is in the TLB, and
-/// the host's arithmetic is sure to be the x86's.
-#[inline(always)]
-fn scalar_on_host<F: Float, const IS_SUM: bool>(
-    run: &mut CpuRun,
-    operands: &VectorOperands,
-    on_host: impl Fn(F, F) -> F,
-) -> Option<()> {
-    let b = if operands.b.kind == OperandKind::Vector {
-        F::of(run.engine.xmm(operands.b.number)[0])
-    } else {
-        F::read_from_bytes(operands.memory.cached_bytes(run, F::SIZE as u8, Access::Read)?).ok()?
-    };
-    let [low, high] = *run.engine.xmm(operands.a);
-    let a = F::of(low);
-    let result = on_host(a, b);
-    let is_usual = result.is_ample_with(a, b);
-    if !Rules::new(*run.engine.mxcsr(), 0).is_lax()
-        || !(is_usual || lane::is_safe::<F, 2, IS_SUM>([a, b], result))
-    {
-        return None;
-    }
-    let lane_mask = u64::MAX >> (64 - 8 * F::SIZE);
-    operands.write_xmm(run, [(low & !lane_mask) | result.bits(), high]);
-    Some(())
-}
-
-/// Does the same for an instruction on all the lanes of an XMM register.
-#[inline(always)]
-fn xmm_on_host<F: Float, const IS_SUM: bool>(
-    run: &mut CpuRun,
-    operands: &VectorOperands,
-    on_host: impl Fn(F, F) -> F,
-) -> Option<()> {
-    let b = if operands.b.kind == OperandKind::Vector {
-        run.engine.xmm_by_quadwords(operands.b.number)
-    } else {
-        Half::read_from_bytes(operands.memory.cached_bytes(run, Half::SIZE as u8, Access::Read)?).ok()?
-    };
-    let a = run.engine.xmm_by_quadwords(operands.a);
-    let result = half_on_host::<F, IS_SUM>(a, b, on_host)?;
-    Rules::new(*run.engine.mxcsr(), 0).is_lax().then(|| operands.write_xmm(run, result))
-}
-
-#[inline(always)]
-fn ymm_on_host<F: Float, const IS_SUM: bool>(
-    run: &mut CpuRun,
-    operands: &VectorOperands,
-    on_host: impl Fn(F, F) -> F,
-) -> Option<()> {
-    let x = operands.try_read(run)?;
-    let low = half_on_host::<F, IS_SUM>(x.a.at(0), x.b.at(0), &on_host)?;
-    let high = half_on_host::<F, IS_SUM>(x.a.at(1), x.b.at(1), &on_host)?;
-    let result = Vector::of(low).with(1, high);
-    Rules::new(*run.engine.mxcsr(), 0).is_lax().then(|| run.engine.set_ymm(operands.target.number, result))
-}
-
-/// Gives the host's result for 16 bytes of lanes, if it is sure to be the x86's when rounding to nearest.
-#[inline(always)]
-fn half_on_host<F: Float, const IS_SUM: bool>(a: Half, b: Half, on_host: impl Fn(F, F) -> F) -> Option<Half> {
-    let a = Vector::of(a);
-    let b = Vector::of(b);
-    let results = Vector::build(|index| on_host(a.at(index), b.at(index)));
-    let mut lanes = 0..F::PER_HALF;
-    // With no early exit, the host checks all lanes at once.
-    let is_ample = |index| results.at::<F>(index).is_ample_with(a.at(index), b.at(index));
-    let is_usual = lanes.clone().fold(true, |all, index| all & is_ample(index));
-    let is_safe = |index| lane::is_safe::<F, 2, IS_SUM>([a.at(index), b.at(index)], results.at(index));
-    (is_usual || lanes.all(is_safe)).then(|| results.at(0))
 }
 
 /// Makes the operation that computes a whole vector.

@@ -6,6 +6,7 @@ use std::cmp::Ordering;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::eflags;
+use super::float_shortcuts::Packed;
 use super::lanes::Lane;
 use super::mxcsr::{DENORMAL_OPERAND, DENORMALS_ARE_ZERO, FLUSH_TO_ZERO, INEXACT};
 use super::real::{Class, Real};
@@ -48,6 +49,7 @@ pub trait Float:
     + Div<Output = Self>
     + Neg<Output = Self>
 {
+    type Packed: Packed;
     const FORMAT: FloatFormat;
     fn of(bits: u64) -> Self;
     fn bits(self) -> u64;
@@ -74,8 +76,9 @@ pub trait Float:
 }
 
 macro_rules! float {
-    ($float:ty, $bits:ty, $format:expr, $moderate:expr) => {
+    ($float:ty, $bits:ty, $packed:ty, $format:expr, $moderate:expr) => {
         impl Float for $float {
+            type Packed = $packed;
             const FORMAT: FloatFormat = $format;
             fn of(bits: u64) -> Self {
                 Self::from_bits(bits as $bits)
@@ -114,8 +117,8 @@ macro_rules! float {
         }
     };
 }
-float!(f32, u32, FloatFormat::SINGLE, 1e12);
-float!(f64, u64, FloatFormat::DOUBLE, 1e100);
+float!(f32, u32, wide::f32x4, FloatFormat::SINGLE, 1e12);
+float!(f64, u64, wide::f64x2, FloatFormat::DOUBLE, 1e100);
 
 /// Whether the host's `result` is the x86's, and raises nothing but inexactness, when rounding to nearest.
 #[inline(always)]

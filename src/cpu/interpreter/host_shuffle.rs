@@ -10,11 +10,13 @@ use super::lanes::Half;
 #[inline(always)]
 pub fn shuffle_half(bytes: Half, choices: Half) -> Half {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("ssse3") {
-        // SAFETY: this CPU has the instruction.
-        let shuffled = unsafe { with_ssse3(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)) };
-        return zerocopy::transmute!(shuffled);
+    {
+        let shuffle = if is_x86_feature_detected!("ssse3") { with_ssse3 } else { without_ssse3 };
+        // SAFETY: this CPU has the instructions of the function that was chosen.
+        let shuffled = unsafe { shuffle(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)) };
+        zerocopy::transmute!(shuffled)
     }
+    #[cfg(not(target_arch = "x86_64"))]
     byte_by_byte(bytes, choices)
 }
 
@@ -24,6 +26,12 @@ pub fn shuffle_half(bytes: Half, choices: Half) -> Half {
 #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
 extern "C" fn with_ssse3(bytes: __m128i, choices: __m128i) -> __m128i {
     _mm_shuffle_epi8(bytes, choices)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+unsafe extern "C" fn without_ssse3(bytes: __m128i, choices: __m128i) -> __m128i {
+    zerocopy::transmute!(byte_by_byte(zerocopy::transmute!(bytes), zerocopy::transmute!(choices)))
 }
 
 #[inline(never)]

@@ -78,7 +78,7 @@ fn gather<Index: Lane + Into<i64>, T: Lane>(instruction: &Instruction) -> Option
     let target = Operand::of(instruction, 0);
     let mask = Operand::of(instruction, 2);
     let memory = MemoryOperand::of(instruction);
-    let index_register = memory.index?;
+    let index_register = memory.index;
     let index_count = instruction.memory_index().size() / Index::SIZE;
     // The target is cleared beyond the lanes for which there is an index.
     let width = usize::from(target.size).min(index_count * T::SIZE);

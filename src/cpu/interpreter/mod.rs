@@ -10,6 +10,7 @@ mod eflags;
 mod elementary;
 mod float;
 mod float_lanes;
+mod float_shortcuts;
 mod general;
 mod host_shuffle;
 mod lanes;

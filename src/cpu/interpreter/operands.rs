@@ -57,44 +57,58 @@ pub fn alignment(instruction: &Instruction) -> u8 {
 #[derive(Clone, Copy)]
 pub struct MemoryOperand {
     displacement: u64,
-    base: Option<u8>,
+    base: u8,
+    /// This is 1, or 0 if there is no base. Multiplying by it is faster than branching.
+    base_scale: u8,
     /// The number of a general register, or in a gather of a vector register.
-    pub index: Option<u8>,
+    pub index: u8,
+    /// This is 0 if there is no index.
     scale: u8,
     alignment: u8,
     /// The sum is cut to 32 bits before the segment's base is added.
     is_32_bit: bool,
     segment: Register,
+    /// It is not cut, and its segment has no base.
+    is_flat: bool,
 }
 
 fn number(register: Register) -> u8 {
     register.full_register().number() as u8
 }
 
-fn number_if_any(register: Register) -> Option<u8> {
-    if register == Register::None { None } else { Some(number(register)) }
-}
-
 impl MemoryOperand {
     pub fn of(instruction: &Instruction) -> Self {
         let base = instruction.memory_base();
         let is_absolute = base == Register::None && instruction.memory_displ_size() == 4;
+        let is_32_bit = base.size() == 4 || is_absolute;
+        let index = instruction.memory_index();
+        let segment = instruction.segment_prefix();
         Self {
             displacement: instruction.memory_displacement64(),
+            base: number(base),
             // The decoder has already added RIP to the displacement, if that is the base.
-            base: if base.is_gpr() { Some(number(base)) } else { None },
-            index: number_if_any(instruction.memory_index()),
-            scale: instruction.memory_index_scale() as u8,
+            base_scale: base.is_gpr().into(),
+            index: number(index),
+            scale: if index == Register::None { 0 } else { instruction.memory_index_scale() as u8 },
             alignment: alignment(instruction),
-            is_32_bit: base.size() == 4 || is_absolute,
-            segment: instruction.segment_prefix(),
+            is_32_bit,
+            segment,
+            is_flat: !is_32_bit && !matches!(segment, Register::FS | Register::GS),
         }
     }
 
     /// The implicit operand of `maskmovdqu`.
     pub fn at_rdi(instruction: &Instruction) -> Self {
         let is_32_bit = instruction.op0_kind() == OpKind::MemorySegEDI;
-        Self { displacement: 0, base: Some(RDI), index: None, is_32_bit, ..Self::of(instruction) }
+        Self {
+            displacement: 0,
+            base: RDI,
+            base_scale: 1,
+            scale: 0,
+            is_32_bit,
+            is_flat: false,
+            ..Self::of(instruction)
+        }
     }
 
     #[inline(always)]
@@ -135,14 +149,17 @@ impl MemoryOperand {
     /// Works out the address, whether or not it is aligned.
     #[inline(always)]
     pub fn unchecked_address(&self, run: &mut CpuRun) -> Addr {
-        let index = self.index.map_or(0, |index| *run.general(index));
+        let index = *run.general(self.index);
         self.address_with_index(run, index)
     }
 
     #[inline(always)]
     pub fn address_with_index(&self, run: &mut CpuRun, index: u64) -> Addr {
-        let base = self.base.map_or(0, |base| *run.general(base));
+        let base = *run.general(self.base) * u64::from(self.base_scale);
         let sum = Addr(self.displacement) + base + index.wrapping_mul(self.scale.into());
+        if self.is_flat {
+            return sum;
+        }
         let offset = if self.is_32_bit { Addr(u64::from(sum.0 as u32)) } else { sum };
         match self.segment {
             Register::FS => offset + run.engine.fs_base(),

@@ -128,7 +128,7 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Kernel> {
         "pshufhw" => {
             kernel(|x| x.in_halves::<u16>(|h, i| x.b.at(h + if i < 4 { i } else { 4 + x.field(2, i) })))
         }
-        "pshufb" => kernel(|x| x.zip(shuffle_half)),
+        "pshufb" => kernel(shuffle_bytes),
         "shufps" => kernel(|x| x.in_halves::<u32>(|h, i| x.joined(h, i / 2 * 4 + x.field(2, i)))),
         "shufpd" => kernel(|x| x.in_halves::<u64>(|h, i| x.joined(h, i * 2 + x.field(1, h + i)))),
         "palignr" => kernel(align_right),
@@ -156,6 +156,11 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Kernel> {
 }
 
 /// In each half, puts `a` above `b` and shifts the two right by as many bytes as the immediate says.
+#[inline(always)]
+fn shuffle_bytes(x: &VectorInputs) -> Vector {
+    zerocopy::transmute!([shuffle_half(x.a.at(0), x.b.at(0)), shuffle_half(x.a.at(1), x.b.at(1))])
+}
+
 #[inline(always)]
 fn align_right(x: &VectorInputs) -> Vector {
     let bits = 8 * x.immediate as u32;

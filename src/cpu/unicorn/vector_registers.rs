@@ -13,20 +13,18 @@ pub type YmmHalf = [u64; 2];
 /// The engine has room for a ZMM register, but some of its SSE instructions leave rubbish above the XMM register.
 pub type ZmmRegister = [YmmHalf; 4];
 
-#[cfg(target_arch = "x86_64")]
-type HostVector = std::arch::x86_64::__m128i;
-#[cfg(not(target_arch = "x86_64"))]
-type HostVector = YmmHalf;
-
-/// The engine aligns its registers to 8 bytes only.
-#[repr(C, packed(8))]
-struct InOnePiece(HostVector);
-
 #[inline(always)]
 fn store_in_one_piece(place: &mut YmmHalf, value: YmmHalf) {
-    let piece = InOnePiece(zerocopy::transmute!(value));
-    // SAFETY: the two types have the same size and alignment, and any bits are valid in both.
-    unsafe { std::ptr::from_mut(place).cast::<InOnePiece>().write_volatile(piece) }
+    #[cfg(target_arch = "x86_64")]
+    let value = {
+        let mut piece: std::arch::x86_64::__m128i = zerocopy::transmute!(value);
+        // SAFETY: it has no instruction. It only makes the compiler hold the value in one register.
+        unsafe {
+            std::arch::asm!("/* {} */", inout(xmm_reg) piece, options(pure, nomem, nostack, preserves_flags))
+        };
+        zerocopy::transmute!(piece)
+    };
+    *place = value;
 }
 
 impl Engine {
