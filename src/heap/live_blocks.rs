@@ -37,6 +37,21 @@ pub trait BlockOwner {
     fn list_blocks(&self, all: &mut Vec<LiveBlock>);
 }
 
+/// The few bytes of a block that a search looks at, so that many blocks fit in a line of the cache.
+#[derive(Clone, Copy)]
+struct Outline {
+    page_offset: u16,
+    /// A larger block has the greatest value here.
+    size: u16,
+}
+
+impl Outline {
+    fn of(live: &LiveBlock) -> Self {
+        let size = u16::try_from(live.end() - live.address).unwrap_or(u16::MAX);
+        Self { page_offset: live.address.page_offset() as u16, size }
+    }
+}
+
 /// The blocks that were live at one instant. One may lie inside another, as a pool's do.
 pub struct LiveBlocks {
     /// Sorted by address, with a block before those that lie inside it.
@@ -45,8 +60,7 @@ pub struct LiveBlocks {
     enclosing: Vec<Option<NonZeroU32>>,
     /// The blocks that start in each page. A search of them all would miss the cache at nearly every step.
     by_page: FxHashMap<Addr, Range<u32>>,
-    /// Where in its page each block starts. These few bytes are searched in place of the blocks themselves.
-    page_offsets: Vec<u16>,
+    outlines: Vec<Outline>,
     /// Where the last of them ends.
     end: Addr,
 }
@@ -66,8 +80,8 @@ impl LiveBlocks {
             by_page.entry(live.address.page_start()).or_insert(index..index).end += 1;
         }
         let end = open.iter().map(|&index| blocks[index as usize].end()).max().unwrap_or(Addr::NULL);
-        let page_offsets = blocks.iter().map(|live| live.address.page_offset() as u16).collect();
-        Self { blocks, enclosing, by_page, page_offsets, end }
+        let outlines = blocks.iter().map(Outline::of).collect();
+        Self { blocks, enclosing, by_page, outlines, end }
     }
 
     /// Lists them by address.
@@ -101,9 +115,16 @@ impl LiveBlocks {
         }
         let started = match self.by_page.get(&address.page_start()) {
             Some(in_page) => {
-                let offsets = &self.page_offsets[in_page.start as usize..in_page.end as usize];
-                in_page.start as usize
-                    + offsets.partition_point(|&offset| usize::from(offset) <= address.page_offset())
+                let first = in_page.start as usize;
+                let offset = address.page_offset() as u16;
+                let outlines = &self.outlines[first..in_page.end as usize];
+                let started = outlines.partition_point(|outline| outline.page_offset <= offset);
+                if let Some(last) = outlines[..started].last()
+                    && offset - last.page_offset < last.size
+                {
+                    return Some(first + started - 1);
+                }
+                first + started
             }
             None => self.blocks.partition_point(|live| live.address <= address),
         };
@@ -176,12 +197,15 @@ mod tests {
     #[test]
     fn overlapping_blocks_are_found_as_a_search_of_them_all_would() {
         let mut random = Random::new(1);
-        let blocks: Vec<_> = (0..100).map(|_| live(random.draw() % 50_000, random.draw() % 2000)).collect();
-        let view = LiveBlocks::new(blocks.clone());
-        for address in (0..53_000).step_by(7).map(Addr) {
-            let holding = blocks.iter().filter(|live| (live.address..live.end()).contains(&address));
-            let last_start = holding.map(|live| live.address).max();
-            assert_eq!(view.containing(address).map(|live| live.address), last_start);
+        for (span, largest) in [(50_000, 2000), (500_000, 10_000), (5_000_000, 200_000)] {
+            let blocks: Vec<_> =
+                (0..100).map(|_| live(random.draw() % span, random.draw() % largest)).collect();
+            let view = LiveBlocks::new(blocks.clone());
+            for address in (0..10_000).map(|_| Addr(random.draw() % (span + largest))) {
+                let holding = blocks.iter().filter(|live| (live.address..live.end()).contains(&address));
+                let last_start = holding.map(|live| live.address).max();
+                assert_eq!(view.containing(address).map(|live| live.address), last_start);
+            }
         }
     }
 }

@@ -90,6 +90,10 @@ pub fn peek(start: Addr, mut buffer: &mut [u8], memory: &Memory) {
 }
 
 pub fn word_at(address: Addr, memory: &Memory) -> u64 {
+    let onwards = memory.peek_page(address).map(|page| &page[address.page_offset()..]);
+    if let Some(&bytes) = onwards.and_then(<[u8]>::first_chunk) {
+        return u64::from_le_bytes(bytes);
+    }
     let mut bytes = [0; WORD_BYTES as usize];
     peek(address, &mut bytes, memory);
     u64::from_le_bytes(bytes)

@@ -63,6 +63,7 @@ pub struct Owners<'a> {
     /// The blocks of [`Search::growth`], and the edge by which a library's container has taken one of them.
     growing: Option<[usize; 2]>,
     grown_from: Option<Edge>,
+    last_source: Option<(usize, Rc<str>)>,
 }
 
 impl<'a> Owners<'a> {
@@ -86,6 +87,7 @@ impl<'a> Owners<'a> {
             taken: Vec::new(),
             growing,
             grown_from: None,
+            last_source: None,
         }
     }
 
@@ -267,12 +269,23 @@ impl<'a> Owners<'a> {
 
     /// Without types, blocks of one class or from one function count as one structure.
     fn labelled_row(&mut self, source: Source, block: usize, row: RowId) -> RowId {
+        let from = match source {
+            Source::Variable(_) => return row,
+            Source::Block(_, from) => Some(from),
+            Source::Unnamed(_) => None,
+        };
         let label = self.label(block);
-        match source {
-            Source::Variable(_) => row,
-            Source::Block(_, from) if self.label(from) == label => row,
-            Source::Block(..) | Source::Unnamed(_) => self.rows.child(row, &label, None),
+        if from.is_some_and(|from| *self.source_label(from) == label) {
+            return row;
         }
+        self.rows.child(row, &label, None)
+    }
+
+    /// A block's words are followed one after the other, so its label is worth keeping.
+    fn source_label(&mut self, block: usize) -> &Rc<str> {
+        let known = self.last_source.take().filter(|&(last, _)| last == block);
+        let labelled = known.unwrap_or_else(|| (block, self.label(block)));
+        &self.last_source.insert(labelled).1
     }
 
     fn label(&mut self, block: usize) -> Rc<str> {
