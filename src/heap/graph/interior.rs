@@ -45,7 +45,10 @@ pub fn is_next_chunk(pointer: Addr, live: &LiveBlock) -> bool {
 /// A vtable is constant, and its first entry is a function. An abstract class's starts with null destructors.
 fn is_vtable(table: Addr, memory: &Memory, modules: &Modules) -> bool {
     const ENTRIES_TRIED: u64 = 3;
+    if memory.is_writable(table) {
+        return false;
+    }
     let entries = (0..ENTRIES_TRIED).map(|index| word_at(table + index * WORD_BYTES, memory));
     let first_function = entries.map(Addr).find(|entry| !entry.is_null());
-    first_function.is_some_and(|function| modules.find(function).is_some()) && !memory.is_writable(table)
+    first_function.is_some_and(|function| modules.find(function).is_some())
 }

@@ -43,7 +43,8 @@ impl Scan<'_> {
         if self.kinds[index] >= from {
             return;
         }
-        let kind = if self.graph.counts_as_start(pointer, index) { from } else { LeakKind::Possible };
+        let is_certain = from == LeakKind::Reachable && self.graph.counts_as_start(pointer, index);
+        let kind = if is_certain { LeakKind::Reachable } else { LeakKind::Possible };
         // A pool that was taken from `malloc` is in use as long as a block in it is.
         let mut next = Some(index);
         while let Some(index) = next

@@ -216,6 +216,9 @@ impl<'a> Owners<'a> {
         if claim == Claim::Owning && !slot.is_librarys && !self.graph.counts_as_start(pointer, block) {
             claim = Claim::Borrowed;
         }
+        if claim != Claim::Owning && self.claims[block] >= Some(claim) {
+            return;
+        }
         let mut edge = self.edge_to(block, pointer, slot, source.row());
         for (name, type_id) in &self.layouts.fields {
             edge.row = self.rows.child(edge.row, name, Some(self.layouts.types.name(*type_id)));

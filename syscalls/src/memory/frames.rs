@@ -104,10 +104,15 @@ impl PageFrames {
 
     /// A zeroed frame with one reference, unless the arena is full.
     pub fn allocate(&mut self) -> Option<PageFrame> {
-        let frame = if let Some(frame) = self.spare.pop() {
+        if let Some(frame) = self.spare.last() {
             self.arena.bytes_mut(frame.range()).fill(0);
-            frame
-        } else if let Some(frame) = self.clean.pop() {
+        }
+        self.allocate_uncleared()
+    }
+
+    /// A spare frame comes first, with its old contents.
+    fn allocate_uncleared(&mut self) -> Option<PageFrame> {
+        let frame = if let Some(frame) = self.spare.pop().or_else(|| self.clean.pop()) {
             frame
         } else if self.states.len() < self.arena.len() / SIZE {
             self.states.push(FrameState::default());
@@ -122,17 +127,23 @@ impl PageFrames {
     /// A zeroed frame that counts towards the limit.
     pub fn allocate_anonymous(&mut self) -> Option<PageFrame> {
         let frame = self.allocate()?;
+        self.charge(frame);
+        Some(frame)
+    }
+
+    fn charge(&mut self, frame: PageFrame) {
         self.state_mut(frame).is_anonymous = true;
         self.allowance.charge(1);
-        Some(frame)
     }
 
     /// Makes a copy for a process to write to.
     pub fn duplicate(&mut self, original: PageFrame) -> Option<PageFrame> {
-        let copy = self.allocate_anonymous()?;
-        if original != PageFrame::ZERO {
-            self.copy(original, 0..SIZE, copy, 0);
+        if original == PageFrame::ZERO {
+            return self.allocate_anonymous();
         }
+        let copy = self.allocate_uncleared()?;
+        self.charge(copy);
+        self.copy(original, 0..SIZE, copy, 0);
         Some(copy)
     }
 
