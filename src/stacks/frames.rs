@@ -116,7 +116,7 @@ impl KnownFrame {
     /// Whether it is the byte before the code that returns from a signal handler.
     fn precedes_signal_return(&self, memory: &Memory) -> bool {
         let next = self.address + 1;
-        memory.peek_page(next).is_some_and(|page| page[next.page_offset()..].starts_with(&SIGNAL_RETURN))
+        memory.peek_in_page(next) == Some(SIGNAL_RETURN)
     }
 }
 

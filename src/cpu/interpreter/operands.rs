@@ -68,7 +68,7 @@ pub struct MemoryOperand {
     /// The sum is cut to 32 bits before the segment's base is added.
     is_32_bit: bool,
     segment: Register,
-    /// It is not cut, and its segment has no base.
+    /// The sum is known to be the address, so that most operands skip the two checks above.
     is_flat: bool,
 }
 

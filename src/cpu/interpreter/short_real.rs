@@ -1,5 +1,5 @@
 //! Arithmetic on *short* numbers, which are finite, not zero, and have 64 significant bits at most, as the x87's normal
-//! numbers do. It is several times as fast as [`Real`]'s, and its results are good for rounding to 64 bits.
+//! numbers do. It does less work than [`Real`]'s, so its results are only good for rounding to 64 bits.
 
 use super::real::{Class, LEADING_BIT, LEADING_PLACE, Real};
 

@@ -155,12 +155,12 @@ fn shuffles(name: &str, has_immediate: bool) -> Option<Kernel> {
     })
 }
 
-/// In each half, puts `a` above `b` and shifts the two right by as many bytes as the immediate says.
 #[inline(always)]
 fn shuffle_bytes(x: &VectorInputs) -> Vector {
     zerocopy::transmute!([shuffle_half(x.a.at(0), x.b.at(0)), shuffle_half(x.a.at(1), x.b.at(1))])
 }
 
+/// In each half, puts `a` above `b` and shifts the two right by as many bytes as the immediate says.
 #[inline(always)]
 fn align_right(x: &VectorInputs) -> Vector {
     let bits = 8 * x.immediate as u32;

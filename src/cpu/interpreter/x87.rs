@@ -39,7 +39,7 @@ pub fn prelude(instruction: &Instruction) -> Option<AnyOperation> {
 
 /// Whether no exception can fault, so that there is nothing to wait for.
 #[inline(always)]
-pub fn is_all_masked(run: &CpuRun) -> bool {
+fn is_all_masked(run: &CpuRun) -> bool {
     u32::from(run.engine.x87_registers().control) & ALL_EXCEPTIONS == ALL_EXCEPTIONS
 }
 
@@ -60,7 +60,7 @@ fn wait(run: &mut CpuRun) -> OrFault {
     Err(Fault::X87_EXCEPTION.into())
 }
 
-pub fn pops_of(instruction: &Instruction) -> i32 {
+fn pops_of(instruction: &Instruction) -> i32 {
     instruction.fpu_stack_increment_info().increment().max(0)
 }
 
@@ -74,15 +74,40 @@ pub fn on_stack(
         if !is_all_masked(run) {
             wait(run)?;
         }
-        let mut stack = X87Stack::new(run);
-        stack.set_condition(C1, false);
-        body(&mut stack)?;
-        for _ in 0..pops {
-            stack.pop();
-        }
-        stack.commit();
-        Ok(())
+        run_and_pop(run, pops, &body)
     })
+}
+
+/// Has translated code try `attempt` in place of the body of an operation from [`on_stack`].
+pub fn with_shortcut(
+    full: AnyOperation,
+    instruction: &Instruction,
+    attempt: impl Fn(&mut X87Stack) -> Option<()> + 'static,
+) -> AnyOperation {
+    let pops = pops_of(instruction);
+    full.with_shortcut(move |run| {
+        if !is_all_masked(run) {
+            return None;
+        }
+        run_and_pop(run, pops, |stack| attempt(stack).ok_or(())).ok()
+    })
+}
+
+/// If `body` fails, nothing is popped and the status word stays as it was.
+#[inline(always)]
+fn run_and_pop<E>(
+    run: &mut CpuRun,
+    pops: i32,
+    body: impl Fn(&mut X87Stack) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut stack = X87Stack::new(run);
+    stack.set_condition(C1, false);
+    body(&mut stack)?;
+    for _ in 0..pops {
+        stack.pop();
+    }
+    stack.commit();
+    Ok(())
 }
 
 pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {

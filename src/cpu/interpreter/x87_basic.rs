@@ -7,8 +7,8 @@ use iced_x86::{Instruction, MemorySize, Mnemonic, OpKind};
 use super::operands::{MemoryOperand, Operand};
 use super::real::Real;
 use super::rounding::{FloatFormat, Rules};
-use super::x87::{is_all_masked, on_stack, pops_of};
-use super::x87_stack::{C1, X87Stack};
+use super::x87::{on_stack, with_shortcut};
+use super::x87_stack::X87Stack;
 use super::{AnyOperation, short_real};
 
 pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
@@ -18,8 +18,8 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
         Fdiv | Fdivp | Fidiv | Fdivr | Fdivrp | Fidivr => {
             arithmetic(instruction, |a, b, _| a / b, |a, b| Some(short_real::quotient(a, b)))
         }
-        // The engine gets the rest right, and is faster than our operations with an operand in memory.
-        _ if instruction.op_count() == 0 || instruction.op0_kind() != OpKind::Register => None,
+        // The rest are ours only for the shortcuts' sake, and those take no operand in memory.
+        _ if instruction.op0_kind() != OpKind::Register => None,
         Fadd | Faddp => arithmetic(instruction, |a, b, rules| rules.sum(a, b), short_real::sum),
         Fsub | Fsubp | Fsubr | Fsubrp => {
             arithmetic(instruction, |a, b, rules| rules.sum(a, -b), |a, b| short_real::sum(a, -b))
@@ -30,28 +30,6 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
         Fxch => moving(instruction, 1, |stack, depth| stack.exchange(depth)),
         _ => None,
     }
-}
-
-/// Has translated code try `attempt` first, unless an exception could fault.
-fn with_shortcut(
-    full: AnyOperation,
-    instruction: &Instruction,
-    attempt: impl Fn(&mut X87Stack) -> Option<()> + 'static,
-) -> AnyOperation {
-    let pops = pops_of(instruction) > 0;
-    full.with_shortcut(move |run| {
-        if !is_all_masked(run) {
-            return None;
-        }
-        let mut stack = X87Stack::new(run);
-        attempt(&mut stack)?;
-        stack.set_condition(C1, false);
-        if pops {
-            stack.pop();
-        }
-        stack.commit();
-        Some(())
-    })
 }
 
 /// `body` gets the depth of the register that is the operand at `position`.

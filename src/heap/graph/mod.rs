@@ -90,8 +90,7 @@ pub fn peek(start: Addr, mut buffer: &mut [u8], memory: &Memory) {
 }
 
 pub fn word_at(address: Addr, memory: &Memory) -> u64 {
-    let onwards = memory.peek_page(address).map(|page| &page[address.page_offset()..]);
-    if let Some(&bytes) = onwards.and_then(<[u8]>::first_chunk) {
+    if let Some(bytes) = memory.peek_in_page(address) {
         return u64::from_le_bytes(bytes);
     }
     let mut bytes = [0; WORD_BYTES as usize];

@@ -52,12 +52,8 @@ impl SpanShape {
 }
 
 /// Reads without touching the page, so that the guest's memory stays as it was.
-fn peek<const SIZE: usize>(memory: &Memory, address: Addr) -> Option<[u8; SIZE]> {
-    memory.peek_page(address)?[address.page_offset()..].first_chunk().copied()
-}
-
 pub fn word(memory: &Memory, address: Addr) -> Option<u64> {
-    peek(memory, address).map(u64::from_le_bytes)
+    memory.peek_in_page(address).map(u64::from_le_bytes)
 }
 
 impl SpanLayout {
@@ -75,7 +71,7 @@ impl SpanLayout {
             start: Addr(word(memory, span + START)?),
             pages: word(memory, span + PAGES)?,
             // The field was once wider, but its value always fitted.
-            slots: u16::from_le_bytes(peek(memory, span + self.slots)?),
+            slots: u16::from_le_bytes(memory.peek_in_page(span + self.slots)?),
             slot_size: word(memory, span + self.slot_size)?,
         };
         shape.is_possible().then_some(shape)
@@ -88,7 +84,7 @@ impl SpanLayout {
 
     /// How many slots hold an object.
     pub fn taken(self, span: Addr, memory: &Memory) -> Option<u16> {
-        peek(memory, span + self.taken).map(u16::from_le_bytes)
+        memory.peek_in_page(span + self.taken).map(u16::from_le_bytes)
     }
 }
 

@@ -60,6 +60,12 @@ impl Memory {
         Some(self.frames.bytes(entry.frame))
     }
 
+    /// The bytes at `address`, if [`Self::peek_page`] has them all.
+    #[inline]
+    pub fn peek_in_page<const SIZE: usize>(&self, address: Addr) -> Option<[u8; SIZE]> {
+        self.peek_page(address)?[address.page_offset()..].first_chunk().copied()
+    }
+
     /// The pages that may hold data of the run's own, in order: those that it has written, even if they are
     /// read-only now, and those of files that it may write.
     pub fn pages_with_data(&self) -> impl Iterator<Item = Addr> {
