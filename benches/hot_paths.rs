@@ -29,7 +29,7 @@ impl Watcher for Unwatched {
 fn cpu(c: &mut Criterion) {
     let command = ["sh", "-c", "while :; do i=$((i + 1)); done"].map(Vec::from).into();
     let mut kernel = Kernel::start(Config::default(), b"sh", command, Vec::new()).unwrap();
-    let mut cpu = Cpu::new(kernel.memory(), false, 0).unwrap();
+    let mut cpu = Cpu::new(kernel.memory(), false, Some(0)).unwrap();
     c.bench_function("100,000 instructions of a shell loop", |b| {
         b.iter(|| {
             let Turn::Run { budget } = kernel.next_turn(None) else { panic!("the guest ended") };

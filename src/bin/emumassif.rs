@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use emumassif::internal::{
     Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, one_line, parse, run,
 };
-use emumassif_syscalls::{ExitStatus, StartError, die_by};
+use emumassif_syscalls::{ExitStatus, StartError, die_by, interrupting_signal};
 
 /// The status for a bad command line is Valgrind's. The other two are those of `env` and `timeout`.
 const BAD_USAGE: u8 = 1;
@@ -27,7 +27,10 @@ fn main() -> ExitCode {
         Ok(RunOutcome::Ended(ExitStatus::Exited(code))) => code.into(),
         Ok(RunOutcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
         Ok(RunOutcome::Swept(status)) => status.into(),
-        Ok(RunOutcome::Failed) => FAILURE_STATUS.into(),
+        Ok(RunOutcome::Failed) => match interrupting_signal() {
+            Some(signal) => die_by(signal),
+            None => FAILURE_STATUS.into(),
+        },
         Err(error) => {
             let status = match error {
                 SetupError::Program(StartError::NotFound(_)) => NOT_FOUND,

@@ -2,7 +2,9 @@
 //!
 //! The session calls [`Cpu::run`], and the engine calls back into the [`CpuRun`] that this makes.
 
-use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, Random, Registers, Stop};
+use emumassif_syscalls::{
+    Access, Addr, Context, CpuLevel, Fault, Grant, Memory, RandomSource, Registers, Stop,
+};
 
 use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, RunningBlock};
 use super::interpreter::{Operation, OrFault};
@@ -15,7 +17,7 @@ pub struct Cpu {
     arena: ArenaStart,
     pub(super) planner: Planner,
     /// The source of the numbers that `rdrand` and `rdseed` give.
-    random: Random,
+    random: RandomSource,
     warning: Option<&'static str>,
     /// These are for the next run only.
     pub(super) traps: Option<Traps>,
@@ -34,10 +36,10 @@ pub struct TurnLimits {
 
 impl Cpu {
     /// Makes the process's one CPU, for use with `memory` only.
-    pub fn new(memory: &Memory, measures_stacks: bool, seed: u64) -> Result<Self, String> {
+    pub fn new(memory: &Memory, measures_stacks: bool, seed: Option<u64>) -> Result<Self, String> {
         let (engine, arena) = Engine::open(memory, measures_stacks)?;
         // The seed is inverted so that these numbers are not the ones that the kernel draws.
-        let random = Random::new(!seed);
+        let random = RandomSource::new(seed.map(|seed| !seed));
         let planner = Planner::new(measures_stacks);
         Ok(Self { engine, arena, planner, random, warning: None, traps: None, suspended: None })
     }
@@ -46,6 +48,10 @@ impl Cpu {
     pub fn watch(&mut self, memory: &mut Memory, address: Addr) {
         self.planner.watched.insert(address);
         self.engine.forget_code_at(memory, address);
+    }
+
+    pub fn has_given_real_bytes(&self) -> bool {
+        self.random.has_given_real_bytes()
     }
 
     /// Something that the guest has relied on, and that this CPU does not do as a real one would.
@@ -109,7 +115,7 @@ pub struct CpuRun<'a> {
     pub memory: &'a mut Memory,
     watcher: &'a mut dyn Watcher,
     pub planner: &'a mut Planner,
-    pub random: &'a mut Random,
+    pub random: &'a mut RandomSource,
     pub warning: &'a mut Option<&'static str>,
     pub turn: TurnLimits,
     /// The last block loaded the stack pointer, or the kernel may have.

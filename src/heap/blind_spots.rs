@@ -42,7 +42,7 @@ impl Profiler {
 
     /// Continues a sentence that starts with the program's name.
     fn why_empty(&self) -> String {
-        if self.is_static && self.settings.allocators.policy == Policy::Replace {
+        if self.entry_points.is_static && self.settings.allocators.policy == Policy::Replace {
             return "is static, so its allocator cannot be replaced; \
                     drop --allocator=replace, or use --pages-as-heap=resident"
                 .to_owned();

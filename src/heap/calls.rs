@@ -66,6 +66,7 @@ impl Profiler {
                 let mut call = AllocatorCall { regs, memory, recorder: &recorder, invalid_pointer: None };
                 let reaction = self.replacement.serve(function, &mut call, &self.helpers);
                 if let Some(pointer) = call.invalid_pointer {
+                    self.bad_frees += 1;
                     duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
                 self.offer_moment(Occasion::AfterAllocation, regs, memory, scene);

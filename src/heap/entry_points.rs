@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
-use emumassif_syscalls::Addr;
+use emumassif_syscalls::{Addr, Program};
 use rustc_hash::FxHashMap;
 
 use super::custom::CustomFunction;
@@ -46,13 +46,15 @@ impl AllocatorChoice {
             || (survey.is_runtime() && symbol.is_exported && !is_static)
     }
 
-    fn observes(&self, survey: &Survey, is_static: bool) -> bool {
+    /// A shim is a library that stands in front of the allocator, as one that makes calls fail does.
+    fn observes(&self, survey: &Survey, is_static: bool, is_shim: bool) -> bool {
         match self.policy {
             Policy::Observe => true,
             Policy::Replace => false,
             // A static libc reaches its allocator by private names too, so that cannot be replaced either.
             Policy::Auto => {
-                is_static || !survey.families.is_empty() || (survey.is_doubtful() && self.sonames.is_none())
+                let must_run = survey.is_doubtful() || is_shim;
+                is_static || !survey.families.is_empty() || (must_run && self.sonames.is_none())
             }
         }
     }
@@ -98,6 +100,9 @@ enum Treatment {
 
 #[derive(Clone, Default)]
 pub struct EntryPoints {
+    pub is_static: bool,
+    /// The file names of the libraries in `LD_PRELOAD`.
+    preloads: Vec<Vec<u8>>,
     functions: FxHashMap<Addr, EntryPoint>,
     c_functions: Treatment,
     cxx_operators: Treatment,
@@ -111,6 +116,28 @@ pub struct EntryPoints {
 }
 
 impl EntryPoints {
+    pub fn new(program: &Program) -> Self {
+        let preloads = program.preloads.iter().filter_map(|path| path.rsplit(|&byte| byte == b'/').next());
+        Self {
+            is_static: program.is_static,
+            preloads: preloads.map(<[u8]>::to_vec).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Any library with a `malloc` of its own is one. Others export `reallocarray` or `new` for no such purpose.
+    fn is_shim(&self, module: Module, survey: &Survey) -> bool {
+        if module.object.is_program() || survey.is_runtime() {
+            return false;
+        }
+        let file_name = module.object.path().file_name().unwrap_or_default().as_encoded_bytes();
+        // The name may be that of a link, such as `libshim.so` for `libshim.so.1.2`.
+        let is_preloaded =
+            self.preloads.iter().any(|name| file_name.starts_with(name) || name == survey.soname);
+        survey.exports_own_malloc()
+            || (is_preloaded && survey.standard.iter().any(|symbol| symbol.is_exported))
+    }
+
     /// Notes the entry points that `module` defines within `range`, and returns the new ones.
     /// `allocators` lists each allocator, with what we do to it.
     pub fn add(
@@ -118,11 +145,11 @@ impl EntryPoints {
         module: Module,
         range: &Range<Addr>,
         selection: &AllocatorChoice,
-        is_static: bool,
         allocators: &mut BTreeSet<String>,
     ) -> Vec<Addr> {
         let Some(mut survey) = Survey::of(module, range) else { return Vec::new() };
-        let is_observed = selection.observes(&survey, is_static);
+        let is_static = self.is_static;
+        let is_observed = selection.observes(&survey, is_static, self.is_shim(module, &survey));
         let is_nameless = survey.is_doubtful() && survey.is_stripped() && survey.families.is_empty();
         // A library's other entry points would be exported, and an executable's need not be.
         if is_observed && is_nameless && survey.soname == NO_SONAME {

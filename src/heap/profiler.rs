@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Backing, Memory, PageChange, Pid, Registers};
+use emumassif_syscalls::{Addr, Backing, Memory, PageChange, Pid, Program, Registers};
 
 use super::books::Books;
 use super::entry_points::{AllocatorChoice, EntryPoints};
@@ -74,7 +74,6 @@ pub enum Origin<'a> {
 #[derive(Clone)]
 pub struct Profiler {
     pub(super) settings: Rc<ProfilerSettings>,
-    pub(super) is_static: bool,
     pub(super) books: Rc<RefCell<Books>>,
     pub(super) entry_points: EntryPoints,
     pub(super) helpers: Helpers,
@@ -88,12 +87,14 @@ pub struct Profiler {
     pages: Pages,
     stack_usage: StackUsage,
     pub(super) root_watch: RootWatch,
+    /// How often the program has freed what was no live block.
+    pub bad_frees: u64,
     /// The threads as they were when the process began to end, before we had it run its cleanup.
     pub(super) final_threads: Vec<ThreadRoots>,
 }
 
 impl Profiler {
-    pub fn new(settings: Rc<ProfilerSettings>, is_static: bool) -> Self {
+    pub fn new(settings: Rc<ProfilerSettings>, program: &Program) -> Self {
         let profile = LiveProfile::new(settings.profile.clone());
         let mut books =
             Books::new(profile, settings.trimming.clone(), settings.xtree).with_scopes(&settings.scopes);
@@ -107,9 +108,8 @@ impl Profiler {
         }
         let checks_leaks = settings.leak_suppressions.is_some();
         Self {
-            is_static,
             books: Rc::new(RefCell::new(books)),
-            entry_points: EntryPoints::default(),
+            entry_points: EntryPoints::new(program),
             helpers: Helpers::default(),
             cleanups,
             replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees, checks_leaks),
@@ -120,6 +120,7 @@ impl Profiler {
             pages: Pages::default(),
             stack_usage: StackUsage::default(),
             root_watch: RootWatch::default(),
+            bad_frees: 0,
             final_threads: Vec::new(),
             settings,
         }
@@ -151,7 +152,7 @@ impl Profiler {
         self.runtimes.list_blocks(all);
     }
 
-    pub(super) fn checks_leaks(&self) -> bool {
+    pub fn checks_leaks(&self) -> bool {
         self.settings.leak_suppressions.is_some()
     }
 
@@ -182,13 +183,7 @@ impl Profiler {
         }
         watched.extend(self.scope_entries(module, range));
         let Books { allocators, member, .. } = &mut *self.books.borrow_mut();
-        watched.extend(self.entry_points.add(
-            module,
-            range,
-            &self.settings.allocators,
-            self.is_static,
-            allocators,
-        ));
+        watched.extend(self.entry_points.add(module, range, &self.settings.allocators, allocators));
         if let Some(member) = member {
             member.note_allocators(allocators);
         }

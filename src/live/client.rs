@@ -38,8 +38,8 @@ pub fn connect(prefix: Option<&Path>, label: Option<&str>) -> Result<Connection,
     runs.retain(|run| !run.is_deserted() && files::is_emumassif(run));
     if runs.is_empty() {
         return Err(format!(
-            "no run of yours listens at {}; give it and this command the same TMPDIR or --vgdb-prefix, \
-             and do not give it --vgdb=no",
+            "no run of yours listens at {}; unless it has ended, give it and this command the same TMPDIR or \
+             --vgdb-prefix, and do not give it --vgdb=no",
             prefix.path().display()
         ));
     }

@@ -10,7 +10,10 @@ const QUESTIONS: [(&str, &str); 7] = [
         "What holds the peak? With no option, the summary says",
         "--massif-out-file --json-out-file --separate-threads",
     ),
-    ("Why is it still held, and what was lost?", "--retainers --leak-check --suppressions"),
+    (
+        "Why is it still held, and what was lost?",
+        "--retainers --leak-check --show-leak-kinds --errors-for-leak-kinds --error-exitcode --suppressions",
+    ),
     (
         "Why does my server grow? Ask it with `emumassif-report snapshot`, or attach gdb",
         "--vgdb --vgdb-prefix --vgdb-error --stop-after --stop-in",
@@ -22,7 +25,7 @@ const QUESTIONS: [(&str, &str); 7] = [
     ),
     (
         "Which test grew, and what is the worst schedule?",
-        "--hermetic --env --scope --seeds --jobs --seed --time-slice",
+        "--hermetic --env --scope --seeds --jobs --seed --clock --time-slice",
     ),
     (
         "What about Python, Go, or an allocator of my own?",

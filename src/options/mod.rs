@@ -3,18 +3,21 @@
 //! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
 mod conflicts;
+mod errors;
 mod help;
 mod pattern;
 mod seeds;
 mod sources;
 mod table;
+mod unheeded;
 mod values;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use emumassif_syscalls::CpuLevel;
+use emumassif_syscalls::{ClockChoice, CpuLevel};
+use errors::ErrorOptions;
 pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
@@ -68,18 +71,20 @@ pub struct Options {
     pub debug_directories: Vec<PathBuf>,
     pub asks_debuginfod: bool,
     pub leak_check: LeakCheck,
+    pub errors: ErrorOptions,
     pub finds_retainers: bool,
     suppression_files: Vec<PathBuf>,
     /// What those files hold. They are only read for a leak check, so this is `None` without one.
     pub leak_suppressions: Option<Rc<Suppressions>>,
     /// Each `--env` has a name and a value, or a glob for names in our own environment.
     pub variables: Vec<(String, Option<String>)>,
-    pub seed: Option<u64>,
+    seed: Option<u64>,
     pub sweep: SweepOptions,
     pub streams_are_pipes: bool,
     pub cpus: u32,
     pub cpu_level: Option<CpuLevel>,
-    pub uses_host_clock: bool,
+    /// `None` leaves the choice to `--hermetic`.
+    clock: Option<ClockChoice>,
     pub naming: Naming,
     /// `None` leaves the choice to the runtimes.
     pub depth: Option<usize>,
@@ -136,6 +141,7 @@ impl Options {
             debug_directories: Vec::new(),
             asks_debuginfod: true,
             leak_check: LeakCheck::No,
+            errors: ErrorOptions::new(),
             finds_retainers: false,
             suppression_files: Vec::new(),
             leak_suppressions: None,
@@ -145,7 +151,7 @@ impl Options {
             streams_are_pipes: false,
             cpus: guest.cpus,
             cpu_level: None,
-            uses_host_clock: false,
+            clock: None,
             naming: Naming::default(),
             depth: None,
             allocation_functions: Vec::new(),
@@ -174,12 +180,28 @@ impl Options {
         self.command[0].as_encoded_bytes()
     }
 
+    pub fn clock(&self) -> ClockChoice {
+        self.clock.unwrap_or(if self.is_hermetic { ClockChoice::Virtual } else { ClockChoice::Real })
+    }
+
+    /// Without one, secure random bytes are real.
+    pub fn seed(&self) -> Option<u64> {
+        self.seed.or(self.is_hermetic.then_some(0))
+    }
+
     /// Whether an option, as it was given, only says where output goes.
     pub fn names_a_file(option: &str) -> bool {
         option.split('=').next().is_some_and(|name| name.ends_with("-file"))
     }
 
     fn prepare_leak_check(&mut self) -> Result<(), String> {
+        if self.errors.exit_code != 0 && self.leak_check != LeakCheck::Full {
+            self.warnings.push(
+                "--error-exitcode counts leaks only with --leak-check=full, and emumassif looks for no bad reads or \
+                 writes"
+                    .to_owned(),
+            );
+        }
         if self.leak_check == LeakCheck::No {
             for path in &self.suppression_files {
                 self.notes

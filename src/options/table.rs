@@ -1,14 +1,14 @@
 //! One table of options, for parsing and for `--help`.
 
-use emumassif_syscalls::CpuLevel;
+use emumassif_syscalls::{ClockChoice, CpuLevel};
 
 use super::values::{
     alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
     variable,
 };
-use super::{LeakCheck, Options, Pattern, Verbosity};
+use super::{LeakCheck, Options, Pattern, Verbosity, unheeded};
 use crate::heap::{Policy, Signature};
-use crate::profile::{Measure, TimeUnit, XTreeKind};
+use crate::profile::{LeakKind, Measure, TimeUnit, XTreeKind};
 
 const SMALLEST_STACK: u64 = 1 << 20;
 
@@ -49,7 +49,7 @@ pub(super) const MASSIF: &[Spec] = specs! { |o, value|
     "--threshold=PERCENT" "collapse smaller tree nodes [1.0]" => o.profile.threshold = percentage(value, 100.0)?;
     "--peak-inaccuracy=PERCENT" "growth that makes a new peak snapshot [1.0]" =>
         o.profile.peak_inaccuracy = percentage(value, f64::INFINITY)?;
-    "--time-unit=i|ms|B" "instructions, virtual milliseconds, or bytes allocated and freed [i]" =>
+    "--time-unit=i|ms|B" "instructions, the program's milliseconds, or bytes allocated and freed [i]" =>
         o.profile.time_unit = choice(value, &[("i", TimeUnit::Instructions), ("ms", TimeUnit::Milliseconds), ("B", TimeUnit::Bytes)])?;
     "--detailed-freq=N" "give every Nth snapshot a tree [10]" => o.profile.detailed_frequency = integer(value, 1..=1_000_000)?;
     "--max-snapshots=N" "most snapshots kept [100]" => o.profile.max_snapshots = integer(value, 10..=1000)?;
@@ -89,29 +89,14 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
     "--explain-resident=no|yes" "run the real allocator, and divide resident memory into blocks, free memory and the rest [no]" =>
         o.profile.explains_resident = boolean(value)?;
     "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
-    "--hermetic" "pin the environment, user, paths and streams, which differ between machines" => o.is_hermetic = true;
-    "--seed=N" "give the program other random bytes and another thread order, repeatably [0]" => o.seed = Some(integer(value, 0..=u64::MAX)?);
+    "--hermetic" "pin the date, randomness, environment, user, paths and streams, so that every run is the same" => o.is_hermetic = true;
+    "--seed=N" "pin the random bytes, keys too; any N but 0 also gives another thread order" => o.seed = Some(integer(value, 0..=u64::MAX)?);
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
     "--cpu=x86-64-v2|x86-64-v3" "what CPUID offers [v2, unless the program's notes require v3]" =>
         o.cpu_level = Some(choice(value, &[("x86-64-v2", CpuLevel::V2), ("x86-64-v3", CpuLevel::V3)])?);
-    "--clock=virtual|host" "host gives the real date and real sleeps, and is not reproducible [virtual]" =>
-        o.uses_host_clock = choice(value, &[("virtual", false), ("host", true)])?;
+    "--clock=virtual|host" "pin the date to 2036 and skip sleeps, or never lag behind the host [the real date, counted on by instructions]" =>
+        o.clock = Some(choice(value, &[("virtual", ClockChoice::Virtual), ("host", ClockChoice::Host)])?);
 };
-
-/// Valgrind's core options that people keep in their commands, and that have nothing to do here.
-#[rustfmt::skip]
-const WITHOUT_EFFECT: &[&str] = &[
-    "--allow-mismatched-debuginfo", "--aspace-minaddr", "--avg-transtab-entry-size", "--command-line-only",
-    "--default-suppressions", "--dsymutil", "--error-exitcode", "--error-limit",
-    "--error-markers", "--exit-on-first-error", "--fair-sched", "--gen-suppressions", "--input-fd",
-    "--keep-debuginfo", "--kernel-variant", "--max-stackframe", "--max-threads", "--num-callers",
-    "--num-transtab-sectors", "--px-default", "--px-file-backed", "--read-var-info", "--redzone-size",
-    "--resync-filter", "--scheduling-quantum", "--show-emwarns", "--show-error-list", "--sigill-diagnostics",
-    "--sim-hints", "--smc-check", "--stats", "--time-stamp", "--track-fds",
-    "--unw-stack-scan-frames", "--unw-stack-scan-thresh", "--valgrind-stacksize", "--vex-guest-chase",
-    "--vex-iropt-register-updates", "--vgdb-poll",
-    "--vgdb-shadow-registers", "--vgdb-stop-at", "-s",
-];
 
 const GENERAL: &[Spec] = specs! { |o, value|
     "--tool=massif" "accepted, so that a Valgrind command works unchanged" => choice(value, &[("massif", ())])?;
@@ -126,6 +111,14 @@ const GENERAL: &[Spec] = specs! { |o, value|
         value,
         &[("no", LeakCheck::No), ("summary", LeakCheck::Summary), ("full", LeakCheck::Full), ("yes", LeakCheck::Full)],
     )?;
+    "--show-leak-kinds=KIND,..." "whose call stacks a full check prints: definite, indirect, possible, reachable, all or none [definite,possible]" =>
+        o.errors.shown_kinds = LeakKind::parse_list(value)?;
+    "--show-reachable=yes|no" "" => o.errors.show(&[LeakKind::Indirect, LeakKind::Reachable], boolean(value)?);
+    "--show-possibly-lost=yes|no" "" => o.errors.show(&[LeakKind::Possible], boolean(value)?);
+    "--errors-for-leak-kinds=KIND,..." "the kinds that a full check counts as errors [definite,possible]" =>
+        o.errors.failing_kinds = LeakKind::parse_list(value)?;
+    "--error-exitcode=N" "the status of a process with such a leak, or a bad free; 0 keeps its own [0]" =>
+        o.errors.exit_code = integer(value, 0..=u8::MAX)?;
     "--retainers=no|yes" "say which variables keep the heap at its peak and at exit, and what is wasted [no]" =>
         o.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
@@ -183,7 +176,7 @@ pub(super) fn all_specs() -> impl Iterator<Item = &'static Spec> {
 fn unknown_option(argument: &str, name: &str) -> String {
     const LETTERS_PER_SLIP: usize = 4;
     let distance = |known: &str| strsim::damerau_levenshtein(known, name);
-    let known_names = all_specs().map(Spec::name).chain(WITHOUT_EFFECT.iter().copied());
+    let known_names = all_specs().map(Spec::name).chain(unheeded::names());
     match known_names.min_by_key(|known| distance(known)) {
         Some(nearest) if distance(nearest) <= name.len() / LETTERS_PER_SLIP => {
             format!("unknown option {argument}; did you mean {nearest}?")
@@ -201,9 +194,7 @@ pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String>
         Some((name, value)) => (name, Some(value)),
         None => (unprefixed.as_str(), None),
     };
-    let for_another_tool = name.starts_with("--") && name.contains(':');
-    if for_another_tool || WITHOUT_EFFECT.contains(&name) {
-        options.notes.push(format!("{argument} has no effect in emumassif"));
+    if unheeded::accept(options, argument, name, value) {
         return Ok(());
     }
     let Some(spec) = all_specs().find(|spec| spec.name() == name) else {

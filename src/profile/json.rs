@@ -10,7 +10,7 @@ use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::resident::Resident;
 use super::retainers::Retention;
-use super::{DEEPEST_TREE, Leaks, Measure};
+use super::{DEEPEST_TREE, Leaks, Measure, RealInputs};
 
 pub const FORMAT_VERSION: u64 = 1;
 /// A stored size must be below this. No process has as much, and a sum of three cannot overflow.
@@ -25,6 +25,8 @@ pub struct JsonProfile {
     pub finished: bool,
     pub reproducible: bool,
     pub outside_influence: Option<String>,
+    #[serde(default, skip_serializing_if = "RealInputs::is_empty")]
+    pub real_inputs: RealInputs,
     pub exit: JsonExit,
     pub instructions: u64,
     pub allocations: u64,
@@ -53,6 +55,14 @@ pub struct JsonProfile {
     pub scopes: Vec<JsonScope>,
     pub time_unit: String,
     pub timeline: Vec<JsonSnapshot>,
+}
+
+impl JsonProfile {
+    /// Why another run may give other figures, if it may.
+    pub fn cause_of_variation(&self) -> Option<&str> {
+        let cause = self.outside_influence.as_deref().or(self.real_inputs.explanation());
+        (!self.reproducible).then(|| cause.unwrap_or("the outside may have changed it"))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

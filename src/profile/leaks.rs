@@ -17,6 +17,27 @@ pub enum LeakKind {
 impl LeakKind {
     pub const ALL: [Self; 4] = [Self::Definite, Self::Indirect, Self::Possible, Self::Reachable];
 
+    /// Reads a set of kinds as Memcheck's options and suppressions write it.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, String> {
+        let mut kinds = Vec::new();
+        for word in text.split(',').map(str::trim) {
+            match word {
+                "definite" => kinds.push(Self::Definite),
+                "indirect" => kinds.push(Self::Indirect),
+                "possible" => kinds.push(Self::Possible),
+                "reachable" => kinds.push(Self::Reachable),
+                "all" => kinds.extend(Self::ALL),
+                "none" => {}
+                _ => {
+                    return Err(format!(
+                        "`{word}` is no kind of leak; use definite, indirect, possible, reachable or all"
+                    ));
+                }
+            }
+        }
+        Ok(kinds)
+    }
+
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Definite => "definitely lost",

@@ -2,6 +2,7 @@
 
 use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
 
+use super::records::real_inputs;
 use super::space::SpaceRecord;
 use super::sweep::staging;
 use super::{RunOutcome, Session, leak_summary, resident};
@@ -31,12 +32,37 @@ impl Session {
                 let scene = self.records.scene(&space, self.kernel.now());
                 profiler.ended(scene.now, is_out_of_memory);
                 profiler.note_last_title(self.kernel.memory());
-                profiler.scan_at_end(self.kernel.memory(), scene);
+                if profiler.checks_leaks() {
+                    self.scan_at_end(&space);
+                }
                 self.finish_profile(&space, status);
             }
             _ => self.kernel.finish_exit(),
         }
         self.labels.remove(&pid);
+    }
+
+    fn scan_at_end(&mut self, space: &SpaceRecord) {
+        self.save_before_scan(space);
+        let scene = self.records.scene(space, self.kernel.now());
+        let Some(profiler) = self.profilers.get_mut(&space.id) else { return };
+        if profiler.scan_at_end(self.kernel.memory(), scene).is_err() {
+            self.report.has_failed = true;
+            self.records.log.error(&format!(
+                "a signal has interrupted the scan of process {}, so its profile has no leaks or retainers",
+                space.label
+            ));
+        }
+    }
+
+    /// The status that `--error-exitcode` gives a process in place of its own, if it does.
+    fn error_status(&self, space: &SpaceRecord, status: ExitStatus) -> Option<(u8, String)> {
+        let profiler = &self.profilers[&space.id];
+        let books = profiler.books().borrow();
+        let leaks = books.findings.leaks.as_ref().map(|report| &report.totals);
+        let options = &self.records.options;
+        let leaks = leaks.filter(|_| options.leak_check == LeakCheck::Full);
+        options.errors.verdict(leaks, profiler.bad_frees).filter(|_| matches!(status, ExitStatus::Exited(_)))
     }
 
     fn report_out_of_memory(&self, pid: Pid) {
@@ -63,6 +89,10 @@ impl Session {
         }
         records.catch_up(&mut self.kernel, space);
         let title = self.kernel.memory().title_of(space.id).unwrap_or_else(|| space.command());
+        let error_status = self.error_status(space, status);
+        if let Some((code, _)) = error_status {
+            self.kernel.change_exit_code(code);
+        }
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
@@ -79,13 +109,17 @@ impl Session {
             && let Some(books) = space.books()
             && let Some(report) = &books.findings.leaks
         {
-            leak_summary::print_lost_stacks(&records.log, report, &books.profile, &records.frames.borrow());
+            let kinds = &records.options.errors.shown_kinds;
+            leak_summary::print_stacks(&records.log, report, kinds, &books.profile, &records.frames.borrow());
         }
         if is_shown {
             records.log.always(&format!("Command: {}", processes::short_command(&title)));
             self.print_summary(space);
         }
         self.report_files(files, is_shown);
+        if let Some((code, cause)) = error_status {
+            records.log.error(&format!("{cause}, so --error-exitcode makes its exit status {code}"));
+        }
         records.log.speak_for_run();
     }
 
@@ -221,9 +255,11 @@ impl Session {
         }
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
-        if let Some(cause) = self.kernel.outside_influence() {
+        let causes = [self.kernel.outside_influence(), real_inputs(&self.kernel).explanation()];
+        for cause in causes.into_iter().flatten() {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
+        self.report.has_failed |= self.records.log.has_failed();
         if let Err(error) = staging::write_report(self.report) {
             self.records.log.error(&format!("cannot report to the sweep: {error}; make room in TMPDIR"));
         }

@@ -71,7 +71,7 @@ impl Session {
         if is_profiled {
             self.records.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
             self.hide_files_of(&space.program);
-            let profiler = Profiler::new(self.profiler_settings.clone(), space.program.is_static);
+            let profiler = Profiler::new(self.profiler_settings.clone(), &space.program);
             self.attach(profiler, &mut space);
         }
         self.records.spaces.borrow_mut().insert(id, space);

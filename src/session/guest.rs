@@ -40,7 +40,9 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
             "cannot set up --hermetic: {error}; check TMPDIR and the working directory"
         ))
     };
-    let directory = PrivateDirectory::new().map_err(cannot_isolate)?;
+    // A sweep kills the runs that it no longer wants, and then removes their directories.
+    let parent = options.sweep.run_directory.clone().unwrap_or_else(std::env::temp_dir);
+    let directory = PrivateDirectory::new_in(&parent).map_err(cannot_isolate)?;
     let program = find_program(Path::new(&options.command[0]), sysroot);
     let hermetic = Hermetic::new(&directory.path(), program.as_deref()).map_err(cannot_isolate)?;
     Ok(Isolation { hermetic, directory, program })
@@ -78,11 +80,11 @@ pub fn start(
         stack_size: options.stack_size,
         memory_limit: options.memory_limit,
         report_page_changes: options.follows_pages(),
-        seed: options.seed.unwrap_or(0),
+        seed: options.seed(),
         streams_are_pipes: options.streams_are_pipes,
         cpus: options.cpus,
         cpu_level: options.cpu_level,
-        uses_host_clock: options.uses_host_clock,
+        clock: options.clock(),
         hermetic,
         sysroot,
     };

@@ -9,7 +9,7 @@ use super::space::SpaceRecord;
 use crate::heap::Books;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, LiveSnapshot, Measure, SiteId};
+use crate::profile::{FrameId, FrameNames, LiveSnapshot, Measure, RealInputs, SiteId};
 use crate::report::scope_table;
 use crate::stacks::Frames;
 
@@ -19,6 +19,7 @@ pub struct Ending {
     pub status: Option<ExitStatus>,
     pub touched_peak: u64,
     pub outside_influence: Option<String>,
+    pub real_inputs: RealInputs,
 }
 
 pub fn write(
@@ -57,8 +58,9 @@ pub fn write(
             hermetic: options.is_hermetic,
         },
         finished: ending.status.is_some(),
-        reproducible: ending.outside_influence.is_none(),
+        reproducible: ending.outside_influence.is_none() && ending.real_inputs.is_empty(),
         outside_influence: ending.outside_influence.clone(),
+        real_inputs: ending.real_inputs,
         exit: match ending.status {
             None => json::JsonExit { status: None, signal: None },
             Some(ExitStatus::Exited(status)) => json::JsonExit { status: Some(status), signal: None },

@@ -151,12 +151,17 @@ mod tests {
         let path = directory.path().join("profile");
         let arguments = [format!("--massif-out-file={}", path.display()).into(), "program".into()];
         let Ok(Request::Profile(options)) = parse(arguments) else { panic!("the options are good") };
-        let profiler = Profiler::new(Rc::new(profiler_settings(&options)), false);
         let label = std::process::id().to_string();
         let log = Log::open(&options, &label).unwrap();
         let records = Records::new(*options, log);
         let id = Memory::new().unwrap().current();
-        let program = Program { path: b"program".to_vec(), arguments: Vec::new(), is_static: false };
+        let program = Program {
+            path: b"program".to_vec(),
+            arguments: Vec::new(),
+            is_static: false,
+            preloads: Vec::new(),
+        };
+        let profiler = Profiler::new(Rc::new(profiler_settings(&records.options)), &program);
         let mut space = SpaceRecord::new(id, Pid(1), label, program, 0);
         space.books = Some(profiler.books().clone());
         records.spaces.borrow_mut().insert(id, space);

@@ -14,11 +14,17 @@ fn describe(amount: Amount) -> String {
     format!("{} B in {} {noun}", with_commas(amount.bytes), with_commas(amount.blocks))
 }
 
-/// Prints the call stacks of the lost blocks, largest first. Like an error, they are printed under `-q` too.
-pub fn print_lost_stacks(log: &Log, report: &LeakReport, profile: &LiveProfile, frames: &Frames) {
+/// Prints the call stacks of the blocks of some kinds, largest first. Like an error, they are printed under `-q` too.
+pub fn print_stacks(
+    log: &Log,
+    report: &LeakReport,
+    kinds: &[LeakKind],
+    profile: &LiveProfile,
+    frames: &Frames,
+) {
     let mut records = Vec::new();
     for (&site, leaks) in &report.by_site {
-        for kind in [LeakKind::Definite, LeakKind::Indirect, LeakKind::Possible] {
+        for kind in LeakKind::ALL.into_iter().filter(|kind| kinds.contains(kind)) {
             if leaks.of(kind).blocks > 0 {
                 records.push((leaks.of(kind), kind, site));
             }

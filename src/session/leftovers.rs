@@ -73,10 +73,10 @@ pub struct PrivateDirectory {
 }
 
 impl PrivateDirectory {
-    pub fn new() -> io::Result<Self> {
-        for_each_abandoned(&std::env::temp_dir(), DIRECTORY_PREFIX, remove_tree);
+    pub fn new_in(parent: &Path) -> io::Result<Self> {
+        for_each_abandoned(parent, DIRECTORY_PREFIX, remove_tree);
         loop {
-            let outer = builder(DIRECTORY_PREFIX).tempdir()?.keep();
+            let outer = builder(DIRECTORY_PREFIX).tempdir_in(parent)?.keep();
             match File::open(&outer) {
                 Ok(lock) if claim(&lock)? => {
                     let directory = Self { outer, _lock: lock };

@@ -1,11 +1,11 @@
 //! What the profiler says while it runs. Lines start with `==PID== `, as Valgrind's do.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::rc::Rc;
 
-use emumassif_syscalls::{LogStream, borrow_inherited, status_line};
+use emumassif_syscalls::{OutputStream, borrow_inherited, status_line};
 
 use super::output;
 use super::sweep::staging;
@@ -15,6 +15,10 @@ use crate::profile::{FrameId, FrameNames, one_line};
 /// Nothing is allocated while `out` or `label` is borrowed, so the last resort can always write.
 pub struct Log {
     out: RefCell<Box<dyn Write>>,
+    /// It goes to a place that the user named, and not to standard error.
+    has_own_place: bool,
+    /// That place could not be written, so the rest goes to standard error.
+    has_failed: Cell<bool>,
     verbosity: Verbosity,
     host_pid: String,
     /// The process that the next lines are about.
@@ -36,11 +40,13 @@ impl Log {
         let staged = staging::log_path().filter(|_| has_own_place);
         let out: Box<dyn Write> = match (staged.or(path), inherited) {
             (Some(path), _) => output::open_log(&path)?,
-            (None, Some(descriptor)) => Box::new(LogStream::new(descriptor)),
-            (None, None) => Box::new(LogStream::new(std::io::stderr())),
+            (None, Some(descriptor)) => Box::new(OutputStream::new(descriptor)),
+            (None, None) => Box::new(OutputStream::new(io::stderr())),
         };
         let log = Self {
             out: RefCell::new(out),
+            has_own_place,
+            has_failed: Cell::new(false),
             verbosity: options.verbosity,
             host_pid: host_pid.to_owned(),
             label: RefCell::new(host_pid.into()),
@@ -80,13 +86,31 @@ impl Log {
         let label = self.label.borrow().clone();
         let line = format!("{fence}{label}{fence} {}\n", one_line(text));
         status_line::clear();
-        // A closed log must not end the run.
-        let _ = self.out.borrow_mut().write_all(line.as_bytes());
+        self.write(line.as_bytes());
+    }
+
+    fn write(&self, line: &[u8]) {
+        let Err(error) = self.out.borrow_mut().write_all(line) else { return };
+        // A reader that has gone or is stuck must not end the run.
+        let is_readers_doing = matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::TimedOut);
+        if self.has_own_place && !is_readers_doing && !self.has_failed.replace(true) {
+            self.out.replace(Box::new(OutputStream::new(io::stderr())));
+            self.error(&format!(
+                "cannot write the log: {error}; make room for it. The rest of it follows here"
+            ));
+            self.write(line);
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.get()
     }
 
     /// Copies another run's log into this one.
-    pub fn append(&self, lines: &mut impl Read) {
-        let _ = std::io::copy(lines, &mut *self.out.borrow_mut());
+    pub fn append(&self, lines: impl BufRead) {
+        for line in lines.lines().map_while(Result::ok) {
+            self.write(format!("{line}\n").as_bytes());
+        }
     }
 
     /// Prints a line that not even `-q` hides.

@@ -17,6 +17,7 @@ mod progress;
 mod records;
 mod resident;
 mod running;
+mod runtime_requests;
 mod saves;
 mod space;
 mod sweep;
@@ -148,7 +149,7 @@ impl Session {
         sysroot: Option<Sysroot>,
     ) -> Result<Self, SetupError> {
         let options = &records.options;
-        let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed.unwrap_or(0))
+        let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?;
         let mut objects =
             Objects::new(DebugPlaces { sysroot, directories: options.debug_directories.clone() });

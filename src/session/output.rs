@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::OnceLock;
 
-use emumassif_syscalls::{OwnFiles, borrow_inherited};
+use emumassif_syscalls::{OutputStream, OwnFiles, borrow_inherited, open_for_output};
 use tempfile::NamedTempFile;
 
 use super::leftovers;
@@ -28,6 +28,7 @@ static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
 fn cannot_write(path: &Path, error: &io::Error) -> String {
     let cure = match error.kind() {
         io::ErrorKind::NotFound => "create its directory",
+        io::ErrorKind::TimedOut => "start the reader first, or choose another place",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "make room, or choose another place",
         _ => "choose another place",
     };
@@ -87,19 +88,14 @@ fn check_writable(paths: &[PathBuf]) -> Result<(), String> {
 
 pub fn open_log(path: &Path) -> Result<Box<dyn Write>, String> {
     Ok(if let Destination::Stream(stream) = Destination::of(path) {
-        Box::new(emumassif_syscalls::LogStream::new(stream))
+        Box::new(OutputStream::new(stream))
     } else {
-        Box::new(create(path)?)
+        Box::new(OutputStream::new(create(path)?))
     })
 }
 
 fn create(path: &Path) -> Result<File, String> {
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(NEW_FILE_MODE)
-        .open(path)
+    open_for_output(path, File::options().write(true).create(true).truncate(true).mode(NEW_FILE_MODE))
         .map_err(|error| cannot_write(path, &error))
 }
 
@@ -154,20 +150,20 @@ pub fn write_file(
 ) -> Result<(), String> {
     // A session has held its streams already. `emumassif-report` has just this one output.
     hold_streams(&[path.to_owned()]);
-    let fill = |file: &File| {
+    let fill = |file: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
         contents(&mut out).and_then(|()| out.flush())
     };
     if let Some(stand_in) = staging::stand_in_for(path) {
-        return stand_in.and_then(|file| fill(&file)).map_err(|error| cannot_write(path, &error));
+        return stand_in.and_then(|mut file| fill(&mut file)).map_err(|error| cannot_write(path, &error));
     }
     let written = match Destination::of(path) {
-        Destination::Stream(stream) => fill(stream),
-        Destination::Other => fill(&create(path)?),
+        Destination::Stream(stream) => fill(&mut OutputStream::new(stream)),
+        Destination::Other => fill(&mut OutputStream::new(create(path)?)),
         Destination::File(real) => match temporary_beside(&real) {
-            Ok(new) => fill(new.as_file()).and_then(|()| put_in_place(new, &real)),
+            Ok(new) => fill(&mut new.as_file()).and_then(|()| put_in_place(new, &real)),
             // The file may be ours though its directory is not.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => fill(&create(path)?),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => fill(&mut create(path)?),
             Err(error) => Err(error),
         },
     };

@@ -15,6 +15,7 @@ use super::saves::Saves;
 use super::space::SpaceRecord;
 use crate::heap::{ActingThread, Scene, WholeTree};
 use crate::options::Options;
+use crate::profile::RealInputs;
 use crate::stacks::Frames;
 
 pub struct Records {
@@ -27,6 +28,11 @@ pub struct Records {
     /// The kernel's time and verdict on reproducibility, as of the last [`Self::catch_up`].
     pub now: Cell<u64>,
     outside_influence: OnceCell<String>,
+    real_inputs: Cell<RealInputs>,
+}
+
+pub fn real_inputs(kernel: &Kernel) -> RealInputs {
+    RealInputs { date: kernel.has_given_real_date(), secure_bytes: kernel.has_given_real_bytes() }
 }
 
 impl Records {
@@ -40,6 +46,7 @@ impl Records {
             saves: RefCell::new(Saves::new()),
             now: Cell::new(0),
             outside_influence: OnceCell::new(),
+            real_inputs: Cell::default(),
         }
     }
 
@@ -57,6 +64,7 @@ impl Records {
         if let Some(cause) = kernel.outside_influence() {
             self.outside_influence.get_or_init(|| cause.to_owned());
         }
+        self.real_inputs.set(real_inputs(kernel));
         let memory = kernel.memory();
         match &self.whole_tree {
             Some(tree) if space.id == SpaceId::WHOLE_TREE => {
@@ -80,6 +88,11 @@ impl Records {
     /// `status` is `None` while the process runs.
     pub fn ending(&self, space: &SpaceRecord, status: Option<ExitStatus>) -> Ending {
         let outside_influence = self.outside_influence.get().cloned();
-        Ending { status, touched_peak: space.touched_peak.get(), outside_influence }
+        Ending {
+            status,
+            touched_peak: space.touched_peak.get(),
+            outside_influence,
+            real_inputs: self.real_inputs.get(),
+        }
     }
 }

@@ -5,6 +5,7 @@ use emumassif_syscalls::{Addr, Fault, Memory, Pid, Registers, Stop};
 use super::Session;
 use super::events::acting_thread;
 use super::records::Records;
+use super::runtime_requests::Requester;
 use super::space::SpaceRecord;
 use crate::cpu::{self, Reaction, StackMovement, TurnLimits, Watcher};
 use crate::heap::{Duty, Occasion, Origin, Profiler, Scene};
@@ -26,14 +27,33 @@ impl Session {
             progress.update(instructions, self.records.profile_of(id).books().as_deref());
         }
         self.records.catch_up(&mut self.kernel, &self.records.space(id));
+        if self.cpu.has_given_real_bytes() {
+            self.kernel.note_real_bytes_from_cpu();
+        }
         assert!(self.profiled_instructions < self.panics_after, "EMUMASSIF_PANIC_AFTER asked for this");
         if let Some(warning) = self.cpu.take_warning() {
             self.records.log.warn_once(warning.to_owned());
         }
-        if let Stop::Fault(fault) = stop {
-            self.explain_fault(fault);
+        match stop {
+            Stop::Fault(fault) => self.explain_fault(fault),
+            Stop::Syscall => self.identify_requester(),
+            Stop::OutOfBudget => {}
         }
         self.kernel.stopped(executed, stop);
+    }
+
+    /// Tells the kernel if a runtime is about to ask for random bytes or the date for itself.
+    fn identify_requester(&mut self) {
+        let Some(request) = self.kernel.input_request() else { return };
+        let SpaceRecord { runtime_requests, modules, .. } =
+            &mut *self.records.space_mut(self.kernel.current_space());
+        let (context, memory) = self.kernel.running();
+        let frames = &mut self.records.frames.borrow_mut();
+        if runtime_requests
+            .is_own(request, Requester { at: Cursor::new(&context.regs), memory, modules, frames })
+        {
+            self.kernel.serve_for_runtime();
+        }
     }
 
     pub(super) fn run_cpu(&mut self, budget: u64) -> (u64, Stop) {

@@ -200,14 +200,25 @@ impl Session {
             return;
         }
         for space in changed {
-            records.catch_up(&mut self.kernel, space);
-            for result in records.save(&mut saves, space, SaveKind::Periodic) {
-                if let Err(message) = result {
-                    records.log.warn_once(format!("the profile so far was not saved: {message}"));
-                }
-            }
+            self.save_so_far(&mut saves, space);
         }
         saves.spent += start.elapsed();
         saves.due = start + INTERVAL;
+    }
+
+    /// No save is made during a scan, which may take longer than the program did.
+    pub(super) fn save_before_scan(&mut self, space: &SpaceRecord) {
+        if !staging::is_active() {
+            self.save_so_far(&mut self.records.saves.borrow_mut(), space);
+        }
+    }
+
+    fn save_so_far(&mut self, saves: &mut Saves, space: &SpaceRecord) {
+        self.records.catch_up(&mut self.kernel, space);
+        for result in self.records.save(saves, space, SaveKind::Periodic) {
+            if let Err(message) = result {
+                self.records.log.warn_once(format!("the profile so far was not saved: {message}"));
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Pid, Program, SpaceId};
 
+use super::runtime_requests::RuntimeRequests;
 use crate::heap::{Books, Findings};
 use crate::options::Pattern;
 use crate::profile::ProgramTime;
@@ -27,6 +28,7 @@ pub struct SpaceRecord {
     /// Everything that it has ever had mapped as code, in order.
     pub objects: Vec<&'static Object>,
     pub instructions: u64,
+    pub runtime_requests: RuntimeRequests,
     /// The most anonymous memory that it has had written at once.
     pub touched_peak: Cell<u64>,
     /// The kernel's time when the program began.
@@ -47,6 +49,7 @@ impl SpaceRecord {
             modules: Modules::default(),
             objects: Vec::new(),
             instructions: 0,
+            runtime_requests: RuntimeRequests::default(),
             touched_peak: Cell::new(0),
             began,
             books: None,

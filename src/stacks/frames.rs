@@ -246,6 +246,12 @@ impl Frames {
         }
     }
 
+    /// The caller of a thread's innermost frame. Unlike a backtrace, this reads no names.
+    pub fn caller_of(&mut self, modules: &Modules, memory: &Memory, innermost: Cursor) -> Option<Cursor> {
+        let (_, rule) = self.step(modules, memory, innermost.at, Rule::Outermost);
+        innermost.caller(rule, &mut StackReader::new(memory))
+    }
+
     /// Whether the stack at `inner` certainly no longer holds the frame at `outer`.
     pub fn has_left(&mut self, modules: &Modules, memory: &Memory, mut inner: Cursor, outer: Cursor) -> bool {
         let mut stack = StackReader::new(memory);

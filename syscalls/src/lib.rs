@@ -9,6 +9,7 @@ mod cpu_model;
 mod files;
 pub mod hermetic;
 mod host;
+mod inputs;
 mod ipc;
 mod machine;
 mod memory;
@@ -33,19 +34,22 @@ pub use abi::{
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{
-    LogStream, address_space_limit, borrow_inherited, catch_endings, die_by, ending_signal, fifo, identity,
-    is_asked_to_end, status_line,
+    Interruption, OutputStream, address_space_limit, borrow_inherited, catch_endings, die_by,
+    end_with_this_process, ending_signal, fifo, identity, interrupting_signal, is_asked_to_end,
+    open_for_output, status_line,
 };
+pub use inputs::InputRequest;
 pub use memory::{
     Backing, FileVersion, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange,
     PageFault, PageFrame, SpaceId, Stale,
 };
-pub use random::Random;
+pub use random::{Random, RandomSource};
 pub use range_map::RangeMap;
 pub use signals::Fault;
 pub use sysroot::Sysroot;
 pub use table::support_page;
 pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
+pub use time::ClockChoice;
 
 use tasks::{Process, Task, Wait};
 
@@ -62,13 +66,13 @@ pub struct Config {
     pub memory_limit: Option<u64>,
     /// Whether to collect the changes that [`Memory::take_page_changes`] returns.
     pub report_page_changes: bool,
-    /// Chooses the guest's random bytes and, unless it is 0, varies the time slices.
-    pub seed: u64,
+    /// Pins the guest's secure random bytes and, unless it is 0, varies the time slices.
+    pub seed: Option<u64>,
     /// How many CPUs the guest is told of, from 1 to 64.
     pub cpus: u32,
     /// What CPUID describes. With `None`, each program gets the level that it was built for.
     pub cpu_level: Option<CpuLevel>,
-    pub uses_host_clock: bool,
+    pub clock: ClockChoice,
     /// Whether the standard streams show as pipes, whatever they are, even in a run that is not hermetic.
     pub streams_are_pipes: bool,
     pub hermetic: Option<hermetic::Hermetic>,
@@ -84,10 +88,10 @@ impl Default for Config {
             stack_size: None,
             memory_limit: None,
             report_page_changes: false,
-            seed: 0,
+            seed: None,
             cpus: 2,
             cpu_level: None,
-            uses_host_clock: false,
+            clock: ClockChoice::default(),
             streams_are_pipes: false,
             hermetic: None,
             sysroot: None,
@@ -173,11 +177,11 @@ pub struct Kernel {
     network: net::Network,
     ipc: ipc::Ipc,
     segments: memory::segments::Segments,
-    random: random::Random,
+    random: RandomSource,
     host_name: Vec<u8>,
     events: Vec<Event>,
     already_said: BTreeSet<String>,
-    outside_influence: Option<String>,
+    inputs: inputs::Inputs,
     /// The signals from outside that went to the first process, and not to the rest of its group.
     sent_to_first_alone: abi::SigSet,
 }
@@ -192,7 +196,7 @@ impl Kernel {
         arguments: Vec<Vec<u8>>,
         environment: Vec<Vec<u8>>,
     ) -> Result<Self, StartError> {
-        let clock = time::Clock::new(config.uses_host_clock);
+        let clock = time::Clock::new(config.clock);
         let host_name = match config.hermetic {
             Some(_) => hermetic::HOST_NAME.into(),
             None => host::identity().host_name,
@@ -209,11 +213,11 @@ impl Kernel {
             network: net::Network::default(),
             ipc: ipc::Ipc::default(),
             segments: memory::segments::Segments::default(),
-            random: random::Random::new(config.seed),
+            random: RandomSource::new(config.seed),
             host_name,
             events: Vec::new(),
             already_said: BTreeSet::new(),
-            outside_influence: config.uses_host_clock.then(|| "it ran on the host's clock".to_owned()),
+            inputs: inputs::Inputs::new(config.clock),
             sent_to_first_alone: abi::SigSet::EMPTY,
             config,
         };
@@ -258,7 +262,7 @@ impl Kernel {
         self.memory.current()
     }
 
-    /// Nanoseconds of virtual time since the guest's machine booted.
+    /// Nanoseconds since the guest's machine booted.
     pub fn now(&self) -> u64 {
         self.clock.now()
     }
@@ -268,16 +272,6 @@ impl Kernel {
             self.warn(warning);
         }
         std::mem::take(&mut self.events)
-    }
-
-    /// The first thing from outside that may have changed the run.
-    pub fn outside_influence(&self) -> Option<&str> {
-        self.outside_influence.as_deref()
-    }
-
-    /// Marks the run as not reproducible. Only the first cause is kept.
-    fn note_outside(&mut self, cause: impl std::fmt::Display) {
-        self.outside_influence.get_or_insert_with(|| cause.to_string());
     }
 
     fn report(&mut self, event: Event) {

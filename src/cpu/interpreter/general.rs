@@ -68,10 +68,10 @@ fn draw_random(instruction: &Instruction) -> Option<AnyOperation> {
     let target = Operand::of(instruction, 0);
     let memory = MemoryOperand::of(instruction);
     operation(move |run| {
-        let value = run.random.draw();
-        // The carry says that a number was available.
-        run.engine.set_flags(CARRY);
-        target.write(run, &memory, value)
+        let mut bytes = [0; size_of::<u64>()];
+        let is_available = run.random.fill_securely(&mut bytes).is_ok();
+        run.engine.set_flags(if is_available { CARRY } else { 0 });
+        target.write(run, &memory, u64::from_le_bytes(bytes))
     })
 }
 

@@ -6,7 +6,7 @@ mod roots;
 
 use std::ops::Range;
 
-use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
+use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
 
 use super::live_blocks::LiveBlocks;
 use crate::symbols::Modules;
@@ -21,17 +21,28 @@ pub struct Graph<'a> {
     pub modules: &'a Modules,
     /// The memory that is scanned and lies in no block, in order. Each stretch is within one page.
     pub root_stretches: Vec<Range<Addr>>,
+    /// Once this is due the graph has no edges, so every search ends soon, with results that must be dropped.
+    pub interruption: Interruption,
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(blocks: LiveBlocks, roots: &'a Roots, memory: &'a Memory, modules: &'a Modules) -> Self {
+    pub fn new(
+        blocks: LiveBlocks,
+        roots: &'a Roots,
+        memory: &'a Memory,
+        modules: &'a Modules,
+        interruption: Interruption,
+    ) -> Self {
         let stretches = roots.stretches(&blocks, memory).into_iter();
         let root_stretches = stretches.flat_map(|stretch| blocks.parts_between(stretch, None)).collect();
-        Self { blocks, roots, memory, modules, root_stretches }
+        Self { blocks, roots, memory, modules, root_stretches, interruption }
     }
 
     /// Gives `visit` the address and the value of each word of a root that may be a pointer of the program's.
     pub fn for_each_root_word(&self, range: Range<Addr>, mut visit: impl FnMut(Addr, Addr)) {
+        if self.interruption.is_due() {
+            return;
+        }
         for_each_word(range, self.memory, |address, pointer| {
             let is_allocators = self.roots.has_libc_allocator
                 && self.blocks.containing(pointer).is_some_and(|live| interior::is_next_chunk(pointer, live));
@@ -43,6 +54,9 @@ impl<'a> Graph<'a> {
 
     /// The same for a block's words, but for those of the blocks inside it.
     pub fn for_each_word_of(&self, index: usize, mut visit: impl FnMut(Addr, Addr)) {
+        if self.interruption.is_due() {
+            return;
+        }
         let live = self.blocks.get(index);
         for part in self.blocks.parts_between(live.address..live.address + live.block.requested, Some(index))
         {
@@ -58,19 +72,16 @@ impl<'a> Graph<'a> {
 
 /// Visits the aligned words in `range` that are not zero. A page that was never touched has none.
 pub fn for_each_word(range: Range<Addr>, memory: &Memory, mut visit: impl FnMut(Addr, Addr)) {
-    let Some(mut next) = range.start.0.checked_next_multiple_of(WORD_BYTES).map(Addr) else { return };
-    while next < range.end {
-        let length = (range.end - next).min(PAGE_SIZE - next.page_offset() as u64);
-        if let Some(page) = memory.peek_page(next) {
-            let (words, _) = page[next.page_offset()..][..length as usize].as_chunks();
-            for (index, &word) in (0..).zip(words) {
-                let value = Addr(u64::from_le_bytes(word));
-                if !value.is_null() {
-                    visit(next + index * WORD_BYTES, value);
-                }
+    let Some(start) = range.start.0.checked_next_multiple_of(WORD_BYTES).map(Addr) else { return };
+    for part in memory.touched_parts(start..range.end) {
+        let Some(page) = memory.peek_page(part.start) else { continue };
+        let (words, _) = page[part.start.page_offset()..][..(part.end - part.start) as usize].as_chunks();
+        for (index, &word) in (0..).zip(words) {
+            let value = Addr(u64::from_le_bytes(word));
+            if !value.is_null() {
+                visit(part.start + index * WORD_BYTES, value);
             }
         }
-        next = next + length;
     }
 }
 

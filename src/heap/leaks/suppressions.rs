@@ -124,7 +124,7 @@ impl Suppression {
         let mut suppression = Self { kinds: LeakKind::ALL.into(), frames: Vec::new() };
         for &(number, line) in lines {
             if let Some(kinds) = line.strip_prefix("match-leak-kinds:") {
-                suppression.kinds = parse_kinds(kinds.trim()).map_err(|cause| (number, cause))?;
+                suppression.kinds = LeakKind::parse_list(kinds.trim()).map_err(|cause| (number, cause))?;
             } else {
                 suppression.frames.push(FramePattern::parse(line).map_err(|cause| (number, cause))?);
             }
@@ -140,26 +140,6 @@ impl Suppression {
         let is_any = |pattern: &FramePattern| matches!(pattern, FramePattern::Any);
         prefixes_matched(&self.frames, stack, is_any, FramePattern::matches).contains(&true)
     }
-}
-
-fn parse_kinds(list: &str) -> Result<Vec<LeakKind>, String> {
-    let mut kinds = Vec::new();
-    for word in list.split(',').map(str::trim) {
-        match word {
-            "definite" => kinds.push(LeakKind::Definite),
-            "indirect" => kinds.push(LeakKind::Indirect),
-            "possible" => kinds.push(LeakKind::Possible),
-            "reachable" => kinds.push(LeakKind::Reachable),
-            "all" => kinds.extend(LeakKind::ALL),
-            "none" => {}
-            _ => {
-                return Err(format!(
-                    "`{word}` is no kind of leak; use definite, indirect, possible, reachable or all"
-                ));
-            }
-        }
-    }
-    Ok(kinds)
 }
 
 impl FramePattern {

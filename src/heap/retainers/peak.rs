@@ -3,7 +3,7 @@
 //! Memory is frozen by copy-on-write whenever the heap has grown by a few percent, and the blocks that come and go
 //! after that are logged. Only the last frozen moment is ever scanned.
 
-use emumassif_syscalls::{Addr, Context, FreezeCost, Memory, PAGE_SIZE, Pid, Registers};
+use emumassif_syscalls::{Addr, Context, FreezeCost, Interruption, Memory, PAGE_SIZE, Pid, Registers};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::waste::unwritten_bytes;
@@ -236,6 +236,7 @@ impl Profiler {
         watch: PeakWatch,
         memory: &mut Memory,
         scene: Scene,
+        interruption: Interruption,
     ) -> Retention {
         let PeakWatch { frozen, born, gone: mut blocks, mut left_unwritten, .. } = watch;
         let Some(frozen) = frozen else { return Retention::default() };
@@ -250,7 +251,8 @@ impl Profiler {
         let growth = released.and_then(|old| frozen.latest.growth_from(&old));
         let profile = &self.books.borrow().profile;
         memory.with_frozen(|memory| {
-            let graph = Graph::new(LiveBlocks::new(blocks), &frozen.roots, memory, &frozen.modules);
+            let graph =
+                Graph::new(LiveBlocks::new(blocks), &frozen.roots, memory, &frozen.modules, interruption);
             let search = Search { graph: &graph, sites: &SiteNames::new(profile, scene.frames), growth };
             let retention = search.as_peak(search.retainers(), frozen.instructions, &left_unwritten);
             debug_assert_eq!(retention.retainers_moment.map(|moment| moment.bytes), Some(frozen.bytes));

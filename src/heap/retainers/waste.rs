@@ -23,6 +23,9 @@ pub fn find(graph: &Graph, sites: &SiteNames, left_unwritten: &FxHashMap<Addr, u
     let mut buffers = [[0; PIECE_BYTES]; 2];
     let mut hashed: Vec<(u32, u32)> = Vec::with_capacity(graph.blocks.count());
     for (index, live) in (0..).zip(graph.blocks.iter()).filter(|(_, live)| !live.is_ignored()) {
+        if graph.interruption.is_due() {
+            break;
+        }
         let bytes =
             unwritten_bytes(live, memory).min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
         if bytes > 0 {
@@ -53,21 +56,22 @@ pub fn find(graph: &Graph, sites: &SiteNames, left_unwritten: &FxHashMap<Addr, u
 }
 
 pub fn unwritten_bytes(live: &LiveBlock, memory: &Memory) -> u64 {
-    let end = live.address + live.block.requested;
-    let mut next = live.address;
-    let mut bytes = 0;
-    while next < end {
-        let length = (end - next).min(PAGE_SIZE - next.page_offset() as u64);
-        if memory.is_untouched(next) {
-            bytes += length;
-        }
-        next = next + length;
-    }
-    bytes
+    let parts = memory.touched_parts(live.address..live.address + live.block.requested);
+    let written = parts.filter(|part| !memory.is_untouched(part.start)).map(|part| part.end - part.start);
+    live.block.requested - written.sum::<u64>()
 }
 
-fn piece_offsets(live: &LiveBlock) -> impl Iterator<Item = u64> + use<> {
-    (0..live.block.requested).step_by(PIECE_BYTES)
+/// The offsets of the pieces that may hold more than zeros.
+fn piece_offsets(live: &LiveBlock, memory: &Memory) -> impl Iterator<Item = u64> {
+    let start = live.address;
+    let piece_of = move |address: Addr| (address - start) / PAGE_SIZE;
+    let mut next_piece = 0;
+    let pieces = memory.touched_parts(start..start + live.block.requested).flat_map(move |part| {
+        let new = piece_of(part.start).max(next_piece)..piece_of(part.end - 1) + 1;
+        next_piece = new.end;
+        new
+    });
+    pieces.map(|piece| piece * PAGE_SIZE)
 }
 
 /// Returns `None` for a piece that holds only zeros.
@@ -87,7 +91,7 @@ fn hash(live: &LiveBlock, memory: &Memory, buffer: &mut Piece) -> Option<u32> {
     let mut hasher = FxHasher::default();
     let mut has_data = false;
     hasher.write_u64(live.block.requested);
-    for offset in piece_offsets(live) {
+    for offset in piece_offsets(live, memory) {
         if let Some(piece) = read_piece(live, offset, memory, buffer) {
             hasher.write_u64(offset);
             hasher.write(piece);
@@ -100,6 +104,7 @@ fn hash(live: &LiveBlock, memory: &Memory, buffer: &mut Piece) -> Option<u32> {
 fn are_equal(first: &LiveBlock, second: &LiveBlock, memory: &Memory, buffers: &mut [Piece; 2]) -> bool {
     let [own, other] = buffers;
     first.block.requested == second.block.requested
-        && piece_offsets(first)
+        && piece_offsets(first, memory)
+            .chain(piece_offsets(second, memory))
             .all(|offset| read_piece(first, offset, memory, own) == read_piece(second, offset, memory, other))
 }

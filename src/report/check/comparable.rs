@@ -25,8 +25,7 @@ pub fn usable_run<'a>(
              use --pages-as-heap=resident"
         ));
     }
-    if !run.json.reproducible {
-        let cause = run.json.outside_influence.as_deref().unwrap_or("the outside may have changed it");
+    if let Some(cause) = run.json.cause_of_variation() {
         warnings.push(format!("{name} is not reproducible, so its figures may vary: {cause}"));
     }
     Ok(run)

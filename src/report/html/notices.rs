@@ -92,12 +92,8 @@ fn warnings_about(profile: &StoredProfile, name: &str) -> Vec<String> {
     if let Some(signal) = json.exit.signal {
         warnings.push(format!("{name} is cut off: the program was ended by signal {signal}."));
     }
-    if !json.reproducible {
-        let cause = json.outside_influence.as_ref().map_or(String::new(), |cause| format!(" ({cause})"));
-        warnings.push(format!(
-            "{name} is not reproducible: something outside the program affected the run{cause}. Another run may \
-             give other figures."
-        ));
+    if let Some(cause) = json.cause_of_variation() {
+        warnings.push(format!("{name} is not reproducible: {cause}. Another run may give other figures."));
     }
     if json.mode.measure == Measure::Nothing {
         warnings.push(format!("{name} was made with --heap=no, so it has no heap."));

@@ -100,6 +100,9 @@ impl Session {
             (None, Some(wanted)) => self.processes().find(|&(pid, ..)| pid == wanted),
             (None, None) => self.processes().min_by_key(|(.., id)| !self.profilers.contains_key(id)),
         };
+        if self.processes().next().is_none() {
+            return Err("the run has ended; its last profile is where its options said".to_owned());
+        }
         let Some((pid, _, id)) = found else {
             let label = self.clients.conversation.process.as_deref().unwrap_or("to ask");
             return Err(format!(
@@ -176,7 +179,8 @@ impl Session {
         let scene = self.records.scene(space, self.kernel.now());
         let profiler = &self.profilers[&space.id];
         let findings = self.kernel.with_memory_of(pid, |memory| profiler.scan_now(&threads, memory, scene));
-        findings.ok_or_else(|| format!("process {} has ended", space.label))
+        let findings = findings.ok_or_else(|| format!("process {} has ended", space.label))?;
+        findings.or(Err("a signal to the run has interrupted the scan".to_owned()))
     }
 
     fn write_json_snapshot(&mut self, path: &Path, with_retainers: bool) -> Result<String, String> {

@@ -57,7 +57,7 @@ pub fn run(options: &Options, seeds: RangeInclusive<u64>) -> Result<RunOutcome, 
 
 /// Returns the command's exit status.
 fn sweep(options: &Options, seeds: RangeInclusive<u64>, log: &Log) -> io::Result<u8> {
-    let directory = PrivateDirectory::new()?;
+    let directory = PrivateDirectory::new_in(&std::env::temp_dir())?;
     let launcher = Launcher::new(options, directory.path())?;
     let mut results = Results::default();
     let ending = run_all(&launcher, seeds, &mut results)?;
@@ -74,6 +74,9 @@ fn sweep(options: &Options, seeds: RangeInclusive<u64>, log: &Log) -> io::Result
         status = FAILURE_STATUS;
     }
     results.report(log);
+    if log.has_failed() {
+        status = FAILURE_STATUS;
+    }
     if let Ending::Interrupted(signal, run_options) = ending {
         log.error(&format!("the sweep was interrupted, during the run with {run_options}"));
         status = SIGNAL_STATUS_BASE + signal.number() as u8;

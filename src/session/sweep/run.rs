@@ -6,6 +6,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
+use emumassif_syscalls::end_with_this_process;
+
 use super::staging::{self, RunReport};
 use super::streams::{Capture, Streams};
 use crate::options::{Options, RUN_VARIABLE};
@@ -52,6 +54,7 @@ impl<'a> Launcher<'a> {
         let options = self.options_for(seed);
         let mut command = Command::new(std::env::current_exe()?);
         command.args(self.arguments_with(&options)).env(RUN_VARIABLE, &directory);
+        end_with_this_process(&mut command);
         let capture = self.streams.connect(&mut command, &directory)?;
         Ok(Run { options, process: command.spawn()?, capture, directory, status: None, report: None })
     }

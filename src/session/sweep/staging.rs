@@ -65,8 +65,8 @@ pub(super) fn read_report(directory: &Path) -> Option<RunReport> {
 
 /// Returns whether every file was written.
 pub(super) fn deliver(directory: &Path, log: &Log) -> io::Result<bool> {
-    if let Ok(mut lines) = File::open(directory.join(LOG)) {
-        log.append(&mut lines);
+    if let Ok(lines) = File::open(directory.join(LOG)) {
+        log.append(io::BufReader::new(lines));
     }
     let mut is_whole = true;
     for number in 0.. {

@@ -42,7 +42,7 @@ fn change(k: &mut Kernel, location: &Location, action: impl FnOnce(Target) -> Re
     };
     let before = target.metadata()?;
     action(target)?;
-    k.files.inodes.touch(before.key, before.modified, k.clock.date());
+    k.files.inodes.times.touch(before, k.clock.date());
     Ok(())
 }
 
@@ -166,9 +166,10 @@ fn set_times(
     let [accessed, modified] = times.unwrap_or([now; 2]);
     let accessed = decode(accessed)?;
     let modified = decode(modified)?;
-    // A date read from the virtual clock must not put the file in the future for everybody else.
+    // A date read from a clock that counts instructions must not misplace the file in time for everybody else.
+    let is_counted = |time| !k.clock.follows_host() && (k.clock.start_date().into()..=now).contains(&time);
     let on_disk = |time: Option<Timespec>| match time {
-        Some(time) if (k.clock.start_date().into()..=now).contains(&time) => TimeChange::Now,
+        Some(time) if time == now || is_counted(time) => TimeChange::Now,
         Some(time) => TimeChange::To(time),
         None => TimeChange::Keep,
     };
@@ -176,7 +177,7 @@ fn set_times(
     k.memory.before_file_access(before.key);
     target.set_times(on_disk(accessed), on_disk(modified))?;
     k.memory.after_file_write(before.key, 0..0);
-    let times = k.files.inodes.touch(before.key, before.modified, k.clock.date());
+    let times = k.files.inodes.times.touch(before, k.clock.date());
     times.accessed = accessed.unwrap_or(times.accessed);
     times.modified = modified.unwrap_or(times.modified);
     Ok(())

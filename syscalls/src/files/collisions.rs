@@ -32,7 +32,7 @@ impl Kernel {
             self.note_collision(&taken);
         }
         if failure != Some(Errno::EEXIST)
-            || host.metadata().is_ok_and(|file| self.files.inodes.was_changed(file.key))
+            || host.metadata().is_ok_and(|file| self.files.inodes.times.was_changed(file.key))
         {
             return;
         }

@@ -59,7 +59,7 @@ impl File for OpenDevice {
         match self.device {
             Device::Null => return Ok(0),
             Device::Zero | Device::Full => buffer.fill(0),
-            Device::Random | Device::Urandom => k.random.fill(buffer),
+            Device::Random | Device::Urandom => k.random.fill_securely(buffer)?,
         }
         Ok(buffer.len())
     }

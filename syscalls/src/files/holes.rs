@@ -17,6 +17,11 @@ impl Kernel {
     /// A host file's status as the guest sees it.
     pub(super) fn stat_host(&mut self, file: Target) -> Result<Stat, Errno> {
         let metadata = self.settled_metadata(file)?;
+        // An open file may be a log that the run shares with others, and libc asks only for its block size.
+        if matches!(file, Target::Path(_)) && self.files.inodes.times.is_fresh_from_outside(metadata) {
+            self.note_outside("it looked at a file that a process outside had just changed");
+        }
+        self.files.inodes.times.note_seen(metadata.key);
         let mut stat = self.files.inodes.present(metadata);
         if self.shows_holes(metadata)
             && let Ok(bytes) = file.open_to_read().and_then(|fd| bytes_in_use(&fd))
@@ -180,7 +185,7 @@ fn punch(k: &mut Kernel, file: &Regular, bytes: &Range<u64>) -> Result<(), Errno
     }
     k.memory.before_file_access(file.key);
     file.fd.punch_hole(bytes)?;
-    k.files.inodes.modified(file.key, k.clock.date());
+    k.files.inodes.times.modified(file.key, k.clock.date());
     k.memory.after_file_hole(file.key, bytes.clone());
     Ok(())
 }

@@ -1,13 +1,13 @@
-//! What `stat` shows in place of the host's inode numbers, device numbers, block counts and recent times.
-//!
-//! Those would differ from run to run. Every call that changes a host file records the change here.
+//! What `stat` shows in place of the host's inode numbers, device numbers and block counts, which would
+//! differ from run to run.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat, Timespec};
+use super::times::FileTimes;
+use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat};
 use crate::host::{FileKey, HostPath, Metadata};
 use crate::{Config, Kernel, hermetic};
 
@@ -26,20 +26,6 @@ pub struct OwnFiles {
 
 type NameTest = Rc<dyn Fn(&[u8]) -> bool>;
 
-#[derive(Clone, Copy)]
-pub(super) struct Times {
-    pub accessed: Timespec,
-    pub modified: Timespec,
-    pub changed: Timespec,
-}
-
-impl Times {
-    fn all(time: Timespec) -> Self {
-        Self { accessed: time, modified: time, changed: time }
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Inodes {
     /// Host files are numbered in the order in which the guest meets them.
     numbers: FxHashMap<FileKey, u64>,
@@ -50,10 +36,7 @@ pub(super) struct Inodes {
     last_number: u64,
     /// In a hermetic run all files show one owner and one device.
     is_hermetic: bool,
-    /// The times of the files that were changed in this run.
-    times: FxHashMap<FileKey, Times>,
-    /// The date of the latest of those changes.
-    last_change: Nanos,
+    pub times: FileTimes,
     own_files: Vec<(FileKey, NameTest)>,
     /// The status of the pipes, sockets and terminals whose attributes were changed, by number.
     pub altered: FxHashMap<u64, Stat>,
@@ -61,12 +44,21 @@ pub(super) struct Inodes {
 
 impl Inodes {
     pub fn new(config: &Config, start_date: Nanos) -> Self {
-        let mut inodes = Self { last_number: 100, is_hermetic: config.hermetic.is_some(), ..Self::default() };
+        let mut inodes = Self {
+            numbers: FxHashMap::default(),
+            named: FxHashMap::default(),
+            devices: Vec::new(),
+            last_number: 100,
+            is_hermetic: config.hermetic.is_some(),
+            times: FileTimes::new(config.clock),
+            own_files: Vec::new(),
+            altered: FxHashMap::default(),
+        };
         for own in &config.own_files {
             let directory = own.directory.join(".").into_os_string().into_encoded_bytes();
             if let Ok(Metadata { key, .. }) = HostPath::absolute(directory).metadata() {
                 inodes.own_files.push((key, own.matches.clone()));
-                inodes.times.insert(key, Times::all((start_date - 1).into()));
+                inodes.times.fix(key, (start_date - 1).into());
             }
         }
         inodes
@@ -99,33 +91,7 @@ impl Inodes {
     /// A new file gets a new number, whether or not the host has reused one.
     pub fn created(&mut self, key: FileKey, date: Nanos) {
         self.numbers.remove(&key);
-        self.last_change = date;
-        self.times.insert(key, Times::all(date.into()));
-    }
-
-    pub fn was_changed(&self, key: FileKey) -> bool {
-        self.times.contains_key(&key)
-    }
-
-    /// Whether a guest changed this file at `date`. The clock stands still during a syscall.
-    pub fn was_changed_at(&self, key: FileKey, date: Nanos) -> bool {
-        self.times.get(&key).is_some_and(|times| times.changed == date.into())
-    }
-
-    pub fn was_any_changed_at(&self, date: Nanos) -> bool {
-        self.last_change == date
-    }
-
-    /// The times of a file that is being changed.
-    pub fn touch(&mut self, key: FileKey, modified_before: Timespec, date: Nanos) -> &mut Times {
-        self.last_change = date;
-        let times = self.times.entry(key).or_insert(Times::all(modified_before));
-        times.changed = date.into();
-        times
-    }
-
-    pub fn modified(&mut self, key: FileKey, date: Nanos) {
-        self.touch(key, date.into(), date).modified = date.into();
+        self.times.created(key, date);
     }
 
     fn device(&mut self, key: FileKey) -> u64 {
@@ -142,7 +108,7 @@ impl Inodes {
 
     /// A host file's status as the guest sees it, counting blocks as if it had no holes.
     pub fn present(&mut self, host: Metadata) -> Stat {
-        let times = self.times.get(&host.key).copied().unwrap_or(Times::all(host.modified));
+        let times = self.times.of(host);
         let (size, links) = match host.kind {
             // One link says that subdirectories are not counted, as on btrfs.
             FileKind::Directory => (PAGE_SIZE, host.links.min(1)),
@@ -190,8 +156,14 @@ impl Kernel {
         let directory = directory.join(".").into_os_string().into_encoded_bytes();
         if let Ok(Metadata { key, modified, .. }) = HostPath::absolute(directory).metadata() {
             self.files.inodes.own_files.push((key, Rc::new(matches)));
-            self.files.inodes.times.entry(key).or_insert(Times::all(modified));
+            self.files.inodes.times.fix(key, modified);
         }
+    }
+
+    /// The run has talked to the outside, whose changes to the profiler's directories must show from now on.
+    pub(crate) fn follow_host_file_times(&mut self) {
+        let Inodes { times, own_files, .. } = &mut self.files.inodes;
+        times.follow_host(own_files.iter().map(|&(key, _)| key));
     }
 
     pub(crate) fn new_inode(&mut self) -> u64 {

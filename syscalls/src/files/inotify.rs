@@ -171,15 +171,15 @@ impl Watch {
         let now = k.clock.date();
         let mut is_mapped = false;
         let is_explained = if event.mask.intersects(NAME_CHANGES) {
-            inodes.was_changed_at(self.key, now)
+            inodes.times.was_changed_at(self.key, now)
         } else if event.name.is_empty() && event.mask.intersects(WatchMask::ATTRIB | WatchMask::MOVE_SELF) {
             // Linking, unlinking and renaming a file are recorded as changes to its directory.
-            inodes.was_any_changed_at(now)
+            inodes.times.was_any_changed_at(now)
         } else if event.mask.intersects(WatchMask::MODIFY | WatchMask::ATTRIB) {
             let subject = self.subject(&event.name);
             is_mapped = event.mask == WatchMask::MODIFY
                 && subject.is_some_and(|key| k.memory.is_mapped_for_writing(key));
-            subject.map_or(inodes.was_any_changed_at(now), |key| inodes.was_changed_at(key, now))
+            subject.map_or(inodes.times.was_any_changed_at(now), |key| inodes.times.was_changed_at(key, now))
         } else {
             !event.mask.contains(WatchMask::UNMOUNT)
         };

@@ -160,7 +160,7 @@ impl Kernel {
             // Probably another guest holds it. The deadline is for when it is somebody outside after all.
             Wait::until(move |_, _| changes.get() != seen).or_until(Some(self.clock.now() + SECOND))
         } else {
-            self.note_outside(format_args!("a process outside held a lock on {}", shown(&file.name())));
+            self.note_talk(format_args!("a process outside held a lock on {}", shown(&file.name())));
             Wait::to_retry_outside(self)
         };
         Err(if may_wait { Halt::Wait(wait.restartable()) } else { Errno::EAGAIN.into() })

@@ -30,6 +30,7 @@ mod sigio;
 pub mod status;
 mod stream;
 mod terminal;
+mod times;
 pub mod transfer;
 
 use std::any::Any;

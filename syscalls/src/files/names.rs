@@ -2,7 +2,7 @@
 
 use super::inodes::device_parts;
 use super::pipe::Pipe;
-use super::{AtFlags, Node, PathPtr};
+use super::{AtFlags, Node, PathPtr, shown};
 use crate::abi::{Errno, Fd, FileKind};
 use crate::host::{self, HostPath};
 use crate::{Kernel, Sys};
@@ -18,7 +18,7 @@ impl Kernel {
 
     fn after_changing_name(&mut self, path: &HostPath) {
         if let Ok(directory) = path.parent().metadata() {
-            self.files.inodes.modified(directory.key, self.clock.date());
+            self.files.inodes.times.modified(directory.key, self.clock.date());
         }
     }
 
@@ -119,9 +119,15 @@ pub fn unlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: AtFlags) ->
     if !AtFlags::REMOVEDIR.contains(flags) {
         return Err(Errno::EINVAL.into());
     }
-    let path = k.name_at(directory, path, Errno::EPERM)?;
-    path.remove(!flags.is_empty())?;
-    k.after_changing_name(&path);
+    let location = k.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?;
+    let Node::Host(host) = &location.node else { return Err(Errno::EPERM.into()) };
+    let was_seen_as_old = k.clock.is_virtual()
+        && host.metadata().is_ok_and(|file| k.files.inodes.times.was_seen_as_old(file.key));
+    host.remove(!flags.is_empty())?;
+    k.after_changing_name(host);
+    if was_seen_as_old {
+        k.note_removal_by_age(shown(&location.path));
+    }
     Ok(())
 }
 

@@ -151,7 +151,7 @@ impl Kernel {
         } else if !existed {
             self.after_creating(host);
         } else if flags.contains(OpenFlags::TRUNC) && file.kind == FileKind::Regular {
-            self.files.inodes.modified(file.key, date);
+            self.files.inodes.times.modified(file.key, date);
             self.memory.after_file_truncation(file.key, 0);
         }
     }

@@ -44,7 +44,7 @@ impl Regular {
             Some(offset) => self.fd.write_at(bytes, offset)?,
             None => self.fd.write(bytes)?,
         };
-        k.files.inodes.modified(self.key, k.clock.date());
+        k.files.inodes.times.modified(self.key, k.clock.date());
         k.memory.after_file_write(self.key, start..start + count as u64);
         Ok(count)
     }
@@ -82,7 +82,7 @@ impl Regular {
     pub(super) fn resize_unchecked(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
         k.memory.before_file_access(self.key);
         self.fd.truncate(size)?;
-        k.files.inodes.modified(self.key, k.clock.date());
+        k.files.inodes.times.modified(self.key, k.clock.date());
         k.memory.after_file_truncation(self.key, size);
         Ok(())
     }
@@ -144,7 +144,8 @@ impl File for Regular {
             ));
         }
         if writable {
-            k.files.inodes.modified(self.key, k.clock.date());
+            k.files.inodes.times.modified(self.key, k.clock.date());
+            k.files.inodes.times.fix(self.key, k.clock.date().into());
         }
         k.memory.pages_of(&self.fd, &self.path, writable).map(Some)
     }

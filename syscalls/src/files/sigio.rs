@@ -205,7 +205,7 @@ impl Kernel {
                     Some(stream) => stream.title(),
                     None => shown(&file.name()).into_owned(),
                 };
-                self.note_outside(format_args!("{title} sent it SIGIO"));
+                self.note_talk(format_args!("{title} sent it SIGIO"));
             }
             let info = file.describe(fd, ready);
             file.notice.owner.get().send(self, info);

@@ -90,7 +90,7 @@ impl Stream {
             return self.fill(k, buffer);
         }
         let kind = if self.is_terminal { "terminal" } else { "pipe" };
-        k.note_outside(format_args!("it read from the {kind} {}", self.title()));
+        k.note_talk(format_args!("it read from the {kind} {}", self.title()));
         if !self.becomes_ready(Events::IN, Some(Duration::ZERO)) && !host::terminal::reads_time_out(&self.fd)
         {
             return Err(Errno::EAGAIN);
@@ -124,7 +124,7 @@ impl Stream {
                     continue;
                 }
                 self.follow_writer();
-                k.note_outside(format_args!(
+                k.note_talk(format_args!(
                     "input through a pipe paused for 2 s or was interrupted: {}",
                     self.title()
                 ));

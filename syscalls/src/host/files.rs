@@ -24,7 +24,7 @@ pub struct FileKey {
 }
 
 /// What we take from the host's `stat`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Metadata {
     pub key: FileKey,
     pub kind: FileKind,
@@ -37,7 +37,9 @@ pub struct Metadata {
     pub size: u64,
     /// It takes less space than its size, which a compressed file does too.
     pub may_have_holes: bool,
+    pub accessed: Timespec,
     pub modified: Timespec,
+    pub changed: Timespec,
 }
 
 impl From<fs::Stat> for Metadata {
@@ -53,7 +55,9 @@ impl From<fs::Stat> for Metadata {
             represents: (fs::major(stat.st_rdev), fs::minor(stat.st_rdev)),
             size: stat.st_size as u64,
             may_have_holes: (stat.st_blocks as u64).saturating_mul(SECTOR_SIZE) < stat.st_size as u64,
+            accessed: Timespec { seconds: stat.st_atime as i64, nanos: stat.st_atime_nsec as i64 },
             modified: Timespec { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as i64 },
+            changed: Timespec { seconds: stat.st_ctime as i64, nanos: stat.st_ctime_nsec as i64 },
         }
     }
 }

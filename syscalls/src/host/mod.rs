@@ -4,8 +4,9 @@ mod arena;
 pub mod fifo;
 mod files;
 mod held_file;
+mod interruption;
 mod locks;
-mod log_stream;
+mod output_stream;
 mod paths;
 mod poll;
 mod process;
@@ -18,13 +19,14 @@ mod watch;
 pub use arena::Arena;
 pub use files::{FileKey, HostFd, Metadata};
 pub use held_file::HeldFile;
+pub use interruption::{Interruption, interrupting_signal};
 pub use locks::LockKind;
-pub use log_stream::LogStream;
+pub use output_stream::{OutputStream, open_for_output};
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{
-    Identity, address_space_limit, borrow_inherited, identity, inherited_descriptors, physical_memory,
-    take_limits, umask, with_umask,
+    Identity, address_space_limit, borrow_inherited, date, end_with_this_process, fill_random, identity,
+    inherited_descriptors, physical_memory, take_limits, test_process, umask, with_umask,
 };
 pub use signals::{
     catch_endings, catch_signals, die_by, ending_signal, is_asked_to_end, signal_arrived, stop_self,

@@ -1,13 +1,15 @@
-//! What the guest inherits from the profiler's own process.
+//! What the guest inherits from the profiler's own process, and what it may learn of the host around that.
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::process::Command;
+use std::time::SystemTime;
 
 use rustix::fs::Mode;
 use rustix::io::FdFlags;
 use rustix::process::{self, Resource, Rlimit};
 
 use super::HostFd;
-use crate::abi::Limit;
+use crate::abi::{Errno, Limit, Nanos};
 
 pub struct Identity {
     pub uid: u32,
@@ -22,6 +24,37 @@ pub fn identity() -> Identity {
         gid: process::getegid().as_raw(),
         groups: process::getgroups().unwrap_or_default().iter().map(|group| group.as_raw()).collect(),
         host_name: rustix::system::uname().nodename().to_bytes().to_vec(),
+    }
+}
+
+pub fn date() -> Nanos {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
+}
+
+pub fn fill_random(buffer: &mut [u8]) -> Result<(), Errno> {
+    getrandom::fill(buffer).or(Err(Errno::EIO))
+}
+
+/// Does what `kill(id, 0)` does. A negative id names a process group.
+pub fn test_process(id: i32) -> Result<(), Errno> {
+    let pid = id.checked_abs().and_then(process::Pid::from_raw).ok_or(Errno::ESRCH)?;
+    Ok(if id < 0 { process::test_kill_process_group(pid) } else { process::test_kill_process(pid) }?)
+}
+
+/// Has the host kill a command's process when the calling thread ends, however that happens. Only Linux can.
+#[allow(unsafe_code)]
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn end_with_this_process(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    {
+        let parent = process::getpid();
+        let tie = move || {
+            process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
+            // The parent may have gone before that took effect.
+            if process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+        };
+        // SAFETY: between `fork` and `exec` it only makes two system calls.
+        unsafe { std::os::unix::process::CommandExt::pre_exec(command, tie) };
     }
 }
 

@@ -4,11 +4,12 @@
 use std::ffi::c_void;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit};
 
+use super::interruption;
 use crate::abi::{SigSet, Signal};
 
 const ENDINGS: &[Signal] = &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
@@ -16,8 +17,8 @@ const ENDINGS: &[Signal] = &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TER
 /// Sets of guest signals that have arrived and not been taken.
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 static FROM_TERMINAL: AtomicU64 = AtomicU64::new(0);
-/// Whether SIGTERM, SIGINT or SIGHUP has ever arrived.
-static ASKED_TO_END: AtomicBool = AtomicBool::new(false);
+/// The signals that we were started ignoring.
+static IGNORED: AtomicU64 = AtomicU64::new(0);
 /// A pipe that the handler writes to, so that a signal just before a wait still ends it.
 static DOORBELL: OnceLock<Doorbell> = OnceLock::new();
 
@@ -105,8 +106,8 @@ extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void)
     if from_kernel && signal == Signal::CHLD {
         return;
     }
-    if matches!(signal, Signal::TERM | Signal::INT | Signal::HUP) {
-        ASKED_TO_END.store(true, Relaxed);
+    if ENDINGS.contains(&signal) && !SigSet(IGNORED.load(Relaxed)).contains(signal) {
+        interruption::note_request(signal);
     }
     let bit = SigSet::from(signal).0;
     if from_kernel {
@@ -153,15 +154,12 @@ pub fn catch_signals() -> SigSet {
         }
         set_action(number, on_signal as *const () as libc::sighandler_t);
     }
+    IGNORED.store(ignored.0, Relaxed);
     ignored
 }
 
 pub(super) fn doorbell() -> Option<&'static OwnedFd> {
     DOORBELL.get().map(|doorbell| &doorbell.reader)
-}
-
-pub(super) fn was_asked_to_end() -> bool {
-    ASKED_TO_END.load(Relaxed)
 }
 
 pub fn signal_arrived() -> bool {

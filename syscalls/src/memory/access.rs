@@ -75,6 +75,26 @@ impl Memory {
         })
     }
 
+    /// Divides `range` into pages, and leaps over stretches that the guest has never touched. The last part may be untouched.
+    #[inline]
+    pub fn touched_parts(&self, range: Range<Addr>) -> impl Iterator<Item = Range<Addr>> {
+        let mut next = range.start;
+        let end = range.end.min(ADDRESS_LIMIT);
+        std::iter::from_fn(move || {
+            if next >= end {
+                return None;
+            }
+            let is_last = end - next.page_start() <= PAGE_SIZE;
+            // Most blocks lie within a page, and their reader looks that up anyway.
+            if !is_last && self.space.table.get(next).is_none() {
+                next = self.space.table.first_page_within(next..end)?;
+            }
+            let part = next..end.min(next.page_start() + PAGE_SIZE);
+            next = part.end;
+            Some(part)
+        })
+    }
+
     pub fn is_writable(&self, address: Addr) -> bool {
         self.accessible(address, 1, Access::Write) == 1
     }

@@ -55,7 +55,8 @@ impl MappedFile {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.metadata == other.metadata && self.path == other.path
+        let has_same_version = FileVersion::from(self.metadata) == other.metadata.into();
+        self.key() == other.key() && has_same_version && self.path == other.path
     }
 
     /// Whether it still has the contents that were mapped. Check this before each use of [`Self::map`].

@@ -115,6 +115,15 @@ impl PageTable {
         })
     }
 
+    /// The first page with an entry that `range` overlaps.
+    pub fn first_page_within(&self, range: Range<Addr>) -> Option<Addr> {
+        let mut keys = self.keys.range(keys_within(&range));
+        keys.find_map(|&key| {
+            let leaf = &self.leaves[&key];
+            pages_within(key, &range).find(|&page| leaf[slot(page)].is_some())
+        })
+    }
+
     /// Makes this table equal to `newer`, and tells `changed` of each page's old and new entry where they differ.
     /// Returns how many pages it has compared.
     pub fn catch_up_with(

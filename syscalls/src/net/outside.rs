@@ -43,7 +43,7 @@ impl Socket {
                 return Err(errno);
             }
         };
-        k.note_outside(format_args!("it connected to a socket outside, at {remote}"));
+        k.note_talk(format_args!("it connected to a socket outside, at {remote}"));
         let mut state = self.state.borrow_mut();
         state.connection = connection;
         if self.is_inet() {
@@ -100,7 +100,7 @@ impl Socket {
             Some(name @ SocketAddress::Unix(_)) => name,
             _ => host.local_address()?,
         };
-        k.note_outside(format_args!("it accepted a connection from outside, at {local}"));
+        k.note_talk(format_args!("it accepted a connection from outside, at {local}"));
         let accepted = Self::new(k, self.domain, self.kind);
         accepted.state.replace(SocketState {
             connection: Connection::ToOutside { remote },
@@ -125,6 +125,9 @@ impl Socket {
         }
         let result = self.open_host_side_to_send()?.send(bytes, to);
         self.note_edge(false, result != Ok(bytes.len()));
+        if result.is_ok() {
+            k.note_message_sent();
+        }
         result
     }
 
@@ -156,9 +159,9 @@ impl Socket {
         if self.is_datagram() {
             match (&from, self.local()) {
                 (SocketAddress::Unix(_), Some(local)) => {
-                    k.note_outside(format_args!("it received data from outside, at {local}"));
+                    k.note_talk(format_args!("it received data from outside, at {local}"));
                 }
-                _ => k.note_outside(format_args!("it received data from the network, sent by {from}")),
+                _ => k.note_talk(format_args!("it received data from the network, sent by {from}")),
             }
             received.envelope = Envelope { from: Some(from), ..Envelope::default() };
         } else if self.is_on(SO_PASSCRED) {

@@ -5,6 +5,7 @@ use std::io::SeekFrom;
 use super::{Entry, ProcSetting, maps, number_in_path, status};
 use crate::Kernel;
 use crate::abi::{Errno, Fd, OpenFlags, Pid};
+use crate::host::HostPath;
 use crate::memory::SpaceId;
 use crate::tasks::limits::UNLIMITED;
 use crate::tasks::{Process, Task};
@@ -65,7 +66,7 @@ const FILES: &[(&str, MakeEntry)] = &[
 /// What lies at `path` below the directory of the process or thread `id`.
 pub(super) fn entry(k: &mut Kernel, id: Pid, path: &[&str]) -> Result<Entry, Errno> {
     let pid = k.tasks.get(&id).map_or(id, |task| task.process);
-    let process = k.processes.get(&pid).ok_or(Errno::ENOENT)?;
+    let Some(process) = k.processes.get(&pid) else { return host_entry(k, pid, path) };
     match *path {
         [] => Ok(Entry::Directory(FILES.iter().map(|&(name, _)| name.to_owned()).collect())),
         [name] => file(k, Described { pid, id }, name),
@@ -79,6 +80,22 @@ pub(super) fn entry(k: &mut Kernel, id: Pid, path: &[&str]) -> Result<Entry, Err
             if process.threads.contains(&tid) { entry(k, tid, rest) } else { Err(Errno::ENOENT) }
         }
         _ => Err(Errno::ENOENT),
+    }
+}
+
+/// A host process is not listed, but has the files by which programs check that a pid file's owner is alive.
+fn host_entry(k: &mut Kernel, pid: Pid, path: &[&str]) -> Result<Entry, Errno> {
+    const TEXTS: [&str; 4] = ["cmdline", "comm", "stat", "status"];
+    const PROGRAM: &str = "exe";
+    if !k.is_host_process(pid) {
+        return Err(Errno::ENOENT);
+    }
+    let on_host = |name: &str| format!("/proc/{pid}/{name}");
+    match *path {
+        [] => Ok(Entry::Directory(TEXTS.into_iter().chain([PROGRAM]).map(String::from).collect())),
+        [PROGRAM] => Ok(Entry::Link(HostPath::absolute(on_host(PROGRAM)).read_link()?)),
+        [name] if TEXTS.contains(&name) => Ok(Entry::Text(std::fs::read(on_host(name))?)),
+        _ => Err(k.unsupported("looking further into a process outside the profiled run", Errno::EACCES)),
     }
 }
 
@@ -121,8 +138,9 @@ fn fdinfo(k: &mut Kernel, pid: Pid, fd: Fd) -> Result<Entry, Errno> {
     flags.set(OpenFlags::CLOEXEC, descriptors.closes_on_exec(fd));
     let position = file.seek(SeekFrom::Current(0)).unwrap_or(0);
     let inode = file.stat(k)?.inode;
+    let particulars = k.pidfd_info(&file).unwrap_or_default();
     Ok(Entry::text(format!(
-        "pos:\t{position}\nflags:\t0{:o}\nmnt_id:\t{ROOT_MOUNT_ID}\nino:\t{inode}\n",
+        "pos:\t{position}\nflags:\t0{:o}\nmnt_id:\t{ROOT_MOUNT_ID}\nino:\t{inode}\n{particulars}",
         flags.bits()
     )))
 }

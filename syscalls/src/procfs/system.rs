@@ -140,7 +140,12 @@ fn stat(k: &mut Kernel) -> String {
 
 /// A random UUID, of version 4 and variant 1.
 fn uuid(k: &mut Kernel) -> String {
-    let digits = format!("{:016x}{:016x}", k.random.draw(), k.random.draw());
+    let mut halves = [[0; 8]; 2];
+    if k.random.fill_securely(halves.as_flattened_mut()).is_err() {
+        return String::new();
+    }
+    let [first, second] = halves.map(u64::from_le_bytes);
+    let digits = format!("{first:016x}{second:016x}");
     format!(
         "{}-{}-4{}-8{}-{}\n",
         &digits[..8],

@@ -126,7 +126,7 @@ pub fn kill(k: &mut Kernel, pid: Pid, signal: i32) -> Sys<()> {
     if is_outside {
         return match signal {
             None if matches!(pid, OUTSIDE_PID | INIT_PID) => Ok(()),
-            None => Err(Errno::ESRCH.into()),
+            None => Ok(k.test_host_process(pid)?),
             Some(_) => {
                 Err(k.unsupported("signalling a process outside the profiled run", Errno::EPERM).into())
             }
@@ -189,7 +189,9 @@ fn queue_for_thread(k: &mut Kernel, pid: Pid, tid: Pid, info: Option<SigInfo>) -
     if pid.0 <= 0 || tid.0 <= 0 {
         return Err(Errno::EINVAL.into());
     }
-    let task = k.tasks.get(&tid).filter(|task| task.process == pid).ok_or(Errno::ESRCH)?;
+    let Some(task) = k.tasks.get(&tid).filter(|task| task.process == pid) else {
+        return Err(k.no_such_process(pid).into());
+    };
     check_sender(k, pid, info)?;
     check_room(k, task.signals.pending.queue.len())?;
     if let Some(info) = info {
@@ -218,7 +220,7 @@ fn read_info(k: &mut Kernel, target: Pid, signal: i32, info: Ptr<SigInfo>) -> Re
 
 pub fn rt_sigqueueinfo(k: &mut Kernel, pid: Pid, signal: i32, info: Ptr<SigInfo>) -> Sys<()> {
     let info = read_info(k, pid, signal, info)?;
-    let target = k.processes.get(&pid).ok_or(Errno::ESRCH)?;
+    let Some(target) = k.processes.get(&pid) else { return Err(k.no_such_process(pid).into()) };
     check_sender(k, pid, info)?;
     check_room(k, target.signals.pending.queue.len())?;
     if let Some(info) = info {

@@ -24,6 +24,15 @@ pub struct Program {
     pub arguments: Vec<Vec<u8>>,
     /// It has no dynamic linker.
     pub is_static: bool,
+    /// The libraries that `LD_PRELOAD` names.
+    pub preloads: Vec<Vec<u8>>,
+}
+
+/// ld.so(8) takes spaces and colons as separators.
+fn preloads_in(environment: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let lists = environment.iter().filter_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
+    let names = lists.flat_map(|list| list.split(|byte| b" :".contains(byte)));
+    names.filter(|name| !name.is_empty()).map(<[u8]>::to_vec).collect()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -129,7 +138,12 @@ impl Kernel {
         let given_arguments = arguments.clone();
         let main = self.follow_scripts(binary, &path, &mut arguments)?;
         let linker = self.linker_of(&main)?;
-        let program = Program { path: path.clone(), arguments: given_arguments, is_static: linker.is_none() };
+        let program = Program {
+            path: path.clone(),
+            arguments: given_arguments,
+            is_static: linker.is_none(),
+            preloads: preloads_in(environment),
+        };
         let strings = image::Strings { path: &path, arguments: &arguments, environment };
         let first_event = self.events.len();
         let (space, context) = self.load_new_space(program, &main, linker.as_ref(), &strings)?;

@@ -76,6 +76,11 @@ impl Kernel {
         }
     }
 
+    /// Gives the ending process another status than it asked for.
+    pub fn change_exit_code(&mut self, code: u8) {
+        self.process_mut().life = Life::Ending(ExitStatus::Exited(code));
+    }
+
     /// Frees what the ending process holds, and tells its parent.
     pub fn finish_exit(&mut self) {
         let (tid, pid) = self.current_ids();

@@ -115,7 +115,7 @@ fn map_stack(
     is_executable: bool,
 ) -> Result<Addr, Errno> {
     let mut random = [0; 16];
-    k.random.fill(&mut random);
+    k.random.fill_hash_seed(&mut random);
     let Strings { path, arguments, environment } = *strings;
     let stack = StackContents { arguments, environment, path, random, auxv }.lay_out(ADDRESS_LIMIT.0);
     let stack_pointer = Addr(stack.pointer);

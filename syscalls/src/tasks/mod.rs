@@ -9,6 +9,7 @@ pub mod clone;
 pub mod exec;
 pub mod exit;
 pub mod futex;
+mod host_processes;
 pub mod identity;
 mod image;
 mod inspection;
@@ -283,13 +284,16 @@ impl Kernel {
     /// The thread that a guest names, where 0 means the caller.
     pub(crate) fn task_or_self(&mut self, tid: Pid) -> Result<&mut Task, Errno> {
         let tid = if tid == Pid(0) { self.current } else { tid };
+        if !self.tasks.contains_key(&tid) {
+            return Err(self.no_such_process(tid));
+        }
         self.tasks.get_mut(&tid).map(Box::as_mut).ok_or(Errno::ESRCH)
     }
 
     /// The process that a guest names by its own id or a thread's, where 0 means the caller.
     pub(crate) fn process_or_self(&mut self, id: Pid) -> Result<&mut Process, Errno> {
-        let pid = self.task_or_self(id).map_or(id, |task| task.process);
-        self.processes.get_mut(&pid).ok_or(Errno::ESRCH)
+        let pid = if self.processes.contains_key(&id) { id } else { self.task_or_self(id)?.process };
+        Ok(self.process_with(pid))
     }
 
     pub(crate) fn group_members(&self, group: Pid) -> Vec<Pid> {

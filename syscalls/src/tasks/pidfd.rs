@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::{Life, OUTSIDE_PID, Probe};
 use crate::abi::{Errno, Events, Fd, OpenFlags, Pid, Ptr, SigInfo, Stat};
-use crate::files::{Edges, File};
+use crate::files::{Edges, File, OpenFile};
 use crate::signals::calls::{kill, rt_sigqueueinfo};
 use crate::{Kernel, Sys};
 
@@ -51,6 +51,14 @@ impl Kernel {
         Ok(self.file(fd)?.downcast::<PidFd>().ok_or(Errno::EBADF)?.0)
     }
 
+    /// The lines that a file adds to its `fdinfo` if it is a pidfd.
+    pub(crate) fn pidfd_info(&self, file: &OpenFile) -> Option<String> {
+        const REAPED: Pid = Pid(-1);
+        let pid = file.downcast::<PidFd>()?.0;
+        let shown = if pid == OUTSIDE_PID || self.processes.contains_key(&pid) { pid } else { REAPED };
+        Some(format!("Pid:\t{shown}\nNSpid:\t{shown}\n"))
+    }
+
     /// The process whose directory in /proc a descriptor is.
     fn pid_of_proc_directory(&self, fd: Fd) -> Option<Pid> {
         let name = String::from_utf8(self.file(fd).ok()?.name()).ok()?;
@@ -64,7 +72,7 @@ pub fn pidfd_open(k: &mut Kernel, pid: Pid, flags: OpenFlags) -> Sys<Fd> {
     }
     if pid != OUTSIDE_PID && !k.processes.contains_key(&pid) {
         let is_thread = k.tasks.contains_key(&pid);
-        return Err(if is_thread { Errno::EINVAL } else { Errno::ESRCH }.into());
+        return Err(if is_thread { Errno::EINVAL } else { k.no_such_process(pid) }.into());
     }
     Ok(k.install_pidfd(pid, flags)?)
 }

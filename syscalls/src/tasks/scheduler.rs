@@ -31,7 +31,7 @@ pub enum Turn {
     /// Every thread waits for another. If `has_handlers`, a signal from the user might still free one, and
     /// the next turn waits for that.
     Deadlock { has_handlers: bool },
-    /// All tasks wait for the outside, and a client has knocked or the time given for a pause may have come.
+    /// All tasks wait for the outside or the real time, and a client may have knocked or a pause be due.
     Pause,
     /// No process is left. This is the first one's status.
     Finished(ExitStatus),
@@ -65,7 +65,7 @@ pub struct Scheduler {
     jumps_in_a_row: u32,
     last_jump: Nanos,
     deadlock_reported: bool,
-    pub(super) pause_at: Option<Instant>,
+    pause_at: Option<Instant>,
     /// The last wait for the outside was cut short, and how often that happens must not change the schedule.
     is_resuming_wait: bool,
     /// The thread whose read or write holds up the whole run.
@@ -97,10 +97,8 @@ impl Scheduler {
 
 /// With a seed, lengths spread over several orders of magnitude, so that short races can go either way too.
 fn slice_length(config: &Config, number: u64) -> u64 {
-    if config.seed == 0 {
-        return config.time_slice;
-    }
-    let random = Random::new(Random::new(config.seed).draw() ^ number).draw();
+    let Some(seed @ 1..) = config.seed else { return config.time_slice };
+    let random = Random::new(Random::new(seed).draw() ^ number).draw();
     let halvings = random % 8;
     let length = (random / 8) % (2 * config.time_slice);
     1 + (length >> halvings)
@@ -130,6 +128,10 @@ impl Kernel {
             if let Some(tid) = self.pick() {
                 self.enter(tid);
                 if self.return_to_guest() {
+                    if let Some(delay) = self.clock.delay() {
+                        host::wait(&mut [], Some(self.until_pause().map_or(delay, |pause| pause.min(delay))));
+                        return Turn::Pause;
+                    }
                     let until_alarm =
                         self.clock.next_alarm().map_or(u64::MAX, |at| at.saturating_sub(self.now()));
                     return Turn::Run { budget: self.scheduler.slice_left.min(until_alarm).max(1) };
@@ -151,6 +153,7 @@ impl Kernel {
             Stop::Syscall => {
                 self.open_call();
                 self.attempt_call();
+                self.inputs.is_for_runtime = false;
             }
         }
         // A syscall or the profiler's allocator may have touched the pages.
@@ -408,13 +411,13 @@ impl Kernel {
         })
     }
 
-    /// Moves the clock to `deadline`: at once, unless the guest is idling or follows the host's clock.
+    /// Moves the clock to `deadline`: at once if it is virtual, unless the guest is idling.
     fn jump_to(&mut self, deadline: Nanos) {
         let now = self.clock.now();
         let scheduler = &mut self.scheduler;
         let idling = now - scheduler.last_jump < HARDLY_ANY_WORK;
         scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
-        if scheduler.jumps_in_a_row > IDLE_JUMPS || self.config.uses_host_clock {
+        if scheduler.jumps_in_a_row > IDLE_JUMPS || !self.clock.is_virtual() {
             self.wait_for_outside(Probe::new(self.current), Some(deadline));
         } else {
             self.clock.advance(deadline.saturating_sub(now));
@@ -422,15 +425,19 @@ impl Kernel {
         self.scheduler.last_jump = self.clock.now();
     }
 
-    /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
+    pub(super) fn until_pause(&self) -> Option<Duration> {
+        self.scheduler.pause_at.map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    /// Lets the guest's time pass at the real rate, until `deadline` or until the host has news.
     fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
         self.memory.write_out_mapped_files();
         // The user may be about to type, and the status line would be in the way.
         host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
         let began = Instant::now();
-        let until_pause = self.scheduler.pause_at.map(|at| at.saturating_duration_since(began));
-        let longest_wait = [timeout.map(Duration::from_nanos), until_pause].into_iter().flatten().min();
+        let longest_wait =
+            [timeout.map(Duration::from_nanos), self.until_pause()].into_iter().flatten().min();
         let ready = probe.ask_host(longest_wait);
         let elapsed = began.elapsed().as_nanos() as Nanos;
         self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));

@@ -8,7 +8,7 @@
 //! A run that is marked as not reproducible has nothing to lose, so there only the writing thread waits.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::Kernel;
 use crate::abi::{Errno, Events};
@@ -26,7 +26,7 @@ impl Kernel {
         while written < bytes.len() {
             match self.write_piece(fd, &bytes[written..]) {
                 Ok(count) => written += count,
-                Err(Errno::EAGAIN) if self.outside_influence.is_none() => {
+                Err(Errno::EAGAIN) if self.outside_influence().is_none() => {
                     self.call().written_before_stall = written;
                     return Err(self.stall());
                 }
@@ -41,9 +41,9 @@ impl Kernel {
     ///
     /// Our parent shares the host's description, so we cannot make it non-blocking instead.
     fn write_piece(&self, fd: &Rc<HostFd>, bytes: &[u8]) -> Result<usize, Errno> {
-        let longest_wait = match self.outside_influence {
+        let longest_wait = match self.outside_influence() {
             Some(_) => Some(BRIEF_WAIT),
-            None => self.scheduler.pause_at.map(|at| at.saturating_duration_since(Instant::now())),
+            None => self.until_pause(),
         };
         if !host::wait(&mut [HostWait::new(fd, Events::OUT)], longest_wait) {
             return Err(Errno::EAGAIN);

@@ -12,7 +12,8 @@ const FOREVER: Nanos = 10 * 365 * 86_400 * SECOND;
 
 pub fn clock_gettime(k: &mut Kernel, clock: i32, out: Ptr<Timespec>) -> Sys<()> {
     let kind = k.clock_kind(clock)?;
-    Ok(k.memory.write(out, k.read_clock(kind).into())?)
+    let time = k.show_clock(kind);
+    Ok(k.memory.write(out, time.into())?)
 }
 
 pub fn clock_getres(k: &mut Kernel, clock: i32, out: Ptr<Timespec>) -> Sys<()> {
@@ -21,12 +22,13 @@ pub fn clock_getres(k: &mut Kernel, clock: i32, out: Ptr<Timespec>) -> Sys<()> {
 }
 
 pub fn gettimeofday(k: &mut Kernel, out: Ptr<Timeval>, zone: Ptr<[i32; 2]>) -> Sys<()> {
-    k.memory.write_optional(out, k.clock.date().into())?;
+    let date = k.show_clock(ClockKind::Date);
+    k.memory.write_optional(out, date.into())?;
     Ok(k.memory.write_optional(zone, [0, 0])?)
 }
 
 pub fn time(k: &mut Kernel, out: Ptr<u64>) -> Sys<u64> {
-    let seconds = k.clock.date() / SECOND;
+    let seconds = k.show_clock(ClockKind::Date) / SECOND;
     k.memory.write_optional(out, seconds)?;
     Ok(seconds)
 }

@@ -1,13 +1,15 @@
-//! Virtual time. It passes as instructions run, and jumps when every task sleeps.
+//! The guest's time. It passes as instructions run, and moves on to the next alarm when every task sleeps.
 //!
 //! The scheduler moves the [`Clock`] and rings its alarms. Every call with a timeout reads it.
 
 pub mod calls;
+mod pace;
 pub mod timers;
 
 use std::collections::BTreeSet;
-use std::time::{Instant, SystemTime};
+use std::time::Duration;
 
+use pace::RealPace;
 pub use timers::Timers;
 
 use crate::Kernel;
@@ -15,11 +17,11 @@ use crate::abi::{Errno, Nanos, Pid};
 
 pub const SECOND: Nanos = 1_000_000_000;
 /// 2036-01-01 UTC: late enough that existing files lie in the past.
-const START_DATE: Nanos = 2_082_758_400 * SECOND;
+const PINNED_DATE: Nanos = 2_082_758_400 * SECOND;
 /// Programs take a monotonic time of zero for "never".
 const UPTIME_AT_START: Nanos = 1000 * SECOND;
 
-const CLOCK_REALTIME: i32 = 0;
+pub const CLOCK_REALTIME: i32 = 0;
 const CLOCK_MONOTONIC: i32 = 1;
 const CLOCK_PROCESS_CPUTIME_ID: i32 = 2;
 const CLOCK_THREAD_CPUTIME_ID: i32 = 3;
@@ -42,27 +44,64 @@ pub enum Alarm {
     Timer(Pid, timers::TimerId),
 }
 
+/// `--clock`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ClockChoice {
+    /// The date is real and sleeps wait. Until the run talks to the outside, instructions move the clock.
+    #[default]
+    Real,
+    /// The date is pinned, and sleeps take no time.
+    Virtual,
+    /// It is the host's clock from the start.
+    Host,
+}
+
 /// An *instant* is a time since boot, and a *date* a time since 1970.
 pub struct Clock {
     now: Nanos,
     start_date: Nanos,
-    /// When the run began, if the clock is to keep up with the host's.
-    real_start: Option<Instant>,
+    /// A virtual clock has none.
+    pace: Option<RealPace>,
     alarms: BTreeSet<(Nanos, Alarm)>,
 }
 
 impl Clock {
-    pub fn new(follows_host: bool) -> Self {
-        let start_date = match SystemTime::UNIX_EPOCH.elapsed() {
-            Ok(date) if follows_host => (date.as_nanos() as Nanos).max(UPTIME_AT_START),
-            _ => START_DATE,
+    pub fn new(choice: ClockChoice) -> Self {
+        let pace = match choice {
+            ClockChoice::Real => Some(RealPace::counting()),
+            ClockChoice::Virtual => None,
+            ClockChoice::Host => Some(RealPace::following()),
         };
-        Self {
-            now: UPTIME_AT_START,
-            start_date,
-            real_start: follows_host.then(Instant::now),
-            alarms: BTreeSet::new(),
+        let start_date = pace.as_ref().map_or(PINNED_DATE, |pace| pace.start_date.max(UPTIME_AT_START));
+        Self { now: UPTIME_AT_START, start_date, pace, alarms: BTreeSet::new() }
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.pace.is_none()
+    }
+
+    /// Whether it shows the host's time.
+    pub fn follows_host(&self) -> bool {
+        self.pace.as_ref().is_some_and(|pace| pace.follows)
+    }
+
+    /// Makes it show the host's time from now on, unless it is virtual.
+    pub fn follow_host(&mut self) {
+        if let Some(pace) = &mut self.pace {
+            pace.follows = true;
         }
+    }
+
+    /// Call this when the guest learns the time, or an alarm tells it.
+    pub fn note_reading(&mut self) {
+        if let Some(pace) = &mut self.pace {
+            pace.was_seen = true;
+        }
+    }
+
+    /// How long no guest may run, because one has seen a time that is too far ahead of the real one.
+    pub fn delay(&mut self) -> Option<Duration> {
+        self.pace.as_mut()?.delay(self.now - UPTIME_AT_START)
     }
 
     pub fn start_date(&self) -> Nanos {
@@ -82,10 +121,11 @@ impl Clock {
     }
 
     pub fn advance(&mut self, time: Nanos) {
-        self.now = self.now.saturating_add(time);
-        if let Some(start) = self.real_start {
-            self.now = self.now.max(UPTIME_AT_START + start.elapsed().as_nanos() as Nanos);
-        }
+        self.now = match &self.pace {
+            // It always moves, since each syscall's changes are known by their date.
+            Some(pace) if pace.follows => (self.now + 1).max(UPTIME_AT_START + pace.elapsed()),
+            _ => self.now.saturating_add(time),
+        };
     }
 
     pub fn set_alarm(&mut self, instant: Nanos, alarm: Alarm) {
@@ -121,6 +161,7 @@ impl Kernel {
 
     pub(crate) fn ring_alarms(&mut self) {
         while self.has_passed(self.clock.next_alarm()) {
+            self.clock.note_reading();
             match self.clock.alarms.pop_first() {
                 Some((_, Alarm::Wake(tid))) => self.wake(tid),
                 Some((_, Alarm::Timer(pid, id))) => self.expire_timer(pid, id),
@@ -166,6 +207,17 @@ impl Kernel {
         } else {
             Err(Errno::EINVAL)
         }
+    }
+
+    /// Reads a clock for the guest to see.
+    pub(crate) fn show_clock(&mut self, kind: ClockKind) -> Nanos {
+        if kind == ClockKind::Date {
+            self.note_date_taken();
+        }
+        if matches!(kind, ClockKind::Date | ClockKind::Monotonic) {
+            self.clock.note_reading();
+        }
+        self.read_clock(kind)
     }
 
     pub(crate) fn read_clock(&self, kind: ClockKind) -> Nanos {
