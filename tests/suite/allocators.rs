@@ -154,3 +154,19 @@ fn rusts_entry_points_go_by_their_documented_names() {
     profile(&scratch, "./guest");
     assert_eq!(observed, figure(&scratch, ".peak.bytes"));
 }
+
+#[test]
+fn a_preloaded_shim_runs_and_is_observed() {
+    let scratch = Scratch::built("allocators", "g++ -g shim.cpp -o guest");
+    for function in [1, 2] {
+        scratch.prepare(&format!("g++ -g -DSHIM={function} -shared -fPIC shim.cpp -o libshim.so"));
+        assert_eq!(scratch.native("env LD_PRELOAD=./libshim.so ./guest").stdout, "1 0\n");
+        let run = profile(&scratch, "--env=LD_PRELOAD=./libshim.so ./guest");
+        assert_eq!(run.behaviour(), (0, "1 0\n"));
+        run.assert_no_warning();
+        assert_eq!(
+            [15, 16].map(|line| bytes_on_line(&scratch, "at_exit_bytes", "shim.cpp", line)),
+            [5000, 0]
+        );
+    }
+}

@@ -16,6 +16,8 @@ pub use port::Port;
 
 pub const EMUMASSIF: &str = env!("CARGO_BIN_EXE_emumassif");
 pub const REPORT: &str = env!("CARGO_BIN_EXE_emumassif-report");
+/// The options for a guest that takes the date or secure bytes, and must repeat all the same.
+pub const PINNED: &str = "--clock=virtual --seed=0";
 
 /// A temporary directory, in which all of a test's commands run.
 pub struct Scratch(tempfile::TempDir);
@@ -40,6 +42,17 @@ impl Run {
     pub fn profile(&self) -> &str {
         assert_eq!(self.profiles.len(), 1, "{}", self.stderr);
         &self.profiles[0]
+    }
+
+    /// The guest may have taken the date or secure bytes, but nothing outside has marked the run.
+    #[track_caller]
+    pub fn assert_self_contained(&self) {
+        let mut marks = self.stderr.lines().filter(|line| line.contains("not reproducible"));
+        assert!(
+            self.stderr.contains("Peak") && marks.all(|mark| mark.contains("--hermetic pins")),
+            "{}",
+            self.stderr
+        );
     }
 
     #[track_caller]

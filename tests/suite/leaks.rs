@@ -1,5 +1,6 @@
 //! `--leak-check` against the installed Memcheck, and the gate on lost bytes.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use crate::harness::{Scratch, number_after};
@@ -68,7 +69,7 @@ fn real_programs_lose_what_memcheck_says() {
 #[test]
 fn the_check_changes_no_byte_of_the_profile() {
     let scratch = Scratch::built("leaks", "g++ -g classes.cpp -o guest");
-    let checked = scratch.emumassif("-q --leak-check=full ./guest");
+    let checked = scratch.emumassif("-q --leak-check=full --show-leak-kinds=all ./guest");
     assert_eq!(checked.profiles, scratch.emumassif("./guest").profiles);
     let (first, rest) = checked.stderr.split_once("indirectly lost").unwrap();
     assert!(
@@ -117,4 +118,56 @@ fn lost_bytes_can_be_gated() {
     let unusable = scratch.report("check unchecked --max-leaked=1M");
     assert_eq!(unusable.status, 2);
     unusable.assert_said("has no leak check");
+}
+
+#[test]
+fn the_exit_status_is_as_memcheck_has_it() {
+    let scratch = Scratch::built("leaks", "gcc -g -w -fno-builtin verdicts.c -o guest");
+    let mut statuses = BTreeSet::new();
+    for (options, mistakes) in [
+        ("--leak-check=full --error-exitcode=9", "none,reachable,possible,definite,double,definite in-child"),
+        ("--leak-check=full --error-exitcode=9 --errors-for-leak-kinds=definite", "possible,definite"),
+        (
+            "--leak-check=full --error-exitcode=9 --errors-for-leak-kinds=all --show-leak-kinds=none",
+            "none,reachable",
+        ),
+        ("--leak-check=summary --error-exitcode=9", "definite,double"),
+        ("--leak-check=full", "definite"),
+    ] {
+        for mistake in mistakes.split(',') {
+            let line = format!("-q {options} ./guest {mistake}");
+            let expected = scratch.native(&format!("valgrind {line}"));
+            assert_eq!(scratch.emumassif(&line).behaviour(), expected.behaviour(), "{line}");
+            statuses.insert(expected.status);
+        }
+    }
+    assert_eq!(statuses, [0, 3, 9].into());
+}
+
+#[test]
+fn the_kinds_that_are_shown_are_memchecks() {
+    let scratch = Scratch::built("leaks", "gcc -g -w -fno-builtin kinds.c -o guest");
+    let shown = |log: String| KINDS.map(|kind| log.contains(kind.trim_end_matches(':')));
+    for options in [
+        "",
+        "--show-leak-kinds=all",
+        "--show-leak-kinds=indirect,reachable",
+        "--show-leak-kinds=none",
+        "--show-reachable=yes",
+        "--show-possibly-lost=no",
+    ] {
+        let line = format!("-q --leak-check=full {options} ./guest");
+        let expected = shown(scratch.native(&format!("valgrind {line}")).stderr);
+        assert_eq!(shown(scratch.emumassif(&line).stderr), expected, "{options}");
+    }
+}
+
+#[test]
+fn a_check_that_we_do_not_make_gets_a_warning() {
+    let scratch = Scratch::with("leaks");
+    for option in ["--track-fds=yes", "--gen-suppressions=all", "--error-markers=a,b", "--error-exitcode=1"] {
+        let name = option.split('=').next().unwrap();
+        scratch.emumassif(&format!("-q {option} true")).assert_said(&format!("Warning: {name}"));
+    }
+    assert_eq!(scratch.emumassif("-q --track-fds=no --fair-sched=yes true").stderr, "");
 }

@@ -38,10 +38,9 @@ fn an_unsupported_syscall_is_named_once() {
 }
 
 #[test]
-fn the_clock_and_randomness_are_virtual() {
+fn the_clock_and_randomness_can_be_pinned() {
     let scratch = Scratch::with("linux");
-    let line =
-        "-q sh -c 'date -u +%F; sleep 90000; date -u +%F; echo $$; od -An -N8 -tx8 /dev/urandom; date +%N'";
+    let line = "-q --clock=virtual --seed=0 sh -c 'date -u +%F; sleep 90000; date -u +%F; echo $$; od -An -N8 -tx8 /dev/urandom; date +%N'";
     let run = scratch.emumassif(line);
     assert!(run.stdout.starts_with("2036-01-01\n2036-01-02\n5000000\n"), "{run:?}");
     assert_eq!(run.stdout, scratch.emumassif(line).stdout);

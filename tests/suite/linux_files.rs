@@ -71,7 +71,7 @@ fn a_shell_controls_jobs_on_a_pseudoterminal() {
     let scratch = Scratch::with("linux");
     let run = scratch.assert_native_behaviour("/usr/bin/python3 -I -S job_control.py");
     run.assert_no_warning();
-    assert_unmarked(&run);
+    run.assert_self_contained();
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn ipc_objects_have_permissions() {
 #[test]
 fn interfaces_are_listed_as_linux_lists_them() {
     let run = check_linux_guest("interfaces");
-    assert!(!run.stderr.contains("not reproducible"), "{}", run.stderr);
+    run.assert_self_contained();
 }
 
 #[test]
@@ -46,7 +46,7 @@ client = socket.create_connection(server.getsockname())
 print(server.accept()[1])"#;
     let run = Scratch::with("linux").emumassif(&format!("python3 -S -c '{script}'"));
     assert_eq!(run.stdout, "[(1, 'lo'), (2, 'eth0')]\n('203.0.113.2', 32769)\n", "{}", run.stderr);
-    assert!(!run.stderr.contains("not reproducible"), "{}", run.stderr);
+    run.assert_self_contained();
 }
 
 #[test]
@@ -81,9 +81,8 @@ fn a_connection_to_the_outside_is_pending_until_it_is_made() {
 #[test]
 fn datagrams_pass_to_and_from_the_outside() {
     let scratch = Scratch::linux_guest("outside_peer");
-    for (scene, address) in [("datagram ipv4", "127.0.0.1:"), ("datagram ipv6", "[::1]:")] {
-        check_against_native_peer(&scratch, scene)
-            .assert_said(&format!("not reproducible: it received data from the network, sent by {address}"));
+    for scene in ["datagram ipv4", "datagram ipv6"] {
+        check_against_native_peer(&scratch, scene).assert_said("not reproducible: it sent a message");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Background, Scratch, check_linux_guest};
+use crate::harness::{Background, PINNED, Scratch, check_linux_guest};
 
 #[test]
 fn pidfds_and_the_flags_of_clone() {
@@ -108,10 +108,11 @@ fn a_full_pipe_stops_neither_saves_nor_signals() {
 fn a_stuck_reader_changes_neither_the_output_nor_the_profile() {
     let scratch = Scratch::with("linux");
     let line = r#"perl -e 'print STDERR syswrite STDOUT, join "\n", 1..50000; $kept = "x" x 1e6'"#;
-    let mut background = scratch.start_emumassif(line);
+    let pinned = format!("{PINNED} {line}");
+    let mut background = scratch.start_emumassif(&pinned);
     wait_for_save_while_blocked(&scratch, &mut background);
     let stuck = background.finish();
-    let prompt = scratch.start_emumassif(line).finish();
+    let prompt = scratch.start_emumassif(&pinned).finish();
     assert!(stuck.stdout == scratch.native(line).stdout);
     assert_eq!(stuck.profile(), prompt.profile());
     stuck.assert_said(&stuck.stdout.len().to_string());

@@ -5,6 +5,8 @@ mod allocators;
 mod bad_input;
 mod counting;
 mod debug_info;
+mod defaults;
+mod endings;
 mod forms;
 mod gate;
 mod go;

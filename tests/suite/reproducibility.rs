@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{EMUMASSIF, Scratch, assert_same_lines, number_after};
+use crate::harness::{EMUMASSIF, PINNED, Scratch, assert_same_lines, number_after};
 
 const RUNS_IN_A_ROUND: usize = 9;
 
@@ -56,7 +56,7 @@ fn assert_one_outcome(build: &str, line: &str) {
 
 #[test]
 fn racing_threads() {
-    assert_one_outcome("gcc -g -w racing.c -o guest", "./guest");
+    assert_one_outcome("gcc -g -w racing.c -o guest", "--seed=0 ./guest");
 }
 
 #[test]
@@ -68,7 +68,17 @@ fn rust_hash_maps_and_channels() {
 fn python() {
     assert_one_outcome(
         "",
-        "python3 -c 'import os, sys, time; print(set(sys.stdin), os.urandom(4), time.time(), os.listdir())'",
+        &format!(
+            "{PINNED} python3 -c 'import os, sys, time; print(set(sys.stdin), os.urandom(4), time.time(), os.listdir())'"
+        ),
+    );
+}
+
+#[test]
+fn python_with_no_option() {
+    assert_one_outcome(
+        "",
+        "python3 -c 'import os, random, sys; print(set(sys.stdin), random.random(), os.listdir())'",
     );
 }
 
@@ -83,7 +93,10 @@ fn go() {
 
 #[test]
 fn a_bash_pipeline() {
-    assert_one_outcome("", "--trace-children=yes bash -c 'cat - app.c | shuf | head -4; echo $RANDOM $$'");
+    assert_one_outcome(
+        "",
+        &format!("{PINNED} --trace-children=yes bash -c 'cat - app.c | shuf | head -4; echo $RANDOM $$'"),
+    );
 }
 
 #[test]
@@ -166,8 +179,8 @@ fn the_cpu_count_and_the_clock_can_be_chosen() {
 #[test]
 fn a_collision_of_temporary_names_marks_the_run() {
     let scratch = Scratch::with("gate");
-    let first = scratch.emumassif("mktemp -p .");
-    let second = scratch.emumassif("mktemp -p .");
+    let first = scratch.emumassif("--seed=0 mktemp -p .");
+    let second = scratch.emumassif("--seed=0 mktemp -p .");
     assert!(!first.stderr.contains("not reproducible") && first.stdout != second.stdout);
     second.assert_said("not reproducible: a name that it wanted");
 }

@@ -223,7 +223,7 @@ fn the_scan_repeats_and_changes_no_byte_of_the_profile() {
     let scratch = Scratch::built("retainers", "gcc -g places.c -o guest");
     for line in [
         "./guest",
-        "perl -e 'my @lines = map { q(x) x $_ } 1 .. 3000; fork or exit; wait'",
+        "--seed=0 perl -e 'my @lines = map { q(x) x $_ } 1 .. 3000; fork or exit; wait'",
         "sort server.cpp",
     ] {
         let first = Retained::of(&scratch, line);
