@@ -46,9 +46,18 @@ fn write_layout_checks() -> PathBuf {
 
 fn main() {
     let source_named = |name| format!("src/cpu/unicorn/{name}");
-    let sources =
-        ["blocks.c", "engine.c", "entries.c", "exits.c", "instructions.c", "jumps.c", "lookups.c", "tlb.c"]
-            .map(source_named);
+    let sources = [
+        "blocks.c",
+        "engine.c",
+        "entries.c",
+        "exits.c",
+        "host_frames.c",
+        "instructions.c",
+        "jumps.c",
+        "lookups.c",
+        "tlb.c",
+    ]
+    .map(source_named);
     for path in sources.iter().chain(&["engine.h", "ops.h"].map(source_named)) {
         println!("cargo::rerun-if-changed={path}");
     }

@@ -124,6 +124,8 @@ pub struct Planner {
     pub breakpoints: FxHashSet<Addr>,
     pub traced: Option<TracedBlock>,
     pub measures_stacks: bool,
+    /// Host processes may see the guest's accesses, so locked instructions must really be atomic.
+    pub races_with_host: bool,
     /// Translated code points to each of these, until the engine drops all of it.
     operations: Vec<AnyOperation>,
     /// The address of the block being planned.
@@ -188,7 +190,7 @@ impl Planner {
         if self.measures_stacks {
             self.follow_stack(&instruction);
         }
-        let (operation, mut traits) = interpreter::plan(&instruction, bytes);
+        let (operation, mut traits) = interpreter::plan(&instruction, bytes, self.races_with_host);
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
         if instruction.mnemonic() == Mnemonic::Enter || self.tail_length() == Some(self.summary.instructions)
         {

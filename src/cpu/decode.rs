@@ -15,11 +15,10 @@ const BITNESS: u32 = 64;
 pub(super) fn read_code<'a>(memory: &mut Memory, start: Addr, buffer: &'a mut [u8]) -> &'a [u8] {
     let mut done = 0;
     while done < buffer.len()
-        && let Ok(rest) = memory.rest_of_page(start + done as u64)
+        && let Ok(rest) = memory.rest_of_page(start + done as u64, buffer.len() - done)
     {
-        let length = rest.len().min(buffer.len() - done);
-        buffer[done..done + length].copy_from_slice(&rest[..length]);
-        done += length;
+        buffer[done..done + rest.len()].copy_from_slice(rest);
+        done += rest.len();
     }
     &buffer[..done]
 }

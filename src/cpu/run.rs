@@ -2,7 +2,9 @@
 //!
 //! The session calls [`Cpu::run`], and the engine calls back into the [`CpuRun`] that this makes.
 
-use emumassif_syscalls::{Access, Addr, Context, CpuLevel, Fault, Grant, Memory, Random, Registers, Stop};
+use emumassif_syscalls::{
+    Access, Addr, Context, CpuLevel, Fault, Grant, Memory, PageFault, Random, Registers, Stop,
+};
 
 use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, REQUEST_MARKER, RunningBlock};
 use super::interpreter::{Operation, OrFault};
@@ -80,6 +82,10 @@ impl Cpu {
         watcher: &'a mut dyn Watcher,
     ) -> (CpuRun<'a>, &'a ArenaStart) {
         let Self { engine, arena, planner, random, warning, .. } = self;
+        if memory.may_race_with_host() && !planner.races_with_host {
+            planner.races_with_host = true;
+            engine.keep_accesses_in_order();
+        }
         engine.enter_space(memory);
         engine.counter().budget = turn.budget as i64;
         engine.counter().running = RunningBlock::NOTHING;
@@ -134,6 +140,11 @@ impl CpuRun<'_> {
             (EngineExit::Syscall, _) => Stop::Syscall,
             (EngineExit::Callback, None) => Stop::OutOfBudget,
             (EngineExit::Callback, Some(fault)) => Stop::Fault(fault),
+            // The next turn runs the instruction again, and then its fill finds the page lost.
+            (EngineExit::LostPage, _) => {
+                self.take_back_from(rip);
+                Stop::OutOfBudget
+            }
             // Only a block's first instruction can fail to be fetched, and then nothing was counted.
             (EngineExit::Exception(_), Some(fault @ Fault::Page { access: Access::Execute, .. })) => {
                 Stop::Fault(fault)
@@ -308,7 +319,9 @@ impl CpuRun<'_> {
     #[cold]
     pub fn read_slowly(&mut self, address: Addr, bytes: &mut [u8]) -> Result<(), Fault> {
         self.reach(address, bytes.len(), Access::Read)?;
-        self.memory.read_bytes(address, bytes).or(Err(Fault::GENERAL_PROTECTION))
+        self.memory
+            .read_bytes(address, bytes)
+            .map_err(|_| self.find_lost_page(address, bytes.len(), Access::Read))
     }
 
     /// Writes for the instruction being interpreted, when the TLB cannot help.
@@ -317,7 +330,29 @@ impl CpuRun<'_> {
         self.reach(address, bytes.len(), Access::Write)?;
         let written = self.memory.write_bytes(address, bytes);
         self.forget_stale();
-        written.or(Err(Fault::GENERAL_PROTECTION))
+        written.map_err(|_| self.find_lost_page(address, bytes.len(), Access::Write))
+    }
+
+    /// Makes an atomic change for the instruction being interpreted, as [`Memory::update`] does.
+    pub fn update(
+        &mut self,
+        address: Addr,
+        size: usize,
+        change: impl Fn(u128) -> u128,
+    ) -> Result<u128, Fault> {
+        self.reach(address, size, Access::Write)?;
+        let old = self.memory.update(address, size, change);
+        self.forget_stale();
+        old.map_err(|_| self.find_lost_page(address, size, Access::Write))
+    }
+
+    /// The fault of an access that has failed though its pages were ready, as only a lost page makes it.
+    #[cold]
+    fn find_lost_page(&mut self, start: Addr, size: usize, access: Access) -> Fault {
+        let last_page = (start + (size as u64 - 1)).page_start();
+        let is_first_lost = self.memory.translate(start, access).is_err();
+        let address = if is_first_lost { start } else { start.max(last_page) };
+        Fault::Page { address, access, cause: PageFault::BeyondFile }
     }
 
     /// Tells the watcher about the stack from within a callback, when the registers are in the engine.

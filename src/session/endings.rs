@@ -210,9 +210,7 @@ impl Session {
 
     pub(super) fn on_finished(&mut self, status: ExitStatus) -> RunOutcome {
         emumassif_syscalls::status_line::clear();
-        self.kernel.memory().write_out_mapped_files();
         self.handle_events();
-        self.report.has_failed |= self.kernel.memory().has_lost_stores();
         self.finish_tree(status);
         let mut unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
         unmatched.extend(self.profiler_settings.scopes.iter().flat_map(|globs| globs.unmatched()));

@@ -185,8 +185,6 @@ impl Session {
         if start < saves.due && !is_urgent {
             return;
         }
-        // The guest's own files must not fall further behind than the profile does.
-        self.kernel.memory().write_out_mapped_files();
         // A sweep keeps only runs that have ended.
         if staging::is_active() {
             saves.due = start + INTERVAL;

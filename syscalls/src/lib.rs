@@ -34,7 +34,7 @@ pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{
     LogStream, address_space_limit, borrow_inherited, catch_endings, die_by, ending_signal, fifo, identity,
-    is_asked_to_end, status_line,
+    is_asked_to_end, set_engine_rescue, status_line,
 };
 pub use memory::{
     Backing, FileVersion, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange,
@@ -266,6 +266,9 @@ impl Kernel {
     pub fn take_events(&mut self) -> Vec<Event> {
         for warning in self.memory.take_warnings() {
             self.warn(warning);
+        }
+        if let Some(cause) = self.memory.take_outside_influence() {
+            self.note_outside(cause);
         }
         std::mem::take(&mut self.events)
     }

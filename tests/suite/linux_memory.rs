@@ -1,7 +1,5 @@
 //! What counts as memory, and /proc, against real Linux.
 
-use std::fs;
-
 use crate::harness::{Scratch, number_after, peak_snapshot};
 
 const MIB: u64 = 1 << 20;
@@ -72,28 +70,6 @@ fn more_files_can_be_mapped_than_can_be_open() {
     assert_eq!(run.behaviour(), native.behaviour(), "{}", run.stderr);
     run.assert_no_warning();
     assert!(run.profiles.iter().any(|profile| profile.contains(": allocate_late (")));
-}
-
-#[test]
-fn stores_into_a_mapped_file_outlive_sigkill() {
-    let scratch = Scratch::linux_guest("mapped_stores");
-    scratch.prepare("truncate -s 2M data");
-    let mut profiler = scratch.start_emumassif("./guest for-ever");
-    let is_stored = || fs::read(scratch.path("data")).unwrap()[MIB as usize..].starts_with(b"stored");
-    profiler.wait_until("the store is in the file", |_| is_stored());
-    profiler.signal("KILL");
-    assert_eq!(profiler.finish().status, -9);
-    assert!(is_stored());
-}
-
-#[test]
-fn stores_that_cannot_be_written_fail_the_run() {
-    let scratch = Scratch::linux_guest("mapped_stores");
-    scratch.prepare("truncate -s 2M data");
-    // The limit on file sizes stands in for a full disk.
-    let run = scratch.shell("ulimit -f 512; $EMUMASSIF --massif-out-file=out/massif ./guest");
-    assert_eq!(run.status, 125, "{}", run.stderr);
-    run.assert_said("changes made through a mapping could not be written to");
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod linux_net;
 mod linux_tasks;
 mod live;
 mod manual;
+mod mappings;
 mod massif;
 mod modes;
 mod option_sources;

@@ -95,14 +95,14 @@ struct IntegerInputs {
     flags: u32,
 }
 
-struct IntegerResult {
-    value: u64,
-    flags: u32,
+pub struct IntegerResult {
+    pub value: u64,
+    pub flags: u32,
 }
 
 impl IntegerResult {
     /// The result of an instruction that leaves the flags alone.
-    fn without_flags(value: u64) -> Self {
+    pub fn without_flags(value: u64) -> Self {
         Self { value, flags: 0 }
     }
 
@@ -187,13 +187,17 @@ fn add_with(x: IntegerInputs, carry_flag: u32) -> IntegerResult {
     IntegerResult { value: sum as u64, flags }
 }
 
-fn subtract(a: u64, b: u64, bits: u32) -> IntegerResult {
-    let value = a.wrapping_sub(b);
+pub fn subtract(a: u64, b: u64, bits: u32) -> IntegerResult {
+    subtract_with_borrow(a, b, false, bits)
+}
+
+pub fn subtract_with_borrow(a: u64, b: u64, borrow: bool, bits: u32) -> IntegerResult {
+    let value = a.wrapping_sub(b).wrapping_sub(borrow.into());
     // A bit is set here wherever the subtraction borrowed from it.
     let borrows = a ^ b ^ value;
     let overflows = has_sign((a ^ b) & (a ^ value), bits);
     let flags = eflags::of_result(value, bits)
-        | flag_if(CARRY, a < b)
+        | flag_if(CARRY, a < b || (a == b && borrow))
         | (borrows as u32 & AUXILIARY_CARRY)
         | flag_if(OVERFLOW, overflows);
     IntegerResult { value, flags }

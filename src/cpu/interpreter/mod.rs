@@ -14,6 +14,7 @@ mod float_shortcuts;
 mod general;
 mod host_shuffle;
 mod lanes;
+mod locked;
 mod masked;
 mod mxcsr;
 mod operands;
@@ -93,9 +94,18 @@ fn always_fault(fault: Fault) -> Option<AnyOperation> {
 
 /// Gives our operation for an instruction, if it needs one, and says how it goes into its block.
 /// `bytes` begin with the instruction.
-pub fn plan(instruction: &Instruction, bytes: &[u8]) -> (Option<AnyOperation>, StepTraits) {
+pub fn plan(
+    instruction: &Instruction,
+    bytes: &[u8],
+    races_with_host: bool,
+) -> (Option<AnyOperation>, StepTraits) {
     let (mut planned, traits) = if let Some(fault) = refusal::fault_for(instruction, bytes) {
         (always_fault(fault), StepTraits::ENDS_AFTER)
+    } else if races_with_host && locked::is_locked(instruction) {
+        (
+            locked::operation_for(instruction),
+            traits_when_interpreted(instruction) | StepTraits::WRITES_REGISTERS,
+        )
     } else if let Some(ours) = replacement(instruction) {
         (Some(ours), traits_when_interpreted(instruction))
     } else {

@@ -97,6 +97,11 @@ impl MemoryOperand {
         }
     }
 
+    /// The operand that lies some bytes further on.
+    pub fn moved_by(self, bytes: i64) -> Self {
+        Self { displacement: self.displacement.wrapping_add_signed(bytes), ..self }
+    }
+
     /// The implicit operand of `maskmovdqu`.
     pub fn at_rdi(instruction: &Instruction) -> Self {
         let is_32_bit = instruction.op0_kind() == OpKind::MemorySegEDI;
@@ -253,14 +258,18 @@ impl Operand {
                 }
             }
             OperandKind::Flags => run.engine.set_flags(value as u32),
-            _ => {
-                let register = run.general(self.number);
-                // A write of 32 bits clears the upper half, and a narrower one keeps the rest.
-                let kept = if self.size < 4 { *register & !self.mask() } else { 0 };
-                *register = kept | (value & self.mask());
-            }
+            _ => self.write_general(run, value),
         }
         Ok(())
+    }
+
+    /// Writes an operand that is a general register.
+    #[inline(always)]
+    pub fn write_general(self, run: &mut CpuRun, value: u64) {
+        let register = run.general(self.number);
+        // A write of 32 bits clears the upper half, and a narrower one keeps the rest.
+        let kept = if self.size < 4 { *register & !self.mask() } else { 0 };
+        *register = kept | (value & self.mask());
     }
 }
 

@@ -14,6 +14,9 @@
 /* This is defined here so that engine.c's use of it makes every linker load our `translator_loop` first. */
 bool measures_stacks;
 
+const TranslationBlock *translating;
+static bool keeps_accesses_in_order;
+
 /* These count from the last time that the buffer was emptied. */
 static size_t translations_made, dropped_before;
 
@@ -130,6 +133,13 @@ void blocks_collect_garbage(void)
     }
 }
 
+void blocks_keep_accesses_in_order(void)
+{
+    keeps_accesses_in_order = true;
+    tb_flush(cpu);
+    jumps_forget();
+}
+
 /* The engine calls this to make the translation `tb`, whose first block may have `most` instructions. */
 void translator_loop(const TranslatorOps *x86, DisasContextBase *base, CPUState *unused, TranslationBlock *tb, int most)
 {
@@ -142,6 +152,10 @@ void translator_loop(const TranslatorOps *x86, DisasContextBase *base, CPUState 
         .end = tb->pc,
     };
 
+    translating = tb;
+    /* With this flag the engine adds barriers: for fences, and on a host with a weaker order for every access. */
+    if (keeps_accesses_in_order)
+        s->tb_cflags |= CF_PARALLEL;
     chain.is_careful = chain.is_partial || chain.is_stepping;
     chain.longest_block = chain.is_stepping ? 1 : MIN(most, LONGEST_BLOCK);
     *base = (DisasContextBase){ .tb = tb, .pc_first = tb->pc, .pc_next = tb->pc, .max_insns = chain.longest_block };
@@ -156,4 +170,5 @@ void translator_loop(const TranslatorOps *x86, DisasContextBase *base, CPUState 
     tb->size = chain.end - tb->pc;
     tb->icount = base->num_insns;
     translations_made++;
+    translating = NULL;
 }

@@ -48,9 +48,6 @@ struct parts {
     void *registers, *xmm, *ymm_upper, *mxcsr, *counter, *fs_base, *gs_base, *tlb, *x87, *x87_values;
 } engine_parts;
 
-/* These are the reasons to stop, other than an exception's vector. */
-enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, ENGINE_FAILED = -3 };
-
 /* build.rs writes this file from shared_with_c.rs. */
 #include "layout_checks.h"
 
@@ -77,7 +74,7 @@ CPUX86State *env;
 struct callbacks callbacks;
 int user_mode;
 TCGv_i64 budget_variable;
-static int stop_reason;
+int stop_reason;
 /* This is the place in translated code whose access caused the latest fill. */
 static uintptr_t filling_for;
 
@@ -98,20 +95,15 @@ static void QEMU_NORETURN raise_at(int vector, uintptr_t host_pc)
 static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType access, int mode, bool probe,
                      uintptr_t host_pc)
 {
-    uint64_t grant;
-
     /* Only descriptor tables are read in another mode, and we have none. */
     if (mode != user_mode)
         raise_at(EXCP0D_GPF, host_pc);
     filling_for = host_pc;
-    grant = callbacks.translate(address, access);
-    if (grant == 0) {
-        if (!probe)
-            raise_at(EXCP0E_PAGE, host_pc);
-        return false;
-    }
-    tlb_remember_page(address, grant);
-    return true;
+    if (callbacks.translate(address, access))
+        return true;
+    if (!probe)
+        raise_at(EXCP0E_PAGE, host_pc);
+    return false;
 }
 
 static void on_misaligned(CPUState *unused, vaddr address, MMUAccessType access, int mode, uintptr_t host_pc)
@@ -301,6 +293,8 @@ int engine_run(struct context *context)
     stop_reason = STOPPED_BY_CALLBACK;
     if (uc_emu_start(uc, context->regs.rip, 0, 0, 0) != UC_ERR_OK)
         stop_reason = ENGINE_FAILED;
+    /* A fault may have cut a translation short. */
+    translating = NULL;
     save(context);
     return stop_reason;
 }

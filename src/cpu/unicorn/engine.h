@@ -64,7 +64,7 @@ struct callbacks {
     struct step (*plan_step)(uint64_t address);
     union summary (*end_block)(void);
     enum continuation (*enter_block)(uint64_t address, union summary summary);
-    uint64_t (*translate)(uint64_t address, int access);
+    bool (*translate)(uint64_t address, int access);
     bool (*checkpoint)(uint64_t address);
 };
 
@@ -86,12 +86,31 @@ extern TCGv_i64 budget_variable;
 /* Leaves translated code, and with STOP the engine too. RIP must have been set. */
 void QEMU_NORETURN engine_leave(enum continuation continuation);
 
+/* These are the reasons to stop, other than an exception's vector. */
+enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, STOPPED_BY_LOST_PAGE = -3, ENGINE_FAILED = -4 };
+extern int stop_reason;
+
 /* In blocks.c. Drops all translations if most of them are out of date. */
 void blocks_collect_garbage(void);
+/* This is the translation that is being made, or NULL. */
+extern const TranslationBlock *translating;
 
-/* In tlb.c. mod.rs declares the rest. `grant` is a frame's offset, with the PAGE_* bits that it allows. */
+/* In tlb.c. mod.rs declares the rest. */
 void tlb_open(void *arena);
-void tlb_remember_page(uint64_t address, uint64_t grant);
+void tlb_forget_all(void);
+/* Says whether some page of the current space leads to a host's address. */
+bool tlb_leads_to(const void *host);
+
+/* Guards compare with these, which lie in the unused end of a TLB entry. They repeat its `addr_read` and `addr_write`,
+   except that they never match a host frame: a fault in a guarded access would find the registers out of date. */
+struct guarded_pages {
+    target_ulong read, write;
+};
+#define GUARDED_PAGES_OFFSET (sizeof(CPUTLBEntry) - sizeof(struct guarded_pages))
+_Static_assert(GUARDED_PAGES_OFFSET >= offsetof(CPUTLBEntry, addend) + sizeof(uintptr_t), "room in a TLB entry");
+
+/* In host_frames.c. Call before the engine may run code at `host`, which stands for the frame at that offset. */
+void host_frames_name_code(uint8_t *host, uint64_t frame_offset);
 
 /* A detour is the rest of a block, from an instruction whose guard has failed; see lookups.c. Its translation has
    this flag, which the engine itself never sets here, and its key has its instructions above its address. */

@@ -80,12 +80,8 @@ static void mend(TCGContext *s, TCGOp *start, unsigned traits)
 {
     bool has_accessed_memory = false;
 
-    for (TCGOp *op = QTAILQ_NEXT(start, link), *next; op; op = next) {
-        next = QTAILQ_NEXT(op, link);
-        if (op->opc == INDEX_op_mb) {
-            /* Guest threads share one host thread, so they need no barriers. */
-            tcg_op_remove(s, op);
-        } else if (is_guest_access(op)) {
+    for (TCGOp *op = QTAILQ_NEXT(start, link); op; op = QTAILQ_NEXT(op, link)) {
+        if (is_guest_access(op)) {
             if ((traits & ALIGNED) && !has_accessed_memory)
                 require_alignment(op);
             has_accessed_memory = true;

@@ -6,8 +6,8 @@ use emumassif_syscalls::{Context, FpuState, PAGE_SIZE, Prot, Registers};
 
 use super::{
     Callbacks, Continuation, Counter, MMU_DATA_LOAD, MMU_DATA_STORE, MMU_INST_FETCH, Parts,
-    STOPPED_BY_CALLBACK, STOPPED_BY_SYSCALL, Tlb, TlbEntry, X87Registers, X87Value, X87Words, YmmHalf,
-    ZmmRegister,
+    STOPPED_BY_CALLBACK, STOPPED_BY_LOST_PAGE, STOPPED_BY_SYSCALL, Tlb, TlbEntry, X87Registers, X87Value,
+    X87Words, YmmHalf, ZmmRegister,
 };
 use crate::cpu::blocks::{BlockSummary, LONGEST_BLOCK, RunningBlock, Step, StepTraits};
 

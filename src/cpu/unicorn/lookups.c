@@ -275,6 +275,7 @@ static TCGv_i64 add_guard(TCGContext *s, const struct group *group, TCGLabel *de
     TCGOp *first = group->members[0].op;
     TCGv_i64 address = operand(s, first, GUEST_ACCESS_ADDRESS);
     int tlb = TLB_MASK_TABLE_OFS(get_mmuidx(first->args[GUEST_ACCESS_MEMOP]));
+    size_t allowed = group->writes ? offsetof(struct guarded_pages, write) : offsetof(struct guarded_pages, read);
     int64_t last = group->end - 1;
     uint64_t mask = TARGET_PAGE_MASK;
     TCGv_i64 entry = tcg_temp_new_i64(s);
@@ -295,8 +296,7 @@ static TCGv_i64 add_guard(TCGContext *s, const struct group *group, TCGLabel *de
     /* The next page cannot be in this entry, so a match also rules out crossing into it. */
     tcg_gen_addi_i64(s, page, address, last);
     tcg_gen_andi_i64(s, page, page, mask);
-    tcg_gen_ld_i64(s, loaded, as_pointer(entry),
-                   group->writes ? offsetof(CPUTLBEntry, addr_write) : offsetof(CPUTLBEntry, addr_read));
+    tcg_gen_ld_i64(s, loaded, as_pointer(entry), GUARDED_PAGES_OFFSET + allowed);
     tcg_gen_brcond_i64(s, TCG_COND_NE, page, loaded, detour);
     tcg_gen_ld_i64(s, entry, as_pointer(entry), offsetof(CPUTLBEntry, addend));
     tcg_gen_add_i64(s, entry, entry, address);

@@ -11,11 +11,12 @@ mod shortcuts;
 mod vector_registers;
 mod x87_registers;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use emumassif_syscalls::{
     Access, Addr, Context, FpuState, Grant, Memory, PAGE_SIZE, Registers, SpaceId, address_space_limit,
+    set_engine_rescue,
 };
 pub use shortcuts::{Attempt, HostCall, Shortcut};
 // Nothing of this crate is named here, but the C needs it to be linked.
@@ -35,6 +36,7 @@ const BUFFER_SIZE: u64 = 1024 * MIB;
 /// Why `engine_run` returned, if it was not for an exception.
 const STOPPED_BY_CALLBACK: c_int = -1;
 const STOPPED_BY_SYSCALL: c_int = -2;
+const STOPPED_BY_LOST_PAGE: c_int = -3;
 
 /// The engine's names for the kinds of access to memory.
 const MMU_DATA_LOAD: c_int = 0;
@@ -53,8 +55,8 @@ struct Callbacks {
     end_block: extern "C" fn() -> BlockSummary,
     /// Decides on a block that has traits, or that may take the stack below its floor.
     enter_block: extern "C" fn(Addr, BlockSummary) -> Continuation,
-    /// Gives what [`encode`] does, or 0 for a page fault.
-    translate: extern "C" fn(Addr, c_int) -> u64,
+    /// Puts a page into the TLB, or gives false for a page fault.
+    translate: extern "C" fn(Addr, c_int) -> bool,
     /// Says whether to stop before the instruction at an address.
     checkpoint: extern "C" fn(Addr) -> bool,
 }
@@ -137,7 +139,9 @@ unsafe extern "C" {
     ) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     fn engine_leave(continuation: Continuation) -> !;
-    fn tlb_remember_page(address: Addr, grant: u64);
+    fn tlb_remember_page(address: Addr, grant: u64, host: *mut u8);
+    safe fn host_frames_rescue(address: *mut c_void);
+    safe fn blocks_keep_accesses_in_order();
     safe fn tlb_enter_space(space: SpaceId);
     safe fn tlb_forget_all();
     safe fn tlb_forget_space(space: SpaceId);
@@ -195,7 +199,7 @@ pub extern "C" fn on_operation<Body: Fn(&mut CpuRun) -> OrFault>(operation: &Ope
     }
 }
 
-extern "C" fn on_translate(address: Addr, access: c_int) -> u64 {
+extern "C" fn on_translate(address: Addr, access: c_int) -> bool {
     let access = match access {
         MMU_DATA_LOAD => Access::Read,
         MMU_DATA_STORE => Access::Write,
@@ -205,18 +209,14 @@ extern "C" fn on_translate(address: Addr, access: c_int) -> u64 {
     with_run(|run| match run.translate(address, access, || Addr(engine_accessing_instruction())) {
         Ok(grant) => {
             run.fault = None;
-            encode(grant)
+            run.remember_page(address, grant);
+            true
         }
         Err(fault) => {
             run.fault = Some(fault);
-            0
+            false
         }
     })
-}
-
-/// Packs a grant for the engine, whose permission bits have the values of the guest's.
-fn encode(grant: Grant) -> u64 {
-    grant.frame.offset() | u64::from(grant.allowed.bits())
 }
 
 /// Under `ulimit -v`, the buffer takes an eighth of the address space, in whole MiB.
@@ -235,6 +235,8 @@ fn buffer_size() -> Result<u32, String> {
 pub enum EngineExit {
     Callback,
     Syscall,
+    /// The instruction at RIP has not run, since the host has taken away a page that was in the TLB.
+    LostPage,
     Exception(u8),
 }
 
@@ -264,6 +266,7 @@ impl Engine {
             // SAFETY: it is one of the engine's static messages.
             return Err(unsafe { CStr::from_ptr(error) }.to_string_lossy().into_owned());
         }
+        set_engine_rescue(host_frames_rescue);
         Ok((Self(()), ArenaStart(arena)))
     }
 
@@ -278,6 +281,7 @@ impl Engine {
         match reason {
             STOPPED_BY_CALLBACK => EngineExit::Callback,
             STOPPED_BY_SYSCALL => EngineExit::Syscall,
+            STOPPED_BY_LOST_PAGE => EngineExit::LostPage,
             vector => EngineExit::Exception(vector.try_into().expect("the engine failed")),
         }
     }
@@ -356,6 +360,11 @@ impl Engine {
         }
     }
 
+    /// From now on, other processes see the guest's accesses in the order that an x86 promises. Call between runs.
+    pub fn keep_accesses_in_order(&mut self) {
+        blocks_keep_accesses_in_order();
+    }
+
     /// Readies the engine to run in the space that is current in `memory`.
     pub fn enter_space(&mut self, memory: &mut Memory) {
         self.forget_stale(memory);
@@ -383,8 +392,10 @@ pub struct ArenaStart(*mut u8);
 impl CpuRun<'_> {
     /// Puts a page into the TLB.
     pub fn remember_page(&mut self, address: Addr, grant: Grant) {
-        // SAFETY: only `Memory` makes frames, and they lie in the arena.
-        unsafe { tlb_remember_page(address, encode(grant)) }
+        // The engine's permission bits have the values of the guest's.
+        let packed = grant.frame.offset() | u64::from(grant.allowed.bits());
+        // SAFETY: only `Memory` makes grants, and it has the TLB forget a page before its bytes go.
+        unsafe { tlb_remember_page(address, packed, grant.host) }
     }
 
     /// Guest bytes, if the TLB allows `access` to them without more ado. Only callbacks may ask.
@@ -404,7 +415,8 @@ impl CpuRun<'_> {
             return None;
         }
         let start = std::ptr::with_exposed_provenance_mut((address.0 as usize).wrapping_add(entry.to_host));
-        // SAFETY: the bytes lie in one frame of the arena, and `self` holds the memory's one mutable borrow.
+        // SAFETY: the bytes lie in one frame, and `self` holds the memory's one mutable borrow. A host process may
+        // change those of a host frame, but they are only copied. If that is lost, the operation is abandoned.
         Some(unsafe { std::slice::from_raw_parts_mut(start, size) })
     }
 }

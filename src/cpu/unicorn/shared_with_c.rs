@@ -126,6 +126,7 @@ shared_with_c! {
         Continuation::Stop, "STOP" = 2;
         STOPPED_BY_CALLBACK, "STOPPED_BY_CALLBACK" = -1;
         STOPPED_BY_SYSCALL, "STOPPED_BY_SYSCALL" = -2;
+        STOPPED_BY_LOST_PAGE, "STOPPED_BY_LOST_PAGE" = -3;
         MMU_DATA_LOAD, "MMU_DATA_LOAD" = 0;
         MMU_DATA_STORE, "MMU_DATA_STORE" = 1;
         MMU_INST_FETCH, "MMU_INST_FETCH" = 2;

@@ -160,7 +160,8 @@ void tlb_open(void *given_arena)
     lend_current();
 }
 
-void tlb_remember_page(uint64_t address, uint64_t grant)
+/* `grant` is a frame's offset, with the PAGE_* bits that it allows. `host` is where a host frame's bytes lie, or NULL. */
+void tlb_remember_page(uint64_t address, uint64_t grant, uint8_t *host)
 {
     uint64_t page = address & TARGET_PAGE_MASK;
     uint64_t frame = grant & TARGET_PAGE_MASK;
@@ -169,8 +170,9 @@ void tlb_remember_page(uint64_t address, uint64_t grant)
         .addr_write = grant & PAGE_WRITE ? page : NO_PAGE,
         .addr_code = grant & PAGE_EXEC ? page : NO_PAGE,
         .paddr = frame,
-        .addend = (uintptr_t)arena + frame - page,
+        .addend = (uintptr_t)(host ?: arena + frame) - page,
     };
+    struct guarded_pages guarded = { NO_PAGE, NO_PAGE };
     size_t index;
 
     /* Only a page that can be executed holds code, so only its stores need the engine's check. */
@@ -178,12 +180,32 @@ void tlb_remember_page(uint64_t address, uint64_t grant)
         entry.addr_write |= TLB_NOTDIRTY;
         jumps_note_self_modifying(frame);
     }
+    if (!host)
+        guarded = (struct guarded_pages){ entry.addr_read, entry.addr_write };
+    else if (grant & PAGE_EXEC)
+        host_frames_name_code(host, frame);
+    memcpy(entry.dummy + GUARDED_PAGES_OFFSET, &guarded, sizeof guarded);
     grow_if_thrashing();
     forget_victim(page);
     index = index_of(current, page);
     if (page_in(&current->entries[index]) != page && page_in(&current->entries[index]) != NO_PAGE)
         evict(index);
     put(current, index, entry);
+}
+
+static bool leads_to(const CPUTLBEntry *entry, const void *host)
+{
+    return page_in(entry) != NO_PAGE && (uintptr_t)host - entry->addend - page_in(entry) < TARGET_PAGE_SIZE;
+}
+
+/* An access that is under way has its page in the table itself, and not among the victims. */
+bool tlb_leads_to(const void *host)
+{
+    for (size_t i = 0; i < current->size; i++) {
+        if (leads_to(&current->entries[i], host))
+            return true;
+    }
+    return false;
 }
 
 static struct table *table_of(uint64_t space)

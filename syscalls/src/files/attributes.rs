@@ -173,9 +173,7 @@ fn set_times(
         None => TimeChange::Keep,
     };
     let before = target.metadata()?;
-    k.memory.before_file_access(before.key);
     target.set_times(on_disk(accessed), on_disk(modified))?;
-    k.memory.after_file_write(before.key, 0..0);
     let times = k.files.inodes.touch(before.key, before.modified, k.clock.date());
     times.accessed = accessed.unwrap_or(times.accessed);
     times.modified = modified.unwrap_or(times.modified);

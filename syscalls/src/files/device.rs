@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::{File, seek_within};
 use crate::Kernel;
 use crate::abi::{Errno, Stat};
-use crate::memory::SharedPages;
+use crate::memory::{FileUse, SharedPages};
 use crate::procfs::{Entry, ProcSetting};
 
 /// The major device number of the memory devices.
@@ -80,7 +80,7 @@ impl File for OpenDevice {
         Ok(0)
     }
 
-    fn pages(&self, _: &mut Kernel, _: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+    fn pages(&self, _: &mut Kernel, _: FileUse) -> Result<Option<Rc<SharedPages>>, Errno> {
         if self.device == Device::Zero { Ok(None) } else { Err(Errno::ENODEV) }
     }
 }

@@ -16,7 +16,7 @@ use crate::{Kernel, Sys};
 impl Kernel {
     /// A host file's status as the guest sees it.
     pub(super) fn stat_host(&mut self, file: Target) -> Result<Stat, Errno> {
-        let metadata = self.settled_metadata(file)?;
+        let metadata = file.metadata()?;
         let mut stat = self.files.inodes.present(metadata);
         if self.shows_holes(metadata)
             && let Ok(bytes) = file.open_to_read().and_then(|fd| bytes_in_use(&fd))
@@ -32,15 +32,6 @@ impl Kernel {
             Some(regular) => Ok(self.files.inodes.present(regular.fd.metadata()?)),
             None => file.stat(self),
         }
-    }
-
-    /// Stores through a mapping fill holes, so they must reach the file before anyone looks for those.
-    fn settled_metadata(&mut self, file: Target) -> Result<Metadata, Errno> {
-        let metadata = file.metadata()?;
-        if self.shows_holes(metadata) && self.memory.before_file_access(metadata.key) {
-            return file.metadata();
-        }
-        Ok(metadata)
     }
 
     fn shows_holes(&self, file: Metadata) -> bool {
@@ -71,7 +62,7 @@ pub(super) enum Sought {
 /// Serves `SEEK_DATA` and `SEEK_HOLE`.
 pub(super) fn seek(k: &mut Kernel, file: &OpenFile, offset: u64, sought: Sought) -> Result<u64, Errno> {
     if let Some(regular) = file.downcast::<Regular>() {
-        let metadata = k.settled_metadata(Target::Open(&regular.fd))?;
+        let metadata = regular.fd.metadata()?;
         if k.shows_holes(metadata) {
             return match sought {
                 Sought::Data => regular.fd.seek_data(offset),
@@ -151,7 +142,6 @@ fn reserve(k: &mut Kernel, file: &Regular, bytes: &Range<u64>) -> Result<(), Err
     if bytes.end > size {
         file.resize(k, bytes.end)?;
     }
-    k.memory.before_file_access(file.key);
     if file.memfd.is_some() {
         // The pages count first, so that the host gives none to a process that the memory limit is about to end.
         k.memory.after_file_write(file.key, bytes.clone());
@@ -178,7 +168,6 @@ fn punch(k: &mut Kernel, file: &Regular, bytes: &Range<u64>) -> Result<(), Errno
     if bytes.is_empty() {
         return Ok(());
     }
-    k.memory.before_file_access(file.key);
     file.fd.punch_hole(bytes)?;
     k.files.inodes.modified(file.key, k.clock.date());
     k.memory.after_file_hole(file.key, bytes.clone());

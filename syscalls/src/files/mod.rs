@@ -48,7 +48,7 @@ pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
 
 use crate::abi::{Addr, Errno, Events, Nanos, OpenFlags, Pid, Stat};
 use crate::host::{FileKey, HostFd};
-use crate::memory::SharedPages;
+use crate::memory::{FileUse, SharedPages};
 use crate::tasks::{FIRST_PID, Probe, Wait};
 use crate::{Config, Halt, Kernel};
 
@@ -163,7 +163,7 @@ pub trait File: Any {
     }
 
     /// The pages to map, where `None` means fresh zeros.
-    fn pages(&self, _k: &mut Kernel, _writable: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+    fn pages(&self, _k: &mut Kernel, _usage: FileUse) -> Result<Option<Rc<SharedPages>>, Errno> {
         Err(Errno::ENODEV)
     }
 

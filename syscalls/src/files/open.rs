@@ -117,9 +117,6 @@ impl Kernel {
             let name = FifoName { path, stat: self.files.inodes.present(metadata) };
             return Ok(pipe::open_fifo(self, fifo, name, flags)?);
         }
-        if let Some(before) = before {
-            self.memory.before_file_access(before.key);
-        }
         let umask = self.process().inherited.umask;
         let open = || host.open(flags, permissions);
         let opened = if may_change { host::with_umask(umask, open) } else { open() };

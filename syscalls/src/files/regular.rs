@@ -9,7 +9,7 @@ use super::memfd::Memfd;
 use super::{AtFlags, File, OpenFile, PathPtr, shown};
 use crate::abi::{Errno, Fd, FileKind, OpenFlags, Signal, Stat};
 use crate::host::{FileKey, HostFd, Metadata, Target};
-use crate::memory::SharedPages;
+use crate::memory::{FileUse, SharedPages};
 use crate::tasks::Resource;
 use crate::{Kernel, Sys};
 
@@ -29,7 +29,7 @@ impl Regular {
     /// Writes at `offset`, or else at the file's own position.
     fn store(&self, k: &mut Kernel, mut bytes: &[u8], offset: Option<u64>) -> Result<usize, Errno> {
         let limit = k.limit(Resource::FILE_SIZE);
-        let is_mapped = k.memory.before_file_access(self.key);
+        let is_mapped = k.memory.follows_writes_to(self.key);
         // Finding the place costs host calls, and only mappings, seals and the size limit need it.
         let needs_start = !self.is_device && (is_mapped || self.memfd.is_some() || limit != u64::MAX);
         let start = if needs_start { self.start_of_write(offset)? } else { 0 };
@@ -80,7 +80,6 @@ impl Regular {
 
     /// Changes the size whatever the seals and the limit say, as undoing a failed change must.
     pub(super) fn resize_unchecked(&self, k: &mut Kernel, size: u64) -> Result<(), Errno> {
-        k.memory.before_file_access(self.key);
         self.fd.truncate(size)?;
         k.files.inodes.modified(self.key, k.clock.date());
         k.memory.after_file_truncation(self.key, size);
@@ -107,7 +106,6 @@ impl File for Regular {
     }
 
     fn read(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
-        k.memory.before_file_access(self.key);
         let count = self.fd.read(buffer)?;
         if self.is_device && count > 0 {
             k.note_outside(format_args!("it read from the host's device {}", shown(&self.path)));
@@ -119,8 +117,7 @@ impl File for Regular {
         self.store(k, bytes, None)
     }
 
-    fn read_at(&self, k: &mut Kernel, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
-        k.memory.before_file_access(self.key);
+    fn read_at(&self, _: &mut Kernel, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
         self.fd.read_at(buffer, offset)
     }
 
@@ -136,17 +133,17 @@ impl File for Regular {
         Ok(self.fd.metadata()?.size.saturating_sub(self.fd.seek(SeekFrom::Current(0))?))
     }
 
-    fn pages(&self, k: &mut Kernel, writable: bool) -> Result<Option<Rc<SharedPages>>, Errno> {
+    fn pages(&self, k: &mut Kernel, usage: FileUse) -> Result<Option<Rc<SharedPages>>, Errno> {
         if self.is_device {
             return Err(k.unsupported(
                 format_args!("mapping the host's device {}", shown(&self.path)),
                 Errno::ENODEV,
             ));
         }
-        if writable {
+        if usage == FileUse::SharedWritable {
             k.files.inodes.modified(self.key, k.clock.date());
         }
-        k.memory.pages_of(&self.fd, &self.path, writable).map(Some)
+        k.memory.pages_of(&self.fd, &self.path, usage).map(Some)
     }
 
     fn is_write_sealed(&self, _: &Kernel) -> bool {
@@ -181,13 +178,11 @@ pub fn truncate(k: &mut Kernel, path: PathPtr, size: i64) -> Sys<()> {
 pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
     let file = k.file(fd)?;
     let host = file.host().ok_or(Errno::EINVAL)?;
-    k.memory.before_file_access(host.metadata()?.key);
     Ok(host.sync()?)
 }
 
 pub fn syncfs(k: &mut Kernel, fd: Fd) -> Sys<()> {
     let file = k.file(fd)?;
-    k.memory.write_out_mapped_files();
     match file.host().map(HostFd::sync) {
         // Any descriptor will do, even one whose own file cannot be synchronised.
         None | Some(Err(Errno::EINVAL)) => Ok(()),
@@ -195,8 +190,8 @@ pub fn syncfs(k: &mut Kernel, fd: Fd) -> Sys<()> {
     }
 }
 
-pub fn sync(k: &mut Kernel) -> Sys<()> {
-    k.memory.write_out_mapped_files();
+/// The host writes its files out in its own time, and a guest must not hold up the whole machine.
+pub fn sync(_: &mut Kernel) -> Sys<()> {
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::abi::Errno;
+use super::{HostPage, LostPage};
+use crate::abi::{Errno, PAGE_SIZE};
 
 /// Zero-filled memory that costs nothing until it is touched.
 ///
@@ -41,6 +42,19 @@ impl Arena {
         assert!(range.start <= range.end && range.end <= self.length);
         // SAFETY: as in `bytes`, and `&mut self` rules out another slice.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+
+    /// Brings a copy of part of a host page up to date. `range` lies in the frame that stands for the page.
+    pub fn refresh(&self, range: Range<usize>, page: &HostPage) -> Result<(), LostPage> {
+        let mut buffer = [0; PAGE_SIZE as usize];
+        let fresh = &mut buffer[..range.len()];
+        page.read(range.start % PAGE_SIZE as usize, fresh)?;
+        if self.bytes(range.clone()) != fresh {
+            // SAFETY: `bytes` has checked the range. An earlier slice of it is only alive while the guest stands
+            // still, so it differs only if a host process races with its reader, which trusts no guest's bytes.
+            unsafe { self.start.add(range.start).copy_from_nonoverlapping(fresh.as_ptr(), fresh.len()) };
+        }
+        Ok(())
     }
 
     /// Zeroes `range`, and gives the host back every whole host page in it.

@@ -4,8 +4,10 @@ mod arena;
 pub mod fifo;
 mod files;
 mod held_file;
+mod host_page;
 mod locks;
 mod log_stream;
+mod lost_pages;
 mod paths;
 mod poll;
 mod process;
@@ -13,13 +15,16 @@ mod signals;
 mod socket;
 pub mod status_line;
 pub mod terminal;
+mod view;
 mod watch;
 
 pub use arena::Arena;
 pub use files::{FileKey, HostFd, Metadata};
 pub use held_file::HeldFile;
+pub use host_page::{ATOMIC_SIZE, HostPage};
 pub use locks::LockKind;
 pub use log_stream::LogStream;
+pub use lost_pages::{LostPage, set_engine_rescue};
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit};
 
+use super::lost_pages;
 use crate::abi::{SigSet, Signal};
 
 const ENDINGS: &[Signal] = &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
@@ -93,6 +94,10 @@ extern "C" fn on_signal(number: i32, info: *mut libc::siginfo_t, _: *mut c_void)
     let from_kernel = unsafe { (*info).si_code > 0 };
     // SAFETY: the host passes a valid `siginfo_t`, and `getpid` is async-signal-safe.
     let from_self = unsafe { (*info).si_pid() == libc::getpid() };
+    // SAFETY: the host passes a valid `siginfo_t`, which for a fault has its address.
+    if signal == Signal::BUS && from_kernel && lost_pages::on_bus_error(unsafe { (*info).si_addr() }) {
+        return;
+    }
     if SigSet::FAULTS.contains(signal) && from_kernel {
         // The profiler itself has crashed. Without a handler the instruction faults again, fatally.
         return set_action(number, libc::SIG_DFL);
@@ -123,7 +128,9 @@ fn set_action(number: i32, handler: libc::sighandler_t) {
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = handler;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        // The engine's way out of a SIGBUS needs a full stack, and does not return to unblock the signal.
+        let manner = if number == libc::SIGBUS { libc::SA_NODEFER } else { libc::SA_ONSTACK };
+        action.sa_flags = libc::SA_SIGINFO | manner;
         libc::sigaction(number, &action, std::ptr::null_mut());
     }
 }
@@ -153,7 +160,19 @@ pub fn catch_signals() -> SigSet {
         }
         set_action(number, on_signal as *const () as libc::sighandler_t);
     }
+    unblock_bus_errors();
     ignored
+}
+
+/// If we were started with SIGBUS blocked, a lost page would end the profiler without calling the handler.
+fn unblock_bus_errors() {
+    // SAFETY: the set is initialised before use.
+    unsafe {
+        let mut set: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGBUS);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
+    }
 }
 
 pub(super) fn doorbell() -> Option<&'static OwnedFd> {

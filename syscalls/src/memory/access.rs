@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::page_table::PageEntry;
 use super::{ADDRESS_LIMIT, Memory, PageFrame};
 use crate::abi::{Access, Addr, Errno, PAGE_SIZE, Ptr};
 
@@ -42,22 +43,31 @@ fn pieces(start: Addr, length: u64) -> impl Iterator<Item = PagePiece> {
 }
 
 impl Memory {
-    fn frame(&mut self, address: Addr, access: Access) -> Result<PageFrame, Errno> {
-        let entry = self.resolve(address, access).or(Err(Errno::EFAULT))?;
-        Ok(entry.frame)
+    /// Makes a page ready for `access`.
+    pub(super) fn entry(&mut self, address: Addr, access: Access) -> Result<PageEntry, Errno> {
+        self.resolve(address, access).or(Err(Errno::EFAULT))
     }
 
-    /// The readable bytes from `address` to the end of its page.
-    pub fn rest_of_page(&mut self, address: Addr) -> Result<&[u8], Errno> {
-        let frame = self.frame(address, Access::Read)?;
-        Ok(&self.frames.bytes(frame)[address.page_offset()..])
+    /// The error for an access that has found its page lost.
+    #[cold]
+    pub(super) fn lost(&self, address: Addr) -> Errno {
+        self.on_lost_page(address);
+        Errno::EFAULT
+    }
+
+    /// The readable bytes from `address` to the end of its page, or the first `most` of them.
+    pub fn rest_of_page(&mut self, address: Addr, most: usize) -> Result<&[u8], Errno> {
+        let entry = self.entry(address, Access::Read)?;
+        let start = address.page_offset();
+        let end = start + most.min(PAGE_SIZE as usize - start);
+        self.frames.look_at(entry, start..end).map_err(|_| self.lost(address))
     }
 
     /// The whole page that holds `address`, if the guest has touched it and may read it.
     #[inline]
     pub fn peek_page(&self, address: Addr) -> Option<&[u8]> {
         let entry = self.space.table.get(address).filter(|entry| entry.prot().allows(Access::Read))?;
-        Some(self.frames.bytes(entry.frame))
+        self.frames.look_at(entry, 0..PAGE_SIZE as usize).ok()
     }
 
     /// The bytes at `address`, if [`Self::peek_page`] has them all.
@@ -81,16 +91,18 @@ impl Memory {
 
     pub fn read_bytes(&mut self, start: Addr, buffer: &mut [u8]) -> Result<(), Errno> {
         for piece in pieces(start, buffer.len() as u64) {
-            let bytes = self.rest_of_page(piece.address)?;
-            buffer[piece.in_run()].copy_from_slice(&bytes[..piece.size]);
+            let entry = self.entry(piece.address, Access::Read)?;
+            let read = self.frames.read(entry, piece.address.page_offset(), &mut buffer[piece.in_run()]);
+            read.map_err(|_| self.lost(piece.address))?;
         }
         Ok(())
     }
 
     pub fn write_bytes(&mut self, start: Addr, bytes: &[u8]) -> Result<(), Errno> {
         for piece in pieces(start, bytes.len() as u64) {
-            let frame = self.frame(piece.address, Access::Write)?;
-            self.frames.bytes_mut(frame)[piece.in_page()].copy_from_slice(&bytes[piece.in_run()]);
+            let entry = self.entry(piece.address, Access::Write)?;
+            let written = self.frames.write(entry, piece.address.page_offset(), &bytes[piece.in_run()]);
+            written.map_err(|_| self.lost(piece.address))?;
         }
         Ok(())
     }
@@ -137,7 +149,7 @@ impl Memory {
     pub fn read_string(&mut self, start: Addr, limit: usize) -> Result<Vec<u8>, Errno> {
         let mut text = Vec::new();
         for piece in pieces(start, limit as u64) {
-            let bytes = &self.rest_of_page(piece.address)?[..piece.size];
+            let bytes = self.rest_of_page(piece.address, piece.size)?;
             if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
                 text.extend_from_slice(&bytes[..end]);
                 return Ok(text);
@@ -169,7 +181,7 @@ impl Memory {
     pub fn zero_anonymous(&mut self, start: Addr, length: u64) -> Result<(), Errno> {
         for piece in pieces(start, length) {
             if !self.is_untouched(piece.address) {
-                let frame = self.frame(piece.address, Access::Write)?;
+                let frame = self.entry(piece.address, Access::Write)?.frame;
                 self.frames.bytes_mut(frame)[piece.in_page()].fill(0);
             }
         }
@@ -186,8 +198,8 @@ impl Memory {
             }
             // One page of the source may land on two pages of the target.
             for target in pieces(start, source.size as u64) {
-                let target_frame = self.frame(target.address, Access::Write)?;
-                let source_frame = self.frame(source.address, Access::Read)?;
+                let target_frame = self.entry(target.address, Access::Write)?.frame;
+                let source_frame = self.entry(source.address, Access::Read)?.frame;
                 let first = source.address.page_offset() + target.position;
                 self.frames.forget_code(target_frame);
                 self.frames.copy(

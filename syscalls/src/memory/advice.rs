@@ -143,8 +143,12 @@ pub fn msync(k: &mut Kernel, start: Addr, length: u64, flags: u32) -> Sys<()> {
         if flags & MS_INVALIDATE != 0 && mapping.is_locked() {
             return Err(Errno::EBUSY.into());
         }
-        if let Some(source) = &mapping.source {
-            k.memory.try_write_back(&source.pages)?;
+        if let Some(source) = &mapping.source
+            && flags & MS_SYNC != 0
+            && source.shared
+            && source.may_write
+        {
+            source.pages.sync()?;
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
+use super::{ADDRESS_LIMIT, FileUse, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
 use crate::{Event, Kernel, Sys};
@@ -125,9 +125,14 @@ pub fn mmap(
     k.admit(length, is_own_memory && !flags.contains(MapFlags::NORESERVE))?;
     let start = place(k, hint, length, flags)?;
 
+    let usage = match (shared, may_write) {
+        (false, _) => FileUse::Private,
+        (true, false) => FileUse::SharedReadOnly,
+        (true, true) => FileUse::SharedWritable,
+    };
     // /dev/zero is a file with no pages, and maps as anonymous memory does.
     let mut pages = match file {
-        Some(file) => file.pages(k, shared && may_write)?,
+        Some(file) => file.pages(k, usage)?,
         None => None,
     };
     if shared && pages.is_none() {

@@ -36,7 +36,7 @@ impl Memory {
         while next < range.end {
             let entry = self.space_with(id).table.get(next);
             let Some(entry) = entry.filter(|entry| entry.prot().allows(Access::Read)) else { break };
-            let rest = &self.frames.bytes(entry.frame)[next.page_offset()..];
+            let Ok(rest) = self.frames.look_at(entry, next.page_offset()..PAGE_SIZE as usize) else { break };
             let length = rest.len().min((range.end - next) as usize);
             bytes.extend(&rest[..length]);
             next = next + length as u64;

@@ -1,13 +1,14 @@
-//! Finds the pages of each mapped file, and keeps them and the file in step. `files` calls this before and
-//! after the guest reads or changes a file.
+//! Finds the pages of each mapped file, and keeps them and the file in step. `files` calls this after the
+//! guest changes a file.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use super::page_table::Sharing;
 use super::shared::ALL_PAGES;
-use super::{ADDRESS_LIMIT, Memory, MemoryFile, SharedPages};
+use super::{ADDRESS_LIMIT, FileUse, Memory, MemoryFile, SharedPages};
 use crate::abi::{Addr, Errno, PAGE_SIZE};
 use crate::host::{FileKey, HostFd};
 
@@ -20,10 +21,28 @@ pub(super) struct FileCache {
     /// The cached files that are not mapped, oldest first.
     idle: VecDeque<FileKey>,
     memory_files: BTreeMap<FileKey, Weak<MemoryFile>>,
-    /// Some store through a mapping could not be written to its file.
-    has_lost_stores: bool,
+    pub may_race_with_host: bool,
     /// What went wrong between mappings and their files.
     warnings: Vec<String>,
+    /// The first sign that the outside has had a hand in a mapped file.
+    outside_influence: OnceCell<String>,
+}
+
+impl FileCache {
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub fn warn_of_too_many_views(&mut self, pages: &SharedPages) {
+        if pages.file().is_some() {
+            self.warn(format!(
+                "the profiler has no room to map more of {}; raise `ulimit -v`",
+                name_of(pages)
+            ));
+        }
+    }
 }
 
 /// What becomes of the copies that private mappings have made of a page, when the page leaves its file.
@@ -49,10 +68,9 @@ impl Memory {
         &mut self,
         fd: &HostFd,
         path: &[u8],
-        writable: bool,
+        usage: FileUse,
     ) -> Result<Rc<SharedPages>, Errno> {
         let key = fd.metadata()?.key;
-        self.before_file_access(key);
         let pages = match self.files.by_key.get(&key) {
             Some(cached) => cached.clone(),
             None if path.starts_with(b"/dev/shm/") => {
@@ -60,12 +78,18 @@ impl Memory {
             }
             None => Rc::new(SharedPages::of_file(self.memory_file(key))),
         };
-        if let Err(error) = pages.attach(fd, path, writable, &mut self.frames) {
-            self.files.warnings.push(format!(
-                "the host lets us map no more files ({error}), so the program gets ENOMEM; raise `ulimit -Hn`"
-            ));
-            return Err(Errno::ENOMEM);
+        match pages.attach(fd, path, usage, &mut self.frames) {
+            Ok(()) => {}
+            Err(error @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => {
+                self.files.warn(format!(
+                    "the host lets us map no more files ({error}), so the program gets ENOMEM; raise `ulimit -Hn`"
+                ));
+                return Err(Errno::ENOMEM);
+            }
+            // Some file systems allow no shared mappings.
+            Err(error) => return Err(error),
         }
+        self.files.may_race_with_host |= usage == FileUse::SharedWritable && pages.is_open_to_host();
         self.files.idle.retain(|&idle| idle != key);
         self.files.by_key.insert(key, pages.clone());
         Ok(pages)
@@ -105,7 +129,6 @@ impl Memory {
             }
             return;
         };
-        self.write_back(&pages);
         // The cache holds one reference, and this call holds another.
         let is_still_mapped = Rc::strong_count(&pages) != 2;
         if is_still_mapped {
@@ -134,57 +157,26 @@ impl Memory {
         }
     }
 
-    /// Writes the stores that were made through mappings of `pages` to their file, and warns if it cannot.
-    fn write_back(&mut self, pages: &SharedPages) {
-        let _ = self.try_write_back(pages);
+    pub(crate) fn name_of_file_at(&self, address: Addr) -> String {
+        self.source_at(address).map(|source| name_of(&source.pages)).unwrap_or_default()
     }
 
-    /// Does the same for `msync`, which also tells the guest of a failure.
-    pub(super) fn try_write_back(&mut self, pages: &SharedPages) -> Result<(), Errno> {
-        if pages.was_changed_outside() {
-            self.files.warnings.push(format!(
-                "a process outside changed {} while the program had it mapped, and either's changes may be lost; \
-                 run both under one emumassif",
-                name_of(pages)
-            ));
-        }
-        let written = pages.write_back(&mut self.frames);
-        if let Err(error) = written {
-            self.files.has_lost_stores = true;
-            self.files.warnings.push(format!(
-                "changes made through a mapping could not be written to {}: {error}",
-                name_of(pages)
-            ));
-        }
-        pages.note_own_change();
-        written
+    /// Does what `Kernel::note_outside` does, for code that has no kernel to change.
+    pub(crate) fn note_outside(&self, cause: impl std::fmt::Display) {
+        self.files.outside_influence.get_or_init(|| cause.to_string());
     }
 
-    /// Writes every store that was made through a shared mapping to its file, so that the outside sees it and
-    /// a SIGKILL cannot lose it. The guest cannot tell.
-    pub fn write_out_mapped_files(&mut self) {
-        let dirty: Vec<_> = self.files.by_key.values().filter(|pages| pages.is_dirty()).cloned().collect();
-        for pages in dirty {
-            self.write_back(&pages);
-        }
-    }
-
-    /// Whether some store through a mapping could not be written to its file. A warning has named the file.
-    pub fn has_lost_stores(&self) -> bool {
-        self.files.has_lost_stores
+    pub(crate) fn take_outside_influence(&mut self) -> Option<String> {
+        self.files.outside_influence.take()
     }
 
     pub(crate) fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.files.warnings)
     }
 
-    /// Call before the guest reads or changes a file. Says whether we must be told which bytes it writes.
-    pub(crate) fn before_file_access(&mut self, key: FileKey) -> bool {
-        let Some(pages) = self.files.by_key.get(&key).cloned() else {
-            return self.memory_file(key).is_some();
-        };
-        self.write_back(&pages);
-        true
+    /// Whether [`Self::after_file_write`] must be told exactly which bytes of a file the guest writes.
+    pub(crate) fn follows_writes_to(&self, key: FileKey) -> bool {
+        self.files.by_key.contains_key(&key) || self.memory_file(key).is_some()
     }
 
     /// Call after the guest has written `bytes` of a file, so that its mappings show them.
@@ -217,7 +209,6 @@ impl Memory {
             self.drop_pages(pages, hole, PrivateCopies::Keep);
             return Ok(());
         };
-        self.write_back(pages);
         let zeroed = pages.zero_in_file(hole.clone());
         self.after_file_hole(file.key(), hole.start * PAGE_SIZE..hole.end * PAGE_SIZE);
         zeroed
@@ -226,7 +217,6 @@ impl Memory {
     /// Brings the cached pages that hold `bytes` up to date, after the guest has changed their file.
     fn reload(&mut self, key: FileKey, bytes: &Range<u64>) {
         if let Some(pages) = self.files.by_key.get(&key) {
-            pages.note_own_change();
             pages.reload(pages_holding(bytes), &mut self.frames);
         }
     }

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::allowance::Allowance;
 use super::residency::PageChanges;
 use super::{PageChange, SpaceId, Stale};
 use crate::abi::{Addr, Errno, PAGE_SIZE};
-use crate::host::{self, Arena};
+use crate::host::{self, Arena, HostPage, LostPage};
 
 const SIZE: usize = PAGE_SIZE as usize;
 /// This many freed frames are kept for reuse before the host gets them back.
@@ -32,6 +34,17 @@ impl PageFrame {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Contents {
+    /// It is our copy of a file's page.
+    #[default]
+    Copy,
+    /// It holds anonymous memory, private or shared, and counts towards the limit.
+    Anonymous,
+    /// Its bytes lie in the host's mapping of a file; see `host_frames`.
+    Host,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct FrameState {
     pub references: u32,
@@ -41,8 +54,7 @@ pub(super) struct FrameState {
     pub code: bool,
     /// The CPU may be able to write to it without checking for such instructions.
     written: bool,
-    /// It holds anonymous memory, private or shared, and counts towards the limit.
-    is_anonymous: bool,
+    pub contents: Contents,
     /// Some process has had it resident, and it has been held ever since.
     is_resident: bool,
 }
@@ -50,6 +62,7 @@ pub(super) struct FrameState {
 pub(super) struct PageFrames {
     arena: Arena,
     states: Vec<FrameState>,
+    pub host_pages: FxHashMap<PageFrame, HostPage>,
     /// These frames are free, and still have their old contents.
     spare: Vec<PageFrame>,
     /// These frames are free, and hold zeros.
@@ -88,6 +101,7 @@ impl PageFrames {
         Ok(Self {
             arena,
             states: vec![zero_frame],
+            host_pages: FxHashMap::default(),
             spare: Vec::new(),
             clean: Vec::new(),
             allowance: Allowance::new(capacity / 8 * 7),
@@ -111,7 +125,7 @@ impl PageFrames {
     }
 
     /// A spare frame comes first, with its old contents.
-    fn allocate_uncleared(&mut self) -> Option<PageFrame> {
+    pub fn allocate_uncleared(&mut self) -> Option<PageFrame> {
         let frame = if let Some(frame) = self.spare.pop().or_else(|| self.clean.pop()) {
             frame
         } else if self.states.len() < self.arena.len() / SIZE {
@@ -132,7 +146,7 @@ impl PageFrames {
     }
 
     fn charge(&mut self, frame: PageFrame) {
-        self.state_mut(frame).is_anonymous = true;
+        self.state_mut(frame).contents = Contents::Anonymous;
         self.allowance.charge(1);
     }
 
@@ -170,8 +184,10 @@ impl PageFrames {
             if std::mem::take(&mut self.state_mut(frame).code) {
                 self.stale.code.push(frame);
             }
-            if self.state(frame).is_anonymous {
-                self.allowance.refund(1);
+            match self.state(frame).contents {
+                Contents::Copy => {}
+                Contents::Anonymous => self.allowance.refund(1),
+                Contents::Host => self.leave_host(frame),
             }
             if std::mem::take(&mut self.state_mut(frame).is_resident) {
                 self.resident -= 1;
@@ -180,6 +196,18 @@ impl PageFrames {
             if self.state(frame).pins == 0 {
                 self.spare.push(frame);
             }
+        }
+    }
+
+    /// Lets go of a host frame's page. A frozen copy keeps the last bytes of it, or zeros if it is lost.
+    #[cold]
+    fn leave_host(&mut self, frame: PageFrame) {
+        self.state_mut(frame).contents = Contents::Copy;
+        if let Some(page) = self.host_pages.remove(&frame)
+            && self.state(frame).pins > 0
+            && page.read(0, self.arena.bytes_mut(frame.range())).is_err()
+        {
+            self.arena.bytes_mut(frame.range()).fill(0);
         }
     }
 
@@ -276,6 +304,19 @@ impl PageFrames {
         self.stale.forget_page(page);
     }
 
+    /// Copies some of a host frame's bytes to its place in the arena.
+    #[cold]
+    pub fn copy_from_host(
+        &self,
+        page: &HostPage,
+        frame: PageFrame,
+        bytes: Range<usize>,
+    ) -> Result<(), LostPage> {
+        let start = frame.offset() as usize;
+        self.arena.refresh(start + bytes.start..start + bytes.end, page)
+    }
+
+    /// The frame's place in the arena, which for a host frame is only a copy.
     pub fn bytes(&self, frame: PageFrame) -> &[u8] {
         self.arena.bytes(frame.range())
     }

@@ -31,7 +31,10 @@ impl Memory {
         let (_, mapping) = self.space.mappings.get(address)?;
         let mut page = [0; PAGE_SIZE as usize];
         if let Some(frame) = self.existing_frame(address) {
-            page.copy_from_slice(self.frames.bytes(frame));
+            match self.frames.host_page(frame) {
+                Some(host) => host.read(0, &mut page).ok()?,
+                None => page.copy_from_slice(self.frames.bytes(frame)),
+            }
         } else if let Some(source) = &mapping.source
             && let Some(file) = source.pages.file()
             && file.held.read_page(source.page_of(address), &mut page).unwrap_or(0) == 0

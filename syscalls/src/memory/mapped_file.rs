@@ -50,6 +50,11 @@ impl MappedFile {
         self.held.path().unwrap_or_else(|| self.path.clone())
     }
 
+    /// Whether it has never had a name on the host.
+    pub(super) fn is_memfd(&self) -> bool {
+        self.path.starts_with(b"/memfd:")
+    }
+
     pub(crate) fn key(&self) -> FileKey {
         self.metadata.key
     }

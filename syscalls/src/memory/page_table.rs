@@ -25,7 +25,7 @@ pub(super) enum Sharing {
     Anonymous,
     /// The page is private, but the frame is still the file's.
     FileCopy,
-    /// Writes go to the frame, whoever else maps it, and from there to a file on disk.
+    /// Writes go to the frame, whoever else maps it, and the frame is a page of a file on disk.
     SharedFile,
     /// Writes go to the frame, whoever else maps it, and the page takes up memory.
     SharedMemory,

@@ -4,7 +4,7 @@
 
 use super::page_table::{PageEntry, Sharing};
 use super::{Memory, PageChange, PageFrame};
-use crate::abi::{Access, Addr, Prot};
+use crate::abi::{Access, Addr, PAGE_SIZE, Prot};
 
 /// Why an access to a page fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct Grant {
     pub frame: PageFrame,
     /// With both `WRITE` and `EXEC`, the CPU must itself check each store for overwritten code.
     pub allowed: Prot,
+    /// Where the bytes of a host frame lie. For any other frame this is null, and they lie in the arena.
+    pub host: *mut u8,
 }
 
 impl Memory {
@@ -34,6 +36,11 @@ impl Memory {
             return Err(PageFault::OutOfMemory);
         }
         let frame = entry.frame;
+        let mut host = std::ptr::null_mut();
+        if let Some(page) = self.frames.host_page_of(entry) {
+            self.try_host_page(page, address, access)?;
+            host = page.as_ptr();
+        }
         let holds_code = self.frames.state(frame).code;
         let allowed = if access == Access::Execute || (holds_code && entry.prot().contains(Prot::EXEC)) {
             self.frames.mark_as_code(frame);
@@ -44,7 +51,7 @@ impl Memory {
         } else {
             Prot::READ
         };
-        Ok(Grant { frame, allowed })
+        Ok(Grant { frame, allowed, host })
     }
 
     /// Whether a store by the guest could change the page at `address`, through this mapping or another.
@@ -55,7 +62,7 @@ impl Memory {
         })
     }
 
-    /// Whether a store needs no copy and no record.
+    /// Whether a store needs no copy, and cannot find its page lost.
     fn is_writable_as_is(&self, entry: PageEntry) -> bool {
         entry.prot().contains(Prot::WRITE)
             && entry.sharing == Sharing::Anonymous
@@ -85,7 +92,11 @@ impl Memory {
         let entry = match &mapping.source {
             None => PageEntry::new(PageFrame::ZERO, mapping.prot, Sharing::Anonymous),
             Some(source) => {
-                let frame = source.pages.frame(source.page_of(address), &mut self.frames)?;
+                let frame = source.pages.frame(source.page_of(address), source.shared, &mut self.frames);
+                if source.shared && frame == Err(PageFault::OutOfMemory) {
+                    self.files.warn_of_too_many_views(&source.pages);
+                }
+                let frame = frame?;
                 self.frames.retain(frame);
                 let sharing = if !source.shared {
                     Sharing::FileCopy
@@ -104,15 +115,16 @@ impl Memory {
         Ok(entry)
     }
 
-    /// Notes a store into a shared page, or gives a private page a frame of its own.
+    /// Gives a private page a frame of its own.
     fn prepare_write(&mut self, address: Addr, entry: PageEntry) -> Result<PageEntry, PageFault> {
         if matches!(entry.sharing, Sharing::SharedFile | Sharing::SharedMemory) {
-            if let Some(source) = self.source_at(address) {
-                source.pages.mark_dirty(source.page_of(address));
-            }
             return Ok(entry);
         }
         let page = address.page_start();
+        // This also brings the copy of a host frame up to date, which is what gets duplicated.
+        if self.frames.look_at(entry, 0..PAGE_SIZE as usize).is_err() {
+            return Err(self.on_lost_page(address));
+        }
         let frame = self.frames.duplicate(entry.frame).ok_or(PageFault::OutOfMemory)?;
         let copy = PageEntry::new(frame, entry.prot(), Sharing::Anonymous);
         self.frames.forget_page(page, entry.frame);

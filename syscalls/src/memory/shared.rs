@@ -1,18 +1,18 @@
 //! Pages that several mappings can share: those of a file, and shared anonymous memory. A page fault takes
 //! its frame from here.
 //!
-//! We keep our own copy of a mapped file's pages, because the host's pages may be larger than the
-//! guest's. `file_cache` keeps that copy and the file in step.
+//! A file's page starts as our own copy, which `file_cache` keeps in step with the guest's writes. Once a shared
+//! mapping touches it, its frame becomes a host frame, and every mapping shows the host's own page.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::frames::PageFrames;
-use super::{FileVersion, MappedFile, Mapping, Memory, MemoryFile, PageFault, PageFrame};
+use super::{MappedFile, Mapping, Memory, MemoryFile, PageFault, PageFrame};
 use crate::abi::{Addr, Errno, PAGE_SIZE};
-use crate::host::{HeldFile, HostFd};
+use crate::host::{HeldFile, HostFd, HostPage};
 
 /// Every page that a file can have.
 pub(super) const ALL_PAGES: Range<u64> = 0..u64::MAX / PAGE_SIZE + 1;
@@ -24,15 +24,20 @@ pub struct SharedPages {
     file: RefCell<Option<Rc<MappedFile>>>,
     /// What counts the pages of a file that is kept in memory.
     memory_file: Option<Rc<MemoryFile>>,
-    /// Pages are written back through this, since the first mapping's descriptor may be read-only.
-    writer: RefCell<Option<Rc<HeldFile>>>,
+    /// Host frames lie in the views of this, once the file is mapped shared. It is writable if any such mapping was.
+    viewed: RefCell<Option<Rc<HeldFile>>>,
     frames: RefCell<BTreeMap<u64, PageFrame>>,
-    /// These pages have stores that the file does not have yet.
-    dirty: RefCell<BTreeSet<u64>>,
-    /// How our last change left the file, if it is mapped for writing.
-    left_as: Cell<Option<FileVersion>>,
     /// The id of its [`Backing`], once it has been mapped.
     id: OnceCell<u64>,
+}
+
+/// How a file is about to be mapped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileUse {
+    Private,
+    SharedReadOnly,
+    /// The mapping is writable, or `mprotect` may make it so.
+    SharedWritable,
 }
 
 /// The file or the shared memory that a mapping shows, so that the profiler can tell which mappings show the same pages.
@@ -73,22 +78,29 @@ impl SharedPages {
         self.file.borrow().clone()
     }
 
+    /// Whether a host process could map the same pages.
+    pub(super) fn is_open_to_host(&self) -> bool {
+        self.file.borrow().as_ref().is_some_and(|file| !file.is_memfd())
+    }
+
     /// Readies the pages for one more mapping of their file, which may have been changed or renamed.
     pub(super) fn attach(
         &self,
         fd: &HostFd,
         path: &[u8],
-        writable: bool,
+        usage: FileUse,
         frames: &mut PageFrames,
     ) -> Result<(), Errno> {
+        let writable = usage == FileUse::SharedWritable;
         let previous = self.file();
         let has_changed = previous.as_ref().is_some_and(|file| !file.is_intact());
-        let needs_writer = writable && self.writer.borrow().is_none();
-        if has_changed || needs_writer || previous.is_none_or(|file| file.path() != path) {
+        let needs_views = usage != FileUse::Private
+            && self.viewed.borrow().as_ref().is_none_or(|viewed| writable && !viewed.is_writable());
+        if has_changed || needs_views || previous.is_none_or(|file| file.path() != path) {
             let file = MappedFile::new(fd, path, writable)?;
-            if writable {
-                self.writer.replace(Some(file.held.clone()));
-                self.note_own_change();
+            if needs_views {
+                file.held.prepare_to_share()?;
+                self.viewed.replace(Some(file.held.clone()));
             }
             self.file.replace(Some(Rc::new(file)));
         }
@@ -98,20 +110,57 @@ impl SharedPages {
         Ok(())
     }
 
-    /// The frame of a page, which is made and filled at its first use.
-    pub(super) fn frame(&self, page: u64, frames: &mut PageFrames) -> Result<PageFrame, PageFault> {
-        if let Some(&frame) = self.frames.borrow().get(&page) {
+    /// The frame of a page for a mapping, which is made and filled at its first use.
+    pub(super) fn frame(
+        &self,
+        page: u64,
+        is_shared: bool,
+        frames: &mut PageFrames,
+    ) -> Result<PageFrame, PageFault> {
+        let existing = self.existing_frame(page);
+        let frame = match (existing, &*self.file.borrow()) {
+            (_, Some(_)) if is_shared => self.host_frame(page, existing, frames)?,
+            (Some(frame), _) => frame,
+            (None, Some(file)) => read_into_frame(file, page, frames)?,
+            (None, None) => frames.allocate_anonymous().ok_or(PageFault::OutOfMemory)?,
+        };
+        if existing.is_none() {
+            if let Some(memory_file) = &self.memory_file {
+                memory_file.charge(page..page + 1);
+            }
+            self.frames.borrow_mut().insert(page, frame);
+        }
+        Ok(frame)
+    }
+
+    /// Makes a page's frame, or a new one, a host frame that allows what any shared mapping of the file does.
+    fn host_frame(
+        &self,
+        page: u64,
+        existing: Option<PageFrame>,
+        frames: &mut PageFrames,
+    ) -> Result<PageFrame, PageFault> {
+        let is_writable = self.viewed.borrow().as_ref().is_some_and(|viewed| viewed.is_writable());
+        if let Some(frame) = existing
+            && frames.host_page(frame).is_some_and(|host| host.is_writable() == is_writable)
+        {
             return Ok(frame);
         }
-        let frame = match &*self.file.borrow() {
-            Some(file) => read_into_frame(file, page, frames)?,
-            None => frames.allocate_anonymous().ok_or(PageFault::OutOfMemory)?,
-        };
-        if let Some(memory_file) = &self.memory_file {
-            memory_file.charge(page..page + 1);
-        }
-        self.frames.borrow_mut().insert(page, frame);
+        let host = self.host_page(page)?;
+        // The file's size may be unknown, and then only an access tells.
+        host.read(0, &mut [0]).or(Err(PageFault::BeyondFile))?;
+        let frame = existing.or_else(|| frames.allocate_uncleared()).ok_or(PageFault::OutOfMemory)?;
+        frames.share(frame, host);
         Ok(frame)
+    }
+
+    /// The host's own page, for a file that is mapped shared.
+    pub(super) fn host_page(&self, page: u64) -> Result<HostPage, PageFault> {
+        match self.viewed.borrow().as_ref().map(|viewed| viewed.host_page(page)) {
+            Some(Ok(Some(host))) => Ok(host),
+            Some(Err(Errno::ENOMEM)) => Err(PageFault::OutOfMemory),
+            _ => Err(PageFault::BeyondFile),
+        }
     }
 
     /// The frame of a page that some process has already used.
@@ -132,66 +181,38 @@ impl SharedPages {
         self.frames.borrow().values().any(|&frame| frames.state(frame).code)
     }
 
-    pub(super) fn mark_dirty(&self, page: u64) {
-        if self.writer.borrow().is_some() {
-            self.dirty.borrow_mut().insert(page);
-        }
-    }
-
-    pub(super) fn is_dirty(&self) -> bool {
-        !self.dirty.borrow().is_empty()
-    }
-
-    fn version(&self) -> Option<FileVersion> {
-        let metadata = self.writer.borrow().as_ref()?.metadata().ok()?;
-        Some(metadata.into())
-    }
-
-    /// Call after we or the guest have changed the file.
-    pub(super) fn note_own_change(&self) {
-        self.left_as.set(self.version());
-    }
-
-    /// Whether somebody else has changed the file while it was mapped for writing.
-    pub(super) fn was_changed_outside(&self) -> bool {
-        self.left_as.get().is_some_and(|left_as| self.version() != Some(left_as))
-    }
-
-    /// Writes the dirty pages to the file, which keeps its size.
-    pub(super) fn write_back(&self, frames: &mut PageFrames) -> Result<(), Errno> {
-        let dirty = self.dirty.take();
-        let Some(writer) = &*self.writer.borrow() else { return Ok(()) };
-        if dirty.is_empty() {
-            return Ok(());
-        }
-        // The next store to each page must mark it again.
-        frames.stale.all_pages = true;
-        let cached = self.frames.borrow();
-        writer
-            .write_pages(dirty.into_iter().filter_map(|page| Some((page, frames.bytes(*cached.get(&page)?)))))
+    /// Waits until the stores through shared mappings are on the disk.
+    pub(super) fn sync(&self) -> Result<(), Errno> {
+        self.viewed.borrow().as_ref().map_or(Ok(()), |viewed| viewed.sync())
     }
 
     /// Makes those of `pages` that the file has read as zeros. Holes in it stay holes.
     pub(super) fn zero_in_file(&self, pages: Range<u64>) -> Result<(), Errno> {
         const ZEROS: &[u8] = &[0; PAGE_SIZE as usize];
-        let Some(writer) = &*self.writer.borrow() else { return Ok(()) };
+        let Some(viewed) = &*self.viewed.borrow() else { return Ok(()) };
         let mut bytes = [0; PAGE_SIZE as usize];
         for page in pages {
-            let length = writer.read_page(page, &mut bytes)?;
+            let length = viewed.read_page(page, &mut bytes)?;
             if length == 0 {
                 break;
             }
-            if bytes[..length] != ZEROS[..length] {
-                writer.write_pages([(page, ZEROS)].into_iter())?;
+            if bytes[..length] != ZEROS[..length]
+                && let Some(host) = viewed.host_page(page)?
+            {
+                host.write(0, ZEROS).or(Err(Errno::EIO))?;
             }
         }
         Ok(())
     }
 
-    /// Reads the cached pages among `pages` from the file again.
+    /// Brings the frames among `pages` up to date, after a change to the file.
     pub(super) fn reload(&self, pages: Range<u64>, frames: &mut PageFrames) {
         let Some(file) = self.file() else { return };
         for (&page, &frame) in self.frames.borrow().range(pages) {
+            if frames.host_page(frame).is_some() {
+                frames.forget_code(frame);
+                continue;
+            }
             let bytes = frames.bytes_mut(frame);
             let length = file.held.read_page(page, bytes).unwrap_or(0);
             bytes[length..].fill(0);

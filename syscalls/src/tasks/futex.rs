@@ -1,11 +1,14 @@
 //! Futexes, per futex(2). One task runs at a time, so checking a word and parking is atomic.
+//!
+//! `outside_futex` adds what it takes to share one with host processes.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Progress, Restart, Wait};
+use super::outside_futex::OutsideWord;
+use super::{FIRST_PID, Progress, Restart, Wait};
 use crate::abi::{Addr, Errno, Nanos, Pid, Ptr, Timespec, guest_struct};
 use crate::memory::{Memory, SharedPages, SpaceId};
 use crate::{Kernel, Sys};
@@ -57,6 +60,22 @@ impl FutexKey {
     }
 }
 
+/// A futex that a call names.
+struct Futex {
+    word: Ptr<u32>,
+    key: FutexKey,
+    outside: Option<OutsideWord>,
+}
+
+impl Futex {
+    /// A call that says that its futex is private does not concern other processes, wherever the word lies.
+    fn new(memory: &mut Memory, word: Ptr<u32>, is_private: bool) -> Result<Self, Errno> {
+        let key = FutexKey::new(memory, word)?;
+        let outside = if is_private { None } else { OutsideWord::at(memory, word) };
+        Ok(Self { word, key, outside })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct FutexWait {
     key: FutexKey,
@@ -95,15 +114,16 @@ impl Futexes {
 }
 
 impl Kernel {
-    fn wake_futex(&mut self, key: FutexKey, bits: u32, count: usize) -> usize {
-        let waiters = self.futexes.first(key, bits, count);
+    /// Guests come first, so that the outside cannot change which of them are woken.
+    fn wake_futex(&mut self, futex: &Futex, bits: u32, count: usize) -> usize {
+        let waiters = self.futexes.first(futex.key, bits, count);
         for &tid in &waiters {
             if let Some(call) = self.tasks.get_mut(&tid).and_then(|task| task.call.as_mut()) {
                 call.woken = true;
             }
             self.wake(tid);
         }
-        waiters.len()
+        waiters.len() + futex.outside.as_ref().map_or(0, |word| word.wake(self, bits, count - waiters.len()))
     }
 
     /// For a thread that exits or execs: marks the robust locks that it held, and wakes whoever joins it.
@@ -111,15 +131,16 @@ impl Kernel {
         let task = &self.tasks[&tid];
         let clear_tid = task.clear_tid;
         let robust_list = task.robust_list;
-        let keys = self.memory.within(self.processes[&task.process].space, |memory| {
+        self.scheduler.activity += 1;
+        let futexes = self.memory.within(self.processes[&task.process].space, |memory| {
             let mut words = abandon_robust_locks(memory, tid, robust_list.into());
             if !clear_tid.is_null() && memory.write(clear_tid.into(), 0_u32).is_ok() {
                 words.push(clear_tid.into());
             }
-            words.into_iter().filter_map(|word| FutexKey::new(memory, word).ok()).collect::<Vec<_>>()
+            words.into_iter().filter_map(|word| Futex::new(memory, word, false).ok()).collect::<Vec<_>>()
         });
-        for key in keys {
-            self.wake_futex(key, FUTEX_BITSET_MATCH_ANY, 1);
+        for futex in futexes {
+            self.wake_futex(&futex, FUTEX_BITSET_MATCH_ANY, 1);
         }
     }
 }
@@ -141,7 +162,7 @@ fn abandon_robust_locks(memory: &mut Memory, tid: Pid, head: Ptr<RobustList>) ->
         let word: Ptr<u32> = (lock + list.word_offset).into();
         if let Ok(value) = memory.read(word)
             && value & FUTEX_TID_MASK == tid.0 as u32
-            && memory.write(word, value & FUTEX_WAITERS | FUTEX_OWNER_DIED).is_ok()
+            && memory.update_word(word, |value| value & FUTEX_WAITERS | FUTEX_OWNER_DIED).is_ok()
         {
             abandoned.push(word);
         }
@@ -192,7 +213,8 @@ pub fn futex(
     word2: Ptr<u32>,
     value3: u32,
 ) -> Sys<usize> {
-    let key = FutexKey::new(&k.memory, word)?;
+    let is_private = operation & FUTEX_PRIVATE_FLAG != 0;
+    let futex = Futex::new(&mut k.memory, word, is_private)?;
     let is_date = operation & FUTEX_CLOCK_REALTIME != 0;
     // Linux wakes one waiter even when it is asked for none.
     let count = (value as i32).max(1) as usize;
@@ -201,24 +223,30 @@ pub fn futex(
         FUTEX_WAIT => {
             let timeout = k.memory.read_optional(timeout)?.map(Timespec::to_nanos).transpose()?;
             let deadline = k.deadline_after(timeout);
-            wait(k, word, FutexWait { key, bits: FUTEX_BITSET_MATCH_ANY }, value, deadline)
+            wait(k, futex, FUTEX_BITSET_MATCH_ANY, value, deadline)
         }
-        FUTEX_WAKE => Ok(k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, count)),
+        FUTEX_WAKE => Ok(k.wake_futex(&futex, FUTEX_BITSET_MATCH_ANY, count)),
         FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if value3 == 0 => Err(Errno::EINVAL.into()),
         FUTEX_WAIT_BITSET => {
             let deadline = read_deadline(k, timeout, is_date)?;
-            wait(k, word, FutexWait { key, bits: value3 }, value, deadline)
+            wait(k, futex, value3, value, deadline)
         }
-        FUTEX_WAKE_BITSET => Ok(k.wake_futex(key, value3, count)),
+        FUTEX_WAKE_BITSET => Ok(k.wake_futex(&futex, value3, count)),
         FUTEX_CMP_REQUEUE if k.memory.read(word)? != value3 => Err(Errno::EAGAIN.into()),
-        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => requeue(k, key, value as usize, word2, count2),
-        FUTEX_WAKE_OP => wake_and_change(k, key, count, word2, count2.max(1), value3),
+        FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
+            let target = Futex::new(&mut k.memory, word2, is_private)?;
+            Ok(requeue(k, &futex, value as usize, &target, count2))
+        }
+        FUTEX_WAKE_OP => {
+            let changed = Futex::new(&mut k.memory, word2, is_private)?;
+            wake_and_change(k, &futex, count, &changed, count2.max(1), value3)
+        }
         command @ (FUTEX_LOCK_PI | FUTEX_LOCK_PI2) => {
             let deadline = read_deadline(k, timeout, is_date || command == FUTEX_LOCK_PI)?;
-            lock(k, word, key, deadline, true)
+            lock(k, &futex, deadline, true)
         }
-        FUTEX_TRYLOCK_PI => lock(k, word, key, None, false),
-        FUTEX_UNLOCK_PI => unlock(k, word, key),
+        FUTEX_TRYLOCK_PI => lock(k, &futex, None, false),
+        FUTEX_UNLOCK_PI => unlock(k, &futex),
         FUTEX_WAIT_REQUEUE_PI => Err(k.unsupported("futex FUTEX_WAIT_REQUEUE_PI", Errno::ENOSYS).into()),
         FUTEX_CMP_REQUEUE_PI => Err(k.unsupported("futex FUTEX_CMP_REQUEUE_PI", Errno::ENOSYS).into()),
         // Linux has no others.
@@ -233,13 +261,7 @@ fn read_deadline(k: &mut Kernel, timeout: Ptr<Timespec>, is_date: bool) -> Resul
     Ok(Some(if is_date { k.clock.instant_of(time) } else { time }))
 }
 
-fn wait(
-    k: &mut Kernel,
-    word: Ptr<u32>,
-    futex: FutexWait,
-    expected: u32,
-    deadline: Option<Nanos>,
-) -> Sys<usize> {
+fn wait(k: &mut Kernel, futex: Futex, bits: u32, expected: u32, deadline: Option<Nanos>) -> Sys<usize> {
     let is_retry = k.call().progress == Progress::Begun;
     k.call().progress = Progress::Begun;
     if k.call().woken {
@@ -247,52 +269,55 @@ fn wait(
     }
     // A wait that its timeout or a signal has ended says so, even if the word has changed meanwhile.
     let has_ended = is_retry && (k.has_passed(deadline) || k.has_signal());
-    if !has_ended && k.memory.read(word)? != expected {
+    if !has_ended && k.memory.read(futex.word)? != expected {
         return Err(Errno::EAGAIN.into());
     }
     let restart = if deadline.is_none() { Restart::IfAsked } else { Restart::Never };
-    park(k, futex, deadline, restart)
+    let watch = futex.outside.map(|word| word.wait_for_change(k, expected)).unwrap_or_default();
+    park(k, Wait { futex: Some(FutexWait { key: futex.key, bits }), deadline, restart, ..watch })
 }
 
-fn park(k: &Kernel, futex: FutexWait, deadline: Option<Nanos>, restart: Restart) -> Sys<usize> {
-    if k.has_passed(deadline) {
-        return Err(Errno::ETIMEDOUT.into());
+fn park(k: &Kernel, wait: Wait) -> Sys<usize> {
+    if k.has_passed(wait.deadline) { Err(Errno::ETIMEDOUT.into()) } else { Err(wait.into()) }
+}
+
+fn requeue(k: &mut Kernel, from: &Futex, to_wake: usize, to: &Futex, to_move: usize) -> usize {
+    // A waiter cannot move between the host's queues and ours, and a futex's user must allow for an early wake.
+    if from.outside.is_some() || to.outside.is_some() {
+        return k.wake_futex(from, FUTEX_BITSET_MATCH_ANY, to_wake + to_move);
     }
-    Err(Wait { futex: Some(futex), deadline, restart, ..Wait::default() }.into())
-}
-
-fn requeue(k: &mut Kernel, from: FutexKey, to_wake: usize, to: Ptr<u32>, to_move: usize) -> Sys<usize> {
-    let to = FutexKey::new(&k.memory, to)?;
     let woken = k.wake_futex(from, FUTEX_BITSET_MATCH_ANY, to_wake);
-    let moved = k.futexes.first(from, FUTEX_BITSET_MATCH_ANY, to_move);
+    let moved = k.futexes.first(from.key, FUTEX_BITSET_MATCH_ANY, to_move);
     for &tid in &moved {
         if let Some(futex) = k.tasks.get_mut(&tid).and_then(|task| task.wait.as_mut()?.futex.as_mut()) {
             k.futexes.dequeue(tid, *futex);
-            futex.key = to;
+            futex.key = to.key;
             k.futexes.enqueue(tid, *futex);
         }
     }
-    Ok(woken + moved.len())
+    woken + moved.len()
 }
 
-/// `FUTEX_WAKE_OP` wakes waiters on `key`, changes `word`, and wakes waiters there if it passed a test.
+/// `FUTEX_WAKE_OP` wakes waiters on `futex`, changes another, and wakes waiters there if it passed a test.
 fn wake_and_change(
     k: &mut Kernel,
-    key: FutexKey,
+    futex: &Futex,
     count: usize,
-    word: Ptr<u32>,
+    changed: &Futex,
     count2: usize,
     encoded: u32,
 ) -> Sys<usize> {
-    let key2 = FutexKey::new(&k.memory, word)?;
-    let old = k.memory.read(word)? as i32;
     let operation = WakeOperation(encoded);
-    let new = operation.change(old)?;
-    let passes = operation.test(old)?;
-    k.memory.write(word, new as u32)?;
-    let mut woken = k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, count);
-    if passes {
-        woken += k.wake_futex(key2, FUTEX_BITSET_MATCH_ANY, count2);
+    // An unknown change or test fails whatever the word holds, and must leave it alone.
+    let sample = k.memory.read(changed.word)? as i32;
+    operation.change(sample)?;
+    operation.test(sample)?;
+    let old = k
+        .memory
+        .update_word(changed.word, |old| operation.change(old as i32).map_or(old, |new| new as u32))?;
+    let mut woken = k.wake_futex(futex, FUTEX_BITSET_MATCH_ANY, count);
+    if operation.test(old as i32)? {
+        woken += k.wake_futex(changed, FUTEX_BITSET_MATCH_ANY, count2);
     }
     Ok(woken)
 }
@@ -345,39 +370,49 @@ impl WakeOperation {
 }
 
 /// Takes a priority-inheriting lock. There are no priorities, so it is only a lock that knows its owner.
-fn lock(
-    k: &mut Kernel,
-    word: Ptr<u32>,
-    key: FutexKey,
-    deadline: Option<Nanos>,
-    may_wait: bool,
-) -> Sys<usize> {
-    let value = k.memory.read(word)?;
-    let owner = Pid((value & FUTEX_TID_MASK) as i32);
+fn lock(k: &mut Kernel, futex: &Futex, deadline: Option<Nanos>, may_wait: bool) -> Sys<usize> {
+    if futex.outside.is_some() {
+        k.warn("a process outside cannot wait for a priority-inheriting lock that the program holds");
+    }
+    let waiters = if k.futexes.0.contains_key(&futex.key) { FUTEX_WAITERS } else { 0 };
+    let mine = waiters | k.current.0 as u32;
+    let take_if_free =
+        |value| if value & FUTEX_TID_MASK == 0 { value & FUTEX_OWNER_DIED | mine } else { value };
+    let owner = Pid((k.memory.update_word(futex.word, take_if_free)? & FUTEX_TID_MASK) as i32);
+    if owner == Pid(0) {
+        return Ok(0);
+    }
     if owner == k.current {
         return if k.call().woken { Ok(0) } else { Err(Errno::EDEADLK.into()) };
     }
-    if owner == Pid(0) {
-        let waiters = if k.futexes.0.contains_key(&key) { FUTEX_WAITERS } else { 0 };
-        k.memory.write(word, value & FUTEX_OWNER_DIED | waiters | k.current.0 as u32)?;
-        return Ok(0);
-    }
-    if !k.tasks.contains_key(&owner) {
+    let is_held_outside = futex.outside.is_some() && owner < FIRST_PID;
+    if is_held_outside {
+        let name = k.memory.name_of_file_at(futex.word.addr);
+        k.note_outside(format_args!("a process outside held a lock in {name}"));
+    } else if !k.tasks.contains_key(&owner) {
         return Err(Errno::ESRCH.into());
     }
     if !may_wait {
         return Err(Errno::EAGAIN.into());
     }
-    k.memory.write(word, value | FUTEX_WAITERS)?;
-    park(k, FutexWait { key, bits: FUTEX_BITSET_MATCH_ANY }, deadline, Restart::Always)
+    if is_held_outside {
+        if k.has_passed(deadline) {
+            return Err(Errno::ETIMEDOUT.into());
+        }
+        // The host would hand the lock only to a waiter of its own.
+        return Err(Wait { restart: Restart::Always, ..Wait::to_retry_outside(k) }.into());
+    }
+    k.memory.update_word(futex.word, |value| value | FUTEX_WAITERS)?;
+    let futex = Some(FutexWait { key: futex.key, bits: FUTEX_BITSET_MATCH_ANY });
+    park(k, Wait { futex, deadline, restart: Restart::Always, ..Wait::default() })
 }
 
-fn unlock(k: &mut Kernel, word: Ptr<u32>, key: FutexKey) -> Sys<usize> {
-    if k.memory.read(word)? & FUTEX_TID_MASK != k.current.0 as u32 {
+fn unlock(k: &mut Kernel, futex: &Futex) -> Sys<usize> {
+    if k.memory.read(futex.word)? & FUTEX_TID_MASK != k.current.0 as u32 {
         return Err(Errno::EPERM.into());
     }
-    let heir = k.futexes.first(key, FUTEX_BITSET_MATCH_ANY, 1).pop();
-    k.memory.write(word, heir.map_or(0, |heir| FUTEX_WAITERS | heir.0 as u32))?;
-    k.wake_futex(key, FUTEX_BITSET_MATCH_ANY, 1);
+    let heir = k.futexes.first(futex.key, FUTEX_BITSET_MATCH_ANY, 1).pop();
+    k.memory.write(futex.word, heir.map_or(0, |heir| FUTEX_WAITERS | heir.0 as u32))?;
+    k.wake_futex(futex, FUTEX_BITSET_MATCH_ANY, 1);
     Ok(0)
 }

@@ -7,7 +7,7 @@ use super::exec::Refusal;
 use crate::abi::{Addr, Context, Errno, Fd, FileKind, OpenFlags, PAGE_SIZE, Prot};
 use crate::files::AtFlags;
 use crate::host::{HostFd, HostPath};
-use crate::memory::{ADDRESS_LIMIT, Label, Layout, Mapping, Source};
+use crate::memory::{ADDRESS_LIMIT, FileUse, Label, Layout, Mapping, Source};
 use crate::{Event, Kernel, cpu_model};
 
 /// Where Valgrind puts a position-independent program, so that addresses in profiles look alike.
@@ -34,7 +34,6 @@ impl Binary {
         let host = location.host_path().ok_or(Errno::EACCES)?;
         host.check_access(HostPath::X_OK)?;
         let fd = host.open(OpenFlags::RDONLY, 0)?;
-        k.memory.before_file_access(fd.metadata()?.key);
         Ok(Self { fd, path: location.path })
     }
 
@@ -171,7 +170,7 @@ fn map_segment(k: &mut Kernel, binary: &Binary, segment: &Segment, bias: Addr) -
     let end = bias + segment.pages.end;
     let file_end = start + segment.file_bytes;
     if file_end > start {
-        let pages = k.memory.pages_of(&binary.fd, &binary.path, false)?;
+        let pages = k.memory.pages_of(&binary.fd, &binary.path, FileUse::Private)?;
         let source = Source { pages, origin: start - segment.file_offset, shared: false, may_write: true };
         k.map(start..file_end.page_up(), Mapping::of(source, prot))?;
         if segment.has_bss && segment.writable {

@@ -13,6 +13,7 @@ pub mod identity;
 mod image;
 mod inspection;
 pub mod limits;
+mod outside_futex;
 pub mod pidfd;
 pub mod priority;
 mod scheduler;

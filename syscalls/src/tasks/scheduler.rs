@@ -17,6 +17,8 @@ use crate::{Config, Halt, Kernel, host, table};
 const SYSCALL_PRICE: Nanos = 500;
 /// Changes of task between two looks at host descriptors, while there is other work.
 const HOST_POLL_INTERVAL: u32 = 8;
+/// How often an idle scheduler looks at the futexes that host processes may release.
+const MEMORY_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// After this many clock jumps with hardly any work between them, a guest is idling, not finishing.
 const IDLE_JUMPS: u32 = 1000;
 const HARDLY_ANY_WORK: Nanos = 200_000;
@@ -74,6 +76,8 @@ pub struct Scheduler {
     pub(super) checks_cpu_limits: bool,
     /// How often any thread has left the CPU.
     switches: u64,
+    /// This grows whenever a guest may change memory. While it stands still, any change is the outside's.
+    pub(super) activity: u64,
 }
 
 impl Scheduler {
@@ -172,6 +176,7 @@ impl Kernel {
     /// Makes a thread current, to run it or to look at it.
     pub fn enter(&mut self, tid: Pid) {
         self.current = tid;
+        self.scheduler.activity += 1;
         self.memory.switch_to(self.process().space);
     }
 
@@ -382,7 +387,7 @@ impl Kernel {
             return None;
         }
         let deadline = self.clock.next_alarm().into_iter().chain(probe.deadline()).min();
-        let outside = probe.involves_host() || self.any_wait(|wait| wait.on_outside);
+        let outside = probe.involves_host() || probe.watches_memory || self.any_wait(|wait| wait.on_outside);
         let expects_signal = || probe.expects_signal || self.any_wait(|wait| wait.expects_signal);
         match deadline {
             Some(deadline) if !outside => self.jump_to(deadline),
@@ -424,13 +429,14 @@ impl Kernel {
 
     /// Lets virtual time pass at the real rate, until `deadline` or until the host has news.
     fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
-        self.memory.write_out_mapped_files();
         // The user may be about to type, and the status line would be in the way.
         host::status_line::clear();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
         let began = Instant::now();
         let until_pause = self.scheduler.pause_at.map(|at| at.saturating_duration_since(began));
-        let longest_wait = [timeout.map(Duration::from_nanos), until_pause].into_iter().flatten().min();
+        let until_look = probe.watches_memory.then_some(MEMORY_POLL_INTERVAL);
+        let longest_wait =
+            [timeout.map(Duration::from_nanos), until_pause, until_look].into_iter().flatten().min();
         let ready = probe.ask_host(longest_wait);
         let elapsed = began.elapsed().as_nanos() as Nanos;
         self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));

@@ -82,6 +82,8 @@ pub struct Probe {
     pub task: Pid,
     /// Set when a signal would make something ready.
     pub expects_signal: bool,
+    /// Set when a host process's store to a mapped file would, which nothing announces.
+    pub(super) watches_memory: bool,
     questions: Vec<HostWait>,
     answers: FxHashMap<*const HostFd, Events>,
     deadline: Option<Nanos>,
@@ -92,6 +94,7 @@ impl Probe {
         Self {
             task,
             expects_signal: false,
+            watches_memory: false,
             questions: Vec::new(),
             answers: FxHashMap::default(),
             deadline: None,
