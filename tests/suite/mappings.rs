@@ -53,7 +53,8 @@ fn truncation_from_outside_is_a_precise_sigbus() {
     let run = check_pair(&built("truncation"), "--leak-check=yes");
     assert!(run.stdout.ends_with("status & ~0x80 = 7\n"), "{run:?}");
     run.assert_said("was cut short from outside");
-    assert!(run.profile().contains("inside (truncation.c:"));
+    run.assert_said("definitely lost: 1,000 B in 1 block");
+    assert!(run.profile().contains("mem_heap_B="));
 }
 
 #[test]

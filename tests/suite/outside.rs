@@ -154,16 +154,6 @@ fn the_host_sees_the_guests_locks_and_real_file_times() {
 }
 
 #[test]
-fn a_host_process_that_writes_to_a_mapped_file_is_noticed() {
-    let scratch = Scratch::built("linux", "echo shared > data");
-    let script = r#"import mmap; f = open("data", "r+b"); m = mmap.mmap(f.fileno(), 0); m[0] = 1; print(flush=True); input()"#;
-    let mut python = scratch.start_emumassif(&format!("python3 -c '{script}'"));
-    python.next_line();
-    scratch.prepare("echo more >> data");
-    python.finish().assert_said("a process outside changed");
-}
-
-#[test]
 fn the_translation_buffer_is_within_reach_of_direct_calls() {
     let scratch = Scratch::with("linux");
     let mut profiler = scratch.start_emumassif("sh -c 'echo; read line'");

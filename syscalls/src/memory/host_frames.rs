@@ -78,7 +78,7 @@ impl Memory {
         outcome.map_err(|LostPage| self.on_lost_page(address))
     }
 
-    /// Call when the host has taken away a page that the guest had. The guest's own truncations never get here.
+    /// Call when the host has taken away a page that the guest had. A guest's own truncation frees the frame first.
     #[cold]
     pub(super) fn on_lost_page(&self, address: Addr) -> PageFault {
         let name = self.name_of_file_at(address);
