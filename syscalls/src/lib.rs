@@ -36,7 +36,7 @@ pub use files::OwnFiles;
 pub use host::{
     Interruption, OutputStream, address_space_limit, borrow_inherited, catch_endings, die_by,
     end_with_this_process, ending_signal, fifo, identity, interrupting_signal, is_asked_to_end,
-    open_for_output, status_line,
+    open_for_output, set_engine_rescue, status_line,
 };
 pub use inputs::InputRequest;
 pub use memory::{
@@ -270,6 +270,9 @@ impl Kernel {
     pub fn take_events(&mut self) -> Vec<Event> {
         for warning in self.memory.take_warnings() {
             self.warn(warning);
+        }
+        if let Some(cause) = self.memory.take_outside_influence() {
+            self.note_talk(cause);
         }
         std::mem::take(&mut self.events)
     }
