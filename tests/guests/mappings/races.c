@@ -1,22 +1,27 @@
 /* Both sides run the same loops at once: locked instructions, then a lock that only a fence makes safe. */
 #include "pair.h"
 
-#define ROUNDS 1000000
+#define ROUNDS 500000
 
 static struct shared {
     _Alignas(16) unsigned __int128 pair;
     uint64_t added, exchanged, under_xchg, under_bts, under_fence;
     uint32_t xchg_lock, bts_lock;
     uint16_t subtracted;
-    volatile long progress[2], wants[2];
-    long rounds[2], entries[2];
+    volatile long progress[2];
+    long rounds[2], exchanges[2], entries[2];
+    /* A store waits longest when its line of the cache has to be fetched. */
+    struct { _Alignas(64) volatile long value; } wants[2];
 } *s;
 
 static void one_round(int side) {
     __sync_fetch_and_add(&s->added, 1);
     __sync_fetch_and_sub(&s->subtracted, 1);
-    for (uint64_t old = 0, found; (found = __sync_val_compare_and_swap(&s->exchanged, old, old + 1)) != old;) old = found;
-    for (unsigned __int128 old = 0, found; (found = __sync_val_compare_and_swap(&s->pair, old, old + 1)) != old;) old = found;
+    /* A failed exchange is not tried again, since the slower side might never succeed. */
+    uint64_t word = s->exchanged;
+    s->exchanges[side] += __sync_bool_compare_and_swap(&s->exchanged, word, word + 1);
+    unsigned __int128 pair = s->pair;
+    s->exchanges[side] += __sync_bool_compare_and_swap(&s->pair, pair, pair + 1);
 
     if (!__sync_lock_test_and_set(&s->xchg_lock, 1)) {
         s->under_xchg++, s->entries[side]++;
@@ -28,13 +33,15 @@ static void one_round(int side) {
         s->under_bts++, s->entries[side]++;
         asm volatile("lock btrl $3, %0" : "+m"(s->bts_lock) : : "memory");
     }
+}
 
-    s->wants[side] = 1;
-    if (s->rounds[side] % 2) asm volatile("mfence" : : : "memory");
+static void enter_after_fence(int side, int by_mfence) {
+    s->wants[side].value = 1;
+    if (by_mfence) asm volatile("mfence" : : : "memory");
     else asm volatile("lock orq $0, (%%rsp)" : : : "memory");
-    if (!s->wants[!side]) s->under_fence++, s->entries[side]++;
+    if (!s->wants[!side].value) s->under_fence++, s->entries[side]++;
     asm volatile("" : : : "memory");
-    s->wants[side] = 0;
+    s->wants[side].value = 0;
 }
 
 /* Each side goes on until both have done their rounds, so the slower one is never alone. */
@@ -42,6 +49,7 @@ static void race(int side) {
     s = map(0, PAGE, RW);
     while (s->progress[0] < ROUNDS || s->progress[1] < ROUNDS) {
         one_round(side);
+        for (int i = 0; i < 8; i++) enter_after_fence(side, i != 0);
         s->progress[side] = ++s->rounds[side];
     }
 }
@@ -54,8 +62,7 @@ static void outside(void) {
     SHOW(wait_for_inside());
     long rounds = s->rounds[0] + s->rounds[1];
     SHOW(rounds - s->added);
-    SHOW(rounds - s->exchanged);
-    SHOW(rounds - s->pair);
+    SHOW(s->exchanges[0] + s->exchanges[1] - s->exchanged - s->pair);
     SHOW((uint16_t)(rounds + s->subtracted));
     SHOW(s->entries[0] + s->entries[1] - s->under_xchg - s->under_bts - s->under_fence);
 }
