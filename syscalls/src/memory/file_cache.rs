@@ -82,7 +82,8 @@ impl Memory {
             Ok(()) => {}
             Err(error @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => {
                 self.files.warn(format!(
-                    "the host lets us map no more files ({error}), so the program gets ENOMEM; raise `ulimit -Hn`"
+                    "the host lets us map no more files ({error}), so the program gets ENOMEM; \
+                     check `ulimit -Hn` and `ulimit -v`"
                 ));
                 return Err(Errno::ENOMEM);
             }
