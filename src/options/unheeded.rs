@@ -1,4 +1,4 @@
-//! Valgrind's core options that people keep in their commands, and that we accept without acting on them.
+//! Valgrind's and Memcheck's options that people keep in their commands, and that we accept without acting on them.
 
 use super::Options;
 
@@ -14,6 +14,13 @@ const WITHOUT_EFFECT: &[&str] = &[
     "--vex-guest-chase", "--vex-iropt-register-updates", "--vgdb-poll", "--vgdb-shadow-registers", "-s",
 ];
 
+/// These tune Memcheck's checks or its reports, and ask for none.
+#[rustfmt::skip]
+const MEMCHECK_TUNING: &[&str] = &[
+    "--expensive-definedness-checks", "--freelist-big-blocks", "--freelist-vol", "--ignore-range-below-sp",
+    "--ignore-ranges", "--keep-stacktraces", "--leak-resolution", "--workaround-gcc296-bugs", "--xtree-leak-file",
+];
+
 /// An option that asks for something on which a verdict may rest.
 struct Unmet {
     name: &'static str,
@@ -23,25 +30,31 @@ struct Unmet {
     lack: &'static str,
 }
 
+const NO_FILLING: &str = "does not fill blocks; use Memcheck for that";
+const NO_UNDEFINED_VALUES: &str = "does not look for undefined values; use Memcheck for that";
+const NO_OVERRUNS: &str = "does not look for overruns; use Memcheck for that";
+
+#[rustfmt::skip]
 const UNMET: &[Unmet] = &[
     Unmet { name: "--error-markers", off: "", lack: "marks no errors in its log; use --error-exitcode" },
     Unmet { name: "--exit-on-first-error", off: "no", lack: "lets the program go on after an error" },
+    Unmet { name: "--free-fill", off: "", lack: NO_FILLING },
     Unmet { name: "--gen-suppressions", off: "no", lack: "writes no suppressions; use Memcheck for that" },
-    Unmet { name: "--redzone-size", off: "0", lack: "does not look for overruns; use Memcheck for that" },
-    Unmet {
-        name: "--track-fds",
-        off: "no",
-        lack: "does not look for open descriptors; use Memcheck for that",
-    },
-    Unmet {
-        name: "--vgdb-stop-at",
-        off: "none",
-        lack: "does not stop there; use --vgdb-error=0 or --stop-after",
-    },
+    Unmet { name: "--leak-check-heuristics", off: "all", lack: "always uses all of the heuristics" },
+    Unmet { name: "--malloc-fill", off: "", lack: NO_FILLING },
+    Unmet { name: "--partial-loads-ok", off: "yes", lack: NO_OVERRUNS },
+    Unmet { name: "--redzone-size", off: "0", lack: NO_OVERRUNS },
+    Unmet { name: "--show-mismatched-frees", off: "no", lack: "does not look for mismatched frees; use Memcheck for that" },
+    Unmet { name: "--show-realloc-size-zero", off: "no", lack: "does not report a realloc to size 0; use Memcheck for that" },
+    Unmet { name: "--track-fds", off: "no", lack: "does not look for open descriptors; use Memcheck for that" },
+    Unmet { name: "--track-origins", off: "no", lack: NO_UNDEFINED_VALUES },
+    Unmet { name: "--undef-value-errors", off: "no", lack: NO_UNDEFINED_VALUES },
+    Unmet { name: "--vgdb-stop-at", off: "none", lack: "does not stop there; use --vgdb-error=0 or --stop-after" },
+    Unmet { name: "--xtree-leak", off: "no", lack: "writes no tree of leaks; use --json-out-file" },
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    WITHOUT_EFFECT.iter().copied().chain(UNMET.iter().map(|unmet| unmet.name))
+    WITHOUT_EFFECT.iter().chain(MEMCHECK_TUNING).copied().chain(UNMET.iter().map(|unmet| unmet.name))
 }
 
 /// Returns false if `argument`, which has this name and value, is none of these options.
