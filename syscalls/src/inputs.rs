@@ -84,7 +84,7 @@ impl Kernel {
     }
 
     pub(crate) fn note_date_taken(&mut self) {
-        self.inputs.has_taken_date |= !self.clock.is_virtual() && !self.inputs.is_for_runtime;
+        self.inputs.has_taken_date = true;
     }
 
     /// Marks the run as not reproducible, and keeps the first cause. Its clock then has no reason left to lag.
@@ -95,10 +95,6 @@ impl Kernel {
         self.inputs.outside_influence = Some(cause.to_string());
         self.clock.follow_host();
         self.follow_host_file_times();
-        // A date that the guest is about to send must have come true first.
-        if self.inputs.has_taken_date {
-            self.clock.note_reading();
-        }
     }
 
     /// Does the same when the guest deals with a process outside, which may be harmed by what is pinned.

@@ -79,6 +79,13 @@ pub struct Config {
     pub sysroot: Option<Sysroot>,
 }
 
+impl Config {
+    /// Whether the guest gets the host's own inode numbers, device numbers and free space, which a pinned run makes up.
+    fn shows_host_disks(&self) -> bool {
+        self.clock != ClockChoice::Virtual && self.hermetic.is_none()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {

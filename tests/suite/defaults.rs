@@ -3,9 +3,22 @@
 use std::net::{TcpListener, UdpSocket};
 use std::time::UNIX_EPOCH;
 
-use crate::harness::{Port, Run, Scratch, number_after};
+use crate::harness::{PINNED, Port, Run, Scratch, number_after};
 
 const MARKED: &str = "not reproducible";
+
+/// Runs the profiler within a shell script.
+const QUIETLY: &str = "$EMUMASSIF -q --massif-out-file=/dev/null";
+
+/// Runs a script whose `$RUN` is nothing, and again with the profiler there. Returns what it printed both times.
+#[track_caller]
+fn assert_script_is_unchanged(script: &str) -> String {
+    let [native, profiled] = ["", QUIETLY]
+        .map(|runner| Scratch::with("defaults").shell(&format!("set -e; RUN=\"{runner}\"; {script}")));
+    assert_eq!(native.status, 0, "{native:?}");
+    assert_eq!((profiled.behaviour(), &*profiled.stderr), (native.behaviour(), ""));
+    native.stdout
+}
 
 fn real_milliseconds() -> u64 {
     UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
@@ -32,7 +45,7 @@ fn a_fresh_file_is_not_taken_for_an_old_one() {
 }
 
 #[test]
-fn the_date_is_real_and_never_far_ahead() {
+fn the_date_is_real_and_never_ahead() {
     let scratch = Scratch::built("defaults", "gcc -O1 hurry.c -o hurry");
     for (line, slept) in [
         ("date +%s%3N", 0),
@@ -44,7 +57,7 @@ fn the_date_is_real_and_never_far_ahead() {
         let run = scratch.emumassif(&format!("--json-out-file=json {line}"));
         let after = real_milliseconds();
         let shown = number_after(&run.stdout, "");
-        assert!((before + slept..=after + 1000).contains(&shown), "{line}: {shown} in {before}..{after}");
+        assert!((before + slept..=after + 1).contains(&shown), "{line}: {shown} in {before}..{after}");
         assert!(after >= before + slept, "the sleep did not wait");
         run.assert_said("not reproducible: it took the real date; --hermetic pins it");
     }
@@ -117,12 +130,129 @@ fn make_rebuilds_what_it_does_natively() {
     let rules = "all: b d\nb: a\n\tcp a b\nc: b\n\tcp -p b c\nd: c other\n\ttouch d\n";
     let steps =
         "$RUN make; $RUN make; sleep 0.02; touch other; $RUN make; sleep 0.02; touch a; $RUN make; make";
-    let [native, profiled] = ["", "$EMUMASSIF -q --massif-out-file=/dev/null"].map(|runner| {
-        let scratch = Scratch::built("defaults", &format!("printf '{rules}' > Makefile; touch a other"));
-        scratch.shell(&format!("RUN=\"{runner}\"; {steps}"))
-    });
-    assert_eq!(native.stdout.matches("touch d").count(), 3);
-    assert_eq!((&profiled.stdout, &*profiled.stderr), (&native.stdout, ""));
+    let said = assert_script_is_unchanged(&format!("printf '{rules}' > Makefile; touch a other; {steps}"));
+    assert_eq!(said.matches("touch d").count(), 3);
+}
+
+#[test]
+fn ninja_has_nothing_to_do_after_a_profiled_build() {
+    let rules = "rule copy\n command = cp $in $out\nbuild b: copy a\nbuild c: copy b\n";
+    // The wait for the pipe makes the guest's clock lag.
+    let steps = "touch a; sleep 2 | $RUN sh -c 'cat; ninja; :'; ninja";
+    let said = assert_script_is_unchanged(&format!("echo '{rules}' > build.ninja; {steps}"));
+    assert!(said.ends_with("no work to do.\n"), "{said}");
+}
+
+#[test]
+fn gits_index_holds_for_native_and_profiled_runs() {
+    assert_script_is_unchanged(
+        "git init -q -b main; git add .; git -c user.name=a -c user.email=a@example.org commit -qm first
+         $RUN git diff-index --quiet HEAD
+         rm hurry.c; $RUN git checkout -q .; git diff-index --quiet HEAD",
+    );
+}
+
+#[test]
+fn an_incremental_backup_follows_renamed_directories() {
+    let restored = assert_script_is_unchanged(
+        "mkdir -p data/{a,b} copy; echo first > data/a/file; echo second > data/b/file; sleep 0.05
+         $RUN tar -g state -cf 0.tar data; mv data/a data/c; $RUN tar -g state -cf 1.tar data
+         for level in 0 1; do tar -C copy -g /dev/null -xf $level.tar; done; grep -r . copy | sort",
+    );
+    assert_eq!(restored, "copy/data/b/file:second\ncopy/data/c/file:first\n");
+}
+
+#[test]
+fn host_files_have_their_own_numbers() {
+    let scratch = Scratch::built("defaults", "cp /bin/cat .");
+    for line in [
+        "stat -c '%d %i' hurry.c . / /dev/shm",
+        "python3 -c 'import os; print(sorted((e.name, e.inode()) for e in os.scandir() if e.is_file()))'",
+        "grep ^ino /proc/self/fdinfo/0 < hurry.c",
+        r#"sh -c './cat /proc/self/maps | awk "/cat$/ { print \$4, \$5 }" | uniq'"#,
+    ] {
+        scratch.assert_native_behaviour(line);
+    }
+    let root = scratch.emumassif("awk '$5 == \"/\" { print $3 }' /proc/self/mountinfo");
+    assert_eq!(root.stdout, scratch.prepare("stat -c %Hd:%Ld /"));
+    // A memfd lies on one of the host's first devices.
+    let devices =
+        "import os; print(os.fstat(os.pipe()[0]).st_dev == os.fstat(os.memfd_create(\"m\")).st_dev)";
+    scratch.assert_native_behaviour(&format!("python3 -c '{devices}'"));
+}
+
+#[test]
+fn the_guest_sees_and_sets_the_times_that_are_on_disk() {
+    let scratch = Scratch::with("defaults");
+    let list = "stat -c \"%.9Y %.9Z\" . made copy";
+    let run =
+        scratch.emumassif(&format!("sh -c 'test -d .; echo > made; sleep 0.05; cp -p made copy; {list}'"));
+    assert_eq!(run.stdout, scratch.prepare(list));
+    assert_eq!(scratch.prepare("stat -c %.9Y made"), scratch.prepare("stat -c %.9Y copy"));
+}
+
+#[test]
+fn the_profilers_own_files_do_not_show_in_their_directorys_time() {
+    let scratch = Scratch::with("defaults");
+    // Each child leaves a profile in out/.
+    let line = "--trace-children=yes sh -c 'stat -c %.9Y out; sleep 0.05; stat -c %.9Y out'";
+    for (options, is_held) in [("", true), ("--clock=host", false)] {
+        let run = scratch.emumassif(&format!("{options} {line}"));
+        let times: Vec<&str> = run.stdout.lines().collect();
+        assert_eq!(times[0] == times[1], is_held, "{options} {times:?}");
+    }
+}
+
+#[test]
+fn a_lagging_date_is_never_before_a_file_that_the_guest_knows() {
+    let scratch = Scratch::built("defaults", "gcc -w stamp.c -o guest");
+    let own = scratch.shell(&format!("sleep 1.5 | {QUIETLY} ./guest"));
+    assert_eq!(own.stdout, scratch.prepare("test ! output -nt stamp; stat -c '%.9Y 0' stamp"));
+
+    let script = "read -r line; test -e fresh; test $EPOCHSECONDS -ge $line";
+    let line = format!("(sleep 1.5; touch fresh; stat -c %Y fresh) | {QUIETLY} bash -c '{script}'");
+    assert_eq!(scratch.shell(&line).status, 0);
+}
+
+#[test]
+fn the_date_falls_between_those_of_the_native_runs_around_it() {
+    let run = Scratch::with("defaults")
+        .shell(&format!("for run in 1 2 3; do date +%s%N; {QUIETLY} date +%s%N; done; date +%s%N"));
+    let dates: Vec<&str> = run.stdout.lines().collect();
+    assert!(dates.len() == 7 && dates.is_sorted_by(|earlier, later| earlier < later), "{dates:?}");
+}
+
+#[test]
+fn disks_are_real_unless_the_run_is_pinned() {
+    let scratch = Scratch::with("defaults");
+    scratch.assert_native_behaviour("stat -f -c '%t %S %b %l' . /dev/shm");
+    let free_blocks =
+        |options| number_after(&scratch.emumassif(&format!("{options} stat -f -c %a .")).stdout, "");
+    assert_eq!(free_blocks(PINNED), 1 << 27);
+    // Other tests are writing to the same disk.
+    let real = number_after(&scratch.prepare("stat -f -c %a ."), "");
+    assert!(free_blocks("").abs_diff(real) < real / 4);
+
+    let calls =
+        format!("strace -f -o calls -e trace=sync,syncfs {QUIETLY} sh -c 'sync; sync -f .'; cat calls");
+    let calls = scratch.shell(&calls).stdout;
+    assert!(calls.contains(" sync(") && calls.contains(" syncfs("), "{calls}");
+}
+
+#[test]
+fn memchecks_options_are_accepted_and_warn_of_a_missing_check() {
+    let scratch = Scratch::with("defaults");
+    for option in
+        ["--track-origins=yes", "--undef-value-errors=yes", "--partial-loads-ok=no", "--malloc-fill=0xaa"]
+    {
+        let run = scratch.emumassif(&format!("-q {option} true"));
+        run.assert_said(&format!("{option} has no effect"));
+        assert_eq!(run.status, 0);
+    }
+    let harmless = "--track-origins=no --undef-value-errors=no --partial-loads-ok=yes --leak-resolution=high";
+    let run = scratch.emumassif(&format!("-v {harmless} true"));
+    run.assert_no_warning();
+    assert_eq!((run.status, run.stderr.matches("has no effect").count()), (0, 4));
 }
 
 #[test]

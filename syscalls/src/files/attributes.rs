@@ -157,24 +157,20 @@ fn set_times(
         if path.0.is_null() { directory.locate(k)? } else { k.locate_guest(directory, path, flags)? };
     let Some(target) = location.target() else { return Ok(()) };
     let now = Timespec::from(k.clock.date());
+    // A date read from a virtual clock must not put the file in 2036 for everybody else.
+    let is_virtual = |time| k.clock.is_virtual() && (k.clock.start_date().into()..=now).contains(&time);
     let decode = |time: Timespec| match time.nanos {
-        UTIME_NOW => Ok(Some(now)),
-        UTIME_OMIT => Ok(None),
-        0..1_000_000_000 => Ok(Some(time)),
+        UTIME_NOW => Ok((Some(now), TimeChange::Now)),
+        UTIME_OMIT => Ok((None, TimeChange::Keep)),
+        0..1_000_000_000 if is_virtual(time) => Ok((Some(time), TimeChange::Now)),
+        0..1_000_000_000 => Ok((Some(time), TimeChange::To(time))),
         _ => Err(Errno::EINVAL),
     };
-    let [accessed, modified] = times.unwrap_or([now; 2]);
-    let accessed = decode(accessed)?;
-    let modified = decode(modified)?;
-    // A date read from a clock that counts instructions must not misplace the file in time for everybody else.
-    let is_counted = |time| !k.clock.follows_host() && (k.clock.start_date().into()..=now).contains(&time);
-    let on_disk = |time: Option<Timespec>| match time {
-        Some(time) if time == now || is_counted(time) => TimeChange::Now,
-        Some(time) => TimeChange::To(time),
-        None => TimeChange::Keep,
-    };
+    let [accessed, modified] = times.unwrap_or([Timespec { seconds: 0, nanos: UTIME_NOW }; 2]);
+    let (accessed, accessed_on_disk) = decode(accessed)?;
+    let (modified, modified_on_disk) = decode(modified)?;
     let before = target.metadata()?;
-    target.set_times(on_disk(accessed), on_disk(modified))?;
+    target.set_times(accessed_on_disk, modified_on_disk)?;
     let times = k.files.inodes.times.touch(before, k.clock.date());
     times.accessed = accessed.unwrap_or(times.accessed);
     times.modified = modified.unwrap_or(times.modified);

@@ -17,10 +17,6 @@ impl Kernel {
     /// A host file's status as the guest sees it.
     pub(super) fn stat_host(&mut self, file: Target) -> Result<Stat, Errno> {
         let metadata = file.metadata()?;
-        // An open file may be a log that the run shares with others, and libc asks only for its block size.
-        if matches!(file, Target::Path(_)) && self.files.inodes.times.is_fresh_from_outside(metadata) {
-            self.note_outside("it looked at a file that a process outside had just changed");
-        }
         self.files.inodes.times.note_seen(metadata.key);
         let mut stat = self.files.inodes.present(metadata);
         if self.shows_holes(metadata)

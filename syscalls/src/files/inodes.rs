@@ -1,5 +1,5 @@
-//! What `stat` shows in place of the host's inode numbers, device numbers and block counts, which would
-//! differ from run to run.
+//! What `stat` shows of a file. Block counts are our own, since the host's would differ from run to run. So are inode
+//! and device numbers in a pinned run.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,8 +11,10 @@ use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat};
 use crate::host::{FileKey, HostPath, Metadata};
 use crate::{Config, Kernel, hermetic};
 
-/// The device of everything that is not a host file.
-const OWN_DEVICE: u64 = 1;
+/// The device of everything that is not a host file. Linux would give it to the last of a million mounts.
+const OWN_DEVICE: (u32, u32) = (0, 0xf_ffff);
+/// The same in a pinned run, where the host's devices are numbered after it.
+const PINNED_OWN_DEVICE: u64 = 1;
 const FIRST_HOST_DEVICE: u64 = 2;
 /// The unit of `st_blocks`.
 const SECTOR_SIZE: u64 = 512;
@@ -27,7 +29,9 @@ pub struct OwnFiles {
 type NameTest = Rc<dyn Fn(&[u8]) -> bool>;
 
 pub(super) struct Inodes {
-    /// Host files are numbered in the order in which the guest meets them.
+    /// Backups, caches and git's index store the host's numbers, and know a file by them in a later run.
+    shows_host_numbers: bool,
+    /// Otherwise host files are numbered in the order in which the guest meets them.
     numbers: FxHashMap<FileKey, u64>,
     /// The numbers of our own files, by path.
     named: FxHashMap<Vec<u8>, u64>,
@@ -45,6 +49,7 @@ pub(super) struct Inodes {
 impl Inodes {
     pub fn new(config: &Config, start_date: Nanos) -> Self {
         let mut inodes = Self {
+            shows_host_numbers: config.shows_host_disks(),
             numbers: FxHashMap::default(),
             named: FxHashMap::default(),
             devices: Vec::new(),
@@ -58,7 +63,7 @@ impl Inodes {
             let directory = own.directory.join(".").into_os_string().into_encoded_bytes();
             if let Ok(Metadata { key, .. }) = HostPath::absolute(directory).metadata() {
                 inodes.own_files.push((key, own.matches.clone()));
-                inodes.times.fix(key, (start_date - 1).into());
+                inodes.times.hold(key, (start_date - 1).into());
             }
         }
         inodes
@@ -74,6 +79,9 @@ impl Inodes {
     }
 
     pub fn number(&mut self, key: FileKey) -> u64 {
+        if self.shows_host_numbers {
+            return key.inode;
+        }
         *self.numbers.entry(key).or_insert_with(|| {
             self.last_number += 1;
             self.last_number
@@ -88,13 +96,20 @@ impl Inodes {
         })
     }
 
-    /// A new file gets a new number, whether or not the host has reused one.
+    /// In a pinned run a new file gets a new number, whether or not the host has reused one.
     pub fn created(&mut self, key: FileKey, date: Nanos) {
         self.numbers.remove(&key);
         self.times.created(key, date);
     }
 
+    fn own_device(&self) -> u64 {
+        if self.shows_host_numbers { device_number(OWN_DEVICE) } else { PINNED_OWN_DEVICE }
+    }
+
     fn device(&mut self, key: FileKey) -> u64 {
+        if self.shows_host_numbers {
+            return key.device;
+        }
         if self.is_hermetic {
             return FIRST_HOST_DEVICE;
         }
@@ -108,7 +123,7 @@ impl Inodes {
 
     /// A host file's status as the guest sees it, counting blocks as if it had no holes.
     pub fn present(&mut self, host: Metadata) -> Stat {
-        let times = self.times.of(host);
+        let times = self.times.show(host);
         let (size, links) = match host.kind {
             // One link says that subdirectories are not counted, as on btrfs.
             FileKind::Directory => (PAGE_SIZE, host.links.min(1)),
@@ -156,23 +171,26 @@ impl Kernel {
         let directory = directory.join(".").into_os_string().into_encoded_bytes();
         if let Ok(Metadata { key, modified, .. }) = HostPath::absolute(directory).metadata() {
             self.files.inodes.own_files.push((key, Rc::new(matches)));
-            self.files.inodes.times.fix(key, modified);
+            self.files.inodes.times.hold(key, modified);
         }
     }
 
-    /// The run has talked to the outside, whose changes to the profiler's directories must show from now on.
     pub(crate) fn follow_host_file_times(&mut self) {
-        let Inodes { times, own_files, .. } = &mut self.files.inodes;
-        times.follow_host(own_files.iter().map(|&(key, _)| key));
+        self.files.inodes.times.follow_host();
+    }
+
+    /// Whether the guest has seen or changed a file whose real time is later than `date`.
+    pub(crate) fn knows_file_time_after(&self, date: Nanos) -> bool {
+        self.files.inodes.times.knows_time_after(date)
     }
 
     pub(crate) fn new_inode(&mut self) -> u64 {
         self.files.inodes.fresh_number()
     }
 
-    /// A host file's device and inode numbers, as the guest knows them.
-    pub(crate) fn file_numbers(&mut self, key: FileKey) -> (u64, u64) {
-        (self.files.inodes.device(key), self.files.inodes.number(key))
+    /// A host file's major and minor device numbers and its inode number, as the guest knows them.
+    pub(crate) fn file_numbers(&mut self, key: FileKey) -> ((u32, u32), u64) {
+        (device_parts(self.files.inodes.device(key)), self.files.inodes.number(key))
     }
 
     /// The status of a file that exists only in the guest's kernel.
@@ -183,7 +201,7 @@ impl Kernel {
         let credentials = &self.process().inherited.credentials;
         let time = self.clock.start_date().into();
         Stat {
-            device: OWN_DEVICE,
+            device: self.files.inodes.own_device(),
             inode,
             links: 1,
             mode,

@@ -13,6 +13,7 @@ pub mod directory;
 mod edges;
 pub mod epoll;
 pub mod eventfds;
+pub mod file_systems;
 pub mod holes;
 mod inodes;
 pub mod inotify;
@@ -44,7 +45,7 @@ pub use buffers::Buffers;
 pub use descriptors::Descriptors;
 pub use device::Device;
 pub use edges::{Bell, Edges};
-pub use inodes::OwnFiles;
+pub use inodes::{OwnFiles, device_parts};
 pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
 
 use crate::abi::{Addr, Errno, Events, Nanos, OpenFlags, Pid, Stat};

@@ -142,7 +142,6 @@ impl File for Regular {
         }
         if usage == FileUse::SharedWritable {
             k.files.inodes.times.modified(self.key, k.clock.date());
-            k.files.inodes.times.fix(self.key, k.clock.date().into());
         }
         k.memory.pages_of(&self.fd, &self.path, usage).map(Some)
     }
@@ -180,20 +179,6 @@ pub fn fsync(k: &mut Kernel, fd: Fd) -> Sys<()> {
     let file = k.file(fd)?;
     let host = file.host().ok_or(Errno::EINVAL)?;
     Ok(host.sync()?)
-}
-
-pub fn syncfs(k: &mut Kernel, fd: Fd) -> Sys<()> {
-    let file = k.file(fd)?;
-    match file.host().map(HostFd::sync) {
-        // Any descriptor will do, even one whose own file cannot be synchronised.
-        None | Some(Err(Errno::EINVAL)) => Ok(()),
-        Some(result) => Ok(result?),
-    }
-}
-
-/// The host writes its files out in its own time, and a guest must not hold up the whole machine.
-pub fn sync(_: &mut Kernel) -> Sys<()> {
-    Ok(())
 }
 
 /// Serves the calls that only give hints about a file's caching. They need a file that can seek.

@@ -1,4 +1,4 @@
-//! The calls that ask about files: the families of `stat`, `statfs`, `access` and `readlink`.
+//! The calls that ask about files: the families of `stat`, `access` and `readlink`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -8,7 +8,7 @@ use bitflags::Flags;
 use super::device::MEM_MAJOR;
 use super::inodes::{device_number, device_parts};
 use super::{AtFlags, Location, Node, OpenFile, PathPtr};
-use crate::abi::{Addr, Errno, Fd, FileKind, PAGE_SIZE, Ptr, Stat, Timespec, guest_struct};
+use crate::abi::{Addr, Errno, Fd, FileKind, Ptr, Stat, Timespec, guest_struct};
 use crate::host::{HostPath, Target};
 use crate::procfs::Entry;
 use crate::{Kernel, Sys};
@@ -37,7 +37,7 @@ impl Kernel {
         if is_still_there || self.memfd(metadata.key).is_some() {
             return opened_as;
         }
-        // Linux names an O_TMPFILE after its inode number, and the host's must not show.
+        // Linux names an O_TMPFILE after its inode number, which must be the one that the guest knows.
         if let Some(directory) = path.strip_suffix(format!("#{} (deleted)", metadata.key.inode).as_bytes()) {
             path = [directory, format!("#{} (deleted)", self.files.inodes.number(metadata.key)).as_bytes()]
                 .concat();
@@ -144,72 +144,6 @@ pub fn statx(
         ..Statx::default()
     };
     Ok(k.memory.write(out, statx)?)
-}
-
-guest_struct! {
-    /// Linux's `struct statfs`.
-    pub struct FileSystem {
-        kind: u64,
-        block_size: u64,
-        blocks: u64,
-        free_blocks: u64,
-        available_blocks: u64,
-        inodes: u64,
-        free_inodes: u64,
-        id: u64,
-        name_limit: u64,
-        fragment_size: u64,
-        flags: u64,
-        spare: [u64; 4],
-    }
-}
-
-fn file_system_kind(path: &[u8]) -> u64 {
-    const PROC_SUPER_MAGIC: u64 = 0x9fa0;
-    const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
-    const SYSFS_MAGIC: u64 = 0x6265_6572;
-    const DEVPTS_SUPER_MAGIC: u64 = 0x1cd1;
-    const EXT4_SUPER_MAGIC: u64 = 0xef53;
-    const TMPFS_MAGIC: u64 = 0x0102_1994;
-    const MOUNTS: [(&[u8], u64); 5] = [
-        (b"/dev/shm/", TMPFS_MAGIC),
-        (b"/proc/", PROC_SUPER_MAGIC),
-        (b"/sys/fs/cgroup/", CGROUP2_SUPER_MAGIC),
-        (b"/sys/", SYSFS_MAGIC),
-        (b"/dev/pts/", DEVPTS_SUPER_MAGIC),
-    ];
-    let path = [path, b"/"].concat();
-    MOUNTS.into_iter().find(|(mount, _)| path.starts_with(mount)).map_or(EXT4_SUPER_MAGIC, |(_, kind)| kind)
-}
-
-/// Every host file system shows as the same half-empty terabyte of ext4.
-fn describe_file_system(k: &mut Kernel, location: &Location, out: Ptr<FileSystem>) -> Sys<()> {
-    const ST_VALID: u64 = 0x20;
-    const NAME_MAX: u64 = 255;
-    let description = FileSystem {
-        kind: file_system_kind(&location.path),
-        block_size: PAGE_SIZE,
-        blocks: 1 << 28,
-        free_blocks: 1 << 27,
-        available_blocks: 1 << 27,
-        inodes: 1 << 26,
-        free_inodes: 1 << 25,
-        id: k.stat(location)?.device,
-        name_limit: NAME_MAX,
-        fragment_size: PAGE_SIZE,
-        flags: ST_VALID,
-        ..FileSystem::default()
-    };
-    Ok(k.memory.write(out, description)?)
-}
-
-pub fn statfs(k: &mut Kernel, path: PathPtr, out: Ptr<FileSystem>) -> Sys<()> {
-    let location = k.locate_guest(Fd::CWD, path, AtFlags::empty())?;
-    describe_file_system(k, &location, out)
-}
-
-pub fn fstatfs(k: &mut Kernel, fd: Fd, out: Ptr<FileSystem>) -> Sys<()> {
-    describe_file_system(k, &Location::of(k.file_or_path(fd)?), out)
 }
 
 pub fn access(k: &mut Kernel, path: PathPtr, wanted: u32) -> Sys<()> {

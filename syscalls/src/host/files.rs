@@ -16,7 +16,7 @@ const SECTOR_SIZE: u64 = 512;
 #[derive(Debug)]
 pub struct HostFd(pub(super) OwnedFd);
 
-/// This identifies a host file, and is never shown to the guest.
+/// This identifies a host file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileKey {
     pub(crate) device: u64,

@@ -2,6 +2,7 @@
 
 mod arena;
 pub mod fifo;
+mod file_systems;
 mod files;
 mod held_file;
 mod host_page;
@@ -20,6 +21,7 @@ mod view;
 mod watch;
 
 pub use arena::Arena;
+pub use file_systems::{HostFileSystem, sync_file_systems};
 pub use files::{FileKey, HostFd, Metadata};
 pub use held_file::HeldFile;
 pub use host_page::{ATOMIC_SIZE, HostPage};

@@ -117,8 +117,8 @@ fn heading(k: &mut Kernel, range: &Range<Addr>, mapping: &Mapping) -> Vec<u8> {
         && let Some(file) = source.pages.file()
     {
         let offset = source.offset_of(range.start);
-        let (device, inode) = k.file_numbers(file.key());
-        return with_name(&format!("{start} {offset:08x} 00:{device:02x} {inode} "), file.path());
+        let ((major, minor), inode) = k.file_numbers(file.key());
+        return with_name(&format!("{start} {offset:08x} {major:02x}:{minor:02x} {inode} "), file.path());
     }
     if let Some(source) = &mapping.source {
         // Linux backs shared anonymous memory with a file that has no name.

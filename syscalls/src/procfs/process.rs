@@ -5,6 +5,7 @@ use std::io::SeekFrom;
 use super::{Entry, ProcSetting, maps, number_in_path, status};
 use crate::Kernel;
 use crate::abi::{Errno, Fd, OpenFlags, Pid};
+use crate::files::{AtFlags, device_parts};
 use crate::host::HostPath;
 use crate::memory::SpaceId;
 use crate::tasks::limits::UNLIMITED;
@@ -171,11 +172,19 @@ fn mounts(_: &mut Kernel, _: Described) -> Entry {
     Entry::text(text)
 }
 
-fn mountinfo(_: &mut Kernel, _: Described) -> Entry {
+/// The device that `stat` shows at a mount point.
+fn device_at(k: &mut Kernel, point: &str) -> Result<(u32, u32), Errno> {
+    let location = k.locate(Fd::CWD, point.as_bytes(), AtFlags::empty())?;
+    Ok(device_parts(k.stat(&location)?.device))
+}
+
+fn mountinfo(k: &mut Kernel, _: Described) -> Entry {
     const PARENT_ID: usize = 1;
     let mut text = String::new();
     for (id, Mount { source, point, kind }) in (ROOT_MOUNT_ID..).zip(MOUNTS) {
-        text += &format!("{id} {PARENT_ID} 0:{id} / {point} rw - {kind} {source} rw\n");
+        let real = if k.config.shows_host_disks() { device_at(k, point).ok() } else { None };
+        let (major, minor) = real.unwrap_or((0, id as u32));
+        text += &format!("{id} {PARENT_ID} {major}:{minor} / {point} rw - {kind} {source} rw\n");
     }
     Entry::text(text)
 }

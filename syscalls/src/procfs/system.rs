@@ -128,7 +128,7 @@ fn uptime(k: &mut Kernel) -> String {
 /// Every CPU is shown as idle since the machine booted.
 fn stat(k: &mut Kernel) -> String {
     let ticks = k.now() / TICK;
-    let boot_date = (k.clock.date() - k.now()) / SECOND;
+    let boot_date = k.clock.boot_date() / SECOND;
     let all_ticks = ticks * u64::from(k.config.cpus);
     let mut text = format!("cpu  0 0 0 {all_ticks} 0 0 0 0 0 0\n");
     for cpu in 0..k.config.cpus {

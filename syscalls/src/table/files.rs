@@ -5,8 +5,8 @@ use crate::abi::Fd;
 use crate::files::attributes::{self, LinkPtr};
 use crate::files::directory::{self, NARROW, WIDE};
 use crate::files::{
-    PathPtr, control, epoll, eventfds, holes, inotify, io, locks, memfd, names, open, pipe, poll, regular,
-    status, transfer,
+    PathPtr, control, epoll, eventfds, file_systems, holes, inotify, io, locks, memfd, names, open, pipe,
+    poll, regular, status, transfer,
 };
 
 syscalls! {
@@ -56,9 +56,9 @@ syscalls! {
     95 umask => full(names::umask),
     132 utime => full(attributes::utime),
     133 mknod => full(names::mknod),
-    137 statfs => partial(status::statfs, "the same fixed figures for every file system"),
-    138 fstatfs => partial(status::fstatfs, "as `statfs`"),
-    162 sync => partial(regular::sync, "leaves the writing to the host"),
+    137 statfs => partial(file_systems::statfs, "no mount flag but read-only; fixed figures in a pinned run"),
+    138 fstatfs => partial(file_systems::fstatfs, "as `statfs`"),
+    162 sync => partial(file_systems::sync, "a pinned run leaves the writing to the host"),
     187 readahead => full(regular::advise),
     188 setxattr => full(attributes::setxattr::<PathPtr>),
     189 lsetxattr => full(attributes::setxattr::<LinkPtr>),
@@ -116,7 +116,7 @@ syscalls! {
     294 inotify_init1 => partial(inotify::inotify_init1, "needs a Linux host; at most 128 instances, as by default on Linux"),
     295 preadv => full(io::preadv),
     296 pwritev => full(io::pwritev),
-    306 syncfs => partial(regular::syncfs, "writes out the one file only"),
+    306 syncfs => partial(file_systems::syncfs, "a pinned run writes out the one file only"),
     316 renameat2 => full(names::renameat2),
     319 memfd_create => partial(memfd::memfd_create, "no huge pages"),
     326 copy_file_range => full(transfer::copy_file_range),

@@ -12,8 +12,8 @@ use std::time::Duration;
 use pace::RealPace;
 pub use timers::Timers;
 
-use crate::Kernel;
 use crate::abi::{Errno, Nanos, Pid};
+use crate::{Kernel, host};
 
 pub const SECOND: Nanos = 1_000_000_000;
 /// 2036-01-01 UTC: late enough that existing files lie in the past.
@@ -60,6 +60,8 @@ pub enum ClockChoice {
 pub struct Clock {
     now: Nanos,
     start_date: Nanos,
+    /// How far the date has been stepped forward, in all.
+    stepped: Nanos,
     /// A virtual clock has none.
     pace: Option<RealPace>,
     alarms: BTreeSet<(Nanos, Alarm)>,
@@ -67,22 +69,15 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(choice: ClockChoice) -> Self {
-        let pace = match choice {
-            ClockChoice::Real => Some(RealPace::counting()),
-            ClockChoice::Virtual => None,
-            ClockChoice::Host => Some(RealPace::following()),
+        let (start_date, pace) = match choice {
+            ClockChoice::Virtual => (PINNED_DATE, None),
+            _ => (host::date().max(UPTIME_AT_START), Some(RealPace::new(choice == ClockChoice::Host))),
         };
-        let start_date = pace.as_ref().map_or(PINNED_DATE, |pace| pace.start_date.max(UPTIME_AT_START));
-        Self { now: UPTIME_AT_START, start_date, pace, alarms: BTreeSet::new() }
+        Self { now: UPTIME_AT_START, start_date, stepped: 0, pace, alarms: BTreeSet::new() }
     }
 
     pub fn is_virtual(&self) -> bool {
         self.pace.is_none()
-    }
-
-    /// Whether it shows the host's time.
-    pub fn follows_host(&self) -> bool {
-        self.pace.as_ref().is_some_and(|pace| pace.follows)
     }
 
     /// Makes it show the host's time from now on, unless it is virtual.
@@ -93,15 +88,23 @@ impl Clock {
     }
 
     /// Call this when the guest learns the time, or an alarm tells it.
-    pub fn note_reading(&mut self) {
+    fn note_reading(&mut self) {
         if let Some(pace) = &mut self.pace {
-            pace.was_seen = true;
+            pace.note_reading();
+        }
+    }
+
+    /// Steps a date that lags forward to the real one. Instants stay as they are, so alarms keep their order.
+    fn catch_up_date(&mut self) {
+        if let Some(pace) = &self.pace {
+            self.stepped += pace.elapsed().saturating_sub(self.date() - self.start_date);
         }
     }
 
     /// How long no guest may run, because one has seen a time that is too far ahead of the real one.
     pub fn delay(&mut self) -> Option<Duration> {
-        self.pace.as_mut()?.delay(self.now - UPTIME_AT_START)
+        let elapsed = self.date() - self.start_date;
+        self.pace.as_mut()?.delay(elapsed)
     }
 
     pub fn start_date(&self) -> Nanos {
@@ -112,18 +115,22 @@ impl Clock {
         self.now
     }
 
+    pub fn boot_date(&self) -> Nanos {
+        self.start_date + self.stepped - UPTIME_AT_START
+    }
+
     pub fn date(&self) -> Nanos {
-        self.now.saturating_add(self.start_date - UPTIME_AT_START)
+        self.now.saturating_add(self.boot_date())
     }
 
     pub fn instant_of(&self, date: Nanos) -> Nanos {
-        date.saturating_sub(self.start_date - UPTIME_AT_START)
+        date.saturating_sub(self.boot_date())
     }
 
     pub fn advance(&mut self, time: Nanos) {
         self.now = match &self.pace {
             // It always moves, since each syscall's changes are known by their date.
-            Some(pace) if pace.follows => (self.now + 1).max(UPTIME_AT_START + pace.elapsed()),
+            Some(pace) if pace.follows => (self.now + 1).max(UPTIME_AT_START + pace.elapsed() - self.stepped),
             _ => self.now.saturating_add(time),
         };
     }
@@ -211,13 +218,23 @@ impl Kernel {
 
     /// Reads a clock for the guest to see.
     pub(crate) fn show_clock(&mut self, kind: ClockKind) -> Nanos {
-        if kind == ClockKind::Date {
-            self.note_date_taken();
+        if kind == ClockKind::Date && !self.inputs.is_for_runtime {
+            self.prepare_date_for_program();
         }
         if matches!(kind, ClockKind::Date | ClockKind::Monotonic) {
             self.clock.note_reading();
         }
         self.read_clock(kind)
+    }
+
+    /// Keeps a real date in order with the times of files: after those that the guest knows, and before any to come.
+    fn prepare_date_for_program(&mut self) {
+        let Some(pace) = &mut self.clock.pace else { return };
+        pace.note_date_taken();
+        self.note_date_taken();
+        if self.knows_file_time_after(self.clock.date()) {
+            self.clock.catch_up_date();
+        }
     }
 
     pub(crate) fn read_clock(&self, kind: ClockKind) -> Nanos {

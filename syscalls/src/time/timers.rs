@@ -196,13 +196,13 @@ impl Kernel {
         new: Option<Setting>,
         is_absolute: bool,
     ) -> Result<[Nanos; 2], Errno> {
-        let date_offset = self.clock.date() - self.clock.now();
+        let boot_date = self.clock.boot_date();
         self.update_timer(self.task().process, id, |timer, now| {
             let old = timer.schedule.remaining(now);
             if let Some(new) = new {
                 timer.schedule = Schedule::new(new, |time| match timer.clock {
                     _ if !is_absolute => now.saturating_add(time),
-                    ClockKind::Date => time.saturating_sub(date_offset),
+                    ClockKind::Date => time.saturating_sub(boot_date),
                     _ => time,
                 })?;
             }

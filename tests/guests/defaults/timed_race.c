@@ -11,8 +11,10 @@ static void *race(void *number) {
         for (volatile long spin = 0; spin < 30000 * (long)number; spin++) {}
         struct timespec deadline;
         clock_gettime(CLOCK_REALTIME, &deadline);
+        // A branch on the carry would make the count of instructions depend on the real date.
         deadline.tv_nsec += 300000 / (long)number;
-        if (deadline.tv_nsec >= 1000000000) deadline.tv_sec++, deadline.tv_nsec -= 1000000000;
+        deadline.tv_sec += deadline.tv_nsec / 1000000000;
+        deadline.tv_nsec %= 1000000000;
         pthread_mutex_lock(&lock);
         pthread_cond_timedwait(&never, &lock, &deadline);
         printf("%ld", (long)number);
