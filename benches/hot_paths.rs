@@ -10,7 +10,7 @@ use emumassif_syscalls::{Access, Addr, Config, Kernel, Memory, Registers, Turn};
 struct Unwatched;
 
 impl Watcher for Unwatched {
-    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Reaction {
+    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64, _: &mut Vec<Addr>) -> Reaction {
         Reaction::Proceed
     }
 
@@ -53,9 +53,9 @@ fn heap(c: &mut Criterion) {
             let slot = &mut slots[random as usize >> 22];
             placement.release(&mut memory, *slot);
             *slot = placement
-                .allocate(&mut memory, u64::from(random >> 8) % 500, 16, |_| SiteId::ROOT)
+                .allocate(&mut memory, u64::from(random >> 8) % 500, 16, |_| (BlockId::FIRST, SiteId::ROOT))
                 .unwrap()
-                .0;
+                .address;
         });
     });
 

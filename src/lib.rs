@@ -14,10 +14,13 @@
 //! # Ok::<(), emumassif::Error>(())
 //! ```
 
+mod analyses;
 mod cpu;
+mod files;
 mod glob;
 mod heap;
 mod live;
+mod naming;
 mod options;
 mod profile;
 mod report;
@@ -33,15 +36,17 @@ pub use stored::{Error, Peak, Profile, Snapshot};
 /// For this package's own binaries, benchmarks and fuzzers. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::analyses::VIEWS;
     pub use crate::cpu::{Cpu, Reaction, StackMovement, TurnLimits, Watcher};
-    pub use crate::heap::{LiveBlock, LiveBlocks, Placement};
+    pub use crate::files::output::write_file;
+    pub use crate::heap::{BlockId, LiveBlock, LiveBlocks, Placement};
     pub use crate::live::client;
     pub use crate::options::{Request, as_command, help, parse, parse_words, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,
     };
     pub use crate::report::{check, diff, export, grouping, html, input, overview, print};
-    pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, run, write_file};
+    pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::{DebugPlaces, Modules, Objects};
 }

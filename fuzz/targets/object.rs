@@ -23,7 +23,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     modules.insert(START..START + 0x10_0000, module);
     module.object.elf().map(|elf| elf.soname());
     let entries = module.object.all_functions().take(40).map(|symbol| module.loaded(symbol.address));
-    for at in entries.flat_map(|entry| [entry, entry + 7, entry + 23]).chain((0..16).map(|step| START + step * 131)) {
+    for at in
+        entries.flat_map(|entry| [entry, entry + 7, entry + 23]).chain((0..16).map(|step| START + step * 131))
+    {
         let cursor = Cursor { at, sp: Addr::NULL, bp: Addr::NULL, r11: Addr::NULL, r14: Addr::NULL };
         let stack = MEMORY.with(|memory| frames.backtrace(&modules, memory, cursor));
         assert!(!frames.labels(stack[0]).is_empty());

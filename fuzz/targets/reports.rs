@@ -9,13 +9,13 @@ use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
 use emumassif::internal::overview::{OverviewLayout, overview};
 use emumassif::internal::print::PrintLayout;
-use emumassif::internal::{html, print};
+use emumassif::internal::{VIEWS, html, print};
 
 pub fn make_all(file: &[u8]) {
     let Ok(profile) = input::parse("fuzzed", file) else { return };
     let layout = PrintLayout { threshold: 1.0, width: 72, height: 20 };
     print::whole(&mut sink(), &profile, &layout, &[]).unwrap();
-    let _ = html::page(&profile, Some(&profile));
+    let _ = html::page(&profile, Some(&profile), VIEWS);
     gate(&profile);
     for choice in [MomentChoice::Peak, MomentChoice::Snapshot(2), MomentChoice::End] {
         report_on(&profile, choice);
@@ -25,7 +25,11 @@ pub fn make_all(file: &[u8]) {
 /// Only a panic is a failure. A report may refuse the profile.
 fn report_on(profile: &StoredProfile, choice: MomentChoice) {
     for grouping in [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process)] {
-        let _ = overview(profile, &OverviewLayout { moment: choice, grouping, top: None, has_colour: true });
+        let _ = overview(
+            profile,
+            &OverviewLayout { moment: choice, grouping, top: None, has_colour: true },
+            VIEWS,
+        );
         if let Ok(export) = Export::new(profile, choice, grouping) {
             export.pprof(&mut sink()).unwrap();
             export.folded(&mut sink()).unwrap();

@@ -17,8 +17,15 @@ use emumassif_syscalls::{Addr, Memory, Registers};
 
 /// Follows the guest as it runs. In each method, `executed` counts the instructions of this run so far.
 pub trait Watcher {
-    /// A block starts at an address given to [`Cpu::watch`], perhaps for another process's sake.
-    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Reaction;
+    /// A block starts at an address given to [`Cpu::watch`], perhaps for another process's sake. The watcher may add
+    /// more addresses to watch to `new_watches`.
+    fn reached(
+        &mut self,
+        regs: &mut Registers,
+        memory: &mut Memory,
+        executed: u64,
+        new_watches: &mut Vec<Addr>,
+    ) -> Reaction;
 
     /// The guest has made a Valgrind client request. RIP is past it.
     fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64);
@@ -35,11 +42,10 @@ pub trait Watcher {
 }
 
 /// What the CPU is to do at a watched address.
+#[derive(PartialEq)]
 pub enum Reaction {
     /// Run the code that is there.
     Proceed,
-    /// Run the code that is there, and watch this address too.
-    AlsoWatch(Addr),
     /// The watcher did the code's work and set RIP. That counts as one instruction.
     Replaced,
 }

@@ -215,13 +215,15 @@ impl CpuRun<'_> {
         let executed = self.executed();
         if block.traits.contains(BlockTraits::WATCHED) {
             self.report_live_stack(0);
-            match self.watcher.reached(self.engine.registers(), self.memory, executed) {
-                Reaction::Proceed => {}
-                Reaction::AlsoWatch(address) => {
-                    self.planner.watched.insert(address);
-                    self.engine.forget_code_at(self.memory, address);
-                }
-                Reaction::Replaced => return self.go_on_after(1),
+            let mut new_watches = Vec::new();
+            let reaction =
+                self.watcher.reached(self.engine.registers(), self.memory, executed, &mut new_watches);
+            for address in new_watches {
+                self.planner.watched.insert(address);
+                self.engine.forget_code_at(self.memory, address);
+            }
+            if reaction == Reaction::Replaced {
+                return self.go_on_after(1);
             }
             self.engine.forget_stale(self.memory);
         }

@@ -1,134 +1,159 @@
-//! What is written down about one address space. The profiler keeps it, and the session writes files from it.
+//! What is written down in one account. The recorder keeps it, and the session writes files from it.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
-use super::live_blocks::LiveBlock;
-use super::resident::ResidentBooks;
-use super::retainers::PeakWatch;
-use super::scans::Findings;
-use super::scopes::Scopes;
+use emumassif_syscalls::{Pid, SpaceId};
+
+use super::stack_usage::ThreadStack;
 use super::temporaries::Temporaries;
-use super::thread_frames::ThreadFrames;
-use super::whole_tree::Member;
 use crate::profile::processes::ProcessShares;
-use crate::profile::{LiveProfile, ProgramTime, SiteId, XTree, XTreeKind};
-use crate::stacks::{Sites, Trimming};
+use crate::profile::{Block, LiveProfile, ProgramTime, Settings, SiteId};
+
+/// A block, and the process that answers for it: the one that allocated it.
+pub(super) type Charged = (SpaceId, Block);
+
+/// What one call stack has allocated so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct History {
+    allocations: u64,
+    bytes: u64,
+    temporaries: u64,
+}
+
+impl History {
+    pub fn add(&mut self, other: Self) {
+        self.allocations += other.allocations;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.temporaries += other.temporaries;
+    }
+}
 
 pub struct Books {
     pub profile: LiveProfile,
     pub temporaries: Temporaries,
-    /// Only the books of a whole tree have any.
-    pub processes: ProcessShares,
-    /// Under `--whole-tree`, this repeats each change in the tree's books.
-    pub(super) member: Option<Member>,
-    pub(super) threads: ThreadFrames,
-    pub(super) sites: Sites,
-    pub(super) xtree: Option<XTreeBook>,
-    pub(super) scopes: Option<Box<Scopes>>,
+    /// Only the books of several processes have these.
+    pub processes: Option<ProcessShares>,
     /// Each allocator that was found, with what we do to it, as in `jemalloc (observed)`.
     pub allocators: BTreeSet<String>,
-    /// The results of `--leak-check` and `--retainers`, once the process has ended.
-    pub findings: Findings,
-    pub(super) peak_watch: Option<Box<PeakWatch>>,
-    pub(super) resident: Option<Box<ResidentBooks>>,
-}
-
-/// The xtree has sites of its own, since its stacks are trimmed differently.
-pub(super) struct XTreeBook {
-    pub xtree: XTree,
-    pub sites: Sites,
+    /// The summary's lines for the runtimes whose options are off.
+    pub hints: Vec<String>,
+    /// Under `--stacks=yes`, the threads of the processes that have ended.
+    pub thread_stacks: Vec<(Pid, ThreadStack)>,
+    /// A forked child's books go on from its parent's. This is what each site had done by then.
+    history_at_fork: Vec<History>,
 }
 
 impl Books {
-    pub(super) fn new(profile: LiveProfile, trimming: Rc<Trimming>, xtree: Option<XTreeKind>) -> Self {
-        let xtree = xtree
-            .map(|kind| XTreeBook { xtree: XTree::new(kind), sites: Sites::new(Rc::new(Trimming::least())) });
+    pub fn new(settings: Settings, processes: Option<ProcessShares>) -> Self {
+        Self::continuing(LiveProfile::new(settings), processes)
+    }
+
+    fn continuing(profile: LiveProfile, processes: Option<ProcessShares>) -> Self {
         Self {
-            resident: ResidentBooks::if_asked(profile.settings()),
             profile,
             temporaries: Temporaries::default(),
-            processes: ProcessShares::default(),
-            member: None,
-            threads: ThreadFrames::default(),
-            sites: Sites::new(trimming),
-            xtree,
-            scopes: None,
+            processes,
             allocators: BTreeSet::new(),
-            findings: Findings::default(),
-            peak_watch: None,
+            hints: Vec::new(),
+            thread_stacks: Vec::new(),
+            history_at_fork: Vec::new(),
         }
     }
 
-    /// The site as the running thread has it, which differs only under `--separate-threads`.
-    #[inline(always)]
-    pub(super) fn in_thread(&mut self, site: SiteId) -> SiteId {
-        match self.threads.current {
-            Some(thread) if site != SiteId::ROOT => self.profile.tree.called_from(site, thread),
-            _ => site,
-        }
-    }
-
-    /// Every block that counts comes through here, and goes through the next two.
-    #[inline(always)]
-    pub(super) fn allocate(&mut self, now: ProgramTime, new: LiveBlock) {
-        self.profile.allocate(now, new.block);
-        self.temporaries.allocated(new.address);
-        if let Some(member) = &mut self.member {
-            member.allocate(&self.profile, now, new);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn release(&mut self, now: ProgramTime, old: LiveBlock) {
-        self.profile.release(now, old.block);
-        let is_temporary = self.temporaries.released(old.address, old.block.site);
-        if let Some(member) = &mut self.member {
-            member.release(&self.profile, now, old, is_temporary);
-        }
-        self.take_from_scopes(old);
-    }
-
-    pub(super) fn resize(&mut self, now: ProgramTime, old: LiveBlock, new: LiveBlock) {
-        self.profile.resize(now, old.block, new.block);
-        self.take_from_scopes(old);
-        self.temporaries.resized(old.address, new.address);
-        if let Some(member) = &mut self.member {
-            member.resize(&self.profile, now, old, new);
-        }
-    }
-
-    pub fn xtree(&self) -> Option<&XTree> {
-        self.xtree.as_ref().map(|book| &book.xtree)
-    }
-
-    /// Call this when code is unmapped, since an address may then come to mean something else.
-    pub(super) fn forget_stacks(&mut self) {
-        self.sites = self.sites.fresh();
-        if let Some(book) = &mut self.xtree {
-            book.sites = book.sites.fresh();
-        }
-        if let Some(resident) = &mut self.resident {
-            resident.forget_stacks();
-        }
-    }
-
-    /// A forked child's copy. The sites are only a cache, and most children exec before they need one.
+    /// The copy for a forked child that has an account of its own.
     pub(super) fn fork(&self) -> Self {
-        let copy = |book: &XTreeBook| XTreeBook { xtree: book.xtree.clone(), sites: book.sites.fresh() };
         Self {
-            profile: self.profile.clone(),
             temporaries: self.temporaries.clone(),
-            processes: ProcessShares::default(),
-            member: None,
-            threads: ThreadFrames::default(),
-            sites: self.sites.fresh(),
-            xtree: self.xtree.as_ref().map(copy),
-            resident: self.resident.as_deref().map(ResidentBooks::fork),
-            scopes: self.scopes.clone(),
             allocators: self.allocators.clone(),
-            findings: Findings::default(),
-            peak_watch: self.peak_watch.clone(),
+            history_at_fork: self.profile.tree.sites().map(|site| self.history(site)).collect(),
+            ..Self::continuing(self.profile.clone(), None)
         }
+    }
+
+    fn history(&self, site: SiteId) -> History {
+        let figures = self.profile.figures(site);
+        History {
+            allocations: figures.allocations,
+            bytes: figures.allocated_bytes,
+            temporaries: self.temporaries.at(site),
+        }
+    }
+
+    pub(super) fn history_since_fork(&self, site: SiteId) -> History {
+        let all = self.history(site);
+        let inherited = self.history_at_fork.get(site.index()).copied().unwrap_or_default();
+        History {
+            allocations: all.allocations - inherited.allocations,
+            bytes: all.bytes - inherited.bytes,
+            temporaries: all.temporaries - inherited.temporaries,
+        }
+    }
+
+    /// A block whose allocator has ended is in no history, so the site's live blocks are the least that it gets.
+    pub(super) fn set_history(&mut self, site: SiteId, history: History) {
+        let live = self.history(site);
+        self.profile.set_history(
+            site,
+            history.allocations.max(live.allocations),
+            history.bytes.max(live.bytes),
+        );
+        self.temporaries.add(site, history.temporaries);
+    }
+
+    /// Whether no process but this one is left.
+    pub fn is_last(&self, space: SpaceId) -> bool {
+        self.processes.as_ref().is_none_or(|shares| shares.present().iter().all(|&other| other == space))
+    }
+
+    #[inline(always)]
+    fn add_to_share(&mut self, (space, block): Charged) {
+        if let Some(shares) = &mut self.processes {
+            shares.add(space, block.requested, self.profile.peak().totals.heap);
+        }
+    }
+
+    #[inline(always)]
+    fn take_from_share(&mut self, (space, block): Charged) {
+        if let Some(shares) = &mut self.processes {
+            shares.remove(space, block.requested, self.profile.peak().totals.heap);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn allocate(&mut self, now: ProgramTime, new: Charged) {
+        self.add_to_share(new);
+        self.profile.allocate(now, new.1);
+    }
+
+    pub(super) fn allocate_quietly(&mut self, now: ProgramTime, new: Charged) {
+        self.add_to_share(new);
+        self.profile.allocate_quietly(now, new.1);
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&mut self, now: ProgramTime, old: Charged) {
+        self.take_from_share(old);
+        self.profile.release(now, old.1);
+    }
+
+    pub(super) fn resize(&mut self, now: ProgramTime, old: Charged, new: Charged) {
+        self.take_from_share(old);
+        self.add_to_share(new);
+        self.profile.resize(now, old.1, new.1);
+    }
+
+    /// Releases blocks that go at one instant, as a process's do at its end. No snapshot falls between them.
+    pub(super) fn release_together(&mut self, now: ProgramTime, blocks: impl IntoIterator<Item = Charged>) {
+        self.profile.before_shrinking(now);
+        for old in blocks {
+            self.take_from_share(old);
+            self.profile.release_quietly(old.1);
+        }
+        self.profile.snapshot_if_due(now);
+    }
+
+    /// One process's stacks have gone from `before` to `after` bytes.
+    pub(super) fn change_stacks(&mut self, now: ProgramTime, before: u64, after: u64, travel: u64) {
+        self.profile.set_stacks(now, self.profile.totals().stacks - before + after, travel);
     }
 }

@@ -1,102 +1,153 @@
-//! The profiler's answer when a thread reaches a watched address: an entry point, or a return from one.
+//! The profiler's answer when a thread reaches a watched address: an allocator's entry point, or one in `watches`.
 
-use emumassif_syscalls::{Addr, Memory, Pid, Registers};
+use emumassif_syscalls::{Addr, Memory, Registers};
 
+use super::duty::Duty;
 use super::entry_points::EntryPoint;
+use super::events::{Interests, Occasion, ProcessEvent};
 use super::families::{self, Family};
 use super::graph;
 use super::heaps::HeapFunction;
-use super::helpers::Helper;
-use super::profiler::{Duty, Profiler};
-use super::recorder::{Recorder, Scene};
+use super::profiler::Profiler;
+use super::recorder::Recorder;
 use super::replace::AllocatorCall;
-use super::retainers::Occasion;
+use super::scene::Scene;
 use super::side_calls::{Question, SideCall};
 use super::signature::arguments_in;
+use super::watches::Subscribers;
 use crate::cpu::Reaction;
 use crate::stacks::Cursor;
 
+/// It is boxed because every `malloc` returns one, and nearly always none.
+type RareDuty = Option<Box<Duty>>;
+
 impl Profiler {
-    /// The duty is boxed because every `malloc` returns through here, nearly always with none.
+    /// Every subscriber hears of the address. An allocator comes last, since only that may move the thread on.
     #[inline]
     pub fn reached(
         &mut self,
-        thread: Pid,
         regs: &mut Registers,
         memory: &mut Memory,
         scene: Scene,
-    ) -> (Reaction, Option<Box<Duty>>) {
-        let entry = Cursor::new(regs);
+        new_watches: &mut Vec<Addr>,
+    ) -> (Reaction, RareDuty) {
+        let here = Addr(regs.rip);
+        let subscribers = self.process.watches.get_mut().at(here);
         let mut duty = None;
-        if self.observer.has_returned(thread, regs) {
-            duty = self
-                .observer
-                .finish(thread, regs, memory, &mut Recorder::new(&self.books, scene, entry))
-                .map(Box::new);
-            self.offer_moment(Occasion::AfterAllocation, regs, memory, scene);
+        if !subscribers.is_empty() {
+            duty = self.tell_subscribers(subscribers, regs, memory, scene);
+        }
+        let mut reaction = Reaction::Proceed;
+        if let Some(entry_point) = self.owners.entry_points.at(here) {
+            reaction = self.enter_allocator(entry_point, regs, memory, scene, &mut duty);
+        }
+        self.process.watches.get_mut().take_new(new_watches);
+        (reaction, duty)
+    }
+
+    fn tell_subscribers(
+        &mut self,
+        subscribers: Subscribers,
+        regs: &Registers,
+        memory: &mut Memory,
+        scene: Scene,
+    ) -> RareDuty {
+        let here = Cursor::new(regs);
+        let mut duty = None;
+        if subscribers.contains(Subscribers::RETURN) {
+            duty = self.finish_calls(regs, memory, scene);
+        }
+        if subscribers.contains(Subscribers::RUNTIME) {
+            self.owners.runtimes.reached(
+                regs,
+                memory,
+                &Recorder::new(&self.account, &self.process, scene, here),
+            );
+        }
+        if subscribers.contains(Subscribers::EXIT) {
+            graph::clear_dead_stack(here.sp, memory);
+            self.announce(ProcessEvent::Exiting, scene);
+        }
+        if subscribers.contains(Subscribers::ANALYSIS) {
+            self.tell(Interests::empty(), scene, |analysis, context| analysis.reached(regs, memory, context));
+        }
+        duty
+    }
+
+    /// A thread may have returned from an observed allocator, or from a call whose result we await.
+    #[inline]
+    fn finish_calls(&mut self, regs: &Registers, memory: &mut Memory, scene: Scene) -> RareDuty {
+        let thread = scene.thread.id;
+        let mut duty = None;
+        if self.owners.observer.has_returned(thread, regs) {
+            let mut recorder = Recorder::new(&self.account, &self.process, scene, Cursor::new(regs));
+            duty = self.owners.observer.finish(thread, regs, memory, &mut recorder).map(Box::new);
+            self.offer(Occasion::AfterAllocation, regs, memory, scene);
         }
         if let Some(call) = self.side_calls.take_returned(thread, regs) {
             duty = self.finish_side_call(call, Addr(regs.rax), memory, scene).map(Box::new).or(duty);
         }
-        match self.runtimes.reached(regs, memory, &self.books, scene) {
-            Reaction::Proceed => {}
-            reaction => return (reaction, duty),
+        duty
+    }
+
+    #[inline(always)]
+    fn enter_allocator(
+        &mut self,
+        entry_point: EntryPoint,
+        regs: &mut Registers,
+        memory: &mut Memory,
+        scene: Scene,
+        duty: &mut RareDuty,
+    ) -> Reaction {
+        if self.owners.runtimes.before_allocator_call(regs, memory, scene) == Reaction::Replaced {
+            return Reaction::Replaced;
         }
-        let Some(entry_point) = self.entry_points.at(entry.at) else {
-            if self.checks_leaks() && self.helpers.address_of(Helper::Exit) == Some(entry.at) {
-                graph::clear_dead_stack(entry.sp, memory);
-                self.note_exit();
-            }
-            return (self.reached_in_scopes(regs, memory, scene), duty);
-        };
+        let thread = scene.thread.id;
+        let entry = Cursor::new(regs);
         // With a bad stack, the function's own code should be what faults.
-        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return (Reaction::Proceed, duty) };
-        let mut recorder = Recorder::new(&self.books, scene, caller);
-        recorder.is_nested = self.observer.is_inside(thread, entry.at, memory, &recorder);
-        if self.settings.finds_retainers
+        let Some(caller) = Cursor::caller_at_entry(regs, memory) else { return Reaction::Proceed };
+        let mut recorder = Recorder::new(&self.account, &self.process, scene, caller);
+        recorder.is_nested = self.owners.observer.is_inside(thread, entry.at, memory, &recorder);
+        if self.account.wants(Interests::OCCASIONS)
             && !recorder.is_nested
             && let Some(argument) = entry_point.released_argument()
         {
-            self.before_release(Addr(arguments_in(regs)[usize::from(argument)]), regs, memory, scene);
+            let address = Addr(arguments_in(regs)[usize::from(argument)]);
+            self.offer(Occasion::BeforeRelease(address), regs, memory, scene);
         }
         let first_argument = Addr(regs.rdi);
-        let reaction = match entry_point {
+        let mut ask = |question| {
+            self.side_calls.enter(thread, SideCall { caller, question });
+            recorder.watch_return();
+        };
+        match entry_point {
             EntryPoint::Replaced { function, is_cxx } => {
-                self.entry_points.note_served(is_cxx);
+                self.owners.entry_points.note_served(is_cxx);
                 let mut call = AllocatorCall { regs, memory, recorder: &recorder, invalid_pointer: None };
-                let reaction = self.replacement.serve(function, &mut call, &self.helpers);
+                let reaction = self.owners.replacement.serve(function, &mut call, &self.helpers);
                 if let Some(pointer) = call.invalid_pointer {
                     self.bad_frees += 1;
-                    duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
+                    *duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
-                self.offer_moment(Occasion::AfterAllocation, regs, memory, scene);
-                reaction
+                self.offer(Occasion::AfterAllocation, regs, memory, scene);
+                return reaction;
             }
-            _ if recorder.is_nested => Reaction::Proceed,
+            _ if recorder.is_nested => {}
             EntryPoint::Observed(signature) => {
-                self.observer.enter(thread, signature, regs, memory, &recorder)
+                self.owners.observer.enter(thread, signature, regs, memory, &recorder)
             }
-            EntryPoint::Heap(HeapFunction::GetThreadPart) => {
-                self.ask(thread, caller, Question::ThreadPartOf(first_argument))
-            }
+            EntryPoint::Heap(HeapFunction::GetThreadPart) => ask(Question::ThreadPartOf(first_argument)),
             EntryPoint::Heap(function) => {
-                self.observer.act_on_heap(function, thread, first_argument, memory, &recorder);
-                Reaction::Proceed
+                self.owners.observer.act_on_heap(function, thread, first_argument, memory, &recorder);
             }
             EntryPoint::SlowPath(family) => {
-                duty = inlined_fast_path(family, caller, scene).map(Box::new).or(duty);
-                Reaction::Proceed
+                *duty = inlined_fast_path(family, caller, scene).map(Box::new).or(duty.take())
             }
             EntryPoint::Unknown(family) => {
-                self.ask(thread, caller, Question::IsUnseen { family, entry: entry.at, first_argument })
+                ask(Question::IsUnseen { family, entry: entry.at, first_argument })
             }
-        };
-        (reaction, duty)
-    }
-
-    fn ask(&mut self, thread: Pid, caller: Cursor, question: Question) -> Reaction {
-        self.side_calls.enter(thread, SideCall { caller, question });
-        self.observer.watch_return_to(caller)
+        }
+        Reaction::Proceed
     }
 
     #[cold]
@@ -109,7 +160,7 @@ impl Profiler {
     ) -> Option<Duty> {
         let (family, entry, first_argument) = match call.question {
             Question::ThreadPartOf(heap) => {
-                self.observer.heaps.note_thread_part(heap, result);
+                self.owners.observer.heaps.note_thread_part(heap, result);
                 return None;
             }
             Question::IsUnseen { family, entry, first_argument } => (family, entry, first_argument),
@@ -118,9 +169,9 @@ impl Profiler {
         let function = scene.function_at(entry);
         let is_unseen =
             if function.contains("free") || function.contains("delete") || function.contains("dalloc") {
-                self.observer.has_block(first_argument)
+                self.owners.observer.has_block(first_argument)
             } else {
-                memory.extent_of(result).is_some() && !self.observer.has_block(result)
+                memory.extent_of(result).is_some() && !self.owners.observer.has_block(result)
             };
         if !is_unseen || families::is_internal(&scene.function_at(call.caller.at)) {
             return None;

@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use emumassif_syscalls::Addr;
 
+use super::live_blocks::BlockId;
 use crate::profile::SiteId;
 
 const UNIT_BYTES: u64 = 16;
@@ -57,12 +58,13 @@ pub enum PieceState {
     /// A free piece, with its neighbours in its ring.
     Hole { previous: PieceId, next: PieceId },
     /// `site` is the root for a block that is ignored.
-    Block { requested: u64, site: SiteId, has_own_region: bool },
+    Block { id: BlockId, requested: u64, site: SiteId, has_own_region: bool },
 }
 
 impl PieceState {
     /// The state of a piece that is between rings, or not yet handed out.
-    pub const IN_TRANSIT: Self = Self::Block { requested: 0, site: SiteId::ROOT, has_own_region: false };
+    pub const IN_TRANSIT: Self =
+        Self::Block { id: BlockId::FIRST, requested: 0, site: SiteId::ROOT, has_own_region: false };
 }
 
 #[derive(Clone)]

@@ -4,7 +4,7 @@
 //! them on request, so it costs those calls nothing.
 
 use std::cmp::Reverse;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
 use emumassif_syscalls::Addr;
@@ -12,9 +12,24 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::{Block, SiteId};
 
+/// A block's identity: its place among all the allocations of the run. A resize makes a new block, and a forked
+/// child's copy keeps its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId(NonZeroU64);
+
+impl BlockId {
+    pub const FIRST: Self = Self(NonZeroU64::MIN);
+
+    #[inline]
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
 /// A block, at the address that the guest was given.
 #[derive(Clone, Copy)]
 pub struct LiveBlock {
+    pub id: BlockId,
     pub address: Addr,
     pub block: Block,
 }
@@ -33,8 +48,14 @@ impl LiveBlock {
 
 /// Something that keeps live blocks: the replaced allocator, the observer, the client requests, or a language runtime.
 pub trait BlockOwner {
-    /// Adds every live block to `all`, in any order.
-    fn list_blocks(&self, all: &mut Vec<LiveBlock>);
+    /// Visits every live block, in any order.
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock));
+
+    fn list_blocks(&self) -> Vec<LiveBlock> {
+        let mut all = Vec::new();
+        self.visit_blocks(&mut |live| all.push(live));
+        all
+    }
 }
 
 /// The few bytes of a block that a search looks at, so that many blocks fit in a line of the cache.
@@ -66,7 +87,7 @@ pub struct LiveBlocks {
 }
 
 impl LiveBlocks {
-    pub(super) fn new(mut blocks: Vec<LiveBlock>) -> Self {
+    pub fn new(mut blocks: Vec<LiveBlock>) -> Self {
         blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.block.site.index()));
         let mut enclosing = Vec::with_capacity(blocks.len());
         let mut open: Vec<u32> = Vec::new();
@@ -175,6 +196,7 @@ mod tests {
 
     fn live(address: u64, requested: u64) -> LiveBlock {
         LiveBlock {
+            id: BlockId::FIRST,
             address: Addr(address),
             block: Block { site: SiteId::ROOT, requested, usable: requested },
         }

@@ -1,56 +1,61 @@
-//! The heap profiler: the guest's memory as a profile counts it.
+//! The heap profiler: it finds the guest's blocks and pages, keeps the books, and reports events to the analyses.
 //!
-//! The session tells each process's [`Profiler`] what the CPU and the kernel report, and carries out the
-//! [`Duty`] that comes back. Everything else here is a part of that type.
+//! The session tells each process's [`Profiler`] what the CPU and the kernel report, and carries out the [`Duty`]
+//! that comes back. Nothing here names an analysis or a runtime: they plug into `events` and `runtime`.
 
+mod account;
 mod blind_spots;
 mod books;
 mod calls;
 mod custom;
+mod duty;
 mod entry_points;
+pub mod events;
 mod families;
-mod graph;
+mod family;
+mod gathering;
+pub mod graph;
 mod heaps;
 mod helpers;
 mod holes;
-mod leaks;
 mod live_blocks;
 mod monitor;
 mod observe;
+mod owners;
 mod pages;
 mod placement;
 mod printf;
+mod process;
 mod profiler;
 mod recorder;
 mod replace;
 mod requests;
-mod resident;
-mod retainers;
+mod runtime;
 mod scans;
-mod scopes;
+mod scene;
 mod side_calls;
 mod signature;
 mod stack_usage;
 mod standard;
-mod survey;
+pub mod survey;
 mod temporaries;
-mod thread_frames;
-mod whole_tree;
+mod watches;
 
+pub use account::{Account, Analyses};
 pub use books::Books;
 pub use custom::CustomFunction;
+pub use duty::Duty;
 pub use entry_points::{AllocatorChoice, Policy};
-pub use leaks::{LeakReport, Suppressions};
-pub use live_blocks::{BlockOwner, LiveBlock, LiveBlocks};
+pub use gathering::Gathering;
+pub use live_blocks::{BlockId, BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;
-pub use profiler::{Duty, Origin, Profiler, ProfilerSettings};
-pub use recorder::{ActingThread, Recorder, Scene};
-pub use retainers::Occasion;
-pub use scans::Findings;
-pub use scopes::ScopeGlobs;
+pub use profiler::{Profiler, ProfilerSettings};
+pub use recorder::Recorder;
+pub use runtime::{KnownRuntime, NewCode, Runtime, Sighting};
+pub use scans::Scanner;
+pub use scene::{ActingThread, Origin, Scene};
 pub use signature::Signature;
-pub use whole_tree::{Newcomer, WholeTree};
 
 /// No real block is larger than the address space. Larger ones are left out, so that sums cannot overflow.
 const LARGEST_BLOCK: u64 = 1 << 47;

@@ -4,16 +4,15 @@
 //! left by an exception or `longjmp` is noticed at the thread's next one.
 
 use emumassif_syscalls::{Addr, Memory, Pid, Registers};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::LARGEST_BLOCK;
+use super::duty::Duty;
 use super::heaps::{HeapFunction, HeapId, Heaps};
-use super::live_blocks::{BlockOwner, LiveBlock};
+use super::live_blocks::{BlockId, BlockOwner, LiveBlock};
 use super::placement::MINIMUM_ALIGNMENT;
-use super::profiler::Duty;
 use super::recorder::Recorder;
 use super::signature::{Returns, Signature, arguments_in};
-use crate::cpu::Reaction;
 use crate::profile::{Block, SiteId};
 use crate::stacks::Cursor;
 
@@ -70,6 +69,7 @@ impl OpenCall {
 /// What the table keeps of a block. Its usable size follows from the requested one.
 #[derive(Clone, Copy)]
 struct Observed {
+    id: BlockId,
     requested: u64,
     site: SiteId,
     heap: HeapId,
@@ -78,7 +78,11 @@ struct Observed {
 impl Observed {
     fn at(self, address: Addr) -> LiveBlock {
         let usable = self.requested.next_multiple_of(MINIMUM_ALIGNMENT);
-        LiveBlock { address, block: Block { site: self.site, requested: self.requested, usable } }
+        LiveBlock {
+            id: self.id,
+            address,
+            block: Block { site: self.site, requested: self.requested, usable },
+        }
     }
 }
 
@@ -89,7 +93,6 @@ pub struct Observer {
     pub heaps: Heaps,
     /// A leak check must not find a freed block's pointers in the next one.
     clears_blocks: bool,
-    watched_returns: FxHashSet<Addr>,
 }
 
 impl Observer {
@@ -101,9 +104,9 @@ impl Observer {
         self.open_calls.contains_key(&thread)
     }
 
-    /// The callers of the calls that are under way, in any order.
-    pub fn open_callers(&self) -> impl Iterator<Item = Cursor> {
-        self.open_calls.values().map(|call| call.caller)
+    /// The threads and callers of the calls that are under way, in any order.
+    pub fn open_calls(&self) -> impl Iterator<Item = (Pid, Cursor)> {
+        self.open_calls.iter().map(|(&thread, call)| (thread, call.caller))
     }
 
     /// Whether the call that the recorder is at, to `entry`, is made from within an observed one.
@@ -148,7 +151,7 @@ impl Observer {
         regs: &Registers,
         memory: &Memory,
         recorder: &Recorder,
-    ) -> Reaction {
+    ) {
         let arguments = arguments_in(regs);
         // An unknown pointer is no mistake: `delete` has passed it on to `free`, say.
         let old = signature.old.and_then(|old| self.take(Addr(arguments[usize::from(old)])));
@@ -156,7 +159,7 @@ impl Observer {
             if let Some((address, old)) = old {
                 recorder.released(memory, old.at(address));
             }
-            return Reaction::Proceed;
+            return;
         }
         let first_argument = Addr(regs.rdi);
         let call = OpenCall {
@@ -174,16 +177,7 @@ impl Observer {
             old,
         };
         self.open_calls.insert(thread, call);
-        self.watch_return_to(call.caller)
-    }
-
-    pub fn watch_return_to(&mut self, caller: Cursor) -> Reaction {
-        let return_address = caller.at + 1;
-        if self.watched_returns.insert(return_address) {
-            Reaction::AlsoWatch(return_address)
-        } else {
-            Reaction::Proceed
-        }
+        recorder.watch_return();
     }
 
     /// Whether the thread has just returned from its open call.
@@ -202,6 +196,7 @@ impl Observer {
     ) -> Option<Duty> {
         let call = self.open_calls.remove(&thread)?;
         recorder.from = call.caller;
+        recorder.custom_function = call.is_doubted.then_some(call.entry);
         let address = call.new_address(regs.rax, memory);
         let size = call.new_size(address, memory);
         if call.is_doubted && !address.is_null() && !is_mapped(memory, address, size) {
@@ -231,7 +226,8 @@ impl Observer {
     fn record(&mut self, call: &OpenCall, address: Addr, size: u64, memory: &Memory, recorder: &Recorder) {
         // An arena that was reset hands its addresses out again without a free.
         self.release(address, memory, recorder);
-        let mut new = Observed { requested: size, site: SiteId::ROOT, heap: call.heap };
+        let mut new =
+            Observed { id: recorder.new_id(), requested: size, site: SiteId::ROOT, heap: call.heap };
         if let Some((old_address, old)) = call.old {
             if old_address == address {
                 new.heap = old.heap;
@@ -270,11 +266,6 @@ impl Observer {
             HeapFunction::GetThreadPart => {}
         }
     }
-
-    /// Call this when code is unmapped: other code at the same address has yet to be watched.
-    pub fn forget_returns(&mut self) {
-        self.watched_returns.clear();
-    }
 }
 
 /// Whether the program has a mapping at every byte of a block.
@@ -300,10 +291,9 @@ fn outside_mappings(call: &OpenCall, recorder: &Recorder) -> Duty {
 }
 
 impl BlockOwner for Observer {
-    fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-        all.extend(self.blocks.iter().map(|(&address, observed)| observed.at(address)));
-        all.extend(
-            self.open_calls.values().filter_map(|call| call.old).map(|(address, old)| old.at(address)),
-        );
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        let settled = self.blocks.iter().map(|(&address, &observed)| (address, observed));
+        let being_resized = self.open_calls.values().filter_map(|call| call.old);
+        settled.chain(being_resized).map(|(address, observed)| observed.at(address)).for_each(visit);
     }
 }

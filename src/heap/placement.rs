@@ -9,7 +9,7 @@ use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use hashbrown::HashTable;
 
 use super::holes::{Piece, PieceId, PieceState, Pieces};
-use super::live_blocks::LiveBlock;
+use super::live_blocks::{BlockId, LiveBlock};
 use crate::profile::{Block, SiteId};
 
 pub const MINIMUM_ALIGNMENT: u64 = 16;
@@ -63,14 +63,14 @@ fn insert(blocks: &mut HashTable<PieceId>, id: PieceId, pieces: &Pieces) {
 }
 
 impl Placement {
-    /// Returns the address and the block, unless memory has run out. `alignment` is a power of two.
+    /// Returns the block, unless memory has run out. `alignment` is a power of two.
     pub fn allocate(
         &mut self,
         memory: &mut Memory,
         requested: u64,
         alignment: u64,
-        site: impl FnOnce(&Memory) -> SiteId,
-    ) -> Option<(Addr, Block)> {
+        label: impl FnOnce(&Memory) -> (BlockId, SiteId),
+    ) -> Option<LiveBlock> {
         if requested.max(alignment) >= IMPOSSIBLE_SIZE {
             return None;
         }
@@ -85,15 +85,15 @@ impl Placement {
         } else {
             self.carve(memory, size, true)?
         };
-        let site = site(memory);
-        self.pieces[id].state = PieceState::Block { requested, site, has_own_region };
+        let (block_id, site) = label(memory);
+        self.pieces[id].state = PieceState::Block { id: block_id, requested, site, has_own_region };
         let Piece { address, usable, .. } = self.pieces[id];
         if self.blocks.len() < self.blocks.capacity() {
             insert(&mut self.blocks, id, &self.pieces);
         } else {
             self.rebuild_table();
         }
-        Some((address, Block { site, requested, usable }))
+        Some(LiveBlock { id: block_id, address, block: Block { site, requested, usable } })
     }
 
     /// The table would grow by itself in the order of its hashes, and miss the cache for each block's address.
@@ -192,11 +192,13 @@ impl Placement {
         }
     }
 
-    fn block(&self, id: PieceId) -> Block {
-        let Piece { usable, state: PieceState::Block { requested, site, .. }, .. } = self.pieces[id] else {
+    fn block(&self, piece: PieceId) -> LiveBlock {
+        let Piece { address, usable, state: PieceState::Block { id, requested, site, .. }, .. } =
+            self.pieces[piece]
+        else {
             unreachable!("the table holds only blocks")
         };
-        Block { site, requested, usable }
+        LiveBlock { id, address, block: Block { site, requested, usable } }
     }
 
     fn find(&self, address: Addr) -> Option<PieceId> {
@@ -204,22 +206,23 @@ impl Placement {
     }
 
     /// The live block that starts at `address`.
-    pub fn get(&self, address: Addr) -> Option<Block> {
+    pub fn get(&self, address: Addr) -> Option<LiveBlock> {
         self.find(address).map(|id| self.block(id))
     }
 
-    /// Gives a live block another requested size, within its usable size, and another site.
-    pub fn relabel(&mut self, address: Addr, block: Block) {
-        if let Some(id) = self.find(address)
-            && let PieceState::Block { requested, site, .. } = &mut self.pieces[id].state
+    /// Puts `new` in the place of the live block at its address, whose usable size it fits in.
+    pub fn relabel(&mut self, new: LiveBlock) {
+        if let Some(piece) = self.find(new.address)
+            && let PieceState::Block { id, requested, site, .. } = &mut self.pieces[piece].state
         {
-            *requested = block.requested;
-            *site = block.site;
+            *id = new.id;
+            *requested = new.block.requested;
+            *site = new.block.site;
         }
     }
 
     /// Returns the block, if there was one.
-    pub fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<Block> {
+    pub fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<LiveBlock> {
         let entry = self.blocks.find_entry(hash(address), |&id| self.pieces[id].address == address).ok()?;
         let (mut id, _) = entry.remove();
         let block = self.block(id);
@@ -261,7 +264,7 @@ impl Placement {
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
-        self.block_ids().map(|id| LiveBlock { address: self.pieces[id].address, block: self.block(id) })
+        self.block_ids().map(|id| self.block(id))
     }
 
     pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
@@ -296,7 +299,7 @@ mod tests {
         for _ in 0..20_000 {
             if let Some(&address) = live.keys().nth(random(600) as usize) {
                 assert_eq!(
-                    placement.release(&mut memory, address).map(|block| block.usable),
+                    placement.release(&mut memory, address).map(|live| live.block.usable),
                     live.remove(&address)
                 );
                 assert!(placement.release(&mut memory, address).is_none());
@@ -305,8 +308,8 @@ mod tests {
             let scale = random(24);
             let size = random(1 << scale);
             let alignment = 16 << random(40).saturating_sub(30);
-            let (address, block) =
-                placement.allocate(&mut memory, size, alignment, |_| SiteId::ROOT).unwrap();
+            let LiveBlock { address, block, .. } =
+                placement.allocate(&mut memory, size, alignment, |_| (BlockId::FIRST, SiteId::ROOT)).unwrap();
             assert!(address.0.is_multiple_of(alignment) && block.usable >= size);
             assert!(memory.read::<u8>((address + block.usable).into()).is_ok());
             assert!(

@@ -1,104 +1,80 @@
-//! The profiler of one address space: the one type that the session talks to.
+//! The profiler of one address space: the one type that the session tells of a process. `calls` has its hot path.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Backing, Memory, PageChange, Pid, Program, Registers};
+use emumassif_syscalls::{
+    Addr, Backing, Context as ThreadContext, Memory, PageChange, Pid, Program, Registers, SpaceId,
+};
 
-use super::books::Books;
-use super::entry_points::{AllocatorChoice, EntryPoints};
-use super::graph::{RootWatch, ThreadRoots};
+use super::account::Account;
+use super::blind_spots;
+use super::duty::Duty;
+use super::entry_points::AllocatorChoice;
+use super::events::{Analysis, Context, Fork, Interests, Occasion, ProcessEvent};
+use super::graph::{Pause, ThreadRoots, resting_threads};
 use super::helpers::{Helper, Helpers};
-use super::leaks::Suppressions;
-use super::live_blocks::{BlockOwner, LiveBlock, LiveBlocks};
-use super::monitor::MonitorCommand;
-use super::observe::Observer;
-use super::pages::Pages;
-use super::recorder::{Recorder, Scene};
-use super::replace::Replacement;
-use super::requests::{Answer, Requests};
-use super::retainers::Occasion;
-use super::scopes::ScopeGlobs;
+use super::live_blocks::BlockOwner;
+use super::owners::BlockOwners;
+use super::pages::{PageEntry, Pages};
+use super::process::{IdCounter, Process, program_frame};
+use super::recorder::Recorder;
+use super::requests::Answer;
+use super::runtime::KnownRuntime;
+use super::scans::Scanner;
+use super::scene::{Origin, Scene};
 use super::side_calls::SideCalls;
-use super::stack_usage::{StackUsage, ThreadStack};
+use super::stack_usage::StackUsage;
+use super::watches::Subscribers;
 use crate::cpu::StackMovement;
-use crate::profile::{self, FrameId, LiveProfile, Measure, ProgramTime, SiteId, XTreeKind};
-use crate::runtimes::{RuntimeChoice, Runtimes};
-use crate::stacks::{Cursor, Trimming};
+use crate::profile::processes::JsonProcess;
+use crate::profile::{Measure, ProgramTime, SiteId};
+use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::Module;
 
-/// What the user asked for, which is the same for every process of a run.
+/// What is the same for every process of a run.
 pub struct ProfilerSettings {
-    pub profile: profile::Settings,
+    pub measure: Measure,
     pub trimming: Rc<Trimming>,
-    pub xtree: Option<XTreeKind>,
     pub allocators: AllocatorChoice,
-    pub runtimes: RuntimeChoice,
-    pub scopes: Option<Rc<ScopeGlobs>>,
+    pub runtimes: Vec<KnownRuntime>,
     /// `--alignment`.
     pub alignment: u64,
     /// `--realloc-zero-bytes-frees`.
     pub zero_size_realloc_frees: bool,
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
-    /// With `None`, there is no leak check.
-    pub leak_suppressions: Option<Rc<Suppressions>>,
-    /// `--retainers`, which always comes with a leak check.
-    pub finds_retainers: bool,
+    pub ids: IdCounter,
 }
 
-/// Something that the session must do for the profiler, which has neither a log nor files.
-pub enum Duty {
-    /// Warn, unless the same has been said before.
-    WarnOnce(String),
-    /// Warn, however often it has been said.
-    Warn(String),
-    /// Warn with a backtrace, once for each place in the program.
-    WarnAt { text: String, stack: Vec<FrameId> },
-    /// Print the guest's text, and then the stack, which may be empty.
-    Print { text: String, stack: Vec<FrameId> },
-    /// Write a file that the guest asked for.
-    Write(MonitorCommand),
-}
-
-/// Where a page was mapped or touched from.
-#[derive(Clone, Copy)]
-pub enum Origin<'a> {
-    /// The kernel did it unasked, as when it loads a program.
-    Kernel,
-    Thread(Pid, Cursor, &'a Memory),
-}
-
-#[derive(Clone)]
 pub struct Profiler {
-    pub(super) settings: Rc<ProfilerSettings>,
-    pub(super) books: Rc<RefCell<Books>>,
-    pub(super) entry_points: EntryPoints,
+    settings: Rc<ProfilerSettings>,
+    pub(super) account: Rc<Account>,
+    pub(super) process: Process,
+    pub(super) owners: BlockOwners,
     pub(super) helpers: Helpers,
+    pub(super) side_calls: SideCalls,
     /// The functions still to be called at exit, last first.
     cleanups: Vec<Helper>,
-    pub(super) replacement: Replacement,
-    pub(super) observer: Observer,
-    pub(super) side_calls: SideCalls,
-    pub runtimes: Runtimes,
-    requests: Requests,
     pages: Pages,
     stack_usage: StackUsage,
-    pub(super) root_watch: RootWatch,
+    /// In a whole tree the books name the allocators of all processes, so they cannot tell.
+    has_allocator: bool,
     /// How often the program has freed what was no live block.
     pub bad_frees: u64,
     /// The threads as they were when the process began to end, before we had it run its cleanup.
-    pub(super) final_threads: Vec<ThreadRoots>,
+    final_threads: Option<Vec<ThreadRoots>>,
 }
 
 impl Profiler {
-    pub fn new(settings: Rc<ProfilerSettings>, program: &Program) -> Self {
-        let profile = LiveProfile::new(settings.profile.clone());
-        let mut books =
-            Books::new(profile, settings.trimming.clone(), settings.xtree).with_scopes(&settings.scopes);
-        books.peak_watch = settings.finds_retainers.then(Box::default);
+    /// The profiler of a program that has just begun. Call [`Self::begin`] next.
+    pub fn new(
+        settings: Rc<ProfilerSettings>,
+        account: Rc<Account>,
+        space: SpaceId,
+        program: &Program,
+    ) -> Self {
         let mut cleanups = Vec::new();
         if settings.run_libc_freeres {
             cleanups.push(Helper::FreeLibcResources);
@@ -106,110 +82,179 @@ impl Profiler {
         if settings.run_cxx_freeres {
             cleanups.push(Helper::FreeCxxResources);
         }
-        let checks_leaks = settings.leak_suppressions.is_some();
         Self {
-            books: Rc::new(RefCell::new(books)),
-            entry_points: EntryPoints::new(program),
+            process: Process::new(
+                space,
+                settings.ids.clone(),
+                settings.trimming.clone(),
+                account.analyses.count(),
+            ),
+            owners: BlockOwners::new(program, &settings, account.wants(Interests::SCANS)),
             helpers: Helpers::default(),
-            cleanups,
-            replacement: Replacement::new(settings.alignment, settings.zero_size_realloc_frees, checks_leaks),
-            observer: Observer::new(checks_leaks),
             side_calls: SideCalls::default(),
-            runtimes: Runtimes::default(),
-            requests: Requests::default(),
-            pages: Pages::default(),
+            cleanups,
+            pages: Pages::new(space, account.is_shared()),
             stack_usage: StackUsage::default(),
-            root_watch: RootWatch::default(),
+            has_allocator: false,
             bad_frees: 0,
-            final_threads: Vec::new(),
+            final_threads: None,
+            account,
             settings,
         }
     }
 
-    /// The profiler of the process `child`, which `forking_thread` has just made.
-    pub fn fork(&self, forking_thread: Pid, child: Pid) -> Self {
-        let books = Rc::new(RefCell::new(self.books.borrow().fork()));
-        let mut forked = Self { books, ..self.clone() };
-        forked.stack_usage.rename(forking_thread, child);
-        forked.rename_in_scopes(forking_thread, child);
-        forked
+    /// The profiler of a process that this one has just forked. Call [`Self::begin`] on it next.
+    pub fn fork(&mut self, child: SpaceId) -> Self {
+        let is_shared = self.account.is_shared();
+        Self {
+            settings: self.settings.clone(),
+            account: if is_shared { self.account.clone() } else { Rc::new(self.account.fork()) },
+            process: self.process.fork(child, is_shared),
+            owners: self.owners.clone(),
+            helpers: self.helpers.clone(),
+            side_calls: self.side_calls.clone(),
+            cleanups: self.cleanups.clone(),
+            pages: self.pages.fork(child, &mut self.account.tree_pages.borrow_mut()),
+            stack_usage: self.stack_usage.clone(),
+            has_allocator: self.has_allocator,
+            bad_frees: self.bad_frees,
+            final_threads: self.final_threads.clone(),
+        }
     }
 
-    pub fn books(&self) -> &Rc<RefCell<Books>> {
-        &self.books
+    /// Enters the process in its account. `listing` is its row in a whole tree's profile.
+    pub fn begin(&mut self, listing: JsonProcess, fork: Option<Fork>, scene: Scene) {
+        let mut books = self.account.books.borrow_mut();
+        if let Some(shares) = &mut books.processes {
+            self.process.program_frame = Some(program_frame(&listing, &mut scene.frames.borrow_mut()));
+            shares.add_process(self.process.space(), listing);
+            books.change_stacks(scene.now, 0, self.stack_usage.total, 0);
+        }
+        drop(books);
+        if let Some(fork) = fork {
+            self.stack_usage.rename(fork.forking_thread, fork.child);
+        }
+        self.announce(fork.map_or(ProcessEvent::Started, ProcessEvent::Forked), scene);
     }
 
-    pub fn live_blocks(&self) -> LiveBlocks {
-        let mut blocks = Vec::new();
-        self.list_blocks(&mut blocks);
-        LiveBlocks::new(blocks)
+    pub fn account(&self) -> &Rc<Account> {
+        &self.account
     }
 
-    pub(super) fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-        self.replacement.list_blocks(all);
-        self.observer.list_blocks(all);
-        self.requests.list_blocks(all);
-        self.runtimes.list_blocks(all);
+    /// What the process holds now, or in a whole tree what it has allocated of that.
+    pub fn held_bytes(&self) -> u64 {
+        let books = self.account.books.borrow();
+        let share = books.processes.as_ref().map(|shares| shares.process(self.process.space()).at_exit_bytes);
+        share.unwrap_or(books.profile.totals().heap)
     }
 
-    pub fn checks_leaks(&self) -> bool {
-        self.settings.leak_suppressions.is_some()
+    /// Gives an event to the analyses that have all these interests.
+    #[inline(never)]
+    pub(super) fn tell(
+        &self,
+        wanted: Interests,
+        scene: Scene,
+        event: impl FnMut(&mut dyn Analysis, &Context),
+    ) {
+        self.account.analyses.tell(wanted, (&self.account.books.borrow(), &self.process, scene), event);
     }
 
-    /// Whether the live blocks add up to the profile's heap, as they always should.
-    pub fn is_balanced(&self) -> bool {
-        let live_blocks = self.live_blocks();
-        let counted = live_blocks.iter().filter(|live| !live.is_ignored());
-        let live_bytes: u64 = counted.map(|live| live.block.requested).sum();
-        !self.counts_blocks() || live_bytes == self.books.borrow().profile.totals().heap
+    pub(super) fn announce(&self, event: ProcessEvent, scene: Scene) {
+        self.tell(Interests::empty(), scene, |analysis, context| {
+            analysis.process_changed(event, &self.owners, context)
+        });
     }
 
-    /// Each thread's stack, which is only followed under `--stacks=yes`.
-    pub fn thread_stacks(&self) -> &BTreeMap<Pid, ThreadStack> {
-        &self.stack_usage.threads
+    /// `regs` are those of the scene's thread.
+    #[inline(always)]
+    pub fn offer(&self, occasion: Occasion, regs: &Registers, memory: &mut Memory, scene: Scene) {
+        if self.account.wants(Interests::OCCASIONS) {
+            self.tell(Interests::OCCASIONS, scene, |analysis, context| {
+                analysis.occasion(occasion, regs, memory, &self.owners, context);
+            });
+        }
     }
 
-    pub(super) fn counts_blocks(&self) -> bool {
-        self.settings.profile.measure == Measure::Blocks
+    /// Ask this before and after each turn. If so, call [`Self::note_threads`].
+    #[inline]
+    pub fn wants_threads(&self) -> bool {
+        self.account.wants(Interests::OCCASIONS)
+            && self.account.analyses.any(|analysis| analysis.wants_threads(self.process.space()))
+    }
+
+    pub fn note_threads(&self, threads: &[(Pid, ThreadContext)], memory: &mut Memory, scene: Scene) {
+        let threads = resting_threads(threads, memory);
+        self.tell(Interests::OCCASIONS, scene, |analysis, context| {
+            analysis.note_threads(&threads, memory, &self.owners, context);
+        });
+    }
+
+    /// The scene's thread has started another.
+    pub fn thread_started(&self, thread: Pid, origin: Origin, scene: Scene) {
+        if let Origin::Thread(_, from, memory) = origin {
+            self.announce(ProcessEvent::ThreadStarted(thread, from, memory), scene);
+        }
+    }
+
+    pub fn name_thread(&mut self, thread: Pid, name: &[u8], is_unnamed: bool, frames: &mut Frames) {
+        self.process.name_thread(thread, name, is_unnamed, frames);
+    }
+
+    fn counts_blocks(&self) -> bool {
+        self.settings.measure == Measure::Blocks
     }
 
     /// The process has mapped a module's code. Returns the addresses that the CPU must now watch.
-    pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
+    pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>, scene: Scene) -> Vec<Addr> {
         self.helpers.add(module, range);
-        self.root_watch.code_mapped(module);
-        let mut watched = self.runtimes.code_mapped(module, range, &self.settings);
-        if !self.counts_blocks() {
-            return watched;
+        self.owners.root_watch.code_mapped(module);
+        for address in
+            self.owners.runtimes.code_mapped(module, range, self.settings.measure, &self.settings.runtimes)
+        {
+            self.process.watch(address, Subscribers::RUNTIME);
         }
-        watched.extend(self.scope_entries(module, range));
-        let Books { allocators, member, .. } = &mut *self.books.borrow_mut();
-        watched.extend(self.entry_points.add(module, range, &self.settings.allocators, allocators));
-        if let Some(member) = member {
-            member.note_allocators(allocators);
+        let mut watched =
+            if self.counts_blocks() { self.find_entry_points(module, range) } else { Vec::new() };
+        self.tell(Interests::empty(), scene, |analysis, context| {
+            analysis.code_mapped(module, range, &self.owners, context)
+        });
+        if self.account.wants(Interests::SCANS)
+            && let Some(exit) = self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit))
+        {
+            self.process.watch(exit, Subscribers::EXIT);
         }
-        if self.checks_leaks() {
-            watched.extend(self.helpers.address_of(Helper::Exit).filter(|exit| range.contains(exit)));
-        }
+        self.process.watches.get_mut().take_new(&mut watched);
         watched
     }
 
-    pub fn code_unmapped(&mut self, range: &Range<Addr>) {
-        self.entry_points.remove(range);
+    fn find_entry_points(&mut self, module: Module, range: &Range<Addr>) -> Vec<Addr> {
+        let mut books = self.account.books.borrow_mut();
+        // A name may be withdrawn, but not one that another process of the account has given.
+        let mut names =
+            if books.processes.is_some() { BTreeSet::new() } else { std::mem::take(&mut books.allocators) };
+        let entries = self.owners.entry_points.add(module, range, &self.settings.allocators, &mut names);
+        self.has_allocator |= !names.is_empty();
+        books.allocators.extend(names);
+        entries
+    }
+
+    pub fn code_unmapped(&mut self, range: &Range<Addr>, scene: Scene) {
+        self.owners.entry_points.remove(range);
+        self.owners.root_watch.code_unmapped(range);
+        self.owners.runtimes.code_unmapped(range);
         self.helpers.remove(range);
-        self.root_watch.code_unmapped(range);
-        self.runtimes.code_unmapped(range);
-        self.observer.forget_returns();
-        self.forget_scope_code(range);
-        self.books.borrow_mut().forget_stacks();
+        self.process.watches.get_mut().remove(range);
+        self.process.for_each_cache(|sites| *sites = sites.fresh());
+        self.tell(Interests::empty(), scene, |analysis, context| analysis.code_unmapped(range, context));
     }
 
     /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
     pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Option<Duty> {
-        self.offer_moment(Occasion::Anywhere, regs, memory, scene);
+        self.offer(Occasion::Anywhere, regs, memory, scene);
         let from = Cursor::new(regs);
-        let recorder = Recorder::new(&self.books, scene, from);
+        let recorder = Recorder::new(&self.account, &self.process, scene, from);
         let counts_blocks = self.counts_blocks();
-        match self.requests.answer(Addr(regs.rax), memory, &recorder, counts_blocks) {
+        match self.owners.requests.answer(Addr(regs.rax), memory, &recorder, counts_blocks) {
             Ok(Answer { value, duty }) => {
                 regs.rdx = value.unwrap_or(regs.rdx);
                 duty
@@ -221,6 +266,11 @@ impl Profiler {
         }
     }
 
+    fn enter_pages(&mut self, now: ProgramTime, change: impl FnOnce(&mut Pages, PageEntry)) {
+        let books = &mut *self.account.books.borrow_mut();
+        change(&mut self.pages, PageEntry { books, tree: &mut self.account.tree_pages.borrow_mut(), now });
+    }
+
     pub fn pages_mapped(
         &mut self,
         range: Range<Addr>,
@@ -229,91 +279,94 @@ impl Profiler {
         scene: Scene,
     ) {
         if let Origin::Thread(thread, ..) = origin {
-            self.root_watch.mapped(range.clone(), self.observer.is_in_call(thread));
+            self.owners.root_watch.mapped(range.clone(), self.owners.observer.is_in_call(thread));
         }
-        if self.settings.profile.measure == Measure::MappedPages {
+        if self.settings.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);
-            let Books { profile, member, .. } = &mut *self.books.borrow_mut();
-            match member {
-                Some(member) => member.map(profile, scene.now, range, backing, site),
-                None => self.pages.map(profile, scene.now, range, site),
-            }
+            self.enter_pages(scene.now, |pages, entry| pages.map(entry, range, backing, site));
         }
     }
 
     pub fn pages_unmapped(&mut self, range: &Range<Addr>, now: ProgramTime) {
-        self.root_watch.unmapped(range.clone());
-        let Books { profile, member, .. } = &mut *self.books.borrow_mut();
-        match member {
-            Some(member) => member.unmap(now, range.clone()),
-            None => self.pages.unmap(profile, now, range),
-        }
+        self.owners.root_watch.unmapped(range.clone());
+        self.enter_pages(now, |pages, entry| pages.unmap(entry, range.clone()));
     }
 
     pub fn page_changed(&mut self, change: PageChange, origin: Origin, scene: Scene) {
-        if self.settings.profile.explains_resident {
-            return self.explain_page_change(change, origin, scene);
-        }
-        if self.books.borrow().member.is_some() {
-            return self.change_tree_pages(change, origin, scene);
-        }
-        match change {
-            PageChange::Touched(page) => {
-                let site = self.site_of(origin, scene);
-                self.pages.touch(&mut self.books.borrow_mut().profile, scene.now, page, site);
-            }
-            PageChange::Released(page) => {
-                self.pages.release(&mut self.books.borrow_mut().profile, scene.now, page)
-            }
-            PageChange::Moved { from, to } => self.pages.relocate(from, to),
-            PageChange::Mapped(_)
-            | PageChange::Omitted { .. }
-            | PageChange::FrameTaken { .. }
-            | PageChange::FrameFreed(_) => {}
+        if let PageChange::FrameFreed(frame) = change {
+            self.account.free_frame(frame, scene.now);
+        } else if self.account.wants(Interests::PAGES) {
+            self.tell(Interests::PAGES, scene, |analysis, context| {
+                analysis.page_changed(change, origin, &self.owners, context);
+            });
+        } else if self.pages.is_first_write(change, self.settings.measure) {
+            let site = self.site_of(origin, scene);
+            self.enter_pages(scene.now, |pages, entry| pages.write_first(entry, change, site));
+        } else {
+            self.enter_pages(scene.now, |pages, entry| pages.change(entry, change));
         }
     }
 
-    pub(super) fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
+    fn site_of(&self, origin: Origin, scene: Scene) -> SiteId {
         match origin {
-            Origin::Thread(_, from, memory) => Recorder::new(&self.books, scene, from).site(memory),
+            Origin::Thread(_, from, memory) => {
+                Recorder::new(&self.account, &self.process, scene, from).site(memory)
+            }
             Origin::Kernel => {
                 let nowhere = scene.frames.borrow_mut().intern(scene.modules, Addr::NULL);
-                self.books.borrow_mut().profile.tree.intern(&[nowhere])
+                let tree = &mut self.account.books.borrow_mut().profile.tree;
+                self.process.in_program(tree.intern(&[nowhere]), tree)
             }
         }
     }
 
-    pub fn stack_moved(
-        &mut self,
-        thread: Pid,
-        movement: StackMovement,
-        regs: &Registers,
-        memory: &Memory,
-        scene: Scene,
-    ) {
-        if let Some(at_high_water) = self.stack_usage.update(thread, Addr(regs.rsp), movement, memory) {
+    pub fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, scene: Scene) {
+        let before = self.stack_usage.total;
+        if let Some(at_high_water) =
+            self.stack_usage.update(scene.thread.id, Addr(regs.rsp), movement, memory)
+        {
             at_high_water.deepest = scene.backtrace(memory, Cursor::new(regs));
         }
-        self.books.borrow_mut().profile.set_stacks(scene.now, self.stack_usage.total, movement.travel);
+        self.account.books.borrow_mut().change_stacks(
+            scene.now,
+            before,
+            self.stack_usage.total,
+            movement.travel,
+        );
     }
 
     /// How low a thread's stack pointer can go before the profiler must hear of it.
     pub fn stack_floor(&self, thread: Pid) -> Addr {
-        self.stack_usage.floor(thread, self.books.borrow().profile.headroom())
+        self.stack_usage.floor(thread, self.account.books.borrow().profile.headroom())
     }
 
-    /// Call this before each of the process's turns.
-    pub fn begin_turn(&mut self, thread: Pid) {
-        self.books.borrow_mut().temporaries.switch_to(thread);
-    }
-
-    /// How many instructions of a turn's `budget` may run.
-    pub fn limit_turn(&self, budget: u64, now: ProgramTime) -> u64 {
-        if !self.settings.profile.stacks {
+    /// Call this before each of the process's turns. Returns how many instructions of its `budget` may run.
+    pub fn begin_turn(&mut self, budget: u64, scene: Scene) -> u64 {
+        let mut books = self.account.books.borrow_mut();
+        books.temporaries.switch_to(scene.thread.id);
+        if !books.profile.settings().stacks {
             return budget;
         }
         // Stacks move all the time, and are looked at when a turn ends. So one ends when a snapshot is due.
-        self.books.borrow().profile.instructions_until_due(now).clamp(1, budget)
+        books.profile.instructions_until_due(scene.now).clamp(1, budget)
+    }
+
+    /// The process has begun to end, in the scene's thread. Only the first call counts, which comes before its cleanup.
+    pub fn note_final_threads(
+        &mut self,
+        context: &ThreadContext,
+        pause: Pause,
+        others: &[(Pid, ThreadContext)],
+        memory: &Memory,
+        scene: Scene,
+    ) {
+        if self.final_threads.is_some() || !self.account.wants(Interests::SCANS) {
+            return;
+        }
+        let mut threads = resting_threads(others, memory);
+        threads.push(ThreadRoots::resting(scene.thread.id, context, pause, memory));
+        self.final_threads = Some(threads);
+        self.announce(ProcessEvent::Exiting, scene);
     }
 
     /// The process is exiting. Returns the next function to call that frees a library's own blocks.
@@ -326,16 +379,88 @@ impl Profiler {
         None
     }
 
-    /// The process has ended, perhaps because it reached the memory limit.
-    pub fn ended(&mut self, now: ProgramTime, is_out_of_memory: bool) {
+    /// Whether the live blocks add up to the profile's heap, as they always should.
+    fn is_balanced(&self) -> bool {
+        let books = self.account.books.borrow();
+        let counted = self.owners.list_blocks().into_iter().filter(|live| !live.is_ignored());
+        !self.counts_blocks()
+            || !books.is_last(self.process.space())
+            || counted.map(|live| live.block.requested).sum::<u64>() == books.profile.totals().heap
+    }
+
+    /// The process has run its last instruction. Returns its threads, if it is now to be scanned.
+    pub fn ended(&mut self, title: Option<String>) -> Option<Vec<ThreadRoots>> {
         debug_assert!(self.is_balanced(), "the live blocks do not add up to the heap");
-        self.books.borrow_mut().close_resident(now);
-        // Few programs give pages back before they exit, so without a last snapshot most would have no peak.
-        if is_out_of_memory || self.settings.profile.measure == Measure::ResidentPages {
-            self.books.borrow_mut().profile.mark_moment(now);
+        let mut books = self.account.books.borrow_mut();
+        if let (Some(shares), Some(title)) = (&mut books.processes, title) {
+            shares.set_last_title(self.process.space(), title);
         }
-        if is_out_of_memory && let Some(member) = &self.books.borrow().member {
-            member.mark_moment(now);
+        for hint in self.owners.runtimes.hints() {
+            if !books.hints.contains(hint) {
+                books.hints.push(hint.clone());
+            }
         }
+        books.thread_stacks.extend(std::mem::take(&mut self.stack_usage.threads));
+        self.final_threads.take()
+    }
+
+    pub fn scanner(&self) -> Scanner<'_> {
+        Scanner::new(&self.process, &self.owners)
+    }
+
+    /// A warning for each thing that the finished profile of `program` has missed.
+    pub fn blind_spots(&self, program: &str) -> Vec<String> {
+        let books = self.account.books.borrow();
+        let has_seen_nothing = match &books.processes {
+            Some(shares) => !self.has_allocator && shares.process(self.process.space()).own_peak_bytes == 0,
+            None => books.allocators.is_empty() && books.profile.peak().totals.heap == 0,
+        };
+        let mut warnings = Vec::new();
+        if self.counts_blocks() {
+            warnings = blind_spots::of_allocators(
+                &self.owners,
+                &self.settings.allocators,
+                program,
+                has_seen_nothing,
+            );
+        }
+        warnings.extend(self.owners.runtimes.blind_spots());
+        warnings
+    }
+
+    /// The process's memory has gone, at its end or by `exec`.
+    ///
+    /// What the last process of an account holds stays in the books, and is what the profile holds at its end.
+    pub fn leave(mut self, scene: Scene) {
+        let space = self.process.space();
+        if !self.account.books.borrow().is_last(space) {
+            self.release_everything(scene);
+        }
+        self.process.leave_family();
+        if let Some(shares) = &mut self.account.books.borrow_mut().processes {
+            shares.remove_process(space);
+        }
+    }
+
+    fn release_everything(&mut self, scene: Scene) {
+        self.pages_unmapped(&(Addr::NULL..Addr(u64::MAX)), scene.now);
+        let first_unkept = self.process.first_unkept_id();
+        let mut released = Vec::new();
+        self.owners.visit_blocks(&mut |live| {
+            if live.id >= first_unkept && !self.process.give_up(live.id) {
+                released.push(live);
+            }
+        });
+        let mut books = self.account.books.borrow_mut();
+        if self.counts_blocks() {
+            let counted = released.iter().filter(|live| !live.is_ignored());
+            books.release_together(
+                scene.now,
+                counted.map(|live| (self.process.lineage.allocator_of(live.id), live.block)),
+            );
+        }
+        books.change_stacks(scene.now, self.stack_usage.total, 0, 0);
+        drop(books);
+        self.announce(ProcessEvent::Gone(&released), scene);
     }
 }

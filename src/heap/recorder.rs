@@ -1,73 +1,47 @@
-//! Enters allocations in the books, under the call stack that made them. Every owner of blocks calls it.
+//! Enters allocations in the books, under the call stack that made them, and tells the analyses. Every owner of blocks
+//! calls it.
 
-use std::cell::RefCell;
+use emumassif_syscalls::{Addr, Memory};
 
-use emumassif_syscalls::{Addr, Memory, Pid};
+use super::account::Account;
+use super::books::Charged;
+use super::events::{BlockChange, Interests};
+use super::live_blocks::{BlockId, LiveBlock};
+use super::process::Process;
+use super::scene::Scene;
+use super::watches::Subscribers;
+use crate::profile::{Block, SiteId};
+use crate::stacks::Cursor;
 
-use super::books::{Books, XTreeBook};
-use super::live_blocks::LiveBlock;
-use crate::profile::{Block, CallTree, FrameId, ProgramTime, SiteId, XTreeKind};
-use crate::stacks::{Cursor, Frames, Sites};
-use crate::symbols::Modules;
-
-/// The thread that allocates, frees or touches memory.
+/// An account, open at one time and one call stack. An ignored block is filed under the root, and never reaches the
+/// profile.
 #[derive(Clone, Copy)]
-pub struct ActingThread {
-    pub id: Pid,
-    /// Its FS base, which is what `pthread_self` returns.
-    pub pointer: Addr,
-}
-
-impl ActingThread {
-    /// The kernel acts unasked, as when it loads a program.
-    pub const NONE: Self = Self { id: Pid(0), pointer: Addr::NULL };
-}
-
-/// When something happens, who does it, and what is needed to name the code that does it.
-#[derive(Clone, Copy)]
-pub struct Scene<'a> {
-    pub now: ProgramTime,
-    pub thread: ActingThread,
-    pub modules: &'a Modules,
-    pub frames: &'a RefCell<Frames>,
-}
-
-impl Scene<'_> {
-    /// The name of the function at `address`, for a message.
-    pub(super) fn function_at(self, address: Addr) -> String {
-        let mut frames = self.frames.borrow_mut();
-        let frame = frames.intern(self.modules, address);
-        frames.function(frame).map_or_else(|| format!("the function at {address}"), String::from)
-    }
-
-    pub(super) fn backtrace(self, memory: &Memory, innermost: Cursor) -> Vec<FrameId> {
-        self.frames.borrow_mut().backtrace(self.modules, memory, innermost)
-    }
-}
-
-impl Books {
-    /// Every cache of stacks that a recorder uses.
-    pub fn all_sites(&mut self) -> impl Iterator<Item = &mut Sites> {
-        std::iter::once(&mut self.sites).chain(self.xtree.as_mut().map(|book| &mut book.sites))
-    }
-}
-
-/// The books, open at one time and one call stack.
-///
-/// They are borrowed for one entry at a time, so that the last resort can read them between any two.
-/// An ignored block is filed under the root, and never reaches the profile.
 pub struct Recorder<'a> {
-    pub books: &'a RefCell<Books>,
+    account: &'a Account,
+    pub process: &'a Process,
     pub scene: Scene<'a>,
     /// The innermost frame.
     pub from: Cursor,
     /// The call is part of one to an observed allocator, which is the one that counts.
-    pub is_nested: bool,
+    pub(super) is_nested: bool,
+    /// The entry of the function that was called, if that is the user's own allocator.
+    pub(super) custom_function: Option<Addr>,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(books: &'a RefCell<Books>, scene: Scene<'a>, from: Cursor) -> Self {
-        Self { books, scene, from, is_nested: false }
+    #[inline(always)]
+    pub(super) fn new(account: &'a Account, process: &'a Process, scene: Scene<'a>, from: Cursor) -> Self {
+        Self { account, process, scene, from, is_nested: false, custom_function: None }
+    }
+
+    /// The same, at another call stack.
+    pub fn at(&self, from: Cursor) -> Self {
+        Self { from, ..*self }
+    }
+
+    #[inline(always)]
+    pub fn new_id(&self) -> BlockId {
+        self.process.ids.replace(self.process.next_id().next())
     }
 
     #[inline]
@@ -75,15 +49,7 @@ impl<'a> Recorder<'a> {
         if self.is_nested {
             return SiteId::ROOT;
         }
-        let books = &mut *self.books.borrow_mut();
-        let site = self.find_site(&mut books.sites, &mut books.profile.tree, memory);
-        books.in_thread(site.unwrap_or(SiteId::ROOT))
-    }
-
-    #[inline(always)]
-    fn find_site(&self, sites: &mut Sites, tree: &mut CallTree, memory: &Memory) -> Option<SiteId> {
-        let Scene { thread, modules, frames, .. } = self.scene;
-        sites.find_in_thread(thread.pointer, self.from, memory, modules, &mut frames.borrow_mut(), tree)
+        self.process.site(self.from, memory, self.scene, &mut self.account.books.borrow_mut().profile.tree)
     }
 
     /// The site that takes `old` over when it is resized. An ignored block stays ignored.
@@ -92,82 +58,89 @@ impl<'a> Recorder<'a> {
             return SiteId::ROOT;
         }
         if size < old.requested {
-            self.books.borrow_mut().profile.before_shrinking(self.scene.now);
+            self.account.books.borrow_mut().profile.before_shrinking(self.scene.now);
         }
         self.site(memory)
     }
 
+    /// Names an allocator in the summary.
+    pub fn note_allocator(&self, name: String) {
+        self.account.books.borrow_mut().allocators.insert(name);
+    }
+
+    /// Has a runtime told whenever a thread gets to `address`.
+    pub fn watch_for_runtime(&self, address: Addr) {
+        self.process.watch(address, Subscribers::RUNTIME);
+    }
+
+    /// Has the profiler told when the call that the recorder is at returns.
+    #[inline]
+    pub(super) fn watch_return(&self) {
+        self.process.watch(self.from.at + 1, Subscribers::RETURN);
+    }
+
+    #[inline(always)]
+    fn charged(&self, live: LiveBlock) -> Charged {
+        (self.process.lineage.allocator_of(live.id), live.block)
+    }
+
     #[inline(always)]
     pub fn allocated(&self, memory: &Memory, new: LiveBlock) {
-        let mut books = self.books.borrow_mut();
         if !new.is_ignored() {
-            books.allocate(self.scene.now, new);
-            books.add_to_scopes(new, self, memory);
+            let mut books = self.account.books.borrow_mut();
+            books.allocate(self.scene.now, (self.process.space(), new.block));
+            books.temporaries.allocated(new.id);
         }
-        if let Some(xtree) = &mut books.xtree {
-            self.update_xtree(xtree, memory, None, Some(new));
-        }
-        if books.resident.is_some() {
-            self.update_resident(&mut books, None, Some(new));
-        }
-        if let Some(watch) = &mut books.peak_watch {
-            watch.note_change(None, Some(new));
+        if self.account.wants(Interests::BLOCKS) {
+            self.report(memory, None, Some(new), false);
         }
     }
 
     #[inline(always)]
     pub fn released(&self, memory: &Memory, old: LiveBlock) {
-        let mut books = self.books.borrow_mut();
-        if !old.is_ignored() {
-            books.release(self.scene.now, old);
+        let is_kept = self.process.give_up(old.id);
+        if !old.is_ignored() && !is_kept {
+            let mut books = self.account.books.borrow_mut();
+            books.release(self.scene.now, self.charged(old));
+            books.temporaries.released(old.id, old.block.site);
         }
-        if let Some(xtree) = &mut books.xtree {
-            self.update_xtree(xtree, memory, Some(old.address), None);
-        }
-        if books.resident.is_some() {
-            self.update_resident(&mut books, Some(old), None);
-        }
-        if let Some(watch) = &mut books.peak_watch {
-            watch.note_change(Some(old), None);
+        if self.account.wants(Interests::BLOCKS) {
+            self.report(memory, Some(old), None, is_kept);
         }
     }
 
     pub fn resized(&self, memory: &Memory, old: LiveBlock, new: LiveBlock) {
-        let mut books = self.books.borrow_mut();
-        match (old.is_ignored(), new.is_ignored()) {
-            (true, _) => {}
-            (false, true) => books.release(self.scene.now, old),
-            (false, false) => {
-                books.resize(self.scene.now, old, new);
-                books.add_to_scopes(new, self, memory);
+        let is_kept = self.process.give_up(old.id);
+        let now = self.scene.now;
+        let mut books = self.account.books.borrow_mut();
+        match (old.is_ignored() || is_kept, new.is_ignored()) {
+            (true, true) => {}
+            (true, false) => books.allocate(now, self.charged(new)),
+            (false, true) => {
+                books.release(now, self.charged(old));
+                books.temporaries.released(old.id, old.block.site);
             }
+            (false, false) => books.resize(now, self.charged(old), self.charged(new)),
         }
-        if let Some(xtree) = &mut books.xtree {
-            self.update_xtree(xtree, memory, Some(old.address), Some(new));
+        if !new.is_ignored() {
+            books.temporaries.allocated(new.id);
         }
-        self.update_resident(&mut books, Some(old), Some(new));
-        if let Some(watch) = &mut books.peak_watch {
-            watch.note_change(Some(old), Some(new));
+        drop(books);
+        if self.account.wants(Interests::BLOCKS) {
+            self.report(memory, Some(old), Some(new), is_kept);
         }
     }
 
-    #[cold]
-    fn update_xtree(&self, book: &mut XTreeBook, memory: &Memory, old: Option<Addr>, new: Option<LiveBlock>) {
-        if self.is_nested {
-            return;
-        }
-        let XTreeBook { xtree, sites } = book;
-        // Only a full xtree says where blocks were freed.
-        let site = if new.is_some() || xtree.kind == XTreeKind::Full {
-            self.find_site(sites, &mut xtree.tree, memory)
-        } else {
-            None
-        };
-        if let Some(address) = old {
-            xtree.release(address.0, site);
-        }
-        if let (Some(new), Some(site)) = (new, site) {
-            xtree.allocate(new.address.0, new.block.requested, site);
-        }
+    #[inline(never)]
+    fn report(&self, memory: &Memory, old: Option<LiveBlock>, new: Option<LiveBlock>, is_old_kept: bool) {
+        let Self { account, process, scene, from, is_nested, custom_function } = *self;
+        let change = BlockChange { old, new, is_old_kept, from, custom_function, is_nested, memory };
+        account.analyses.tell(
+            Interests::BLOCKS,
+            (&account.books.borrow(), process, scene),
+            |analysis, context| {
+                analysis.block_changed(&change, context);
+            },
+        );
     }
 }

@@ -71,7 +71,7 @@ impl Replacement {
     }
 
     pub fn block_at(&self, address: Addr) -> Option<LiveBlock> {
-        self.placement.get(address).map(|block| LiveBlock { address, block })
+        self.placement.get(address)
     }
 
     /// The mappings that its blocks are in.
@@ -139,7 +139,7 @@ impl Replacement {
             }
             StandardFunction::Free => self.free(call, Addr(first)),
             StandardFunction::UsableSize => {
-                Reply::Value(self.placement.get(Addr(first)).map_or(0, |block| block.usable))
+                Reply::Value(self.placement.get(Addr(first)).map_or(0, |live| live.block.usable))
             }
             StandardFunction::Info { field_bytes } => self.mallinfo(call, Addr(first), field_bytes),
             StandardFunction::Constant(value) => Reply::Value(value),
@@ -149,17 +149,17 @@ impl Replacement {
     fn allocate(&mut self, call: &mut AllocatorCall, size: u64, alignment: u64) -> Option<Addr> {
         let alignment = alignment.max(MINIMUM_ALIGNMENT).checked_next_power_of_two()?;
         // A failure must leave no trace, so the site is found last.
-        let site = |memory: &Memory| call.recorder.site(memory);
-        let (address, block) = self.placement.allocate(call.memory, size, alignment, site)?;
-        self.clear(call.memory, address, block);
-        call.recorder.allocated(call.memory, LiveBlock { address, block });
-        Some(address)
+        let label = |memory: &Memory| (call.recorder.new_id(), call.recorder.site(memory));
+        let new = self.placement.allocate(call.memory, size, alignment, label)?;
+        self.clear(call.memory, new);
+        call.recorder.allocated(call.memory, new);
+        Some(new.address)
     }
 
     #[inline]
-    fn clear(&self, memory: &mut Memory, address: Addr, block: Block) {
+    fn clear(&self, memory: &mut Memory, new: LiveBlock) {
         if self.clears_blocks {
-            let _ = memory.zero_anonymous(address, block.usable);
+            let _ = memory.zero_anonymous(new.address, new.block.usable);
         }
     }
 
@@ -203,7 +203,7 @@ impl Replacement {
     fn free(&mut self, call: &mut AllocatorCall, address: Addr) -> Reply {
         if !address.is_null() {
             match self.placement.release(call.memory, address) {
-                Some(block) => call.recorder.released(call.memory, LiveBlock { address, block }),
+                Some(old) => call.recorder.released(call.memory, old),
                 None => call.invalid_pointer = Some(address),
             }
         }
@@ -222,29 +222,32 @@ impl Replacement {
             return Reply::Value(0);
         };
         let size = size.max(1);
-        let site = |memory: &Memory| call.recorder.site_after_resize(memory, old, size);
-        let new = if size <= old.usable {
-            let block = Block { site: site(call.memory), requested: size, usable: old.usable };
-            self.placement.relabel(address, block);
-            LiveBlock { address, block }
+        let usable = old.block.usable;
+        let label = |memory: &Memory| {
+            (call.recorder.new_id(), call.recorder.site_after_resize(memory, old.block, size))
+        };
+        let new = if size <= usable {
+            let (id, site) = label(call.memory);
+            let new = LiveBlock { id, address, block: Block { site, requested: size, usable } };
+            self.placement.relabel(new);
+            new
         } else {
-            let Some((moved_to, block)) = self.placement.allocate(call.memory, size, self.alignment, site)
-            else {
+            let Some(new) = self.placement.allocate(call.memory, size, self.alignment, label) else {
                 return Reply::OutOfMemory;
             };
-            self.clear(call.memory, moved_to, block);
+            self.clear(call.memory, new);
             // The guest may have used every byte that `malloc_usable_size` offered.
-            let _ = call.memory.copy_anonymous(address, moved_to, old.usable);
+            let _ = call.memory.copy_anonymous(address, new.address, usable);
             self.placement.release(call.memory, address);
-            LiveBlock { address: moved_to, block }
+            new
         };
-        call.recorder.resized(call.memory, LiveBlock { address, block: old }, new);
+        call.recorder.resized(call.memory, old, new);
         Reply::Value(new.address.0)
     }
 }
 
 impl BlockOwner for Replacement {
-    fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-        all.extend(self.placement.blocks());
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        self.placement.blocks().for_each(visit);
     }
 }

@@ -3,9 +3,9 @@
 use emumassif_syscalls::{Addr, Errno, Memory};
 use rustc_hash::FxHashMap;
 
+use super::duty::Duty;
 use super::live_blocks::{BlockOwner, LiveBlock};
 use super::monitor::MonitorCommand;
-use super::profiler::Duty;
 use super::recorder::Recorder;
 use super::{LARGEST_BLOCK, printf};
 use crate::profile::Block;
@@ -28,7 +28,7 @@ pub struct Answer {
 #[derive(Clone, Default)]
 pub struct Requests {
     /// Several may share an address, and then the newest is freed first.
-    blocks: FxHashMap<Addr, Vec<Block>>,
+    blocks: FxHashMap<Addr, Vec<LiveBlock>>,
 }
 
 impl Requests {
@@ -73,14 +73,15 @@ impl Requests {
             return;
         }
         let block = Block { site: recorder.site(memory), requested: size, usable: size };
-        recorder.allocated(memory, LiveBlock { address, block });
-        self.blocks.entry(address).or_default().push(block);
+        let new = LiveBlock { id: recorder.new_id(), address, block };
+        recorder.allocated(memory, new);
+        self.blocks.entry(address).or_default().push(new);
     }
 
     fn release(&mut self, address: Addr, memory: &Memory, recorder: &Recorder) {
         let Some(blocks) = self.blocks.get_mut(&address) else { return };
-        if let Some(block) = blocks.pop() {
-            recorder.released(memory, LiveBlock { address, block });
+        if let Some(old) = blocks.pop() {
+            recorder.released(memory, old);
         }
         if blocks.is_empty() {
             self.blocks.remove(&address);
@@ -89,9 +90,7 @@ impl Requests {
 }
 
 impl BlockOwner for Requests {
-    fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-        for (&address, blocks) in &self.blocks {
-            all.extend(blocks.iter().map(|&block| LiveBlock { address, block }));
-        }
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        self.blocks.values().flatten().copied().for_each(visit);
     }
 }

@@ -11,7 +11,7 @@ use emumassif_syscalls::fifo;
 use super::commands::{FAILURE, JSON_SNAPSHOT, LIST_PROCESSES, RETAINERS_SNAPSHOT, SELECT_PROCESS};
 use super::files::{self, Prefix, RunFiles};
 use super::packets::{INTERRUPT, Message, PacketReader, framed, from_hex, to_hex};
-use crate::session::write_file;
+use crate::files::output::write_file;
 
 /// How long to wait for another client to finish. A debugger never does.
 const WAIT_FOR_OTHER_CLIENT: Duration = Duration::from_secs(10);
@@ -31,7 +31,8 @@ pub struct Connection {
     _status: File,
 }
 
-/// Connects to the process with this label, such as `1234` or `1234-2`, or else to the user's only run.
+/// Connects to the process with this label, such as `1234` or `1234-2`, or with this pid of the guest's, or else to the
+/// user's only run.
 pub fn connect(prefix: Option<&Path>, label: Option<&str>) -> Result<Connection, String> {
     let prefix = Prefix::new(prefix);
     let mut runs = prefix.sweep(usize::MAX);
@@ -43,21 +44,36 @@ pub fn connect(prefix: Option<&Path>, label: Option<&str>) -> Result<Connection,
             prefix.path().display()
         ));
     }
-    let run = match (label, runs.as_slice()) {
-        (None, [only]) => only,
-        (None, _) => return Err(format!("there are several runs, so name a process:\n{}", listing(&runs))),
-        (Some(label), _) => {
-            let pid = label.split('-').next().and_then(|pid| pid.parse().ok());
-            let named = runs.iter().find(|run| Some(run.pid) == pid);
-            named.ok_or_else(|| {
-                format!("there is no process {label}; these are running:\n{}", listing(&runs))
-            })?
-        }
+    let named = |label: &str| {
+        let run_pid = label.split('-').next().and_then(|pid| pid.parse().ok());
+        runs.iter().find(|run| Some(run.pid) == run_pid)
     };
-    let mut connection = Connection::open(run, WAIT_FOR_OTHER_CLIENT)?;
-    let selection = format!("{SELECT_PROCESS} {}", label.unwrap_or_default());
-    connection.ask(selection.as_bytes(), Some(WAIT_FOR_GREETING))?;
-    Ok(connection)
+    let run = match (label, runs.as_slice()) {
+        (_, [only]) => only,
+        (None, _) => {
+            return Err(format!(
+                "there are several runs, so name a process, or all of one run as in PID-all:\n{}",
+                listing(&runs)
+            ));
+        }
+        (Some(label), _) => named(label).map_or_else(|| run_with_guest_pid(&runs, label), Ok)?,
+    };
+    Connection::open(run, WAIT_FOR_OTHER_CLIENT)?.choose(label.unwrap_or_default(), WAIT_FOR_GREETING)
+}
+
+/// Each run numbers its processes alike, so a pid may be that of several.
+fn run_with_guest_pid<'a>(runs: &'a [RunFiles], pid: &str) -> Result<&'a RunFiles, String> {
+    let has_it = |run: &&RunFiles| {
+        Connection::open(run, WAIT_IN_LISTING).and_then(|open| open.choose(pid, WAIT_IN_LISTING)).is_ok()
+    };
+    match Vec::from_iter(runs.iter().filter(has_it))[..] {
+        [only] => Ok(only),
+        [] => Err(format!("there is no process {pid}; these are running:\n{}", listing(runs))),
+        _ => Err(format!(
+            "several runs have a pid {pid}, so name the process by the first column:\n{}",
+            listing(runs)
+        )),
+    }
 }
 
 fn listing(runs: &[RunFiles]) -> String {
@@ -93,6 +109,12 @@ impl Connection {
         let requests = files::open(&run.requests, File::options().write(true)).map_err(cannot_reach)?;
         write_patiently(&requests, &[INTERRUPT]).map_err(cannot_reach)?;
         Ok(Self { pid: run.pid, requests, replies, _status: status })
+    }
+
+    /// With an empty name, the run chooses.
+    fn choose(mut self, process: &str, patience: Duration) -> Result<Self, String> {
+        self.ask(format!("{SELECT_PROCESS} {process}").as_bytes(), Some(patience))?;
+        Ok(self)
     }
 
     /// Sends a monitor command, and returns what it prints.

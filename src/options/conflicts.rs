@@ -1,68 +1,120 @@
-//! The options that cannot be used together, which are refused before the run.
+//! The options that have no meaning together, which are refused before the run. The manual's table is made from these.
 
-use super::{LeakCheck, Options};
+use super::Options;
 use crate::heap::Policy;
 use crate::profile::Measure;
 
+/// An option as the user would write it, and whether a run has it.
+type Given = (&'static str, fn(&Options) -> bool);
+
+/// None of `these` goes with any of `those`.
+struct Conflict {
+    these: &'static [Given],
+    those: &'static [Given],
+    reason: &'static str,
+}
+
+const PAGES: Given =
+    ("--pages-as-heap", |o| matches!(o.profile.measure, Measure::MappedPages | Measure::ResidentPages));
+const NO_HEAP: Given = ("--heap=no", |o| !o.profiles_heap);
+const GO: Given = ("--go=yes", |o| o.runtimes.go);
+const RETAINERS: Given = ("--retainers", |o| o.analyses.finds_retainers);
+const LEAKS: Given = ("--leak-check", |o| o.analyses.leaks.is_on());
+const RESIDENT: Given = ("--explain-resident", |o| o.analyses.explains_resident);
+const SCOPES: Given = ("--scope", |o| o.analyses.scopes.is_some());
+const XTREE: Given = ("--xtree-memory", |o| o.analyses.xtree.is_some());
+const SEEDS: Given = ("--seeds", |o| o.sweep.seeds.is_some());
+
+const CONFLICTS: &[Conflict] = &[
+    Conflict {
+        these: &[PAGES],
+        those: &[("--stacks=yes", |o| o.profile.stacks)],
+        reason: "the pages include the stacks",
+    },
+    Conflict { these: &[GO], those: &[PAGES], reason: "it counts objects, not pages" },
+    Conflict {
+        these: &[RETAINERS, LEAKS, RESIDENT, SCOPES, XTREE],
+        those: &[PAGES, NO_HEAP],
+        reason: "it is about heap blocks",
+    },
+    Conflict { these: &[RETAINERS, LEAKS], those: &[GO], reason: "it would call Go's garbage lost" },
+    Conflict {
+        these: &[RESIDENT],
+        those: &[("--allocator=replace", |o| o.allocators.policy == Policy::Replace)],
+        reason: "it runs the program's own allocator",
+    },
+    Conflict {
+        these: &[SCOPES],
+        those: &[
+            ("--read-inline-info=no", |o| !o.naming.inlined_calls),
+            ("--demangle=no", |o| !o.naming.demangles),
+        ],
+        reason: "it needs functions' whole names",
+    },
+    Conflict {
+        these: &[SEEDS],
+        those: &[("--seed", |o| o.seed.is_some())],
+        reason: "it gives each run its own seed",
+    },
+    Conflict {
+        these: &[SEEDS],
+        those: &[
+            ("--stop-after", |o| o.live.stop_after.is_some()),
+            ("--vgdb-error=0", |o| o.live.waits_at_start),
+        ],
+        reason: "it makes many runs, and a debugger needs one, which --seed repeats",
+    },
+    Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
+    Conflict {
+        these: &[("--stop-after", |o| o.live.stop_after.is_some())],
+        those: &[("--vgdb=no", |o| o.live.is_refused)],
+        reason: "it waits for gdb",
+    },
+];
+
 impl Options {
+    fn first_given(&self, options: &[Given]) -> Option<&'static str> {
+        options.iter().find(|(_, is_given)| is_given(self)).map(|&(name, _)| name)
+    }
+
     /// Call this once the measure is settled.
     pub(super) fn refuse_conflicts(&self) -> Result<(), String> {
-        let counts_pages = matches!(self.profile.measure, Measure::MappedPages | Measure::ResidentPages);
-        if counts_pages && self.profile.stacks {
-            return Err("--pages-as-heap cannot be used together with --stacks=yes; drop one".to_owned());
+        for Conflict { these, those, reason } in CONFLICTS {
+            if let (Some(this), Some(that)) = (self.first_given(these), self.first_given(those)) {
+                return Err(format!("{this} cannot be used together with {that}, since {reason}; drop one"));
+            }
         }
-        if counts_pages && self.runtimes.go {
-            return Err("--go=yes counts objects, not pages; drop it, or --pages-as-heap".to_owned());
-        }
-        if self.profile.measure != Measure::Blocks
-            && let Some(option) = self.block_analysis()
-        {
-            return Err(format!("{option} is about heap blocks; drop it, or --pages-as-heap and --heap=no"));
-        }
-        if self.profiles_whole_tree
-            && let Some(option) = self.block_analysis().or(self.profile.stacks.then_some("--stacks"))
-        {
-            return Err(format!(
-                "{option} looks into one process, and --whole-tree makes one profile of all; \
-                 drop one, or use --trace-children=yes for a profile of each"
-            ));
-        }
-        if self.runtimes.go && self.leak_check != LeakCheck::No {
-            let option = if self.finds_retainers { "--retainers" } else { "--leak-check" };
-            return Err(format!("{option} would call Go's garbage lost; drop --go=yes to check C's blocks"));
-        }
-        if self.profile.explains_resident && self.allocators.policy == Policy::Replace {
-            return Err(
-                "--explain-resident runs the program's own allocator; drop --allocator=replace".to_owned()
-            );
-        }
-        let has_whole_names = self.naming.inlined_calls && self.naming.demangles;
-        if !self.scopes.is_empty() && !has_whole_names {
-            return Err("--scope needs functions' whole names; drop --read-inline-info=no and --demangle=no"
-                .to_owned());
-        }
-        self.refuse_conflicts_of_sweep()
+        Ok(())
     }
 
     /// The option, if any, that keeps a snapshot from having leaks and retainers.
     pub fn obstacle_to_scans(&self) -> Option<&'static str> {
-        match self.profile.measure {
-            Measure::Nothing => Some("--heap=no"),
-            Measure::MappedPages | Measure::ResidentPages => Some("--pages-as-heap"),
-            Measure::Blocks if self.profiles_whole_tree => Some("--whole-tree"),
-            Measure::Blocks => self.runtimes.go.then_some("--go"),
-        }
+        let conflicts =
+            CONFLICTS.iter().filter(|conflict| conflict.these.iter().any(|&(name, _)| name == RETAINERS.0));
+        conflicts.filter_map(|conflict| self.first_given(conflict.those)).next()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table() -> String {
+        let list = |options: &[Given]| {
+            Vec::from_iter(options.iter().map(|(name, _)| format!("`{name}`"))).join(", ")
+        };
+        let rows = CONFLICTS.iter().map(|conflict| {
+            format!("| {} | {} | {} |\n", list(conflict.these), list(conflict.those), conflict.reason)
+        });
+        format!("| This | Does not go with | Since |\n|---|---|---|\n{}\n", String::from_iter(rows))
     }
 
-    /// The first option that was given of those that look into one process's blocks.
-    fn block_analysis(&self) -> Option<&'static str> {
-        let analyses = [
-            ("--retainers", self.finds_retainers),
-            ("--leak-check", self.leak_check != LeakCheck::No),
-            ("--explain-resident", self.profile.explains_resident),
-            ("--scope", !self.scopes.is_empty()),
-            ("--xtree-memory", self.xtree.is_some()),
-        ];
-        analyses.into_iter().find_map(|(option, is_given)| is_given.then_some(option))
+    #[test]
+    fn the_manual_has_the_table_of_conflicts() {
+        assert!(
+            include_str!("../../docs/usage.md").contains(&table()),
+            "put this in docs/usage.md:\n\n{}",
+            table()
+        );
     }
 }

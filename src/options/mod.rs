@@ -3,7 +3,6 @@
 //! `emumassif` calls `parse` once, and the session reads the `Options` that come back.
 
 mod conflicts;
-mod errors;
 mod help;
 mod pattern;
 mod seeds;
@@ -17,16 +16,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use emumassif_syscalls::{ClockChoice, CpuLevel};
-use errors::ErrorOptions;
 pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
 use seeds::SweepOptions;
 pub use values::size;
 
-use crate::heap::{AllocatorChoice, Policy, Suppressions};
+use crate::analyses::leaks::{LeakLevel, Suppressions};
+use crate::analyses::{AnalysisOptions, ScopeGlobs};
+use crate::heap::{AllocatorChoice, Policy};
 use crate::live::LiveOptions;
-use crate::profile::{Measure, Settings, XTreeKind};
+use crate::profile::{Measure, Settings};
 use crate::runtimes::RuntimeChoice;
 use crate::stacks::Naming;
 
@@ -35,14 +35,6 @@ pub enum Verbosity {
     Quiet,
     Normal,
     Verbose,
-}
-
-/// `--leak-check`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum LeakCheck {
-    No,
-    Summary,
-    Full,
 }
 
 pub struct Options {
@@ -59,7 +51,6 @@ pub struct Options {
     pub allocators: AllocatorChoice,
     pub runtimes: RuntimeChoice,
     pub zero_size_realloc_frees: bool,
-    pub xtree: Option<XTreeKind>,
     pub xtree_file: Pattern,
     pub xtree_compresses: bool,
     pub log_fd: Option<u16>,
@@ -70,12 +61,9 @@ pub struct Options {
     pub sysroot: Option<PathBuf>,
     pub debug_directories: Vec<PathBuf>,
     pub asks_debuginfod: bool,
-    pub leak_check: LeakCheck,
-    pub errors: ErrorOptions,
-    pub finds_retainers: bool,
+    pub analyses: AnalysisOptions,
+    /// They are only read for a leak check.
     suppression_files: Vec<PathBuf>,
-    /// What those files hold. They are only read for a leak check, so this is `None` without one.
-    pub leak_suppressions: Option<Rc<Suppressions>>,
     /// Each `--env` has a name and a value, or a glob for names in our own environment.
     pub variables: Vec<(String, Option<String>)>,
     seed: Option<u64>,
@@ -91,14 +79,15 @@ pub struct Options {
     pub allocation_functions: Vec<String>,
     pub ignored_functions: Vec<String>,
     /// The globs of `--scope`.
-    pub scopes: Vec<String>,
+    scopes: Vec<String>,
     pub alignment: u64,
     pub out_file: Pattern,
     pub log_file: Option<Pattern>,
     pub verbosity: Verbosity,
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
-    pub trace_children: bool,
+    /// With `None`, only the first process is followed into the programs that it becomes.
+    pub trace_children: Option<bool>,
     pub profiles_whole_tree: bool,
     pub separates_threads: bool,
     pub skipped_children: Vec<String>,
@@ -129,7 +118,6 @@ impl Options {
             allocators: AllocatorChoice { policy: Policy::Auto, sonames: None, custom: Vec::new() },
             runtimes: RuntimeChoice::default(),
             zero_size_realloc_frees: true,
-            xtree: None,
             xtree_file: Pattern::new("xtmemory.kcg.%p")?,
             xtree_compresses: true,
             log_fd: None,
@@ -140,11 +128,8 @@ impl Options {
             sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
             debug_directories: Vec::new(),
             asks_debuginfod: true,
-            leak_check: LeakCheck::No,
-            errors: ErrorOptions::new(),
-            finds_retainers: false,
+            analyses: AnalysisOptions::default(),
             suppression_files: Vec::new(),
-            leak_suppressions: None,
             variables: Vec::new(),
             seed: None,
             sweep: SweepOptions::new(),
@@ -163,7 +148,7 @@ impl Options {
             verbosity: Verbosity::Normal,
             run_libc_freeres: true,
             run_cxx_freeres: true,
-            trace_children: false,
+            trace_children: None,
             profiles_whole_tree: false,
             separates_threads: false,
             skipped_children: Vec::new(),
@@ -195,14 +180,18 @@ impl Options {
     }
 
     fn prepare_leak_check(&mut self) -> Result<(), String> {
-        if self.errors.exit_code != 0 && self.leak_check != LeakCheck::Full {
-            self.warnings.push(
-                "--error-exitcode counts leaks only with --leak-check=full, and emumassif looks for no bad reads or \
-                 writes"
-                    .to_owned(),
-            );
+        // A job that was Memcheck's must not seem to pass its checks.
+        if self.analyses.leaks.exit_code != 0 {
+            let leaks = if self.analyses.leaks.level == LeakLevel::Full {
+                "leaks"
+            } else {
+                "leaks only with --leak-check=full"
+            };
+            self.warnings.push(format!(
+                "--error-exitcode counts {leaks}, and emumassif looks for no bad reads or writes"
+            ));
         }
-        if self.leak_check == LeakCheck::No {
+        if !self.analyses.leaks.is_on() {
             for path in &self.suppression_files {
                 self.notes
                     .push(format!("--suppressions={} has no effect without --leak-check", path.display()));
@@ -213,7 +202,7 @@ impl Options {
         for path in &self.suppression_files {
             suppressions.read(path)?;
         }
-        self.leak_suppressions = Some(Rc::new(suppressions));
+        self.analyses.leaks.suppressions = Rc::new(suppressions);
         Ok(())
     }
 
@@ -223,7 +212,7 @@ impl Options {
             Measure::ResidentPages => true,
             // A page that several processes map counts again once one of them has written to it.
             Measure::MappedPages => self.profiles_whole_tree,
-            Measure::Blocks | Measure::Nothing => self.profile.explains_resident,
+            Measure::Blocks | Measure::Nothing => self.analyses.explains_resident,
         }
     }
 
@@ -231,10 +220,17 @@ impl Options {
     pub fn outputs(&self) -> impl Iterator<Item = &Pattern> {
         let mut outputs = vec![&self.out_file];
         outputs.extend(&self.json_file);
-        if self.xtree.is_some() {
+        if self.analyses.xtree.is_some() {
             outputs.push(&self.xtree_file);
         }
         outputs.into_iter()
+    }
+
+    /// The log and the first process's files, in a run with this label.
+    pub fn first_files(&self, label: &str) -> Vec<PathBuf> {
+        let mut names_counted = 0;
+        let patterns = self.log_file.iter().chain(self.outputs());
+        patterns.map(|pattern| pattern.expand(label, self.program(), &mut names_counted)).collect()
     }
 
     /// Settles the options that depend on each other, once all have been given.
@@ -250,15 +246,18 @@ impl Options {
             settings.admin_bytes = 0;
         }
         // Resident memory is the program's own only if its own allocator runs.
-        let needs_real_allocator = settings.explains_resident || self.memory_limit.is_some();
+        let needs_real_allocator = self.analyses.explains_resident || self.memory_limit.is_some();
         if needs_real_allocator && self.allocators.policy == Policy::Auto {
             self.allocators.policy = Policy::Observe;
         }
         self.reconcile_sweep();
-        self.trace_children |= self.profiles_whole_tree;
-        if self.finds_retainers && self.leak_check == LeakCheck::No {
-            self.leak_check = LeakCheck::Summary;
+        if self.profiles_whole_tree {
+            self.trace_children = Some(true);
         }
+        if self.analyses.finds_retainers && !self.analyses.leaks.is_on() {
+            self.analyses.leaks.level = LeakLevel::Summary;
+        }
+        self.analyses.scopes = (!self.scopes.is_empty()).then(|| Rc::new(ScopeGlobs::new(&self.scopes)));
     }
 }
 

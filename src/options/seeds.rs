@@ -46,20 +46,4 @@ impl Options {
             self.live.is_refused = true;
         }
     }
-
-    pub(super) fn refuse_conflicts_of_sweep(&self) -> Result<(), String> {
-        if self.sweep.seeds.is_none() {
-            return Ok(());
-        }
-        if self.seed.is_some() {
-            return Err("--seeds gives each run its own --seed; drop one".to_owned());
-        }
-        if self.live.stop_after.is_some() || self.live.waits_at_start {
-            return Err("--seeds makes many runs; to debug, repeat one of them with --seed".to_owned());
-        }
-        if !self.profiles_heap {
-            return Err("--seeds compares the heap's peaks; drop it, or --heap=no".to_owned());
-        }
-        Ok(())
-    }
 }

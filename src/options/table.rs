@@ -6,9 +6,11 @@ use super::values::{
     alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
     variable,
 };
-use super::{LeakCheck, Options, Pattern, Verbosity, unheeded};
+use super::{Options, Pattern, Verbosity, unheeded};
+use crate::analyses::leaks::LeakLevel;
+use crate::analyses::xtree::XTreeKind;
 use crate::heap::{Policy, Signature};
-use crate::profile::{LeakKind, Measure, TimeUnit, XTreeKind};
+use crate::profile::{LeakKind, Measure, TimeUnit};
 
 const SMALLEST_STACK: u64 = 1 << 20;
 
@@ -58,7 +60,7 @@ pub(super) const MASSIF: &[Spec] = specs! { |o, value|
     "--alignment=BYTES" "least alignment of blocks [16]" => o.alignment = alignment(value)?;
     "--realloc-zero-bytes-frees=yes|no" "whether realloc(p, 0) frees [yes]" => o.zero_size_realloc_frees = boolean(value)?;
     "--xtree-memory=none|allocs|full" "also report live blocks at exit, or all traffic, by stack [none]" =>
-        o.xtree = choice(value, &[("none", None), ("allocs", Some(XTreeKind::Live)), ("full", Some(XTreeKind::Full))])?;
+        o.analyses.xtree = choice(value, &[("none", None), ("allocs", Some(XTreeKind::Live)), ("full", Some(XTreeKind::Full))])?;
     "--xtree-memory-file=PATTERN" "where that report goes; in Massif's format if it ends in .ms [xtmemory.kcg.%p]" =>
         o.xtree_file = Pattern::new(value)?;
     "--xtree-compress-strings=yes|no" "number the names in that report [yes]" => o.xtree_compresses = boolean(value)?;
@@ -87,14 +89,14 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
     "--whole-tree=no|yes" "write one profile for all processes, through fork and exec [no]" => o.profiles_whole_tree = boolean(value)?;
     "--separate-threads=no|yes" "make the allocating thread's name a frame [no]" => o.separates_threads = boolean(value)?;
     "--explain-resident=no|yes" "run the real allocator, and divide resident memory into blocks, free memory and the rest [no]" =>
-        o.profile.explains_resident = boolean(value)?;
+        o.analyses.explains_resident = boolean(value)?;
     "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
     "--hermetic" "pin the date, randomness, environment, user, paths and streams, so that every run is the same" => o.is_hermetic = true;
     "--seed=N" "pin the random bytes, keys too; any N but 0 also gives another thread order" => o.seed = Some(integer(value, 0..=u64::MAX)?);
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;
     "--cpu=x86-64-v2|x86-64-v3" "what CPUID offers [v2, unless the program's notes require v3]" =>
         o.cpu_level = Some(choice(value, &[("x86-64-v2", CpuLevel::V2), ("x86-64-v3", CpuLevel::V3)])?);
-    "--clock=virtual|host" "pin the date to 2036 and skip sleeps, or never lag behind the host [the real date, counted on by instructions]" =>
+    "--clock=virtual|host" "pin the date, inode numbers and free space, and skip sleeps; or never lag behind the host [the real date, counted on by instructions]" =>
         o.clock = Some(choice(value, &[("virtual", ClockChoice::Virtual), ("host", ClockChoice::Host)])?);
 };
 
@@ -107,20 +109,20 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
     "--scope=GLOB" "measure the peak below each function whose whole name matches; repeatable" =>
         o.scopes.push(super::values::function_glob(value)?);
-    "--leak-check=no|summary|full|yes" "say at exit what is lost; full and yes add its call stacks [no]" => o.leak_check = choice(
+    "--leak-check=no|summary|full|yes" "say at exit what is lost; full and yes add its call stacks [no]" => o.analyses.leaks.level = choice(
         value,
-        &[("no", LeakCheck::No), ("summary", LeakCheck::Summary), ("full", LeakCheck::Full), ("yes", LeakCheck::Full)],
+        &[("no", LeakLevel::No), ("summary", LeakLevel::Summary), ("full", LeakLevel::Full), ("yes", LeakLevel::Full)],
     )?;
     "--show-leak-kinds=KIND,..." "whose call stacks a full check prints: definite, indirect, possible, reachable, all or none [definite,possible]" =>
-        o.errors.shown_kinds = LeakKind::parse_list(value)?;
-    "--show-reachable=yes|no" "" => o.errors.show(&[LeakKind::Indirect, LeakKind::Reachable], boolean(value)?);
-    "--show-possibly-lost=yes|no" "" => o.errors.show(&[LeakKind::Possible], boolean(value)?);
+        o.analyses.leaks.shown_kinds = LeakKind::parse_list(value)?;
+    "--show-reachable=yes|no" "" => o.analyses.leaks.show(&[LeakKind::Indirect, LeakKind::Reachable], boolean(value)?);
+    "--show-possibly-lost=yes|no" "" => o.analyses.leaks.show(&[LeakKind::Possible], boolean(value)?);
     "--errors-for-leak-kinds=KIND,..." "the kinds that a full check counts as errors [definite,possible]" =>
-        o.errors.failing_kinds = LeakKind::parse_list(value)?;
+        o.analyses.leaks.failing_kinds = LeakKind::parse_list(value)?;
     "--error-exitcode=N" "the status of a process with such a leak, or a bad free; 0 keeps its own [0]" =>
-        o.errors.exit_code = integer(value, 0..=u8::MAX)?;
+        o.analyses.leaks.exit_code = integer(value, 0..=u8::MAX)?;
     "--retainers=no|yes" "say which variables keep the heap at its peak and at exit, and what is wasted [no]" =>
-        o.finds_retainers = boolean(value)?;
+        o.analyses.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
         o.suppression_files.push(value.into());
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
@@ -146,7 +148,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--read-inline-info=yes|no" "show inlined calls [yes]" => o.naming.inlined_calls = boolean(value)?;
     "--run-libc-freeres=yes|no" "have glibc free its own blocks at exit [yes]" => o.run_libc_freeres = boolean(value)?;
     "--run-cxx-freeres=yes|no" "have libstdc++ free its own blocks at exit [yes]" => o.run_cxx_freeres = boolean(value)?;
-    "--trace-children=yes|no" "go on profiling after exec [no]" => o.trace_children = boolean(value)?;
+    "--trace-children=yes|no" "go on profiling after exec [only in the first process]" => o.trace_children = Some(boolean(value)?);
     "--trace-children-skip=GLOB,..." "do not profile programs whose path matches" => o.skipped_children = list(value);
     "--trace-children-skip-by-arg=GLOB,..." "do not profile programs with an argument that matches" =>
         o.skipped_children_by_argument = list(value);

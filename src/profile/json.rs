@@ -16,13 +16,16 @@ pub const FORMAT_VERSION: u64 = 1;
 /// A stored size must be below this. No process has as much, and a sum of three cannot overflow.
 pub const SIZE_LIMIT: u64 = 1 << 62;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct JsonProfile {
     pub format_version: u64,
     pub command: Vec<String>,
     pub options: Vec<String>,
     pub mode: JsonMode,
     pub finished: bool,
+    /// It is a snapshot of processes whose common past is unknown, so its peak stands for that instant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_now: bool,
     pub reproducible: bool,
     pub outside_influence: Option<String>,
     #[serde(default, skip_serializing_if = "RealInputs::is_empty")]
@@ -65,7 +68,7 @@ impl JsonProfile {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct JsonMode {
     pub measure: Measure,
     pub allocators: Vec<String>,
@@ -73,13 +76,20 @@ pub struct JsonMode {
     pub hermetic: bool,
 }
 
-#[derive(Serialize, Deserialize, PartialEq)]
+impl JsonMode {
+    /// Whether we placed some of the blocks, so that the program's own allocator did not.
+    pub fn replaces_allocator(&self) -> bool {
+        self.allocators.iter().any(|allocator| allocator.ends_with("(replaced)"))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize, PartialEq)]
 pub struct JsonExit {
     pub status: Option<u8>,
     pub signal: Option<i32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct JsonPeak {
     pub bytes: u64,
     pub extra_bytes: u64,
@@ -87,7 +97,7 @@ pub struct JsonPeak {
     pub touched_anonymous_bytes: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct JsonAtExit {
     pub bytes: u64,
 }
@@ -124,7 +134,7 @@ pub struct JsonCall {
     pub directory: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct JsonStack {
     pub frames: Vec<usize>,
     pub peak_bytes: u64,

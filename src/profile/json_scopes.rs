@@ -32,6 +32,12 @@ pub struct JsonScopeHolder {
 }
 
 impl JsonScope {
+    /// Its name, without the file that the format puts after a name that several share.
+    pub fn function(&self) -> &str {
+        let split = self.name.rsplit_once(" (").filter(|(function, _)| !function.contains('('));
+        split.map_or(&self.name, |(function, _)| function)
+    }
+
     /// Whether its tree adds up to a possible peak, in a profile with so many stacks.
     pub fn is_consistent(&self, stacks: usize) -> bool {
         let sum: u128 = self.tree.iter().map(|&(_, bytes)| u128::from(bytes)).sum();

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Block, ProgramTime, SiteId, Totals};
+use super::{AtPeak, Block, ProgramTime, SiteId, Totals};
 
 /// The number of sites in one chunk of [`SiteBytes`].
 const CHUNK: usize = 256;
@@ -39,19 +39,14 @@ pub(super) struct Ledger {
     blocks: u64,
     bytes: SiteBytes,
     peak: ExactPeak,
-    peaks_seen: u64,
-    accounts: Vec<Account>,
+    sites: Vec<SiteEntry>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Account {
+struct SiteEntry {
     allocations: u64,
     allocated_bytes: u64,
-    /// Its bytes at a peak. They are noted just before the site first changes after that peak, so a site
-    /// with an older note still holds what it held then.
-    noted_bytes: u64,
-    /// The value of `peaks_seen` when that note was made.
-    noted_peak: u64,
+    bytes_at_peak: AtPeak,
 }
 
 /// What one call stack has done, without its callers.
@@ -78,15 +73,14 @@ impl Ledger {
     #[inline]
     pub fn add(&mut self, block: Block, admin: u64, now: ProgramTime) {
         *self.bytes_mut(block.site) += block.requested;
-        let account = &mut self.accounts[block.site.index()];
-        account.allocations += 1;
-        account.allocated_bytes = account.allocated_bytes.saturating_add(block.requested);
+        let entry = &mut self.sites[block.site.index()];
+        entry.allocations += 1;
+        entry.allocated_bytes = entry.allocated_bytes.saturating_add(block.requested);
         self.totals.heap += block.requested;
         self.totals.extra += admin + block.usable - block.requested;
         self.blocks += 1;
         if self.totals.heap > self.peak.totals.heap {
             self.peak = ExactPeak { totals: self.totals, blocks: self.blocks, when: now };
-            self.peaks_seen += 1;
         }
     }
 
@@ -102,26 +96,30 @@ impl Ledger {
     #[inline]
     fn bytes_mut(&mut self, site: SiteId) -> &mut u64 {
         let index = site.index();
-        if index >= self.accounts.len() {
+        if index >= self.sites.len() {
             self.bytes.chunks.resize_with(index / CHUNK + 1, || Rc::new([0; CHUNK]));
-            self.accounts.resize(self.bytes.chunks.len() * CHUNK, Account::default());
+            self.sites.resize(self.bytes.chunks.len() * CHUNK, SiteEntry::default());
         }
         let bytes = &mut Rc::make_mut(&mut self.bytes.chunks[index / CHUNK])[index % CHUNK];
-        let account = &mut self.accounts[index];
-        if account.noted_peak != self.peaks_seen {
-            account.noted_bytes = *bytes;
-            account.noted_peak = self.peaks_seen;
-        }
+        self.sites[index].bytes_at_peak.before_change(*bytes, self.peak.totals.heap);
         bytes
     }
 
+    /// Replaces what a site is known to have allocated so far.
+    pub fn set_history(&mut self, site: SiteId, allocations: u64, allocated_bytes: u64) {
+        self.bytes_mut(site);
+        let entry = &mut self.sites[site.index()];
+        entry.allocations = allocations;
+        entry.allocated_bytes = allocated_bytes;
+    }
+
     pub fn figures(&self, site: SiteId) -> SiteFigures {
-        let account = self.accounts.get(site.index()).copied().unwrap_or_default();
+        let entry = self.sites.get(site.index()).copied().unwrap_or_default();
         let bytes = self.bytes.get(site.index());
         SiteFigures {
-            allocations: account.allocations,
-            allocated_bytes: account.allocated_bytes,
-            bytes_at_peak: if account.noted_peak == self.peaks_seen { account.noted_bytes } else { bytes },
+            allocations: entry.allocations,
+            allocated_bytes: entry.allocated_bytes,
+            bytes_at_peak: entry.bytes_at_peak.value(bytes, self.peak.totals.heap),
             bytes,
         }
     }

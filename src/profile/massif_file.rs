@@ -65,14 +65,14 @@ fn cut_off(totals: Totals, threshold: f64) -> u64 {
 }
 
 impl Header<'_> {
-    pub(super) fn write(&self, out: &mut dyn Write, unit: TimeUnit) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write, unit: TimeUnit) -> io::Result<()> {
         let options = if self.options.is_empty() { "(none)".to_owned() } else { self.options.join(" ") };
         let unit = unit.symbol();
         writeln!(out, "desc: {}\ncmd: {}\ntime_unit: {unit}", one_line(&options), one_line(self.command))
     }
 }
 
-pub(super) fn write_figures(
+pub fn write_figures(
     out: &mut dyn Write,
     number: usize,
     time: u64,
@@ -84,7 +84,7 @@ pub(super) fn write_figures(
     writeln!(out, "mem_heap_B={heap}\nmem_heap_extra_B={extra}\nmem_stacks_B={stacks}\nheap_tree={kind}")
 }
 
-pub(super) struct TreeWriter<'a> {
+pub struct TreeWriter<'a> {
     tree: &'a CallTree,
     names: &'a dyn FrameNames,
     threshold: f64,

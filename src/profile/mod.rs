@@ -2,6 +2,8 @@
 //!
 //! The heap profiler tells a [`LiveProfile`] of each change, and the session has it written.
 
+mod at_peak;
+mod draft;
 mod frame_kind;
 pub mod json;
 pub mod json_scopes;
@@ -13,21 +15,18 @@ mod real_inputs;
 pub mod resident;
 pub mod retainers;
 mod schedule;
-mod scope_ledger;
-mod scope_sets;
 mod tree;
-mod xtree;
 
+pub use at_peak::AtPeak;
+pub use draft::Draft;
 pub use frame_kind::FrameKind;
 pub use leaks::{Amount, LeakKind, Leaks};
-use ledger::{ExactPeak, Ledger, SiteBytes, SiteFigures};
-pub use massif_file::{Header, one_line};
+pub use ledger::SiteFigures;
+use ledger::{ExactPeak, Ledger, SiteBytes};
+pub use massif_file::{Header, TreeWriter, one_line, write_figures};
 pub use real_inputs::RealInputs;
 use schedule::SnapshotSchedule;
-pub use scope_ledger::ScopeLedger;
-pub use scope_sets::{ScopeSet, ScopeSets};
 pub use tree::{CallTree, FrameId, FrameNames, FramePosition, SiteId};
-pub use xtree::{XTree, XTreeKind};
 
 /// The most levels that a stored tree may have: 200 frames, with 50 inlined calls in each.
 pub const DEEPEST_TREE: usize = 10_000;
@@ -56,10 +55,11 @@ impl TimeUnit {
 }
 
 /// What counts as the heap.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     Nothing,
+    #[default]
     Blocks,
     MappedPages,
     ResidentPages,
@@ -81,7 +81,6 @@ impl Measure {
 pub struct Settings {
     pub measure: Measure,
     pub stacks: bool,
-    pub explains_resident: bool,
     pub admin_bytes: u64,
     pub time_unit: TimeUnit,
     /// A tree's nodes below this percentage of the total are collapsed.
@@ -97,7 +96,6 @@ impl Default for Settings {
         Self {
             measure: Measure::Blocks,
             stacks: false,
-            explains_resident: false,
             admin_bytes: 8,
             time_unit: TimeUnit::Instructions,
             threshold: 1.0,
@@ -121,7 +119,7 @@ impl ProgramTime {
         Self { instructions: self.instructions + instructions, nanoseconds: self.nanoseconds + instructions }
     }
 
-    fn milliseconds(self) -> u64 {
+    pub fn milliseconds(self) -> u64 {
         self.nanoseconds / NANOSECONDS_PER_MILLISECOND
     }
 }
@@ -191,6 +189,11 @@ impl LiveProfile {
         self.before_shrinking(now);
         self.change(now, Some(block), None);
         self.snapshot_if_due(now);
+    }
+
+    /// Allocates with no chance of a snapshot.
+    pub fn allocate_quietly(&mut self, now: ProgramTime, block: Block) {
+        self.change(now, None, Some(block));
     }
 
     /// Releases with no chance of a snapshot, as Massif releases all but the first page of a range.
@@ -264,14 +267,14 @@ impl LiveProfile {
     /// The present state, outside the schedule.
     pub fn snapshot(&self, now: ProgramTime, wants_detail: bool) -> LiveSnapshot {
         let is_detailed = wants_detail && self.settings.measure != Measure::Nothing;
-        let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.len()));
+        let detail = is_detailed.then(|| self.ledger.site_bytes(self.tree.node_count()));
         LiveSnapshot { time: self.time(now), totals: self.ledger.totals(), detail, is_peak: false }
     }
 
     /// The nodes of the call tree, and how many snapshots have a figure for each.
     pub fn extent(&self) -> (usize, usize) {
         let detailed = self.snapshots().iter().filter(|snapshot| snapshot.detail.is_some());
-        (self.tree.len(), detailed.count())
+        (self.tree.node_count(), detailed.count())
     }
 
     pub fn settings(&self) -> &Settings {
@@ -337,6 +340,15 @@ impl LiveProfile {
         self.allocating_sites().map(|site| (site, self.stack_of(site), self.ledger.figures(site)))
     }
 
+    pub fn figures(&self, site: SiteId) -> SiteFigures {
+        self.ledger.figures(site)
+    }
+
+    /// For a profile that is put together from others, and has not seen their past.
+    pub fn set_history(&mut self, site: SiteId, allocations: u64, allocated_bytes: u64) {
+        self.ledger.set_history(site, allocations, allocated_bytes);
+    }
+
     /// A site's frames, from the innermost outwards.
     pub fn stack_of(&self, site: SiteId) -> Vec<FrameId> {
         self.tree.stack_of(site)
@@ -348,4 +360,4 @@ impl LiveProfile {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -1,9 +1,9 @@
-//! What `--explain-resident` finds, as the JSON profile stores it. `heap::resident` fills these structs in, and
-//! `report::resident` shows them.
+//! What `--explain-resident` finds, as the JSON profile stores it. `analyses::resident` fills these structs in
+//! and shows them.
 
 use serde::{Deserialize, Serialize};
 
-use super::{FrameId, SiteId};
+use super::{Draft, FrameId, SiteId};
 
 /// Resident memory at one instant, and its six parts, which add up to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,18 @@ pub struct ResidentParts {
     pub shared_bytes: u64,
     /// What the program has mapped for itself.
     pub other_bytes: u64,
+}
+
+impl std::ops::AddAssign for ResidentParts {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.block_bytes += other.block_bytes;
+        self.free_bytes += other.free_bytes;
+        self.stack_bytes += other.stack_bytes;
+        self.static_bytes += other.static_bytes;
+        self.shared_bytes += other.shared_bytes;
+        self.other_bytes += other.other_bytes;
+    }
 }
 
 impl ResidentParts {
@@ -92,26 +104,26 @@ pub struct ResidentSample {
 }
 
 impl Resident<SiteId, FrameId> {
-    /// The form that files and reports take. `sites` is the profile's stacks, which are in order of their sites.
-    pub fn numbered(self, sites: &[SiteId], mut number_of: impl FnMut(FrameId) -> usize) -> Resident {
+    /// The form that files and reports take.
+    pub fn numbered(self, draft: &mut Draft) -> Resident {
         Resident {
-            peak: self.peak.numbered(sites, &mut number_of),
-            at_exit: self.at_exit.numbered(sites, &mut number_of),
+            peak: self.peak.numbered(draft),
+            at_exit: self.at_exit.numbered(draft),
             timeline: self.timeline,
         }
     }
 }
 
 impl ResidentMoment<SiteId, FrameId> {
-    fn numbered(self, sites: &[SiteId], number_of: &mut impl FnMut(FrameId) -> usize) -> ResidentMoment {
-        let index_of = |site: SiteId| sites.binary_search_by_key(&site.index(), |site| site.index()).ok();
+    fn numbered(self, draft: &mut Draft) -> ResidentMoment {
         let pinned_by = self.pinned_by.into_iter().map(|pin| ResidentPin {
-            stack: pin.stack.and_then(index_of),
+            stack: pin.stack.and_then(|site| draft.stack_of_site(site)),
             held_bytes: pin.held_bytes,
             pinned_bytes: pin.pinned_bytes,
         });
+        let pinned_by = pinned_by.collect();
         let mapped_by = self.mapped_by.into_iter().map(|mapper| ResidentMapper {
-            frames: mapper.frames.into_iter().map(&mut *number_of).collect(),
+            frames: mapper.frames.into_iter().map(|id| draft.number_of_frame(id)).collect(),
             bytes: mapper.bytes,
         });
         ResidentMoment {
@@ -119,7 +131,7 @@ impl ResidentMoment<SiteId, FrameId> {
             instructions: self.instructions,
             padding_bytes: self.padding_bytes,
             unpinned_bytes: self.unpinned_bytes,
-            pinned_by: pinned_by.collect(),
+            pinned_by,
             mapped_by: mapped_by.collect(),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-struct Numbered;
+pub struct Numbered;
 
 impl FrameNames for Numbered {
     fn position(&self, _: FrameId) -> FramePosition {
@@ -87,39 +87,4 @@ fn guest_text_cannot_add_lines_to_the_file() {
     let file = String::from_utf8(file).unwrap();
     assert!(file.starts_with("desc: (none)\ncmd: prog a\\nsnapshot=9\ntime_unit: B\n"));
     assert!(file.contains("\n n0: 100 0xFF: f255\\n\n#---"));
-}
-
-/// Random stacks of up to six frames, allocated and freed at random.
-#[test]
-fn trees_add_up_and_read_back_as_they_were_written() {
-    let settings = Settings { time_unit: TimeUnit::Bytes, detailed_frequency: 1, ..Settings::default() };
-    for (seed, threshold) in (0..40).zip([0.0, 1.0, 20.0].into_iter().cycle()) {
-        let mut profile = LiveProfile::new(Settings { threshold, ..settings.clone() });
-        let mut live = Vec::new();
-        let mut random = emumassif_syscalls::Random::new(seed);
-        for _ in 0..400 {
-            let stack: Vec<_> = (0..=random.draw() % 6).map(|_| FrameId(random.draw() as u32 % 4)).collect();
-            let requested = random.draw() >> (20 + random.draw() % 44);
-            live.push(Block { site: profile.tree.intern(&stack), requested, usable: requested + 5 });
-            profile.allocate(ProgramTime::default(), live[live.len() - 1]);
-            let index = random.draw() as usize % 300;
-            if index < live.len() {
-                profile.release(ProgramTime::default(), live.swap_remove(index));
-            }
-        }
-        let mut file = Vec::new();
-        let header = Header { options: &[], command: "prog" };
-        profile.write_massif(&mut file, &header, profile.snapshots(), &Numbered).unwrap();
-        let read = crate::report::input::parse("written", &file).unwrap();
-        assert_eq!(read.snapshots.len(), profile.snapshots().len());
-        for (read_back, written) in read.snapshots.iter().zip(profile.snapshots()) {
-            assert_eq!(
-                (read_back.time, read_back.totals, read_back.is_peak),
-                (written.time, written.totals, written.is_peak)
-            );
-            // A node smaller than its children would make this sum too large.
-            let held: u64 = read_back.stacks().map(|stack| stack.bytes).sum();
-            assert_eq!((read_back.tree()[0].bytes, held), (written.totals.heap, written.totals.heap));
-        }
-    }
 }

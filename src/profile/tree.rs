@@ -41,6 +41,10 @@ impl SiteId {
     pub fn index(self) -> usize {
         self.0 as usize
     }
+
+    pub fn from_index(index: usize) -> Self {
+        Self(index as u32)
+    }
 }
 
 /// A site is its parent's stack with one more caller.
@@ -76,24 +80,24 @@ impl CallTree {
         })
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
-    pub(super) fn sites(&self) -> impl Iterator<Item = SiteId> + use<> {
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> + use<> {
         (0..self.nodes.len() as u32).map(SiteId)
     }
 
-    pub(super) fn callee(&self, site: SiteId) -> Option<SiteId> {
+    pub fn callee(&self, site: SiteId) -> Option<SiteId> {
         if site == SiteId::ROOT { None } else { Some(self.nodes[site.index()].callee) }
     }
 
-    pub(super) fn frame(&self, site: SiteId) -> FrameId {
+    pub fn frame(&self, site: SiteId) -> FrameId {
         self.nodes[site.index()].frame
     }
 
     /// A site's frames, from the outermost caller.
-    pub(super) fn inwards(&self, site: SiteId) -> impl Iterator<Item = FrameId> {
+    pub fn inwards(&self, site: SiteId) -> impl Iterator<Item = FrameId> {
         std::iter::successors(Some(site), |&site| self.callee(site))
             .take_while(|&site| site != SiteId::ROOT)
             .map(|site| self.frame(site))
@@ -107,7 +111,7 @@ impl CallTree {
     }
 
     /// Turns a figure for each of the first nodes into one that includes their subtrees.
-    pub(super) fn add_callers(&self, sums: &mut [u64]) {
+    pub fn add_callers(&self, sums: &mut [u64]) {
         for index in (1..sums.len()).rev() {
             sums[self.nodes[index].callee.index()] += sums[index];
         }

@@ -6,12 +6,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::ReportFrame;
 use super::grouping::{Grouping, Groups};
-use super::holder::Holder;
 use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::pprof::PprofWriter;
-use super::retainers;
+use crate::naming::frame::ReportFrame;
+use crate::naming::holder::Holder;
 use crate::profile::one_line;
 
 pub struct Export<'a> {
@@ -98,9 +97,32 @@ impl<'a> Export<'a> {
 /// The paths that keep a moment's blocks, in place of the call stacks that allocated them.
 pub struct RetainersExport(Vec<(CallStack, u64)>);
 
+/// Each path as a stack, whose outermost frame is the root, with the bytes that it keeps itself.
+fn retained_stacks(profile: &StoredProfile, choice: MomentChoice) -> Result<Vec<(CallStack, u64)>, String> {
+    let Some(roots) = profile.run.as_ref().and_then(|run| run.retainers(choice)) else {
+        return Err(format!(
+            "{} has no retainers for {}; a JSON profile has them for the peak and the end with --retainers=yes, \
+             and a snapshot for the end with --retainers",
+            profile.name,
+            choice.phrase()
+        ));
+    };
+    let mut stacks = Vec::new();
+    let mut pending = Vec::from_iter(roots.iter().rev().map(|root| (CallStack::default(), root)));
+    while let Some((outer, row)) = pending.pop() {
+        let frame = Rc::new(ReportFrame::stand_in(&row.name, &row.name, false));
+        let stack: CallStack = std::iter::once(frame).chain(outer.iter().cloned()).collect();
+        pending.extend(row.children.iter().rev().map(|child| (stack.clone(), child)));
+        if row.own_bytes() > 0 {
+            stacks.push((stack, row.own_bytes()));
+        }
+    }
+    Ok(stacks)
+}
+
 impl RetainersExport {
     pub fn new(profile: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
-        retainers::stacks(profile, choice).map(Self)
+        retained_stacks(profile, choice).map(Self)
     }
 
     pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {

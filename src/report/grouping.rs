@@ -7,12 +7,12 @@ use std::rc::Rc;
 use clap::ValueEnum;
 use rustc_hash::FxHashMap;
 
-use super::frame::{BELOW_THRESHOLD, ReportFrame, UNNAMED};
-use super::holder::Holder;
 use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
-use super::names::object_name;
 use super::package::{Package, Standing};
 use super::titles::Titles;
+use crate::naming::frame::{BELOW_THRESHOLD, ReportFrame, UNNAMED};
+use crate::naming::holder::Holder;
+use crate::naming::names::object_name;
 use crate::profile::FrameKind;
 use crate::profile::processes::JsonProcess;
 
@@ -148,8 +148,7 @@ impl Groups {
             MomentChoice::End => |process| process.at_exit_bytes,
             MomentChoice::Snapshot(_) => return None,
         };
-        let label =
-            |process: &JsonProcess| format!("{} (process {})", process.command, process.number).into();
+        let label = |process: &JsonProcess| process.label().into();
         let holding = processes.iter().filter(|process| bytes_of(process) > 0);
         Some(largest_first(holding.map(|process| (label(process), bytes_of(process)))))
     }

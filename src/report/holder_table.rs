@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{ByLine, FramePlace, ReportFrame};
-use super::holder::{Holder, with_via};
-use super::names::shorten;
 use super::section::{RowLimit, share_rows};
+use crate::naming::frame::{ByLine, FramePlace, ReportFrame};
+use crate::naming::holder::{Holder, with_via};
+use crate::naming::names::shorten;
 
 /// A holder on one line of its code.
 #[derive(PartialEq, Eq, Hash)]

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use super::frame::{FrameFacts, ReportFrame};
-use super::library::looks_like_system_library;
 use super::model::{CallStack, Detail, Moment, RunRecord, StoredLeakCheck, StoredProfile};
+use crate::naming::frame::{FrameFacts, ReportFrame};
+use crate::naming::library::looks_like_system_library;
 use crate::profile::json::{JsonFrame, JsonProfile, JsonSnapshot};
 use crate::profile::json_scopes::JsonScope;
 use crate::profile::{TimeUnit, Totals};

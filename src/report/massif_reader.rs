@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{BELOW_THRESHOLD, FrameFacts, FramePlace, ReportFrame};
-use super::library::{looks_like_python_library, looks_like_system_library};
 use super::model::{Detail, Moment, StoredProfile};
 use super::tree::TreeNode;
+use crate::naming::frame::{BELOW_THRESHOLD, FrameFacts, FramePlace, ReportFrame};
+use crate::naming::library::{looks_like_python_library, looks_like_system_library};
 use crate::profile::json::SIZE_LIMIT;
 use crate::profile::{DEEPEST_TREE, FrameKind, Totals};
 
@@ -299,6 +299,8 @@ fn split_off_place(call: &str) -> Option<(&str, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::tests::Numbered;
+    use crate::profile::{Block, FrameId, Header, LiveProfile, ProgramTime, Settings, TimeUnit};
 
     #[test]
     fn parentheses_in_names_and_paths_do_not_move_the_place() {
@@ -313,6 +315,42 @@ mod tests {
             let frame = parse_label(&label);
             assert_eq!((&*frame.name, frame.place().to_string().as_str()), (name, place));
             assert_eq!(frame.massif_label().to_string(), label);
+        }
+    }
+
+    /// Random stacks of up to six frames, allocated and freed at random.
+    #[test]
+    fn trees_add_up_and_read_back_as_they_were_written() {
+        let settings = Settings { time_unit: TimeUnit::Bytes, detailed_frequency: 1, ..Settings::default() };
+        for (seed, threshold) in (0..40).zip([0.0, 1.0, 20.0].into_iter().cycle()) {
+            let mut profile = LiveProfile::new(Settings { threshold, ..settings.clone() });
+            let mut live = Vec::new();
+            let mut random = emumassif_syscalls::Random::new(seed);
+            for _ in 0..400 {
+                let stack: Vec<_> =
+                    (0..=random.draw() % 6).map(|_| FrameId(random.draw() as u32 % 4)).collect();
+                let requested = random.draw() >> (20 + random.draw() % 44);
+                live.push(Block { site: profile.tree.intern(&stack), requested, usable: requested + 5 });
+                profile.allocate(ProgramTime::default(), live[live.len() - 1]);
+                let index = random.draw() as usize % 300;
+                if index < live.len() {
+                    profile.release(ProgramTime::default(), live.swap_remove(index));
+                }
+            }
+            let mut file = Vec::new();
+            let header = Header { options: &[], command: "prog" };
+            profile.write_massif(&mut file, &header, profile.snapshots(), &Numbered).unwrap();
+            let read = crate::report::input::parse("written", &file).unwrap();
+            assert_eq!(read.snapshots.len(), profile.snapshots().len());
+            for (read_back, written) in read.snapshots.iter().zip(profile.snapshots()) {
+                assert_eq!(
+                    (read_back.time, read_back.totals, read_back.is_peak),
+                    (written.time, written.totals, written.is_peak)
+                );
+                // A node smaller than its children would make this sum too large.
+                let held: u64 = read_back.stacks().map(|stack| stack.bytes).sum();
+                assert_eq!((read_back.tree()[0].bytes, held), (written.totals.heap, written.totals.heap));
+            }
         }
     }
 }

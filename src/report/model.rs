@@ -6,8 +6,8 @@ use std::fmt;
 use std::rc::Rc;
 use std::str::FromStr;
 
-use super::frame::ReportFrame;
 use super::tree::{self, TreeNode};
+use crate::naming::frame::ReportFrame;
 use crate::profile::json::{JsonProfile, JsonStack};
 use crate::profile::retainers::Retainer;
 use crate::profile::{Leaks, Totals};
@@ -145,6 +145,12 @@ impl MomentChoice {
 }
 
 impl StoredProfile {
+    /// A snapshot that knows only its own instant has no peak, so a report on that is about its end.
+    pub fn known_moment(&self, choice: MomentChoice) -> MomentChoice {
+        let is_only_now = self.run.as_ref().is_some_and(|run| run.json.only_now);
+        if is_only_now && choice == MomentChoice::Peak { MomentChoice::End } else { choice }
+    }
+
     /// The chosen moment, which always has its call stacks.
     pub fn moment(&self, choice: MomentChoice) -> Result<&Moment, String> {
         let moment = match (choice, &self.run) {

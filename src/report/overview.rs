@@ -1,14 +1,10 @@
 //! `emumassif-report summary`: a stored profile on one screen.
 
-use std::rc::Rc;
-
 use super::graph::graph;
 use super::grouping::{Grouping, Groups};
-use super::holder_table::HolderTable;
-use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredLeakCheck, StoredProfile, end_phrase};
-use super::section::{MINOR_ROWS, RowLimit, Section, SectionView, share_rows};
-use super::{resident, with_commas};
-use crate::profile::json::JsonProfile;
+use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredProfile, end_phrase};
+use super::section::{MINOR_ROWS, RowLimit, Section, SectionView, grouped_rows, rows_of_sums};
+use super::{AnalysisView, with_commas};
 use crate::profile::one_line;
 
 const GRAPH_WIDTH: usize = 72;
@@ -27,23 +23,27 @@ pub struct OverviewLayout {
     pub has_colour: bool,
 }
 
-pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<String, String> {
-    let moment = profile.moment(layout.moment)?;
+pub fn overview(
+    profile: &StoredProfile,
+    layout: &OverviewLayout,
+    views: &[AnalysisView],
+) -> Result<String, String> {
+    let choice = profile.known_moment(layout.moment);
+    let moment = profile.moment(choice)?;
     let tables = Tables {
         groups: layout.grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?,
         main_limit: layout.top.map_or(RowLimit::Notable(MAIN_ROWS), RowLimit::Top),
         minor_limit: layout.top.map_or(RowLimit::Notable(MINOR_ROWS), RowLimit::Top),
     };
-    let heading = heading(profile, layout.moment, moment);
-    let rows = tables.chosen(profile, layout.moment, tables.main_limit);
+    let heading = heading(profile, choice, moment);
+    let rows = tables.chosen(profile, choice, tables.main_limit);
     let mut sections = vec![Section::new(heading, rows)];
-    if layout.moment != MomentChoice::End {
+    if choice != MomentChoice::End {
         sections.extend(end_section(profile, &tables));
     }
     if let Some(run) = &profile.run {
-        sections.extend(lost_section(run, &tables));
-        let view = SectionView::new(run, tables.main_limit, layout.moment, run.json.finished);
-        sections.extend(analyses(&run.json, &view));
+        let view = SectionView::of_stored(run, tables.main_limit, choice, tables.groups.as_ref());
+        sections.extend(view.sections(&run.json, views));
         sections.extend(allocation_sections(run, &tables));
     }
 
@@ -59,16 +59,6 @@ pub fn overview(profile: &StoredProfile, layout: &OverviewLayout) -> Result<Stri
         }
     }
     Ok(text)
-}
-
-/// The sections of whichever analyses the run was asked for.
-fn analyses(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
-    let mut sections = Vec::new();
-    sections.extend(super::retainers::sections(&json.retention, json.peak.bytes, view));
-    sections.extend(super::scope_table::section(&json.scopes, view.rows));
-    sections.extend(super::processes::sections(&json.processes, view));
-    sections.extend(resident::stored_sections(json, view));
-    sections
 }
 
 fn heading(profile: &StoredProfile, choice: MomentChoice, moment: &Moment) -> String {
@@ -103,16 +93,6 @@ fn end_section(profile: &StoredProfile, tables: &Tables) -> Option<Section> {
     Some(Section::new(heading, tables.held_at(last, tables.minor_limit)))
 }
 
-fn lost_section(run: &RunRecord, tables: &Tables) -> Option<Section> {
-    let StoredLeakCheck { totals, lost } = run.leak_check.as_ref()?;
-    let heading = format!(
-        "Of that, lost: {} B, and possibly lost: {} B",
-        with_commas(lost.totals.heap),
-        with_commas(totals.possible.bytes)
-    );
-    Some(Section::new(heading, tables.held_at(lost, tables.minor_limit)))
-}
-
 fn allocation_sections(run: &RunRecord, tables: &Tables) -> Vec<Section> {
     let counts = run.stacks().map(|(frames, figures)| (frames.clone(), figures.allocations));
     let heading = format!("Allocations: {}", with_commas(run.json.allocations));
@@ -138,7 +118,7 @@ struct Tables {
 impl Tables {
     fn chosen(&self, profile: &StoredProfile, choice: MomentChoice, limit: RowLimit) -> Vec<String> {
         match &self.groups {
-            Some(groups) => group_rows(groups.sums_at(profile, choice), limit, " B"),
+            Some(groups) => rows_of_sums(groups.sums_at(profile, choice), limit, " B"),
             None => profile.moment(choice).map(|moment| self.held_at(moment, limit)).unwrap_or_default(),
         }
     }
@@ -153,18 +133,6 @@ impl Tables {
         limit: RowLimit,
         unit: &str,
     ) -> Vec<String> {
-        let Some(groups) = &self.groups else {
-            let mut table = HolderTable::default();
-            for (frames, amount) in amounts {
-                table.charge(frames.iter().cloned(), amount);
-            }
-            return table.lines(limit, unit);
-        };
-        group_rows(groups.sums(amounts), limit, unit)
+        grouped_rows(self.groups.as_ref(), amounts, limit, unit)
     }
-}
-
-fn group_rows(sums: Vec<(Rc<str>, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
-    let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
-    share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
 }

@@ -3,10 +3,10 @@
 
 use std::rc::Rc;
 
-use super::frame::{ReportFrame, UNNAMED};
-use super::library::{is_named_like_a_runtime, is_runtime_object};
-use super::names::{FunctionPath, object_name};
-use super::wrappers::MemoryRole;
+use crate::naming::frame::{ReportFrame, UNNAMED};
+use crate::naming::library::{is_named_like_a_runtime, is_runtime_object};
+use crate::naming::names::{FunctionPath, object_name};
+use crate::naming::wrappers::MemoryRole;
 use crate::profile::FrameKind;
 
 const RUST_RUNTIME: &str = "std";
@@ -186,9 +186,9 @@ fn is_python_interpreter(object: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::frame::FrameFacts;
     use super::Standing::{Libc, Ordinary, Runtime};
     use super::*;
+    use crate::naming::frame::FrameFacts;
 
     #[test]
     fn each_language_has_its_packages() {

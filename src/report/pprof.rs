@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use rustc_hash::FxHashMap;
 
-use super::frame::{ByLine, FramePlace, ReportFrame};
+use crate::naming::frame::{ByLine, FramePlace, ReportFrame};
 
 /// The numbers of profile.proto's fields, each named after its message and itself.
 mod field {

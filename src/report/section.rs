@@ -3,11 +3,14 @@
 
 use std::rc::Rc;
 
-use super::frame::ReportFrame;
-use super::holder::call_chain;
+use super::AnalysisView;
+use super::grouping::Groups;
 use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
+use crate::naming::frame::ReportFrame;
+use crate::naming::holder::call_chain;
+use crate::profile::json::JsonProfile;
 use crate::profile::one_line;
 use crate::profile::retainers::StackBytes;
 
@@ -50,11 +53,10 @@ impl RowLimit {
 }
 
 /// Where call stacks come from: a live profile, or a stored one.
-pub(super) trait StackSource {
+pub trait StackSource {
     /// One of the JSON profile's `stacks`.
     fn stack(&self, index: usize) -> Option<CallStack>;
-    /// The inlined calls and the real one of a frame: an index into a stored profile's `frames`, or a live
-    /// profile's `FrameId`.
+    /// The inlined calls and the real one of one of its `frames`.
     fn calls(&self, frame: usize) -> Vec<Rc<ReportFrame>>;
 }
 
@@ -75,18 +77,57 @@ pub struct SectionView<'a> {
     limit: RowLimit,
     /// The moment that the reader asked for.
     pub moment: MomentChoice,
+    /// The summary is the one that a run prints as it ends.
+    pub ends_a_run: bool,
     is_finished: bool,
     source: &'a dyn StackSource,
+    /// Without them, each line of a holder's code has a row.
+    groups: Option<&'a Groups>,
 }
 
 impl<'a> SectionView<'a> {
-    pub(super) fn new(
-        source: &'a dyn StackSource,
+    pub(super) fn at_end_of_run(source: &'a dyn StackSource, limit: RowLimit) -> Self {
+        Self {
+            rows: limit.count(),
+            limit,
+            moment: MomentChoice::Peak,
+            ends_a_run: true,
+            is_finished: true,
+            source,
+            groups: None,
+        }
+    }
+
+    pub(super) fn of_stored(
+        run: &'a RunRecord,
         limit: RowLimit,
         moment: MomentChoice,
-        is_finished: bool,
+        groups: Option<&'a Groups>,
     ) -> Self {
-        Self { rows: limit.count(), limit, moment, is_finished, source }
+        Self {
+            rows: limit.count(),
+            limit,
+            moment,
+            ends_a_run: false,
+            is_finished: run.json.finished,
+            source: run,
+            groups,
+        }
+    }
+
+    /// The sections of whichever analyses the run was asked for.
+    pub(super) fn sections(&self, json: &JsonProfile, views: &[AnalysisView]) -> Vec<Section> {
+        views.iter().flat_map(|view| (view.sections)(json, self)).collect()
+    }
+
+    /// Rows that say who has how much, grouped as the reader asked.
+    pub fn grouped_rows(
+        &self,
+        amounts: impl Iterator<Item = (CallStack, u64)>,
+        limit: RowLimit,
+        unit: &str,
+    ) -> Vec<String> {
+        grouped_rows(self.groups, amounts, limit, unit)
     }
 
     /// The user has asked for so many rows, however small they are.
@@ -99,7 +140,7 @@ impl<'a> SectionView<'a> {
         if self.shows_small_rows() { self.limit } else { RowLimit::Notable(MINOR_ROWS) }
     }
 
-    pub(super) fn holders(&self, stacks: impl IntoIterator<Item = StackBytes>) -> HolderTable {
+    pub fn holders(&self, stacks: impl IntoIterator<Item = StackBytes>) -> HolderTable {
         let mut table = HolderTable::default();
         for held in stacks {
             table.charge(self.stack(held.stack).iter().cloned(), held.bytes);
@@ -128,13 +169,34 @@ impl<'a> SectionView<'a> {
     }
 }
 
+pub(super) fn grouped_rows(
+    groups: Option<&Groups>,
+    amounts: impl Iterator<Item = (CallStack, u64)>,
+    limit: RowLimit,
+    unit: &str,
+) -> Vec<String> {
+    let Some(groups) = groups else {
+        let mut table = HolderTable::default();
+        for (frames, amount) in amounts {
+            table.charge(frames.iter().cloned(), amount);
+        }
+        return table.lines(limit, unit);
+    };
+    rows_of_sums(groups.sums(amounts), limit, unit)
+}
+
+pub(super) fn rows_of_sums(sums: Vec<(Rc<str>, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
+    let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
+    share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
+}
+
 /// A row for some bytes and their share of a total. Rows of one total line up.
 pub fn share_row(bytes: u64, total: u64, label: &str) -> String {
     row(bytes, total, " B", label)
 }
 
 /// A row for each of the first labels and amounts that the limit allows. They must come largest first.
-pub(super) fn share_rows(
+pub fn share_rows(
     amounts: impl Iterator<Item = (String, u64)>,
     total: u64,
     limit: RowLimit,

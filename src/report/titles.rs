@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::{FramePlace, ReportFrame};
 use super::model::StoredProfile;
-use super::names::object_name;
+use crate::naming::frame::{FramePlace, ReportFrame};
+use crate::naming::names::object_name;
 
 pub struct Titles {
     /// Every profile has inlined functions' whole paths. If one does not, all are read as if they did not.

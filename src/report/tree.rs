@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::frame::ReportFrame;
 use super::model::HeldStack;
+use crate::naming::frame::ReportFrame;
 
 /// A node's children are its callers, and its bytes include theirs.
 #[derive(Clone)]

@@ -1,68 +1,95 @@
 //! The end of a process, a deadlock, and the end of the run.
 
-use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal};
+use emumassif_syscalls::{Addr, ExitStatus, Kernel, Pid, SigInfo, Signal};
 
-use super::records::real_inputs;
-use super::space::SpaceRecord;
-use super::sweep::staging;
-use super::{RunOutcome, Session, leak_summary, resident};
-use crate::options::{LeakCheck, Verbosity};
-use crate::report::section::SectionView;
-use crate::report::{processes, retainers, scope_table, summary, with_commas};
+use super::RunOutcome;
+use super::events::acting_thread;
+use super::processes::Processes;
+use super::records::{Records, real_inputs};
+use super::space::{ProfileRecord, SpaceRecord};
+use super::summary::FinishedProfile;
+use super::sweep::staging::{self, RunReport};
+use crate::analyses::leaks::LeakCheck;
+use crate::heap::Scene;
+use crate::heap::graph::{Pause, ThreadRoots};
+use crate::options::Verbosity;
+use crate::profile::LeakKind;
+use crate::report::with_commas;
 use crate::stacks::Cursor;
+use crate::symbols::Objects;
 
-impl Session {
+pub struct Endings<'a> {
+    pub kernel: &'a mut Kernel,
+    pub processes: &'a mut Processes,
+    pub objects: &'a mut Objects,
+    pub report: &'a mut RunReport,
+    pub records: &'static Records,
+}
+
+impl Endings<'_> {
     pub(super) fn on_ending(&mut self, status: ExitStatus) {
-        let (thread, pid) = self.kernel.current_ids();
-        let space = self.records.space(self.kernel.current_space());
+        let records = self.records;
+        let (_, pid) = self.kernel.current_ids();
+        let space = records.space(self.kernel.current_space());
         let is_out_of_memory = self.kernel.memory().is_over_limit();
         if is_out_of_memory {
             self.report_out_of_memory(pid);
         }
-        match self.profilers.get_mut(&space.id) {
+        match (self.processes.profilers.get_mut(&space.id), space.profile) {
             // A child that only borrows its parent's memory must leave that, and its profile, alone.
-            Some(profiler) if space.owner == pid => {
+            (Some(profiler), Some(profile)) if space.owner.pid == pid => {
                 let has_exited = matches!(status, ExitStatus::Exited(_));
+                let scene =
+                    Scene { thread: acting_thread(self.kernel), ..records.scene(&space, self.kernel.now()) };
                 let other_threads = self.kernel.take_final_contexts();
                 let (context, memory) = self.kernel.running();
-                profiler.note_final_threads((thread, context), has_exited, &other_threads, memory);
+                let pause = if has_exited { Pause::Exiting } else { Pause::Anywhere };
+                profiler.note_final_threads(context, pause, &other_threads, memory, scene);
                 if has_exited && let Some(function) = profiler.next_cleanup() {
                     return self.kernel.call_before_exit(function);
                 }
-                let scene = self.records.scene(&space, self.kernel.now());
-                profiler.ended(scene.now, is_out_of_memory);
-                profiler.note_last_title(self.kernel.memory());
-                if profiler.checks_leaks() {
-                    self.scan_at_end(&space);
+                let profile = records.profile(profile);
+                if is_out_of_memory {
+                    profile.account.note_out_of_memory(scene.now);
+                } else if records.whole_tree().is_none() {
+                    profile.account.close(scene.now);
                 }
-                self.finish_profile(&space, status);
+                if let Some(threads) = profiler.ended(self.kernel.memory().title_of(space.id)) {
+                    self.scan_at_end(&space, &profile, threads);
+                }
+                self.finish_process(&space, &profile, status);
             }
             _ => self.kernel.finish_exit(),
         }
-        self.labels.remove(&pid);
+        self.processes.forget(pid);
     }
 
-    fn scan_at_end(&mut self, space: &SpaceRecord) {
-        self.save_before_scan(space);
+    fn scan_at_end(&mut self, space: &SpaceRecord, profile: &ProfileRecord, threads: Vec<ThreadRoots>) {
+        // A whole tree may have thousands of processes, and its periodic saves go on between their scans.
+        if profile.books().is_last(space.id) {
+            self.records.save_before_scan(self.kernel, profile);
+        }
         let scene = self.records.scene(space, self.kernel.now());
-        let Some(profiler) = self.profilers.get_mut(&space.id) else { return };
-        if profiler.scan_at_end(self.kernel.memory(), scene).is_err() {
+        let scanner = self.processes.profilers[&space.id].scanner();
+        if scanner.scan_at_end(&profile.account, threads, self.kernel.memory(), scene).is_err() {
             self.report.has_failed = true;
             self.records.log.error(&format!(
                 "a signal has interrupted the scan of process {}, so its profile has no leaks or retainers",
-                space.label
+                space.owner.label
             ));
         }
     }
 
-    /// The status that `--error-exitcode` gives a process in place of its own, if it does.
-    fn error_status(&self, space: &SpaceRecord, status: ExitStatus) -> Option<(u8, String)> {
-        let profiler = &self.profilers[&space.id];
-        let books = profiler.books().borrow();
-        let leaks = books.findings.leaks.as_ref().map(|report| &report.totals);
-        let options = &self.records.options;
-        let leaks = leaks.filter(|_| options.leak_check == LeakCheck::Full);
-        options.errors.verdict(leaks, profiler.bad_frees).filter(|_| matches!(status, ExitStatus::Exited(_)))
+    /// The worst kind of leak in a finished profile that `--error-exitcode` counts.
+    fn failing_leaks(&self, profile: &ProfileRecord) -> Option<LeakKind> {
+        self.records.options.analyses.leaks.failing_kind(&profile.account.analysis::<LeakCheck>()?.totals())
+    }
+
+    /// The status that `--error-exitcode` gives in place of `status`, if there is a cause, and a line that says so.
+    fn error_status(&self, status: ExitStatus, cause: Option<String>) -> Option<(u8, String)> {
+        let code = self.records.options.analyses.leaks.exit_code;
+        let cause = cause.filter(|_| code != 0 && matches!(status, ExitStatus::Exited(_)))?;
+        Some((code, format!("{cause}, so --error-exitcode makes its exit status {code}")))
     }
 
     fn report_out_of_memory(&self, pid: Pid) {
@@ -75,78 +102,71 @@ impl Session {
         ));
     }
 
-    /// Lets a profiled process go, writes its files, and says what they hold.
-    fn finish_profile(&mut self, space: &SpaceRecord, status: ExitStatus) {
+    /// Lets a profiled process go. If its profile is its own, writes its files and says what they hold.
+    fn finish_process(&mut self, space: &SpaceRecord, profile: &ProfileRecord, status: ExitStatus) {
         let records = self.records;
+        let has_own_profile = records.whole_tree().is_none();
         let is_silent = space.is_forked && records.options.child_silent_after_fork;
-        let is_shown = !is_silent && space.books.is_some() && records.options.verbosity > Verbosity::Quiet;
-        records.log.speak_for(&space.label);
+        records.log.speak_for(&space.owner.label);
         if let ExitStatus::Killed(info) = status
             && !is_silent
             && !self.report.has_failed
         {
             self.report_signal(info);
         }
-        records.catch_up(&mut self.kernel, space);
-        let title = self.kernel.memory().title_of(space.id).unwrap_or_else(|| space.command());
-        let error_status = self.error_status(space, status);
+        records.note_turn(self.kernel, Some(profile));
+        let title = self.kernel.memory().title_of(space.id).unwrap_or_else(|| space.owner.command());
+        let profiler = &self.processes.profilers[&space.id];
+        let leaks = if has_own_profile { self.failing_leaks(profile) } else { None };
+        let cause = match leaks {
+            Some(kind) => Some(format!("the process has blocks that are {}", kind.phrase())),
+            None => {
+                (profiler.bad_frees > 0).then(|| "the process has freed what was no live block".to_owned())
+            }
+        };
+        let error_status = self.error_status(status, cause);
         if let Some((code, _)) = error_status {
             self.kernel.change_exit_code(code);
         }
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
-        let files = self.write_final_files(space, status);
-        let mut blind_spots = self.profilers[&space.id].blind_spots(&space.program_path());
-        blind_spots.extend(self.profilers[&space.id].runtimes.blind_spots());
-        blind_spots.extend(self.profilers[&space.id].close_scopes());
+        let finished = has_own_profile.then(|| FinishedProfile::write(records, profile, status, is_silent));
         // Names are read as the files are written, so only now is it known what is wrong with them.
-        for warning in self.objects.take_warnings().into_iter().chain(blind_spots) {
+        for warning in
+            self.objects.take_warnings().into_iter().chain(profiler.blind_spots(&space.owner.program_path()))
+        {
             records.log.warn_once(warning);
         }
-        if !is_silent
-            && records.options.leak_check == LeakCheck::Full
-            && let Some(books) = space.books()
-            && let Some(report) = &books.findings.leaks
-        {
-            let kinds = &records.options.errors.shown_kinds;
-            leak_summary::print_stacks(&records.log, report, kinds, &books.profile, &records.frames.borrow());
+        if let Some(finished) = finished {
+            self.report_profile(finished, profile, &title);
         }
-        if is_shown {
-            records.log.always(&format!("Command: {}", processes::short_command(&title)));
-            self.print_summary(space);
-        }
-        self.report_files(files, is_shown);
-        if let Some((code, cause)) = error_status {
-            records.log.error(&format!("{cause}, so --error-exitcode makes its exit status {code}"));
+        if let Some((_, line)) = error_status {
+            records.log.error(&line);
         }
         records.log.speak_for_run();
     }
 
-    pub(super) fn write_final_files(
-        &mut self,
-        space: &SpaceRecord,
-        status: ExitStatus,
-    ) -> Vec<Result<String, String>> {
-        if let Some(books) = space.books() {
-            self.report.peak_bytes = self.report.peak_bytes.max(books.profile.peak().totals.heap);
-        }
-        self.records.write_final_files(space, status)
+    fn report_profile(&mut self, finished: FinishedProfile, profile: &ProfileRecord, title: &str) {
+        self.report.peak_bytes = self.report.peak_bytes.max(profile.books().profile.peak().totals.heap);
+        self.report.has_failed |= !finished.report(title);
     }
 
-    /// `files` has a line about each file that was written, and an error for each that was not.
-    pub(super) fn report_files(&mut self, files: Vec<Result<String, String>>, is_shown: bool) {
+    /// Writes the tree's files, and says what they hold. `status` is the first process's, and the result the run's.
+    fn finish_tree(&mut self, tree: &ProfileRecord, status: ExitStatus) -> ExitStatus {
         let records = self.records;
-        for file in files {
-            match file {
-                Ok(line) if is_shown => records.log.always(&line),
-                Ok(_) => {}
-                Err(message) => {
-                    self.report.has_failed = true;
-                    records.log.error(&message);
-                }
-            }
-        }
+        records.catch_up(self.kernel, tree);
+        tree.account.close(tree.time_at(self.kernel.now()));
+        self.report_profile(
+            FinishedProfile::write(records, tree, status, false),
+            tree,
+            &tree.owner.command(),
+        );
+        let cause =
+            self.failing_leaks(tree).map(|kind| format!("the run has blocks that are {}", kind.phrase()));
+        let Some((code, line)) = self.error_status(status, cause) else { return status };
+        records.log.error(&line);
+        ExitStatus::Exited(code)
     }
 
     fn report_signal(&mut self, info: SigInfo) {
@@ -178,47 +198,6 @@ impl Session {
         self.records.log.backtrace(&stack, &*self.records.frames.borrow());
     }
 
-    fn print_summary(&self, space: &SpaceRecord) {
-        let log = &self.records.log;
-        let frames = self.records.frames.borrow();
-        let profiler = &self.profilers[&space.id];
-        let books = profiler.books().borrow();
-        for line in summary::lines(
-            &books.profile,
-            space.touched_peak.get(),
-            &books.allocators,
-            self.records.whole_tree.is_some(),
-            &frames,
-        ) {
-            log.always(&line);
-        }
-        for line in scope_table::lines(books.scope_figures(), &books.profile, &frames) {
-            log.always(&line);
-        }
-        for hint in profiler.runtimes.hints() {
-            log.always(hint);
-        }
-        for line in resident::summary_lines(&books, &frames) {
-            log.always(&line);
-        }
-        let peak = books.profile.peak().totals.heap;
-        let retained = |view: &SectionView| retainers::sections(&books.findings.retention, peak, view);
-        for line in summary::section_lines(&books.profile, &frames, retained) {
-            log.always(&line);
-        }
-        if let Some(report) = &books.findings.leaks {
-            leak_summary::print_totals(log, report, self.records.options.leak_check);
-        }
-        for (thread, stack) in profiler.thread_stacks() {
-            log.always(&format!(
-                "Stack of thread {thread}: at most {} B, reached",
-                with_commas(stack.high_water)
-            ));
-            log.backtrace(&stack.deepest, &*frames);
-        }
-        log.detail(&format!("Instructions: {}", with_commas(space.instructions)));
-    }
-
     pub(super) fn on_deadlock(&mut self, has_handlers: bool) {
         let log = &self.records.log;
         if has_handlers {
@@ -244,30 +223,46 @@ impl Session {
 
     pub(super) fn on_finished(&mut self, status: ExitStatus) -> RunOutcome {
         emumassif_syscalls::status_line::clear();
-        self.handle_events();
-        self.finish_tree(status);
-        let mut unmatched = self.profiler_settings.trimming.unmatched(&self.records.frames.borrow());
-        unmatched.extend(self.profiler_settings.scopes.iter().flat_map(|globs| globs.unmatched()));
+        let records = self.records;
+        let status =
+            records.whole_tree().map_or(status, |tree| self.finish_tree(&records.profile(tree), status));
+        let mut unmatched = self.processes.settings.trimming.unmatched(&records.frames.borrow());
+        unmatched.extend(records.options.analyses.final_warnings());
         for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
             self.records.log.warn_once(warning);
         }
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
-        let causes = [self.kernel.outside_influence(), real_inputs(&self.kernel).explanation()];
+        let causes = [self.kernel.outside_influence(), real_inputs(self.kernel).explanation()];
         for cause in causes.into_iter().flatten() {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
         self.report.has_failed |= self.records.log.has_failed();
-        if let Err(error) = staging::write_report(self.report) {
+        if let Err(error) = staging::write_report(*self.report) {
             self.records.log.error(&format!("cannot report to the sweep: {error}; make room in TMPDIR"));
         }
         if self.report.has_failed { RunOutcome::Failed } else { RunOutcome::Ended(status) }
     }
 
+    /// Several processes' peaks do not add up, and a container is killed for their sum.
+    fn point_out_whole_tree(&mut self) {
+        if self.processes.later_count > 0 && self.records.whole_tree().is_none() {
+            let count = with_commas(u64::from(self.processes.later_count) + 1);
+            let touched = with_commas(self.kernel.memory().tree_peak_resident_bytes());
+            self.records.log.normal(&format!(
+                "The {count} processes together had at most {touched} B of touched anonymous memory; \
+                 --whole-tree=yes gives one profile for them all"
+            ));
+        }
+    }
+
     fn point_out_unprofiled_work(&self) {
-        let profiled = u128::from(self.profiled_instructions);
-        let unprofiled = u128::from(self.unprofiled_instructions);
-        if unprofiled > profiled && !self.records.options.trace_children && !self.first_exec_was_untraced {
+        let profiled = u128::from(self.processes.profiled_instructions);
+        let unprofiled = u128::from(self.processes.unprofiled_instructions);
+        if unprofiled > profiled
+            && self.records.options.trace_children != Some(true)
+            && !self.processes.first_exec_was_untraced
+        {
             let percent = 100 * unprofiled / (profiled + unprofiled);
             self.records.log.normal(&format!(
                 "Programs that it started ran {percent}% of the instructions; --trace-children=yes profiles them too"

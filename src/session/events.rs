@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, Pid, Program, SpaceId};
+use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, SpaceId};
 
-use super::Session;
+use super::processes::Processes;
+use super::records::Records;
 use super::space::SpaceRecord;
-use crate::glob::glob_matches;
+use crate::cpu::Cpu;
 use crate::heap::{ActingThread, Origin, Profiler, Scene};
 use crate::stacks::Cursor;
+use crate::symbols::Objects;
 
 /// The current thread, if there is one.
 pub(super) fn acting_thread(kernel: &mut Kernel) -> ActingThread {
@@ -31,21 +33,37 @@ fn origin<'a>(kernel: &'a mut Kernel, space: &SpaceRecord) -> Origin<'a> {
     Origin::Thread(thread, Cursor::new(&context.regs), memory)
 }
 
-fn any_matches(globs: &[String], text: &[u8]) -> bool {
-    globs.iter().any(|glob| glob_matches(glob.as_bytes(), text))
+/// Passes them on to the processes' records and profilers.
+pub struct Events<'a> {
+    pub kernel: &'a mut Kernel,
+    pub cpu: &'a mut Cpu,
+    pub processes: &'a mut Processes,
+    pub objects: &'a mut Objects,
+    pub records: &'static Records,
 }
 
-impl Session {
-    pub(super) fn handle_events(&mut self) {
-        self.records.set_tree_clock(self.kernel.now(), None);
+impl Events<'_> {
+    pub fn handle(&mut self) {
         for event in self.kernel.take_events() {
+            let now = self.kernel.now();
             match event {
                 Event::Started { space, pid, program, previous } => {
-                    self.on_started(space, pid, program, previous)
+                    let path = program.path.clone();
+                    if self.processes.start(space, pid, program, previous, now) {
+                        self.hide_files_of(path);
+                    }
                 }
-                Event::Forked { parent, space, pid } => self.on_forked(parent, space, pid),
-                Event::ThreadStarted { thread } => self.on_thread_started(thread),
-                Event::Dropped { space } => self.on_dropped(space),
+                Event::Forked { parent, space, pid } => {
+                    let (forking_thread, _) = self.kernel.current_ids();
+                    self.processes.fork(parent, forking_thread, space, pid, now);
+                }
+                Event::ThreadStarted { thread } => {
+                    let id = self.kernel.current_space();
+                    self.tell_profiler(id, |profiler, origin, scene| {
+                        profiler.thread_started(thread, origin, scene)
+                    });
+                }
+                Event::Dropped { space } => self.processes.drop_space(space, now),
                 Event::Mapped { space, range, backing, code } => self.on_mapped(space, range, backing, code),
                 Event::Unmapped { space, range } => self.on_unmapped(space, &range),
                 Event::Warning(text) => self.records.log.warn_once(text),
@@ -53,115 +71,47 @@ impl Session {
                 Event::Trace(text) => self.records.log.always(&text),
             }
         }
+        self.handle_page_changes();
+    }
+
+    fn handle_page_changes(&mut self) {
+        let records = self.records;
+        let tree = records.whole_tree().map(|id| records.profile(id));
         for (id, change) in self.kernel.memory().take_page_changes() {
-            self.on_page_changed(id, change);
+            match (change, &tree) {
+                // The space that held it last may have gone.
+                (PageChange::FrameFreed(frame), Some(tree)) => {
+                    tree.account.free_frame(frame, tree.time_at(self.kernel.now()))
+                }
+                _ => self.tell_profiler(id, |profiler, origin, scene| {
+                    profiler.page_changed(change, origin, scene)
+                }),
+            }
+        }
+        if let Some(tree) = tree {
+            tree.account.settle_pages(self.kernel.memory());
         }
     }
 
-    fn on_started(&mut self, id: SpaceId, pid: Pid, program: Program, previous: Option<SpaceId>) {
-        let is_profiled = match previous {
-            Some(previous) => self.profilers.contains_key(&previous) && self.follows(&program),
-            None => true,
-        };
-        let mut space = SpaceRecord::new(id, pid, self.label(pid), program, self.kernel.now());
-        space.names_counted.set(self.records.log.names_counted());
-        if let Some(previous) = previous {
-            self.warn_of_lost_profile(previous, &space);
-        }
-        if is_profiled {
-            self.records.log.detail(&format!("Profiling process {}: {}", space.label, space.command()));
-            self.hide_files_of(&space.program);
-            let profiler = Profiler::new(self.profiler_settings.clone(), &space.program);
-            self.attach(profiler, &mut space);
-        }
-        self.records.spaces.borrow_mut().insert(id, space);
+    /// Gives an event to a space's profiler, if it has one.
+    fn tell_profiler(&mut self, id: SpaceId, event: impl FnOnce(&mut Profiler, Origin, Scene)) {
+        let Some(profiler) = self.processes.profilers.get_mut(&id) else { return };
+        let space = self.records.space(id);
+        let scene =
+            Scene { thread: acting_thread(self.kernel), ..self.records.scene(&space, self.kernel.now()) };
+        event(profiler, origin(self.kernel, &space), scene);
     }
 
     /// Files that are named after a program can only be kept out of the guest's listings once it is known.
-    fn hide_files_of(&mut self, program: &Program) {
-        if !self.programs_seen.insert(program.path.clone()) {
+    fn hide_files_of(&mut self, program: Vec<u8>) {
+        if self.processes.programs_seen.contains(&program) {
             return;
         }
         for pattern in self.records.options.outputs().filter(|pattern| pattern.names_program()) {
-            let (directory, is_output) = pattern.directory_and_names(&program.path);
+            let (directory, is_output) = pattern.directory_and_names(&program);
             self.kernel.hide_new_file(&directory, is_output);
         }
-    }
-
-    /// Whether profiling goes on into a program that a profiled one execs.
-    fn follows(&self, program: &Program) -> bool {
-        let options = &self.records.options;
-        let mut arguments = program.arguments.iter().skip(1);
-        options.trace_children
-            && !any_matches(&options.skipped_children, &program.path)
-            && !arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument))
-    }
-
-    /// A wrapper script that ends in `exec` leaves no profile, which users do not expect.
-    fn warn_of_lost_profile(&mut self, previous: SpaceId, next: &SpaceRecord) {
-        if self.records.options.trace_children || !self.profilers.contains_key(&previous) {
-            return;
-        }
-        let previous = self.records.space(previous);
-        if previous.owner == next.owner && !previous.is_forked {
-            self.first_exec_was_untraced = true;
-            self.records.log.warn_once(format!(
-                "the program replaced itself with {}, so there is no profile; \
-                 use --trace-children=yes to profile that",
-                next.program_path()
-            ));
-        }
-    }
-
-    fn on_forked(&mut self, parent: SpaceId, id: SpaceId, pid: Pid) {
-        let label = self.label(pid);
-        let mut space = self.records.space(parent).fork(id, pid, label);
-        if let Some(profiler) = self.profilers.get(&parent) {
-            let (forking_thread, _) = self.kernel.current_ids();
-            self.attach(profiler.fork(forking_thread, pid), &mut space);
-            if self.records.whole_tree.is_some() {
-                self.profilers[&parent].bequeath(&self.profilers[&id]);
-            }
-        }
-        self.records.spaces.borrow_mut().insert(id, space);
-    }
-
-    fn on_thread_started(&mut self, thread: Pid) {
-        let space = self.records.space(self.kernel.current_space());
-        let Some(profiler) = self.profilers.get(&space.id) else { return };
-        let scene = Scene {
-            thread: acting_thread(&mut self.kernel),
-            ..self.records.scene(&space, self.kernel.now())
-        };
-        profiler.thread_started(thread, origin(&mut self.kernel, &space), scene);
-    }
-
-    fn attach(&mut self, profiler: Profiler, space: &mut SpaceRecord) {
-        if self.records.whole_tree.is_some() {
-            self.join_tree(&profiler, space);
-        } else {
-            space.books = Some(profiler.books().clone());
-        }
-        self.profilers.insert(space.id, Box::new(profiler));
-    }
-
-    /// A process's label is the host's pid for the first one, and that with `-N` for the Nth after it.
-    fn label(&mut self, pid: Pid) -> String {
-        if let Some(label) = self.labels.get(&pid) {
-            return label.clone();
-        }
-        self.later_processes += 1;
-        let label = format!("{}-{}", self.records.options.run_label(), self.later_processes);
-        self.labels.insert(pid, label.clone());
-        label
-    }
-
-    fn on_dropped(&mut self, id: SpaceId) {
-        self.records.saves.borrow_mut().withdraw(id, &[]);
-        let space = self.records.spaces.borrow_mut().remove(&id);
-        if let (Some(profiler), Some(space)) = (self.profilers.remove(&id), space) {
-            profiler.leave_tree(space.time_at(self.kernel.now()));
-        }
+        self.processes.programs_seen.insert(program);
     }
 
     fn on_mapped(
@@ -175,46 +125,31 @@ impl Session {
         if let Some(module) = module
             && let Some(space) = self.records.spaces.borrow_mut().get_mut(&id)
         {
-            space.add_code(range.clone(), module);
-        }
-        let Some(profiler) = self.profilers.get_mut(&id) else { return };
-        if let Some(module) = module {
-            if let Some(tree) = self.records.spaces.borrow_mut().get_mut(&SpaceId::WHOLE_TREE) {
-                tree.add_object(module.object);
-            }
-            for entry_point in profiler.code_mapped(module, &range) {
-                self.cpu.watch(self.kernel.memory(), entry_point);
+            space.modules.insert(range.clone(), module);
+            if let Some(profile) = space.profile {
+                self.records.profile_mut(profile).add_object(module.object);
             }
         }
-        let space = self.records.space(id);
-        let scene = Scene {
-            thread: acting_thread(&mut self.kernel),
-            ..self.records.scene(&space, self.kernel.now())
-        };
-        profiler.pages_mapped(range, backing, origin(&mut self.kernel, &space), scene);
+        let mut watched = Vec::new();
+        self.tell_profiler(id, |profiler, origin, scene| {
+            if let Some(module) = module {
+                watched = profiler.code_mapped(module, &range, scene);
+            }
+            profiler.pages_mapped(range, backing, origin, scene);
+        });
+        for address in watched {
+            self.cpu.watch(self.kernel.memory(), address);
+        }
     }
 
     fn on_unmapped(&mut self, id: SpaceId, range: &Range<Addr>) {
-        let mut spaces = self.records.spaces.borrow_mut();
-        let Some(space) = spaces.get_mut(&id) else { return };
-        let held_code = space.modules.remove(range);
-        let Some(profiler) = self.profilers.get_mut(&id) else { return };
-        profiler.pages_unmapped(range, space.time_at(self.kernel.now()));
-        if held_code {
-            profiler.code_unmapped(range);
-        }
-    }
-
-    fn on_page_changed(&mut self, id: SpaceId, change: PageChange) {
-        if let (PageChange::FrameFreed(frame), Some(tree)) = (change, &self.records.whole_tree) {
-            return tree.free_frame(frame);
-        }
-        let Some(profiler) = self.profilers.get_mut(&id) else { return };
-        let space = self.records.space(id);
-        let scene = Scene {
-            thread: acting_thread(&mut self.kernel),
-            ..self.records.scene(&space, self.kernel.now())
-        };
-        profiler.page_changed(change, origin(&mut self.kernel, &space), scene);
+        let held_code =
+            self.records.spaces.borrow_mut().get_mut(&id).is_some_and(|space| space.modules.remove(range));
+        self.tell_profiler(id, |profiler, _, scene| {
+            profiler.pages_unmapped(range, scene.now);
+            if held_code {
+                profiler.code_unmapped(range, scene);
+            }
+        });
     }
 }

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use emumassif_syscalls::hermetic::{self, Hermetic};
-use emumassif_syscalls::{Config, Kernel, Sysroot};
+use emumassif_syscalls::{Config, Kernel, OwnFiles, Sysroot};
 
-use super::leftovers::PrivateDirectory;
-use super::{SetupError, output};
+use super::SetupError;
+use crate::files::leftovers::{self, PrivateDirectory};
 use crate::glob::glob_matches;
 use crate::options::{Options, RUN_VARIABLE};
 
@@ -76,7 +77,7 @@ pub fn start(
     let config = Config {
         time_slice: options.time_slice.unwrap_or(Config::default().time_slice),
         trace: options.strace,
-        own_files: output::own_files(options),
+        own_files: own_files(options),
         stack_size: options.stack_size,
         memory_limit: options.memory_limit,
         report_page_changes: options.follows_pages(),
@@ -130,4 +131,21 @@ fn environment(options: &Options) -> Vec<(OsString, OsString)> {
         variables.extend(added);
     }
     variables
+}
+
+/// The files that the guest's listings must not show, or a save would change its run.
+fn own_files(options: &Options) -> Vec<OwnFiles> {
+    let mut own_files = Vec::new();
+    for pattern in options.outputs().chain(&options.log_file) {
+        let (directory, is_output) = pattern.directory_and_names(options.program());
+        let matches = Rc::new(move |name: &[u8]| {
+            is_output(name) || name.starts_with(leftovers::FILE_PREFIX.as_bytes())
+        });
+        own_files.push(OwnFiles { directory, matches });
+    }
+    // Other runs' pipes are hidden too, even under `--vgdb=no`, since they come and go.
+    let prefix = options.live.prefix();
+    let directory = prefix.directory().to_owned();
+    own_files.push(OwnFiles { directory, matches: Rc::new(move |name| prefix.names(name)) });
+    own_files
 }

@@ -1,53 +1,48 @@
-//! Gathers what an address space knows into its JSON profile, at its end and for each save before that.
+//! Begins a JSON profile from its books, and writes it once the analyses have added their parts.
 
 use std::io::{self, Write};
 
 use emumassif_syscalls::ExitStatus;
-use rustc_hash::FxHashMap;
 
-use super::space::SpaceRecord;
+use super::records::Records;
+use super::space::ProfileRecord;
 use crate::heap::Books;
+use crate::heap::events::AccountState;
 use crate::options::Options;
 use crate::profile::json::{self, JsonProfile};
-use crate::profile::{FrameId, FrameNames, LiveSnapshot, Measure, RealInputs, SiteId};
-use crate::report::scope_table;
+use crate::profile::{Draft, FrameId, FrameNames, LiveSnapshot, Measure, ProgramTime, SiteId};
 use crate::stacks::Frames;
+use crate::symbols::Object;
 
-/// What only the kernel knows.
-pub struct Ending {
-    /// `None` while the process runs.
+/// What a JSON profile is of, and at which instant.
+pub struct Subject<'a> {
+    pub record: &'a ProfileRecord,
+    /// They are the record's own, but for a snapshot of several profiles.
+    pub books: &'a Books,
+    pub now: ProgramTime,
+    /// The time of its last snapshot, in its own unit.
+    pub end_time: u64,
+    /// `None` while it runs.
     pub status: Option<ExitStatus>,
-    pub touched_peak: u64,
-    pub outside_influence: Option<String>,
-    pub real_inputs: RealInputs,
 }
 
-pub fn write(
-    out: &mut dyn Write,
-    space: &SpaceRecord,
-    snapshots: &[LiveSnapshot],
-    ending: &Ending,
-    options: &Options,
-    names: &Frames,
-) -> io::Result<()> {
-    let Some(books) = space.books() else { return Ok(()) };
-    let profile = &books.profile;
-    let peak = profile.peak();
-    let counts_blocks = options.profile.measure == Measure::Blocks;
-    let mut numbered = NumberedStacks::of(&books);
-    let end_time = snapshots.last().map_or(0, |snapshot| snapshot.time);
-    let resident = books.explain_resident(end_time, space.instructions);
-    let resident =
-        resident.map(|resident| resident.numbered(&numbered.sites, |id| numbered.frames.number_of(id)));
-    let NumberedStacks { sites, stacks, frames } = numbered;
-    let sum = |figure: fn(&json::JsonStack) -> u64| stacks.iter().map(figure).fold(0, u64::saturating_add);
-    let words = space.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
-    let objects = space.objects.iter().map(|object| json::JsonObject {
-        path: object.path().display().to_string(),
-        build_id: object.build_id.clone(),
-        system_library: object.is_system_library(),
-    });
-    let whole = JsonProfile {
+impl<'a> Subject<'a> {
+    pub fn of(record: &'a ProfileRecord, books: &'a Books, now: ProgramTime, end_time: u64) -> Self {
+        Self { record, books, now, end_time, status: None }
+    }
+
+    pub fn state(&self, frames: &'a Frames) -> AccountState<'a> {
+        AccountState { books: self.books, frames, now: self.now, end_time: self.end_time }
+    }
+}
+
+pub fn begin(subject: &Subject, records: &Records) -> Draft {
+    let Subject { record, books, now, status, .. } = *subject;
+    let options = &records.options;
+    let peak = books.profile.peak();
+    let outside_influence = records.outside_influence.get().cloned();
+    let words = record.owner.program.arguments.iter().map(|word| String::from_utf8_lossy(word).into_owned());
+    let mut draft = Draft::new(JsonProfile {
         format_version: json::FORMAT_VERSION,
         command: words.collect(),
         options: options.described.iter().filter(|option| !Options::names_a_file(option)).cloned().collect(),
@@ -57,88 +52,74 @@ pub fn write(
             stacks: options.profile.stacks,
             hermetic: options.is_hermetic,
         },
-        finished: ending.status.is_some(),
-        reproducible: ending.outside_influence.is_none() && ending.real_inputs.is_empty(),
-        outside_influence: ending.outside_influence.clone(),
-        real_inputs: ending.real_inputs,
-        exit: match ending.status {
+        finished: status.is_some(),
+        reproducible: outside_influence.is_none() && records.real_inputs.get().is_empty(),
+        outside_influence,
+        real_inputs: records.real_inputs.get(),
+        exit: match status {
             None => json::JsonExit { status: None, signal: None },
             Some(ExitStatus::Exited(status)) => json::JsonExit { status: Some(status), signal: None },
             Some(ExitStatus::Killed(info)) => json::JsonExit { status: None, signal: Some(info.number) },
         },
-        instructions: space.instructions,
-        allocations: sum(|stack| stack.allocations),
-        allocated_bytes: sum(|stack| stack.allocated_bytes),
-        temporary_allocations: counts_blocks.then(|| sum(|stack| stack.temporary_allocations)),
+        instructions: now.instructions,
         peak: json::JsonPeak {
             bytes: peak.totals.heap,
             extra_bytes: peak.totals.extra,
             instructions: peak.when.instructions,
-            touched_anonymous_bytes: ending.touched_peak,
+            touched_anonymous_bytes: record.touched_peak.get(),
         },
-        at_exit: json::JsonAtExit { bytes: sum(|stack| stack.at_exit_bytes) },
-        leaks: books.findings.leaks.as_ref().map(|report| report.totals),
-        retention: books.findings.retention.clone(),
-        processes: books.processes.list(peak.totals.heap),
-        resident,
-        objects: objects.collect(),
-        frames: frames.ids.into_iter().map(|id| frame(id, space, names)).collect(),
+        processes: books.processes.iter().flat_map(|shares| shares.list(peak.totals.heap)).collect(),
         full_names: true,
-        scopes: scope_table::with_holders(books.scope_figures(), profile, names),
         time_unit: options.profile.time_unit.symbol().to_owned(),
-        timeline: snapshots.iter().map(|snapshot| timeline_entry(snapshot, &sites)).collect(),
-        stacks,
-    };
-    serde_json::to_writer(&mut *out, &whole)?;
+        ..JsonProfile::default()
+    });
+    add_stacks(&mut draft, books);
+    draft
+}
+
+fn add_stacks(draft: &mut Draft, books: &Books) {
+    for (site, frames, figures) in books.profile.stacks() {
+        let stack = json::JsonStack {
+            peak_bytes: figures.bytes_at_peak,
+            at_exit_bytes: figures.bytes,
+            allocations: figures.allocations,
+            allocated_bytes: figures.allocated_bytes,
+            temporary_allocations: books.temporaries.at(site),
+            ..json::JsonStack::default()
+        };
+        draft.add_stack(site, frames, stack);
+    }
+    let json = &mut draft.json;
+    let sum =
+        |figure: fn(&json::JsonStack) -> u64| json.stacks.iter().map(figure).fold(0, u64::saturating_add);
+    json.allocations = sum(|stack| stack.allocations);
+    json.allocated_bytes = sum(|stack| stack.allocated_bytes);
+    json.temporary_allocations =
+        (json.mode.measure == Measure::Blocks).then(|| sum(|stack| stack.temporary_allocations));
+    json.at_exit.bytes = sum(|stack| stack.at_exit_bytes);
+}
+
+/// Adds what only a file needs, and writes the whole.
+pub fn write(
+    out: &mut dyn Write,
+    draft: &mut Draft,
+    objects: &[&'static Object],
+    snapshots: &[LiveSnapshot],
+    names: &Frames,
+) -> io::Result<()> {
+    let listed = objects.iter().map(|object| json::JsonObject {
+        path: object.path().display().to_string(),
+        build_id: object.build_id.clone(),
+        system_library: object.is_system_library(),
+    });
+    draft.json.objects = listed.collect();
+    draft.json.frames = draft.frames().iter().map(|&id| frame(id, objects, names)).collect();
+    draft.json.timeline = snapshots.iter().map(|snapshot| timeline_entry(snapshot, draft.sites())).collect();
+    serde_json::to_writer(&mut *out, &draft.json)?;
     writeln!(out)
 }
 
-/// The stacks that have allocated. Their frames are numbered afresh, since other processes share the run's own
-/// numbers.
-#[derive(Default)]
-struct NumberedStacks {
-    stacks: Vec<json::JsonStack>,
-    /// Each stack's site in the live profile.
-    sites: Vec<SiteId>,
-    frames: NumberedFrames,
-}
-
-#[derive(Default)]
-struct NumberedFrames {
-    /// The frame that each new number stands for.
-    ids: Vec<FrameId>,
-    numbers: FxHashMap<FrameId, usize>,
-}
-
-impl NumberedFrames {
-    fn number_of(&mut self, id: FrameId) -> usize {
-        *self.numbers.entry(id).or_insert_with(|| {
-            self.ids.push(id);
-            self.ids.len() - 1
-        })
-    }
-}
-
-impl NumberedStacks {
-    fn of(books: &Books) -> Self {
-        let mut numbered = Self::default();
-        for (site, stack, figures) in books.profile.stacks() {
-            numbered.sites.push(site);
-            numbered.stacks.push(json::JsonStack {
-                frames: stack.into_iter().map(|id| numbered.frames.number_of(id)).collect(),
-                peak_bytes: figures.bytes_at_peak,
-                at_exit_bytes: figures.bytes,
-                allocations: figures.allocations,
-                allocated_bytes: figures.allocated_bytes,
-                temporary_allocations: books.temporaries.at(site),
-                leaks: books.findings.leaks.as_ref().and_then(|report| report.by_site.get(&site).copied()),
-            });
-        }
-        numbered
-    }
-}
-
-fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
+fn frame(id: FrameId, objects: &[&'static Object], names: &Frames) -> json::JsonFrame {
     let object = names.object(id);
     let calls = names.calls(id).iter().map(|call| json::JsonCall {
         function: call.function.clone(),
@@ -152,7 +133,7 @@ fn frame(id: FrameId, space: &SpaceRecord, names: &Frames) -> json::JsonFrame {
     json::JsonFrame {
         kind: names.kind(id),
         address: format!("0x{:X}", names.address(id)),
-        object: object.and_then(|object| space.objects.iter().position(|&known| std::ptr::eq(known, object))),
+        object: object.and_then(|object| objects.iter().position(|&known| std::ptr::eq(known, object))),
         calls: calls.collect(),
     }
 }

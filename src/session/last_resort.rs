@@ -74,7 +74,7 @@ fn give_up(cause: &str) {
 /// Returns what to tell the user.
 fn save_what_is_whole(records: &Records) -> Vec<String> {
     const INTERRUPTED: &str = "A profile was in the middle of a change, so it is not written now";
-    let Ok(spaces) = records.spaces.try_borrow() else { return vec![INTERRUPTED.to_owned()] };
+    let Ok(profiles) = records.profiles.try_borrow() else { return vec![INTERRUPTED.to_owned()] };
     // If a periodic save is what failed, the profiles themselves are whole.
     let mut saves = Saves::new();
     if let Ok(mut so_far) = records.saves.try_borrow_mut() {
@@ -82,14 +82,13 @@ fn save_what_is_whole(records: &Records) -> Vec<String> {
     }
     let are_frames_whole = records.frames.try_borrow().is_ok();
     let mut lines = Vec::new();
-    for space in spaces.values() {
-        let Some(books) = &space.books else { continue };
-        if !are_frames_whole || books.try_borrow().is_err() {
+    for profile in profiles.values() {
+        if !are_frames_whole || profile.account.books.try_borrow().is_err() {
             lines.push(INTERRUPTED.to_owned());
-            lines.extend(saves.files_of(space.id).map(|path| format!("Its last save: {}", path.display())));
+            lines.extend(saves.files_of(profile.id).map(|path| format!("Its last save: {}", path.display())));
             continue;
         }
-        for result in records.save(&mut saves, space, SaveKind::Last) {
+        for result in records.save(&mut saves, profile, SaveKind::Last) {
             lines.push(match result {
                 Ok(path) => format!("The profile so far: {}", path.display()),
                 Err(message) => format!("Error: {message}"),
@@ -134,16 +133,13 @@ unsafe impl GlobalAlloc for Allocator {
 
 #[cfg(test)]
 mod tests {
-    use std::rc::Rc;
-
     use emumassif_syscalls::{Pid, Program};
 
     use super::*;
-    use crate::heap::Profiler;
     use crate::options::{Request, parse};
     use crate::session::log::Log;
-    use crate::session::profiler_settings;
-    use crate::session::space::SpaceRecord;
+    use crate::session::processes::Processes;
+    use crate::session::space::ProfileId;
 
     #[test]
     fn a_profile_that_is_being_changed_leaves_its_last_save_alone() {
@@ -153,7 +149,7 @@ mod tests {
         let Ok(Request::Profile(options)) = parse(arguments) else { panic!("the options are good") };
         let label = std::process::id().to_string();
         let log = Log::open(&options, &label).unwrap();
-        let records = Records::new(*options, log);
+        let records = &*Box::leak(Box::new(Records::new(*options, log)));
         let id = Memory::new().unwrap().current();
         let program = Program {
             path: b"program".to_vec(),
@@ -161,15 +157,13 @@ mod tests {
             is_static: false,
             preloads: Vec::new(),
         };
-        let profiler = Profiler::new(Rc::new(profiler_settings(&records.options)), &program);
-        let mut space = SpaceRecord::new(id, Pid(1), label, program, 0);
-        space.books = Some(profiler.books().clone());
-        records.spaces.borrow_mut().insert(id, space);
+        Processes::new(records, Pid(1)).start(id, Pid(1), program, None, 0);
+        let profile = records.profile(ProfileId(id));
 
-        records.save(&mut records.saves.borrow_mut(), &records.space(id), SaveKind::Periodic);
+        records.save(&mut records.saves.borrow_mut(), &profile, SaveKind::Periodic);
         std::fs::write(&path, "the last save").unwrap();
-        let _being_changed = profiler.books().borrow_mut();
-        assert_eq!(save_what_is_whole(&records)[1], format!("Its last save: {}", path.display()));
+        let _being_changed = profile.account.books.borrow_mut();
+        assert_eq!(save_what_is_whole(records)[1], format!("Its last save: {}", path.display()));
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "the last save");
     }
 }

@@ -107,10 +107,11 @@ impl Log {
     }
 
     /// Copies another run's log into this one.
-    pub fn append(&self, lines: impl BufRead) {
-        for line in lines.lines().map_while(Result::ok) {
-            self.write(format!("{line}\n").as_bytes());
+    pub fn append(&self, lines: impl BufRead) -> io::Result<()> {
+        for line in lines.split(b'\n') {
+            self.write(&[&line?[..], b"\n"].concat());
         }
+        Ok(())
     }
 
     /// Prints a line that not even `-q` hides.

@@ -7,40 +7,36 @@ mod events;
 mod guest;
 mod json;
 mod last_resort;
-mod leak_summary;
-mod leftovers;
 mod log;
 mod namesakes;
-mod output;
+mod processes;
 mod profile_files;
 mod progress;
 mod records;
-mod resident;
 mod running;
 mod runtime_requests;
 mod saves;
 mod space;
+mod summary;
 mod sweep;
-mod whole_tree;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::time::Instant;
 
-use emumassif_syscalls::{ExitStatus, Kernel, Pid, SpaceId, StartError, Sysroot, Turn};
+use emumassif_syscalls::{ExitStatus, Kernel, StartError, Sysroot, Turn};
 
 use crate::cpu::Cpu;
-use crate::heap::{Profiler, ProfilerSettings, ScopeGlobs};
+use crate::files::{output, staged};
 use crate::options::Options;
-use crate::stacks::Trimming;
 use crate::symbols::{DebugPlaces, Objects};
-use clients::Clients;
+use clients::{Attendant, Clients};
+use endings::Endings;
+use events::Events;
 pub use last_resort::Allocator;
 use log::Log;
-pub use output::write_file;
+use processes::Processes;
 use progress::ProgressLine;
 use records::Records;
-use sweep::staging::{self, RunReport};
+use sweep::staging::RunReport;
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
@@ -68,19 +64,9 @@ struct Session {
     cpu: Cpu,
     records: &'static Records,
     objects: Objects,
-    profiler_settings: Rc<ProfilerSettings>,
-    /// A program that only runs has none.
-    profilers: BTreeMap<SpaceId, Box<Profiler>>,
+    processes: Processes,
     progress: Option<ProgressLine>,
     clients: Clients,
-    /// What `%p` is for each process.
-    labels: BTreeMap<Pid, String>,
-    /// How many processes there have been beside the first.
-    later_processes: u32,
-    profiled_instructions: u64,
-    unprofiled_instructions: u64,
-    first_exec_was_untraced: bool,
-    programs_seen: BTreeSet<Vec<u8>>,
     report: RunReport,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
@@ -92,13 +78,13 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     }
     let host_pid = options.run_label();
     if let Some(directory) = &options.sweep.run_directory {
-        staging::begin(directory);
+        staged::begin(directory);
     }
     // This comes before we open anything, so that `--log-fd` can only name a descriptor that we were given.
     let inherited_log = options.log_fd.map(|_| Log::open(&options, &host_pid));
     // A sweep has checked for all its runs, and those side by side would fail each other's checks.
-    if !staging::is_active() {
-        output::prepare(&options, &host_pid).map_err(SetupError::Other)?;
+    if !staged::is_active() {
+        output::prepare(&options.first_files(&host_pid)).map_err(SetupError::Other)?;
     }
     let sysroot = guest::sysroot(&options)?;
     // The directory is removed when the run ends.
@@ -117,29 +103,6 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     let mut session = Session::new(kernel, records, sysroot)?;
     let _guard = last_resort::Guard::new(session.records, session.kernel.memory());
     Ok(session.run())
-}
-
-fn profiler_settings(options: &Options) -> ProfilerSettings {
-    let trimming = Trimming {
-        depth: options.depth.unwrap_or(options.runtimes.default_depth()),
-        allocation_functions: options.allocation_functions.clone(),
-        ignored_functions: options.ignored_functions.clone(),
-        keeps_all: false,
-    };
-    ProfilerSettings {
-        profile: options.profile.clone(),
-        trimming: Rc::new(trimming),
-        xtree: options.xtree,
-        allocators: options.allocators.clone(),
-        runtimes: options.runtimes,
-        scopes: (!options.scopes.is_empty()).then(|| Rc::new(ScopeGlobs::new(&options.scopes))),
-        alignment: options.alignment,
-        zero_size_realloc_frees: options.zero_size_realloc_frees,
-        run_libc_freeres: options.run_libc_freeres,
-        run_cxx_freeres: options.run_cxx_freeres,
-        leak_suppressions: options.leak_suppressions.clone(),
-        finds_retainers: options.finds_retainers,
-    }
 }
 
 impl Session {
@@ -163,37 +126,48 @@ impl Session {
             cpu,
             records,
             objects,
-            profiler_settings: Rc::new(profiler_settings(options)),
-            profilers: BTreeMap::new(),
+            processes: Processes::new(records, first_process),
             progress: ProgressLine::new(options),
             clients: Clients::new(records).map_err(SetupError::Other)?,
-            labels: BTreeMap::from([(first_process, options.run_label())]),
-            later_processes: 0,
-            profiled_instructions: 0,
-            unprofiled_instructions: 0,
-            first_exec_was_untraced: false,
-            programs_seen: BTreeSet::new(),
             report: RunReport::default(),
             panics_after: panics_after.unwrap_or(u64::MAX),
         })
     }
 
+    fn events(&mut self) -> Events<'_> {
+        let Self { kernel, cpu, processes, objects, records, .. } = self;
+        Events { kernel, cpu, processes, objects, records }
+    }
+
+    fn attendant(&mut self) -> Attendant<'_> {
+        let Self { clients, kernel, cpu, processes, records, .. } = self;
+        Attendant { clients, kernel, cpu, processes, records }
+    }
+
+    fn endings(&mut self) -> Endings<'_> {
+        let Self { kernel, processes, objects, report, records, .. } = self;
+        Endings { kernel, processes, objects, report, records }
+    }
+
     fn run(&mut self) -> RunOutcome {
         loop {
-            self.handle_events();
+            self.events().handle();
             let now = Instant::now();
-            self.save_if_due(now);
-            self.answer_clients(now);
+            self.records.save_if_due(&mut self.kernel, now);
+            self.attendant().answer_clients(now);
             let next_save = self.records.saves.borrow().due;
             let turn = self.kernel.next_turn(Some(next_save));
-            self.handle_events();
-            self.show_to_debugger(&turn);
+            self.events().handle();
+            self.attendant().show_to_debugger(&turn);
             match turn {
                 Turn::Run { budget } => self.run_thread(budget),
                 Turn::Pause => {}
-                Turn::Ending(status) => self.on_ending(status),
-                Turn::Deadlock { has_handlers } => self.on_deadlock(has_handlers),
-                Turn::Finished(status) => return self.on_finished(status),
+                Turn::Ending(status) => self.endings().on_ending(status),
+                Turn::Deadlock { has_handlers } => self.endings().on_deadlock(has_handlers),
+                Turn::Finished(status) => {
+                    self.events().handle();
+                    return self.endings().on_finished(status);
+                }
             }
         }
     }

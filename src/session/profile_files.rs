@@ -1,107 +1,126 @@
-//! Writes a process's massif.out, JSON profile and xtree: at its end, for a save, or at its own request.
+//! Writes a profile's massif.out, JSON and xtree: at its end, for a save, or on request.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-use emumassif_syscalls::ExitStatus;
-
-use super::json;
-use super::output::write_file;
+use super::json::{self, Subject};
 use super::records::Records;
-use super::space::SpaceRecord;
-use crate::heap::{Books, MonitorCommand};
+use super::space::ProfileRecord;
+use crate::analyses::xtree::XTree;
+use crate::files::output::write_file;
+use crate::heap::MonitorCommand;
 use crate::options::Pattern;
-use crate::profile::{Header, LiveSnapshot, ProgramTime};
+use crate::profile::{Draft, Header, LiveSnapshot, ProgramTime};
+use crate::symbols::Object;
 
 impl Records {
-    /// Returns a line for the user about each file, or an error.
-    pub fn write_final_files(&self, space: &SpaceRecord, status: ExitStatus) -> Vec<Result<String, String>> {
-        let Some(books) = space.books() else { return Vec::new() };
+    /// Returns a line for the user about each file, or an error. A run that writes JSON must give its `draft`.
+    pub fn write_final_files(
+        &self,
+        profile: &ProfileRecord,
+        draft: Option<&mut Draft>,
+    ) -> Vec<Result<String, String>> {
+        let books = profile.books();
         let snapshots = books.profile.snapshots();
 
-        let path = space.next_file(&self.options.out_file);
-        let written = self.write_massif(&path, space, &books, snapshots);
-        let mut results =
-            vec![written.map(|()| format!("Profile of {}: {}", space.program_path(), path.display()))];
+        let path = profile.next_file(&self.options.out_file, &profile.names_counted);
+        let written = self.write_massif(&path, profile, snapshots);
+        let mut results = vec![
+            written.map(|()| format!("Profile of {}: {}", profile.owner.program_path(), path.display())),
+        ];
         let mut paths = vec![path];
-        if let Some(pattern) = &self.options.json_file {
-            let path = space.next_file(pattern);
-            let written = self.write_json(&path, space, snapshots, Some(status));
+        if let (Some(pattern), Some(draft)) = (&self.options.json_file, draft) {
+            let path = profile.next_file(pattern, &profile.names_counted);
+            let written = self.write_json(&path, draft, &profile.objects, snapshots);
             results.push(written.map(|()| format!("JSON profile: {}", path.display())));
             paths.push(path);
         }
-        self.saves.borrow_mut().withdraw(space.id, &paths);
-        if self.options.xtree.is_some() {
-            let written =
-                self.write_xtree(&self.options.xtree_file, space, &books, space.time_at(self.now.get()));
-            results.push(written.map(|path| format!("xtree memory report: {}", path.display())));
+        self.saves.borrow_mut().withdraw(profile.id, &paths);
+        if self.options.analyses.xtree.is_some() {
+            let path = profile.next_file(&self.options.xtree_file, &profile.names_counted);
+            let written = self.write_xtree(&path, profile, profile.time_at(self.now.get()));
+            results.push(written.map(|()| format!("xtree memory report: {}", path.display())));
         }
         results
     }
 
+    /// The file that a command names. `names_counted` is the count for its `%n`.
+    pub fn requested_path(
+        command: &MonitorCommand,
+        profile: &ProfileRecord,
+        names_counted: &Cell<u32>,
+    ) -> Result<PathBuf, String> {
+        Ok(match command {
+            MonitorCommand::Snapshot { file, .. } | MonitorCommand::AllSnapshots { file } => file.into(),
+            MonitorCommand::XTree { pattern } => profile.next_file(&Pattern::new(pattern)?, names_counted),
+        })
+    }
+
     pub fn write_on_request(
         &self,
-        command: MonitorCommand,
-        space: &SpaceRecord,
+        command: &MonitorCommand,
+        path: &Path,
+        profile: &ProfileRecord,
         now: ProgramTime,
     ) -> Result<(), String> {
-        let Some(books) = space.books() else { return Ok(()) };
-        match command {
-            MonitorCommand::Snapshot { file, is_detailed } => {
-                let snapshot = books.profile.snapshot(now, is_detailed);
-                self.write_massif(Path::new(&file), space, &books, &[snapshot])
+        let live = &profile.books().profile;
+        match *command {
+            MonitorCommand::Snapshot { is_detailed, .. } => {
+                self.write_massif(path, profile, &[live.snapshot(now, is_detailed)])
             }
-            MonitorCommand::AllSnapshots { file } => {
-                self.write_massif(Path::new(&file), space, &books, books.profile.snapshots())
-            }
-            MonitorCommand::XTree { pattern } => {
-                self.write_xtree(&Pattern::new(&pattern)?, space, &books, now).map(drop)
-            }
+            MonitorCommand::AllSnapshots { .. } => self.write_massif(path, profile, live.snapshots()),
+            MonitorCommand::XTree { .. } => self.write_xtree(path, profile, now),
         }
     }
 
     pub fn write_massif(
         &self,
         path: &Path,
-        space: &SpaceRecord,
-        books: &Books,
+        profile: &ProfileRecord,
         snapshots: &[LiveSnapshot],
     ) -> Result<(), String> {
-        let header = Header { options: &self.options.described, command: &space.command() };
-        write_file(path, |out| books.profile.write_massif(out, &header, snapshots, &*self.frames.borrow()))
-    }
-
-    /// `status` is `None` while the process runs.
-    pub fn write_json(
-        &self,
-        path: &Path,
-        space: &SpaceRecord,
-        snapshots: &[LiveSnapshot],
-        status: Option<ExitStatus>,
-    ) -> Result<(), String> {
-        let ending = self.ending(space, status);
+        let header = Header { options: &self.options.described, command: &profile.owner.command() };
         write_file(path, |out| {
-            json::write(out, space, snapshots, &ending, &self.options, &self.frames.borrow())
+            profile.books().profile.write_massif(out, &header, snapshots, &*self.frames.borrow())
         })
     }
 
-    fn write_xtree(
+    /// The JSON profile of an account, with its analyses' parts.
+    pub fn draft(&self, subject: &Subject, profile: &ProfileRecord) -> Draft {
+        let mut draft = json::begin(subject, self);
+        profile.account.store(&mut draft, &subject.state(&self.frames.borrow()));
+        draft
+    }
+
+    pub fn write_json(
         &self,
-        pattern: &Pattern,
-        space: &SpaceRecord,
-        books: &Books,
-        now: ProgramTime,
-    ) -> Result<PathBuf, String> {
-        let path = space.next_file(pattern);
-        let xtree = books.xtree().ok_or("an xtree report needs --xtree-memory=allocs or =full")?;
-        let command = space.command();
+        path: &Path,
+        draft: &mut Draft,
+        objects: &[&'static Object],
+        snapshots: &[LiveSnapshot],
+    ) -> Result<(), String> {
+        write_file(path, |out| json::write(out, draft, objects, snapshots, &self.frames.borrow()))
+    }
+
+    fn write_xtree(&self, path: &Path, profile: &ProfileRecord, now: ProgramTime) -> Result<(), String> {
+        let xtree = profile
+            .account
+            .analysis::<XTree>()
+            .ok_or("an xtree report needs --xtree-memory=allocs or =full")?;
+        let command = profile.owner.command();
         let frames = self.frames.borrow();
-        write_file(&path, |out| {
+        write_file(path, |out| {
             if path.extension().is_some_and(|extension| extension == "ms") {
                 xtree.write_massif(out, &command, now, &*frames)
             } else {
-                xtree.write_callgrind(out, space.owner.0, &command, self.options.xtree_compresses, &*frames)
+                xtree.write_callgrind(
+                    out,
+                    profile.owner.pid.0,
+                    &command,
+                    self.options.xtree_compresses,
+                    &*frames,
+                )
             }
-        })?;
-        Ok(path)
+        })
     }
 }

@@ -5,17 +5,15 @@
 
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
-use emumassif_syscalls::{ExitStatus, Kernel, SpaceId};
+use emumassif_syscalls::{Kernel, SpaceId};
 
-use super::json::Ending;
 use super::log::Log;
 use super::saves::Saves;
-use super::space::SpaceRecord;
-use crate::heap::{ActingThread, Scene, WholeTree};
+use super::space::{ProfileId, ProfileRecord, SpaceRecord};
+use crate::heap::{ActingThread, Duty, Scene};
 use crate::options::Options;
-use crate::profile::RealInputs;
+use crate::profile::{ProgramTime, RealInputs};
 use crate::stacks::Frames;
 
 pub struct Records {
@@ -23,12 +21,14 @@ pub struct Records {
     pub log: Log,
     pub frames: RefCell<Frames>,
     pub spaces: RefCell<BTreeMap<SpaceId, SpaceRecord>>,
-    pub whole_tree: Option<Rc<WholeTree>>,
+    pub profiles: RefCell<BTreeMap<ProfileId, ProfileRecord>>,
+    /// Under `--whole-tree`, the one profile.
+    whole_tree: Cell<Option<ProfileId>>,
     pub saves: RefCell<Saves>,
-    /// The kernel's time and verdict on reproducibility, as of the last [`Self::catch_up`].
+    /// The kernel's time and verdict on reproducibility, as of the last [`Self::note_turn`].
     pub now: Cell<u64>,
-    outside_influence: OnceCell<String>,
-    real_inputs: Cell<RealInputs>,
+    pub outside_influence: OnceCell<String>,
+    pub real_inputs: Cell<RealInputs>,
 }
 
 pub fn real_inputs(kernel: &Kernel) -> RealInputs {
@@ -39,7 +39,8 @@ impl Records {
     pub fn new(options: Options, log: Log) -> Self {
         Self {
             frames: RefCell::new(Frames::new(options.naming.clone())),
-            whole_tree: options.profiles_whole_tree.then(|| Rc::new(WholeTree::new(options.profile.clone()))),
+            whole_tree: Cell::new(None),
+            profiles: RefCell::default(),
             options,
             log,
             spaces: RefCell::default(),
@@ -58,41 +59,90 @@ impl Records {
         RefMut::map(self.spaces.borrow_mut(), |spaces| spaces.get_mut(&id).expect("every space is announced"))
     }
 
-    /// Copies what the kernel knows of the run and of one space, since the last resort cannot ask it.
-    pub fn catch_up(&self, kernel: &mut Kernel, space: &SpaceRecord) {
+    pub fn profile(&self, id: ProfileId) -> Ref<'_, ProfileRecord> {
+        Ref::map(self.profiles.borrow(), |profiles| profiles.get(&id).expect("a profile outlives its spaces"))
+    }
+
+    pub fn profile_mut(&self, id: ProfileId) -> RefMut<'_, ProfileRecord> {
+        RefMut::map(self.profiles.borrow_mut(), |profiles| {
+            profiles.get_mut(&id).expect("a profile outlives its spaces")
+        })
+    }
+
+    pub fn add_profile(&self, profile: ProfileRecord) -> ProfileId {
+        let id = profile.id;
+        self.whole_tree.set(self.options.profiles_whole_tree.then_some(id));
+        self.profiles.borrow_mut().insert(id, profile);
+        id
+    }
+
+    pub fn whole_tree(&self) -> Option<ProfileId> {
+        self.whole_tree.get()
+    }
+
+    /// The profile whose time a space's instructions move on. A whole tree's moves even if the space is not profiled.
+    pub fn clock_of(&self, space: &SpaceRecord) -> Option<ProfileId> {
+        space.profile.or(self.whole_tree())
+    }
+
+    /// Copies what the kernel knows of the run and of one profile, since the last resort cannot ask it.
+    pub fn note_turn(&self, kernel: &mut Kernel, profile: Option<&ProfileRecord>) {
         self.now.set(kernel.now());
         if let Some(cause) = kernel.outside_influence() {
             self.outside_influence.get_or_init(|| cause.to_owned());
         }
         self.real_inputs.set(real_inputs(kernel));
+        let Some(profile) = profile else { return };
+        profile.touched_peak.set(match self.whole_tree() {
+            Some(_) => kernel.memory().tree_peak_resident_bytes(),
+            None => kernel.memory().peak_resident_bytes(profile.id.0),
+        });
+    }
+
+    /// Call this before a profile is written.
+    pub fn catch_up(&self, kernel: &mut Kernel, profile: &ProfileRecord) {
+        self.note_turn(kernel, Some(profile));
         let memory = kernel.memory();
-        match &self.whole_tree {
-            Some(tree) if space.id == SpaceId::WHOLE_TREE => {
-                tree.read_titles(memory);
-                space.touched_peak.set(memory.tree_peak_resident_bytes());
-            }
-            _ => space.touched_peak.set(memory.peak_resident_bytes(space.id)),
+        if let Some(shares) = &mut profile.account.books.borrow_mut().processes {
+            shares.read_titles(|space| memory.title_of(space));
         }
     }
 
-    /// The scene in a space when the kernel's time is `now`, and no thread acts.
+    /// The scene in a profiled space when the kernel's time is `now`, and no thread acts.
     pub fn scene<'a>(&'a self, space: &'a SpaceRecord, now: u64) -> Scene<'a> {
         Scene {
-            now: space.time_at(now),
+            now: space.profile.map(|id| self.profile(id).time_at(now)).unwrap_or_default(),
             thread: ActingThread::NONE,
             modules: &space.modules,
             frames: &self.frames,
         }
     }
 
-    /// `status` is `None` while the process runs.
-    pub fn ending(&self, space: &SpaceRecord, status: Option<ExitStatus>) -> Ending {
-        let outside_influence = self.outside_influence.get().cloned();
-        Ending {
-            status,
-            touched_peak: space.touched_peak.get(),
-            outside_influence,
-            real_inputs: self.real_inputs.get(),
+    #[cold]
+    pub fn perform(&self, duty: Duty, profile: &ProfileRecord, now: ProgramTime) {
+        let log = &self.log;
+        match duty {
+            Duty::WarnOnce(text) => log.warn_once(text),
+            Duty::Warn(text) => log.warn(&text),
+            Duty::WarnAt { text, stack } => log.warn_once_at(&text, &stack, &*self.frames.borrow()),
+            Duty::Report { text, stack } => {
+                log.always(&text);
+                log.backtrace(&stack, &*self.frames.borrow());
+            }
+            Duty::Print { text, stack } => {
+                for line in text.lines() {
+                    log.for_guest(line);
+                }
+                log.backtrace(&stack, &*self.frames.borrow());
+            }
+            Duty::Write(command) => {
+                let path = Self::requested_path(&command, profile, &profile.names_counted);
+                if let Err(message) =
+                    path.and_then(|path| self.write_on_request(&command, &path, profile, now))
+                {
+                    log.warn(&message);
+                }
+            }
         }
     }
 }

@@ -1,36 +1,30 @@
 //! One thread's turn on the CPU. What the CPU sees goes to the profiler, and the profiler's duties are done.
 
-use emumassif_syscalls::{Addr, Fault, Memory, Pid, Registers, Stop};
+use emumassif_syscalls::{Addr, Fault, Kernel, Memory, Registers, SpaceId, Stop};
 
 use super::Session;
 use super::events::acting_thread;
+use super::processes::Processes;
 use super::records::Records;
 use super::runtime_requests::Requester;
-use super::space::SpaceRecord;
-use crate::cpu::{self, Reaction, StackMovement, TurnLimits, Watcher};
-use crate::heap::{Duty, Occasion, Origin, Profiler, Scene};
+use super::space::{ProfileId, SpaceRecord};
+use crate::cpu::{self, Cpu, Reaction, StackMovement, TurnLimits, Watcher};
+use crate::heap::events::Occasion;
+use crate::heap::{Duty, Origin, Profiler, Scene};
 use crate::stacks::Cursor;
 
 impl Session {
     pub(super) fn run_thread(&mut self, budget: u64) {
         let id = self.kernel.current_space();
-        let (executed, stop) = self.run_attended(budget);
-        self.records.space_mut(id).instructions += executed;
-        self.advance_tree(executed);
-        if self.profilers.contains_key(&id) {
-            self.profiled_instructions += executed;
-        } else {
-            self.unprofiled_instructions += executed;
-        }
-        if let Some(progress) = &mut self.progress {
-            let instructions = self.profiled_instructions + self.unprofiled_instructions;
-            progress.update(instructions, self.records.profile_of(id).books().as_deref());
-        }
-        self.records.catch_up(&mut self.kernel, &self.records.space(id));
+        let (executed, stop) = self.attendant().run_attended(budget);
+        self.count_turn(id, executed);
         if self.cpu.has_given_real_bytes() {
             self.kernel.note_real_bytes_from_cpu();
         }
-        assert!(self.profiled_instructions < self.panics_after, "EMUMASSIF_PANIC_AFTER asked for this");
+        assert!(
+            self.processes.profiled_instructions < self.panics_after,
+            "EMUMASSIF_PANIC_AFTER asked for this"
+        );
         if let Some(warning) = self.cpu.take_warning() {
             self.records.log.warn_once(warning.to_owned());
         }
@@ -40,6 +34,26 @@ impl Session {
             Stop::OutOfBudget => {}
         }
         self.kernel.stopped(executed, stop);
+    }
+
+    fn count_turn(&mut self, id: SpaceId, executed: u64) {
+        let records = self.records;
+        let mut space = records.space_mut(id);
+        space.instructions += executed;
+        if space.profile.is_some() {
+            self.processes.profiled_instructions += executed;
+        } else {
+            self.processes.unprofiled_instructions += executed;
+        }
+        let mut profile = records.clock_of(&space).map(|id| records.profile_mut(id));
+        if let Some(profile) = &mut profile {
+            profile.instructions += executed;
+        }
+        if let Some(progress) = &mut self.progress {
+            let instructions = self.processes.profiled_instructions + self.processes.unprofiled_instructions;
+            progress.update(instructions, profile.as_ref().map(|profile| profile.books()).as_deref());
+        }
+        records.note_turn(&mut self.kernel, profile.as_deref());
     }
 
     /// Tells the kernel if a runtime is about to ask for random bytes or the date for itself.
@@ -54,36 +68,6 @@ impl Session {
         {
             self.kernel.serve_for_runtime();
         }
-    }
-
-    pub(super) fn run_cpu(&mut self, budget: u64) -> (u64, Stop) {
-        let space = self.records.space(self.kernel.current_space());
-        let mut limits = TurnLimits { budget, now: self.kernel.now(), level: self.kernel.cpu_level() };
-        let Some(profiler) = self.profilers.get_mut(&space.id) else {
-            return self.cpu.run(self.kernel.running(), limits, &mut Unprofiled);
-        };
-        let start =
-            Scene { thread: acting_thread(&mut self.kernel), ..self.records.scene(&space, limits.now) };
-        limits.budget = profiler.limit_turn(budget, start.now);
-        let (thread, process) = self.kernel.current_ids();
-        profiler.begin_turn(thread);
-        self.records.set_tree_clock(limits.now, Some(space.instructions));
-        if self.records.options.separates_threads {
-            let name = self.kernel.thread_name(thread).unwrap_or_default();
-            let is_unnamed = thread != process && self.kernel.thread_name(process) == Some(name);
-            profiler.name_thread(thread, name, is_unnamed, &mut self.records.frames.borrow_mut());
-        }
-        let mut watcher = Profiled { profiler, thread, start, space: &space, records: self.records };
-        let (executed, stop) = self.cpu.run(self.kernel.running(), limits, &mut watcher);
-        if self.records.options.finds_retainers {
-            let scene = Scene { now: start.now.after(executed), ..start };
-            let (context, memory) = self.kernel.running();
-            profiler.offer_moment(Occasion::Anywhere, &context.regs, memory, scene);
-            if profiler.lacks_threads() {
-                profiler.note_threads(&self.kernel.contexts_of(process), self.kernel.memory());
-            }
-        }
-        (executed, stop)
     }
 
     /// Warns of a fault that is due to our CPU rather than to the program.
@@ -110,13 +94,50 @@ impl Session {
     }
 }
 
+/// Runs the current thread, or goes on with its suspended turn.
+pub fn run_cpu(kernel: &mut Kernel, cpu: &mut Cpu, processes: &mut Processes, budget: u64) -> (u64, Stop) {
+    let records = processes.records;
+    let space = records.space(kernel.current_space());
+    let mut limits = TurnLimits { budget, now: kernel.now(), level: kernel.cpu_level() };
+    let (Some(profiler), Some(profile)) = (processes.profilers.get_mut(&space.id), space.profile) else {
+        return cpu.run(kernel.running(), limits, &mut Unprofiled);
+    };
+    let start = Scene { thread: acting_thread(kernel), ..records.scene(&space, limits.now) };
+    limits.budget = profiler.begin_turn(budget, start);
+    if records.options.separates_threads {
+        let (thread, process) = kernel.current_ids();
+        let name = kernel.thread_name(thread).unwrap_or_default();
+        let is_unnamed = thread != process && kernel.thread_name(process) == Some(name);
+        profiler.name_thread(thread, name, is_unnamed, &mut records.frames.borrow_mut());
+    }
+    offer_threads(profiler, kernel, start);
+    let mut watcher = Profiled { profiler, start, profile, records };
+    let (executed, stop) = cpu.run(kernel.running(), limits, &mut watcher);
+    let end = Scene { now: start.now.after(executed), ..start };
+    // A pause for `--stacks` or for a client must not change what an analysis finds.
+    let is_cut_short = cpu.trap().is_some() || (limits.budget < budget && matches!(stop, Stop::OutOfBudget));
+    if !is_cut_short {
+        let (context, memory) = kernel.running();
+        profiler.offer(Occasion::Anywhere, &context.regs, memory, end);
+    }
+    offer_threads(profiler, kernel, end);
+    (executed, stop)
+}
+
+#[inline]
+fn offer_threads(profiler: &Profiler, kernel: &mut Kernel, scene: Scene) {
+    if profiler.wants_threads() {
+        let (_, process) = kernel.current_ids();
+        profiler.note_threads(&kernel.contexts_of(process), kernel.memory(), scene);
+    }
+}
+
 /// Watches a thread of a process that has a profiler.
 struct Profiled<'a> {
     profiler: &'a mut Profiler,
-    thread: Pid,
     /// The scene when the turn began.
     start: Scene<'a>,
-    space: &'a SpaceRecord,
+    profile: ProfileId,
     records: &'a Records,
 }
 
@@ -127,32 +148,20 @@ impl<'a> Profiled<'a> {
 
     #[cold]
     fn perform(&self, duty: Duty, scene: Scene) {
-        let log = &self.records.log;
-        match duty {
-            Duty::WarnOnce(text) => log.warn_once(text),
-            Duty::Warn(text) => log.warn(&text),
-            Duty::WarnAt { text, stack } => log.warn_once_at(&text, &stack, &*scene.frames.borrow()),
-            Duty::Print { text, stack } => {
-                for line in text.lines() {
-                    log.for_guest(line);
-                }
-                log.backtrace(&stack, &*scene.frames.borrow());
-            }
-            Duty::Write(command) => {
-                let profile = self.records.profile_of(self.space.id);
-                let now = self.records.whole_tree.as_ref().map_or(scene.now, |tree| tree.time_at(scene.now));
-                if let Err(message) = self.records.write_on_request(command, &profile, now) {
-                    log.warn(&message);
-                }
-            }
-        }
+        self.records.perform(duty, &self.records.profile(self.profile), scene.now);
     }
 }
 
 impl Watcher for Profiled<'_> {
-    fn reached(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) -> Reaction {
+    fn reached(
+        &mut self,
+        regs: &mut Registers,
+        memory: &mut Memory,
+        executed: u64,
+        new_watches: &mut Vec<Addr>,
+    ) -> Reaction {
         let scene = self.scene_after(executed);
-        let (reaction, duty) = self.profiler.reached(self.thread, regs, memory, scene);
+        let (reaction, duty) = self.profiler.reached(regs, memory, scene, new_watches);
         if let Some(duty) = duty {
             self.perform(*duty, scene);
         }
@@ -169,17 +178,22 @@ impl Watcher for Profiled<'_> {
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64) {
         let scene = self.scene_after(executed);
         for (_, change) in memory.take_page_changes() {
-            self.profiler.page_changed(change, Origin::Thread(self.thread, Cursor::new(regs), memory), scene);
+            self.profiler.page_changed(
+                change,
+                Origin::Thread(scene.thread.id, Cursor::new(regs), memory),
+                scene,
+            );
         }
+        self.profiler.account().settle_pages(memory);
     }
 
     fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, executed: u64) {
         let scene = self.scene_after(executed);
-        self.profiler.stack_moved(self.thread, movement, regs, memory, scene);
+        self.profiler.stack_moved(movement, regs, memory, scene);
     }
 
     fn stack_floor(&self) -> Addr {
-        self.profiler.stack_floor(self.thread)
+        self.profiler.stack_floor(self.start.thread.id)
     }
 }
 
@@ -187,7 +201,7 @@ impl Watcher for Profiled<'_> {
 struct Unprofiled;
 
 impl Watcher for Unprofiled {
-    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64) -> Reaction {
+    fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64, _: &mut Vec<Addr>) -> Reaction {
         Reaction::Proceed
     }
 

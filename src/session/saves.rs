@@ -5,13 +5,13 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use emumassif_syscalls::{SpaceId, address_space_limit};
+use emumassif_syscalls::{Kernel, address_space_limit};
 
-use super::Session;
-use super::output::{Destination, write_file};
+use super::json::Subject;
 use super::records::Records;
-use super::space::SpaceRecord;
-use super::sweep::staging;
+use super::space::{ProfileId, ProfileRecord};
+use crate::files::output::{Destination, write_file};
+use crate::files::staged;
 use crate::options::{Options, Pattern};
 
 const INTERVAL: Duration = Duration::from_secs(4);
@@ -39,15 +39,15 @@ pub struct Saves {
     began: Instant,
     pub due: Instant,
     spent: Duration,
-    /// Each process's instructions when it was last saved.
-    saved_at: BTreeMap<SpaceId, u64>,
+    /// Each profile's instructions when it was last saved.
+    saved_at: BTreeMap<ProfileId, u64>,
     files: BTreeMap<PathBuf, SavedFile>,
     /// Under `ulimit -v`, the size of the largest call tree that has been saved for its growth.
     nodes_saved: Option<usize>,
 }
 
 struct SavedFile {
-    owner: SpaceId,
+    owner: ProfileId,
     /// The file that was there before the first save. It stays readable while it is open.
     earlier: Option<File>,
 }
@@ -72,8 +72,8 @@ impl Saves {
         }
     }
 
-    /// Undoes a process's saves, but for those whose place its final files take. Those are nobody's saves now.
-    pub fn withdraw(&mut self, id: SpaceId, final_files: &[PathBuf]) {
+    /// Undoes a profile's saves, but for those whose place its final files take. Those are nobody's saves now.
+    pub fn withdraw(&mut self, id: ProfileId, final_files: &[PathBuf]) {
         for path in final_files {
             self.files.remove(path);
         }
@@ -89,16 +89,16 @@ impl Saves {
         }
     }
 
-    /// The files that hold a save of this process.
-    pub fn files_of(&self, id: SpaceId) -> impl Iterator<Item = &PathBuf> {
+    /// The files that hold a save of this profile.
+    pub fn files_of(&self, id: ProfileId) -> impl Iterator<Item = &PathBuf> {
         self.files.iter().filter(move |(_, saved)| saved.owner == id).map(|(path, _)| path)
     }
 
     /// Under `ulimit -v` our memory may run out within seconds, most likely as a call tree grows, and then the last
     /// resort cannot write that tree. So it is saved whenever it has doubled, which at most doubles the cost.
-    fn has_outgrown(&mut self, space: &SpaceRecord) -> bool {
-        let (Some(nodes_saved), Some(books)) = (self.nodes_saved, space.books()) else { return false };
-        let (nodes, _) = books.profile.extent();
+    fn has_outgrown(&mut self, profile: &ProfileRecord) -> bool {
+        let Some(nodes_saved) = self.nodes_saved else { return false };
+        let (nodes, _) = profile.books().profile.extent();
         if nodes < 2 * nodes_saved {
             return false;
         }
@@ -106,28 +106,28 @@ impl Saves {
         true
     }
 
-    fn is_up_to_date(&self, space: &SpaceRecord) -> bool {
-        self.saved_at.get(&space.id) == Some(&space.instructions)
+    fn is_up_to_date(&self, profile: &ProfileRecord) -> bool {
+        self.saved_at.get(&profile.id) == Some(&profile.instructions)
     }
 
-    /// Where to save a process's file, unless that would do harm. This advances `names_counted`.
+    /// Where to save a profile's file, unless that would do harm. This advances `names_counted`.
     fn claim(
         &mut self,
         pattern: &Pattern,
         options: &Options,
-        space: &SpaceRecord,
+        profile: &ProfileRecord,
         names_counted: &mut u32,
         kind: SaveKind,
     ) -> Option<PathBuf> {
         let first_label = options.run_label();
         let path_of_first_process =
             pattern.expand(&first_label, options.program(), &mut names_counted.clone());
-        let path = pattern.expand(&space.label, &space.program.path, names_counted);
-        if space.label != first_label && path == path_of_first_process {
+        let path = pattern.expand(&profile.owner.label, &profile.owner.program.path, names_counted);
+        if profile.owner.label != first_label && path == path_of_first_process {
             return None;
         }
         if let Destination::File(_) = Destination::of(&path) {
-            let first_save = || SavedFile { owner: space.id, earlier: File::open(&path).ok() };
+            let first_save = || SavedFile { owner: profile.id, earlier: File::open(&path).ok() };
             self.files.entry(path.clone()).or_insert_with(first_save);
         } else if kind == SaveKind::Periodic {
             return None;
@@ -137,85 +137,85 @@ impl Saves {
 }
 
 impl Records {
-    /// Saves one process's profile so far, and returns each file's path or error.
+    /// Saves one profile so far, and returns each file's path or error.
     pub fn save(
         &self,
         saves: &mut Saves,
-        space: &SpaceRecord,
+        profile: &ProfileRecord,
         kind: SaveKind,
     ) -> Vec<Result<PathBuf, String>> {
         let mut results = Vec::new();
-        let Some(books) = space.books() else { return results };
-        saves.saved_at.insert(space.id, space.instructions);
-        let snapshots = books.profile.snapshots_until(space.time_at(self.now.get()));
+        let books = profile.books();
+        saves.saved_at.insert(profile.id, profile.instructions);
+        let now = profile.time_at(self.now.get());
+        let snapshots = books.profile.snapshots_until(now);
         // A save takes the names that the final files will have, so the process's own count stays.
-        let mut names_counted = space.names_counted.get();
+        let mut names_counted = profile.names_counted.get();
         if let Some(path) =
-            saves.claim(&self.options.out_file, &self.options, space, &mut names_counted, kind)
+            saves.claim(&self.options.out_file, &self.options, profile, &mut names_counted, kind)
         {
-            results.push(self.write_massif(&path, space, &books, &snapshots).map(|()| path));
+            results.push(self.write_massif(&path, profile, &snapshots).map(|()| path));
         }
         if let Some(pattern) = &self.options.json_file
-            && let Some(path) = saves.claim(pattern, &self.options, space, &mut names_counted, kind)
+            && let Some(path) = saves.claim(pattern, &self.options, profile, &mut names_counted, kind)
         {
-            results.push(self.write_json(&path, space, &snapshots, None).map(|()| path));
+            let end_time = snapshots.last().map_or(0, |snapshot| snapshot.time);
+            let mut draft = self.draft(&Subject::of(profile, &books, now, end_time), profile);
+            results.push(self.write_json(&path, &mut draft, &profile.objects, &snapshots).map(|()| path));
         }
         results
     }
 
-    fn likely_cost(&self, changed: &[&SpaceRecord]) -> Duration {
+    fn likely_cost(&self, changed: &[&ProfileRecord]) -> Duration {
         let prices = if self.options.json_file.is_some() { JSON_PRICES } else { MASSIF_PRICES };
         let mut nanoseconds = 0;
-        for books in changed.iter().filter_map(|space| space.books()) {
+        for books in changed.iter().map(|profile| profile.books()) {
             let (nodes, trees) = books.profile.extent();
             nanoseconds +=
                 prices.per_process + nodes * (prices.per_node + trees * prices.per_node_of_each_tree);
         }
         Duration::from_nanos(nanoseconds as u64)
     }
-}
 
-impl Session {
-    pub(super) fn save_if_due(&mut self, start: Instant) {
-        let records = self.records;
-        let mut saves = records.saves.borrow_mut();
-        let spaces = records.spaces.borrow();
-        let is_urgent =
-            spaces.get(&self.kernel.current_space()).is_some_and(|space| saves.has_outgrown(space));
+    pub fn save_if_due(&self, kernel: &mut Kernel, start: Instant) {
+        let mut saves = self.saves.borrow_mut();
+        let profiles = self.profiles.borrow();
+        let current = self.whole_tree().unwrap_or(ProfileId(kernel.current_space()));
+        let is_urgent = profiles.get(&current).is_some_and(|profile| saves.has_outgrown(profile));
         if start < saves.due && !is_urgent {
             return;
         }
         // A sweep keeps only runs that have ended.
-        if staging::is_active() {
+        if staged::is_active() {
             saves.due = start + INTERVAL;
             return;
         }
-        let changed: Vec<&SpaceRecord> =
-            spaces.values().filter(|space| !saves.is_up_to_date(space)).collect();
+        let changed: Vec<&ProfileRecord> =
+            profiles.values().filter(|profile| !saves.is_up_to_date(profile)).collect();
         let affordable = ALLOWANCE + (start - saves.began) / SHARE;
-        if saves.spent + records.likely_cost(&changed) > affordable && !is_urgent {
+        if saves.spent + self.likely_cost(&changed) > affordable && !is_urgent {
             saves.due = start + POSTPONEMENT;
             return;
         }
-        for space in changed {
-            self.save_so_far(&mut saves, space);
+        for profile in changed {
+            self.save_so_far(kernel, &mut saves, profile);
         }
         saves.spent += start.elapsed();
         saves.due = start + INTERVAL;
     }
 
     /// No save is made during a scan, which may take longer than the program did.
-    pub(super) fn save_before_scan(&mut self, space: &SpaceRecord) {
-        if !staging::is_active() {
-            self.save_so_far(&mut self.records.saves.borrow_mut(), space);
+    pub fn save_before_scan(&self, kernel: &mut Kernel, profile: &ProfileRecord) {
+        if !staged::is_active() {
+            self.save_so_far(kernel, &mut self.saves.borrow_mut(), profile);
         }
     }
 
-    fn save_so_far(&mut self, saves: &mut Saves, space: &SpaceRecord) {
-        self.records.catch_up(&mut self.kernel, space);
-        for result in self.records.save(saves, space, SaveKind::Periodic) {
+    fn save_so_far(&self, kernel: &mut Kernel, saves: &mut Saves, profile: &ProfileRecord) {
+        self.catch_up(kernel, profile);
+        for result in self.save(saves, profile, SaveKind::Periodic) {
             if let Err(message) = result {
-                self.records.log.warn_once(format!("the profile so far was not saved: {message}"));
+                self.log.warn_once(format!("the profile so far was not saved: {message}"));
             }
         }
     }

@@ -41,11 +41,13 @@ pub struct WholeStacks {
     by_address: FxHashMap<(Addr, bool), u32>,
 }
 
-impl WholeStacks {
-    pub fn new() -> Self {
+impl Default for WholeStacks {
+    fn default() -> Self {
         Self { nodes: vec![AddressNode::new(FrameId(0), Rule::AT_ENTRY)], by_address: FxHashMap::default() }
     }
+}
 
+impl WholeStacks {
     /// Visits each frame from `cursor` outwards. Returns false if the stack was lost before its start.
     #[inline(always)]
     pub fn walk(

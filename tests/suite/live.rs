@@ -115,7 +115,8 @@ fn processes_are_named_as_in_their_profiles() {
     let scratch = states();
     let run = start_until_ready(&scratch, "./states fork");
     let pid = run.pid();
-    assert_eq!(snapshot(&scratch, "")["at_exit"]["bytes"], 12345);
+    assert_eq!(snapshot(&scratch, "")["processes"][1]["at_exit_bytes"], 1000);
+    assert_eq!(snapshot(&scratch, &pid.to_string())["at_exit"]["bytes"], 12345);
     assert_eq!(snapshot(&scratch, &format!("{pid}-1"))["at_exit"]["bytes"], 13345);
     let said = refused_snapshot(&scratch, &format!("{pid}-2 -o refused.json"));
     assert!(said.contains(&format!("no process {pid}-2")) && said.contains("13,345 B"), "{said}");
@@ -127,6 +128,9 @@ fn processes_are_named_as_in_their_profiles() {
     assert!(said.contains("several runs"), "{said}");
     assert_eq!(said.matches("./states").count(), 3, "{said}");
     assert_eq!(snapshot(&scratch, &other.pid().to_string())["command"][1], "sleep");
+    // Both runs have the first pid, and only one has the second.
+    assert!(refused_snapshot(&scratch, "5000000 -o refused.json").contains("several runs have a pid"));
+    assert_eq!(snapshot(&scratch, "5000001")["at_exit"]["bytes"], 13345);
     let streamed = client(&scratch, &format!("{REPORT} snapshot {pid} -o /dev/stdout 2>/dev/null"));
     assert_eq!(serde_json::from_str::<Value>(&streamed).unwrap()["command"][1], "fork");
 }
@@ -144,7 +148,7 @@ fn a_snapshot_of_a_whole_tree_has_every_process() {
     assert_eq!(now["processes"][1]["at_exit_bytes"], 1000);
     assert_eq!(snapshot(&scratch, &format!("{}-1", run.pid())), now);
     let listing = client(&scratch, "vgdb processes -c detailed_snapshot tree");
-    assert!(listing.contains("12,345 B") && listing.contains("13,345 B"), "{listing}");
+    assert!(listing.contains("12,345 B") && listing.contains(" 1,000 B"), "{listing}");
     assert_eq!(number_after(&scratch.prepare("cat tree"), "mem_heap_B="), 13345);
     assert_eq!(run.finish().profiles, unwatched.profiles);
 }

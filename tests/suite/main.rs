@@ -42,5 +42,6 @@ mod stopping;
 mod suites;
 mod survival;
 mod sysroot;
+mod together;
 mod whole_tree;
 mod whole_tree_pages;

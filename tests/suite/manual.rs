@@ -67,3 +67,22 @@ fn the_help_lists_each_option_once_under_its_question() {
         assert_eq!(help.matches(&format!("\n  {option}")).count(), 1, "{help}");
     }
 }
+
+#[test]
+fn no_layer_imports_from_one_that_the_architecture_puts_after_it() {
+    let architecture = include_str!("../../docs/architecture.md");
+    let order = architecture.lines().find(|line| line.ends_with("→ `session`")).unwrap();
+    let layers =
+        Vec::from_iter(order.split('→').map(|layer| Vec::from_iter(layer.split('`').skip(1).step_by(2))));
+    assert!(layers.len() > 5, "{order}");
+    let scratch = Scratch::with("page");
+    for (index, layer) in layers.iter().enumerate() {
+        for module in layer {
+            let imports =
+                scratch.prepare(&format!("grep -rhoP 'crate::\\K\\w+' {ROOT}/src/{module} || test $? = 1"));
+            for later in layers[index..].iter().flatten().filter(|&later| later != module) {
+                assert!(!imports.lines().any(|import| import == *later), "{module} imports {later}");
+            }
+        }
+    }
+}

@@ -126,9 +126,6 @@ fn children_are_named_and_untraced_ones_are_pointed_out() {
     assert_eq!(scratch.prepare("ls out | sed 's/[.][0-9]*//' | sort"), "massif\nmassif-1\nmassif-2\n");
     assert_eq!(run.stderr.matches("Peak heap").count(), 2, "{}", run.stderr);
 
-    let wrapper = scratch.emumassif("-q sh -c 'exec ./guest again'");
-    assert_eq!((wrapper.status, wrapper.profiles.len()), (5, 0));
-    wrapper.assert_said("replaced itself with ./guest, so there is no profile; use --trace-children=yes");
     scratch
         .emumassif("sh -c 'gzip -c guest | wc -c; true'")
         .assert_said("--trace-children=yes profiles them too");
@@ -137,8 +134,9 @@ fn children_are_named_and_untraced_ones_are_pointed_out() {
 #[test]
 fn earlier_profiles_do_not_change_the_next_run() {
     let scratch = Scratch::with("massif");
-    // In a directory of its own, since the listing shows the times of `..`, and those are input.
-    let line = "$EMUMASSIF -q ls -ali --full-time .";
+    // In a directory of its own, since the listing shows the times of `..`, and those are input. With a real
+    // clock, so is the time at which the first run's profile changed `.`.
+    let line = "$EMUMASSIF -q --clock=virtual ls -ali --full-time .";
     let run = scratch.shell(&format!(
         "mkdir listed; cp *.c listed; cd listed; {line} > ../out/first; {line} > ../out/second; \
          ls massif.out.* | wc -l; cmp massif.out.*"

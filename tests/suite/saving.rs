@@ -45,7 +45,8 @@ fn a_killed_run_leaves_an_unfinished_profile_even_if_it_was_idle() {
 fn exec_undoes_a_save() {
     let scratch = scratch();
     scratch.prepare("echo earlier > m");
-    let mut profiler = start(&scratch, "exec");
+    let mut profiler = scratch
+        .start("exec $EMUMASSIF -q --trace-children=no --massif-out-file=m --json-out-file=j ./guest exec");
     profiler.wait_until("it saved", |_| scratch.path("j").exists());
     scratch.prepare("grep -q snapshot m; touch go");
     assert_eq!(profiler.finish().status, 0);

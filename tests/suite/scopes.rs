@@ -99,8 +99,8 @@ fn a_glob_that_measures_nothing_is_a_warning_and_a_bad_one_an_error() {
     assert_eq!((run.status, run.stderr.lines().count()), (0, 2), "{}", run.stderr);
     for (options, cure) in [
         ("--scope=", "give a function's whole name"),
-        ("--scope=f --pages-as-heap=yes", "--scope is about heap blocks"),
-        ("--scope=f --read-inline-info=no", "--scope needs functions' whole names"),
+        ("--scope=f --pages-as-heap=yes", "since it is about heap blocks"),
+        ("--scope=f --read-inline-info=no", "since it needs functions' whole names"),
     ] {
         let run = scratch.emumassif(&format!("{options} ./guest"));
         run.assert_said(cure);

@@ -29,10 +29,10 @@ fn an_inherited_block_counts_once() {
     assert_eq!(number_after(&run.stderr, "Peak heap:"), 70 * MIB);
     assert_eq!(number_after(peak_snapshot(run.profile()), "mem_heap_B="), 70 * MIB);
     assert!(peak_snapshot(run.profile()).contains("n0: 31457280 0x0: (process) workers"));
-    run.assert_said("10,485,760 B  [3] pool: worker 2\n");
+    run.assert_said("10,485,760 B  [3] pool: worker 2 (pid 5000003)\n");
     let first = json(&scratch);
     assert_eq!(column(&first["processes"], "peak_bytes"), [40 * MIB, 10 * MIB, 10 * MIB, 10 * MIB]);
-    assert!(scratch.report("summary p.json").stdout.contains("41,943,040 B  [0] ./workers\n"));
+    assert!(scratch.report("summary p.json").stdout.contains("41,943,040 B  [0] ./workers (pid 5000000)\n"));
     assert_eq!(scratch.report("check p.json --max-peak=70M").status, 0);
     assert_eq!(scratch.report("check p.json --max-peak=69M").status, 1);
 
@@ -91,15 +91,6 @@ fn without_the_option_each_summary_names_its_command_and_the_last_line_has_the_t
     let last_line = run.stderr.lines().last().unwrap();
     assert!(last_line.contains("The 4 processes") && last_line.contains("--whole-tree=yes"), "{last_line}");
     assert!((70 * MIB..71 * MIB).contains(&number_after(last_line, "at most")), "{last_line}");
-}
-
-#[test]
-fn options_about_one_process_are_refused() {
-    for option in ["--leak-check=full", "--stacks=yes", "--xtree-memory=full"] {
-        let run = Scratch::with("tree").emumassif(&format!("--whole-tree=yes {option} true"));
-        assert_eq!(run.status, 1);
-        run.assert_said("--trace-children=yes");
-    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use emumassif::internal::{html, write_file};
+use emumassif::internal::{VIEWS, html, write_file};
 
 use crate::output::read;
 
@@ -29,6 +29,6 @@ pub fn run(given: &HtmlArguments) -> Result<(), String> {
     }
     let profile = read(file)?;
     let baseline = baseline.as_deref().map(read).transpose()?;
-    let page = html::page(&profile, baseline.as_ref())?;
+    let page = html::page(&profile, baseline.as_ref(), VIEWS)?;
     write_file(output, |out| out.write_all(page.as_bytes()))
 }

@@ -12,7 +12,7 @@ use crate::output::say;
 
 #[derive(Args)]
 pub struct ProcessArguments {
-    /// The process, as in its profile's file name: 1234, or 1234-2 for a child [default: the only run's]
+    /// One process: as in its profile's file name, 1234 or 1234-2, or by the pid that the program logs. 1234-all is a whole run [default: the only run]
     pid: Option<String>,
     /// The same as the run's, if it was given one [default: $TMPDIR/vgdb-pipe]
     #[arg(long, value_name = "PREFIX")]

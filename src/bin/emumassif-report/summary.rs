@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
+use emumassif::internal::VIEWS;
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::MomentChoice;
 use emumassif::internal::overview::{OverviewLayout, overview};
@@ -33,5 +34,5 @@ pub fn run(given: &SummaryArguments) -> Result<(), String> {
         top: given.top.map(NonZeroUsize::get),
         has_colour: io::stdout().is_terminal() && !refuses_colour,
     };
-    show(&overview(&read(&given.file)?, &layout)?)
+    show(&overview(&read(&given.file)?, &layout, VIEWS)?)
 }

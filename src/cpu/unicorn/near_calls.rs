@@ -7,7 +7,7 @@
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[allow(unsafe_code)]
 pub fn with_buffer_nearby<T>(create: impl FnOnce() -> T) -> T {
-    /// MemoryOperand space that is taken and has no memory behind it.
+    /// Address space that is taken and has no memory behind it.
     struct Held {
         start: *mut libc::c_void,
         size: usize,

@@ -1,4 +1,4 @@
-//! The heap at one instant as a graph, which `leaks` and `retainers` search. Its nodes are the live blocks, and an
+//! The heap at one instant as a graph, which the analyses search. Its nodes are the live blocks, and an
 //! edge is any aligned word that points at or into one.
 
 mod interior;
@@ -10,7 +10,7 @@ use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
 
 use super::live_blocks::LiveBlocks;
 use crate::symbols::Modules;
-pub use roots::{Pause, RootWatch, Roots, ThreadRoots, clear_dead_stack};
+pub use roots::{Pause, RootWatch, Roots, ThreadRoots, clear_dead_stack, resting_threads};
 
 pub const WORD_BYTES: u64 = 8;
 

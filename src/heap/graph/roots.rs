@@ -5,7 +5,7 @@ use std::ops::Range;
 use emumassif_syscalls::{Addr, Context, Memory, PAGE_SIZE, Pid, RED_ZONE, RangeMap, Registers};
 
 use crate::heap::live_blocks::LiveBlocks;
-use crate::heap::{ActingThread, Profiler};
+use crate::heap::scene::ActingThread;
 use crate::symbols::Module;
 
 /// An allocator's arena is at least this large. A smaller mapping with a block in it may hold other things too.
@@ -54,6 +54,10 @@ impl ThreadRoots {
         }
         values.into_iter().map(Addr)
     }
+}
+
+pub fn resting_threads(threads: &[(Pid, Context)], memory: &Memory) -> Vec<ThreadRoots> {
+    threads.iter().map(|(id, context)| ThreadRoots::resting(*id, context, Pause::Anywhere, memory)).collect()
 }
 
 /// The part of a stack below `lowest_live`. It is empty if the stack shares its mapping with other data.
@@ -135,20 +139,15 @@ pub struct Roots {
     past: RootWatch,
 }
 
-impl Profiler {
-    pub(in crate::heap) fn roots(&self, threads: Vec<ThreadRoots>) -> Roots {
-        let mut roots = Roots {
-            threads: Vec::new(),
-            has_libc_allocator: self.entry_points.observes_libc,
-            regions: self.replacement.regions().collect(),
-            past: self.root_watch.clone(),
-        };
-        roots.add_threads(threads);
-        roots
-    }
-}
-
 impl Roots {
+    pub(in crate::heap) fn new(
+        past: &RootWatch,
+        regions: Vec<Range<Addr>>,
+        has_libc_allocator: bool,
+    ) -> Self {
+        Self { threads: Vec::new(), has_libc_allocator, regions, past: past.clone() }
+    }
+
     /// A thread that is there already stays as it is.
     pub fn add_threads(&mut self, threads: impl IntoIterator<Item = ThreadRoots>) {
         self.threads.extend(threads);

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use crate::report::frame::ReportFrame;
+use crate::naming::frame::ReportFrame;
+use crate::naming::names::FunctionPath;
 use crate::report::model::{Moment, RunRecord, StoredProfile};
-use crate::report::names::FunctionPath;
 
 /// The frames that a name in `--max-function` stands for.
 pub struct FunctionSet(FxHashSet<*const ReportFrame>);

@@ -1,17 +1,18 @@
 //! Holds one profile to each budget and to its baseline.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::functions::FunctionSet;
 use super::{Budgets, Finding, GateResult, Tolerance, Verdict, comparable};
 use crate::glob::glob_matches;
+use crate::naming::holder::call_chain;
+use crate::naming::names::scope_spellings;
 use crate::profile::one_line;
 use crate::report::diff::BARE_NAMES;
 use crate::report::diff::changes::{Change, Changes};
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::holder::call_chain;
 use crate::report::model::{Moment, RunRecord, StoredLeakCheck, StoredProfile};
-use crate::report::names::FunctionPath;
 use crate::report::with_commas;
 
 const HOLDERS_SHOWN: usize = 10;
@@ -116,11 +117,17 @@ impl<'a> Judge<'a> {
 
     fn scopes(&mut self, glob: &str, budget: u64) {
         let is_match = |name: &str| glob_matches(glob.as_bytes(), name.as_bytes());
+        // Scopes that share a function's name have their files after it, and the name stands for them all.
+        let functions =
+            BTreeMap::from_iter(self.run.json.scopes.iter().map(|scope| (&scope.name, scope.function())));
         let scopes = self.run.scopes.iter();
-        let matching = Vec::from_iter(scopes.filter(|(title, _)| {
-            // Scopes that share a name have their files after it, and the name stands for them all.
-            let name = title.rsplit_once(" (").map_or(title.as_str(), |(name, _)| name);
-            is_match(title) || is_match(name) || is_match(&FunctionPath::of(name).path)
+        let matching = Vec::from_iter(scopes.filter(|&(title, _)| {
+            is_match(title)
+                || functions
+                    .get(title)
+                    .into_iter()
+                    .flat_map(|name| scope_spellings(name))
+                    .any(|spelling| is_match(&spelling))
         }));
         if !matching.is_empty() {
             self.result.found_scopes.push(glob.to_owned());

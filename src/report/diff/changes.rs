@@ -6,10 +6,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use crate::naming::frame::{FramePlace, ReportFrame};
+use crate::naming::holder::{Holder, with_via};
 use crate::profile::one_line;
-use crate::report::frame::{FramePlace, ReportFrame};
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::holder::{Holder, with_via};
 use crate::report::model::{CallStack, Moment};
 use crate::report::{markdown, with_commas};
 

@@ -5,6 +5,7 @@
 
 pub(super) mod changes;
 mod lost;
+mod processes;
 mod scopes;
 mod suite;
 mod variables;
@@ -15,6 +16,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use self::changes::{Bytes, Change, Changes, markdown_heading, signed};
 use self::lost::LostDiff;
+use self::processes::ProcessesDiff;
 use self::scopes::ScopesDiff;
 pub use self::suite::SuiteDiff;
 use self::variables::VariablesDiff;
@@ -50,6 +52,7 @@ pub struct Diff {
     changes: Vec<Change>,
     /// The heaps at the ends, if they differ though the peaks that were compared do not.
     differing_ends: Option<Bytes>,
+    processes: Option<ProcessesDiff>,
     variables: Option<VariablesDiff>,
     /// Both ends have retainers, though the moments that were compared do not.
     has_variables_only_at_ends: bool,
@@ -62,6 +65,9 @@ pub struct Diff {
 impl Diff {
     /// `old` and `new` may be one profile.
     pub fn new(old: &StoredProfile, new: &StoredProfile, request: DiffRequest) -> Result<Self, String> {
+        // The other side's peak would be no match for an instant.
+        let known = |choice| old.known_moment(new.known_moment(choice));
+        let request = DiffRequest { from: known(request.from), to: known(request.to), ..request };
         let old_moment = old.moment(request.from)?;
         let new_moment = new.moment(request.to)?;
         let groups = Groups::new(&[old, new], request.grouping)?;
@@ -96,6 +102,9 @@ impl Diff {
             has_variables_only_at_ends: two_runs.is_some()
                 && variables.is_none()
                 && variables_at(MomentChoice::End, MomentChoice::End).is_some(),
+            processes: runs
+                .filter(|_| request.grouping != Grouping::Process)
+                .and_then(|(old, new)| ProcessesDiff::between((old, request.from), (new, request.to))),
             variables,
             lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
             scopes: two_runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),
@@ -150,6 +159,7 @@ impl Diff {
         let mut text = format!("{}\n", self.headline());
         text.extend(self.changes.iter().map(Change::line));
         text.extend(self.note_on_ends().map(|note| format!("{note}\n")));
+        text.extend(self.processes.as_ref().map(ProcessesDiff::text));
         text.extend(self.variables.as_ref().map(VariablesDiff::text));
         text.extend(self.lost.as_ref().map(LostDiff::text));
         text.extend(self.scopes.as_ref().map(ScopesDiff::text));
@@ -160,6 +170,7 @@ impl Diff {
         let mut text = format!("**{}**\n", self.headline());
         text += &markdown_table(&self.changes, self.request.grouping);
         text.extend(self.note_on_ends().map(|note| format!("\n{note}\n")));
+        text.extend(self.processes.as_ref().map(ProcessesDiff::markdown));
         text.extend(self.variables.as_ref().map(VariablesDiff::markdown));
         text.extend(self.lost.as_ref().map(LostDiff::markdown));
         text.extend(self.scopes.as_ref().map(ScopesDiff::markdown));
@@ -208,6 +219,9 @@ impl Serialize for Diff {
         if let Some(ends) = self.differing_ends {
             object.serialize_entry("old_end_bytes", &ends.old)?;
             object.serialize_entry("new_end_bytes", &ends.new)?;
+        }
+        if let Some(processes) = &self.processes {
+            object.serialize_entry("processes", processes)?;
         }
         if let Some(variables) = &self.variables {
             object.serialize_entry("variables", variables)?;

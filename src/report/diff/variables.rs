@@ -6,12 +6,12 @@ use std::rc::Rc;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::changes::{Bytes, markdown_heading};
+use crate::naming::holder::Holder;
+use crate::naming::names::shorten;
 use crate::profile::retainers::Retainer;
 use crate::report::grouping::Groups;
-use crate::report::holder::Holder;
 use crate::report::markdown;
 use crate::report::model::{MomentChoice, RunRecord};
-use crate::report::names::shorten;
 
 /// From the largest growth to the largest shrinkage.
 #[derive(serde::Serialize)]

@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::notices::{self, Unrecorded};
-use super::sections::{self, PageSection};
 use super::stack_table::{StackTable, StackTableData};
+use super::tabs::{self, Tab};
 use crate::profile::Measure;
+use crate::report::AnalysisView;
 use crate::report::model::{Moment, MomentChoice, StoredProfile};
 
 #[derive(Serialize)]
@@ -21,7 +22,7 @@ pub struct PageData<'a> {
     stacks: StackTableData,
     run: PageRun,
     baseline: Option<PageRun>,
-    sections: Vec<PageSection>,
+    sections: Vec<Tab>,
     unrecorded: Vec<Unrecorded>,
 }
 
@@ -120,11 +121,15 @@ impl SiteMeasure {
 }
 
 impl<'a> PageData<'a> {
-    pub fn new(profile: &'a StoredProfile, baseline: Option<&StoredProfile>) -> Result<Self, String> {
+    pub fn new(
+        profile: &'a StoredProfile,
+        baseline: Option<&StoredProfile>,
+        views: &[AnalysisView],
+    ) -> Result<Self, String> {
         let profiles: Vec<&StoredProfile> = std::iter::once(profile).chain(baseline).collect();
         let mut table = StackTable::new(&profiles)?;
-        let run = PageRun::new(profile, &mut table)?;
-        let baseline_run = baseline.map(|baseline| PageRun::new(baseline, &mut table)).transpose()?;
+        let run = PageRun::new(profile, views, &mut table)?;
+        let baseline_run = baseline.map(|baseline| PageRun::new(baseline, views, &mut table)).transpose()?;
         Ok(Self {
             command: &profile.command,
             facts: notices::facts(profile, baseline),
@@ -135,8 +140,8 @@ impl<'a> PageData<'a> {
             stacks: table.finish(),
             run,
             baseline: baseline_run,
-            sections: sections::of(profile, baseline),
-            unrecorded: notices::unrecorded(profile),
+            sections: tabs::of(profile, baseline, views),
+            unrecorded: notices::unrecorded(profile, views),
         })
     }
 }
@@ -154,7 +159,7 @@ pub fn subject(profile: &StoredProfile) -> &'static str {
 }
 
 impl PageRun {
-    fn new(profile: &StoredProfile, table: &mut StackTable) -> Result<Self, String> {
+    fn new(profile: &StoredProfile, views: &[AnalysisView], table: &mut StackTable) -> Result<Self, String> {
         let sites = profile.run.as_ref().map_or(&[][..], |run| &run.sites);
         let stack_of_site: Vec<usize> = sites.iter().map(|frames| table.index_of(frames)).collect();
 
@@ -170,7 +175,7 @@ impl PageRun {
         }
 
         let mut measures = Vec::new();
-        for SiteMeasure { name, amounts } in profile.run.iter().flat_map(sections::measures) {
+        for SiteMeasure { name, amounts } in profile.run.iter().flat_map(|run| tabs::measures(run, views)) {
             let amounts = amounts.into_iter().map(|(site, amount)| (stack_of_site[site], amount));
             measures.push(PageMeasure { name, figures: Figures::new(amounts) });
         }

@@ -3,11 +3,12 @@
 //! Rust decides whatever the summary also says: holders, titles, packages and the sections' figures. The script
 //! only adds up the stacks that the reader chooses, so the two cannot disagree.
 
-mod data;
-mod notices;
-mod sections;
+pub mod data;
+pub(super) mod notices;
 mod stack_table;
+pub mod tabs;
 
+use super::AnalysisView;
 use super::model::StoredProfile;
 use data::PageData;
 
@@ -37,8 +38,12 @@ const SCRIPT_MODULES: [&str; 21] = [
 ];
 
 /// The page has every moment of both profiles, and the reader chooses among them there.
-pub fn page(profile: &StoredProfile, baseline: Option<&StoredProfile>) -> Result<String, String> {
-    let data = PageData::new(profile, baseline)?;
+pub fn page(
+    profile: &StoredProfile,
+    baseline: Option<&StoredProfile>,
+    views: &[AnalysisView],
+) -> Result<String, String> {
+    let data = PageData::new(profile, baseline, views)?;
     // With no `<` in the data, nothing in it can end its element.
     let data = serde_json::to_string(&data).expect("it holds only plain values").replace('<', "\\u003c");
     // The data goes in last, so that it is never searched for a placeholder.

@@ -8,13 +8,13 @@ use serde::Serialize;
 use super::data::subject;
 use crate::profile::Measure;
 use crate::report::model::StoredProfile;
-use crate::report::with_commas;
+use crate::report::{AnalysisView, with_commas};
 
 /// A question that this profile cannot answer, and the option that would.
 #[derive(Serialize)]
 pub struct Unrecorded {
-    question: &'static str,
-    option: &'static str,
+    pub question: &'static str,
+    pub option: &'static str,
 }
 
 /// The directories are left out, so that the same profile gives the same page anywhere.
@@ -84,7 +84,12 @@ fn warnings_about(profile: &StoredProfile, name: &str) -> Vec<String> {
         return warnings;
     };
     let json = &run.json;
-    if !json.finished {
+    if json.only_now {
+        warnings.push(format!(
+            "{name} is one instant of several processes, and that stands for its peak. A run with --whole-tree=yes has \
+             their real peak and timeline."
+        ));
+    } else if !json.finished {
         warnings.push(format!(
             "{name} is unfinished: it was saved while the program was still running. Its peak is the peak so far."
         ));
@@ -101,21 +106,11 @@ fn warnings_about(profile: &StoredProfile, name: &str) -> Vec<String> {
     warnings
 }
 
-pub fn unrecorded(profile: &StoredProfile) -> Vec<Unrecorded> {
+pub fn unrecorded(profile: &StoredProfile, views: &[AnalysisView]) -> Vec<Unrecorded> {
     let Some(run) = &profile.run else {
         let question =
             "What was the exact peak, who allocates most often, and which package holds the memory?";
         return vec![Unrecorded { question, option: "--json-out-file=profile.json" }];
     };
-    let json = &run.json;
-    let is_heap = json.mode.measure == Measure::Blocks;
-    let candidates = [
-        (is_heap && json.retention.retainers_at_exit.is_none(), "Why is it still held?", "--retainers=yes"),
-        (is_heap && json.leaks.is_none(), "What was lost?", "--leak-check=full"),
-        (is_heap && json.resident.is_none(), "Why is RSS higher than the heap?", "--explain-resident=yes"),
-        (json.processes.is_empty(), "What do all the processes hold together?", "--whole-tree=yes"),
-        (is_heap && json.scopes.is_empty(), "What is the peak of each test or function?", "--scope=GLOB"),
-    ];
-    let lacking = candidates.into_iter().filter(|&(is_lacking, ..)| is_lacking);
-    lacking.map(|(_, question, option)| Unrecorded { question, option }).collect()
+    views.iter().filter_map(|view| (view.unrecorded)(&run.json)).collect()
 }

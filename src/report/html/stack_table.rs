@@ -6,13 +6,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::naming::frame::{FramePlace, ReportFrame};
+use crate::naming::holder::Holder;
+use crate::naming::names::shorten;
 use crate::profile::FrameKind;
-use crate::report::frame::{FramePlace, ReportFrame};
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::holder::Holder;
 use crate::report::holder_table::HolderRow;
 use crate::report::model::StoredProfile;
-use crate::report::names::shorten;
 
 /// An index into one of the page's arrays, or `NONE`.
 type Link = i64;

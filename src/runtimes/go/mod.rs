@@ -8,15 +8,10 @@ mod functions;
 mod layout;
 mod spans;
 
-use std::cell::RefCell;
-use std::ops::Range;
-
 use emumassif_syscalls::{Addr, Memory, Registers};
 use rustc_hash::FxHashMap;
 
-use super::{Runtime, Sighting};
-use crate::cpu::Reaction;
-use crate::heap::{BlockOwner, Books, LiveBlock, ProfilerSettings, Recorder, Scene};
+use crate::heap::{BlockOwner, LiveBlock, NewCode, Recorder, Runtime, Sighting};
 use crate::profile::Measure;
 use crate::stacks::Cursor;
 use crate::symbols::{GoBuild, Module};
@@ -28,28 +23,27 @@ const HINT: &str = "This is a Go program: --go=yes shows the objects on Go's hea
 /// These free objects without the sweeper.
 const UNREADABLE_EXPERIMENTS: [&str; 2] = ["arenas", "runtimefreegc"];
 
-pub(super) fn recognise(
-    module: Module,
-    range: &Range<Addr>,
-    settings: &ProfilerSettings,
-) -> Option<Sighting> {
+pub(super) fn recognise(code: &NewCode) -> Option<Sighting> {
+    let module = code.module;
     let object = module.object;
     let build = GoBuild::of(object.elf()?);
     // A plugin has tables but no version, and uses the runtime of the program that loads it.
     if build.is_none() && !object.go_tables()?.is_program {
         return None;
     }
-    if settings.profile.measure == Measure::Nothing {
+    if code.measure == Measure::Nothing {
         return None;
     }
-    if !settings.runtimes.go {
+    if !code.is_wanted {
         return Some(Sighting::Off(HINT.to_owned()));
     }
     match GoHeap::new(module, build) {
         // An object may have several mappings of code, and only one has the runtime.
-        Ok(heap) => {
-            heap.hooks.keys().any(|entry| range.contains(entry)).then(|| Sighting::Followed(Box::new(heap)))
-        }
+        Ok(heap) => heap
+            .hooks
+            .keys()
+            .any(|entry| code.range.contains(entry))
+            .then(|| Sighting::Followed(Box::new(heap))),
         Err(cause) => Some(Sighting::Unreadable(format!(
             "{} {cause}, so the profile has none of Go's objects; \
              build it otherwise, or use --pages-as-heap=resident in place of --go=yes",
@@ -103,17 +97,17 @@ impl GoHeap {
     }
 
     /// Has the CPU watch the return of the call that has just begun, unless it does already.
-    fn watch_return(&mut self, call: HeapCall, regs: &Registers, memory: &Memory) -> Reaction {
-        let Some(address) = layout::word(memory, Addr(regs.rsp)).map(Addr) else { return Reaction::Proceed };
+    fn watch_return(&mut self, call: HeapCall, regs: &Registers, memory: &Memory, recorder: &Recorder) {
+        let Some(address) = layout::word(memory, Addr(regs.rsp)).map(Addr) else { return };
         if self.hooks.contains_key(&address) {
-            return Reaction::Proceed;
+            return;
         }
         if call == HeapCall::Allocate && self.functions.is_in_allocator(address) {
             self.hooks.insert(address, Hook::InnerReturn);
-            return Reaction::Proceed;
+            return;
         }
         self.hooks.insert(address, Hook::Return(call));
-        Reaction::AlsoWatch(address)
+        recorder.watch_for_runtime(address);
     }
 }
 
@@ -122,34 +116,28 @@ impl Runtime for GoHeap {
         self.functions.entries().map(|(address, _)| address).collect()
     }
 
-    fn reached(
-        &mut self,
-        regs: &mut Registers,
-        memory: &mut Memory,
-        books: &RefCell<Books>,
-        scene: Scene,
-    ) -> Reaction {
+    fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder) {
         // Go's first argument and its first result are both in RAX.
         let value = Addr(regs.rax);
         let call = match self.hooks.get(&Addr(regs.rip)) {
-            None | Some(Hook::InnerReturn) => return Reaction::Proceed,
+            None | Some(Hook::InnerReturn) => return,
             Some(&Hook::Return(call)) => call,
             Some(&Hook::Entry(call)) => {
                 if call == HeapCall::Sweep {
-                    self.spans.finish_sweeps(memory, &Recorder::new(books, scene, Cursor::new(regs)));
+                    self.spans.finish_sweeps(memory, recorder);
                     self.spans.begin_sweep(value, memory);
                 }
-                return self.watch_return(call, regs, memory);
+                return self.watch_return(call, regs, memory, recorder);
             }
         };
         let returned = Cursor { at: Addr(regs.rip) - 1, ..Cursor::new(regs) };
         // A sweeper makes its span available before it returns, so another thread may get here first.
-        self.spans.finish_sweeps(memory, &Recorder::new(books, scene, returned));
+        self.spans.finish_sweeps(memory, &recorder.at(returned));
         let object = match call {
             HeapCall::Allocate => Some(value),
             HeapCall::MakeSpan => {
                 if !std::mem::replace(&mut self.has_begun, true) {
-                    books.borrow_mut().allocators.insert(format!("{} (observed)", self.version));
+                    recorder.note_allocator(format!("{} (observed)", self.version));
                 }
                 self.spans.add(value, memory)
             }
@@ -157,9 +145,8 @@ impl Runtime for GoHeap {
         };
         if let Some(slot) = object.and_then(|object| self.spans.vacant_slot(object)) {
             let caller = self.functions.beyond_allocator(returned, memory);
-            slot.fill(memory, &Recorder::new(books, scene, caller));
+            slot.fill(memory, &recorder.at(caller));
         }
-        Reaction::Proceed
     }
 
     fn blind_spots(&self) -> Vec<String> {
@@ -187,7 +174,7 @@ impl Runtime for GoHeap {
 }
 
 impl BlockOwner for GoHeap {
-    fn list_blocks(&self, all: &mut Vec<LiveBlock>) {
-        all.extend(self.spans.blocks());
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        self.spans.blocks().for_each(visit);
     }
 }

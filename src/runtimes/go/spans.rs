@@ -6,18 +6,24 @@ use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, GO_PAGE_SIZE, SpanLayout, SpanShape};
-use crate::heap::{LiveBlock, Recorder};
+use crate::heap::{BlockId, LiveBlock, Recorder};
 use crate::profile::{Block, SiteId};
 
 #[derive(Clone)]
 struct Span {
     shape: SpanShape,
-    sites: Vec<Option<SiteId>>,
+    objects: Vec<Option<Object>>,
 }
 
-fn block_in(shape: SpanShape, index: usize, site: SiteId) -> LiveBlock {
+#[derive(Clone, Copy)]
+struct Object {
+    id: BlockId,
+    site: SiteId,
+}
+
+fn block_in(shape: SpanShape, index: usize, Object { id, site }: Object) -> LiveBlock {
     let block = Block { site, requested: shape.slot_size, usable: shape.slot_size };
-    LiveBlock { address: shape.slot_address(index), block }
+    LiveBlock { id, address: shape.slot_address(index), block }
 }
 
 /// A span as it was when its sweep began.
@@ -37,9 +43,9 @@ pub struct VacantSlot<'a> {
 
 impl VacantSlot<'_> {
     pub fn fill(self, memory: &Memory, recorder: &Recorder) {
-        let site = recorder.site(memory);
-        recorder.allocated(memory, block_in(self.span.shape, self.index, site));
-        self.span.sites[self.index] = Some(site);
+        let object = Object { id: recorder.new_id(), site: recorder.site(memory) };
+        recorder.allocated(memory, block_in(self.span.shape, self.index, object));
+        self.span.objects[self.index] = Some(object);
     }
 }
 
@@ -87,13 +93,13 @@ impl Spans {
             return None;
         }
         let is_vacant = |shape: &SpanShape| {
-            self.by_start.get(&shape.start).is_none_or(|old| old.sites.iter().all(Option::is_none))
+            self.by_start.get(&shape.start).is_none_or(|old| old.objects.iter().all(Option::is_none))
         };
         let Some(shape) = self.layout.shape(record, memory).filter(is_vacant) else {
             self.has_met_nonsense = true;
             return None;
         };
-        self.by_start.insert(shape.start, Span { shape, sites: vec![None; shape.slots.into()] });
+        self.by_start.insert(shape.start, Span { shape, objects: vec![None; shape.slots.into()] });
         let first = shape.start.0 / GO_PAGE_SIZE;
         // A large object is only ever known by its start.
         let pages = if shape.is_for_one_large_object() { 1 } else { shape.pages };
@@ -107,7 +113,7 @@ impl Spans {
         let start = self.starts.get(&(object.0 / GO_PAGE_SIZE))?;
         let span = self.by_start.get_mut(start)?;
         let index = ((object - *start) / span.shape.slot_size) as usize;
-        span.sites.get(index)?.is_none().then_some(VacantSlot { span, index })
+        span.objects.get(index)?.is_none().then_some(VacantSlot { span, index })
     }
 
     /// The sweeper has been called with this argument.
@@ -151,11 +157,11 @@ impl Spans {
         let Some(span) = self.by_start.get_mut(&sweep.shape.start) else { return };
         let marks = layout::read_marks(sweep.marks, sweep.shape.slots, memory);
         let mut explained = 0;
-        for (index, (slot, is_marked)) in span.sites.iter_mut().zip(marks).enumerate() {
+        for (index, (slot, is_marked)) in span.objects.iter_mut().zip(marks).enumerate() {
             if is_marked {
                 explained += 1;
-            } else if let Some(site) = slot.take() {
-                recorder.released(memory, block_in(span.shape, index, site));
+            } else if let Some(object) = slot.take() {
+                recorder.released(memory, block_in(span.shape, index, object));
                 explained += 1;
             }
         }
@@ -171,8 +177,8 @@ impl Spans {
 
     pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
         self.by_start.values().flat_map(|span| {
-            let sites = span.sites.iter().enumerate();
-            sites.filter_map(|(index, &site)| Some(block_in(span.shape, index, site?)))
+            let objects = span.objects.iter().enumerate();
+            objects.filter_map(|(index, &object)| Some(block_in(span.shape, index, object?)))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! `--python`: CPython's functions as frames, and each of its objects as a block.
 //!
-//! This file follows an interpreter's life. When one starts, the books get a part for it in every stack
+//! This file follows an interpreter's life. When one starts, it gets a part in every stack
 //! (`threads`), and before it makes an object, it is told to take them from `malloc` (`allocators`).
 
 mod allocators;
@@ -12,18 +12,14 @@ mod lines;
 mod reader;
 mod threads;
 
-use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 
-use super::{Runtime, Sighting};
 use crate::cpu::Reaction;
-use crate::heap::{BlockOwner, Books, LiveBlock, ProfilerSettings, Scene};
+use crate::heap::{BlockOwner, LiveBlock, NewCode, Recorder, Runtime, Scene, Sighting};
 use crate::profile::Measure;
 use crate::stacks::{Cursor, NativeCode};
-use crate::symbols::Module;
 use allocators::{Progress, Switch};
 use build::{Build, RUNTIME_SECTION};
 use layout::TYPE_DEALLOCATOR;
@@ -33,22 +29,19 @@ use threads::PythonThreads;
 const HINT: &str =
     "This program runs Python: --python=yes shows its functions and lines, and counts its small objects too";
 
-pub(super) fn recognise(
-    module: Module,
-    range: &Range<Addr>,
-    settings: &ProfilerSettings,
-) -> Option<Sighting> {
+pub(super) fn recognise(code: &NewCode) -> Option<Sighting> {
+    let module = code.module;
     let elf = module.object.elf()?;
-    if !settings.runtimes.python {
+    if !code.is_wanted {
         elf.section_address(RUNTIME_SECTION)?;
         return Build::of(module, elf)?.ok().map(|_| Sighting::Off(HINT.to_owned()));
     }
     match Build::of(module, elf)? {
         // An object may have several mappings of code.
-        Ok(build) if !range.contains(&build.set_allocator) => None,
+        Ok(build) if !code.range.contains(&build.set_allocator) => None,
         Ok(build) => Some(Sighting::Followed(Box::new(Python {
             build: Rc::new(build),
-            counts_blocks: settings.profile.measure == Measure::Blocks,
+            counts_blocks: code.measure == Measure::Blocks,
             code_deallocator: Addr::NULL,
             objects: Objects::Settled,
             has_missed_objects: false,
@@ -90,21 +83,21 @@ impl Python {
 
     /// A thread has called a function that starts an interpreter. It may start another after that has ended.
     #[cold]
-    fn start(&mut self, memory: &Memory, books: &RefCell<Books>) -> Reaction {
+    fn start(&mut self, memory: &Memory, recorder: &Recorder) {
         if self.has_interpreter(memory) {
-            return Reaction::Proceed;
+            return;
         }
         // The function has no exported symbol, and only now is the pointer to it sure to have been relocated.
         let slot = self.build.code_type + TYPE_DEALLOCATOR;
-        let Some(deallocator) = Reader::new(memory, &self.build).link(slot) else { return Reaction::Proceed };
+        let Some(deallocator) = Reader::new(memory, &self.build).link(slot) else { return };
         self.code_deallocator = deallocator;
-        for sites in books.borrow_mut().all_sites() {
-            sites.set_interpreter(Box::new(PythonThreads::new(self.build.clone())));
-        }
+        recorder
+            .process
+            .for_each_cache(|sites| sites.set_interpreter(Box::new(PythonThreads::new(self.build.clone()))));
         if self.counts_blocks {
             self.objects = Objects::Awaited;
         }
-        Reaction::AlsoWatch(deallocator)
+        recorder.watch_for_runtime(deallocator);
     }
 
     /// An interpreter's state is made once its allocators are chosen. Its configuration is then copied into it,
@@ -143,26 +136,20 @@ impl Runtime for Python {
         self.build.start_functions.clone()
     }
 
-    fn reached(
-        &mut self,
-        regs: &mut Registers,
-        memory: &mut Memory,
-        books: &RefCell<Books>,
-        scene: Scene,
-    ) -> Reaction {
+    fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder) {
         let address = Addr(regs.rip);
         if address == self.code_deallocator {
-            for sites in books.borrow_mut().all_sites() {
-                sites.forget_function(Addr(regs.rdi));
-            }
-            Reaction::Proceed
+            recorder.process.for_each_cache(|sites| sites.forget_function(Addr(regs.rdi)));
         } else if self.build.start_functions.contains(&address) {
-            self.start(memory, books)
-        } else if matches!(self.objects, Objects::Settled) {
-            Reaction::Proceed
-        } else {
-            self.switch_allocators(regs, memory, scene)
+            self.start(memory, recorder);
         }
+    }
+
+    fn before_allocator_call(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Reaction {
+        if matches!(self.objects, Objects::Settled) {
+            return Reaction::Proceed;
+        }
+        self.switch_allocators(regs, memory, scene)
     }
 
     fn blind_spots(&self) -> Vec<String> {
@@ -183,5 +170,5 @@ impl Runtime for Python {
 
 impl BlockOwner for Python {
     /// Its objects are `malloc`'s blocks.
-    fn list_blocks(&self, _: &mut Vec<LiveBlock>) {}
+    fn visit_blocks(&self, _: &mut dyn FnMut(LiveBlock)) {}
 }

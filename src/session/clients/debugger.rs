@@ -5,10 +5,12 @@
 
 use emumassif_syscalls::{Addr, ExitStatus, Pid, Signal, SpaceId, Stop, Turn};
 
+use super::Attendant;
 use super::signals::{SentSignal, number_for_gdb};
+use super::snapshots::SuspendedTurn;
 use crate::cpu::{Trap, Traps};
 use crate::live::packets::to_hex;
-use crate::session::Session;
+use crate::session::running::run_cpu;
 
 /// A longer turn is suspended this often, so that clients get their answers under any `--time-slice`.
 const LONGEST_STRETCH: u64 = 5_000_000;
@@ -87,7 +89,7 @@ impl Resumption {
     }
 }
 
-impl Session {
+impl Attendant<'_> {
     /// Halts the guest, unless the client's process is gone.
     pub(super) fn attach_debugger(&mut self, features: Features) {
         let Ok((process, space)) = self.chosen_process() else { return };
@@ -194,7 +196,7 @@ impl Session {
         } else {
             return;
         }
-        self.serve();
+        self.serve(None);
     }
 
     /// Lets a debugger look at a process that a signal or a deadlock is about to end.
@@ -207,7 +209,7 @@ impl Session {
             Turn::Deadlock { .. } => {
                 self.clients.reply(format!("O{}", to_hex(b"Every thread is blocked.\n")));
                 self.halt_anywhere(Signal::TRAP);
-                self.serve();
+                self.serve(None);
             }
             Turn::Run { .. } | Turn::Pause => {}
         }
@@ -222,7 +224,7 @@ impl Session {
             && info.signal() != Signal::KILL
         {
             self.halt(thread, info.signal(), "");
-            self.serve();
+            self.serve(None);
         }
     }
 
@@ -230,7 +232,7 @@ impl Session {
     #[inline]
     pub(in crate::session) fn run_attended(&mut self, budget: u64) -> (u64, Stop) {
         if self.clients.debugger.is_none() && self.clients.stops.is_empty() && budget <= LONGEST_STRETCH {
-            return self.run_cpu(budget);
+            return run_cpu(self.kernel, self.cpu, self.processes, budget);
         }
         self.run_with_traps(budget)
     }
@@ -247,7 +249,7 @@ impl Session {
             let stretch = if is_stepping { 1 } else { LONGEST_STRETCH };
             let limit = planned_stop.unwrap_or(u64::MAX).min(position + stretch);
             self.cpu.set_traps(Traps { limit, heeds_breakpoints });
-            let (executed, stop) = self.run_cpu(budget);
+            let (executed, stop) = run_cpu(self.kernel, self.cpu, self.processes, budget);
             let has_stepped = is_stepping && executed > position;
             position = executed;
             let Some(trap) = self.cpu.trap() else {
@@ -272,14 +274,7 @@ impl Session {
     fn pause_turn(&mut self, position: u64, trap: Trap, has_stepped: bool, is_planned: bool) -> bool {
         let (thread, _) = self.kernel.current_ids();
         let rip = self.kernel.running().0.regs.rip;
-        // A snapshot must count the turn so far, which the session only adds at its end.
-        let mut counted_in = vec![self.kernel.current_space()];
-        if self.records.whole_tree.is_some() {
-            counted_in.push(SpaceId::WHOLE_TREE);
-        }
-        for &id in &counted_in {
-            self.records.space_mut(id).instructions += position;
-        }
+        let turn = SuspendedTurn { space: self.kernel.current_space(), instructions: position };
         if trap == Trap::Breakpoint {
             let features =
                 self.clients.debugger.as_ref().map(|debugger| debugger.features).unwrap_or_default();
@@ -288,12 +283,9 @@ impl Session {
             self.halt(thread, Signal::TRAP, "");
         }
         if is_planned {
-            self.on_planned_stop();
+            self.on_planned_stop(position);
         }
-        self.serve();
-        for id in counted_in {
-            self.records.space_mut(id).instructions -= position;
-        }
+        self.serve(Some(turn));
         self.kernel.running().0.regs.rip == rip && self.clients.sent_signal.is_none()
     }
 }

@@ -9,17 +9,21 @@ mod queries;
 mod registers;
 mod requests;
 mod signals;
+mod snapshots;
 mod stops;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use emumassif_syscalls::{fifo, is_asked_to_end, status_line};
+use emumassif_syscalls::{Kernel, fifo, is_asked_to_end, status_line};
 
-use super::Session;
+use super::processes::Processes;
 use super::records::Records;
+use crate::cpu::Cpu;
 use crate::live::packets::{ACKNOWLEDGEMENT, Message, REJECTION, framed, from_hex};
 use crate::live::{Arrival, Channel};
 use debugger::Debugger;
+use snapshots::SuspendedTurn;
 use stops::PlannedStops;
 
 /// How often to look for a client while the guest computes. While it waits for the host, a client wakes us.
@@ -34,21 +38,21 @@ pub struct Clients {
     /// The signal that a debugger has sent, until the turn is over.
     sent_signal: Option<signals::SentSignal>,
     /// The last number that `%n` gave in a client's file.
-    names_counted: u32,
+    names_counted: Cell<u32>,
 }
 
 /// What the present client has settled.
 #[derive(Default)]
 struct Conversation {
     skips_acknowledgements: bool,
-    /// The label of the process that it has chosen.
+    /// The label or the pid of the process that it has chosen.
     process: Option<String>,
 }
 
 impl Clients {
     pub fn new(records: &Records) -> Result<Self, String> {
         let options = &records.options.live;
-        let stops = PlannedStops::new(options, records.whole_tree.is_some())?;
+        let stops = PlannedStops::new(options, records.options.profiles_whole_tree)?;
         let prefix = options.prefix();
         let mut channel = None;
         if !options.is_refused {
@@ -77,7 +81,7 @@ impl Clients {
             debugger: None,
             stops,
             sent_signal: None,
-            names_counted: 0,
+            names_counted: Cell::new(0),
         })
     }
 
@@ -96,7 +100,16 @@ impl Clients {
     }
 }
 
-impl Session {
+/// The clients, with what answering them takes.
+pub struct Attendant<'a> {
+    pub clients: &'a mut Clients,
+    pub kernel: &'a mut Kernel,
+    pub cpu: &'a mut Cpu,
+    pub processes: &'a mut Processes,
+    pub records: &'static Records,
+}
+
+impl Attendant<'_> {
     /// Call this between turns.
     #[inline]
     pub(super) fn answer_clients(&mut self, now: Instant) {
@@ -104,7 +117,7 @@ impl Session {
             self.tell_debugger_of_changes();
         }
         if now >= self.clients.next_look || fifo::has_knock() {
-            self.serve();
+            self.serve(None);
         }
         if let Some(sent) = self.clients.sent_signal.take() {
             self.kernel.signal_for_debugger(sent.thread, sent.signal);
@@ -113,10 +126,10 @@ impl Session {
 
     /// Answers what has arrived, and goes on doing so for as long as the guest is to be held.
     #[cold]
-    fn serve(&mut self) {
+    fn serve(&mut self, turn: Option<SuspendedTurn>) {
         while let Some(channel) = &mut self.clients.channel {
             for arrival in channel.receive() {
-                self.on_arrival(arrival);
+                self.on_arrival(arrival, turn);
             }
             // The user must be able to end a run that waits for a debugger.
             if is_asked_to_end() {
@@ -133,7 +146,7 @@ impl Session {
         self.clients.next_look = Instant::now() + LOOK_INTERVAL;
     }
 
-    fn on_arrival(&mut self, arrival: Arrival) {
+    fn on_arrival(&mut self, arrival: Arrival, turn: Option<SuspendedTurn>) {
         let acknowledges = !self.clients.conversation.skips_acknowledgements;
         match arrival {
             Arrival::HangUp => {
@@ -147,17 +160,17 @@ impl Session {
                 if acknowledges {
                     self.clients.send(ACKNOWLEDGEMENT);
                 }
-                self.on_packet(&String::from_utf8_lossy(&packet));
+                self.on_packet(&String::from_utf8_lossy(&packet), turn);
             }
         }
     }
 
-    fn on_packet(&mut self, packet: &str) {
+    fn on_packet(&mut self, packet: &str, turn: Option<SuspendedTurn>) {
         if packet == "QStartNoAckMode" {
             self.clients.conversation.skips_acknowledgements = true;
             self.clients.reply(requests::DONE);
         } else if let Some(command) = packet.strip_prefix("qRcmd,") {
-            self.answer_monitor_command(&from_hex(command.as_bytes()).unwrap_or_default());
+            self.answer_monitor_command(&from_hex(command.as_bytes()).unwrap_or_default(), turn);
         } else if let Some(reply) = self.answer_debugger(packet) {
             self.clients.reply(reply);
         }

@@ -6,16 +6,18 @@ use std::path::Path;
 
 use emumassif_syscalls::{Pid, SpaceId};
 
+use super::Attendant;
 use super::requests::DONE;
-use crate::heap::{Findings, MonitorCommand};
+use super::snapshots::{Snapshots, SuspendedTurn, time_of};
+use crate::files::leftovers;
+use crate::files::output::Destination;
+use crate::heap::MonitorCommand;
 use crate::live::commands::{FAILURE, JSON_SNAPSHOT, LIST_PROCESSES, RETAINERS_SNAPSHOT, SELECT_PROCESS};
 use crate::live::packets::to_hex;
-use crate::options::Pattern;
-use crate::profile::one_line;
+use crate::profile::{Measure, one_line};
 use crate::report::with_commas;
-use crate::session::output::Destination;
-use crate::session::space::SpaceRecord;
-use crate::session::{Session, leftovers};
+use crate::session::records::Records;
+use crate::session::space::ProfileId;
 
 /// The most text in one packet.
 const PIECE_BYTES: usize = 4000;
@@ -27,16 +29,16 @@ Massif's monitor commands. A relative FILE lies in the directory where the run b
   all_snapshots [FILE]       write the snapshots taken so far [massif.vgdb.out]
   xtmemory [FILE]            write the xtree so far; needs --xtree-memory [xtmemory.kcg.%p.%n]
 emumassif's own:
-  json_snapshot FILE         write a JSON profile of now, for emumassif-report
+  json_snapshot FILE         write a JSON profile of now, of every process unless one is chosen
   retainers_snapshot FILE    the same, with the leaks and retainers of now
   processes                  list the run's processes
-  process PID                make the commands that follow act on this one, as in 1234-2
+  process PID                make the commands that follow act on this one, as in 1234-2, or by its own pid
 ";
 
-impl Session {
-    pub(super) fn answer_monitor_command(&mut self, line: &[u8]) {
+impl Attendant<'_> {
+    pub(super) fn answer_monitor_command(&mut self, line: &[u8], turn: Option<SuspendedTurn>) {
         let mut text =
-            self.obey(line.trim_ascii_start()).unwrap_or_else(|reason| format!("{FAILURE}{reason}"));
+            self.obey(line.trim_ascii_start(), turn).unwrap_or_else(|reason| format!("{FAILURE}{reason}"));
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -47,7 +49,7 @@ impl Session {
     }
 
     /// Returns what to print.
-    fn obey(&mut self, line: &[u8]) -> Result<String, String> {
+    fn obey(&mut self, line: &[u8], turn: Option<SuspendedTurn>) -> Result<String, String> {
         let name_length = line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len());
         let (name, argument) = line.split_at(name_length);
         let argument = OsStr::from_bytes(argument.trim_ascii_start());
@@ -57,75 +59,76 @@ impl Session {
             SELECT_PROCESS => {
                 // A wrong choice stands, so that the commands after it fail too and do not act on another process.
                 let label = argument.to_string_lossy().trim().to_owned();
-                self.clients.conversation.process = if label.is_empty() { None } else { Some(label) };
+                let means_all =
+                    label.is_empty() || label == format!("{}-all", self.records.options.run_label());
+                self.clients.conversation.process = if means_all { None } else { Some(label) };
                 self.chosen_process().map(|_| String::new())
             }
-            JSON_SNAPSHOT => self.write_json_snapshot(Path::new(argument), false),
-            RETAINERS_SNAPSHOT => self.write_json_snapshot(Path::new(argument), true),
+            JSON_SNAPSHOT => self.write_json_snapshot(Path::new(argument), false, turn),
+            RETAINERS_SNAPSHOT => self.write_json_snapshot(Path::new(argument), true, turn),
             _ => {
                 let command = MonitorCommand::parse(&String::from_utf8_lossy(line))
                     .map_err(|reason| format!("{reason}; `help` lists more"))?;
-                self.write_for_massif_command(command)
+                self.write_for_massif_command(&command, turn)
             }
         }
     }
 
-    /// Every process that has its memory still, from the oldest on.
-    fn processes(&self) -> impl Iterator<Item = (Pid, &str, SpaceId)> {
-        self.labels.iter().filter_map(|(&pid, label)| Some((pid, label.as_str(), self.kernel.space_of(pid)?)))
-    }
-
-    fn list_processes(&self) -> String {
+    fn list_processes(&mut self) -> String {
         let mut lines = String::new();
-        for (_, label, id) in self.processes() {
-            let space = self.records.space(id);
-            let heap = match self.profilers.get(&id) {
-                Some(profiler) => {
-                    format!("{} B", with_commas(profiler.books().borrow().profile.totals().heap))
-                }
+        for (pid, label, id) in self.processes.living(self.kernel) {
+            let heap = match self.processes.profilers.get(&id) {
+                Some(profiler) => format!("{} B", with_commas(profiler.held_bytes())),
                 None => "not profiled".to_owned(),
             };
-            lines += &format!("  {label:<12} {heap:>16}  {}\n", one_line(&space.command()));
+            let title =
+                self.kernel.memory().title_of(id).unwrap_or_else(|| self.records.space(id).owner.command());
+            lines += &format!("  {label:<12} {heap:>16}  {} (pid {pid})\n", one_line(&title));
         }
         lines
     }
 
+    /// The process that is being debugged, or that waits for that.
+    fn attended_process(&self) -> Option<Pid> {
+        let debugged = self.clients.debugger.as_ref().map(|debugger| debugger.process);
+        debugged.or(self.clients.stops.reached.map(|stop| stop.process))
+    }
+
     /// The process that the client has named, or else the one that is being debugged, or else the oldest, with a
     /// profile if any has one.
-    pub(super) fn chosen_process(&self) -> Result<(Pid, SpaceId), String> {
-        let debugged = self.clients.debugger.as_ref().map(|debugger| debugger.process);
-        let waiting = self.clients.stops.reached.map(|stop| stop.process);
-        let found = match (&self.clients.conversation.process, debugged.or(waiting)) {
-            (Some(wanted), _) => self.processes().find(|(_, label, _)| label == wanted),
-            (None, Some(wanted)) => self.processes().find(|&(pid, ..)| pid == wanted),
-            (None, None) => self.processes().min_by_key(|(.., id)| !self.profilers.contains_key(id)),
-        };
-        if self.processes().next().is_none() {
+    pub(super) fn chosen_process(&mut self) -> Result<(Pid, SpaceId), String> {
+        let living = self.processes.living(self.kernel);
+        if living.is_empty() {
             return Err("the run has ended; its last profile is where its options said".to_owned());
         }
-        let Some((pid, _, id)) = found else {
-            let label = self.clients.conversation.process.as_deref().unwrap_or("to ask");
-            return Err(format!(
-                "there is no process {label}; the run has these:\n{}",
-                self.list_processes()
-            ));
+        let with_pid = |wanted| living.iter().find(|(pid, ..)| *pid == wanted);
+        let found = match (&self.clients.conversation.process, self.attended_process()) {
+            (Some(wanted), _) => living
+                .iter()
+                .find(|(_, label, _)| label == wanted)
+                .or_else(|| with_pid(Pid(wanted.parse().ok()?))),
+            (None, Some(wanted)) => with_pid(wanted),
+            (None, None) => living.iter().min_by_key(|(.., id)| !self.processes.profilers.contains_key(id)),
+        };
+        let Some(&(pid, _, id)) = found else {
+            let list = self.list_processes();
+            let name = self.clients.conversation.process.as_deref().unwrap_or("to ask");
+            return Err(format!("there is no process {name}; the run has these:\n{list}"));
         };
         Ok((pid, id))
     }
 
-    /// The chosen process, and the space whose record has its profile, which is brought up to date.
-    fn profiled_process(&mut self) -> Result<(Pid, SpaceId), String> {
-        let (pid, id) = self.chosen_process()?;
-        let space = self.records.profile_of(id);
-        if space.books.is_none() {
-            return Err(format!(
+    /// The profile that has the chosen process.
+    fn chosen_profile(&mut self) -> Result<ProfileId, String> {
+        let (_, id) = self.chosen_process()?;
+        let space = self.records.space(id);
+        self.records.clock_of(&space).ok_or_else(|| {
+            format!(
                 "process {} runs {}, which is not profiled; --trace-children=yes profiles it",
-                space.label,
-                space.program_path()
-            ));
-        }
-        self.records.catch_up(&mut self.kernel, &space);
-        Ok((pid, space.id))
+                space.owner.label,
+                space.owner.program_path()
+            )
+        })
     }
 
     /// Refuses a place where writing could block the run, and keeps a new file from changing what the guest sees.
@@ -147,70 +150,60 @@ impl Session {
         Ok(())
     }
 
-    fn write_for_massif_command(&mut self, command: MonitorCommand) -> Result<String, String> {
-        let (_, id) = self.profiled_process()?;
-        let space = self.records.space(id);
-        // A client's file must not advance `%n`, which would change the names of the final ones.
-        let names_counted = space.names_counted.get();
-        let path = match &command {
-            MonitorCommand::Snapshot { file, .. } | MonitorCommand::AllSnapshots { file } => file.into(),
-            MonitorCommand::XTree { pattern } => {
-                self.clients.names_counted = self.clients.names_counted.max(names_counted);
-                space.names_counted.set(self.clients.names_counted);
-                Pattern::new(pattern)?.expand(
-                    &space.label,
-                    &space.program.path,
-                    &mut self.clients.names_counted,
-                )
-            }
-        };
-        let written = self
-            .prepare_to_write(&path)
-            .and_then(|()| self.records.write_on_request(command, &space, space.time_at(self.kernel.now())));
-        space.names_counted.set(names_counted);
-        written.map(|()| format!("Wrote {}", std::path::absolute(&path).unwrap_or(path).display()))
+    fn write_for_massif_command(
+        &mut self,
+        command: &MonitorCommand,
+        turn: Option<SuspendedTurn>,
+    ) -> Result<String, String> {
+        let records = self.records;
+        let profile = records.profile(self.chosen_profile()?);
+        // A client's file must not advance the profile's own `%n`, which would change the names of the final ones.
+        let names_counted = &self.clients.names_counted;
+        names_counted.set(names_counted.get().max(profile.names_counted.get()));
+        let path = Records::requested_path(command, &profile, names_counted)?;
+        self.prepare_to_write(&path)?;
+        records.write_on_request(
+            command,
+            &path,
+            &profile,
+            time_of(&profile, self.kernel.now(), turn, records),
+        )?;
+        Ok(format!("Wrote {}", std::path::absolute(&path).unwrap_or(path).display()))
     }
 
-    fn scan_now(&mut self, pid: Pid, space: &SpaceRecord) -> Result<Findings, String> {
-        if let Some(option) = self.records.options.obstacle_to_scans() {
-            return Err(format!("a run with {option} cannot be scanned; leave out --retainers"));
-        }
-        let threads = self.kernel.contexts_of(pid);
-        let scene = self.records.scene(space, self.kernel.now());
-        let profiler = &self.profilers[&space.id];
-        let findings = self.kernel.with_memory_of(pid, |memory| profiler.scan_now(&threads, memory, scene));
-        let findings = findings.ok_or_else(|| format!("process {} has ended", space.label))?;
-        findings.or(Err("a signal to the run has interrupted the scan".to_owned()))
-    }
-
-    fn write_json_snapshot(&mut self, path: &Path, with_retainers: bool) -> Result<String, String> {
+    fn write_json_snapshot(
+        &mut self,
+        path: &Path,
+        scans: bool,
+        turn: Option<SuspendedTurn>,
+    ) -> Result<String, String> {
+        let records = self.records;
         if path.as_os_str().is_empty() {
             return Err("name the file to write".to_owned());
         }
-        let (pid, id) = self.profiled_process()?;
-        self.prepare_to_write(path)?;
-        let space = self.records.space(id);
-        let Some(books) = space.books() else { return Ok(String::new()) };
-        let snapshots = books.profile.snapshots_until(space.time_at(self.kernel.now()));
-        let heap = books.profile.totals().heap;
-        drop(books);
-        if with_retainers {
-            let findings = self.scan_now(pid, &space)?;
-            space.set_findings(findings);
+        if scans && let Some(option) = records.options.obstacle_to_scans() {
+            return Err(format!("a run with {option} cannot be scanned; leave out --retainers"));
         }
-        let written = self.records.write_json(path, &space, &snapshots, None);
-        // Later saves must not carry them.
-        space.set_findings(Findings::default());
-        written?;
-        let holder = if id == SpaceId::WHOLE_TREE {
-            "The whole tree".to_owned()
+        let profile = records.profile(self.chosen_profile()?);
+        self.prepare_to_write(path)?;
+        let is_chosen = self.clients.conversation.process.is_some() || self.attended_process().is_some();
+        let wants_several = !is_chosen && records.profiles.borrow().len() > 1;
+        let processes = &*self.processes;
+        let mut snapshots = Snapshots { kernel: self.kernel, records, processes, turn, scans };
+        let mut reply = if wants_several && records.options.profile.measure == Measure::Blocks {
+            snapshots.of_all(&profile, path)?
+        } else if wants_several {
+            snapshots.of_profile(&profile, path)?
+                + ". The others are left out, since only --whole-tree=yes can tell which pages they share"
         } else {
-            format!("Process {}", space.label)
+            snapshots.of_profile(&profile, path)?
         };
-        Ok(format!(
-            "{holder} holds {} B after {} instructions",
-            with_commas(heap),
-            with_commas(space.instructions)
-        ))
+        let unprofiled = records.spaces.borrow().values().filter(|space| space.profile.is_none()).count();
+        if !is_chosen && unprofiled > 0 && records.options.trace_children != Some(true) {
+            reply += &format!(
+                ". It leaves out {unprofiled} that ran another program; --trace-children=yes profiles those too"
+            );
+        }
+        Ok(reply)
     }
 }

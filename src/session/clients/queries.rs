@@ -3,10 +3,10 @@
 use emumassif_syscalls::{Addr, Memory, Pid};
 use zerocopy::FromBytes;
 
+use super::Attendant;
 use super::registers;
 use super::requests::{DONE, UNSUPPORTED, extent, number};
 use crate::live::packets::to_hex;
-use crate::session::Session;
 
 /// For debuggers' sake, glibc has this symbol describe `link_map.l_tls_modid` in three 32-bit words: its size, a
 /// count, and its offset.
@@ -19,7 +19,7 @@ const VECTOR_OFFSET: u64 = 8;
 const VECTOR_ENTRY_BYTES: u64 = 16;
 const UNALLOCATED: u64 = u64::MAX;
 
-impl Session {
+impl Attendant<'_> {
     /// `query` is the packet without its `q`.
     pub(super) fn answer_query(&mut self, query: &str) -> Option<Vec<u8>> {
         let debugger = self.clients.debugger.as_ref()?;

@@ -2,11 +2,11 @@
 
 use emumassif_syscalls::{Addr, Pid, Signal};
 
+use super::Attendant;
 use super::debugger::{Features, Resumption};
 use super::registers;
 use super::signals::{self, SentSignal};
 use crate::live::packets::{LONGEST_PACKET, from_hex, to_hex};
-use crate::session::Session;
 
 pub const DONE: &str = "OK";
 pub const FAILED: &str = "E01";
@@ -34,7 +34,7 @@ pub fn thread_id(text: &str) -> Option<Pid> {
     number(thread)?.try_into().ok().filter(|&id| id != 0).map(Pid)
 }
 
-impl Session {
+impl Attendant<'_> {
     /// Returns the reply, unless that is to come when the guest stops.
     pub(super) fn answer_debugger(&mut self, packet: &str) -> Option<Vec<u8>> {
         if packet.starts_with("qSupported") {

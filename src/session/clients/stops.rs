@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use emumassif_syscalls::{Pid, SpaceId};
+use emumassif_syscalls::Pid;
 
+use super::Attendant;
 use crate::live::LiveOptions;
 use crate::report::with_commas;
-use crate::session::Session;
 
 pub struct PlannedStops {
     waits_at_start: bool,
@@ -29,9 +29,6 @@ pub struct ReachedStop {
 
 impl PlannedStops {
     pub fn new(options: &LiveOptions, profiles_whole_tree: bool) -> Result<Self, String> {
-        if options.is_refused && options.stop_after.is_some() {
-            return Err("--stop-after waits for gdb, which --vgdb=no keeps out; drop one".to_owned());
-        }
         if options.stop_in != 0 && options.stop_after.is_none() {
             return Err(
                 "--stop-in only says where --stop-after counts; add that, as in --stop-after=0".to_owned()
@@ -59,7 +56,7 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&text).map_or_else(|_| text.to_string(), |quoted| quoted.into_owned())
 }
 
-impl Session {
+impl Attendant<'_> {
     /// How many instructions the current turn may run before a planned stop.
     pub(super) fn instructions_until_stop(&self) -> Option<u64> {
         let stops = &self.clients.stops;
@@ -69,19 +66,21 @@ impl Session {
         let planned = stops.count.as_ref()?;
         let Some(label) = &planned.label else {
             return Some(
-                planned.instructions.saturating_sub(self.records.space(SpaceId::WHOLE_TREE).instructions),
+                planned
+                    .instructions
+                    .saturating_sub(self.records.profile(self.records.whole_tree()?).instructions),
             );
         };
         let space = self.records.space(self.kernel.current_space());
-        if space.label != *label || !self.profilers.contains_key(&space.id) {
+        if space.owner.label != *label || space.profile.is_none() {
             return None;
         }
         // A forked child starts with its parent's count, which may be past the stop.
         Some(planned.instructions.saturating_sub(space.instructions))
     }
 
-    /// The current thread has come to the stop that [`Self::instructions_until_stop`] told of.
-    pub(super) fn on_planned_stop(&mut self) {
+    /// The current thread has come to the stop that [`Self::instructions_until_stop`] told of, `position` instructions into its turn.
+    pub(super) fn on_planned_stop(&mut self, position: u64) {
         let stops = &mut self.clients.stops;
         let planned = if std::mem::take(&mut stops.waits_at_start) { None } else { stops.count.take() };
         let (thread, process) = self.kernel.current_ids();
@@ -92,13 +91,14 @@ impl Session {
         let space = self.records.space(self.kernel.current_space());
         let log = &self.records.log;
         let is_trees_count = planned.is_some_and(|planned| planned.label.is_none());
-        let counted_in = if is_trees_count { SpaceId::WHOLE_TREE } else { space.id };
-        let instructions = with_commas(self.records.space(counted_in).instructions);
+        let tree = self.records.whole_tree().filter(|_| is_trees_count);
+        let before_turn = tree.map_or(space.instructions, |tree| self.records.profile(tree).instructions);
+        let instructions = with_commas(before_turn + position);
         log.always(&format!(
             "Process {} waits for gdb after {instructions} instructions. Attach with:",
-            space.label
+            space.owner.label
         ));
-        log.always(&format!("  {}", self.attach_command(process, &space.label)));
+        log.always(&format!("  {}", self.attach_command(process, &space.owner.label)));
     }
 
     fn attach_command(&self, process: Pid, label: &str) -> String {

@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use emumassif_syscalls::{Signal, catch_endings, ending_signal, status_line};
 
-use super::leftovers::PrivateDirectory;
 use super::log::Log;
 use super::{FAILURE_STATUS, RunOutcome, SetupError, output};
+use crate::files::leftovers::PrivateDirectory;
 use crate::options::{Options, Verbosity};
 use crate::report::with_commas;
 use results::Results;
@@ -41,7 +41,7 @@ enum Ending {
 pub fn run(options: &Options, seeds: RangeInclusive<u64>) -> Result<RunOutcome, SetupError> {
     let label = options.run_label();
     let inherited_log = options.log_fd.map(|_| Log::open(options, &label));
-    output::prepare(options, &label).map_err(SetupError::Other)?;
+    output::prepare(&options.first_files(&label)).map_err(SetupError::Other)?;
     streams::refuse_pipes_in(&options.command).map_err(SetupError::Other)?;
     let log = inherited_log.unwrap_or_else(|| Log::open(options, &label)).map_err(SetupError::Other)?;
     catch_endings();

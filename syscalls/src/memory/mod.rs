@@ -61,8 +61,11 @@ pub struct SpaceId(u64);
 impl SpaceId {
     /// This space has no mappings, and is current when no process's space is.
     pub(crate) const EMPTY: Self = Self(0);
-    /// No space has this id, so the profiler can use it for all of them together.
-    pub const WHOLE_TREE: Self = Self(u64::MAX);
+
+    /// Spaces are numbered from 1, in the order in which they are made.
+    pub fn from_number(number: u64) -> Self {
+        Self(number)
+    }
 }
 
 /// All methods that take an address act on the current address space.
@@ -160,7 +163,7 @@ impl Memory {
 
     pub(crate) fn create_space(&mut self) -> SpaceId {
         self.spaces_made += 1;
-        let id = SpaceId(self.spaces_made);
+        let id = SpaceId::from_number(self.spaces_made);
         self.other_spaces.insert(id, AddressSpace::new(id));
         id
     }

@@ -156,6 +156,12 @@ impl Memory {
         self.space_with(id).residency.pages() * PAGE_SIZE
     }
 
+    /// The frame that a space has at a page.
+    pub fn frame_in(&self, id: SpaceId, page: Addr) -> Option<PageFrame> {
+        let space = self.space_with(id);
+        space.table.get(page).filter(|_| space.id == id).map(|entry| entry.frame)
+    }
+
     /// The part of [`Self::resident_bytes`] that is shared memory.
     pub(crate) fn resident_shared_bytes(&self, id: SpaceId) -> u64 {
         self.space_with(id).residency.shared_pages * PAGE_SIZE

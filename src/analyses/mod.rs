@@ -1,0 +1,73 @@
+//! The analyses. Each is a folder that hears of `heap`'s events, adds its part to the JSON profile, and words that
+//! part for the summary and the page. This file lists them, and nothing else does.
+
+pub mod leaks;
+mod processes;
+mod resident;
+mod retainers;
+mod scopes;
+pub mod xtree;
+
+use std::rc::Rc;
+
+use leaks::{LeakCheck, LeakOptions};
+use resident::ResidentMemory;
+use retainers::Retainers;
+pub use scopes::ScopeGlobs;
+use scopes::Scopes;
+use xtree::{XTree, XTreeKind};
+
+use crate::heap::events::Analysis;
+use crate::heap::{Account, Analyses};
+use crate::profile::Settings;
+use crate::report::AnalysisView;
+
+/// Both summaries and the page show the analyses in this order.
+pub const VIEWS: &[AnalysisView] =
+    &[leaks::VIEW, retainers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW];
+
+/// The analyses that the user has asked for.
+#[derive(Default)]
+pub struct AnalysisOptions {
+    pub leaks: LeakOptions,
+    /// It always comes with a leak check.
+    pub finds_retainers: bool,
+    pub scopes: Option<Rc<ScopeGlobs>>,
+    pub explains_resident: bool,
+    pub xtree: Option<XTreeKind>,
+}
+
+impl AnalysisOptions {
+    /// The analyses of a new account.
+    pub fn start(&self, settings: &Settings) -> Vec<Box<dyn Analysis>> {
+        let mut analyses: Vec<Box<dyn Analysis>> = Vec::new();
+        if self.leaks.is_on() {
+            analyses.push(Box::new(LeakCheck::new(self.leaks.clone())));
+        }
+        if self.finds_retainers {
+            analyses.push(Box::new(Retainers::default()));
+        }
+        if let Some(globs) = &self.scopes {
+            analyses.push(Box::new(Scopes::new(globs.clone())));
+        }
+        if self.explains_resident {
+            analyses.push(Box::new(ResidentMemory::new(settings.max_snapshots)));
+        }
+        if let Some(kind) = self.xtree {
+            analyses.push(Box::new(XTree::new(kind)));
+        }
+        analyses
+    }
+
+    /// The analyses that scan for a snapshot, whatever the run was asked for. An account adds what it knows of its peak.
+    pub fn for_snapshot(&self, account: Option<&Account>) -> Analyses {
+        let watching = account.and_then(Account::analysis::<Retainers>);
+        let retainers = watching.map_or_else(Retainers::default, |retainers| retainers.clone());
+        Analyses::new(vec![Box::new(LeakCheck::new(self.leaks.clone())), Box::new(retainers)])
+    }
+
+    /// What can only be known when the whole run has ended.
+    pub fn final_warnings(&self) -> Vec<String> {
+        self.scopes.iter().flat_map(|globs| globs.unmatched()).collect()
+    }
+}

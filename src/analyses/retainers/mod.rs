@@ -1,0 +1,133 @@
+//! `--retainers`: charges each block to the one path of variables and fields that keeps it, at the peak and at the end.
+//!
+//! `peak` keeps the processes as they were at the peak, `search` finds the paths in one process's graph, and `results`
+//! puts those of several together.
+
+mod classes;
+mod containers;
+mod globals;
+mod orphans;
+mod owners;
+mod page;
+mod peak;
+mod results;
+mod rows;
+mod search;
+mod slots;
+mod summary;
+mod threads;
+mod views;
+mod waste;
+mod waste_page;
+
+use emumassif_syscalls::{Memory, Registers, SpaceId};
+use peak::PeakWatch;
+use results::Results;
+use rustc_hash::{FxHashMap, FxHashSet};
+use search::{Search, SiteNames};
+
+use crate::heap::BlockId;
+use crate::heap::events::{
+    AccountState, Analysis, BlockChange, Context, Interests, Occasion, ProcessEvent, ProcessHeap, Scan,
+};
+use crate::heap::graph::{Graph, ThreadRoots};
+use crate::profile::{Draft, Measure};
+use crate::report::{AnalysisView, Unrecorded};
+
+pub const VIEW: AnalysisView = AnalysisView {
+    sections: summary::sections,
+    tabs: |run, baseline| vec![page::tab(run, baseline), waste_page::tab(run)],
+    measures: |run| waste_page::measures(run).collect(),
+    unrecorded: |json| {
+        let is_lacking = json.mode.measure == Measure::Blocks && json.retention.retainers_at_exit.is_none();
+        is_lacking.then_some(Unrecorded { question: "Why is it still held?", option: "--retainers=yes" })
+    },
+};
+
+#[derive(Clone, Default)]
+pub struct Retainers {
+    peak: PeakWatch,
+    /// What the scans of the present have found: the last process's at its end, or every process's for a snapshot.
+    present: Results,
+    /// The blocks that those have counted, of the ones that relatives may have in common.
+    common: FxHashSet<BlockId>,
+    /// No moment was kept, but the present is the peak.
+    is_present_the_peak: bool,
+}
+
+impl Analysis for Retainers {
+    fn interests(&self) -> Interests {
+        Interests::BLOCKS | Interests::OCCASIONS | Interests::SCANS
+    }
+
+    fn duplicate(&self) -> Box<dyn Analysis> {
+        Box::new(self.clone())
+    }
+
+    fn block_changed(&mut self, change: &BlockChange, context: &Context) {
+        self.peak.note_change(change, context);
+    }
+
+    fn occasion(
+        &mut self,
+        occasion: Occasion,
+        regs: &Registers,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        self.peak.consider(occasion, regs, memory, heap, context);
+    }
+
+    fn wants_threads(&self, space: SpaceId) -> bool {
+        self.peak.lacks_threads(space)
+    }
+
+    fn note_threads(
+        &mut self,
+        threads: &[ThreadRoots],
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        self.peak.note_threads(threads, memory, heap, context);
+    }
+
+    fn process_changed(&mut self, event: ProcessEvent, heap: &dyn ProcessHeap, context: &Context) {
+        self.peak.process_changed(event, heap, context);
+    }
+
+    fn before_scan(&mut self, scan: Scan, memory: &mut Memory, heap: &dyn ProcessHeap, context: &Context) {
+        self.peak.scan(scan.interruption, memory, heap, context);
+        if !scan.is_snapshot {
+            memory.thaw();
+        }
+    }
+
+    fn scan(&mut self, scan: Scan, graph: &Graph, context: &Context) {
+        self.peak.scan_if_unchanged(graph, context);
+        if !scan.is_snapshot && !context.books.is_last(context.space()) {
+            return;
+        }
+        // A snapshot scans the oldest process first, so an inherited block counts for the one that allocated it.
+        let is_new = |id| !scan.is_snapshot || !context.process.may_share(id) || self.common.insert(id);
+        let is_counted = Vec::from_iter(graph.blocks.iter().map(|live| live.id).map(is_new));
+        let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted };
+        self.present.add_roots(search.retainers(), context);
+
+        let profile = &context.books.profile;
+        self.is_present_the_peak =
+            self.peak.results().is_none() && profile.totals().heap == profile.peak().totals.heap;
+        if self.is_present_the_peak {
+            self.present.add_waste(waste::find(&search, &FxHashMap::default()));
+        }
+    }
+
+    fn store(&self, draft: &mut Draft, account: &AccountState) {
+        let present_as_peak = self.is_present_the_peak.then_some((&self.present, account.now.instructions));
+        if let Some((results, instructions)) = self.peak.results().or(present_as_peak) {
+            draft.json.retention = results.as_peak(instructions, draft);
+        }
+        draft.json.retention.retainers_at_exit = Some(self.present.roots(draft));
+    }
+}

@@ -1,0 +1,356 @@
+//! Keeps an account's processes as they were at its peak, which is known only after it has passed.
+//!
+//! Memory is frozen by copy-on-write whenever the heap has grown by a few percent, and the blocks that go after that
+//! are logged. Only the running process is frozen at once. Another stays as it was until its next turn, and is frozen
+//! then. Each is scanned at its end, and the results hold unless a later moment is taken.
+
+use emumassif_syscalls::{Addr, FreezeCost, Interruption, Memory, PAGE_SIZE, Registers, SpaceId};
+use rustc_hash::FxHashMap;
+
+use super::orphans::Orphans;
+use super::results::Results;
+use super::search::{Growth, Search, SiteNames, unscanned};
+use super::waste::{self, unwritten_bytes};
+use crate::heap::events::{BlockChange, Context, Occasion, PerProcess, ProcessEvent, ProcessHeap};
+use crate::heap::graph::{Graph, Pause, Roots, ThreadRoots};
+use crate::heap::{BlockId, LiveBlock, LiveBlocks};
+use crate::symbols::Modules;
+
+/// The heap may outgrow the frozen moment by one part in this many, which keeps that within 5% of the peak.
+const GROWTH_PARTS: u64 = 22;
+/// Freezing only to get a better moment may take one part in this many of the run, for each occasion.
+const TIME_PARTS: u64 = 16;
+/// Guesses at a freeze's cost, as so many of the guest's instructions.
+const COST_PER_FREEZE: u64 = 5_000;
+const COST_PER_COMPARED_PAGE: u64 = 2;
+const COST_PER_COPIED_PAGE: u64 = 1_500;
+
+/// A vector that grows makes its new element before it frees its old block, so its new one is only among the latest.
+const LATEST_BLOCKS: usize = 16;
+
+/// How many moments had been taken, with the one in question.
+pub type MomentNumber = u64;
+
+/// An [`Occasion`]'s rank. The later ones show more of who holds a block.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Quality {
+    AfterAllocation,
+    Anywhere,
+    BeforeRelease,
+}
+
+#[derive(Clone)]
+struct Moment {
+    bytes: u64,
+    instructions: u64,
+    quality: Quality,
+    /// It was taken only because it was better than the last, so its cost must be afforded.
+    was_optional: bool,
+    /// This block and the later ones came after it.
+    first_newer: BlockId,
+    /// How many of those are live.
+    newer_blocks: u64,
+    has_lost_a_block: bool,
+    /// What the processes that have been scanned held.
+    results: Results,
+}
+
+/// One process at the latest moment.
+#[derive(Clone)]
+struct Frozen {
+    roots: Roots,
+    /// Until the turn ends, the roots have only the thread that was running.
+    has_all_threads: bool,
+    modules: Modules,
+    /// These are kept if the process was about to free a block.
+    latest: Option<LatestBlocks>,
+    /// Its blocks that have been freed since, in that order.
+    gone: Vec<LiveBlock>,
+    /// What each large one of those had left unwritten when it was freed.
+    left_unwritten: FxHashMap<Addr, u64>,
+}
+
+/// The addresses and sizes of the blocks that were allocated last, in a ring.
+#[derive(Clone, Copy, Default)]
+struct LatestBlocks {
+    ring: [(Addr, u64); LATEST_BLOCKS],
+    next: usize,
+}
+
+impl LatestBlocks {
+    fn push(&mut self, live: &LiveBlock) {
+        self.ring[self.next] = (live.address, live.block.requested);
+        self.next = (self.next + 1) % LATEST_BLOCKS;
+    }
+
+    /// The newest block that may be taking the place of `old`.
+    fn growth_from(&self, old: &LiveBlock) -> Option<Growth> {
+        let (newer, older) = self.ring.split_at(self.next);
+        let &(new, _) = older.iter().chain(newer).rfind(|&&(_, size)| size > old.block.requested)?;
+        Some(Growth { old: old.address, new })
+    }
+}
+
+#[derive(Clone, Default)]
+struct ProcessWatch {
+    /// If this is not the latest moment, the process has not run since that.
+    moment: MomentNumber,
+    /// It is `None` if the process began after that moment, or has been scanned.
+    frozen: Option<Frozen>,
+    latest: LatestBlocks,
+    /// `main` has returned, so its variables would be missing from a later moment.
+    is_exiting: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct PeakWatch {
+    moment: Option<Moment>,
+    number: MomentNumber,
+    processes: PerProcess<ProcessWatch>,
+    orphans: Orphans,
+    /// For each quality, the count of instructions from which a better moment can be afforded.
+    next_affordable: [u64; 3],
+}
+
+#[derive(PartialEq)]
+enum Need {
+    None,
+    Better,
+    Required,
+}
+
+fn in_instructions(cost: &FreezeCost) -> u64 {
+    COST_PER_FREEZE + cost.pages_compared * COST_PER_COMPARED_PAGE + cost.pages_copied * COST_PER_COPIED_PAGE
+}
+
+impl PeakWatch {
+    /// The results for the latest moment, and its count of instructions.
+    pub fn results(&self) -> Option<(&Results, u64)> {
+        self.moment.as_ref().map(|moment| (&moment.results, moment.instructions))
+    }
+
+    pub fn note_change(&mut self, change: &BlockChange, context: &Context) {
+        let own = self.processes.of(context.space());
+        if let Some(new) = &change.new {
+            own.latest.push(new);
+        }
+        if let Some(old) = change.old.filter(|old| context.process.may_share(old.id)) {
+            self.orphans.note_release(old.id, change.is_old_kept, self.number, context);
+        }
+        let Some(moment) = &mut self.moment else { return };
+        moment.newer_blocks += u64::from(change.new.is_some());
+        let Some(old) = change.old else { return };
+        if old.id >= moment.first_newer {
+            moment.newer_blocks -= u64::from(!change.is_old_kept);
+        } else if let Some(frozen) = &mut own.frozen {
+            frozen.gone.push(old);
+            moment.has_lost_a_block = true;
+        }
+    }
+
+    fn need(&self, quality: Quality, context: &Context) -> Need {
+        let heap = context.books.profile.totals().heap;
+        let Some(moment) = &self.moment else { return if heap > 0 { Need::Required } else { Need::None } };
+        if heap > moment.bytes + moment.bytes / GROWTH_PARTS {
+            return Need::Required;
+        }
+        if heap < moment.bytes || self.processes.get(context.space()).is_some_and(|own| own.is_exiting) {
+            return Need::None;
+        }
+        if quality > moment.quality {
+            return Need::Required;
+        }
+        let is_better = match quality {
+            Quality::AfterAllocation => false,
+            // The program has had more time to fill its newest blocks, and to store their addresses.
+            Quality::Anywhere => moment.newer_blocks == 0 && !moment.has_lost_a_block,
+            Quality::BeforeRelease => heap > moment.bytes,
+        };
+        if is_better && context.scene.now.instructions >= self.next_affordable[quality as usize] {
+            Need::Better
+        } else {
+            Need::None
+        }
+    }
+
+    /// Takes a new moment if this may be the peak.
+    pub fn consider(
+        &mut self,
+        occasion: Occasion,
+        regs: &Registers,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        let (quality, pause) = match occasion {
+            Occasion::AfterAllocation => (Quality::AfterAllocation, Pause::AtCall),
+            Occasion::Anywhere => (Quality::Anywhere, Pause::Anywhere),
+            Occasion::BeforeRelease(_) => (Quality::BeforeRelease, Pause::AtCall),
+        };
+        let need = self.need(quality, context);
+        if need != Need::None {
+            self.take_moment(quality, need == Need::Better, context);
+            let running = ThreadRoots::new(context.scene.thread, regs, pause, memory);
+            let latest = self.processes.of(context.space()).latest;
+            let frozen = self.freeze(vec![running], memory, heap, context);
+            frozen.latest = (quality == Quality::BeforeRelease).then_some(latest);
+        }
+        if let Occasion::BeforeRelease(address) = occasion
+            && let Some(live) = heap.block_at(address).filter(|live| live.block.requested >= PAGE_SIZE)
+            && self.moment.as_ref().is_some_and(|moment| live.id < moment.first_newer)
+            && let Some(frozen) = &mut self.processes.of(context.space()).frozen
+        {
+            frozen.left_unwritten.insert(address, unwritten_bytes(&live, memory));
+        }
+    }
+
+    fn take_moment(&mut self, quality: Quality, was_optional: bool, context: &Context) {
+        let instructions = context.scene.now.instructions;
+        self.number += 1;
+        self.orphans.note_new_moment();
+        if was_optional {
+            self.next_affordable[quality as usize] = instructions;
+        }
+        self.moment = Some(Moment {
+            bytes: context.books.profile.totals().heap,
+            instructions,
+            quality,
+            was_optional,
+            first_newer: context.process.next_id(),
+            newer_blocks: 0,
+            has_lost_a_block: false,
+            results: Results::default(),
+        });
+    }
+
+    fn freeze(
+        &mut self,
+        threads: Vec<ThreadRoots>,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) -> &mut Frozen {
+        let cost = memory.freeze();
+        if let Some(moment) = self.moment.as_ref().filter(|moment| moment.was_optional) {
+            self.next_affordable[moment.quality as usize] += TIME_PARTS * in_instructions(&cost);
+        }
+        let own = self.processes.of(context.space());
+        own.moment = self.number;
+        own.frozen.insert(Frozen {
+            roots: heap.roots(threads),
+            has_all_threads: false,
+            modules: context.scene.modules.clone(),
+            latest: None,
+            gone: Vec::new(),
+            left_unwritten: FxHashMap::default(),
+        })
+    }
+
+    pub fn lacks_threads(&self, space: SpaceId) -> bool {
+        self.processes.get(space).is_some_and(|own| {
+            own.moment != self.number || own.frozen.as_ref().is_some_and(|frozen| !frozen.has_all_threads)
+        })
+    }
+
+    /// The threads that the process lacks have not run since the moment, so they are still as they were then.
+    pub fn note_threads(
+        &mut self,
+        threads: &[ThreadRoots],
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        if self.processes.of(context.space()).moment != self.number {
+            self.freeze(Vec::new(), memory, heap, context);
+        }
+        if let Some(frozen) = &mut self.processes.of(context.space()).frozen {
+            frozen.roots.add_threads(threads.iter().cloned());
+            frozen.has_all_threads = true;
+        }
+    }
+
+    pub fn process_changed(&mut self, event: ProcessEvent, heap: &dyn ProcessHeap, context: &Context) {
+        let space = context.space();
+        match event {
+            ProcessEvent::Forked(fork) if !fork.shares_account => _ = self.processes.fork(fork, space),
+            ProcessEvent::Started | ProcessEvent::Forked(_) => self.processes.of(space).moment = self.number,
+            ProcessEvent::Exiting => self.processes.of(space).is_exiting = true,
+            ProcessEvent::Gone(_) => {
+                self.count_unscanned(heap, context);
+                self.processes.remove(space);
+                self.orphans.note_departure(space, self.number);
+                if let Some(moment) = &mut self.moment {
+                    moment.has_lost_a_block = true;
+                }
+            }
+            ProcessEvent::ThreadStarted(..) => {}
+        }
+    }
+
+    /// A process that has left by `exec` has lost its memory before it could be scanned.
+    fn count_unscanned(&mut self, heap: &dyn ProcessHeap, context: &Context) {
+        let own = self.processes.of(context.space());
+        let Some(moment) = &mut self.moment else { return };
+        let mut blocks = match own.frozen.take() {
+            _ if own.moment != self.number => Vec::new(),
+            Some(frozen) => frozen.gone,
+            None => return,
+        };
+        blocks.extend(heap.list_blocks().into_iter().filter(|live| live.id < moment.first_newer));
+        blocks.retain(|live| self.orphans.claim(live.id, self.number, context));
+        moment.results.add_roots(unscanned(&blocks, &SiteNames::new(context)), context);
+    }
+
+    /// Scans the process as it was at the latest moment, if it was there.
+    pub fn scan(
+        &mut self,
+        interruption: Interruption,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        let own = self.processes.of(context.space());
+        let frozen = own.frozen.take_if(|_| own.moment == self.number);
+        let (Some(moment), Some(frozen)) = (&self.moment, frozen) else { return };
+        let Frozen { roots, modules, latest, gone, mut left_unwritten, .. } = frozen;
+        let growth = latest.zip(gone.first()).and_then(|(latest, old)| latest.growth_from(old));
+        let mut blocks = heap.list_blocks();
+        blocks.retain(|live| live.id < moment.first_newer);
+        for live in blocks.iter().filter(|live| live.block.requested >= PAGE_SIZE) {
+            left_unwritten.insert(live.address, unwritten_bytes(live, memory));
+        }
+        blocks.extend(gone);
+        let blocks = LiveBlocks::new(blocks);
+        memory.with_frozen(|memory| {
+            self.search(
+                &Graph::new(blocks, &roots, memory, &modules, interruption),
+                growth,
+                &left_unwritten,
+                context,
+            );
+        });
+    }
+
+    /// A process that has not run since the moment was never frozen for it, and its present graph is the moment's.
+    pub fn scan_if_unchanged(&mut self, graph: &Graph, context: &Context) {
+        if std::mem::replace(&mut self.processes.of(context.space()).moment, self.number) != self.number {
+            self.processes.of(context.space()).frozen = None;
+            self.search(graph, None, &FxHashMap::default(), context);
+        }
+    }
+
+    fn search(
+        &mut self,
+        graph: &Graph,
+        growth: Option<Growth>,
+        left_unwritten: &FxHashMap<Addr, u64>,
+        context: &Context,
+    ) {
+        let Some(moment) = &mut self.moment else { return };
+        let is_counted =
+            Vec::from_iter(graph.blocks.iter().map(|live| self.orphans.claim(live.id, self.number, context)));
+        let search = Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted };
+        moment.results.add_roots(search.retainers(), context);
+        moment.results.add_waste(waste::find(&search, left_unwritten));
+    }
+}

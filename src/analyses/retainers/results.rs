@@ -1,0 +1,84 @@
+//! The retainers and the waste of one instant, gathered process by process.
+//!
+//! A stack's number is known only when the profile is written. Until then, every `StackBytes` has its site's index.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::heap::events::Context;
+use crate::profile::retainers::{GraphMoment, Retainer, Retention, StackBytes, Waste, WastedBytes};
+use crate::profile::{Draft, SiteId};
+
+#[derive(Clone, Default)]
+pub struct Results {
+    roots: Vec<Retainer>,
+    waste: Waste,
+}
+
+impl Results {
+    /// In a profile of several processes, one's roots go under a row for it.
+    pub fn add_roots(&mut self, roots: Vec<Retainer>, context: &Context) {
+        let Some(shares) = &context.books.processes else { return self.roots.extend(roots) };
+        if roots.is_empty() {
+            return;
+        }
+        let process = shares.process(context.space());
+        self.roots.push(Retainer {
+            name: format!("{} (process {})", process.program, process.number),
+            bytes: roots.iter().map(|root| root.bytes).sum(),
+            blocks: roots.iter().map(|root| root.blocks).sum(),
+            children: roots,
+            ..Retainer::default()
+        });
+    }
+
+    pub fn add_waste(&mut self, waste: Waste) {
+        self.waste.unwritten.stacks.extend(waste.unwritten.stacks);
+        self.waste.duplicate.stacks.extend(waste.duplicate.stacks);
+    }
+
+    /// The largest comes first.
+    pub fn roots(&self, draft: &Draft) -> Vec<Retainer> {
+        let mut roots = self.roots.clone();
+        roots.sort_by_key(|root| Reverse(root.bytes));
+        let mut pending = Vec::from_iter(&mut roots);
+        while let Some(row) = pending.pop() {
+            row.allocated_at = numbered(row.allocated_at.iter().copied(), draft);
+            pending.extend(&mut row.children);
+        }
+        roots
+    }
+
+    /// The peak's part of a profile, given that this is the peak's instant.
+    pub fn as_peak(&self, instructions: u64, draft: &Draft) -> Retention {
+        let bytes = self.roots.iter().map(|root| root.bytes).sum();
+        let blocks = self.roots.iter().map(|root| root.blocks).sum();
+        Retention {
+            retainers: Some(self.roots(draft)),
+            retainers_moment: Some(GraphMoment { bytes, blocks, instructions }),
+            retainers_at_exit: None,
+            waste: Some(Waste {
+                unwritten: summed(&self.waste.unwritten, draft),
+                duplicate: summed(&self.waste.duplicate, draft),
+            }),
+        }
+    }
+}
+
+fn numbered(stacks: impl Iterator<Item = StackBytes>, draft: &Draft) -> Vec<StackBytes> {
+    let number = |held: StackBytes| {
+        Some(StackBytes { stack: draft.stack_of_site(SiteId::from_index(held.stack))?, ..held })
+    };
+    stacks.filter_map(number).collect()
+}
+
+/// Processes that run one program have their stacks in common.
+fn summed(wasted: &WastedBytes, draft: &Draft) -> WastedBytes {
+    let mut by_site: BTreeMap<usize, u64> = BTreeMap::new();
+    for held in &wasted.stacks {
+        *by_site.entry(held.stack).or_default() += held.bytes;
+    }
+    let mut stacks = numbered(by_site.into_iter().map(|(stack, bytes)| StackBytes { stack, bytes }), draft);
+    stacks.sort_by_key(|held| Reverse(held.bytes));
+    WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
+}

@@ -1,0 +1,130 @@
+//! Finds the path that keeps each block of one process's graph.
+//!
+//! Dominators would not do. We cannot tell a pointer from a stale one, and one stale iterator reaches all of a
+//! `std::map`, which then has no dominator. So each block goes to the first root that reaches it, and the most
+//! telling roots go first.
+
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use emumassif_syscalls::Addr;
+use rustc_hash::FxHashMap;
+
+use super::globals::Globals;
+use super::owners::{Owners, Source};
+use super::rows::{RowId, Rows};
+use super::slots::Claim;
+use super::threads::Threads;
+use crate::heap::LiveBlock;
+use crate::heap::events::Context;
+use crate::heap::graph::Graph;
+use crate::naming::FrameCache;
+use crate::naming::names::shorten;
+use crate::profile::retainers::{Retainer, StackBytes};
+use crate::profile::{LiveProfile, SiteId};
+use crate::stacks::Frames;
+
+const UNNAMED_MEMORY: &str = "(memory from mmap)";
+const UNSCANNED: &str = "(unknown, since the process went on to run another program)";
+
+/// What the results say of the call stacks that allocated.
+pub struct SiteNames<'a> {
+    profile: &'a LiveProfile,
+    frames: &'a RefCell<Frames>,
+    cache: FrameCache,
+    labels: RefCell<FxHashMap<SiteId, Rc<str>>>,
+}
+
+impl<'a> SiteNames<'a> {
+    pub fn new(context: &Context<'a>) -> Self {
+        Self {
+            profile: &context.books.profile,
+            frames: context.scene.frames,
+            cache: FrameCache::default(),
+            labels: RefCell::default(),
+        }
+    }
+
+    /// The name of a row for blocks of which we know nothing else.
+    pub fn label(&self, site: SiteId) -> Rc<str> {
+        let make = || {
+            let holder = self.cache.holder(self.profile.stack_of(site), &self.frames.borrow());
+            format!("(allocated by {})", shorten(&holder.frame.name)).into()
+        };
+        self.labels.borrow_mut().entry(site).or_insert_with(make).clone()
+    }
+}
+
+/// The largest comes first. Each has its site's index, which `results` turns into a stack's number.
+pub fn largest_stacks(bytes_by_site: FxHashMap<SiteId, u64>) -> Vec<StackBytes> {
+    let mut stacks = Vec::from_iter(
+        bytes_by_site.into_iter().map(|(site, bytes)| StackBytes { stack: site.index(), bytes }),
+    );
+    stacks.sort_by_key(|held| (Reverse(held.bytes), held.stack));
+    stacks
+}
+
+/// The roots for blocks whose memory has gone, so that only their call stacks are known.
+pub fn unscanned(blocks: &[LiveBlock], sites: &SiteNames) -> Vec<Retainer> {
+    let mut rows = Rows::new();
+    let root = rows.child(RowId::TOP, &UNSCANNED.into(), None);
+    let counted = blocks.iter().filter(|live| !live.is_ignored());
+    let owned =
+        Vec::from_iter(counted.map(|live| (rows.child(root, &sites.label(live.block.site), None), live)));
+    rows.into_retainers(owned.into_iter())
+}
+
+/// The program is about to free one block, and has just allocated another. A container may be growing.
+#[derive(Clone, Copy)]
+pub struct Growth {
+    pub old: Addr,
+    pub new: Addr,
+}
+
+pub struct Search<'a> {
+    pub graph: &'a Graph<'a>,
+    pub sites: &'a SiteNames<'a>,
+    pub growth: Option<Growth>,
+    /// For each block, whether this process answers for it. Pointers are followed through the others too.
+    pub is_counted: &'a [bool],
+}
+
+impl Search<'_> {
+    /// The blocks that appear in the results, with their indices.
+    pub fn counted_blocks(&self) -> impl Iterator<Item = (usize, &LiveBlock)> {
+        self.graph
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|&(index, live)| self.is_counted[index] && !live.is_ignored())
+    }
+
+    /// The roots, largest first. They add up to the counted blocks.
+    pub fn retainers(&self) -> Vec<Retainer> {
+        let graph = self.graph;
+        let mut owners = Owners::new(self);
+        let globals = Globals::new(graph);
+        let threads = Threads::new(graph, self.sites.frames);
+
+        globals.offer(&mut owners, &threads, false);
+        threads.offer_thread_locals(&mut owners);
+        threads.offer_named_locals(&mut owners);
+        globals.offer(&mut owners, &threads, true);
+        owners.finish_growth();
+        owners.settle(Claim::Borrowed);
+
+        threads.offer_unnamed_words(&mut owners);
+        let row = owners.root(UNNAMED_MEMORY, None);
+        let is_unnamed = |address| !globals.has(address) && !threads.has(address);
+        for stretch in &graph.root_stretches {
+            graph.for_each_root_word(stretch.clone(), |address, pointer| {
+                if owners.is_unclaimed(pointer) && is_unnamed(address) {
+                    owners.offer_word(Source::Unnamed(row), pointer);
+                }
+            });
+        }
+        owners.settle(Claim::Doubtful);
+        owners.into_retainers()
+    }
+}

@@ -1,0 +1,160 @@
+//! The sections of `--retainers`.
+
+use std::cmp::Reverse;
+
+use crate::naming::names::shorten;
+use crate::profile::json::JsonProfile;
+use crate::profile::retainers::{Retainer, StackBytes, WastedBytes};
+use crate::report::model::MomentChoice;
+use crate::report::section::{Section, SectionView, share_row};
+use crate::report::with_commas;
+
+/// A row needs this percentage of the heap to be shown, unless the user asked for so many rows.
+const LEAST_PERCENT: u64 = 1;
+/// A part of a row needs this percentage of the heap.
+const LEAST_PART_PERCENT: u64 = 5;
+/// A longer type loses its template arguments.
+const LONGEST_TYPE: usize = 60;
+
+/// A row with the path that leads to it.
+struct Path<'a> {
+    steps: Vec<&'a Retainer>,
+    /// Its children have lines of their own, so it stands for its own blocks only.
+    is_split: bool,
+}
+
+impl<'a> Path<'a> {
+    fn row(&self) -> &'a Retainer {
+        self.steps[self.steps.len() - 1]
+    }
+
+    fn bytes(&self) -> u64 {
+        if self.is_split { self.row().own_bytes() } else { self.row().bytes }
+    }
+
+    fn label(&self) -> String {
+        let row = self.row();
+        let mut label = Vec::from_iter(self.steps.iter().map(|step| short(&step.name))).join(" -> ");
+        if let Some(type_name) = &row.type_name {
+            label += &format!(": {}", short(type_name));
+        }
+        if let Some(items) = row.items.as_ref().filter(|items| items.count > 1) {
+            label += &format!(", {} x {}", with_commas(items.count), short(&items.type_name));
+        }
+        label
+    }
+
+    fn stacks(&self) -> Vec<StackBytes> {
+        let mut stacks = self.row().allocated_at.clone();
+        let mut below = if self.is_split { Vec::new() } else { Vec::from_iter(&self.row().children) };
+        while let Some(row) = below.pop() {
+            stacks.extend(&row.allocated_at);
+            below.extend(&row.children);
+        }
+        stacks
+    }
+}
+
+fn short(name: &str) -> String {
+    if name.len() > LONGEST_TYPE { shorten(name) } else { name.to_owned() }
+}
+
+/// The rows to list, largest first. A single struct gives way to its fields, but a collection stays whole.
+fn paths(rows: &[Retainer]) -> Vec<Path<'_>> {
+    let mut listed = Vec::new();
+    let mut pending = Vec::from_iter(rows.iter().map(|row| vec![row]));
+    while let Some(steps) = pending.pop() {
+        let row = steps[steps.len() - 1];
+        let is_collection = row.own_blocks() > 1 || row.items.as_ref().is_some_and(|items| items.count > 1);
+        if !is_collection {
+            pending.extend(row.children.iter().map(|child| [&steps[..], &[child]].concat()));
+        }
+        listed.push(Path { steps, is_split: !is_collection });
+    }
+    listed.retain(|path| path.bytes() > 0);
+    listed.sort_by_cached_key(|path| (Reverse(path.bytes()), path.label()));
+    listed
+}
+
+fn has_percent(bytes: u64, total: u64, percent: u64) -> bool {
+    u128::from(bytes) * 100 >= u128::from(total) * u128::from(percent)
+}
+
+/// Lists the large parts of a collection's elements. The JSON parser's limit on nesting bounds the recursion.
+fn add_parts(path: &Path, total: u64, indent: &str, lines: &mut Vec<String>) {
+    if path.is_split {
+        return;
+    }
+    for part in paths(&path.row().children) {
+        if has_percent(part.bytes(), total, LEAST_PART_PERCENT) {
+            lines.push(format!("{indent}{} B in -> {}", with_commas(part.bytes()), part.label()));
+            add_parts(&part, total, &format!("{indent}  "), lines);
+        }
+    }
+}
+
+fn tree_section(heading: String, roots: &[Retainer], count: usize, view: &SectionView) -> Section {
+    let total = roots.iter().map(|root| root.bytes).sum();
+    let indent = " ".repeat(share_row(0, total, "").len() + 2);
+    let mut lines = Vec::new();
+    for path in paths(roots).iter().take(count) {
+        if !view.shows_small_rows() && !has_percent(path.bytes(), total, LEAST_PERCENT) {
+            break;
+        }
+        lines.push(share_row(path.bytes(), total, &path.label()));
+        add_parts(path, total, &indent, &mut lines);
+        if let Some(holder) = view.holders(path.stacks()).largest() {
+            lines.push(format!("{indent}allocated {holder}"));
+        }
+    }
+    Section::new(heading, lines)
+}
+
+fn waste_section(wasted: &WastedBytes, what: &str, heap: u64, view: &SectionView) -> Option<Section> {
+    if wasted.bytes == 0 || !(view.shows_small_rows() || has_percent(wasted.bytes, heap, LEAST_PERCENT)) {
+        return None;
+    }
+    let heading = format!("Of that, {what}: {} B", with_commas(wasted.bytes));
+    Some(Section::new(heading, view.holders(wasted.stacks.iter().copied()).lines(view.minor_limit(), " B")))
+}
+
+pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
+    let retention = &json.retention;
+    let peak = json.peak.bytes;
+    let mut sections = Vec::new();
+    if let (Some(roots), Some(moment)) = (&retention.retainers, retention.retainers_moment)
+        && view.moment == MomentChoice::Peak
+    {
+        let bytes = with_commas(moment.bytes);
+        let heading = if moment.bytes == peak {
+            format!("Retained at the peak ({bytes} B):")
+        } else {
+            let instructions = with_commas(moment.instructions);
+            format!(
+                "Retained near the peak ({bytes} B of {} B, after {instructions} instructions):",
+                with_commas(peak)
+            )
+        };
+        sections.push(tree_section(heading, roots, view.rows, view));
+        if let Some(waste) = &retention.waste {
+            sections.extend(waste_section(&waste.unwritten, "in pages never written", moment.bytes, view));
+            sections.extend(waste_section(
+                &waste.duplicate,
+                "in exact copies of other blocks",
+                moment.bytes,
+                view,
+            ));
+        }
+    }
+    if let Some(roots) = retention.retainers_at_exit.as_ref().filter(|roots| !roots.is_empty()) {
+        let bytes = with_commas(roots.iter().map(|root| root.bytes).sum());
+        let count = if sections.is_empty() { view.rows } else { view.minor_limit().count() };
+        sections.push(tree_section(
+            format!("Retained {} ({bytes} B):", view.end_phrase()),
+            roots,
+            count,
+            view,
+        ));
+    }
+    sections
+}

@@ -1,0 +1,270 @@
+//! The one interface between the profiler and the analyses. It names no analysis.
+//!
+//! An [`Analysis`] belongs to an account, and hears of every process in that. What it keeps for each process goes in a
+//! [`PerProcess`]. It never changes the books, so no analysis can change what another finds.
+
+use std::any::Any;
+use std::ops::Range;
+
+use emumassif_syscalls::{Addr, Interruption, Memory, PageChange, PageFrame, Pid, Registers, SpaceId};
+use rustc_hash::FxHashMap;
+
+use super::books::Books;
+use super::duty::Duty;
+use super::graph::{Graph, Roots, ThreadRoots};
+use super::live_blocks::{BlockOwner, LiveBlock};
+use super::process::Process;
+use super::scene::{Origin, Scene};
+use super::watches::Subscribers;
+use crate::profile::{CallTree, Draft, ProgramTime, SiteId};
+use crate::stacks::{Cursor, Frames};
+use crate::symbols::Module;
+
+bitflags::bitflags! {
+    /// The events that are frequent or costly, and so go only to those who ask.
+    #[derive(Clone, Copy)]
+    pub struct Interests: u8 {
+        const BLOCKS = 1;
+        const PAGES = 2;
+        const OCCASIONS = 4;
+        /// This also has new blocks cleared, so that no stale pointer misleads a scan.
+        const SCANS = 8;
+    }
+}
+
+/// Each method has a default that does nothing, but for the first two.
+#[allow(unused_variables)]
+pub trait Analysis: Any {
+    fn interests(&self) -> Interests;
+
+    /// A copy, for a forked child's own account.
+    fn duplicate(&self) -> Box<dyn Analysis>;
+
+    /// The books have the change already. Ignored blocks are reported too.
+    fn block_changed(&mut self, change: &BlockChange, context: &Context) {}
+
+    fn page_changed(
+        &mut self,
+        change: PageChange,
+        origin: Origin,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+    }
+
+    /// No process holds a frame any more.
+    fn frame_freed(&mut self, frame: PageFrame) {}
+
+    /// The changes so far are all told, and `memory` shows their result.
+    fn pages_settled(&mut self, memory: &Memory) {}
+
+    fn code_mapped(
+        &mut self,
+        module: Module,
+        range: &Range<Addr>,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+    }
+
+    fn code_unmapped(&mut self, range: &Range<Addr>, context: &Context) {}
+
+    /// A thread is at an address that some analysis has given to [`Context::watch`].
+    fn reached(&mut self, regs: &Registers, memory: &Memory, context: &Context) {}
+
+    /// The process is in a state that is worth keeping. `regs` are those of the scene's thread.
+    fn occasion(
+        &mut self,
+        occasion: Occasion,
+        regs: &Registers,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+    }
+
+    /// An analysis with an interest in occasions is asked this before and after each of a process's turns.
+    fn wants_threads(&self, space: SpaceId) -> bool {
+        false
+    }
+
+    fn note_threads(
+        &mut self,
+        threads: &[ThreadRoots],
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+    }
+
+    fn process_changed(&mut self, event: ProcessEvent, heap: &dyn ProcessHeap, context: &Context) {}
+
+    /// This comes first, for a look at the past that needs the memory itself.
+    fn before_scan(&mut self, scan: Scan, memory: &mut Memory, heap: &dyn ProcessHeap, context: &Context) {}
+
+    fn scan(&mut self, scan: Scan, graph: &Graph, context: &Context) {}
+
+    /// Adds its part to the JSON profile, from which the summary and the page are made too.
+    fn store(&self, draft: &mut Draft, account: &AccountState) {}
+
+    /// What must be said when the account's last process has ended.
+    fn conclude(&self, books: &Books) -> Vec<Duty> {
+        Vec::new()
+    }
+}
+
+/// An allocation has a `new` block, a release an `old` one, and a resize both.
+pub struct BlockChange<'a> {
+    pub old: Option<LiveBlock>,
+    pub new: Option<LiveBlock>,
+    /// Another process still holds the old block, so it has left this process but not the account.
+    pub is_old_kept: bool,
+    /// The allocator's caller.
+    pub from: Cursor,
+    /// The entry of the function that was called, if that is the user's own allocator.
+    pub custom_function: Option<Addr>,
+    /// The call is part of one to an observed allocator, which is the one that counts.
+    pub is_nested: bool,
+    pub memory: &'a Memory,
+}
+
+impl BlockChange<'_> {
+    /// The block that has left the account.
+    pub fn released(&self) -> Option<LiveBlock> {
+        self.old.filter(|_| !self.is_old_kept)
+    }
+}
+
+/// When a process can be looked at.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// The new block is only in a register. This may be the last chance before `main` returns.
+    AfterAllocation,
+    /// A turn has ended, or a client request is about to be answered.
+    Anywhere,
+    /// A thread has called a function that may free the block at this address.
+    BeforeRelease(Addr),
+}
+
+#[derive(Clone, Copy)]
+pub enum ProcessEvent<'a> {
+    /// The process has begun a program.
+    Started,
+    /// The process is a new copy of another.
+    Forked(Fork),
+    /// The scene's thread, whose innermost frame is at the cursor, has started another.
+    ThreadStarted(Pid, Cursor, &'a Memory),
+    /// `main` has returned, or the process has begun to end.
+    Exiting,
+    /// Its memory has gone, and other processes of its account go on. These blocks have left the account with it.
+    Gone(&'a [LiveBlock]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Fork {
+    pub parent: SpaceId,
+    pub forking_thread: Pid,
+    /// That thread goes on alone in the child, under this id.
+    pub child: Pid,
+    /// If not, the analysis is a duplicate of the parent's.
+    pub shares_account: bool,
+}
+
+/// One look at all of a process's memory. A snapshot scans each process of an account, oldest first.
+#[derive(Clone, Copy)]
+pub struct Scan {
+    pub is_snapshot: bool,
+    pub interruption: Interruption,
+}
+
+impl Scan {
+    pub(super) fn new(is_snapshot: bool) -> Self {
+        Self { is_snapshot, interruption: Interruption::watch() }
+    }
+}
+
+/// A process's heap between two calls to its allocator.
+pub trait ProcessHeap: BlockOwner {
+    /// The block that starts at `address`, if an allocator has one.
+    fn block_at(&self, address: Addr) -> Option<LiveBlock>;
+
+    fn roots(&self, threads: Vec<ThreadRoots>) -> Roots;
+
+    /// Whether a function is one of an allocator that we know.
+    fn is_known_allocator(&self, entry: Addr) -> bool;
+
+    /// The calls to an observed allocator that are under way, by their threads and callers.
+    fn open_calls(&self) -> Vec<(Pid, Cursor)>;
+}
+
+/// Where an event happens.
+pub struct Context<'a> {
+    pub scene: Scene<'a>,
+    pub books: &'a Books,
+    pub process: &'a Process,
+    /// The analysis's index in its account.
+    pub(super) index: usize,
+}
+
+impl Context<'_> {
+    #[inline]
+    pub fn space(&self) -> SpaceId {
+        self.process.space()
+    }
+
+    /// Has [`Analysis::reached`] called whenever one of the process's threads gets to `address`.
+    pub fn watch(&self, address: Addr) {
+        self.process.watch(address, Subscribers::ANALYSIS);
+    }
+
+    /// The stack at `from` with nothing trimmed. An analysis must always give the same tree, or a fork's copy of it.
+    pub fn long_site(&self, from: Cursor, memory: &Memory, tree: &mut CallTree) -> Option<SiteId> {
+        self.process.long_site(self.index, from, memory, self.scene, tree)
+    }
+}
+
+/// An account at the instant that a profile is made of.
+pub struct AccountState<'a> {
+    pub books: &'a Books,
+    pub frames: &'a Frames,
+    pub now: ProgramTime,
+    /// The time of the profile's last snapshot, in its own unit.
+    pub end_time: u64,
+}
+
+/// What an analysis keeps for each process of its account.
+#[derive(Clone, Default)]
+pub struct PerProcess<T>(FxHashMap<SpaceId, T>);
+
+impl<T: Clone + Default> PerProcess<T> {
+    #[inline]
+    pub fn of(&mut self, space: SpaceId) -> &mut T {
+        self.0.entry(space).or_default()
+    }
+
+    pub fn get(&self, space: SpaceId) -> Option<&T> {
+        self.0.get(&space)
+    }
+
+    /// Gives a child its parent's state, and returns that.
+    pub fn fork(&mut self, fork: Fork, child: SpaceId) -> &mut T {
+        let state =
+            if fork.shares_account { self.get(fork.parent).cloned() } else { self.remove(fork.parent) };
+        self.0.entry(child).insert_entry(state.unwrap_or_default()).into_mut()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.values()
+    }
+
+    pub fn remove(&mut self, space: SpaceId) -> Option<T> {
+        self.0.remove(&space)
+    }
+
+    /// The oldest comes first.
+    pub fn spaces(&self) -> Vec<SpaceId> {
+        let mut spaces = Vec::from_iter(self.0.keys().copied());
+        spaces.sort_unstable();
+        spaces
+    }
+}

@@ -1,0 +1,74 @@
+//! Everything in one process that keeps live blocks. The analyses see it as a `ProcessHeap`.
+
+use emumassif_syscalls::{Addr, Pid, Program};
+
+use super::entry_points::{EntryPoint, EntryPoints};
+use super::events::ProcessHeap;
+use super::graph::{RootWatch, Roots, ThreadRoots};
+use super::live_blocks::{BlockOwner, LiveBlock};
+use super::observe::Observer;
+use super::profiler::ProfilerSettings;
+use super::replace::Replacement;
+use super::requests::Requests;
+use super::runtime::Runtimes;
+use crate::stacks::Cursor;
+
+#[derive(Clone)]
+pub struct BlockOwners {
+    pub entry_points: EntryPoints,
+    pub replacement: Replacement,
+    pub observer: Observer,
+    pub requests: Requests,
+    pub runtimes: Runtimes,
+    pub root_watch: RootWatch,
+}
+
+impl BlockOwners {
+    pub fn new(program: &Program, settings: &ProfilerSettings, clears_blocks: bool) -> Self {
+        Self {
+            entry_points: EntryPoints::new(program),
+            replacement: Replacement::new(
+                settings.alignment,
+                settings.zero_size_realloc_frees,
+                clears_blocks,
+            ),
+            observer: Observer::new(clears_blocks),
+            requests: Requests::default(),
+            runtimes: Runtimes::default(),
+            root_watch: RootWatch::default(),
+        }
+    }
+}
+
+impl BlockOwner for BlockOwners {
+    fn visit_blocks(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        self.replacement.visit_blocks(visit);
+        self.observer.visit_blocks(visit);
+        self.requests.visit_blocks(visit);
+        self.runtimes.visit_blocks(visit);
+    }
+}
+
+impl ProcessHeap for BlockOwners {
+    fn block_at(&self, address: Addr) -> Option<LiveBlock> {
+        self.replacement.block_at(address).or_else(|| self.observer.block_at(address))
+    }
+
+    fn roots(&self, threads: Vec<ThreadRoots>) -> Roots {
+        let regions = self.replacement.regions().collect();
+        let mut roots = Roots::new(&self.root_watch, regions, self.entry_points.observes_libc);
+        roots.add_threads(threads);
+        roots
+    }
+
+    fn is_known_allocator(&self, entry: Addr) -> bool {
+        match self.entry_points.at(entry) {
+            Some(EntryPoint::Observed(signature)) => !signature.is_doubted,
+            other => other.is_some(),
+        }
+    }
+
+    fn open_calls(&self) -> Vec<(Pid, Cursor)> {
+        self.observer.open_calls().collect()
+    }
+}

@@ -1,0 +1,193 @@
+//! What the recorder and the analyses know of one process: its relatives, its caches of stacks and its watched addresses.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Pid, SpaceId};
+use rustc_hash::FxHashMap;
+
+use super::family::{Family, Lineage};
+use super::live_blocks::BlockId;
+use super::scene::Scene;
+use super::watches::{Subscribers, Watches};
+use crate::profile::processes::JsonProcess;
+use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
+use crate::stacks::{Cursor, Frames, NamedFrame, Sites, Trimming};
+
+/// The id that the run's next block gets. All processes share it.
+pub type IdCounter = Rc<Cell<BlockId>>;
+
+/// The index of the profile's own cache of stacks. Each analysis has the one after its own index.
+const PROFILE_CACHE: usize = 0;
+
+/// The outermost frame of a process's stacks, in a profile of several.
+pub(super) fn program_frame(listing: &JsonProcess, frames: &mut Frames) -> FrameId {
+    frames.intern_named(NamedFrame::new(FrameKind::Process, listing.program.clone()))
+}
+
+pub struct Process {
+    pub lineage: Lineage,
+    pub(super) ids: IdCounter,
+    /// Its last fork, as parent or child, came after the blocks before this one.
+    forked_before: BlockId,
+    /// Only a process in a whole tree has one, once it has forked or been forked.
+    family: Option<Rc<RefCell<Family>>>,
+    /// All of them are here, so that none misses an interpreter or outlives the code that it was made from.
+    caches: RefCell<Vec<Sites>>,
+    pub(super) watches: RefCell<Watches>,
+    /// Under `--separate-threads`, the frame of the thread that is running or that ran last.
+    thread_frame: Option<FrameId>,
+    /// Each thread's place in the order in which they first ran, from 1.
+    thread_numbers: FxHashMap<Pid, usize>,
+    /// In a whole tree, the frame of its program.
+    pub(super) program_frame: Option<FrameId>,
+}
+
+impl Process {
+    pub(super) fn new(space: SpaceId, ids: IdCounter, trimming: Rc<Trimming>, analyses: usize) -> Self {
+        let mut caches = vec![Sites::new(trimming)];
+        caches.resize_with(1 + analyses, || Sites::new(Rc::new(Trimming::least())));
+        Self {
+            lineage: Lineage::new(space),
+            ids,
+            forked_before: BlockId::FIRST,
+            family: None,
+            caches: RefCell::new(caches),
+            watches: RefCell::default(),
+            thread_frame: None,
+            thread_numbers: FxHashMap::default(),
+            program_frame: None,
+        }
+    }
+
+    /// The child's caches start empty, since most children exec before they need one.
+    pub(super) fn fork(&mut self, child: SpaceId, shares_account: bool) -> Self {
+        self.forked_before = self.next_id();
+        let lineage = self.lineage.child(child, self.next_id());
+        if shares_account {
+            let family = self.family.get_or_insert_with(|| Rc::new(RefCell::new(Family::new(&self.lineage))));
+            family.borrow_mut().add_child(self.lineage.space, &lineage);
+        }
+        Self {
+            lineage,
+            ids: self.ids.clone(),
+            forked_before: self.forked_before,
+            family: self.family.clone(),
+            caches: RefCell::new(self.caches.borrow().iter().map(Sites::fresh).collect()),
+            watches: self.watches.clone(),
+            thread_frame: None,
+            thread_numbers: FxHashMap::default(),
+            program_frame: self.program_frame,
+        }
+    }
+
+    #[inline]
+    pub fn space(&self) -> SpaceId {
+        self.lineage.space
+    }
+
+    /// The id that the run's next block will get.
+    pub fn next_id(&self) -> BlockId {
+        self.ids.get()
+    }
+
+    /// Whether one of its blocks was there at a fork, so that a relative may have it too.
+    #[inline]
+    pub fn may_share(&self, id: BlockId) -> bool {
+        id < self.forked_before
+    }
+
+    /// Whether another process of its account holds one of its blocks.
+    pub fn shares(&self, id: BlockId) -> bool {
+        self.may_share(id)
+            && self.family.as_ref().is_some_and(|family| family.borrow().is_held_by_others(self.space(), id))
+    }
+
+    /// Gives a block up. Returns whether another process of its account still holds it.
+    #[inline]
+    pub(super) fn give_up(&self, id: BlockId) -> bool {
+        self.may_share(id)
+            && self.family.as_ref().is_some_and(|family| family.borrow_mut().give_up(self.space(), id))
+    }
+
+    /// No block before the one that this returns would go if the process did.
+    pub(super) fn first_unkept_id(&self) -> BlockId {
+        let is_kept =
+            self.family.as_ref().is_some_and(|family| family.borrow().keeps_inheritance_of(self.space()));
+        if is_kept { self.lineage.first_own_id() } else { BlockId::FIRST }
+    }
+
+    pub(super) fn leave_family(&self) {
+        if let Some(family) = &self.family {
+            family.borrow_mut().remove(self.space());
+        }
+    }
+
+    #[inline]
+    pub(super) fn watch(&self, address: Addr, subscriber: Subscribers) {
+        self.watches.borrow_mut().subscribe(address, subscriber);
+    }
+
+    pub fn for_each_cache(&self, change: impl FnMut(&mut Sites)) {
+        self.caches.borrow_mut().iter_mut().for_each(change);
+    }
+
+    /// The stack at `from` as the profile counts it, or the root if it is ignored.
+    #[inline(always)]
+    pub(super) fn site(&self, from: Cursor, memory: &Memory, scene: Scene, tree: &mut CallTree) -> SiteId {
+        let Some(mut site) = self.find(PROFILE_CACHE, from, memory, scene, tree) else { return SiteId::ROOT };
+        if let Some(thread) = self.thread_frame {
+            site = tree.called_from(site, thread);
+        }
+        self.in_program(site, tree)
+    }
+
+    /// The stack at `from` with nothing trimmed, in the tree of the analysis with this index.
+    pub(super) fn long_site(
+        &self,
+        analysis: usize,
+        from: Cursor,
+        memory: &Memory,
+        scene: Scene,
+        tree: &mut CallTree,
+    ) -> Option<SiteId> {
+        let site = self.find(PROFILE_CACHE + 1 + analysis, from, memory, scene, tree)?;
+        Some(self.in_program(site, tree))
+    }
+
+    #[inline(always)]
+    fn find(
+        &self,
+        cache: usize,
+        from: Cursor,
+        memory: &Memory,
+        scene: Scene,
+        tree: &mut CallTree,
+    ) -> Option<SiteId> {
+        let Scene { thread, modules, frames, .. } = scene;
+        let sites = &mut self.caches.borrow_mut()[cache];
+        sites.find_in_thread(thread.pointer, from, memory, modules, &mut frames.borrow_mut(), tree)
+    }
+
+    #[inline(always)]
+    pub(super) fn in_program(&self, site: SiteId, tree: &mut CallTree) -> SiteId {
+        self.program_frame.map_or(site, |program| tree.called_from(site, program))
+    }
+
+    /// The interpreted functions that the scene's thread is in, innermost first and whatever the depth.
+    pub fn interpreted_frames(&self, memory: &Memory, scene: Scene) -> impl Iterator<Item = FrameId> + use<> {
+        let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE];
+        sites.interpreted_frames(scene.thread.pointer, memory, &mut scene.frames.borrow_mut())
+    }
+
+    /// A thread that nobody has named has the first thread's name, `is_unnamed`, and is told apart by a number.
+    pub fn name_thread(&mut self, thread: Pid, name: &[u8], is_unnamed: bool, frames: &mut Frames) {
+        let next_number = self.thread_numbers.len() + 1;
+        let number = *self.thread_numbers.entry(thread).or_insert(next_number);
+        let mut name = String::from_utf8_lossy(name).into_owned();
+        if is_unnamed {
+            name += &format!(" #{number}");
+        }
+        self.thread_frame = Some(frames.intern_named(NamedFrame::new(FrameKind::Thread, name)));
+    }
+}

@@ -1,0 +1,201 @@
+//! The run's processes: their labels, which of them are profiled, and in which profile. The session tells it of each
+//! that starts, forks or goes.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use emumassif_syscalls::{Kernel, Pid, Program, SpaceId};
+
+use super::records::Records;
+use super::space::{Identity, ProfileId, ProfileRecord, SpaceRecord};
+use crate::glob::glob_matches;
+use crate::heap::events::Fork;
+use crate::heap::{Account, BlockId, Books, Profiler, ProfilerSettings};
+use crate::options::Options;
+use crate::profile::processes::ProcessShares;
+use crate::stacks::Trimming;
+
+pub struct Processes {
+    pub records: &'static Records,
+    pub settings: Rc<ProfilerSettings>,
+    /// A program that only runs has none.
+    pub profilers: BTreeMap<SpaceId, Box<Profiler>>,
+    /// Each living process's number, which `%p` has.
+    numbers: BTreeMap<Pid, u32>,
+    /// How many there have been beside the first.
+    pub later_count: u32,
+    pub first_exec_was_untraced: bool,
+    pub profiled_instructions: u64,
+    pub unprofiled_instructions: u64,
+    /// The paths of the programs that have been profiled.
+    pub programs_seen: BTreeSet<Vec<u8>>,
+}
+
+fn any_matches(globs: &[String], text: &[u8]) -> bool {
+    globs.iter().any(|glob| glob_matches(glob.as_bytes(), text))
+}
+
+fn profiler_settings(options: &Options) -> ProfilerSettings {
+    let trimming = Trimming {
+        depth: options.depth.unwrap_or(options.runtimes.default_depth()),
+        allocation_functions: options.allocation_functions.clone(),
+        ignored_functions: options.ignored_functions.clone(),
+        keeps_all: false,
+    };
+    ProfilerSettings {
+        measure: options.profile.measure,
+        trimming: Rc::new(trimming),
+        allocators: options.allocators.clone(),
+        runtimes: options.runtimes.known(),
+        alignment: options.alignment,
+        zero_size_realloc_frees: options.zero_size_realloc_frees,
+        run_libc_freeres: options.run_libc_freeres,
+        run_cxx_freeres: options.run_cxx_freeres,
+        ids: Rc::new(Cell::new(BlockId::FIRST)),
+    }
+}
+
+impl Processes {
+    pub fn new(records: &'static Records, first: Pid) -> Self {
+        Self {
+            records,
+            settings: Rc::new(profiler_settings(&records.options)),
+            profilers: BTreeMap::new(),
+            numbers: BTreeMap::from([(first, 0)]),
+            later_count: 0,
+            first_exec_was_untraced: false,
+            profiled_instructions: 0,
+            unprofiled_instructions: 0,
+            programs_seen: BTreeSet::new(),
+        }
+    }
+
+    /// A process's label is the host's pid for the first one, and that with `-N` for the Nth after it.
+    pub fn label(&self, number: u32) -> String {
+        let run = self.records.options.run_label();
+        if number == 0 { run } else { format!("{run}-{number}") }
+    }
+
+    /// Every process that still has its memory, with its label, from the oldest on.
+    pub fn living(&self, kernel: &Kernel) -> Vec<(Pid, String, SpaceId)> {
+        self.numbers
+            .iter()
+            .filter_map(|(&pid, &number)| Some((pid, self.label(number), kernel.space_of(pid)?)))
+            .collect()
+    }
+
+    fn identify(&mut self, pid: Pid, program: Program) -> Identity {
+        let number = *self.numbers.entry(pid).or_insert_with(|| {
+            self.later_count += 1;
+            self.later_count
+        });
+        Identity { pid, number, label: self.label(number), program }
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.numbers.remove(&pid);
+    }
+
+    /// A process has begun a program, at the kernel's time `now`. Returns whether that is profiled.
+    pub fn start(
+        &mut self,
+        id: SpaceId,
+        pid: Pid,
+        program: Program,
+        previous: Option<SpaceId>,
+        now: u64,
+    ) -> bool {
+        let mut space = SpaceRecord::new(id, self.identify(pid, program));
+        let is_profiled = previous
+            .is_none_or(|previous| self.profilers.contains_key(&previous) && self.follows(&space.owner));
+        if is_profiled {
+            let owner = &space.owner;
+            self.records.log.detail(&format!("Profiling process {}: {}", owner.label, owner.command()));
+            let profile = self.records.whole_tree().unwrap_or_else(|| self.begin_profile(&space, now));
+            let account = self.records.profile(profile).account.clone();
+            let profiler = Profiler::new(self.settings.clone(), account, id, &owner.program);
+            space.profile = Some(profile);
+            self.attach(profiler, &space, None, now);
+        }
+        self.records.spaces.borrow_mut().insert(id, space);
+        is_profiled
+    }
+
+    fn begin_profile(&self, space: &SpaceRecord, now: u64) -> ProfileId {
+        let options = &self.records.options;
+        let books =
+            Books::new(options.profile.clone(), options.profiles_whole_tree.then(ProcessShares::default));
+        self.records.add_profile(ProfileRecord {
+            id: ProfileId(space.id),
+            owner: space.owner.clone(),
+            account: Rc::new(Account::new(books, options.analyses.start(&options.profile))),
+            names_counted: Cell::new(self.records.log.names_counted()),
+            objects: Vec::new(),
+            instructions: 0,
+            touched_peak: Cell::new(0),
+            began: now,
+        })
+    }
+
+    fn attach(&mut self, mut profiler: Profiler, space: &SpaceRecord, fork: Option<Fork>, now: u64) {
+        profiler.begin(space.owner.listing(), fork, self.records.scene(space, now));
+        self.profilers.insert(space.id, Box::new(profiler));
+    }
+
+    /// Whether profiling goes on into a program that a profiled process execs.
+    fn follows(&mut self, next: &Identity) -> bool {
+        let options = &self.records.options;
+        // A wrapper script that ends in `exec` would otherwise leave no profile.
+        let is_first = next.number == 0;
+        if is_first && options.trace_children == Some(false) {
+            self.first_exec_was_untraced = true;
+            self.records.log.warn_once(format!(
+                "the program replaced itself with {}, so there is no profile; drop --trace-children=no to profile that",
+                next.program_path()
+            ));
+        }
+        let mut arguments = next.program.arguments.iter().skip(1);
+        options.trace_children.unwrap_or(is_first)
+            && !any_matches(&options.skipped_children, &next.program.path)
+            && !arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument))
+    }
+
+    pub fn fork(&mut self, parent: SpaceId, forking_thread: Pid, id: SpaceId, pid: Pid, now: u64) {
+        let records = self.records;
+        let owner = self.identify(pid, records.space(parent).owner.program.clone());
+        let mut space = records.space(parent).fork(id, owner);
+        if let Some(profiler) = self.profilers.get_mut(&parent)
+            && let Some(parents_profile) = records.space(parent).profile
+        {
+            let profiler = profiler.fork(id);
+            space.profile = records.whole_tree().or_else(|| {
+                let inherited = records.profile(parents_profile).clone();
+                let account = profiler.account().clone();
+                Some(records.add_profile(ProfileRecord {
+                    id: ProfileId(id),
+                    owner: space.owner.clone(),
+                    account,
+                    ..inherited
+                }))
+            });
+            let fork =
+                Fork { parent, forking_thread, child: pid, shares_account: records.whole_tree().is_some() };
+            self.attach(profiler, &space, Some(fork), now);
+        }
+        records.spaces.borrow_mut().insert(id, space);
+    }
+
+    /// A space has gone, at its process's end or by `exec`.
+    pub fn drop_space(&mut self, id: SpaceId, now: u64) {
+        let records = self.records;
+        let Some(space) = records.spaces.borrow_mut().remove(&id) else { return };
+        let Some(profiler) = self.profilers.remove(&id) else { return };
+        if records.whole_tree().is_some() {
+            profiler.leave(records.scene(&space, now));
+        } else {
+            records.saves.borrow_mut().withdraw(ProfileId(id), &[]);
+            records.profiles.borrow_mut().remove(&ProfileId(id));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What is written and said when a profile is finished: at its process's end, or for a whole tree at the run's.
+
+use emumassif_syscalls::ExitStatus;
+
+use super::json::Subject;
+use super::records::Records;
+use super::space::ProfileRecord;
+use crate::analyses::VIEWS;
+use crate::heap::Duty;
+use crate::options::Verbosity;
+use crate::profile::Draft;
+use crate::profile::processes::short_command;
+use crate::report::{summary, with_commas};
+
+pub struct FinishedProfile<'a> {
+    records: &'a Records,
+    profile: &'a ProfileRecord,
+    /// A forked child may have been told to print no findings.
+    is_silent: bool,
+    /// Making it takes time, so there is none unless a file or the summary needs it.
+    draft: Option<Draft>,
+    /// A line about each file that was written, and an error for each that was not.
+    files: Vec<Result<String, String>>,
+}
+
+impl<'a> FinishedProfile<'a> {
+    /// Writes its files.
+    pub fn write(
+        records: &'a Records,
+        profile: &'a ProfileRecord,
+        status: ExitStatus,
+        is_silent: bool,
+    ) -> Self {
+        let mut finished = Self { records, profile, is_silent, draft: None, files: Vec::new() };
+        if finished.is_shown() || records.options.json_file.is_some() {
+            let books = profile.books();
+            let now = profile.time_at(records.now.get());
+            let subject = Subject {
+                status: Some(status),
+                ..Subject::of(profile, &books, now, books.profile.time(now))
+            };
+            finished.draft = Some(records.draft(&subject, profile));
+        }
+        finished.files = records.write_final_files(profile, finished.draft.as_mut());
+        finished
+    }
+
+    fn is_shown(&self) -> bool {
+        !self.is_silent && self.records.options.verbosity > Verbosity::Quiet
+    }
+
+    /// Prints the findings and the summary, under the process's `title`. Returns whether every file was written.
+    pub fn report(self, title: &str) -> bool {
+        let log = &self.records.log;
+        for duty in self.profile.account.conclude() {
+            if !(self.is_silent && matches!(duty, Duty::Report { .. })) {
+                self.records.perform(duty, self.profile, self.profile.time_at(self.records.now.get()));
+            }
+        }
+        if let Some(draft) = self.draft.as_ref().filter(|_| self.is_shown()) {
+            log.always(&format!("Command: {}", short_command(title)));
+            self.print_summary(draft);
+        }
+        for file in &self.files {
+            match file {
+                Ok(line) if self.is_shown() => log.always(line),
+                Ok(_) => {}
+                Err(message) => log.error(message),
+            }
+        }
+        self.files.iter().all(Result::is_ok)
+    }
+
+    fn print_summary(&self, draft: &Draft) {
+        let log = &self.records.log;
+        let frames = self.records.frames.borrow();
+        let books = self.profile.books();
+        for line in summary::lines(&books.profile, draft, &frames, VIEWS).iter().chain(&books.hints) {
+            log.always(line);
+        }
+        for (thread, stack) in &books.thread_stacks {
+            log.always(&format!(
+                "Stack of thread {thread}: at most {} B, reached",
+                with_commas(stack.high_water)
+            ));
+            log.backtrace(&stack.deepest, &*frames);
+        }
+        log.detail(&format!("Instructions: {}", with_commas(self.profile.instructions)));
+    }
+}
