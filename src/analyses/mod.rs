@@ -1,5 +1,5 @@
 //! The analyses. Each is a folder that hears of `heap`'s events, adds its part to the JSON profile, and words that
-//! part for the summary and the page. This file lists them, and nothing else does.
+//! part for the summary and the page. This file lists them.
 
 pub mod leaks;
 mod processes;
@@ -59,11 +59,14 @@ impl AnalysisOptions {
         analyses
     }
 
-    /// The analyses that scan for a snapshot, whatever the run was asked for. An account adds what it knows of its peak.
+    /// The analyses that scan for a snapshot, whatever the run was asked for. An account adds what it knows of its past.
     pub fn for_snapshot(&self, account: Option<&Account>) -> Analyses {
         let watching = account.and_then(Account::analysis::<Retainers>);
         let retainers = watching.map_or_else(Retainers::default, |retainers| retainers.clone());
-        Analyses::new(vec![Box::new(LeakCheck::new(self.leaks.clone())), Box::new(retainers)])
+        let checking = account.and_then(Account::analysis::<LeakCheck>);
+        let leaks =
+            checking.map_or_else(|| LeakCheck::new(self.leaks.clone()), |leaks| leaks.without_results());
+        Analyses::new(vec![Box::new(leaks), Box::new(retainers)])
     }
 
     /// What can only be known when the whole run has ended.

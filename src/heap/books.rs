@@ -21,6 +21,10 @@ pub(super) struct History {
 }
 
 impl History {
+    pub fn is_empty(self) -> bool {
+        self.allocations == 0 && self.temporaries == 0
+    }
+
     pub fn add(&mut self, other: Self) {
         self.allocations += other.allocations;
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -89,14 +93,8 @@ impl Books {
         }
     }
 
-    /// A block whose allocator has ended is in no history, so the site's live blocks are the least that it gets.
     pub(super) fn set_history(&mut self, site: SiteId, history: History) {
-        let live = self.history(site);
-        self.profile.set_history(
-            site,
-            history.allocations.max(live.allocations),
-            history.bytes.max(live.bytes),
-        );
+        self.profile.set_history(site, history.allocations, history.bytes);
         self.temporaries.add(site, history.temporaries);
     }
 

@@ -6,8 +6,9 @@ use super::duty::Duty;
 use super::entry_points::EntryPoint;
 use super::events::{Interests, Occasion, ProcessEvent};
 use super::families::{self, Family};
-use super::graph;
+use super::graph::{Pause, ThreadRoots};
 use super::heaps::HeapFunction;
+use super::owners::with_resting;
 use super::profiler::Profiler;
 use super::recorder::Recorder;
 use super::replace::AllocatorCall;
@@ -65,7 +66,7 @@ impl Profiler {
             );
         }
         if subscribers.contains(Subscribers::EXIT) {
-            graph::clear_dead_stack(here.sp, memory);
+            self.owners.root_watch.clear_dead_stack(here.sp, memory);
             self.announce(ProcessEvent::Exiting, scene);
         }
         if subscribers.contains(Subscribers::ANALYSIS) {
@@ -80,6 +81,9 @@ impl Profiler {
         let thread = scene.thread.id;
         let mut duty = None;
         if self.owners.observer.has_returned(thread, regs) {
+            if self.owners.observer.is_in_known_call(thread) {
+                self.owners.root_watch.note_allocators_block(Addr(regs.rax), scene.modules);
+            }
             let mut recorder = Recorder::new(&self.account, &self.process, scene, Cursor::new(regs));
             duty = self.owners.observer.finish(thread, regs, memory, &mut recorder).map(Box::new);
             self.offer(Occasion::AfterAllocation, regs, memory, scene);
@@ -129,6 +133,12 @@ impl Profiler {
                     self.bad_frees += 1;
                     *duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
+                let resting = &self.owners.resting;
+                let left_behind = self.owners.root_watch.left_behind.iter().copied();
+                self.owners.replacement.sweep_if_due(memory, || {
+                    let threads = with_resting(ThreadRoots::new(scene.thread, regs, Pause::AtCall), resting);
+                    threads.into_iter().flat_map(|thread| thread.registers()).chain(left_behind)
+                });
                 self.offer(Occasion::AfterAllocation, regs, memory, scene);
                 return reaction;
             }

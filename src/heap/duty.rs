@@ -10,6 +10,8 @@ pub enum Duty {
     Warn(String),
     /// Warn with a backtrace, once for each place in the program.
     WarnAt { text: String, stack: Vec<FrameId> },
+    /// Print a line, unless under `-q`.
+    Note(String),
     /// Print a finding and its stack, even under `-q`.
     Report { text: String, stack: Vec<FrameId> },
     /// Print the guest's text, and then the stack, which may be empty.

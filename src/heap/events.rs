@@ -1,7 +1,7 @@
 //! The one interface between the profiler and the analyses. It names no analysis.
 //!
 //! An [`Analysis`] belongs to an account, and hears of every process in that. What it keeps for each process goes in a
-//! [`PerProcess`]. It never changes the books, so no analysis can change what another finds.
+//! [`PerProcess`]. It never changes the books.
 
 use std::any::Any;
 use std::ops::Range;
@@ -14,6 +14,7 @@ use super::duty::Duty;
 use super::graph::{Graph, Roots, ThreadRoots};
 use super::live_blocks::{BlockOwner, LiveBlock};
 use super::process::Process;
+pub use super::requests::{Answer, Request};
 use super::scene::{Origin, Scene};
 use super::watches::Subscribers;
 use crate::profile::{CallTree, Draft, ProgramTime, SiteId};
@@ -27,7 +28,7 @@ bitflags::bitflags! {
         const BLOCKS = 1;
         const PAGES = 2;
         const OCCASIONS = 4;
-        /// This also has new blocks cleared, so that no stale pointer misleads a scan.
+        /// This also has new blocks cleared and freed ones kept aside, so that no stale pointer misleads a scan.
         const SCANS = 8;
     }
 }
@@ -72,6 +73,17 @@ pub trait Analysis: Any {
     /// A thread is at an address that some analysis has given to [`Context::watch`].
     fn reached(&mut self, regs: &Registers, memory: &Memory, context: &Context) {}
 
+    /// A thread has made a client request. Returns `None` if it is not one of this analysis's.
+    fn requested(
+        &mut self,
+        request: &Request,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) -> Option<Answer> {
+        None
+    }
+
     /// The process is in a state that is worth keeping. `regs` are those of the scene's thread.
     fn occasion(
         &mut self,
@@ -102,7 +114,7 @@ pub trait Analysis: Any {
     /// This comes first, for a look at the past that needs the memory itself.
     fn before_scan(&mut self, scan: Scan, memory: &mut Memory, heap: &dyn ProcessHeap, context: &Context) {}
 
-    fn scan(&mut self, scan: Scan, graph: &Graph, context: &Context) {}
+    fn scan(&mut self, scan: Scan, graph: &Graph, heap: &dyn ProcessHeap, context: &Context) {}
 
     /// Adds its part to the JSON profile, from which the summary and the page are made too.
     fn store(&self, draft: &mut Draft, account: &AccountState) {}
@@ -189,6 +201,9 @@ pub trait ProcessHeap: BlockOwner {
     fn block_at(&self, address: Addr) -> Option<LiveBlock>;
 
     fn roots(&self, threads: Vec<ThreadRoots>) -> Roots;
+
+    /// The same during a turn, with every other thread as it last was.
+    fn roots_with_resting(&self, running: ThreadRoots) -> Roots;
 
     /// Whether a function is one of an allocator that we know.
     fn is_known_allocator(&self, entry: Addr) -> bool;

@@ -47,6 +47,23 @@ impl Lineage {
     }
 }
 
+/// The blocks that may have no holder left if one process goes.
+pub struct Unkept {
+    from: BlockId,
+    older: FxHashSet<BlockId>,
+}
+
+impl Unkept {
+    pub fn all() -> Self {
+        Self { from: BlockId::FIRST, older: FxHashSet::default() }
+    }
+
+    #[inline]
+    pub fn may_include(&self, id: BlockId) -> bool {
+        id >= self.from || self.older.contains(&id)
+    }
+}
+
 struct Relative {
     lineage: Lineage,
     /// The blocks that it has freed, and that another still holds.
@@ -81,11 +98,14 @@ impl Family {
             .any(|other| other.lineage.allocator_of(id) == allocator && !other.given_up.contains(&id))
     }
 
-    /// Whether one relative is sure to hold all that a process has inherited, as its parent usually does.
-    pub fn keeps_inheritance_of(&self, space: SpaceId) -> bool {
-        let own = &self.0[&space];
-        self.others(space).any(|other| {
-            other.lineage.covers_inheritance_of(&own.lineage) && other.given_up.is_subset(&own.given_up)
+    /// Usually one relative, its parent, holds all that a process has inherited, but for a few blocks.
+    pub fn unkept_of(&self, space: SpaceId) -> Unkept {
+        let own = &self.0[&space].lineage;
+        let covering = self.others(space).filter(|other| other.lineage.covers_inheritance_of(own));
+        let keeper = covering.min_by_key(|other| other.given_up.len());
+        keeper.map_or_else(Unkept::all, |keeper| Unkept {
+            from: own.first_own_id(),
+            older: keeper.given_up.clone(),
         })
     }
 
@@ -127,13 +147,13 @@ mod tests {
                 let is_in_others = |id: &BlockId| processes.iter().any(|(_, other)| other.contains(id));
                 match random.draw() % 8 {
                     0 if !processes.is_empty() => {
-                        let mut inherited = held.range(..lineage.first_own_id());
-                        assert!(
-                            !family.keeps_inheritance_of(space) || inherited.all(is_in_others),
-                            "seed {seed}"
-                        );
+                        let unkept = family.unkept_of(space);
                         for id in held {
-                            assert_eq!(family.give_up(space, id), is_in_others(&id), "seed {seed}");
+                            let is_released = unkept.may_include(id) && !family.is_held_by_others(space, id);
+                            assert_eq!(is_released, !is_in_others(&id), "seed {seed}");
+                            if is_released {
+                                family.give_up(space, id);
+                            }
                         }
                         family.remove(space);
                         continue;

@@ -13,8 +13,24 @@ use super::process::program_frame;
 use super::profiler::Profiler;
 use super::scans::Scanner;
 use crate::profile::processes::{JsonProcess, ProcessShares};
-use crate::profile::{Block, ProgramTime, Settings, SiteId};
+use crate::profile::{Block, FrameId, ProgramTime, Settings, SiteId};
 use crate::stacks::Frames;
+
+/// What the processes that have gone had allocated, by program and call stack.
+#[derive(Default)]
+pub struct PastAllocations(BTreeMap<(String, Vec<FrameId>), History>);
+
+impl PastAllocations {
+    pub fn add(&mut self, profiler: &Profiler, program: &str) {
+        let books = profiler.account.books.borrow();
+        for site in books.profile.allocating_sites() {
+            let history = books.history_since_fork(site);
+            if !history.is_empty() {
+                self.0.entry((program.to_owned(), books.profile.stack_of(site))).or_default().add(history);
+            }
+        }
+    }
+}
 
 pub struct Gathering {
     books: Books,
@@ -23,13 +39,14 @@ pub struct Gathering {
     sites: FxHashMap<SpaceId, Vec<SiteId>>,
     /// The blocks that are counted, of those that relatives may have in common.
     common: FxHashSet<BlockId>,
-    histories: BTreeMap<usize, (SiteId, History)>,
+    histories: BTreeMap<SiteId, History>,
 }
 
 impl Gathering {
-    /// The oldest process must come first, so that an inherited block counts for the one that allocated it.
+    /// The oldest process must come first, so that an inherited block counts for its oldest holder.
     pub fn new<'a>(
         processes: impl IntoIterator<Item = (&'a Profiler, JsonProcess)>,
+        past: &PastAllocations,
         settings: Settings,
         now: ProgramTime,
         frames: &mut Frames,
@@ -44,7 +61,10 @@ impl Gathering {
         for (profiler, listing) in processes {
             gathering.add(profiler, listing, frames);
         }
-        for (site, history) in std::mem::take(&mut gathering.histories).into_values() {
+        for ((program, stack), &history) in &past.0 {
+            gathering.add_history([stack, &[program_frame(program, frames)][..]].concat(), history);
+        }
+        for (site, history) in std::mem::take(&mut gathering.histories) {
             gathering.books.set_history(site, history);
         }
         gathering
@@ -61,10 +81,16 @@ impl Gathering {
         scanner
     }
 
+    fn add_history(&mut self, stack: Vec<FrameId>, history: History) -> SiteId {
+        let site = self.books.profile.tree.intern(&stack);
+        self.histories.entry(site).or_default().add(history);
+        site
+    }
+
     fn add(&mut self, profiler: &Profiler, listing: JsonProcess, frames: &mut Frames) {
         let own = profiler.account.books.borrow();
         let process = &profiler.process;
-        let program = program_frame(&listing, frames);
+        let program = program_frame(&listing.program, frames);
         if let Some(shares) = &mut self.books.processes {
             shares.add_process(process.space(), listing);
         }
@@ -73,13 +99,7 @@ impl Gathering {
         let mut sites = vec![SiteId::ROOT; own.profile.tree.node_count()];
         for (own_site, mut stack, _) in own.profile.stacks() {
             stack.push(program);
-            let site = self.books.profile.tree.intern(&stack);
-            sites[own_site.index()] = site;
-            self.histories
-                .entry(site.index())
-                .or_insert((site, History::default()))
-                .1
-                .add(own.history_since_fork(own_site));
+            sites[own_site.index()] = self.add_history(stack, own.history_since_fork(own_site));
         }
         profiler.owners.visit_blocks(&mut |live| {
             if !live.is_ignored() && (!process.may_share(live.id) || self.common.insert(live.id)) {

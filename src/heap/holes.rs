@@ -59,6 +59,8 @@ pub enum PieceState {
     Hole { previous: PieceId, next: PieceId },
     /// `site` is the root for a block that is ignored.
     Block { id: BlockId, requested: u64, site: SiteId, has_own_region: bool },
+    /// A block that has been freed, and is not yet to be used again.
+    Withheld { has_own_region: bool },
 }
 
 impl PieceState {

@@ -88,7 +88,7 @@ pub struct LiveBlocks {
 
 impl LiveBlocks {
     pub fn new(mut blocks: Vec<LiveBlock>) -> Self {
-        blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.block.site.index()));
+        blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.id));
         let mut enclosing = Vec::with_capacity(blocks.len());
         let mut open: Vec<u32> = Vec::new();
         let mut by_page: FxHashMap<Addr, Range<u32>> = FxHashMap::default();
@@ -158,11 +158,6 @@ impl LiveBlocks {
 
     fn first_from(&self, address: Addr) -> usize {
         self.blocks.partition_point(|live| live.address < address)
-    }
-
-    /// Whether a block starts in `range`.
-    pub fn has_any_within(&self, range: &Range<Addr>) -> bool {
-        self.blocks.get(self.first_from(range.start)).is_some_and(|live| live.address < range.end)
     }
 
     /// The parts of `range` that lie in no block. With `outer`, the range is that block, and only those inside it count.

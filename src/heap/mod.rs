@@ -27,6 +27,7 @@ mod placement;
 mod printf;
 mod process;
 mod profiler;
+mod quarantine;
 mod recorder;
 mod replace;
 mod requests;
@@ -46,16 +47,17 @@ pub use books::Books;
 pub use custom::CustomFunction;
 pub use duty::Duty;
 pub use entry_points::{AllocatorChoice, Policy};
-pub use gathering::Gathering;
+pub use gathering::{Gathering, PastAllocations};
 pub use live_blocks::{BlockId, BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;
 pub use profiler::{Profiler, ProfilerSettings};
 pub use recorder::Recorder;
+pub use requests::{COUNT_LEAK_BLOCKS, COUNT_LEAKS, DO_LEAK_CHECK};
 pub use runtime::{KnownRuntime, NewCode, Runtime, Sighting};
 pub use scans::Scanner;
 pub use scene::{ActingThread, Origin, Scene};
 pub use signature::Signature;
 
 /// No real block is larger than the address space. Larger ones are left out, so that sums cannot overflow.
-const LARGEST_BLOCK: u64 = 1 << 47;
+pub const LARGEST_BLOCK: u64 = 1 << 47;

@@ -100,8 +100,13 @@ impl Observer {
         Self { clears_blocks, ..Self::default() }
     }
 
-    pub fn is_in_call(&self, thread: Pid) -> bool {
-        self.open_calls.contains_key(&thread)
+    /// Whether a thread is within an allocator that we know, rather than one that the user has described.
+    pub fn is_in_known_call(&self, thread: Pid) -> bool {
+        self.open_calls.get(&thread).is_some_and(|call| !call.is_doubted)
+    }
+
+    pub fn has_blocks(&self) -> bool {
+        !self.blocks.is_empty()
     }
 
     /// The threads and callers of the calls that are under way, in any order.
@@ -205,7 +210,7 @@ impl Observer {
         }
         if !address.is_null() && size <= LARGEST_BLOCK {
             if self.clears_blocks && call.is_blank {
-                let _ = memory.zero_anonymous(address, size);
+                let _ = memory.zero_unshared(address, size);
             }
             self.record(&call, address, size, memory, recorder);
         } else if let Some((address, old)) = call.old

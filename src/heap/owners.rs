@@ -1,5 +1,7 @@
 //! Everything in one process that keeps live blocks. The analyses see it as a `ProcessHeap`.
 
+use std::collections::BTreeMap;
+
 use emumassif_syscalls::{Addr, Pid, Program};
 
 use super::entry_points::{EntryPoint, EntryPoints};
@@ -11,6 +13,7 @@ use super::profiler::ProfilerSettings;
 use super::replace::Replacement;
 use super::requests::Requests;
 use super::runtime::Runtimes;
+use crate::profile::HiddenLeaks;
 use crate::stacks::Cursor;
 
 #[derive(Clone)]
@@ -21,6 +24,15 @@ pub struct BlockOwners {
     pub requests: Requests,
     pub runtimes: Runtimes,
     pub root_watch: RootWatch,
+    /// While scans are on, each living thread as it was when its last turn ended.
+    pub resting: BTreeMap<Pid, ThreadRoots>,
+}
+
+pub fn with_resting(running: ThreadRoots, resting: &BTreeMap<Pid, ThreadRoots>) -> Vec<ThreadRoots> {
+    let mut threads =
+        Vec::from_iter(resting.values().filter(|other| other.thread.id != running.thread.id).cloned());
+    threads.push(running);
+    threads
 }
 
 impl BlockOwners {
@@ -36,6 +48,7 @@ impl BlockOwners {
             requests: Requests::default(),
             runtimes: Runtimes::default(),
             root_watch: RootWatch::default(),
+            resting: BTreeMap::new(),
         }
     }
 }
@@ -57,8 +70,17 @@ impl ProcessHeap for BlockOwners {
     fn roots(&self, threads: Vec<ThreadRoots>) -> Roots {
         let regions = self.replacement.regions().collect();
         let mut roots = Roots::new(&self.root_watch, regions, self.entry_points.observes_libc);
+        if self.observer.has_blocks() {
+            roots.hidden_leaks = Some(HiddenLeaks::ObservedAllocator);
+        } else if !self.replacement.is_prepared_for_scans() {
+            roots.hidden_leaks = Some(HiddenLeaks::UnpreparedRun);
+        }
         roots.add_threads(threads);
         roots
+    }
+
+    fn roots_with_resting(&self, running: ThreadRoots) -> Roots {
+        self.roots(with_resting(running, &self.resting))
     }
 
     fn is_known_allocator(&self, entry: Addr) -> bool {

@@ -34,6 +34,10 @@ pub struct Placement {
     regions: BTreeMap<Addr, Region>,
 }
 
+/// The place of a freed block.
+#[derive(Clone, Copy)]
+pub struct Withheld(PieceId);
+
 #[derive(Clone, Copy)]
 struct Region {
     end: Addr,
@@ -113,7 +117,10 @@ impl Placement {
     fn block_ids(&self) -> impl Iterator<Item = PieceId> {
         let upwards =
             |region: &Region| std::iter::successors(Some(region.lowest), |&id| self.pieces[id].above);
-        self.regions.values().flat_map(upwards).filter(|&id| !self.pieces.is_hole(id))
+        self.regions
+            .values()
+            .flat_map(upwards)
+            .filter(|&id| matches!(self.pieces[id].state, PieceState::Block { .. }))
     }
 
     /// A piece of at least `size` bytes, and whether it has a region to itself.
@@ -222,13 +229,33 @@ impl Placement {
     }
 
     /// Returns the block, if there was one.
+    #[inline]
     pub fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<LiveBlock> {
+        let (block, withheld) = self.withhold(address)?;
+        self.give_back(memory, withheld);
+        Some(block)
+    }
+
+    /// Ends a block's life, but keeps its place until [`Self::give_back`].
+    #[inline(always)]
+    pub fn withhold(&mut self, address: Addr) -> Option<(LiveBlock, Withheld)> {
         let entry = self.blocks.find_entry(hash(address), |&id| self.pieces[id].address == address).ok()?;
-        let (mut id, _) = entry.remove();
+        let (id, _) = entry.remove();
         let block = self.block(id);
-        if let PieceState::Block { has_own_region: true, .. } = self.pieces[id].state {
-            self.remove_region(memory, id);
-            return Some(block);
+        let has_own_region = matches!(self.pieces[id].state, PieceState::Block { has_own_region: true, .. });
+        self.pieces[id].state = PieceState::Withheld { has_own_region };
+        Some((block, Withheld(id)))
+    }
+
+    pub fn extent_of(&self, Withheld(id): Withheld) -> Range<Addr> {
+        let Piece { address, usable, .. } = self.pieces[id];
+        address..address + usable
+    }
+
+    #[inline(always)]
+    pub fn give_back(&mut self, memory: &mut Memory, Withheld(mut id): Withheld) {
+        if let PieceState::Withheld { has_own_region: true } = self.pieces[id].state {
+            return self.remove_region(memory, id);
         }
         self.pieces.join(id);
         if let Some(above) = self.pieces[id].above
@@ -245,7 +272,6 @@ impl Placement {
         if self.pieces[id].below.is_none() && self.pieces[id].above.is_none() {
             self.remember_emptied(memory, Some(id));
         }
-        Some(block)
     }
 
     /// Grows `lower` over `upper`. The order in which they leave their rings matters.

@@ -6,11 +6,10 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, Pid, SpaceId};
 use rustc_hash::FxHashMap;
 
-use super::family::{Family, Lineage};
+use super::family::{Family, Lineage, Unkept};
 use super::live_blocks::BlockId;
 use super::scene::Scene;
 use super::watches::{Subscribers, Watches};
-use crate::profile::processes::JsonProcess;
 use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
 use crate::stacks::{Cursor, Frames, NamedFrame, Sites, Trimming};
 
@@ -21,13 +20,13 @@ pub type IdCounter = Rc<Cell<BlockId>>;
 const PROFILE_CACHE: usize = 0;
 
 /// The outermost frame of a process's stacks, in a profile of several.
-pub(super) fn program_frame(listing: &JsonProcess, frames: &mut Frames) -> FrameId {
-    frames.intern_named(NamedFrame::new(FrameKind::Process, listing.program.clone()))
+pub(super) fn program_frame(program: &str, frames: &mut Frames) -> FrameId {
+    frames.intern_named(NamedFrame::new(FrameKind::Process, program.to_owned()))
 }
 
 pub struct Process {
     pub lineage: Lineage,
-    pub(super) ids: IdCounter,
+    ids: IdCounter,
     /// Its last fork, as parent or child, came after the blocks before this one.
     forked_before: BlockId,
     /// Only a process in a whole tree has one, once it has forked or been forked.
@@ -91,6 +90,11 @@ impl Process {
         self.ids.get()
     }
 
+    #[inline(always)]
+    pub fn new_id(&self) -> BlockId {
+        self.ids.replace(self.next_id().next())
+    }
+
     /// Whether one of its blocks was there at a fork, so that a relative may have it too.
     #[inline]
     pub fn may_share(&self, id: BlockId) -> bool {
@@ -110,11 +114,8 @@ impl Process {
             && self.family.as_ref().is_some_and(|family| family.borrow_mut().give_up(self.space(), id))
     }
 
-    /// No block before the one that this returns would go if the process did.
-    pub(super) fn first_unkept_id(&self) -> BlockId {
-        let is_kept =
-            self.family.as_ref().is_some_and(|family| family.borrow().keeps_inheritance_of(self.space()));
-        if is_kept { self.lineage.first_own_id() } else { BlockId::FIRST }
+    pub(super) fn unkept(&self) -> Unkept {
+        self.family.as_ref().map_or_else(Unkept::all, |family| family.borrow().unkept_of(self.space()))
     }
 
     pub(super) fn leave_family(&self) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::{
-    Addr, Backing, Context as ThreadContext, Memory, PageChange, Pid, Program, Registers, SpaceId,
+    Addr, Backing, Context as ThreadContext, Errno, Memory, PageChange, Pid, Program, Registers, SpaceId,
 };
 
 use super::account::Account;
@@ -20,10 +20,10 @@ use super::owners::BlockOwners;
 use super::pages::{PageEntry, Pages};
 use super::process::{IdCounter, Process, program_frame};
 use super::recorder::Recorder;
-use super::requests::Answer;
+use super::requests::{Answer, Request};
 use super::runtime::KnownRuntime;
 use super::scans::Scanner;
-use super::scene::{Origin, Scene};
+use super::scene::{ActingThread, Origin, Scene};
 use super::side_calls::SideCalls;
 use super::stack_usage::StackUsage;
 use super::watches::Subscribers;
@@ -65,6 +65,7 @@ pub struct Profiler {
     pub bad_frees: u64,
     /// The threads as they were when the process began to end, before we had it run its cleanup.
     final_threads: Option<Vec<ThreadRoots>>,
+    has_ended: bool,
 }
 
 impl Profiler {
@@ -98,19 +99,25 @@ impl Profiler {
             has_allocator: false,
             bad_frees: 0,
             final_threads: None,
+            has_ended: false,
             account,
             settings,
         }
     }
 
     /// The profiler of a process that this one has just forked. Call [`Self::begin`] on it next.
-    pub fn fork(&mut self, child: SpaceId) -> Self {
+    pub fn fork(&mut self, child: SpaceId, forking_thread: Pid, memory: &Memory) -> Self {
+        let mut owners = self.owners.clone();
+        if self.account.wants(Interests::SCANS) {
+            let others = self.owners.resting.values().filter(|other| other.thread.id != forking_thread);
+            owners.root_watch.leave_behind(others, memory);
+        }
         let is_shared = self.account.is_shared();
         Self {
             settings: self.settings.clone(),
             account: if is_shared { self.account.clone() } else { Rc::new(self.account.fork()) },
             process: self.process.fork(child, is_shared),
-            owners: self.owners.clone(),
+            owners,
             helpers: self.helpers.clone(),
             side_calls: self.side_calls.clone(),
             cleanups: self.cleanups.clone(),
@@ -119,6 +126,7 @@ impl Profiler {
             has_allocator: self.has_allocator,
             bad_frees: self.bad_frees,
             final_threads: self.final_threads.clone(),
+            has_ended: false,
         }
     }
 
@@ -126,13 +134,18 @@ impl Profiler {
     pub fn begin(&mut self, listing: JsonProcess, fork: Option<Fork>, scene: Scene) {
         let mut books = self.account.books.borrow_mut();
         if let Some(shares) = &mut books.processes {
-            self.process.program_frame = Some(program_frame(&listing, &mut scene.frames.borrow_mut()));
+            self.process.program_frame =
+                Some(program_frame(&listing.program, &mut scene.frames.borrow_mut()));
             shares.add_process(self.process.space(), listing);
             books.change_stacks(scene.now, 0, self.stack_usage.total, 0);
         }
         drop(books);
         if let Some(fork) = fork {
             self.stack_usage.rename(fork.forking_thread, fork.child);
+            self.owners.root_watch.stacks.pass_on(fork.forking_thread, Some(fork.child));
+            let thread = ActingThread { id: fork.child, ..scene.thread };
+            self.owners.resting =
+                [(fork.child, ThreadRoots::new(thread, &Registers::default(), Pause::Anywhere))].into();
         }
         self.announce(fork.map_or(ProcessEvent::Started, ProcessEvent::Forked), scene);
     }
@@ -183,17 +196,32 @@ impl Profiler {
     }
 
     pub fn note_threads(&self, threads: &[(Pid, ThreadContext)], memory: &mut Memory, scene: Scene) {
-        let threads = resting_threads(threads, memory);
+        let threads = resting_threads(threads);
         self.tell(Interests::OCCASIONS, scene, |analysis, context| {
             analysis.note_threads(&threads, memory, &self.owners, context);
         });
     }
 
-    /// The scene's thread has started another.
-    pub fn thread_started(&self, thread: Pid, origin: Origin, scene: Scene) {
-        if let Origin::Thread(_, from, memory) = origin {
-            self.announce(ProcessEvent::ThreadStarted(thread, from, memory), scene);
+    /// The scene's thread has started another. The child of a `vfork` has no `context`, since it soon leaves.
+    pub fn thread_started(
+        &mut self,
+        thread: Pid,
+        context: Option<&ThreadContext>,
+        origin: Origin,
+        scene: Scene,
+    ) {
+        let Origin::Thread(_, from, memory) = origin else { return };
+        if let Some(context) = context {
+            let roots = ThreadRoots::resting(thread, context, Pause::Anywhere);
+            self.owners.root_watch.thread_started(&roots, memory);
+            self.owners.resting.insert(thread, roots);
         }
+        self.announce(ProcessEvent::ThreadStarted(thread, from, memory), scene);
+    }
+
+    pub fn thread_ended(&mut self, thread: Pid) {
+        self.owners.root_watch.stacks.pass_on(thread, None);
+        self.owners.resting.remove(&thread);
     }
 
     pub fn name_thread(&mut self, thread: Pid, name: &[u8], is_unnamed: bool, frames: &mut Frames) {
@@ -249,21 +277,28 @@ impl Profiler {
     }
 
     /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
-    pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Option<Duty> {
+    pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Vec<Duty> {
         self.offer(Occasion::Anywhere, regs, memory, scene);
-        let from = Cursor::new(regs);
-        let recorder = Recorder::new(&self.account, &self.process, scene, from);
-        let counts_blocks = self.counts_blocks();
-        match self.owners.requests.answer(Addr(regs.rax), memory, &recorder, counts_blocks) {
-            Ok(Answer { value, duty }) => {
+        match Request::read(regs, memory).and_then(|request| self.answer(&request, memory, scene)) {
+            Ok(Answer { value, duties }) => {
                 regs.rdx = value.unwrap_or(regs.rdx);
-                duty
+                duties
             }
-            Err(_) => {
-                let text = format!("the client request at {} has a bad pointer; it is ignored", from.at);
-                Some(Duty::WarnOnce(text))
-            }
+            Err(_) => vec![Duty::WarnOnce(format!(
+                "the client request at {} has a bad pointer; it is ignored",
+                Addr(regs.rip)
+            ))],
         }
+    }
+
+    fn answer(&mut self, request: &Request, memory: &mut Memory, scene: Scene) -> Result<Answer, Errno> {
+        let mut answer = None;
+        self.tell(Interests::empty(), scene, |analysis, context| {
+            answer = analysis.requested(request, memory, &self.owners, context).or(answer.take());
+        });
+        let recorder = Recorder::new(&self.account, &self.process, scene, request.from());
+        let counts_blocks = self.counts_blocks();
+        answer.map_or_else(|| self.owners.requests.answer(request, memory, &recorder, counts_blocks), Ok)
     }
 
     fn enter_pages(&mut self, now: ProgramTime, change: impl FnOnce(&mut Pages, PageEntry)) {
@@ -279,7 +314,7 @@ impl Profiler {
         scene: Scene,
     ) {
         if let Origin::Thread(thread, ..) = origin {
-            self.owners.root_watch.mapped(range.clone(), self.owners.observer.is_in_call(thread));
+            self.owners.root_watch.mapped(range.clone(), self.owners.observer.is_in_known_call(thread));
         }
         if self.settings.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);
@@ -341,7 +376,13 @@ impl Profiler {
     }
 
     /// Call this before each of the process's turns. Returns how many instructions of its `budget` may run.
-    pub fn begin_turn(&mut self, budget: u64, scene: Scene) -> u64 {
+    pub fn begin_turn(&mut self, budget: u64, regs: &Registers, scene: Scene) -> u64 {
+        if self.owners.resting.is_empty() {
+            self.owners.root_watch.stacks.add_first(scene.thread.id, Addr(regs.rsp));
+            self.owners
+                .resting
+                .insert(scene.thread.id, ThreadRoots::new(scene.thread, regs, Pause::Anywhere));
+        }
         let mut books = self.account.books.borrow_mut();
         books.temporaries.switch_to(scene.thread.id);
         if !books.profile.settings().stacks {
@@ -351,20 +392,27 @@ impl Profiler {
         books.profile.instructions_until_due(scene.now).clamp(1, budget)
     }
 
+    pub fn end_turn(&mut self, regs: &Registers, scene: Scene) {
+        if self.account.wants(Interests::SCANS)
+            && let Some(resting) = self.owners.resting.get_mut(&scene.thread.id)
+        {
+            *resting = ThreadRoots::new(scene.thread, regs, Pause::Anywhere);
+        }
+    }
+
     /// The process has begun to end, in the scene's thread. Only the first call counts, which comes before its cleanup.
     pub fn note_final_threads(
         &mut self,
         context: &ThreadContext,
         pause: Pause,
         others: &[(Pid, ThreadContext)],
-        memory: &Memory,
         scene: Scene,
     ) {
         if self.final_threads.is_some() || !self.account.wants(Interests::SCANS) {
             return;
         }
-        let mut threads = resting_threads(others, memory);
-        threads.push(ThreadRoots::resting(scene.thread.id, context, pause, memory));
+        let mut threads = resting_threads(others);
+        threads.push(ThreadRoots::resting(scene.thread.id, context, pause));
         self.final_threads = Some(threads);
         self.announce(ProcessEvent::Exiting, scene);
     }
@@ -401,6 +449,7 @@ impl Profiler {
             }
         }
         books.thread_stacks.extend(std::mem::take(&mut self.stack_usage.threads));
+        self.has_ended = true;
         self.final_threads.take()
     }
 
@@ -430,10 +479,11 @@ impl Profiler {
 
     /// The process's memory has gone, at its end or by `exec`.
     ///
-    /// What the last process of an account holds stays in the books, and is what the profile holds at its end.
+    /// What the last process of an account holds as it ends stays in the books, and is what the profile holds at its end.
     pub fn leave(mut self, scene: Scene) {
         let space = self.process.space();
-        if !self.account.books.borrow().is_last(space) {
+        let is_last = self.account.books.borrow().is_last(space);
+        if !is_last || (!self.has_ended && self.counts_blocks()) {
             self.release_everything(scene);
         }
         self.process.leave_family();
@@ -444,13 +494,16 @@ impl Profiler {
 
     fn release_everything(&mut self, scene: Scene) {
         self.pages_unmapped(&(Addr::NULL..Addr(u64::MAX)), scene.now);
-        let first_unkept = self.process.first_unkept_id();
+        let unkept = self.process.unkept();
         let mut released = Vec::new();
         self.owners.visit_blocks(&mut |live| {
-            if live.id >= first_unkept && !self.process.give_up(live.id) {
+            if unkept.may_include(live.id) && !self.process.shares(live.id) {
                 released.push(live);
             }
         });
+        for live in &released {
+            self.process.give_up(live.id);
+        }
         let mut books = self.account.books.borrow_mut();
         if self.counts_blocks() {
             let counted = released.iter().filter(|live| !live.is_ignored());

@@ -41,7 +41,7 @@ impl<'a> Recorder<'a> {
 
     #[inline(always)]
     pub fn new_id(&self) -> BlockId {
-        self.process.ids.replace(self.process.next_id().next())
+        self.process.new_id()
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use emumassif_syscalls::{Addr, Errno, Memory, PAGE_SIZE, Registers};
 use super::helpers::{Helper, Helpers};
 use super::live_blocks::{BlockOwner, LiveBlock};
 use super::placement::{MINIMUM_ALIGNMENT, Placement};
+use super::quarantine::Quarantine;
 use super::recorder::Recorder;
 use super::standard::StandardFunction;
 use crate::cpu::Reaction;
@@ -41,8 +42,8 @@ pub struct Replacement {
     alignment: u64,
     /// `--realloc-zero-bytes-frees`.
     zero_size_frees: bool,
-    /// A leak check must not find a freed block's pointers in the next one.
-    clears_blocks: bool,
+    /// Only a run that is prepared for scans has one. It also clears new blocks, so that none has a freed one's pointers.
+    quarantine: Option<Quarantine>,
     /// The stack pointers of failed calls that are away asking where `errno` is.
     failing: Vec<u64>,
 }
@@ -60,12 +61,12 @@ fn pointer_or_failure(address: Option<Addr>) -> Reply {
 }
 
 impl Replacement {
-    pub fn new(alignment: u64, zero_size_frees: bool, clears_blocks: bool) -> Self {
+    pub fn new(alignment: u64, zero_size_frees: bool, is_scanned: bool) -> Self {
         Self {
             placement: Placement::default(),
             alignment,
             zero_size_frees,
-            clears_blocks,
+            quarantine: is_scanned.then(Quarantine::new),
             failing: Vec::new(),
         }
     }
@@ -77,6 +78,30 @@ impl Replacement {
     /// The mappings that its blocks are in.
     pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
         self.placement.regions()
+    }
+
+    pub fn is_prepared_for_scans(&self) -> bool {
+        self.quarantine.is_some()
+    }
+
+    /// Call this after each call that is served. `registers` gives those of all the process's threads.
+    #[inline]
+    pub fn sweep_if_due<R: Iterator<Item = Addr>>(
+        &mut self,
+        memory: &mut Memory,
+        registers: impl FnOnce() -> R,
+    ) {
+        if let Some(quarantine) = self.quarantine.as_mut().filter(|quarantine| quarantine.is_sweep_due()) {
+            quarantine.sweep(&mut self.placement, memory, registers());
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, memory: &mut Memory, address: Addr) -> Option<LiveBlock> {
+        match &mut self.quarantine {
+            Some(quarantine) => quarantine.take(&mut self.placement, memory, address),
+            None => self.placement.release(memory, address),
+        }
     }
 
     #[inline]
@@ -158,7 +183,7 @@ impl Replacement {
 
     #[inline]
     fn clear(&self, memory: &mut Memory, new: LiveBlock) {
-        if self.clears_blocks {
+        if self.is_prepared_for_scans() {
             let _ = memory.zero_anonymous(new.address, new.block.usable);
         }
     }
@@ -202,7 +227,7 @@ impl Replacement {
 
     fn free(&mut self, call: &mut AllocatorCall, address: Addr) -> Reply {
         if !address.is_null() {
-            match self.placement.release(call.memory, address) {
+            match self.release(call.memory, address) {
                 Some(old) => call.recorder.released(call.memory, old),
                 None => call.invalid_pointer = Some(address),
             }
@@ -238,7 +263,7 @@ impl Replacement {
             self.clear(call.memory, new);
             // The guest may have used every byte that `malloc_usable_size` offered.
             let _ = call.memory.copy_anonymous(address, new.address, usable);
-            self.placement.release(call.memory, address);
+            self.release(call.memory, address);
             new
         };
         call.recorder.resized(call.memory, old, new);

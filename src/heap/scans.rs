@@ -75,7 +75,9 @@ impl<'a> Scanner<'a> {
         }
         let roots = self.owners.roots(threads);
         let graph = Graph::new(LiveBlocks::new(blocks), &roots, memory, scene.modules, scan.interruption);
-        analyses.tell(Interests::SCANS, place, |analysis, context| analysis.scan(scan, &graph, context));
+        analyses.tell(Interests::SCANS, place, |analysis, context| {
+            analysis.scan(scan, &graph, self.owners, context)
+        });
         unless_interrupted()
     }
 }

@@ -32,9 +32,14 @@ impl Draft {
 
     /// Sites must come in rising order.
     pub fn add_stack(&mut self, site: SiteId, frames: Vec<FrameId>, figures: JsonStack) {
+        self.add_other_stack(frames, figures);
+        self.sites.push(site);
+    }
+
+    /// Adds a stack with no site. Those with one must all come first.
+    pub fn add_other_stack(&mut self, frames: Vec<FrameId>, figures: JsonStack) {
         let frames = frames.into_iter().map(|id| self.number_of_frame(id)).collect();
         self.json.stacks.push(JsonStack { frames, ..figures });
-        self.sites.push(site);
     }
 
     pub fn sites(&self) -> &[SiteId] {

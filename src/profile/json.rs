@@ -10,7 +10,7 @@ use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::resident::Resident;
 use super::retainers::Retention;
-use super::{DEEPEST_TREE, Leaks, Measure, RealInputs};
+use super::{DEEPEST_TREE, HiddenLeaks, Leaks, Measure, RealInputs};
 
 pub const FORMAT_VERSION: u64 = 1;
 /// A stored size must be below this. No process has as much, and a sum of three cannot overflow.
@@ -41,11 +41,16 @@ pub struct JsonProfile {
     pub at_exit: JsonAtExit,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaks: Option<Leaks>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden_leaks: Option<HiddenLeaks>,
     #[serde(flatten)]
     pub retention: Retention,
     /// Only a whole tree's profile has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<JsonProcess>,
+    /// A snapshot of one process says which, so that it can be compared with one of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_of: Option<JsonProcess>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resident: Option<Resident>,
     pub objects: Vec<JsonObject>,

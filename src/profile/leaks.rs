@@ -103,3 +103,27 @@ impl Leaks {
         self.suppressed.add(other.suppressed);
     }
 }
+
+/// Why the lost bytes are only a lower bound: a freed block's address was used again, so a dangling pointer may have
+/// claimed a lost block.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HiddenLeaks {
+    UnpreparedRun,
+    ObservedAllocator,
+}
+
+impl HiddenLeaks {
+    /// A sentence with the cause and the cure.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::UnpreparedRun => {
+                "More may be lost, since dangling pointers can hide leaks; start the run with --leak-check=summary for the exact figure"
+            }
+            Self::ObservedAllocator => {
+                "More may be lost, since the program's own allocator reuses addresses that dangling pointers still have; \
+                 a dynamic build on malloc with --allocator=replace gives the exact figure"
+            }
+        }
+    }
+}

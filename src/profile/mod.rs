@@ -20,7 +20,7 @@ mod tree;
 pub use at_peak::AtPeak;
 pub use draft::Draft;
 pub use frame_kind::FrameKind;
-pub use leaks::{Amount, LeakKind, Leaks};
+pub use leaks::{Amount, HiddenLeaks, LeakKind, Leaks};
 pub use ledger::SiteFigures;
 use ledger::{ExactPeak, Ledger, SiteBytes};
 pub use massif_file::{Header, TreeWriter, one_line, write_figures};

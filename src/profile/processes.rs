@@ -72,6 +72,11 @@ impl JsonProcess {
         format!("[{}] {}{pid}", self.number, short_command(&self.command))
     }
 
+    /// The row that its retainers lie under.
+    pub fn root_name(&self) -> String {
+        format!("{} (process {})", self.program, self.number)
+    }
+
     /// Workers often share one command, so the number tells them apart.
     pub fn label(&self) -> String {
         format!("{} (process {})", self.command, self.number)

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 /// A code address in some object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FrameId(pub u32);
 
 impl FrameId {
@@ -31,7 +31,7 @@ pub trait FrameNames {
 }
 
 /// A node, standing for the stack from the root to it. Nodes are numbered as they are made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(u32);
 
 impl SiteId {

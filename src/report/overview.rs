@@ -47,7 +47,10 @@ pub fn overview(
         sections.extend(allocation_sections(run, &tables));
     }
 
-    let mut text = format!("{}\n{}", one_line(&profile.command), graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT));
+    let mut text = format!("{}\n", one_line(&profile.command));
+    if !profile.run.as_ref().is_some_and(|run| run.json.only_now) {
+        text += &graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT);
+    }
     for section in sections {
         text.push('\n');
         for (index, line) in section.lines().enumerate() {

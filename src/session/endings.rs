@@ -42,9 +42,9 @@ impl Endings<'_> {
                 let scene =
                     Scene { thread: acting_thread(self.kernel), ..records.scene(&space, self.kernel.now()) };
                 let other_threads = self.kernel.take_final_contexts();
-                let (context, memory) = self.kernel.running();
+                let (context, _) = self.kernel.running();
                 let pause = if has_exited { Pause::Exiting } else { Pause::Anywhere };
-                profiler.note_final_threads(context, pause, &other_threads, memory, scene);
+                profiler.note_final_threads(context, pause, &other_threads, scene);
                 if has_exited && let Some(function) = profiler.next_cleanup() {
                     return self.kernel.call_before_exit(function);
                 }
@@ -82,7 +82,7 @@ impl Endings<'_> {
 
     /// The worst kind of leak in a finished profile that `--error-exitcode` counts.
     fn failing_leaks(&self, profile: &ProfileRecord) -> Option<LeakKind> {
-        self.records.options.analyses.leaks.failing_kind(&profile.account.analysis::<LeakCheck>()?.totals())
+        self.records.options.analyses.leaks.failing_kind(&profile.account.analysis::<LeakCheck>()?.errors())
     }
 
     /// The status that `--error-exitcode` gives in place of `status`, if there is a cause, and a line that says so.
@@ -120,9 +120,8 @@ impl Endings<'_> {
         let leaks = if has_own_profile { self.failing_leaks(profile) } else { None };
         let cause = match leaks {
             Some(kind) => Some(format!("the process has blocks that are {}", kind.phrase())),
-            None => {
-                (profiler.bad_frees > 0).then(|| "the process has freed what was no live block".to_owned())
-            }
+            None => (has_own_profile && profiler.bad_frees > 0)
+                .then(|| "the process has freed what was no live block".to_owned()),
         };
         let error_status = self.error_status(status, cause);
         if let Some((code, _)) = error_status {
@@ -164,6 +163,8 @@ impl Endings<'_> {
         );
         let cause =
             self.failing_leaks(tree).map(|kind| format!("the run has blocks that are {}", kind.phrase()));
+        let cause = cause
+            .or(self.processes.has_bad_free.then(|| "the run has freed what was no live block".to_owned()));
         let Some((code, line)) = self.error_status(status, cause) else { return status };
         records.log.error(&line);
         ExitStatus::Exited(code)
@@ -231,6 +232,7 @@ impl Endings<'_> {
         for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
             self.records.log.warn_once(warning);
         }
+        self.point_out_discarded_profile();
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
         let causes = [self.kernel.outside_influence(), real_inputs(self.kernel).explanation()];
@@ -252,6 +254,20 @@ impl Endings<'_> {
             self.records.log.normal(&format!(
                 "The {count} processes together had at most {touched} B of touched anonymous memory; \
                  --whole-tree=yes gives one profile for them all"
+            ));
+        }
+    }
+
+    fn point_out_discarded_profile(&self) {
+        /// A shell that only sets things up stays well under this.
+        const NOTABLE_BYTES: u64 = 1 << 20;
+        if let Some((program, peak)) = &self.processes.discarded
+            && *peak > self.report.peak_bytes.max(NOTABLE_BYTES)
+        {
+            self.records.log.warn(&format!(
+                "{program} peaked at {} B before it replaced itself, which is more than any profile shows; \
+                 --whole-tree=yes includes it",
+                with_commas(*peak)
             ));
         }
     }

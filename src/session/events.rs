@@ -55,12 +55,16 @@ impl Events<'_> {
                 }
                 Event::Forked { parent, space, pid } => {
                     let (forking_thread, _) = self.kernel.current_ids();
-                    self.processes.fork(parent, forking_thread, space, pid, now);
+                    self.processes.fork(parent, forking_thread, space, pid, self.kernel);
                 }
-                Event::ThreadStarted { thread } => {
+                Event::ThreadEnded { space, thread } => {
+                    self.tell_profiler(space, |profiler, _, _| profiler.thread_ended(thread))
+                }
+                Event::ThreadStarted { thread, is_own_process } => {
+                    let context = self.kernel.context_of(thread).filter(|_| !is_own_process);
                     let id = self.kernel.current_space();
                     self.tell_profiler(id, |profiler, origin, scene| {
-                        profiler.thread_started(thread, origin, scene)
+                        profiler.thread_started(thread, context.as_ref(), origin, scene)
                     });
                 }
                 Event::Dropped { space } => self.processes.drop_space(space, now),

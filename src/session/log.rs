@@ -167,7 +167,11 @@ impl Log {
         let mut preposition = "at";
         for &frame in stack {
             for label in names.labels(frame) {
-                self.always(&format!("   {preposition} 0x{:X}: {label}", names.address(frame)));
+                // A thread's, a process's or an interpreted frame has no address.
+                let address =
+                    Some(names.address(frame)).filter(|&address| address != 0 || preposition == "at");
+                let place = address.map(|address| format!("0x{address:X}: ")).unwrap_or_default();
+                self.always(&format!("   {preposition} {place}{label}"));
                 preposition = "by";
             }
         }

@@ -11,7 +11,7 @@ use super::records::Records;
 use super::space::{Identity, ProfileId, ProfileRecord, SpaceRecord};
 use crate::glob::glob_matches;
 use crate::heap::events::Fork;
-use crate::heap::{Account, BlockId, Books, Profiler, ProfilerSettings};
+use crate::heap::{Account, BlockId, Books, PastAllocations, Profiler, ProfilerSettings};
 use crate::options::Options;
 use crate::profile::processes::ProcessShares;
 use crate::stacks::Trimming;
@@ -26,6 +26,11 @@ pub struct Processes {
     /// How many there have been beside the first.
     pub later_count: u32,
     pub first_exec_was_untraced: bool,
+    /// The program and the peak of the largest profile that an `exec` of the first process has discarded.
+    pub discarded: Option<(String, u64)>,
+    /// In a whole tree, some process has freed what was no live block.
+    pub has_bad_free: bool,
+    pub past: PastAllocations,
     pub profiled_instructions: u64,
     pub unprofiled_instructions: u64,
     /// The paths of the programs that have been profiled.
@@ -65,6 +70,9 @@ impl Processes {
             numbers: BTreeMap::from([(first, 0)]),
             later_count: 0,
             first_exec_was_untraced: false,
+            discarded: None,
+            has_bad_free: false,
+            past: PastAllocations::default(),
             profiled_instructions: 0,
             unprofiled_instructions: 0,
             programs_seen: BTreeSet::new(),
@@ -109,6 +117,11 @@ impl Processes {
         let mut space = SpaceRecord::new(id, self.identify(pid, program));
         let is_profiled = previous
             .is_none_or(|previous| self.profilers.contains_key(&previous) && self.follows(&space.owner));
+        if let Some(previous) =
+            previous.filter(|_| is_profiled && space.owner.number == 0 && self.records.whole_tree().is_none())
+        {
+            self.note_discarded(&self.records.profile(ProfileId(previous)));
+        }
         if is_profiled {
             let owner = &space.owner;
             self.records.log.detail(&format!("Profiling process {}: {}", owner.label, owner.command()));
@@ -120,6 +133,13 @@ impl Processes {
         }
         self.records.spaces.borrow_mut().insert(id, space);
         is_profiled
+    }
+
+    fn note_discarded(&mut self, profile: &ProfileRecord) {
+        let peak = profile.books().profile.peak().totals.heap;
+        if self.discarded.as_ref().is_none_or(|&(_, largest)| peak > largest) {
+            self.discarded = Some((profile.owner.program_path(), peak));
+        }
     }
 
     fn begin_profile(&self, space: &SpaceRecord, now: u64) -> ProfileId {
@@ -148,27 +168,30 @@ impl Processes {
         let options = &self.records.options;
         // A wrapper script that ends in `exec` would otherwise leave no profile.
         let is_first = next.number == 0;
-        if is_first && options.trace_children == Some(false) {
+        let mut arguments = next.program.arguments.iter().skip(1);
+        let is_skipped = any_matches(&options.skipped_children, &next.program.path)
+            || arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument));
+        let follows = options.trace_children.unwrap_or(is_first) && !is_skipped;
+        if is_first && !follows && !options.profiles_whole_tree {
             self.first_exec_was_untraced = true;
+            let option = if is_skipped { "--trace-children-skip" } else { "--trace-children=no" };
             self.records.log.warn_once(format!(
-                "the program replaced itself with {}, so there is no profile; drop --trace-children=no to profile that",
+                "the program replaced itself with {}, so there is no profile; drop {option} to profile that",
                 next.program_path()
             ));
         }
-        let mut arguments = next.program.arguments.iter().skip(1);
-        options.trace_children.unwrap_or(is_first)
-            && !any_matches(&options.skipped_children, &next.program.path)
-            && !arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument))
+        follows
     }
 
-    pub fn fork(&mut self, parent: SpaceId, forking_thread: Pid, id: SpaceId, pid: Pid, now: u64) {
+    pub fn fork(&mut self, parent: SpaceId, forking_thread: Pid, id: SpaceId, pid: Pid, kernel: &mut Kernel) {
+        let now = kernel.now();
         let records = self.records;
         let owner = self.identify(pid, records.space(parent).owner.program.clone());
         let mut space = records.space(parent).fork(id, owner);
         if let Some(profiler) = self.profilers.get_mut(&parent)
             && let Some(parents_profile) = records.space(parent).profile
         {
-            let profiler = profiler.fork(id);
+            let profiler = profiler.fork(id, forking_thread, kernel.memory());
             space.profile = records.whole_tree().or_else(|| {
                 let inherited = records.profile(parents_profile).clone();
                 let account = profiler.account().clone();
@@ -192,8 +215,12 @@ impl Processes {
         let Some(space) = records.spaces.borrow_mut().remove(&id) else { return };
         let Some(profiler) = self.profilers.remove(&id) else { return };
         if records.whole_tree().is_some() {
+            self.has_bad_free |= profiler.bad_frees > 0;
             profiler.leave(records.scene(&space, now));
         } else {
+            if !self.profilers.is_empty() {
+                self.past.add(&profiler, &space.owner.listing().program);
+            }
             records.saves.borrow_mut().withdraw(ProfileId(id), &[]);
             records.profiles.borrow_mut().remove(&ProfileId(id));
         }

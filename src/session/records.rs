@@ -125,6 +125,7 @@ impl Records {
             Duty::WarnOnce(text) => log.warn_once(text),
             Duty::Warn(text) => log.warn(&text),
             Duty::WarnAt { text, stack } => log.warn_once_at(&text, &stack, &*self.frames.borrow()),
+            Duty::Note(text) => log.normal(&text),
             Duty::Report { text, stack } => {
                 log.always(&text);
                 log.backtrace(&stack, &*self.frames.borrow());

@@ -103,7 +103,7 @@ pub fn run_cpu(kernel: &mut Kernel, cpu: &mut Cpu, processes: &mut Processes, bu
         return cpu.run(kernel.running(), limits, &mut Unprofiled);
     };
     let start = Scene { thread: acting_thread(kernel), ..records.scene(&space, limits.now) };
-    limits.budget = profiler.begin_turn(budget, start);
+    limits.budget = profiler.begin_turn(budget, &kernel.running().0.regs, start);
     if records.options.separates_threads {
         let (thread, process) = kernel.current_ids();
         let name = kernel.thread_name(thread).unwrap_or_default();
@@ -114,6 +114,7 @@ pub fn run_cpu(kernel: &mut Kernel, cpu: &mut Cpu, processes: &mut Processes, bu
     let mut watcher = Profiled { profiler, start, profile, records };
     let (executed, stop) = cpu.run(kernel.running(), limits, &mut watcher);
     let end = Scene { now: start.now.after(executed), ..start };
+    profiler.end_turn(&kernel.running().0.regs, end);
     // A pause for `--stacks` or for a client must not change what an analysis finds.
     let is_cut_short = cpu.trap().is_some() || (limits.budget < budget && matches!(stop, Stop::OutOfBudget));
     if !is_cut_short {
@@ -170,7 +171,7 @@ impl Watcher for Profiled<'_> {
 
     fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) {
         let scene = self.scene_after(executed);
-        if let Some(duty) = self.profiler.requested(regs, memory, scene) {
+        for duty in self.profiler.requested(regs, memory, scene) {
             self.perform(duty, scene);
         }
     }

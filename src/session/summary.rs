@@ -1,5 +1,7 @@
 //! What is written and said when a profile is finished: at its process's end, or for a whole tree at the run's.
 
+use std::cmp::Reverse;
+
 use emumassif_syscalls::ExitStatus;
 
 use super::json::Subject;
@@ -11,6 +13,9 @@ use crate::options::Verbosity;
 use crate::profile::Draft;
 use crate::profile::processes::short_command;
 use crate::report::{summary, with_commas};
+
+/// A whole tree may have had thousands of threads.
+const TREES_STACKS_SHOWN: usize = 5;
 
 pub struct FinishedProfile<'a> {
     records: &'a Records,
@@ -78,7 +83,12 @@ impl<'a> FinishedProfile<'a> {
         for line in summary::lines(&books.profile, draft, &frames, VIEWS).iter().chain(&books.hints) {
             log.always(line);
         }
-        for (thread, stack) in &books.thread_stacks {
+        let mut stacks = Vec::from_iter(&books.thread_stacks);
+        if books.processes.is_some() {
+            stacks.sort_by_key(|(_, stack)| Reverse(stack.high_water));
+            stacks.truncate(TREES_STACKS_SHOWN);
+        }
+        for (thread, stack) in stacks {
             log.always(&format!(
                 "Stack of thread {thread}: at most {} B, reached",
                 with_commas(stack.high_water)

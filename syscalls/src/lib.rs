@@ -124,6 +124,12 @@ pub enum Event {
     /// The current thread has started another in its own memory: a thread, or the child of a `vfork`.
     ThreadStarted {
         thread: Pid,
+        is_own_process: bool,
+    },
+    /// A thread has exited, and its process goes on.
+    ThreadEnded {
+        space: SpaceId,
+        thread: Pid,
     },
     /// No process uses this memory any more.
     Dropped {

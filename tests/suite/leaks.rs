@@ -90,8 +90,12 @@ fn suppressions_match_as_in_memcheck() {
                    {\n not innermost\n Memcheck:Leak\n fun:malloc\n fun:lose_a_ring\n}\n";
     fs::write(scratch.path("clean"), entries).unwrap();
     fs::write(scratch.path("saved"), format!("\u{feff}{}", entries.replace('\n', "\r\n"))).unwrap();
-    let expected = memcheck(&scratch, "--suppressions=clean ./guest");
+    let mut expected = memcheck(&scratch, "--suppressions=clean ./guest");
     assert_eq!(expected[4], 7104);
+    // Memcheck calls the rest of the suppressed list indirectly lost, though it counts that as no error.
+    const REST_OF_LIST: u64 = 416;
+    expected[1] -= REST_OF_LIST;
+    expected[4] += REST_OF_LIST;
     assert_eq!(ours(&scratch, "--suppressions=clean ./guest"), expected);
     assert_eq!(ours(&scratch, "--suppressions=saved ./guest"), expected);
 
@@ -170,4 +174,68 @@ fn a_check_that_we_do_not_make_gets_a_warning() {
         scratch.emumassif(&format!("-q {option} true")).assert_said(&format!("Warning: {name}"));
     }
     assert_eq!(scratch.emumassif("-q --track-fds=no --fair-sched=yes true").stderr, "");
+}
+
+#[test]
+fn no_leak_is_hidden_and_none_is_invented() {
+    let scratch = Scratch::built(
+        "leaks",
+        "gcc -g -w -fno-builtin roots.c -o guest; gcc -g -w -static roots.c -o static",
+    );
+    for line in ["./guest dangling", "./guest thread", "./guest fibers", "./guest arena", "./static thread"] {
+        let [definite, _, _, reachable, _] = ours(&scratch, line);
+        assert!(
+            definite == 1000 && reachable >= 30_000,
+            "{line}: {definite} B lost, {reachable} B reachable"
+        );
+    }
+    let tree = scratch.emumassif("--whole-tree=yes --leak-check=summary ./guest fork");
+    assert_eq!(bytes_by_kind(&tree.stderr)[0], 1000, "{}", tree.stderr);
+}
+
+#[test]
+fn a_figure_that_may_be_too_low_says_so() {
+    let scratch = Scratch::built("leaks", "gcc -g -w -fno-builtin roots.c -o guest");
+    let exact = scratch.emumassif("--leak-check=summary ./guest dangling");
+    exact.assert_said("definitely lost: 1,000 B in 1 block\n");
+    let observed =
+        scratch.emumassif("--leak-check=summary --allocator=observe --json-out-file=p.json ./guest dangling");
+    observed.assert_said("definitely lost: 0 B in 0 blocks, at least\n");
+    observed.assert_said("--allocator=replace gives the exact figure");
+    assert!(scratch.report("summary p.json").stdout.contains("lost: at least 0 B"));
+    scratch.report("check p.json --max-leaked=0").assert_said("only a lower bound");
+}
+
+#[test]
+fn pools_and_checks_on_request_count_as_in_memcheck() {
+    let scratch = Scratch::built("leaks", "gcc -gdwarf-4 -w pools.c -o guest");
+    let expected = scratch.native("valgrind --leak-check=full ./guest");
+    assert!(expected.stdout.starts_with("cut: lost 900 in 3"), "{}", expected.stdout);
+    let run = scratch.emumassif("--leak-check=full --json-out-file=p.json ./guest");
+    assert_eq!(run.stdout, expected.stdout);
+    run.assert_said("900 B in 3 blocks definitely lost, allocated\n");
+    // Only the first check and the one at the end find a call stack that has grown.
+    assert_eq!(run.stderr.matches("lost, allocated").count(), 2, "{}", run.stderr);
+    assert!(scratch.report("summary p.json").stdout.contains("80 B  cut (pools.c:"));
+
+    let unchecked = scratch.emumassif("./guest");
+    unchecked.assert_said("the program asks for a leak check");
+    assert_eq!(number_after(&run.stderr, "Peak heap:"), 4096 + 700);
+    assert_eq!(number_after(&unchecked.stderr, "Peak heap:"), 4096 + 700);
+}
+
+#[test]
+fn suppressions_that_valgrind_wrote_work_unchanged() {
+    let scratch = Scratch::built(
+        "leaks",
+        "gcc -gdwarf-4 -w -fno-builtin places.c -o guest
+         valgrind --leak-check=full --gen-suppressions=all --log-file=log ./guest
+         grep -v '^==' log > lf.supp; (echo '# known'; cat lf.supp) | tr '\\n' '\\r' > cr.supp",
+    );
+    assert_eq!(ours(&scratch, "./guest")[..2], [11 + 12 + 13 + 14 + 16, 500]);
+    for file in ["lf.supp", "cr.supp"] {
+        assert_eq!(ours(&scratch, &format!("--suppressions={file} ./guest"))[..3], [0, 0, 0], "{file}");
+    }
+    let listed = scratch.emumassif("--leak-check=full ./guest").stderr;
+    assert!(listed.rfind("definitely lost, allocated") < listed.find("possibly lost, allocated"), "{listed}");
 }

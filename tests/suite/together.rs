@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use crate::harness::{REPORT, Run, Scratch, number_after};
 
 fn guests() -> Scratch {
-    Scratch::built("together", "mkdir pipes; gcc -g -w pool.c -o pool; gcc -g execs.c -o execs")
+    Scratch::built(
+        "together",
+        "mkdir pipes; gcc -g -w pool.c -o pool; gcc -g execs.c -o execs; gcc -g -w -fno-builtin edges.c -o edges",
+    )
 }
 
 fn read(scratch: &Scratch, name: &str) -> Value {
@@ -116,7 +119,10 @@ fn a_whole_trees_analyses_count_an_inherited_block_once() {
     assert_eq!(rows(&json["retainers_at_exit"], "bytes"), [row("pool (process 0)", 1_000_111)]);
 
     assert_eq!(rows(&json["scopes"], "peak_bytes"), [row("remember", 2_500_000), row("set_up", 1_300_111)]);
-    assert_eq!(rows(&json["scopes"], "at_exit_bytes"), [row("remember", 0), row("set_up", 1_000_111)]);
+    assert_eq!(
+        rows(&json["scopes"], "at_exit_bytes"),
+        [row("remember", 2_500_000), row("set_up", 1_000_111)]
+    );
     scratch.prepare(&format!("grep -x 'totals: 1000111 2 {peak} 10 0 0' xtree"));
 
     let summary = scratch.report("summary p.json").stdout;
@@ -236,4 +242,69 @@ fn snapshots_of_every_process_name_the_worker_that_grows() {
         run.send("x");
         assert_eq!(run.finish().status, 0);
     }
+}
+
+#[test]
+fn a_leak_check_copies_no_page_that_a_worker_shares() {
+    let scratch = guests();
+    let resident = |options| {
+        profile(&scratch, &format!("--whole-tree=yes --explain-resident=yes {options} ./edges reuse")).0["resident"].clone()
+    };
+    assert_eq!(resident("--retainers=yes")["bytes"], resident("")["bytes"]);
+}
+
+#[test]
+fn shared_memory_stays_resident_when_its_writer_has_gone() {
+    let (json, _) = profile(&guests(), "--whole-tree=yes --explain-resident=yes ./edges shared");
+    assert_eq!(json["resident"]["bytes"], json["peak"]["touched_anonymous_bytes"]);
+    assert_eq!(json["resident"]["shared_bytes"], 8 << 20);
+    assert!(json["resident"]["block_bytes"].as_u64() >= Some(1 << 20));
+}
+
+#[test]
+fn a_worker_that_is_exiting_keeps_its_locals_at_the_peak() {
+    let (_, run) = profile(&guests(), "--whole-tree=yes --retainers=yes ./edges slow-exit");
+    run.assert_said("1,048,576 B  edges (process 1) -> table (local in main");
+}
+
+#[test]
+fn a_workers_bad_free_fails_a_whole_tree() {
+    assert_eq!(guests().emumassif("--whole-tree=yes --error-exitcode=9 ./edges bad-free").status, 9);
+}
+
+#[test]
+fn an_exec_into_a_skipped_program_leaves_no_clean_result() {
+    let scratch = guests();
+    let line = "--trace-children-skip=*/true --leak-check=full env /bin/true";
+    scratch
+        .emumassif(&format!("-q {line}"))
+        .assert_said("so there is no profile; drop --trace-children-skip");
+    let (json, run) = profile(&scratch, &format!("--whole-tree=yes {line}"));
+    run.assert_said("there is no leak check");
+    assert!(json["leaks"].is_null());
+    scratch
+        .emumassif(r#"-q perl -e '$x = "a" x $ARGV[0]; exec "true"' 5000000"#)
+        .assert_said("before it replaced itself");
+}
+
+#[test]
+fn a_server_may_fork_between_two_snapshots() {
+    let scratch = guests();
+    let client = |line: &str| scratch.prepare(&format!("TMPDIR=pipes {REPORT} {line}"));
+    let mut run = scratch.start("TMPDIR=pipes exec $EMUMASSIF --massif-out-file=out/massif.%p ./edges late");
+    assert_eq!(run.next_line(), "ready\n");
+    client("snapshot --retainers -o before.json");
+    run.send("x");
+    assert_eq!(run.next_line(), "grown\n");
+    client("snapshot --retainers -o after.json");
+    assert_eq!(read(&scratch, "before.json")["hidden_leaks"], "unprepared_run");
+    assert_eq!(read(&scratch, "after.json")["allocations"], 3);
+    let diff = client("diff before.json after.json");
+    assert!(
+        diff.contains("+5,000 B  [2] ./edges late") && diff.contains("+5,000 B  edges (process 2) -> own"),
+        "{diff}"
+    );
+    assert!(!diff.contains("kept"), "{diff}");
+    run.send("x");
+    assert_eq!(run.finish().status, 0);
 }

@@ -6,11 +6,26 @@ use emumassif_syscalls::Addr;
 use crate::heap::graph::{Graph, ThreadRoots};
 use crate::profile::LeakKind;
 
-/// Returns each block's kind, in the order of the graph's blocks.
-pub fn classify(graph: &Graph) -> Vec<LeakKind> {
+/// Both are in the order of the graph's blocks.
+pub struct Classes {
+    pub kinds: Vec<LeakKind>,
+    /// For a block that is indirectly lost, the one that is definitely lost and leads to it.
+    leaders: Vec<u32>,
+}
+
+impl Classes {
+    pub fn leader_of(&self, index: usize) -> Option<usize> {
+        (self.kinds[index] == LeakKind::Indirect).then(|| self.leaders[index] as usize)
+    }
+}
+
+pub fn classify(graph: &Graph) -> Classes {
     let kinds = vec![LeakKind::Definite; graph.blocks.count()];
-    let mut scan = Scan { graph, kinds, pending: Vec::new() };
-    for pointer in graph.roots.threads.iter().flat_map(ThreadRoots::registers) {
+    let mut scan =
+        Scan { graph, kinds, leaders: Vec::from_iter(0..graph.blocks.count() as u32), pending: Vec::new() };
+    for pointer in
+        graph.roots.threads.iter().flat_map(ThreadRoots::registers).chain(graph.roots.left_behind())
+    {
         scan.reach(pointer, LeakKind::Reachable);
     }
     for stretch in &graph.root_stretches {
@@ -25,13 +40,22 @@ pub fn classify(graph: &Graph) -> Vec<LeakKind> {
             scan.mark_indirect_from(index);
         }
     }
-    scan.kinds
+    // A leader may since have been found to follow a later one.
+    for index in (0..graph.blocks.count()).rev() {
+        let mut leader = scan.leaders[index];
+        while scan.leaders[leader as usize] != leader {
+            leader = scan.leaders[leader as usize];
+        }
+        scan.leaders[index] = leader;
+    }
+    Classes { kinds: scan.kinds, leaders: scan.leaders }
 }
 
 struct Scan<'a> {
     graph: &'a Graph<'a>,
     /// A block is definitely lost until something is found to point to it.
     kinds: Vec<LeakKind>,
+    leaders: Vec<u32>,
     /// The blocks whose own words are still to be followed.
     pending: Vec<usize>,
 }
@@ -66,6 +90,7 @@ impl Scan<'_> {
                     && self.kinds[index] == LeakKind::Definite
                 {
                     self.kinds[index] = LeakKind::Indirect;
+                    self.leaders[index] = leader as u32;
                     // An earlier leader has had its own turn.
                     if index > leader {
                         self.pending.push(index);

@@ -1,7 +1,8 @@
 //! `--leak-check`: sorts the live blocks into Memcheck's kinds, by scanning memory for pointers.
 //!
 //! Memcheck skips words that were never initialised, and we do not know which those are. A stale pointer in one would
-//! hide a leak, so while the check is on, new blocks and the dead part of the stack at `exit` are cleared.
+//! hide a leak, so while the check is on, new blocks and the dead part of the stack at `exit` are cleared, and `heap`
+//! keeps freed blocks out of use.
 //!
 //! Each process of an account is scanned at its own end. A block that several hold counts once, with the worst of
 //! their verdicts.
@@ -9,20 +10,28 @@
 mod kinds;
 mod options;
 mod page;
+mod pools;
+mod requests;
 mod summary;
 mod suppressions;
+mod verdicts;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use emumassif_syscalls::Memory;
 pub use options::{LeakLevel, LeakOptions};
-use rustc_hash::FxHashMap;
+use pools::Pools;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use suppressions::Suppressions;
+use verdicts::{Allocation, Record, Verdict, Verdicts};
 
-use crate::heap::events::{AccountState, Analysis, Context, Interests, Scan};
+use crate::heap::events::{
+    AccountState, Analysis, Answer, Context, Interests, PerProcess, ProcessEvent, ProcessHeap, Request, Scan,
+};
 use crate::heap::graph::Graph;
-use crate::heap::{BlockId, Books, Duty};
-use crate::profile::{Amount, Block, Draft, LeakKind, Leaks, Measure, SiteId};
+use crate::heap::{BlockId, Books, Duty, LiveBlock, LiveBlocks};
+use crate::profile::json::JsonStack;
+use crate::profile::{CallTree, Draft, FrameId, HiddenLeaks, LeakKind, Leaks, Measure};
 use crate::report::{AnalysisView, Unrecorded};
 
 pub const VIEW: AnalysisView = AnalysisView {
@@ -38,50 +47,146 @@ pub const VIEW: AnalysisView = AnalysisView {
 #[derive(Clone)]
 pub struct LeakCheck {
     options: LeakOptions,
-    /// The verdicts that no later scan can change. Suppressions have yet to be applied.
-    settled: FxHashMap<SiteId, Leaks>,
-    /// The worst verdict so far on each block that another process may also hold.
-    shared: FxHashMap<BlockId, (Block, LeakKind)>,
-    /// The kinds that suppressions hide, for each site that a scan has met.
-    suppressed: FxHashMap<SiteId, BTreeSet<LeakKind>>,
+    verdicts: Verdicts,
+    has_scanned: bool,
+    hidden_leaks: Option<HiddenLeaks>,
+    /// What the checks that the program asked for have printed.
+    reported_on_request: Leaks,
+    /// The kinds that suppressions hide, for each call stack that a scan has met.
+    suppressed: FxHashMap<Allocation, BTreeSet<LeakKind>>,
+    piece_sites: CallTree,
+    processes: PerProcess<ProcessLeaks>,
 }
 
-fn count(by_site: &mut FxHashMap<SiteId, Leaks>, block: Block, kind: LeakKind) {
-    by_site.entry(block.site).or_default().of_mut(kind).add(Amount { bytes: block.requested, blocks: 1 });
-}
-
-fn sum(by_site: &FxHashMap<SiteId, Leaks>) -> Leaks {
-    let mut totals = Leaks::default();
-    by_site.values().for_each(|leaks| totals.add(leaks));
-    totals
+#[derive(Clone, Default)]
+struct ProcessLeaks {
+    pools: Pools,
+    /// The last that the program asked for.
+    last_check: Verdicts,
 }
 
 impl LeakCheck {
     pub(super) fn new(options: LeakOptions) -> Self {
         Self {
             options,
-            settled: FxHashMap::default(),
-            shared: FxHashMap::default(),
+            verdicts: Verdicts::default(),
+            has_scanned: false,
+            hidden_leaks: None,
+            reported_on_request: Leaks::default(),
             suppressed: FxHashMap::default(),
+            piece_sites: CallTree::new(),
+            processes: PerProcess::default(),
         }
     }
 
-    pub fn totals(&self) -> Leaks {
-        sum(&self.by_site())
+    pub(super) fn without_results(&self) -> Self {
+        Self {
+            piece_sites: self.piece_sites.clone(),
+            processes: self.processes.clone(),
+            ..Self::new(self.options.clone())
+        }
     }
 
-    fn by_site(&self) -> FxHashMap<SiteId, Leaks> {
-        let mut by_site = self.settled.clone();
-        for &(block, kind) in self.shared.values() {
-            count(&mut by_site, block, kind);
+    /// The leaks that may count as errors: those at the end, and those that were printed on request.
+    pub fn errors(&self) -> Leaks {
+        let mut errors = self.verdicts.totals();
+        errors.add(&self.reported_on_request);
+        errors
+    }
+
+    fn stack_of(&self, allocation: Allocation, books: &Books) -> Vec<FrameId> {
+        match allocation {
+            Allocation::Block(site) => books.profile.stack_of(site),
+            Allocation::Piece(site) => self.piece_sites.stack_of(site),
         }
-        for (site, leaks) in &mut by_site {
-            for kind in LeakKind::ALL.into_iter().filter(|kind| self.suppressed[site].contains(kind)) {
-                let amount = std::mem::take(leaks.of_mut(kind));
-                leaks.suppressed.add(amount);
+    }
+
+    fn is_suppressed(&mut self, allocation: Allocation, kind: LeakKind, context: &Context) -> bool {
+        if self.options.suppressions.is_empty() {
+            return false;
+        }
+        if !self.suppressed.contains_key(&allocation) {
+            let stack = self.stack_of(allocation, context.books);
+            self.suppressed.insert(
+                allocation,
+                self.options.suppressions.kinds_for(&stack, &context.scene.frames.borrow()),
+            );
+        }
+        self.suppressed[&allocation].contains(&kind)
+    }
+
+    /// Gives `found` the verdict on each of a process's blocks and pieces.
+    fn judge(
+        &mut self,
+        graph: &Graph,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+        found: impl FnMut(BlockId, Verdict),
+    ) {
+        let pools = &self.processes.of(context.space()).pools;
+        if !pools.have_changed_the_heap() {
+            return self.judge_graph(graph, &FxHashSet::default(), context, found);
+        }
+        let is_announced = |live: &LiveBlock| heap.block_at(live.address).is_none_or(|own| own.id != live.id);
+        let kept = graph.blocks.iter().filter(|live| !(pools.has_freed(live) && is_announced(live)));
+        let blocks = LiveBlocks::new(kept.chain(pools.pieces()).copied().collect());
+        let pieces = pools.pieces().map(|piece| piece.id).collect();
+        self.judge_graph(
+            &Graph::new(blocks, graph.roots, graph.memory, graph.modules, graph.interruption),
+            &pieces,
+            context,
+            found,
+        );
+    }
+
+    fn judge_graph(
+        &mut self,
+        graph: &Graph,
+        pieces: &FxHashSet<BlockId>,
+        context: &Context,
+        mut found: impl FnMut(BlockId, Verdict),
+    ) {
+        let blocks = &graph.blocks;
+        let allocation_of = |live: &LiveBlock| {
+            if pieces.contains(&live.id) {
+                Allocation::Piece(live.block.site)
+            } else {
+                Allocation::Block(live.block.site)
+            }
+        };
+        // As in Memcheck, only a pool's innermost parts count, and not the memory that they are cut from.
+        let mut is_pool = vec![false; blocks.count()];
+        for (index, live) in blocks.iter().enumerate() {
+            if let Some(outer) = blocks.enclosing(index) {
+                is_pool[outer] |= pieces.contains(&live.id) || pieces.contains(&blocks.get(outer).id);
             }
         }
-        by_site
+        let classes = kinds::classify(graph);
+        for (index, live) in
+            blocks.iter().enumerate().filter(|&(index, live)| !live.is_ignored() && !is_pool[index])
+        {
+            let allocation = allocation_of(live);
+            let kind = classes.kinds[index];
+            // To excuse a leak is to excuse what is lost only because of it.
+            let is_suppressed = self.is_suppressed(allocation, kind, context)
+                || classes.leader_of(index).is_some_and(|leader| {
+                    self.is_suppressed(allocation_of(blocks.get(leader)), LeakKind::Definite, context)
+                });
+            found(live.id, Verdict { kind, is_suppressed, allocation, bytes: live.block.requested });
+        }
+    }
+
+    /// Those of the kinds that the user wants to see.
+    fn reports(&self, records: Vec<Record>, books: &Books) -> Vec<Duty> {
+        let report = |Record { allocation, kind, amount }| Duty::Report {
+            text: format!("{} {}, allocated", summary::describe(amount), kind.phrase()),
+            stack: self.stack_of(allocation, books),
+        };
+        records
+            .into_iter()
+            .filter(|record| self.options.shown_kinds.contains(&record.kind))
+            .map(report)
+            .collect()
     }
 }
 
@@ -94,37 +199,61 @@ impl Analysis for LeakCheck {
         Box::new(self.clone())
     }
 
-    fn scan(&mut self, scan: Scan, graph: &Graph, context: &Context) {
-        let process = context.process;
-        for (live, kind) in
-            graph.blocks.iter().zip(kinds::classify(graph)).filter(|(live, _)| !live.is_ignored())
-        {
-            let is_held_on = !scan.is_snapshot && process.shares(live.id);
-            // Its last holder may yet free it.
-            if is_held_on && kind == LeakKind::Reachable {
-                continue;
-            }
-            self.suppressed.entry(live.block.site).or_insert_with(|| {
-                let stack = context.books.profile.stack_of(live.block.site);
-                self.options.suppressions.kinds_for(&stack, &context.scene.frames.borrow())
-            });
-            if let Some((_, worst)) = self.shared.get_mut(&live.id) {
-                *worst = kind.min(*worst);
-            } else if is_held_on || (scan.is_snapshot && process.may_share(live.id)) {
-                self.shared.insert(live.id, (live.block, kind));
-            } else {
-                count(&mut self.settled, live.block, kind);
-            }
+    fn requested(
+        &mut self,
+        request: &Request,
+        memory: &mut Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) -> Option<Answer> {
+        self.answer(request, memory, heap, context)
+    }
+
+    fn process_changed(&mut self, event: ProcessEvent, _: &dyn ProcessHeap, context: &Context) {
+        match event {
+            ProcessEvent::Forked(fork) => _ = self.processes.fork(fork, context.space()),
+            ProcessEvent::Gone(_) => _ = self.processes.remove(context.space()),
+            _ => {}
         }
     }
 
+    fn scan(&mut self, scan: Scan, graph: &Graph, heap: &dyn ProcessHeap, context: &Context) {
+        self.has_scanned = true;
+        self.hidden_leaks = self.hidden_leaks.max(graph.roots.hidden_leaks);
+        let mut verdicts = std::mem::take(&mut self.verdicts);
+        self.judge(graph, heap, context, |id, verdict| {
+            if scan.is_snapshot {
+                verdicts.add(id, verdict, context.process.may_share(id));
+            } else if !context.process.shares(id) {
+                verdicts.add(id, verdict, false);
+            } else if verdict.kind != LeakKind::Reachable {
+                // A reachable one is left to its last holder, which may yet free it.
+                verdicts.add(id, verdict, true);
+            }
+        });
+        self.verdicts = verdicts;
+    }
+
     fn store(&self, draft: &mut Draft, _: &AccountState) {
-        let by_site = self.by_site();
-        let totals = sum(&by_site);
+        if !self.has_scanned {
+            return;
+        }
+        let totals = self.verdicts.totals();
         draft.json.leaks = Some(totals);
-        for (site, leaks) in by_site {
-            if let Some(index) = draft.stack_of_site(site) {
-                draft.json.stacks[index].leaks = Some(leaks);
+        draft.json.hidden_leaks = self.hidden_leaks;
+        for (allocation, leaks) in self.verdicts.by_allocation() {
+            match allocation {
+                Allocation::Block(site) => {
+                    if let Some(index) = draft.stack_of_site(site) {
+                        draft.json.stacks[index].leaks = Some(leaks);
+                    }
+                }
+                Allocation::Piece(site) => {
+                    draft.add_other_stack(
+                        self.piece_sites.stack_of(site),
+                        JsonStack { leaks: Some(leaks), ..JsonStack::default() },
+                    );
+                }
             }
         }
         if self.options.level == LeakLevel::Summary && totals.definite.blocks + totals.possible.blocks > 0 {
@@ -132,24 +261,13 @@ impl Analysis for LeakCheck {
         }
     }
 
-    /// A full check prints the call stacks of some kinds, largest first.
     fn conclude(&self, books: &Books) -> Vec<Duty> {
+        if !self.has_scanned {
+            return vec![Duty::WarnOnce("there is no leak check, since every profiled process went on to run a program that is skipped".to_owned())];
+        }
         if self.options.level != LeakLevel::Full {
             return Vec::new();
         }
-        let mut records = Vec::new();
-        for (site, leaks) in self.by_site() {
-            for kind in LeakKind::ALL.into_iter().filter(|kind| self.options.shown_kinds.contains(kind)) {
-                if leaks.of(kind).blocks > 0 {
-                    records.push((leaks.of(kind), kind, site));
-                }
-            }
-        }
-        records.sort_by_key(|&(amount, kind, site)| (Reverse(amount.bytes), kind, site.index()));
-        let report = |(amount, kind, site): (Amount, LeakKind, SiteId)| Duty::Report {
-            text: format!("{} {}, allocated", summary::describe(amount), kind.phrase()),
-            stack: books.profile.stack_of(site),
-        };
-        records.into_iter().map(report).collect()
+        self.reports(self.verdicts.records(&LeakKind::ALL), books)
     }
 }

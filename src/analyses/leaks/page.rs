@@ -27,11 +27,17 @@ fn parts(run: &RunRecord) -> Vec<Part> {
         .into_iter()
         .fold(leaks.suppressed.bytes, u64::saturating_add);
     vec![Part {
-        heading: format!("Lost {}: {} B", when(run), with_commas(leaks.lost_bytes())),
+        heading: format!(
+            "Lost {}: {}{} B",
+            when(run),
+            super::summary::bound(&run.json),
+            with_commas(leaks.lost_bytes())
+        ),
         text:
             "Lost memory can never be freed, because the program has no pointer to it any more. That is the \
                first two kinds. Open a kind to see where its blocks were allocated."
-                .to_owned(),
+                .to_owned()
+                + &run.json.hidden_leaks.map(|cause| format!(" {}.", cause.explanation())).unwrap_or_default(),
         row_title: "Kind, and where it was allocated",
         columns: vec![Column::bytes("Bytes"), Column::count("Blocks")],
         rows,

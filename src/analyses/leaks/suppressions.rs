@@ -15,6 +15,11 @@ const ALLOCATOR_FUNCTIONS: [&str; 17] = [
     "_Znwm", "_Znam", "_ZnwmRKSt9nothrow_t", "_ZnamRKSt9nothrow_t", "_ZnwmSt11align_val_t", "_ZnamSt11align_val_t",
     "_ZnwmSt11align_val_tRKSt9nothrow_t", "_ZnamSt11align_val_tRKSt9nothrow_t",
 ];
+/// The names that a frame outside `main` may have. Our stacks end at the first of them, and Memcheck's may go on.
+const STARTUP_FUNCTIONS: [&str; 5] =
+    [BELOW_MAIN, "__libc_start_call_main", "__libc_start_main", "generic_start_main", "_start"];
+const BELOW_MAIN: &str = "(below main)";
+const MOST_STARTUP_FRAMES: usize = 3;
 const ALLOCATOR_OBJECT: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
 
 #[derive(Default)]
@@ -39,6 +44,7 @@ enum FramePattern {
 /// A frame as a suppression sees it. An inlined call is a frame of its own.
 enum NamedFrame {
     Allocator,
+    Startup,
     Code { function: String, object: String, source: Option<(String, u64)> },
 }
 
@@ -57,9 +63,14 @@ impl Suppressions {
         self.parse(&text).map_err(|(line, cause)| format!("{name}, line {line}: {cause}"))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// An error has its line's number.
     fn parse(&mut self, text: &str) -> Result<(), (usize, String)> {
-        let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let numbered = (1..).zip(lines.map(str::trim));
         let mut lines = numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         while let Some((start, line)) = lines.next() {
             if line != "{" {
@@ -90,15 +101,28 @@ impl Suppressions {
 
     /// The kinds of leak that are suppressed for a stack, whose innermost frame comes first.
     pub fn kinds_for(&self, stack: &[FrameId], frames: &Frames) -> BTreeSet<LeakKind> {
-        if self.0.is_empty() {
-            return BTreeSet::new();
-        }
         let mut named = vec![NamedFrame::Allocator];
-        for &frame in stack {
+        for &frame in stack.iter().filter(|&&frame| frames.kind(frame).is_code()) {
             name_frame(frame, frames, &mut named);
         }
-        let matching = self.0.iter().filter(|suppression| suppression.matches(&named));
+        let outermost = stack.iter().rfind(|&&frame| frames.kind(frame).is_code());
+        if let Some("main" | BELOW_MAIN) = outermost.and_then(|&frame| frames.function(frame)) {
+            named.extend([const { NamedFrame::Startup }; MOST_STARTUP_FRAMES]);
+        }
+        // A block that the program has announced has no allocator's frame.
+        let matching = self
+            .0
+            .iter()
+            .filter(|suppression| suppression.matches(&named) || suppression.matches(&named[1..]));
         matching.flat_map(|suppression| suppression.kinds.iter().copied()).collect()
+    }
+}
+
+/// Leaves out a symbol's version. Valgrind refuses `clone3`, so its threads start in `clone`.
+fn plain_name(name: &str) -> &str {
+    match name.split('@').next().unwrap_or(name) {
+        "clone3" | "__clone3" | "__clone" => "clone",
+        plain => plain,
     }
 }
 
@@ -110,9 +134,12 @@ fn name_frame(frame: FrameId, frames: &Frames, named: &mut Vec<NamedFrame>) {
     for (index, call) in calls.iter().enumerate() {
         // Suppressions have mangled names, but for inlined functions, which have no symbol.
         let is_inlined = index + 1 < calls.len();
+        if !is_inlined && frames.function(frame) == Some(BELOW_MAIN) {
+            return named.push(NamedFrame::Startup);
+        }
         let function = if is_inlined { call.function.clone() } else { frames.symbol(frame) };
         named.push(NamedFrame::Code {
-            function: function.unwrap_or(UNKNOWN.to_owned()),
+            function: plain_name(function.as_deref().unwrap_or(UNKNOWN)).to_owned(),
             object: object.clone(),
             source: call.source.as_ref().map(|source| (source.file.clone(), source.line)),
         });
@@ -146,7 +173,7 @@ impl FramePattern {
     fn parse(line: &str) -> Result<Self, String> {
         match line.split_once(':') {
             None if line == "..." => Ok(Self::Any),
-            Some(("fun", glob)) => Ok(Self::Function(glob.to_owned())),
+            Some(("fun", glob)) => Ok(Self::Function(plain_name(glob).to_owned())),
             Some(("obj", glob)) => Ok(Self::Object(glob.to_owned())),
             Some(("src", place)) => {
                 let numbered =
@@ -170,6 +197,11 @@ impl FramePattern {
                 glob.contains("vgpreload") || fits(glob, ALLOCATOR_OBJECT)
             }
             (Self::Source { file, .. }, NamedFrame::Allocator) => fits(file, "vg_replace_malloc.c"),
+            (Self::Function(glob), NamedFrame::Startup) => {
+                STARTUP_FUNCTIONS.iter().any(|name| fits(glob, name))
+            }
+            (Self::Object(glob), NamedFrame::Startup) => glob == "*" || glob.contains("libc"),
+            (Self::Source { file, .. }, NamedFrame::Startup) => file.starts_with("libc"),
             (Self::Function(glob), NamedFrame::Code { function, .. }) => fits(glob, function),
             (Self::Object(glob), NamedFrame::Code { object, .. }) => fits(glob, object),
             (Self::Source { file, line }, NamedFrame::Code { source, .. }) => {

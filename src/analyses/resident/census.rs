@@ -1,6 +1,6 @@
 //! Which pages are resident and how much of each lies in live blocks: now, and as it was at the peak.
 //!
-//! The peak is known only after it has passed. So each page and block notes how many peaks there had been when it
+//! The peak is known only after it has passed. So each page and block notes which peak was the latest when it
 //! came, and one that was there at the latest peak is put aside when it goes.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use crate::profile::{Block, SiteId};
 const ZONE_PAGES: usize = 512;
 const ZONE_BYTES: u64 = ZONE_PAGES as u64 * PAGE_SIZE;
 
-/// How many peaks there have been. Each is one page higher than the last, so this is also the peak's pages.
+/// The pages of the latest peak. Each peak is higher than the last, so this tells them apart.
 pub(super) type Peaks = u32;
 
 #[derive(Clone, Copy, PartialEq)]

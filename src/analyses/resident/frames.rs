@@ -13,6 +13,8 @@ pub(super) struct FrameCharges {
     charged: FxHashSet<PageFrame>,
     /// The frames that count for nobody until [`Self::settle`], each with the page that it last was.
     loose: FxHashMap<PageFrame, Addr>,
+    /// Those that no process has resident, though shared memory keeps them.
+    unheld: FxHashSet<PageFrame>,
     /// The pages that have become resident with a frame that may be another process's.
     unsettled: Vec<(SpaceId, Addr)>,
     /// Where else processes have a frame. Most have it at one address, since a fork keeps addresses.
@@ -49,7 +51,12 @@ impl FrameCharges {
 
     pub fn forget(&mut self, frame: PageFrame) {
         self.loose.remove(&frame);
+        self.unheld.remove(&frame);
         self.other_pages.remove(&frame);
+    }
+
+    pub fn unheld_count(&self) -> u32 {
+        self.unheld.len() as u32
     }
 
     pub fn is_settled(&self) -> bool {
@@ -85,7 +92,10 @@ impl FrameCharges {
                     self.other_pages.entry(frame).or_default().insert(last_page);
                 }
                 self.charge(space, page, frame);
+                self.unheld.remove(&frame);
                 pages.push((space, page));
+            } else if memory.is_in_use(frame) {
+                self.unheld.insert(frame);
             }
         }
         pages.sort_unstable();

@@ -95,6 +95,7 @@ pub struct ResidentMemory {
     /// The time of the latest event.
     now: When,
     peak: When,
+    unheld_at_peak: ResidentParts,
     /// What the processes that have gone since the peak had then.
     departed: Option<Explanation>,
     timeline: Timeline,
@@ -109,6 +110,7 @@ impl ResidentMemory {
             peaks: 0,
             now: When::default(),
             peak: When::default(),
+            unheld_at_peak: ResidentParts::default(),
             departed: None,
             timeline: Timeline::new(most_samples),
         }
@@ -120,7 +122,7 @@ impl ResidentMemory {
         let now = context.scene.now;
         self.now = When { time: context.books.profile.time(now), instructions: now.instructions };
         if self.timeline.is_due(self.now.time) {
-            let mut parts = ResidentParts::default();
+            let mut parts = self.unheld_parts();
             for own in self.processes.iter() {
                 parts += own.mappers.parts(own.census.resident_bytes(), own.census.bytes_outside_blocks());
             }
@@ -142,8 +144,19 @@ impl ResidentMemory {
             own.mappers.note_block(source.mapper);
         }
         self.resident_pages += 1;
-        if self.resident_pages > self.peaks {
-            self.peaks += 1;
+        self.look_for_peak();
+    }
+
+    fn unheld_parts(&self) -> ResidentParts {
+        let bytes = u64::from(self.frames.unheld_count()) * PAGE_SIZE;
+        ResidentParts { bytes, shared_bytes: bytes, ..ResidentParts::default() }
+    }
+
+    fn look_for_peak(&mut self) {
+        let pages = self.resident_pages + self.frames.unheld_count();
+        if pages > self.peaks {
+            self.peaks = pages;
+            self.unheld_at_peak = self.unheld_parts();
             self.peak = self.now;
             self.departed = None;
         }
@@ -275,6 +288,7 @@ impl Analysis for ResidentMemory {
             for (space, page) in self.frames.settle(&self.processes.spaces(), memory) {
                 self.touch(space, page);
             }
+            self.look_for_peak();
         }
     }
 
@@ -296,8 +310,8 @@ impl Analysis for ResidentMemory {
         for own in self.processes.spaces().into_iter().filter_map(|space| self.processes.get(space)) {
             own.explain(self.peaks, &mut [(Instant::Peak, &mut at_peak), (Instant::Now, &mut at_end)]);
         }
-        let peak = at_peak.finish(self.peak.instructions);
-        let at_exit = at_end.finish(account.now.instructions);
+        let peak = at_peak.finish(self.unheld_at_peak, self.peak.instructions);
+        let at_exit = at_end.finish(self.unheld_parts(), account.now.instructions);
         let timeline = self.timeline.finished(
             ResidentSample { time: self.peak.time, parts: peak.parts },
             ResidentSample { time: account.end_time.max(self.peak.time), parts: at_exit.parts },

@@ -95,11 +95,17 @@ impl Explanation {
 
         let outside_blocks = walk.outside_blocks;
         self.parts += mappers.parts(pages.len() as u64 * PAGE_SIZE, &outside_blocks);
-        self.mapped_by
-            .extend(mappers.others(&outside_blocks).map(|(frames, bytes)| ResidentMapper { frames, bytes }));
+        for (frames, bytes) in mappers.others(&outside_blocks) {
+            match self.mapped_by.iter_mut().find(|known| known.frames == frames) {
+                Some(known) => known.bytes += bytes,
+                None => self.mapped_by.push(ResidentMapper { frames, bytes }),
+            }
+        }
     }
 
-    pub fn finish(mut self, instructions: u64) -> ResidentMoment<SiteId, FrameId> {
+    /// `unheld` is the memory that counts for no process.
+    pub fn finish(mut self, unheld: ResidentParts, instructions: u64) -> ResidentMoment<SiteId, FrameId> {
+        self.parts += unheld;
         self.mapped_by.sort_by_key(|mapper| Reverse(mapper.bytes));
         ResidentMoment {
             parts: self.parts,

@@ -104,12 +104,12 @@ impl Analysis for Retainers {
         }
     }
 
-    fn scan(&mut self, scan: Scan, graph: &Graph, context: &Context) {
+    fn scan(&mut self, scan: Scan, graph: &Graph, _: &dyn ProcessHeap, context: &Context) {
         self.peak.scan_if_unchanged(graph, context);
         if !scan.is_snapshot && !context.books.is_last(context.space()) {
             return;
         }
-        // A snapshot scans the oldest process first, so an inherited block counts for the one that allocated it.
+        // A snapshot scans the oldest process first, so an inherited block counts for its oldest holder.
         let is_new = |id| !scan.is_snapshot || !context.process.may_share(id) || self.common.insert(id);
         let is_counted = Vec::from_iter(graph.blocks.iter().map(|live| live.id).map(is_new));
         let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted };

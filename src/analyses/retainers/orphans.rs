@@ -15,6 +15,8 @@ use crate::heap::events::Context;
 pub struct Orphans {
     /// The blocks that their allocators have freed, while others held on to them.
     given_up: FxHashMap<BlockId, MomentNumber>,
+    /// Those of them that have no holder left, and matter only to the latest moment.
+    released: Vec<BlockId>,
     departed: FxHashMap<SpaceId, MomentNumber>,
     /// The orphans that a scan of the latest moment has counted.
     adopted: FxHashSet<BlockId>,
@@ -25,8 +27,17 @@ impl Orphans {
     pub fn note_release(&mut self, id: BlockId, is_kept: bool, latest: MomentNumber, context: &Context) {
         if is_kept && context.process.lineage.allocator_of(id) == context.space() {
             self.given_up.insert(id, latest);
-        } else if !is_kept && self.given_up.get(&id) == Some(&latest) {
-            self.given_up.remove(&id);
+        } else if !is_kept {
+            self.note_gone(id, latest);
+        }
+    }
+
+    /// A block has left the account.
+    pub fn note_gone(&mut self, id: BlockId, latest: MomentNumber) {
+        match self.given_up.get(&id) {
+            Some(&then) if then == latest => _ = self.given_up.remove(&id),
+            Some(_) => self.released.push(id),
+            None => {}
         }
     }
 
@@ -36,6 +47,9 @@ impl Orphans {
 
     pub fn note_new_moment(&mut self) {
         self.adopted.clear();
+        for id in self.released.drain(..) {
+            self.given_up.remove(&id);
+        }
     }
 
     /// Whether the context's process answers for a block that it held at the latest moment. Ask once for each block.

@@ -154,7 +154,7 @@ impl PeakWatch {
         if heap > moment.bytes + moment.bytes / GROWTH_PARTS {
             return Need::Required;
         }
-        if heap < moment.bytes || self.processes.get(context.space()).is_some_and(|own| own.is_exiting) {
+        if heap < moment.bytes || self.processes.iter().any(|process| process.is_exiting) {
             return Need::None;
         }
         if quality > moment.quality {
@@ -190,7 +190,7 @@ impl PeakWatch {
         let need = self.need(quality, context);
         if need != Need::None {
             self.take_moment(quality, need == Need::Better, context);
-            let running = ThreadRoots::new(context.scene.thread, regs, pause, memory);
+            let running = ThreadRoots::new(context.scene.thread, regs, pause);
             let latest = self.processes.of(context.space()).latest;
             let frozen = self.freeze(vec![running], memory, heap, context);
             frozen.latest = (quality == Quality::BeforeRelease).then_some(latest);
@@ -275,8 +275,11 @@ impl PeakWatch {
             ProcessEvent::Forked(fork) if !fork.shares_account => _ = self.processes.fork(fork, space),
             ProcessEvent::Started | ProcessEvent::Forked(_) => self.processes.of(space).moment = self.number,
             ProcessEvent::Exiting => self.processes.of(space).is_exiting = true,
-            ProcessEvent::Gone(_) => {
+            ProcessEvent::Gone(released) => {
                 self.count_unscanned(heap, context);
+                for old in released.iter().filter(|old| context.process.may_share(old.id)) {
+                    self.orphans.note_gone(old.id, self.number);
+                }
                 self.processes.remove(space);
                 self.orphans.note_departure(space, self.number);
                 if let Some(moment) = &mut self.moment {

@@ -24,7 +24,7 @@ impl Results {
         }
         let process = shares.process(context.space());
         self.roots.push(Retainer {
-            name: format!("{} (process {})", process.program, process.number),
+            name: process.root_name(),
             bytes: roots.iter().map(|root| root.bytes).sum(),
             blocks: roots.iter().map(|root| root.blocks).sum(),
             children: roots,

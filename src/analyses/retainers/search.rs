@@ -26,6 +26,7 @@ use crate::profile::{LiveProfile, SiteId};
 use crate::stacks::Frames;
 
 const UNNAMED_MEMORY: &str = "(memory from mmap)";
+const LEFT_BEHIND: &str = "(the parent's other threads)";
 const UNSCANNED: &str = "(unknown, since the process went on to run another program)";
 
 /// What the results say of the call stacks that allocated.
@@ -124,6 +125,8 @@ impl Search<'_> {
                 }
             });
         }
+        let row = owners.root(LEFT_BEHIND, None);
+        graph.roots.left_behind().for_each(|pointer| owners.offer_word(Source::Unnamed(row), pointer));
         owners.settle(Claim::Doubtful);
         owners.into_retainers()
     }

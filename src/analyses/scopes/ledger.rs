@@ -46,6 +46,8 @@ struct Part {
 struct Tally {
     has_run: bool,
     bytes: u64,
+    /// What processes of a whole tree took with them as they went, and nobody had freed.
+    abandoned_bytes: u64,
     peak_bytes: u64,
     peak_instructions: u64,
     allocations: u64,
@@ -100,7 +102,7 @@ impl ScopeLedger {
     }
 
     #[inline(never)]
-    pub fn remove(&mut self, id: BlockId, block: Block) {
+    pub fn remove(&mut self, id: BlockId, block: Block, is_abandoned: bool) {
         let Some(&Some(site)) = self.sites.get(block.site.index()) else { return };
         let listed = if site.is_mixed { self.listed.remove(&id) } else { None };
         let posting = &self.postings[listed.unwrap_or(site.first) as usize];
@@ -109,6 +111,9 @@ impl ScopeLedger {
             part.bytes_at_peak.before_change(part.bytes, tally.peak_bytes);
             part.bytes -= block.requested;
             tally.bytes -= block.requested;
+            if is_abandoned {
+                tally.abandoned_bytes = tally.abandoned_bytes.saturating_add(block.requested);
+            }
         }
     }
 
@@ -161,7 +166,7 @@ impl ScopeLedger {
                     peak_instructions: tally.peak_instructions,
                     allocations: tally.allocations,
                     allocated_bytes: tally.allocated_bytes,
-                    at_exit_bytes: tally.bytes,
+                    at_exit_bytes: tally.bytes.saturating_add(tally.abandoned_bytes),
                     holders: Vec::new(),
                     tree: tree.into_iter().collect(),
                 });
@@ -198,7 +203,7 @@ mod tests {
             for id in std::iter::successors(Some(BlockId::FIRST), |id| Some(id.next())).take(200) {
                 if !live.is_empty() && random.draw().is_multiple_of(2) {
                     let (id, block, _) = live.swap_remove(random.draw() as usize % live.len());
-                    ledger.remove(id, block);
+                    ledger.remove(id, block, false);
                     continue;
                 }
                 let site = sites[random.draw() as usize % sites.len()];

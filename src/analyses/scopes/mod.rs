@@ -23,13 +23,13 @@ use finder::ScopeFinder;
 use functions::ScopeNames;
 pub use globs::ScopeGlobs;
 use ledger::ScopeLedger;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sets::{ScopeSet, ScopeSets};
 
 use crate::heap::events::{
     AccountState, Analysis, BlockChange, Context, Interests, PerProcess, ProcessEvent, ProcessHeap,
 };
-use crate::heap::{Books, Duty, LiveBlock};
+use crate::heap::{BlockId, Books, Duty, LiveBlock};
 use crate::profile::{Draft, Measure};
 use crate::report::{AnalysisView, Unrecorded};
 use crate::stacks::{Cursor, WholeStacks};
@@ -56,6 +56,8 @@ pub struct Scopes {
     names: ScopeNames,
     ledger: ScopeLedger,
     processes: PerProcess<ProcessScopes>,
+    /// The blocks that one process has freed, and another still holds.
+    freed_by_some: FxHashSet<BlockId>,
     has_lost_a_stack: bool,
 }
 
@@ -79,6 +81,7 @@ impl Scopes {
             names: ScopeNames { globs, sets: ScopeSets::new(), warnings: BTreeSet::new() },
             ledger: ScopeLedger::default(),
             processes: PerProcess::default(),
+            freed_by_some: FxHashSet::default(),
             has_lost_a_stack: false,
         }
     }
@@ -100,9 +103,10 @@ impl Scopes {
         found
     }
 
-    fn remove(&mut self, old: LiveBlock) {
+    fn remove(&mut self, old: LiveBlock, is_freed: bool) {
+        let was_freed = !self.freed_by_some.is_empty() && self.freed_by_some.remove(&old.id);
         if !old.is_ignored() {
-            self.ledger.remove(old.id, old.block);
+            self.ledger.remove(old.id, old.block, !is_freed && !was_freed);
         }
     }
 }
@@ -117,8 +121,10 @@ impl Analysis for Scopes {
     }
 
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {
-        if let Some(old) = change.released() {
-            self.remove(old);
+        match change.old {
+            Some(old) if change.is_old_kept => _ = self.freed_by_some.insert(old.id),
+            Some(old) => self.remove(old, true),
+            None => {}
         }
         let Some(new) = change.new.filter(|new| !new.is_ignored()) else { return };
         let mut found = self.current(change.from, change.memory, context);
@@ -172,7 +178,7 @@ impl Analysis for Scopes {
             }
             ProcessEvent::Gone(released) => {
                 self.processes.remove(context.space());
-                released.iter().for_each(|&old| self.remove(old));
+                released.iter().for_each(|&old| self.remove(old, false));
             }
             ProcessEvent::Started | ProcessEvent::Exiting => {}
         }

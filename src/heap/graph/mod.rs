@@ -3,6 +3,7 @@
 
 mod interior;
 mod roots;
+mod stacks;
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
 
 use super::live_blocks::LiveBlocks;
 use crate::symbols::Modules;
-pub use roots::{Pause, RootWatch, Roots, ThreadRoots, clear_dead_stack, resting_threads};
+pub use roots::{Pause, RootWatch, Roots, ThreadRoots, resting_threads};
 
 pub const WORD_BYTES: u64 = 8;
 
@@ -33,7 +34,7 @@ impl<'a> Graph<'a> {
         modules: &'a Modules,
         interruption: Interruption,
     ) -> Self {
-        let stretches = roots.stretches(&blocks, memory).into_iter();
+        let stretches = roots.stretches(memory).into_iter();
         let root_stretches = stretches.flat_map(|stretch| blocks.parts_between(stretch, None)).collect();
         Self { blocks, roots, memory, modules, root_stretches, interruption }
     }

@@ -1,15 +1,21 @@
 //! Where chains of pointers start: registers, the live parts of stacks, and all other memory that was written.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Context, Memory, PAGE_SIZE, Pid, RED_ZONE, RangeMap, Registers};
 
-use crate::heap::live_blocks::LiveBlocks;
+use super::for_each_word;
+use super::stacks::OwnStacks;
 use crate::heap::scene::ActingThread;
-use crate::symbols::Module;
+use crate::profile::HiddenLeaks;
+use crate::symbols::{Module, Modules};
 
 /// An allocator's arena is at least this large. A smaller mapping with a block in it may hold other things too.
 const SMALLEST_ARENA: u64 = 1 << 20;
+
+/// A thread that seems to use more is running somewhere else, as on a fiber.
+const LARGEST_LIVE_STACK: u64 = 64 << 20;
 
 /// Where a thread was when we looked.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,23 +32,21 @@ pub struct ThreadRoots {
     pub thread: ActingThread,
     pub regs: Registers,
     pause: Pause,
-    dead_stack: Range<Addr>,
 }
 
 impl ThreadRoots {
-    pub fn new(thread: ActingThread, regs: &Registers, pause: Pause, memory: &Memory) -> Self {
-        let red_zone = if pause == Pause::Anywhere { RED_ZONE } else { 0 };
-        let dead_stack = dead_part_of_stack(Addr(regs.rsp.saturating_sub(red_zone)), memory);
-        Self { thread, regs: *regs, pause, dead_stack }
+    pub fn new(thread: ActingThread, regs: &Registers, pause: Pause) -> Self {
+        Self { thread, regs: *regs, pause }
     }
 
     /// A thread that is not running.
-    pub fn resting(id: Pid, context: &Context, pause: Pause, memory: &Memory) -> Self {
-        Self::new(ActingThread { id, pointer: Addr(context.fs_base) }, &context.regs, pause, memory)
+    pub fn resting(id: Pid, context: &Context, pause: Pause) -> Self {
+        Self::new(ActingThread { id, pointer: Addr(context.fs_base) }, &context.regs, pause)
     }
 
     pub fn lowest_live(&self) -> Addr {
-        self.dead_stack.end
+        let red_zone = if self.pause == Pause::Anywhere { RED_ZONE } else { 0 };
+        Addr(self.regs.rsp.saturating_sub(red_zone))
     }
 
     pub fn registers(&self) -> impl Iterator<Item = Addr> + use<> {
@@ -56,56 +60,88 @@ impl ThreadRoots {
     }
 }
 
-pub fn resting_threads(threads: &[(Pid, Context)], memory: &Memory) -> Vec<ThreadRoots> {
-    threads.iter().map(|(id, context)| ThreadRoots::resting(*id, context, Pause::Anywhere, memory)).collect()
-}
-
-/// The part of a stack below `lowest_live`. It is empty if the stack shares its mapping with other data.
-fn dead_part_of_stack(lowest_live: Addr, memory: &Memory) -> Range<Addr> {
-    match memory.extent_of(lowest_live) {
-        // A stack of its own has a guard page or nothing below it.
-        Some(stack) if !memory.is_writable(stack.start - 1) => stack.start..lowest_live,
-        _ => lowest_live..lowest_live,
-    }
-}
-
-/// A thread has entered `exit`. Its frames would otherwise lie over what `main` and its callees left behind.
-pub fn clear_dead_stack(stack_pointer: Addr, memory: &mut Memory) {
-    const DEEPER_THAN_EXIT_GOES: u64 = 4096;
-    let dead = dead_part_of_stack(stack_pointer, memory);
-    let start = dead.start.max(Addr(dead.end.0.saturating_sub(DEEPER_THAN_EXIT_GOES)));
-    let _ = memory.zero_anonymous(start, dead.end - start);
+pub fn resting_threads(threads: &[(Pid, Context)]) -> Vec<ThreadRoots> {
+    threads.iter().map(|(id, context)| ThreadRoots::resting(*id, context, Pause::Anywhere)).collect()
 }
 
 /// What a scan must know of a process's past. Every profiler keeps it, since a snapshot may ask for a scan.
 #[derive(Clone, Default)]
 pub struct RootWatch {
-    /// Who each anonymous mapping may belong to. Each large one stays apart from its neighbours.
+    /// Who each mapping belongs to.
     mappings: RangeMap<Owner>,
+    /// The mapping that an observed allocator's last block lay in, or some other that needs no look.
+    last_arena: Range<Addr>,
+    pub stacks: OwnStacks,
+    /// What the threads held that a `fork` did not copy. They did not end, so that is not lost.
+    pub left_behind: Rc<[Addr]>,
     thread_local_modules: Vec<Option<Module>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Owner {
-    /// It was mapped during a call to an observed allocator.
+    /// An allocator that we know has mapped it or placed a block in it. Only its live blocks count.
     Allocator,
-    /// The mapping that started at this address is the allocator's if it has a block in it.
-    Unknown(Addr),
+    /// Each has the address at which it started, which keeps it apart from its neighbours.
+    Program(Addr),
 }
 
 impl RootWatch {
     /// A thread has made a mapping.
     pub fn mapped(&mut self, range: Range<Addr>, is_in_allocator: bool) {
-        self.mappings.remove(range.clone());
-        if is_in_allocator {
-            self.mappings.insert(range, Owner::Allocator);
-        } else if range.end - range.start >= SMALLEST_ARENA {
-            self.mappings.insert(range.clone(), Owner::Unknown(range.start));
-        }
+        self.unmapped(range.clone());
+        self.mappings.insert(
+            range.clone(),
+            if is_in_allocator { Owner::Allocator } else { Owner::Program(range.start) },
+        );
     }
 
     pub fn unmapped(&mut self, range: Range<Addr>) {
+        self.last_arena = Range::default();
+        self.stacks.unmapped(&range);
         self.mappings.remove(range);
+    }
+
+    /// An allocator that we know has returned a block. It may have mapped that memory as it started, outside any call.
+    #[inline]
+    pub fn note_allocators_block(&mut self, address: Addr, modules: &Modules) {
+        if self.last_arena.contains(&address) {
+            return;
+        }
+        let Some((mapping, &owner)) = self.mappings.get(address) else { return };
+        let is_static_data = || modules.iter().any(|module| module.extent().contains(&address));
+        if owner != Owner::Allocator && mapping.end - mapping.start >= SMALLEST_ARENA && !is_static_data() {
+            self.mappings.remove(mapping.clone());
+            self.mappings.insert(mapping.clone(), Owner::Allocator);
+        }
+        self.last_arena = mapping;
+    }
+
+    pub fn thread_started(&mut self, roots: &ThreadRoots, memory: &Memory) {
+        let top = Addr(roots.regs.rsp);
+        if let Some((mapping, _)) = self.mappings.get(top) {
+            self.stacks.add(roots.thread.id, top, roots.thread.pointer, mapping, memory);
+        }
+    }
+
+    /// The C library may unmap these threads' stacks in the child, so their words are kept here.
+    pub fn leave_behind<'a>(&mut self, threads: impl Iterator<Item = &'a ThreadRoots>, memory: &Memory) {
+        let mut words = self.left_behind.to_vec();
+        for thread in threads {
+            words.extend(thread.registers());
+            let stack = self.stacks.above(thread.lowest_live());
+            if stack.end - stack.start <= LARGEST_LIVE_STACK {
+                for_each_word(stack, memory, |_, word| words.push(word));
+            }
+        }
+        self.left_behind = words.into();
+    }
+
+    /// A thread has entered `exit`. Its frames would otherwise lie over what `main` and its callees left behind.
+    pub fn clear_dead_stack(&self, stack_pointer: Addr, memory: &mut Memory) {
+        const DEEPER_THAN_EXIT_GOES: u64 = 4096;
+        let dead = self.stacks.below(stack_pointer, memory);
+        let start = dead.start.max(Addr(dead.end.0.saturating_sub(DEEPER_THAN_EXIT_GOES)));
+        let _ = memory.zero_unshared(start, dead.end - start);
     }
 
     /// The dynamic linker numbers the modules that have thread-local variables as it loads them, and fills gaps.
@@ -132,6 +168,8 @@ impl RootWatch {
 pub struct Roots {
     /// The oldest comes first.
     pub threads: Vec<ThreadRoots>,
+    /// Why a dangling pointer may claim a block, if one may.
+    pub hidden_leaks: Option<HiddenLeaks>,
     /// They include the state of a C library's allocator that is running.
     pub(super) has_libc_allocator: bool,
     /// The replaced allocator's mappings.
@@ -145,7 +183,7 @@ impl Roots {
         regions: Vec<Range<Addr>>,
         has_libc_allocator: bool,
     ) -> Self {
-        Self { threads: Vec::new(), has_libc_allocator, regions, past: past.clone() }
+        Self { threads: Vec::new(), hidden_leaks: None, has_libc_allocator, regions, past: past.clone() }
     }
 
     /// A thread that is there already stays as it is.
@@ -155,19 +193,21 @@ impl Roots {
         self.threads.dedup_by_key(|roots| roots.thread.id);
     }
 
+    pub fn left_behind(&self) -> impl Iterator<Item = Addr> {
+        self.past.left_behind.iter().copied()
+    }
+
     /// They are in the order of the dynamic linker's numbers, which start at 1.
     pub fn thread_local_modules(&self) -> &[Option<Module>] {
         &self.past.thread_local_modules
     }
 
-    fn left_out(&self, blocks: &LiveBlocks) -> RangeMap<()> {
+    fn left_out(&self, memory: &Memory) -> RangeMap<()> {
         let mut ranges = self.regions.clone();
-        ranges.extend(self.threads.iter().map(|thread| thread.dead_stack.clone()));
-        for (range, &owner) in self.past.mappings.onwards_from(Addr::NULL) {
-            if owner == Owner::Allocator || blocks.has_any_within(&range) {
-                ranges.push(range);
-            }
-        }
+        ranges.extend(self.past.stacks.dead_parts(self.threads.iter().map(ThreadRoots::lowest_live), memory));
+        let arenas =
+            self.past.mappings.onwards_from(Addr::NULL).filter(|&(_, &owner)| owner == Owner::Allocator);
+        ranges.extend(arenas.map(|(range, _)| range));
         let mut left_out = RangeMap::default();
         for range in ranges.into_iter().filter(|range| !range.is_empty()) {
             left_out.remove(range.clone());
@@ -177,8 +217,8 @@ impl Roots {
     }
 
     /// The stretches of memory to scan, each within one page. Live blocks may still lie in them.
-    pub(super) fn stretches(&self, blocks: &LiveBlocks, memory: &Memory) -> Vec<Range<Addr>> {
-        let left_out = self.left_out(blocks);
+    pub(super) fn stretches(&self, memory: &Memory) -> Vec<Range<Addr>> {
+        let left_out = self.left_out(memory);
         let mut stretches = Vec::new();
         for page in memory.pages_with_data() {
             let end = page + PAGE_SIZE;

@@ -86,6 +86,13 @@ impl<'a> Judge<'a> {
                     self.profile.name
                 ));
             };
+            if let Some(cause) = run.json.hidden_leaks {
+                self.result.warnings.push(format!(
+                    "{} has only a lower bound of its leaks. {}",
+                    self.profile.name,
+                    cause.explanation()
+                ));
+            }
             if self.measure("the memory lost", " B", lost.totals.heap, budget) {
                 self.explain(largest_stacks(lost));
             }

@@ -65,6 +65,12 @@ pub struct Diff {
 impl Diff {
     /// `old` and `new` may be one profile.
     pub fn new(old: &StoredProfile, new: &StoredProfile, request: DiffRequest) -> Result<Self, String> {
+        if ptr::eq(old, new) && old.known_moment(MomentChoice::Peak) != MomentChoice::Peak {
+            return Err(format!(
+                "{} has only one instant of several processes; compare it with another snapshot",
+                old.name
+            ));
+        }
         // The other side's peak would be no match for an instant.
         let known = |choice| old.known_moment(new.known_moment(choice));
         let request = DiffRequest { from: known(request.from), to: known(request.to), ..request };

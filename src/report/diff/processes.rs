@@ -25,7 +25,8 @@ struct ProcessChange {
 
 /// Each process and its bytes, if the run has them for that moment.
 fn shares(run: &RunRecord, choice: MomentChoice) -> Option<impl Iterator<Item = (&JsonProcess, u64)>> {
-    let processes = &run.json.processes;
+    let json = &run.json;
+    let processes = if json.processes.is_empty() { json.snapshot_of.as_slice() } else { &json.processes };
     let is_known = !processes.is_empty() && !matches!(choice, MomentChoice::Snapshot(_));
     let bytes = move |process: &JsonProcess| {
         if choice == MomentChoice::Peak { process.peak_bytes } else { process.at_exit_bytes }
@@ -34,8 +35,11 @@ fn shares(run: &RunRecord, choice: MomentChoice) -> Option<impl Iterator<Item = 
 }
 
 impl ProcessesDiff {
-    /// Returns `None` unless both sides have processes, and one of those has changed.
+    /// Returns `None` unless a side has several processes, and one has changed.
     pub fn between(old: (&RunRecord, MomentChoice), new: (&RunRecord, MomentChoice)) -> Option<Self> {
+        if old.0.json.processes.is_empty() && new.0.json.processes.is_empty() {
+            return None;
+        }
         let before = shares(old.0, old.1)?.map(|(process, bytes)| (process, Bytes::before(bytes)));
         let after = shares(new.0, new.1)?.map(|(process, bytes)| (process, Bytes::after(bytes)));
         // A process may change its title, so that cannot match it.

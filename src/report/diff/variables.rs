@@ -8,6 +8,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use super::changes::{Bytes, markdown_heading};
 use crate::naming::holder::Holder;
 use crate::naming::names::shorten;
+use crate::profile::processes::JsonProcess;
 use crate::profile::retainers::Retainer;
 use crate::report::grouping::Groups;
 use crate::report::markdown;
@@ -73,9 +74,13 @@ impl VariablesDiff {
         (new, to): (&RunRecord, MomentChoice),
         groups: &Groups,
     ) -> Option<Self> {
+        // A server may fork between two snapshots, and then only one has its roots under their processes.
+        let has_processes = !old.json.processes.is_empty() || !new.json.processes.is_empty();
+        let [old_root, new_root] = [old, new]
+            .map(|run| run.json.snapshot_of.as_ref().filter(|_| has_processes).map(JsonProcess::root_name));
         let mut paths = PathSums { sums: BTreeMap::new(), groups };
-        paths.add(old, &[], old.retainers(from)?, Bytes::before);
-        paths.add(new, &[], new.retainers(to)?, Bytes::after);
+        paths.add(old, old_root.as_deref().as_slice(), old.retainers(from)?, Bytes::before);
+        paths.add(new, new_root.as_deref().as_slice(), new.retainers(to)?, Bytes::after);
         let mut changes = Vec::new();
         for (path, sum) in paths.sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0) {
             let direction = sum.bytes.change().signum();

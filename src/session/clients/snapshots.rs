@@ -64,6 +64,15 @@ impl<'a> Snapshots<'a> {
         let snapshots = books.profile.snapshots_until(now);
         let subject = Subject::of(profile, &books, now, end_time(&snapshots));
         let mut draft = records.draft(&subject, profile);
+        if records.whole_tree().is_none() {
+            let listing = profile.owner.listing();
+            draft.json.snapshot_of = Some(JsonProcess {
+                at_exit_bytes: draft.json.at_exit.bytes,
+                peak_bytes: draft.json.peak.bytes,
+                own_peak_bytes: draft.json.peak.bytes,
+                ..listing
+            });
+        }
         if self.scans {
             let analyses = records.options.analyses.for_snapshot(Some(&profile.account));
             let members = self
@@ -96,8 +105,13 @@ impl<'a> Snapshots<'a> {
         let (members, instructions) = self.members();
         let now = ProgramTime { instructions, ..oldest.time_at(self.kernel.now()) };
         let count = members.len();
-        let gathering =
-            Gathering::new(members, records.options.profile.clone(), now, &mut records.frames.borrow_mut());
+        let gathering = Gathering::new(
+            members,
+            &self.processes.past,
+            records.options.profile.clone(),
+            now,
+            &mut records.frames.borrow_mut(),
+        );
         let books = gathering.books();
         let snapshots = [books.profile.snapshot(now, true)];
         let subject = Subject::of(&merged, books, now, end_time(&snapshots));
@@ -138,7 +152,7 @@ impl<'a> Snapshots<'a> {
         let contexts = self.kernel.contexts_of(space.owner.pid);
         let scene = self.records.scene(space, self.kernel.now());
         let scanned = self.kernel.with_memory_of(space.owner.pid, |memory| {
-            scanner.scan_now(snapshot, resting_threads(&contexts, memory), memory, scene)
+            scanner.scan_now(snapshot, resting_threads(&contexts), memory, scene)
         });
         let scanned = scanned.ok_or_else(|| format!("process {} is ending; try again", space.owner.label))?;
         scanned.or(Err("a signal to the run has interrupted the scan".to_owned()))

@@ -208,6 +208,17 @@ impl Memory {
         Ok(())
     }
 
+    /// The same, but for the pages that another process has too, since a write would copy those.
+    pub fn zero_unshared(&mut self, start: Addr, length: u64) -> Result<(), Errno> {
+        for piece in pieces(start, length) {
+            let entry = self.space.table.get(piece.address.page_start());
+            if entry.is_some_and(|entry| self.frames.state(entry.frame).references == 1) {
+                self.zero_anonymous(piece.address, piece.size as u64)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Copies between disjoint ranges of anonymous memory, without giving untouched pages a frame.
     pub fn copy_anonymous(&mut self, from: Addr, to: Addr, length: u64) -> Result<(), Errno> {
         for source in pieces(from, length) {

@@ -162,6 +162,11 @@ impl Memory {
         space.table.get(page).filter(|_| space.id == id).map(|entry| entry.frame)
     }
 
+    /// Whether anything of the guest's still holds a frame.
+    pub fn is_in_use(&self, frame: PageFrame) -> bool {
+        self.frames.state(frame).references > 0
+    }
+
     /// The part of [`Self::resident_bytes`] that is shared memory.
     pub(crate) fn resident_shared_bytes(&self, id: SpaceId) -> u64 {
         self.space_with(id).residency.shared_pages * PAGE_SIZE

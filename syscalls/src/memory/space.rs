@@ -110,7 +110,7 @@ impl Memory {
     }
 
     /// Drops the frames of a range, so that it reads as zeros or as its file again.
-    pub(crate) fn discard(&mut self, range: Range<Addr>) {
+    pub fn discard(&mut self, range: Range<Addr>) {
         self.discard_where(range, |_| true);
     }
 

@@ -225,7 +225,7 @@ fn add_child(k: &mut Kernel, flags: CloneFlags, arguments: &CloneArguments) -> R
     }
     k.add_task(tid, task);
     if flags.contains(CloneFlags::VM) {
-        k.report(Event::ThreadStarted { thread: tid });
+        k.report(Event::ThreadStarted { thread: tid, is_own_process: !flags.contains(CloneFlags::THREAD) });
     }
     Ok(tid)
 }

@@ -197,6 +197,7 @@ pub fn exit(k: &mut Kernel, code: i32) -> Sys<()> {
     if k.process().threads.len() == 1 {
         return exit_group(k, code);
     }
+    k.report(Event::ThreadEnded { space: k.process().space, thread: tid });
     k.remove_task(tid);
     k.reassign_signals(pid);
     Ok(())

@@ -7,6 +7,7 @@
  * @property {string[]} warnings
  * @property {string} subject What the bytes are, as in "the heap".
  * @property {string} timeUnit
+ * @property {boolean} isOnlyNow The profile is one instant, which stands for its peak.
  * @property {boolean} hasOneClock The baseline, if any, has the same unit of time.
  * @property {Frame[]} frames
  * @property {Holder[]} holders

@@ -36,7 +36,7 @@ function holderRow({ holder, amount, label }, share, view) {
 
 function drawPeak() {
   byId("headline").replaceChildren(
-    `${capitalised(data.subject)} peaked at `,
+    `${capitalised(data.subject)} ${data.isOnlyNow ? "is now" : "peaked at"} `,
     make("strong", {}, sizeText(peak.heap)),
   );
   byId("peak").textContent =
