@@ -41,6 +41,15 @@ pub struct Retainer {
     pub bytes: u64,
     /// This includes the children's blocks.
     pub blocks: u64,
+    /// How many of `bytes` have this owner only by a guess.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub guessed_bytes: u64,
+    /// The other variables that lead to some of its own blocks. Freeing this one would not free those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_held_by: Vec<Rival>,
+    /// Its lost blocks keep each other by counted references.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cycles: Option<Cycles>,
     /// What its own blocks hold, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<Items>,
@@ -50,6 +59,31 @@ pub struct Retainer {
     /// The largest comes first.
     #[serde(default)]
     pub children: Vec<Retainer>,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rival {
+    /// The name of a root.
+    pub name: String,
+    /// How many pointers lead from it to the row's blocks.
+    pub pointers: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cycles {
+    pub count: u64,
+    /// The types and fields of the first of them. It ends with the type that it starts with.
+    pub path: Vec<String>,
+}
+
+impl Cycles {
+    pub fn phrase(&self) -> String {
+        format!("{} cycle{}: {}", self.count, if self.count == 1 { "" } else { "s" }, self.path.join(" -> "))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,6 +118,11 @@ impl Retainer {
     /// The bytes that none of its children holds.
     pub fn own_bytes(&self) -> u64 {
         self.children.iter().fold(self.bytes, |rest, child| rest.saturating_sub(child.bytes))
+    }
+
+    /// The guessed bytes that none of its children holds.
+    pub fn own_guessed_bytes(&self) -> u64 {
+        self.children.iter().fold(self.guessed_bytes, |rest, child| rest.saturating_sub(child.guessed_bytes))
     }
 
     /// The blocks that none of its children holds.

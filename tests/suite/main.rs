@@ -26,6 +26,7 @@ mod massif;
 mod modes;
 mod option_sources;
 mod outside;
+mod owners;
 mod page;
 mod profiles;
 mod programs;

@@ -127,7 +127,12 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
     let mut field = |name| find_field(record, name, types, DEEPEST_FIELD).map(|(offset, _)| offset);
     if let Some(&(_, index, links)) = LINKED.iter().find(|(template, ..)| is(template)) {
         let buckets = field("_M_buckets").or_else(|| field("__bucket_list_"));
-        return Some(Container::Linked { element: element_of_node(record, index, types)?, links, buckets });
+        let element = element_of_node(record, index, types)?;
+        return Some(Container::Linked {
+            element,
+            links: links.next_multiple_of(types.alignment(element)),
+            buckets,
+        });
     }
     let element = argument(0)?;
     // libstdc++'s `vector` and `deque` lack the fields of libc++'s, and are known by their bases.

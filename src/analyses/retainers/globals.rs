@@ -111,9 +111,13 @@ pub fn offer_words(words: Vec<DataWord>, graph: &Graph, owners: &mut Owners) {
         let read = |offset| word_at(variable.start + offset, graph.memory);
         for DataWord { address, pointer, .. } in words {
             match (variable.type_id, &variable.name) {
-                (Some(type_id), _) => {
-                    owners.offer_typed(row, type_id, address - variable.start, pointer, &read)
-                }
+                (Some(type_id), _) => owners.offer_typed(
+                    Source::Variable(row),
+                    type_id,
+                    address - variable.start,
+                    pointer,
+                    &read,
+                ),
                 (None, Some(_)) => owners.offer_word(Source::Variable(row), pointer),
                 (None, None) => owners.offer_word(Source::Unnamed(row), pointer),
             }
@@ -147,7 +151,7 @@ impl<'a> Globals<'a> {
                 }
                 let area = DataArea { module, base: module.loaded(0), thread: None };
                 self.graph.for_each_root_word(part, |address, pointer| {
-                    if owners.is_unclaimed(pointer) && !threads.has(address) {
+                    if owners.is_to_block(pointer) && !threads.has(address) {
                         words.push(DataWord { area, address, pointer });
                     }
                 });

@@ -5,7 +5,11 @@
 
 mod classes;
 mod containers;
+mod contents;
+mod erased;
+mod evidence;
 mod globals;
+mod lost;
 mod orphans;
 mod owners;
 mod page;

@@ -1,28 +1,36 @@
-//! Gives each block one owner, breadth first.
+//! Gives each block one owner, breadth first, by the best evidence. All paths of one [`Claim`] are finished before any of
+//! the next, whatever their roots.
 //!
-//! A pointer that stays within a row, as a list's links do, is followed before any other. So a container is whole
-//! before a pointer from elsewhere can take a part of it. There is no recursion, since lists are millions long.
+//! A pointer that stays within a row, as a list's links do, is followed before any other of its strength. So a container
+//! is whole before a pointer from elsewhere can take a part of it. There is no recursion, since lists are millions long.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
+use rustc_hash::FxHashSet;
 
-use super::classes::Classes;
+use super::contents::{BlockTypes, Contents};
+use super::erased::Erased;
+use super::evidence::{Guesses, Queues};
+use super::globals::module_extents;
+use super::lost;
 use super::rows::{Item, RowId, Rows};
 use super::search::Search;
-use super::slots::{Claim, Count, Layouts, Position, Slot, Target, ValueReader};
+use super::slots::{Claim, Field, Layouts, Position, Slot, Target, ValueReader};
 use super::views::{BlockWord, Span, View};
-use crate::heap::graph::{Graph, word_at};
+use crate::heap::graph::{Graph, for_each_word, word_at};
 use crate::profile::retainers::Retainer;
-use crate::symbols::{TypeId, Types};
+use crate::symbols::{TypeId, TypeKind, Types};
 
+const CLOSURE: &str = "(closure)";
 const LOST: &str = "(lost)";
 
 /// What a pointer lies in.
 #[derive(Clone, Copy)]
 pub enum Source {
     Variable(RowId),
+    /// A local of a function that is running, which may only be a cursor or a copy of an argument.
+    Local(RowId),
     /// A root whose name says little, so its blocks get rows of their own.
     Unnamed(RowId),
     Block(RowId, usize),
@@ -30,8 +38,12 @@ pub enum Source {
 
 impl Source {
     fn row(self) -> RowId {
-        let (Self::Variable(row) | Self::Unnamed(row) | Self::Block(row, _)) = self;
+        let (Self::Variable(row) | Self::Local(row) | Self::Unnamed(row) | Self::Block(row, _)) = self;
         row
+    }
+
+    fn block(self) -> Option<usize> {
+        if let Self::Block(_, block) = self { Some(block) } else { None }
     }
 }
 
@@ -40,24 +52,38 @@ impl Source {
 struct Edge {
     block: usize,
     row: RowId,
-    view: View,
-    /// The offset in the block at which the view starts.
-    start: u64,
-    count: Option<Count>,
+    contents: Contents,
     is_librarys: bool,
+    /// The block has been taken already, and this gives a later part of it a type.
+    is_part: bool,
+    claim: Claim,
+    from: Source,
+    /// Each group of roots has a round of its own, which the edges from it keep.
+    round: u32,
 }
 
 pub struct Owners<'a> {
     search: &'a Search<'a>,
     graph: &'a Graph<'a>,
     layouts: Layouts,
-    classes: Classes,
+    block_types: BlockTypes<'a>,
     rows: Rows,
     owners: Vec<Option<RowId>>,
-    /// The best claim to each block that is waiting.
+    /// The best claim to each block so far.
     claims: Vec<Option<Claim>>,
-    /// The waiting edges, by claim.
-    waiting: [VecDeque<Edge>; 3],
+    waiting: Queues<Edge>,
+    /// The weakest claims that are being handed out.
+    weakest: Claim,
+    /// That of the edge whose block is being read, or else of the roots that are being offered.
+    round: u32,
+    rounds: u32,
+    guesses: Guesses,
+    parts: FxHashSet<Addr>,
+    /// The blocks that a plain pointer among the locals has taken.
+    held_by_cursors: FxHashSet<usize>,
+    /// The lost block that is being followed, until a cycle through it is found.
+    leader: Option<usize>,
+    lost: Option<RowId>,
     /// These have taken their blocks, whose own words are still to be followed.
     taken: Vec<Edge>,
     /// The blocks of [`Search::growth`], and the edge by which a library's container has taken one of them.
@@ -78,12 +104,23 @@ impl<'a> Owners<'a> {
         Self {
             search,
             graph,
-            layouts: Layouts::new(Types::new(graph.modules.iter().map(|module| module.object).collect())),
-            classes: Classes::new(graph),
+            layouts: Layouts::new(
+                Types::new(graph.modules.iter().map(|module| module.object).collect()),
+                Erased::new(module_extents(graph.modules)),
+            ),
+            block_types: BlockTypes::new(search),
             rows: Rows::new(),
             owners: vec![None; blocks.count()],
             claims: vec![None; blocks.count()],
-            waiting: Default::default(),
+            waiting: Queues::new(),
+            weakest: Claim::Owning,
+            round: 0,
+            rounds: 0,
+            guesses: Guesses::new(blocks.count()),
+            held_by_cursors: FxHashSet::default(),
+            parts: FxHashSet::default(),
+            leader: None,
+            lost: None,
             taken: Vec::new(),
             growing,
             grown_from: None,
@@ -100,13 +137,13 @@ impl<'a> Owners<'a> {
         self.rows.child(RowId::TOP, &name.into(), type_name)
     }
 
-    fn unclaimed_block(&self, pointer: Addr) -> Option<usize> {
-        self.graph.blocks.index_containing(pointer).filter(|&block| self.owners[block].is_none())
+    pub fn is_to_block(&self, pointer: Addr) -> bool {
+        self.graph.blocks.index_containing(pointer).is_some()
     }
 
     /// Whether it points to a block that has no owner yet.
     pub fn is_unclaimed(&self, pointer: Addr) -> bool {
-        self.unclaimed_block(pointer).is_some()
+        self.graph.blocks.index_containing(pointer).is_some_and(|block| self.owners[block].is_none())
     }
 
     /// Offers a root's word that has no type.
@@ -117,63 +154,103 @@ impl<'a> Owners<'a> {
     /// Offers the word at an offset in a variable.
     pub fn offer_typed(
         &mut self,
-        row: RowId,
+        source: Source,
         type_id: TypeId,
         offset: u64,
         pointer: Addr,
         read: ValueReader,
     ) {
         let position = Position { type_id, start: 0, offset };
-        self.follow(Source::Variable(row), pointer, |layouts| layouts.slot_at(position, read));
+        self.follow(source, pointer, |layouts| layouts.slot_at(position, read));
     }
 
     /// Hands out every block that the waiting claims of at least this strength lead to.
     pub fn settle(&mut self, weakest: Claim) {
+        self.weakest = weakest;
         loop {
             if let Some(edge) = self.taken.pop() {
+                self.round = edge.round;
                 self.follow_words(edge);
                 continue;
             }
             // All that one weak claim leads to is handed out before the next, which may point into the same structure.
-            let mut strongest_first = self.waiting[weakest as usize..].iter_mut().rev();
-            let Some(edge) = strongest_first.find_map(VecDeque::pop_front) else { return };
+            let Some(edge) = self.waiting.pop(weakest) else { break };
             self.take(edge);
         }
+        self.rounds += 1;
+        self.round = self.rounds;
     }
 
     /// While a container moves to a larger block, it points to one of the two and only its own code to the other.
     pub fn finish_growth(&mut self) {
         let (Some([old, new]), Some(edge)) = (self.growing, self.grown_from) else { return };
-        let (block, view) = match edge.view {
+        let (block, view) = match edge.contents.view {
             View::Array { element, .. } if edge.block == old => {
                 (new, View::Array { element, live: Span { first: 0, count: u64::MAX } })
             }
             _ => (if edge.block == old { new } else { old }, View::Untyped),
         };
-        self.take(Edge { block, view, start: 0, count: None, ..edge });
+        if self.owners[block].is_none() {
+            self.take(Edge { block, contents: Contents { view, ..Contents::UNTYPED }, ..edge });
+        }
         self.settle(Claim::Owning);
     }
 
+    /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
     pub fn into_retainers(mut self) -> Vec<Retainer> {
-        let lost = self.root(LOST, None);
-        for block in 0..self.owners.len() {
+        let lost_row = self.root(LOST, None);
+        self.lost = Some(lost_row);
+        let mut unowned =
+            Vec::from_iter((0..self.owners.len()).filter(|&block| self.owners[block].is_none()));
+        // A cycle is best entered where its type is known, and at its oldest block.
+        unowned.sort_by_cached_key(|&block| {
+            (self.block_types.own_type(block, &mut self.layouts).is_none(), self.graph.blocks.get(block).id)
+        });
+        for block in lost::leaders(self.graph, &unowned) {
             if self.owners[block].is_none() {
-                let label = self.label(block);
-                self.owners[block] = Some(self.rows.child(lost, &label, None));
+                self.follow_lost(block, lost_row);
             }
         }
-        let owned =
-            self.search.counted_blocks().filter_map(|(block, live)| Some((self.owners[block]?, live)));
+        let guessed = self.guesses.by_block();
+        let owned = self
+            .search
+            .counted_blocks()
+            .filter_map(|(block, live)| Some((self.owners[block]?, live, guessed[block])));
         self.rows.into_retainers(owned)
+    }
+
+    fn follow_lost(&mut self, block: usize, lost_row: RowId) {
+        let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
+        let mut edge =
+            self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
+        let item = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types));
+        let label = item.map_or_else(|| self.label(block), |item| item.type_name);
+        edge.row = self.rows.child(lost_row, &label, None);
+        self.leader = Some(block);
+        self.take(edge);
+        self.settle(Claim::Doubtful);
     }
 
     fn take(&mut self, edge: Edge) {
         if self.owners[edge.block].is_some() {
-            return;
+            return self.note_rival(edge.block, edge.from, edge.claim, edge.is_librarys);
         }
         self.owners[edge.block] = Some(edge.row);
+        self.claims[edge.block] = Some(edge.claim);
+        if matches!(edge.from, Source::Local(_)) && !edge.is_librarys {
+            self.held_by_cursors.insert(edge.block);
+            // A view of text among the locals is as often stale as not.
+            if edge.claim == Claim::Borrowed {
+                self.guesses.doubt(edge.block);
+            }
+        }
+        self.guesses.note_taken(edge.block, edge.from.block());
+        // That a block is lost is certain, however it hangs from the others.
+        if edge.claim <= Claim::Untyped && self.lost.is_none() {
+            self.guesses.doubt(edge.block);
+        }
         if self.search.is_counted[edge.block]
-            && let Some(item) = edge.count.and_then(|count| Item::of(count, &mut self.layouts.types))
+            && let Some(item) = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types))
         {
             self.rows.count(edge.row, item);
         }
@@ -182,15 +259,64 @@ impl<'a> Owners<'a> {
         }
         // A pool that was taken from `malloc` is in use as long as a block in it is.
         if let Some(block) = self.graph.blocks.enclosing(edge.block) {
-            self.wait(Edge { block, view: View::Untyped, start: 0, count: None, ..edge }, Claim::Doubtful);
+            let from = Source::Block(edge.row, edge.block);
+            self.wait(Edge { block, contents: Contents::UNTYPED, claim: Claim::Doubtful, from, ..edge });
         }
         self.taken.push(edge);
     }
 
-    fn wait(&mut self, edge: Edge, claim: Claim) {
-        if self.claims[edge.block] < Some(claim) {
-            self.claims[edge.block] = Some(claim);
-            self.waiting[claim as usize].push_back(edge);
+    /// A word from `source` points to a block that has an owner.
+    fn note_rival(&mut self, block: usize, source: Source, claim: Claim, is_librarys: bool) {
+        let Some(row) = self.owners[block].filter(|&row| self.is_rival(row, source)) else { return };
+        // Functions pass plain pointers on, so such a local says something only if it is the better evidence.
+        let is_alias =
+            matches!(source, Source::Local(_)) && !is_librarys && Some(claim) <= self.claims[block];
+        if is_alias {
+            return;
+        }
+        if claim >= Claim::Opaque {
+            self.rows.note_rival(row, source.row());
+        }
+        // What may only borrow is sure to keep a block only while nothing else may.
+        let may_borrow = self.claims[block] <= Some(Claim::Opaque) || self.held_by_cursors.contains(&block);
+        if may_borrow && claim >= Claim::Untyped {
+            self.guesses.doubt(block);
+        }
+    }
+
+    fn is_rival(&self, owner: RowId, source: Source) -> bool {
+        let is_named = !matches!(source, Source::Unnamed(_));
+        is_named && self.lost.is_none() && self.rows.root_of(owner) != self.rows.root_of(source.row())
+    }
+
+    /// An owning edge that comes second waits too, so that it is noted as a rival.
+    fn wait(&mut self, edge: Edge) {
+        let best = &mut self.claims[edge.block];
+        if *best < Some(edge.claim) || edge.claim >= Claim::Opaque {
+            *best = (*best).max(Some(edge.claim)).filter(|_| self.owners[edge.block].is_none()).or(*best);
+            self.waiting.push(edge, edge.claim, edge.round);
+        }
+    }
+
+    /// A block may hold several structs, of which the first points to a later one, as Lua's thread does to its state.
+    fn follow_part(&mut self, edge: Edge, word: &BlockWord, pointer: Addr) {
+        let live = self.graph.blocks.get(edge.block);
+        let View::Single(first) = edge.contents.view else { return };
+        let start = pointer - live.address;
+        if edge.is_part || start < edge.contents.start.saturating_add(self.layouts.types.get(first).size) {
+            return;
+        }
+        self.layouts.fields.clear();
+        let Slot { claim: Claim::Owning, target: Target::Value(part), .. } =
+            edge.contents.view.slot_at(word, &mut self.layouts)
+        else {
+            return;
+        };
+        let layout = self.layouts.types.get(part);
+        let fits = layout.size <= live.block.requested - start;
+        if fits && matches!(layout.kind, TypeKind::Record(_)) && self.parts.insert(pointer) {
+            let row = (0..self.layouts.fields.len()).fold(edge.row, |row, field| self.step(row, field));
+            self.taken.push(Edge { row, contents: Contents::single(part, start), is_part: true, ..edge });
         }
     }
 
@@ -198,85 +324,130 @@ impl<'a> Owners<'a> {
         let graph = self.graph;
         let live = graph.blocks.get(edge.block);
         let read = |offset| word_at(live.address + offset, graph.memory);
-        graph.for_each_word_of(edge.block, |address, pointer| {
+        let part = match edge.contents.view {
+            View::Single(part) if edge.is_part => Some(
+                live.address + edge.contents.start
+                    ..live.address + edge.contents.start + self.layouts.types.get(part).size,
+            ),
+            _ => None,
+        };
+        let visit = |address: Addr, pointer| {
             let word = BlockWord {
                 offset: address - live.address,
-                start: edge.start,
+                start: edge.contents.start,
                 end: live.block.requested,
                 read: &read,
             };
+            if (live.address..live.address + live.block.requested).contains(&pointer) {
+                self.follow_part(edge, &word, pointer);
+            }
             self.follow(Source::Block(edge.row, edge.block), pointer, |layouts| {
-                edge.view.slot_at(&word, layouts)
+                edge.contents.view.slot_at(&word, layouts)
             });
-        });
+        };
+        match part {
+            Some(extent) => for_each_word(extent, graph.memory, visit),
+            None => graph.for_each_word_of(edge.block, visit),
+        }
     }
 
     fn follow(&mut self, source: Source, pointer: Addr, find_slot: impl FnOnce(&mut Layouts) -> Slot) {
-        let Some(block) = self.unclaimed_block(pointer) else { return };
-        self.layouts.fields.clear();
-        let slot = find_slot(&mut self.layouts);
-        let mut claim = slot.claim;
-        if claim == Claim::Owning && !slot.is_librarys && !self.graph.counts_as_start(pointer, block) {
-            claim = Claim::Borrowed;
-        }
-        if claim != Claim::Owning && self.claims[block] >= Some(claim) {
+        let Some(block) = self.graph.blocks.index_containing(pointer) else { return };
+        let owner = self.owners[block];
+        if owner.is_some_and(|owner| !self.is_rival(owner, source) && self.leader != Some(block)) {
             return;
         }
-        let mut edge = self.edge_to(block, pointer, slot, source.row());
-        for (name, type_id) in &self.layouts.fields {
-            edge.row = self.rows.child(edge.row, name, Some(self.layouts.types.name(*type_id)));
+        self.layouts.fields.clear();
+        let mut slot = find_slot(&mut self.layouts);
+        if !slot.is_librarys && !self.graph.counts_as_start(pointer, block) {
+            slot.claim = slot.claim.min(self.claim_from_within(slot));
         }
-        if matches!(slot.target, Target::Unexplained) {
-            edge.row = self.labelled_row(source, block, edge.row);
+        if let Some(owner) = owner {
+            if slot.is_counted
+                && slot.claim == Claim::Owning
+                && self.leader.take_if(|leader| *leader == block).is_some()
+            {
+                self.rows.note_cycle(
+                    owner,
+                    source.row(),
+                    self.layouts.fields.iter().map(|field| field.name.clone()),
+                );
+            }
+            // A suspended function's local is a root of its own, whichever task it lies in.
+            let local = self.layouts.fields.iter().rposition(|field| field.is_root);
+            let source = local.map_or(source, |index| Source::Variable(self.step(RowId::TOP, index)));
+            return self.note_rival(block, source, slot.claim, slot.is_librarys);
         }
-        if let Some(item) = edge.count.and_then(|count| Item::of(count, &mut self.layouts.types)) {
-            edge.row = self.rows.holder_of(&item, edge.row);
+        if slot.claim < Claim::Opaque && self.claims[block] >= Some(slot.claim) {
+            return;
         }
-        match source {
-            Source::Block(row, _) if claim == Claim::Owning && row == edge.row => self.take(edge),
-            _ => self.wait(edge, claim),
+        let edge = self.edge_with_row(block, pointer, slot, source);
+        let stays_in_row = matches!(source, Source::Block(row, _) if row == edge.row);
+        if stays_in_row
+            && edge.claim >= self.weakest
+            && !matches!(edge.claim, Claim::Embedded | Claim::Borrowed | Claim::Stray | Claim::Doubtful)
+        {
+            self.take(edge);
+        } else {
+            self.wait(edge);
         }
     }
 
-    /// Works out what the block holds.
-    fn edge_to(&mut self, block: usize, pointer: Addr, slot: Slot, row: RowId) -> Edge {
-        let live = self.graph.blocks.get(block);
-        let start = pointer - live.address;
-        let mut edge =
-            Edge { block, row, view: View::Untyped, start, count: None, is_librarys: slot.is_librarys };
-        let declared = match slot.target {
-            Target::Contents(view, count) => return Edge { view, count, ..edge },
-            Target::Value(declared) => Some(declared),
-            Target::Opaque | Target::Unexplained => None,
-        };
-        let types = &mut self.layouts.types;
-        let declared_size = declared.map_or(0, |declared| types.get(declared).size);
-        if let Some(class) = self.classes.of(pointer, self.graph, types)
-            && let Some(real) = class.type_id
-            && let Some(start) = start.checked_sub(class.base_offset)
-            && types.get(real).size > declared_size
+    /// The most that a pointer into the middle of a block can claim.
+    fn claim_from_within(&mut self, slot: Slot) -> Claim {
+        match slot.target {
+            _ if slot.claim <= Claim::Untyped => Claim::Stray,
+            Target::Value(target) if matches!(self.layouts.types.get(target).kind, TypeKind::Record(_)) => {
+                Claim::Embedded
+            }
+            _ => Claim::Borrowed,
+        }
+    }
+
+    /// The row that one of the last word's fields leads to.
+    fn step(&mut self, row: RowId, field: usize) -> RowId {
+        let Field { name, type_id, is_root } = &self.layouts.fields[field];
+        let parent = if *is_root && self.lost.is_none() { RowId::TOP } else { row };
+        self.rows.child(parent, name, type_id.map(|id| self.layouts.types.name(id)))
+    }
+
+    fn edge_with_row(&mut self, block: usize, pointer: Addr, slot: Slot, source: Source) -> Edge {
+        let mut edge = self.edge_to(block, pointer, slot, source);
+        for field in 0..self.layouts.fields.len() {
+            edge.row = self.step(edge.row, field);
+        }
+        if let Source::Block(row, from) = source
+            && self.rows.root_of(row) != self.rows.root_of(edge.row)
         {
-            return Edge {
-                view: View::Single(real),
-                start,
-                count: Some(Count { type_id: real, count: 1 }),
-                ..edge
-            };
+            edge.from = Source::Block(edge.row, from);
         }
-        if let Some(declared) = declared {
-            let room = live.block.requested.saturating_sub(start);
-            (edge.view, edge.count) = View::through_pointer(declared, room, &mut self.layouts);
+        match slot.target {
+            Target::Unexplained => edge.row = self.labelled_row(source, block, edge.row),
+            Target::Concrete(concrete) => {
+                let name = self.layouts.types.name(concrete.type_id);
+                let is_closure = name.starts_with("(unnamed type)")
+                    || name.starts_with("{closure")
+                    || name.contains("<lambda");
+                edge.row = self.rows.child(edge.row, &if is_closure { CLOSURE.into() } else { name }, None);
+            }
+            _ => {}
         }
-        if matches!(edge.view, View::Untyped) {
-            edge.start = 0;
+        if let Some(item) = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types)) {
+            edge.row = self.rows.holder_of(&item, edge.row);
         }
         edge
+    }
+
+    fn edge_to(&mut self, block: usize, pointer: Addr, slot: Slot, from: Source) -> Edge {
+        let contents = self.block_types.behind(block, pointer, slot, &mut self.layouts);
+        let Slot { claim, is_librarys, .. } = slot;
+        Edge { block, row: from.row(), contents, is_librarys, is_part: false, claim, from, round: self.round }
     }
 
     /// Without types, blocks of one class or from one function count as one structure.
     fn labelled_row(&mut self, source: Source, block: usize, row: RowId) -> RowId {
         let from = match source {
-            Source::Variable(_) => return row,
+            Source::Variable(_) | Source::Local(_) => return row,
             Source::Block(_, from) => Some(from),
             Source::Unnamed(_) => None,
         };
@@ -295,10 +466,6 @@ impl<'a> Owners<'a> {
     }
 
     fn label(&mut self, block: usize) -> Rc<str> {
-        let live = self.graph.blocks.get(block);
-        match self.classes.of(live.address, self.graph, &mut self.layouts.types) {
-            Some(class) => class.label.clone(),
-            None => self.search.sites.label(live.block.site),
-        }
+        self.block_types.label(block, &mut self.layouts.types)
     }
 }

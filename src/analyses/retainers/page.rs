@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::summary::{guess_note, rivals_note};
 use crate::naming::names::shorten;
 use crate::profile::retainers::Retainer;
 use crate::report::html::tabs::{Column, Part, Row, Tab, holder_rows};
@@ -73,6 +74,9 @@ fn note(retainer: &Retainer) -> String {
     if let Some(items) = &retainer.items {
         facts.push(format!("{} × {}", with_commas(items.count), shorten(&items.type_name)));
     }
+    facts.extend(guess_note(retainer.guessed_bytes, retainer.bytes));
+    facts.extend(retainer.cycles.as_ref().map(|cycles| cycles.phrase()));
+    facts.extend(rivals_note(&[retainer]));
     facts.join(", ")
 }
 

@@ -14,6 +14,8 @@ use super::waste::{self, unwritten_bytes};
 use crate::heap::events::{BlockChange, Context, Occasion, PerProcess, ProcessEvent, ProcessHeap};
 use crate::heap::graph::{Graph, Pause, Roots, ThreadRoots};
 use crate::heap::{BlockId, LiveBlock, LiveBlocks};
+use crate::profile::FrameId;
+use crate::stacks::Cursor;
 use crate::symbols::Modules;
 
 /// The heap may outgrow the frozen moment by one part in this many, which keeps that within 5% of the peak.
@@ -62,32 +64,35 @@ struct Frozen {
     /// Until the turn ends, the roots have only the thread that was running.
     has_all_threads: bool,
     modules: Modules,
-    /// These are kept if the process was about to free a block.
-    latest: Option<LatestBlocks>,
+    /// If the process was about to free a block, its latest ones and the caller of `free`.
+    latest: Option<(LatestBlocks, Cursor)>,
     /// Its blocks that have been freed since, in that order.
     gone: Vec<LiveBlock>,
     /// What each large one of those had left unwritten when it was freed.
     left_unwritten: FxHashMap<Addr, u64>,
 }
 
-/// The addresses and sizes of the blocks that were allocated last, in a ring.
+/// The blocks that were allocated last, in a ring.
 #[derive(Clone, Copy, Default)]
 struct LatestBlocks {
-    ring: [(Addr, u64); LATEST_BLOCKS],
+    ring: [Option<LiveBlock>; LATEST_BLOCKS],
     next: usize,
 }
 
 impl LatestBlocks {
     fn push(&mut self, live: &LiveBlock) {
-        self.ring[self.next] = (live.address, live.block.requested);
+        self.ring[self.next] = Some(*live);
         self.next = (self.next + 1) % LATEST_BLOCKS;
     }
 
-    /// The newest block that may be taking the place of `old`.
-    fn growth_from(&self, old: &LiveBlock) -> Option<Growth> {
+    /// The newest block that may be taking the place of `old`: it is larger, and comes from the line that frees that.
+    fn growth_from(&self, old: &LiveBlock, freeing: &[FrameId], sites: &SiteNames) -> Option<Growth> {
         let (newer, older) = self.ring.split_at(self.next);
-        let &(new, _) = older.iter().chain(newer).rfind(|&&(_, size)| size > old.block.requested)?;
-        Some(Growth { old: old.address, new })
+        let is_next = |new: &&LiveBlock| {
+            new.block.requested > old.block.requested && sites.is_same_line(new.block.site, freeing)
+        };
+        let new = older.iter().chain(newer).flatten().rfind(is_next)?;
+        Some(Growth { old: old.address, new: new.address })
     }
 }
 
@@ -192,8 +197,9 @@ impl PeakWatch {
             self.take_moment(quality, need == Need::Better, context);
             let running = ThreadRoots::new(context.scene.thread, regs, pause);
             let latest = self.processes.of(context.space()).latest;
+            let caller = Cursor::caller_at_entry(regs, memory).filter(|_| quality == Quality::BeforeRelease);
             let frozen = self.freeze(vec![running], memory, heap, context);
-            frozen.latest = (quality == Quality::BeforeRelease).then_some(latest);
+            frozen.latest = caller.map(|caller| (latest, caller));
         }
         if let Occasion::BeforeRelease(address) = occasion
             && let Some(live) = heap.block_at(address).filter(|live| live.block.requested >= PAGE_SIZE)
@@ -316,7 +322,7 @@ impl PeakWatch {
         let frozen = own.frozen.take_if(|_| own.moment == self.number);
         let (Some(moment), Some(frozen)) = (&self.moment, frozen) else { return };
         let Frozen { roots, modules, latest, gone, mut left_unwritten, .. } = frozen;
-        let growth = latest.zip(gone.first()).and_then(|(latest, old)| latest.growth_from(old));
+        let released = gone.first().copied();
         let mut blocks = heap.list_blocks();
         blocks.retain(|live| live.id < moment.first_newer);
         for live in blocks.iter().filter(|live| live.block.requested >= PAGE_SIZE) {
@@ -325,6 +331,10 @@ impl PeakWatch {
         blocks.extend(gone);
         let blocks = LiveBlocks::new(blocks);
         memory.with_frozen(|memory| {
+            let growth = latest.zip(released).and_then(|((latest, caller), old)| {
+                let freeing = context.scene.frames.borrow_mut().backtrace(&modules, memory, caller);
+                latest.growth_from(&old, &freeing, &SiteNames::new(context))
+            });
             self.search(
                 &Graph::new(blocks, &roots, memory, &modules, interruption),
                 growth,

@@ -27,6 +27,7 @@ impl Results {
             name: process.root_name(),
             bytes: roots.iter().map(|root| root.bytes).sum(),
             blocks: roots.iter().map(|root| root.blocks).sum(),
+            guessed_bytes: roots.iter().map(|root| root.guessed_bytes).sum(),
             children: roots,
             ..Retainer::default()
         });

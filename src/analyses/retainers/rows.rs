@@ -11,7 +11,7 @@ use super::search::largest_stacks;
 use super::slots::Count;
 use crate::heap::LiveBlock;
 use crate::profile::SiteId;
-use crate::profile::retainers::{Items, Retainer, StackBytes};
+use crate::profile::retainers::{Cycles, Items, Retainer, Rival, StackBytes};
 use crate::symbols::{Record, TypeId, TypeKind, Types};
 
 /// A longer path counts as its first steps.
@@ -25,6 +25,14 @@ const FOLDED_ROOTS: &str = "(smaller roots)";
 const FOLDED_PARTS: &str = "(smaller parts)";
 /// These wrap the value that the user thinks of, which is their last field. So does a tuple of Rust's.
 const WRAPPERS: [&str; 3] = ["std::pair", "alloc::rc::RcInner", "alloc::sync::ArcInner"];
+/// These wrap a value of their first argument.
+const HOLDERS: [&str; 4] = [
+    "std::_Sp_counted_ptr_inplace",
+    "core::cell::RefCell",
+    "std::sync::poison::mutex::Mutex",
+    "std::sync::poison::rwlock::RwLock",
+];
+const MOST_RIVALS: usize = 3;
 /// libc++'s maps put each of their pairs in one of these.
 const PAIR_WRAPPERS: [&str; 2] = ["std::__value_type", "std::__hash_value_type"];
 /// The first of these that has a size counts, so a set's pair gives its key.
@@ -32,6 +40,12 @@ const WRAPPED_FIELDS: [&str; 7] = ["second", "__1", "__0", "value", "data", "__c
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RowId(NonZeroU32);
+
+impl Default for RowId {
+    fn default() -> Self {
+        Self::TOP
+    }
+}
 
 impl RowId {
     /// The parent of the roots.
@@ -44,7 +58,7 @@ impl RowId {
 
 /// Some values, as a row counts them.
 pub struct Item {
-    type_name: Rc<str>,
+    pub type_name: Rc<str>,
     /// It is a struct of the user's, rather than a number or a library's type.
     is_users: bool,
     count: u64,
@@ -55,6 +69,12 @@ impl Item {
     pub fn of(Count { type_id, count }: Count, types: &mut Types) -> Option<Self> {
         let element = unwrapped(type_id, wraps_pair, types)?;
         let type_id = unwrapped(element, wraps_value, types)?;
+        let type_id = match &types.get(type_id).kind {
+            TypeKind::Record(record) if HOLDERS.contains(&record.template.as_str()) => {
+                *record.arguments.first()?
+            }
+            _ => type_id,
+        };
         let layout = types.get(type_id);
         let is_users = match &layout.kind {
             TypeKind::Record(record) if layout.size > 0 => !record.is_library,
@@ -84,8 +104,12 @@ fn unwrapped(type_id: TypeId, is_wrapper: fn(&Record) -> bool, types: &mut Types
     wrapped.find(|&inner| types.get(inner).size > 0)
 }
 
+#[derive(Default)]
 struct Row {
     parent: RowId,
+    /// It is the row itself, or the one that its path starts with.
+    root: RowId,
+    cycles: Option<Cycles>,
     name: Rc<str>,
     type_name: Option<Rc<str>>,
     /// The first of the user's structs that its blocks held.
@@ -98,12 +122,18 @@ pub struct Rows {
     /// Where each step from a row leads, which may be back to an earlier one.
     steps: FxHashMap<(RowId, Rc<str>), RowId>,
     counts: FxHashMap<(RowId, Rc<str>, bool), u64>,
+    /// How many owning pointers lead to each row's blocks from each other root.
+    rivals: FxHashMap<(RowId, RowId), u64>,
 }
 
 impl Rows {
     pub fn new() -> Self {
-        let top = Row { parent: RowId::TOP, name: "".into(), type_name: None, first_struct: None };
-        Self { rows: vec![top], steps: FxHashMap::default(), counts: FxHashMap::default() }
+        Self {
+            rows: vec![Row::default()],
+            steps: FxHashMap::default(),
+            counts: FxHashMap::default(),
+            rivals: FxHashMap::default(),
+        }
     }
 
     fn upwards(&self, row: RowId) -> impl Iterator<Item = RowId> {
@@ -128,8 +158,10 @@ impl Rows {
         } else if self.upwards(parent).count() == LONGEST_PATH {
             parent
         } else {
-            self.rows.push(Row { parent, name: name.clone(), type_name, first_struct: None });
-            RowId(NonZeroU32::MIN.saturating_add(self.rows.len() as u32 - 1))
+            let id = RowId(NonZeroU32::MIN.saturating_add(self.rows.len() as u32));
+            let root = if parent == RowId::TOP { id } else { self.root_of(parent) };
+            self.rows.push(Row { parent, root, name: name.clone(), type_name, ..Row::default() });
+            id
         };
         self.steps.insert((parent, name.clone()), child);
         child
@@ -141,6 +173,30 @@ impl Rows {
         self.upwards(row).find(holds).unwrap_or(row)
     }
 
+    pub fn root_of(&self, row: RowId) -> RowId {
+        self.rows[row.index()].root
+    }
+
+    pub fn note_rival(&mut self, row: RowId, rival: RowId) {
+        *self.rivals.entry((row, self.root_of(rival))).or_default() += 1;
+    }
+
+    /// A block of the row `last` leads back to the lost one in `first`, through the `closing` fields.
+    pub fn note_cycle(&mut self, first: RowId, last: RowId, closing: impl Iterator<Item = Rc<str>>) {
+        if let Some(cycles) = &mut self.rows[first.index()].cycles {
+            cycles.count += 1;
+            return;
+        }
+        let start = self.rows[first.index()].name.to_string();
+        let mut path = vec![start.clone()];
+        let way = Vec::from_iter(self.upwards(last).take_while(|&row| row != first));
+        for row in way.into_iter().rev().map(|row| &self.rows[row.index()]) {
+            path.extend([&row.name].into_iter().chain(&row.first_struct).map(|step| step.to_string()));
+        }
+        path.extend(closing.map(|step| step.to_string()).chain([start]));
+        self.rows[first.index()].cycles = Some(Cycles { count: 1, path });
+    }
+
     pub fn count(&mut self, row: RowId, item: Item) {
         if item.is_users {
             self.rows[row.index()].first_struct.get_or_insert_with(|| item.type_name.clone());
@@ -149,11 +205,18 @@ impl Rows {
         *count = count.saturating_add(item.count);
     }
 
-    pub fn into_retainers<'a>(self, owned: impl Iterator<Item = (RowId, &'a LiveBlock)>) -> Vec<Retainer> {
+    /// Each block comes with its row, and whether that is a guess.
+    pub fn into_retainers<'a>(
+        self,
+        owned: impl Iterator<Item = (RowId, &'a LiveBlock, bool)>,
+    ) -> Vec<Retainer> {
         let mut retainers = vec![Retainer::default(); self.rows.len()];
         let mut bytes_by_site: Vec<FxHashMap<SiteId, u64>> = vec![FxHashMap::default(); self.rows.len()];
         let mut total = 0;
-        for (row, live) in owned {
+        for (row, live, is_guess) in owned {
+            if is_guess {
+                retainers[row.index()].guessed_bytes += live.block.requested;
+            }
             total += live.block.requested;
             retainers[row.index()].bytes += live.block.requested;
             retainers[row.index()].blocks += 1;
@@ -165,6 +228,11 @@ impl Rows {
         for ((row, type_name, _), count) in counts {
             retainers[row.index()].items = Some(Items { type_name: type_name.to_string(), count });
         }
+        for ((row, root), pointers) in self.rivals {
+            retainers[row.index()]
+                .also_held_by
+                .push(Rival { name: self.rows[root.index()].name.to_string(), pointers });
+        }
 
         for (index, row) in self.rows.into_iter().enumerate().skip(1).rev() {
             let mut retainer = std::mem::take(&mut retainers[index]);
@@ -172,6 +240,9 @@ impl Rows {
                 continue;
             }
             retainer.name = row.name.to_string();
+            retainer.cycles = row.cycles;
+            retainer.also_held_by.sort_by_key(|rival| (Reverse(rival.pointers), rival.name.clone()));
+            retainer.also_held_by.truncate(MOST_RIVALS);
             retainer.type_name = row.type_name.filter(|name| *name != row.name).as_deref().map(String::from);
             retainer.allocated_at = largest_stacks(std::mem::take(&mut bytes_by_site[index]));
             retainer.allocated_at.truncate(MOST_STACKS);
@@ -179,6 +250,7 @@ impl Rows {
             let parent = &mut retainers[row.parent.index()];
             parent.bytes += retainer.bytes;
             parent.blocks += retainer.blocks;
+            parent.guessed_bytes += retainer.guessed_bytes;
             parent.children.push(retainer);
         }
         let mut roots = retainers.swap_remove(0).children;
@@ -200,6 +272,7 @@ fn fold_small(rows: &mut Vec<Retainer>, total: u64, least_kept: usize, name: &st
     let mut folded = Retainer { name: name.to_owned(), ..Retainer::default() };
     folded.bytes = small.iter().map(|row| row.bytes).sum();
     folded.blocks = small.iter().map(|row| row.blocks).sum();
+    folded.guessed_bytes = small.iter().map(|row| row.guessed_bytes).sum();
     let mut bytes_by_stack: BTreeMap<usize, u64> = BTreeMap::new();
     while let Some(row) = small.pop() {
         for held in row.allocated_at {

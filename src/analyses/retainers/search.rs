@@ -22,7 +22,7 @@ use crate::heap::graph::Graph;
 use crate::naming::FrameCache;
 use crate::naming::names::shorten;
 use crate::profile::retainers::{Retainer, StackBytes};
-use crate::profile::{LiveProfile, SiteId};
+use crate::profile::{FrameId, LiveProfile, SiteId};
 use crate::stacks::Frames;
 
 const UNNAMED_MEMORY: &str = "(memory from mmap)";
@@ -45,6 +45,17 @@ impl<'a> SiteNames<'a> {
             cache: FrameCache::default(),
             labels: RefCell::default(),
         }
+    }
+
+    pub fn with_stack<T>(&self, site: SiteId, look: impl FnOnce(&[FrameId], &Frames) -> T) -> T {
+        look(&self.profile.stack_of(site), &self.frames.borrow())
+    }
+
+    /// Whether one line of the user's led both to a site's allocations and to the call with this stack.
+    pub fn is_same_line(&self, site: SiteId, stack: &[FrameId]) -> bool {
+        let [first, second] = [self.profile.stack_of(site), stack.to_vec()]
+            .map(|stack| self.cache.holder(stack, &self.frames.borrow()).frame);
+        first.name == second.name && first.place().to_string() == second.place().to_string()
     }
 
     /// The name of a row for blocks of which we know nothing else.
@@ -71,8 +82,9 @@ pub fn unscanned(blocks: &[LiveBlock], sites: &SiteNames) -> Vec<Retainer> {
     let mut rows = Rows::new();
     let root = rows.child(RowId::TOP, &UNSCANNED.into(), None);
     let counted = blocks.iter().filter(|live| !live.is_ignored());
-    let owned =
-        Vec::from_iter(counted.map(|live| (rows.child(root, &sites.label(live.block.site), None), live)));
+    let owned = Vec::from_iter(
+        counted.map(|live| (rows.child(root, &sites.label(live.block.site), None), live, false)),
+    );
     rows.into_retainers(owned.into_iter())
 }
 
@@ -113,7 +125,9 @@ impl Search<'_> {
         threads.offer_named_locals(&mut owners);
         globals.offer(&mut owners, &threads, true);
         owners.finish_growth();
-        owners.settle(Claim::Borrowed);
+        for weakest in [Claim::Borrowed, Claim::Untyped, Claim::Stray] {
+            owners.settle(weakest);
+        }
 
         threads.offer_unnamed_words(&mut owners);
         let row = owners.root(UNNAMED_MEMORY, None);

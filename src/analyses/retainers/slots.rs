@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::containers::{Container, Containers};
+use super::erased::{Concrete, Erased, suspended_function};
 use super::views::View;
 use crate::heap::graph::WORD_BYTES;
 use crate::symbols::{Member, Record, TypeId, TypeKind, Types};
@@ -10,17 +11,38 @@ use crate::symbols::{Member, Record, TypeId, TypeKind, Types};
 /// A limit on the steps into one value, since a damaged file may make a type contain itself.
 const MOST_STEPS: u32 = 200;
 /// A library's types with these in their names point to what something else owns.
-const BORROWERS: [&str; 9] =
-    ["iterator", "Iter", "weak", "Weak", "_view", "span", "reference_", "Guard", "::Ref"];
+const BORROWERS: [&str; 10] =
+    ["iterator", "Iter", "weak", "Weak", "_view", "span", "reference_", "Guard", "Sender", "Waker"];
+const BORROWING_TEMPLATES: [&str; 2] = ["core::cell::Ref", "core::cell::RefMut"];
+/// These count the references to their blocks, so a cycle of them is never freed.
+const COUNTERS: [&str; 4] = ["std::__shared_ptr", "std::shared_ptr", "alloc::rc::Rc", "alloc::sync::Arc"];
+/// libstdc++ keeps a value of their one argument in their bytes.
+const STORAGES: [&str; 2] = ["__gnu_cxx::__aligned_buffer", "__gnu_cxx::__aligned_membuf"];
 
-/// How strongly a pointer suggests that it is what keeps its block.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// How strongly a word suggests that it is what keeps its block. Up to `Untyped`, it is only a guess.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     /// It is declared as a number, or lies in a container's spare room.
     Doubtful,
-    /// It is a reference, an iterator or a `const char *`, or points into the middle of the block.
+    /// It has no type, and points into the middle of the block.
+    Stray,
+    /// It has no type, or lies in bytes or in a union, so it may be stale.
+    Untyped,
+    /// It is a reference, an iterator or a `const char *`, or points among the block's numbers.
     Borrowed,
+    /// It points to a struct in the middle of the block, as Lua's `lua_State *` does.
+    Embedded,
+    /// It is a `void *`.
+    Opaque,
     Owning,
+}
+
+/// One of the user's fields on the way to a word.
+pub struct Field {
+    pub name: Rc<str>,
+    pub type_id: Option<TypeId>,
+    /// It is a local of a suspended function, so the path starts afresh from it.
+    pub is_root: bool,
 }
 
 /// How many of a type a block, or a whole container, holds.
@@ -37,6 +59,8 @@ pub enum Target {
     /// The word has a type, which does not say what is there.
     Opaque,
     Value(TypeId),
+    /// A vtable or the like has told its type.
+    Concrete(Concrete),
     Contents(View, Option<Count>),
 }
 
@@ -46,16 +70,24 @@ pub struct Slot {
     pub claim: Claim,
     /// It is a library's own pointer, which may own a block by its middle, as a hash table's does.
     pub is_librarys: bool,
+    /// It is a `shared_ptr`, an `Rc` or an `Arc`.
+    pub is_counted: bool,
     pub target: Target,
 }
 
 impl Slot {
-    pub const UNTYPED: Self = Self { claim: Claim::Owning, is_librarys: false, target: Target::Unexplained };
-    pub const DOUBTFUL: Self = Self { claim: Claim::Doubtful, is_librarys: false, target: Target::Opaque };
+    pub const UNTYPED: Self =
+        Self { claim: Claim::Untyped, is_librarys: false, is_counted: false, target: Target::Unexplained };
+    pub const DOUBTFUL: Self = Self { claim: Claim::Doubtful, ..Self::OPAQUE };
     const OPAQUE: Self = Self { target: Target::Opaque, ..Self::UNTYPED };
 
     pub fn holding(view: View, count: Option<Count>) -> Self {
-        Self { claim: Claim::Owning, is_librarys: true, target: Target::Contents(view, count) }
+        Self {
+            claim: Claim::Owning,
+            is_librarys: true,
+            is_counted: false,
+            target: Target::Contents(view, count),
+        }
     }
 }
 
@@ -91,8 +123,9 @@ impl Position {
 pub struct Layouts {
     pub types: Types,
     containers: Containers,
+    pub erased: Erased,
     /// The user's fields on the way to the last word that was asked about, from the outermost on.
-    pub fields: Vec<(Rc<str>, TypeId)>,
+    pub fields: Vec<Field>,
     steps_left: u32,
 }
 
@@ -101,13 +134,37 @@ fn is_telling(field: &str) -> bool {
     !field.trim_start_matches('_').starts_with(|first: char| first.is_ascii_digit())
 }
 
+/// The compiler's own fields of a future or a coroutine are left out, and those of a closure lose its marks.
+fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Option<Field> {
+    let type_id = Some(type_id);
+    let Some(function) = suspended_function(record) else {
+        let captured =
+            name.strip_prefix("__").filter(|_| record.path.is_empty() || record.path.contains("<lambda"));
+        return Some(Field {
+            name: captured.map_or_else(|| name.clone(), Rc::from),
+            type_id,
+            is_root: false,
+        });
+    };
+    if name.starts_with("__") || name.starts_with("_Coro_") {
+        return None;
+    }
+    // GCC numbers each local by its block, as in `body_1_2`.
+    let is_gccs = record.path.ends_with(".Frame");
+    let numbers = name.rsplit('_').take(2).filter(|part| part.parse::<u32>().is_ok()).count();
+    let local = name.rsplitn(3, '_').last().filter(|_| is_gccs && numbers == 2).unwrap_or(name);
+    Some(Field { name: format!("{local} (local in {function})").into(), type_id, is_root: true })
+}
+
 fn is_borrower(record: &Record) -> bool {
-    record.template.starts_with('&') || BORROWERS.iter().any(|part| record.template.contains(part))
+    record.template.starts_with('&')
+        || BORROWING_TEMPLATES.contains(&record.template.as_str())
+        || BORROWERS.iter().any(|part| record.template.contains(part))
 }
 
 impl Layouts {
-    pub fn new(types: Types) -> Self {
-        Self { types, containers: Containers::default(), fields: Vec::new(), steps_left: 0 }
+    pub fn new(types: Types, erased: Erased) -> Self {
+        Self { types, erased, containers: Containers::default(), fields: Vec::new(), steps_left: 0 }
     }
 
     /// This adds to [`Self::fields`].
@@ -126,11 +183,16 @@ impl Layouts {
             // Bytes may be storage for anything.
             TypeKind::Number if layout.size == 1 => Slot::OPAQUE,
             TypeKind::Unknown => Slot::OPAQUE,
-            &TypeKind::Pointer { target, is_borrower } if position.offset == 0 => Slot {
-                claim: if is_borrower { Claim::Borrowed } else { Claim::Owning },
-                is_librarys: false,
-                target: target.map_or(Target::Opaque, Target::Value),
-            },
+            &TypeKind::Pointer { target, is_borrower } if position.offset == 0 => {
+                // `void` has no type, and Rust's `()` no size.
+                let target = target.filter(|&target| self.says_what_is_there(target));
+                let claim = match target {
+                    _ if is_borrower => Claim::Borrowed,
+                    Some(_) => Claim::Owning,
+                    None => Claim::Opaque,
+                };
+                Slot { claim, target: target.map_or(Target::Opaque, Target::Value), ..Slot::UNTYPED }
+            }
             TypeKind::Number | TypeKind::Pointer { .. } => Slot::DOUBTFUL,
             &TypeKind::Array { element } => match self.types.get(element).size {
                 0 => Slot::OPAQUE,
@@ -141,8 +203,37 @@ impl Layouts {
         }
     }
 
+    fn says_what_is_there(&mut self, target: TypeId) -> bool {
+        let layout = self.types.get(target);
+        layout.size > 0 || matches!(layout.kind, TypeKind::Record(_) | TypeKind::Array { .. })
+    }
+
     fn in_library_record(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
+        let mut slot = self.in_library_fields(record, position, read);
+        if slot.claim > Claim::Borrowed && is_borrower(record) {
+            slot.claim = Claim::Borrowed;
+        }
+        slot.is_counted |= COUNTERS.contains(&record.template.as_str());
+        slot
+    }
+
+    fn in_library_fields(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
         let read_own = |offset| read(position.start + offset);
+        if position.offset == 0
+            && let Some(concrete) = self.erased.behind(record, &read_own, &mut self.types)
+        {
+            return Slot {
+                claim: Claim::Owning,
+                is_librarys: true,
+                is_counted: false,
+                target: Target::Concrete(concrete),
+            };
+        }
+        if let Some(&stored) =
+            record.arguments.first().filter(|_| STORAGES.contains(&record.template.as_str()))
+        {
+            return self.descend(Position { type_id: stored, ..position }, read);
+        }
         let container = self.containers.of(position.type_id, record, &mut self.types);
         if let Some(slot) = container.and_then(|container| container.slot_at(position.offset, &read_own)) {
             return slot;
@@ -157,9 +248,6 @@ impl Layouts {
         }
         if self.fields.len() == named_before && !matches!(slot.target, Target::Opaque) {
             slot.is_librarys = true;
-        }
-        if slot.claim == Claim::Owning && is_borrower(record) {
-            slot.claim = Claim::Borrowed;
         }
         slot
     }
@@ -178,7 +266,7 @@ impl Layouts {
 
     fn in_member(&mut self, record: &Record, member: &Member, position: Position, read: ValueReader) -> Slot {
         if let Some(name) = member.name.as_ref().filter(|name| !record.is_library && is_telling(name)) {
-            self.fields.push((name.clone(), member.type_id));
+            self.fields.extend(field(record, name, member.type_id));
         }
         self.descend(position.within(member), read)
     }
@@ -198,7 +286,8 @@ impl Layouts {
         }
         let Some((slot, fields)) = candidate else { return Slot::DOUBTFUL };
         self.fields.extend(fields);
-        slot
+        // A library keeps track of its own unions, and the user's may hold a number now.
+        if record.is_library { slot } else { Slot { claim: slot.claim.min(Claim::Untyped), ..slot } }
     }
 
     /// The variant that a Rust enum holds, if the word lies in that.

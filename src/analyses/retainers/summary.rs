@@ -1,6 +1,7 @@
 //! The sections of `--retainers`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
@@ -41,7 +42,16 @@ impl<'a> Path<'a> {
         if let Some(items) = row.items.as_ref().filter(|items| items.count > 1) {
             label += &format!(", {} x {}", with_commas(items.count), short(&items.type_name));
         }
-        label
+        let guessed = if self.is_split { row.own_guessed_bytes() } else { row.guessed_bytes };
+        label + &guess_note(guessed, self.bytes()).map(|note| format!(" [{note}]")).unwrap_or_default()
+    }
+
+    /// What the reader must know before acting on the row. Whatever keeps one of its steps keeps the row too.
+    fn notes(&self) -> Vec<String> {
+        let cycles = self.steps.iter().filter_map(|step| step.cycles.as_ref());
+        let mut notes = Vec::from_iter(cycles.map(|cycles| format!("kept by {}", cycles.phrase())));
+        notes.extend(rivals_note(&self.steps));
+        notes
     }
 
     fn stacks(&self) -> Vec<StackBytes> {
@@ -53,6 +63,28 @@ impl<'a> Path<'a> {
         }
         stacks
     }
+}
+
+pub fn guess_note(guessed: u64, bytes: u64) -> Option<String> {
+    match guessed {
+        0 => None,
+        _ if guessed == bytes => Some("a guess".to_owned()),
+        _ => Some(format!("{} B of it a guess", with_commas(guessed))),
+    }
+}
+
+/// Names the other variables that hold these rows' blocks, and says if they hold only a few.
+pub fn rivals_note(steps: &[&Retainer]) -> Option<String> {
+    let mut rivals: BTreeMap<&str, bool> = BTreeMap::new();
+    for step in steps {
+        for rival in &step.also_held_by {
+            *rivals.entry(&rival.name).or_default() |= rival.pointers >= step.own_blocks();
+        }
+    }
+    let names = rivals
+        .iter()
+        .map(|(name, &holds_all)| format!("{}{}", short(name), if holds_all { "" } else { " in part" }));
+    (!rivals.is_empty()).then(|| format!("also held by {}", Vec::from_iter(names).join(", ")))
 }
 
 fn short(name: &str) -> String {
@@ -106,6 +138,7 @@ fn tree_section(heading: String, roots: &[Retainer], count: usize, view: &Sectio
         if let Some(holder) = view.holders(path.stacks()).largest() {
             lines.push(format!("{indent}allocated {holder}"));
         }
+        lines.extend(path.notes().iter().map(|note| format!("{indent}{note}")));
     }
     Section::new(heading, lines)
 }
@@ -155,6 +188,14 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
             count,
             view,
         ));
+    }
+    if json.hidden_leaks.is_some()
+        && let Some(first) = sections.first_mut()
+    {
+        first.rows.push(
+            "  In this run a dangling pointer may claim a later block, so check a row against its allocator"
+                .to_owned(),
+        );
     }
     sections
 }

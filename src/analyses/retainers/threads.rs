@@ -150,7 +150,7 @@ impl<'a> Threads<'a> {
         let mut words = Vec::new();
         for (area, range) in self.threads.iter().flat_map(|thread| thread.data_areas(self.graph)) {
             self.graph.for_each_root_word(range, |address, pointer| {
-                if owners.is_unclaimed(pointer) {
+                if owners.is_to_block(pointer) {
                     words.push(DataWord { area, address, pointer });
                 }
             });
@@ -181,11 +181,21 @@ impl<'a> Threads<'a> {
                     let read = |offset| word_in(&local.value, offset, self.graph.memory);
                     for &(offset, pointer) in &local.pointers {
                         if shared.contains(&pointer) == offers_shared {
-                            owners.offer_typed(local.row, local.type_id, offset, pointer, &read);
+                            owners.offer_typed(
+                                Source::Local(local.row),
+                                local.type_id,
+                                offset,
+                                pointer,
+                                &read,
+                            );
                         }
                     }
                 }
                 owners.settle(Claim::Owning);
+            }
+            // An inner function's cursor must not take what an outer one's handle leads to.
+            if !locals.is_empty() {
+                owners.settle(Claim::Embedded);
             }
         }
     }
@@ -232,7 +242,7 @@ impl<'a> Threads<'a> {
                 pointers.extend(offsets.map(|offset| (offset, Addr(word_in(&value, offset, memory)))));
             }
         }
-        pointers.retain(|&(_, pointer)| owners.is_unclaimed(pointer));
+        pointers.retain(|&(_, pointer)| owners.is_to_block(pointer));
         if pointers.is_empty() {
             return None;
         }
@@ -276,7 +286,7 @@ impl<'a> Threads<'a> {
                 }
                 let offer = |_, pointer| owners.offer_word(Source::Unnamed(row), pointer);
                 self.graph.for_each_root_word(thread.stack_of(index), offer);
-                owners.settle(Claim::Owning);
+                owners.settle(Claim::Untyped);
             }
             for pointer in thread.roots.registers() {
                 owners.offer_word(Source::Unnamed(row), pointer);
@@ -285,6 +295,6 @@ impl<'a> Threads<'a> {
             let offer = |_, pointer| owners.offer_word(Source::Unnamed(row), pointer);
             self.graph.for_each_root_word(thread.control_block(self.graph.memory), offer);
         }
-        owners.settle(Claim::Borrowed);
+        owners.settle(Claim::Stray);
     }
 }

@@ -1,6 +1,6 @@
 //! What a block holds, as the pointer that led to it says.
 
-use super::slots::{Count, Layouts, Position, Slot, ValueReader};
+use super::slots::{Claim, Count, Layouts, Position, Slot, ValueReader};
 use crate::heap::graph::WORD_BYTES;
 use crate::symbols::{TypeId, TypeKind};
 
@@ -107,7 +107,7 @@ impl View {
         }
         let Some(offset) = word.offset.checked_sub(word.start) else {
             // A pointer to a part of a block says little of the rest, which may be a tree's links.
-            return Slot { claim: super::slots::Claim::Borrowed, ..Slot::UNTYPED };
+            return Slot { claim: Claim::Stray, ..Slot::UNTYPED };
         };
         let position = |type_id| Position { type_id, start: word.start, offset };
         match self {

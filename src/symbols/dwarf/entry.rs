@@ -69,12 +69,26 @@ impl<'a> DebugEntry<'a> {
     }
 
     pub fn follow(&self, name: DwAt) -> Option<Self> {
+        let target = self.referred_to(name)?;
+        Some(if name == gimli::DW_AT_type { target.definition() } else { target })
+    }
+
+    /// This entry, or the one in a unit of types that it stands in for.
+    pub fn definition(self) -> Self {
+        self.referred_to(gimli::DW_AT_signature).unwrap_or(self)
+    }
+
+    fn referred_to(&self, name: DwAt) -> Option<Self> {
         let raw = self.unit.raw();
         let (dwarf, offset) = match self.entry.attr_value(name)? {
             AttributeValue::UnitRef(offset) => return self.neighbour(offset),
             // A split unit's offsets are into its own file, of which we know no other unit.
             AttributeValue::DebugInfoRef(offset) if raw.dwarf.file_type == DwarfFileType::Dwo => {
                 return self.neighbour(offset.to_unit_offset(&raw.header)?);
+            }
+            AttributeValue::DebugTypesRef(signature) => {
+                let &(index, offset) = self.dwarf.by_signature.get(&signature)?;
+                return Self::at(self.dwarf, self.dwarf.unit(index)?, offset);
             }
             AttributeValue::DebugInfoRef(offset) => (self.dwarf, offset),
             AttributeValue::DebugInfoRefSup(offset) => (self.dwarf.supplement.as_deref()?, offset),
@@ -97,7 +111,8 @@ impl<'a> DebugEntry<'a> {
     }
 
     pub fn name(&self) -> Option<String> {
-        self.lineage().find_map(|entry| entry.string(gimli::DW_AT_name))
+        let own = self.lineage().find_map(|entry| entry.string(gimli::DW_AT_name));
+        own.or_else(|| self.referred_to(gimli::DW_AT_signature)?.string(gimli::DW_AT_name))
     }
 
     /// The type of a variable, which its declaration may be the one to state.

@@ -90,6 +90,26 @@ impl VariableInfo {
         })
     }
 
+    /// The last variable that starts no later than a linked address, with its start.
+    pub(super) fn variable_before(
+        &'static self,
+        storage: Storage,
+        address: u64,
+    ) -> Option<(u64, DebugEntry<'static>)> {
+        let variables = &self.index().variables;
+        let started = variables.partition_point(|&(kind, start, _)| (kind, start) <= (storage, address));
+        let &(_, start, place) = variables[..started].last().filter(|&&(kind, ..)| kind == storage)?;
+        Some((start, place.entry()?))
+    }
+
+    /// The real function at a linked address.
+    pub(super) fn function_at(&'static self, address: u64) -> Option<DebugEntry<'static>> {
+        self.dwarf.units_at(address).find_map(|unit| {
+            let unit = unit.with_entries(self.split_files)?;
+            DebugEntry::at(&self.dwarf, unit, unit.scopes().functions_at(address)?.0)
+        })
+    }
+
     /// The struct, class or union with this whole name.
     pub(super) fn definition(&'static self, path: &str) -> Option<DebugEntry<'static>> {
         self.index().definitions.get(&PathHash::EMPTY.followed_by(path.as_bytes()))?.entry()
@@ -104,12 +124,9 @@ impl Types {
         storage: Storage,
         address: u64,
     ) -> Option<GlobalVariable> {
-        let variables = &object.variable_info()?.index().variables;
-        let started = variables.partition_point(|&(kind, start, _)| (kind, start) <= (storage, address));
-        let &(kind, start, place) = variables[..started].last()?;
-        let entry = place.entry()?;
+        let (start, entry) = object.variable_info()?.variable_before(storage, address)?;
         let type_id = self.intern(entry.declared_type()?);
-        if kind != storage || address - start >= self.get(type_id).size {
+        if address - start >= self.get(type_id).size {
             return None;
         }
         Some(GlobalVariable { name: path_of(&entry)?, address: start, type_id })
@@ -135,11 +152,13 @@ impl Index {
             }
             let mut name = None;
             let mut has_size = false;
+            let mut is_declared_elsewhere = false;
             for &specification in abbreviation.attributes() {
                 let attribute = entries.read_attribute(specification)?;
                 match attribute.name() {
                     gimli::DW_AT_name if is_scope => name = raw.attr_string(attribute.value()).ok(),
                     gimli::DW_AT_byte_size => has_size = true,
+                    gimli::DW_AT_specification => is_declared_elsewhere = true,
                     gimli::DW_AT_location => {
                         if let Some((storage, address)) = fixed_location(unit, attribute.value()) {
                             self.variables.push((storage, address, place));
@@ -150,8 +169,12 @@ impl Index {
             }
             if is_scope {
                 let around = scopes.last().map_or(PathHash::EMPTY, |(_, path)| path.followed_by(b"::"));
-                let path =
+                let mut path =
                     around.followed_by(name.map_or(ANONYMOUS_NAMESPACE.as_bytes(), |name| name.slice()));
+                // In a unit of types, GCC defines a type outside the namespace that declares it.
+                if is_declared_elsewhere && let Some(whole) = place.entry().as_ref().and_then(path_of) {
+                    path = PathHash::EMPTY.followed_by(whole.as_bytes());
+                }
                 if has_size && name.is_some() {
                     self.definitions.entry(path).or_insert(place);
                 }

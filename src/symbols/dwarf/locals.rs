@@ -9,7 +9,8 @@ use crate::symbols::{Object, is_library_source};
 
 /// A limit on nested blocks and inlined calls, since a damaged file may have any number.
 const DEEPEST_SCOPE: usize = 500;
-const RUSTS_DROP: &str = "drop_in_place";
+/// The function that drops a value, before Rust 1.97 and since.
+const RUSTS_DROPS: [&str; 2] = ["drop_in_place", "drop_glue"];
 
 pub struct LocalVariable {
     pub name: String,
@@ -49,11 +50,7 @@ impl Types {
     /// code. `callee` is the function that is being called there.
     pub fn locals_at(&mut self, object: &'static Object, address: u64, callee: &str) -> Vec<LocalVariable> {
         let Some(info) = object.variable_info() else { return Vec::new() };
-        let function = info.dwarf.units_at(address).find_map(|unit| {
-            let unit = unit.with_entries(info.split_files)?;
-            DebugEntry::at(&info.dwarf, unit, unit.scopes().functions_at(address)?.0)
-        });
-        let Some(real_function) = function else { return Vec::new() };
+        let Some(real_function) = info.function_at(address) else { return Vec::new() };
         let mut scope = real_function.clone();
         let mut level = Level { function: names::describe(&scope), inlining: 0 };
         let mut search = LocalSearch { types: self, real_function, address, found: Vec::new() };
@@ -62,13 +59,13 @@ impl Types {
             search.add_variables(&children, &level);
             let inner = children.iter().find(|child| is_scope(child) && child.covers(address) == Some(true));
             let Some(inner) = inner else {
-                if callee.contains(RUSTS_DROP) {
+                if is_rusts_drop(callee) {
                     search.add_dropped(&children, &level, info.dwarf.line_at(address).map(|line| line.line));
                 }
                 break;
             };
             if inner.tag() == gimli::DW_TAG_inlined_subroutine {
-                if inner.name().is_some_and(|name| name.starts_with(RUSTS_DROP)) {
+                if inner.name().is_some_and(|name| is_rusts_drop(&name)) {
                     search.add_dropped(&children, &level, inner.number(gimli::DW_AT_call_line));
                 }
                 level = Level { function: names::describe(inner), inlining: level.inlining + 1 };
@@ -77,6 +74,10 @@ impl Types {
         }
         search.found
     }
+}
+
+fn is_rusts_drop(function: &str) -> bool {
+    RUSTS_DROPS.iter().any(|name| function.contains(name))
 }
 
 fn is_scope(entry: &DebugEntry) -> bool {
@@ -104,9 +105,10 @@ impl LocalSearch<'_> {
         let declarations = blocks.map(DebugEntry::children).filter_map(|children| {
             let first = children.iter().find(|child| is_variable(child))?;
             let declared = first.lineage().find_map(|entry| entry.number(gimli::DW_AT_decl_line))?;
-            (declared < line?).then_some((declared, children))
+            // A block that opens on the very line counts only if there is no other, as in a function of one line.
+            (declared <= line?).then_some(((declared < line?, declared), children))
         });
-        if let Some((_, children)) = declarations.max_by_key(|&(declared, _)| declared) {
+        if let Some((_, children)) = declarations.max_by_key(|&(rank, _)| rank) {
             self.add_variables(&children, level);
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! `Object` asks by address, and a unit is read when an address in it is first wanted.
 
+mod concrete;
 mod entry;
 mod globals;
 mod inlined;
@@ -18,7 +19,8 @@ mod unit;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use gimli::{DebugInfoOffset, SectionId, UnitHeader};
+use gimli::{DebugInfoOffset, DebugTypeSignature, SectionId, UnitHeader, UnitOffset, UnitType};
+use rustc_hash::FxHashMap;
 
 use super::{ElfFile, RangeIndex, SectionReader, SourceLine};
 use entry::DebugEntry;
@@ -63,8 +65,11 @@ struct LazyUnit {
 
 pub struct Dwarf {
     sections: Rc<DwarfSections>,
-    /// These are in the order of their offsets.
+    /// Those of `.debug_info` come first, in the order of their offsets, and then those of `.debug_types`.
     units: Vec<LazyUnit>,
+    info_units: usize,
+    /// The unit and the entry of each type that `-fdebug-types-section` has moved out.
+    by_signature: FxHashMap<DebugTypeSignature, (usize, UnitOffset)>,
     by_address: OnceCell<RangeIndex<usize>>,
     supplement: Option<Box<Dwarf>>,
 }
@@ -80,9 +85,9 @@ fn text(string: SectionReader) -> String {
 
 /// Reads each section by the name that it has in this file, except large ones that are of no use to us.
 fn read_sections(elf: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>) -> DwarfSections {
-    use SectionId::{DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    use SectionId::{DebugMacinfo, DebugMacro, DebugNames};
     let Ok(sections) = DwarfSections::load(|id| {
-        let is_unused = matches!(id, DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+        let is_unused = matches!(id, DebugMacinfo | DebugMacro | DebugNames);
         let reader = match name(id) {
             Some(name) if !is_unused => elf.reader(name),
             _ => SectionReader::default(),
@@ -93,10 +98,11 @@ fn read_sections(elf: &ElfFile, name: impl Fn(SectionId) -> Option<&'static str>
 }
 
 impl Dwarf {
-    /// It leaves out variables' locations, which are large and may have to be unpacked.
+    /// It leaves out variables' locations and units of types, which are large and may have to be unpacked.
     pub fn new(elf: &ElfFile, supplement: Option<&ElfFile>) -> Self {
-        let is_locations = |id| matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
-        Self::of(read_sections(elf, |id| (!is_locations(id)).then(|| id.name())), supplement)
+        let is_for_data =
+            |id| matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists | SectionId::DebugTypes);
+        Self::of(read_sections(elf, |id| (!is_for_data(id)).then(|| id.name())), supplement)
     }
 
     fn with_locations(elf: &ElfFile, supplement: Option<&ElfFile>) -> Self {
@@ -110,8 +116,25 @@ impl Dwarf {
                 .set_sup(DwarfSections { debug_str: supplement.sections.debug_str, ..Default::default() });
         }
         let mut headers = sections.units();
-        let units = until_error(|| headers.next()).map(|header| LazyUnit { header, unit: OnceCell::new() });
-        Self { units: units.collect(), sections: Rc::new(sections), by_address: OnceCell::new(), supplement }
+        let mut all = Vec::from_iter(until_error(|| headers.next()));
+        let info_units = all.len();
+        let mut type_headers = sections.type_units();
+        all.extend(until_error(|| type_headers.next()));
+        let mut by_signature = FxHashMap::default();
+        for (index, header) in all.iter().enumerate() {
+            if let UnitType::Type { type_signature, type_offset } = header.type_() {
+                by_signature.insert(type_signature, (index, type_offset));
+            }
+        }
+        let units = all.into_iter().map(|header| LazyUnit { header, unit: OnceCell::new() }).collect();
+        Self {
+            units,
+            info_units,
+            by_signature,
+            sections: Rc::new(sections),
+            by_address: OnceCell::new(),
+            supplement,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -128,13 +151,17 @@ impl Dwarf {
     }
 
     fn unit_holding(&self, offset: DebugInfoOffset) -> Option<usize> {
-        self.units.partition_point(|unit| unit.header.offset().0 <= offset.0).checked_sub(1)
+        self.units[..self.info_units]
+            .partition_point(|unit| unit.header.offset().0 <= offset.0)
+            .checked_sub(1)
     }
 
     /// Reads `.debug_aranges`, and the units themselves where that leaves them out.
     fn index_units(&self) -> RangeIndex<usize> {
         let mut ranges = Vec::new();
         let mut is_listed = vec![false; self.units.len()];
+        // A unit of types has no code.
+        self.by_signature.values().for_each(|&(index, _)| is_listed[index] = true);
         let mut headers = self.sections.debug_aranges.headers();
         for header in until_error(|| headers.next()) {
             let Some(index) = self.unit_holding(header.debug_info_offset()) else { continue };

@@ -11,9 +11,10 @@ const MOST_PARTS: usize = 32;
 
 /// The namespaces and crates of containers, wherever their sources lie. Rust's types state no source.
 #[rustfmt::skip]
-const LIBRARY_NAMESPACES: [&str; 13] = [
+const LIBRARY_NAMESPACES: [&str; 19] = [
     "std", "__gnu_cxx", "boost", "absl", "core", "alloc", "hashbrown", "indexmap", "smallvec", "once_cell",
-    "lazy_static", "lock_api", "dashmap",
+    "lazy_static", "lock_api", "dashmap", "tokio", "futures_channel", "futures_util", "crossbeam_channel", "bytes",
+    "async_task",
 ];
 /// Template arguments that start so are defaults, which nobody writes.
 #[rustfmt::skip]

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use emumassif_syscalls::PAGE_SIZE;
 use gimli::UnitOffset;
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,7 @@ use crate::symbols::Object;
 /// A limit on chains of typedefs and arrays, which a damaged file may make circular.
 const MOST_HOPS: usize = 32;
 const POINTER_BYTES: u64 = 8;
+const LARGEST_NATURAL_ALIGNMENT: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TypeId(u32);
@@ -72,6 +74,7 @@ struct KnownType {
     entry: DebugEntry<'static>,
     layout: Option<Rc<Type>>,
     name: Option<Rc<str>>,
+    alignment: Option<u64>,
 }
 
 /// The types of one process.
@@ -128,7 +131,7 @@ impl Types {
 
     pub(super) fn intern(&mut self, entry: DebugEntry<'static>) -> TypeId {
         *self.ids.entry((std::ptr::from_ref(entry.unit), entry.offset())).or_insert_with(|| {
-            self.known.push(KnownType { entry, layout: None, name: None });
+            self.known.push(KnownType { entry, layout: None, name: None, alignment: None });
             TypeId(self.known.len() as u32 - 1)
         })
     }
@@ -158,6 +161,31 @@ impl Types {
         });
         self.known[id.0 as usize].layout = Some(layout.clone());
         layout
+    }
+
+    /// The number of bytes that a value's address is a multiple of.
+    pub fn alignment(&mut self, id: TypeId) -> u64 {
+        if let Some(known) = self.known[id.0 as usize].alignment {
+            return known;
+        }
+        // This stands while it is worked out, since a damaged file may make a type contain itself.
+        self.known[id.0 as usize].alignment = Some(1);
+        let entry = self.resolve(self.known[id.0 as usize].entry.clone());
+        let parts =
+            entry.iter().flat_map(DebugEntry::children).filter(|child| child.tag() == gimli::DW_TAG_member);
+        let stated =
+            entry.iter().cloned().chain(parts).filter_map(|entry| entry.number(gimli::DW_AT_alignment)).max();
+        let layout = self.get(id);
+        let natural = match &layout.kind {
+            TypeKind::Record(record) => {
+                record.members.iter().map(|member| self.alignment(member.type_id)).max().unwrap_or(1)
+            }
+            &TypeKind::Array { element } => self.alignment(element),
+            _ => layout.size.min(LARGEST_NATURAL_ALIGNMENT),
+        };
+        let alignment = natural.max(stated.unwrap_or(1)).clamp(1, PAGE_SIZE);
+        self.known[id.0 as usize].alignment = Some(alignment);
+        alignment
     }
 
     fn definition(&self, path: &str) -> Option<DebugEntry<'static>> {
