@@ -66,7 +66,7 @@ impl Profiler {
             );
         }
         if subscribers.contains(Subscribers::EXIT) {
-            self.owners.root_watch.clear_dead_stack(here.sp, memory);
+            self.owners.root_watch.clear_dead_stack(regs, memory, scene);
             self.announce(ProcessEvent::Exiting, scene);
         }
         if subscribers.contains(Subscribers::ANALYSIS) {

@@ -313,8 +313,12 @@ impl Profiler {
         origin: Origin,
         scene: Scene,
     ) {
-        if let Origin::Thread(thread, ..) = origin {
-            self.owners.root_watch.mapped(range.clone(), self.owners.observer.is_in_known_call(thread));
+        if let Origin::Thread(thread, _, memory) = origin {
+            self.owners.root_watch.mapped(
+                range.clone(),
+                self.owners.observer.is_in_known_call(thread),
+                memory,
+            );
         }
         if self.settings.measure == Measure::MappedPages {
             let site = self.site_of(origin, scene);

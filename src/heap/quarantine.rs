@@ -15,7 +15,7 @@ use super::placement::{MINIMUM_ALIGNMENT, Placement, Withheld};
 const LEAST_ALLOWANCE: u64 = 256 << 10;
 /// What one block costs beside its bytes, in our tables and in a sweep.
 const BYTES_PER_BLOCK: u64 = 64;
-/// glibc gives the pages of a block of this size back at once, so no program relies on them.
+/// glibc may give the pages of a block of this size back at once, so no program can rely on them.
 const LARGE_BLOCK: u64 = 128 << 10;
 /// A region of a usual size has a mark for each place where a block can start. A larger one has no more.
 const MOST_MARKS: u64 = 1 << 18;
@@ -82,6 +82,13 @@ impl RegionMarks {
     }
 }
 
+fn discard_inner_pages(block: Range<Addr>, memory: &mut Memory) {
+    let pages = Addr(block.start.0.next_multiple_of(PAGE_SIZE))..block.end.page_start();
+    if !pages.is_empty() {
+        memory.discard(pages);
+    }
+}
+
 impl Quarantine {
     pub fn new() -> Self {
         Self { blocks: Vec::new(), allowance: LEAST_ALLOWANCE }
@@ -97,7 +104,7 @@ impl Quarantine {
         let (old, withheld) = placement.withhold(address)?;
         let mut cost = old.block.usable;
         if cost >= LARGE_BLOCK {
-            memory.discard(Addr(address.0.next_multiple_of(PAGE_SIZE))..(address + cost).page_start());
+            discard_inner_pages(address..address + cost, memory);
             // Only its addresses stay in use, and the pages at its ends.
             cost = 2 * PAGE_SIZE + cost / PAGE_SIZE;
         }
@@ -140,6 +147,8 @@ impl Quarantine {
         for withheld in std::mem::take(&mut self.blocks) {
             let extent = placement.extent_of(withheld);
             if marks.index_of(extent.start).is_some_and(|index| marks.0[index].has_any(&extent)) {
+                // It may stay for the rest of the run.
+                discard_inner_pages(extent, memory);
                 self.blocks.push(withheld);
             } else {
                 placement.give_back(memory, withheld);

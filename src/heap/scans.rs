@@ -74,7 +74,14 @@ impl<'a> Scanner<'a> {
             }
         }
         let roots = self.owners.roots(threads);
-        let graph = Graph::new(LiveBlocks::new(blocks), &roots, memory, scene.modules, scan.interruption);
+        let graph = Graph::new(
+            LiveBlocks::new(blocks),
+            &roots,
+            memory,
+            scene.modules,
+            scene.frames,
+            scan.interruption,
+        );
         analyses.tell(Interests::SCANS, place, |analysis, context| {
             analysis.scan(scan, &graph, self.owners, context)
         });

@@ -180,15 +180,26 @@ fn a_check_that_we_do_not_make_gets_a_warning() {
 fn no_leak_is_hidden_and_none_is_invented() {
     let scratch = Scratch::built(
         "leaks",
-        "gcc -g -w -fno-builtin roots.c -o guest; gcc -g -w -static roots.c -o static",
+        "gcc -g -w -fno-builtin -Wl,-z,now roots.c -o guest; gcc -g -w -static roots.c -o static",
     );
-    for line in ["./guest dangling", "./guest thread", "./guest fibers", "./guest arena", "./static thread"] {
+    for line in [
+        "./guest dangling",
+        "./guest thread",
+        "./guest fibers",
+        "./guest arena",
+        "./guest local-fiber",
+        "./guest local-signal",
+        "./guest reused",
+        "./static thread",
+    ] {
         let [definite, _, _, reachable, _] = ours(&scratch, line);
         assert!(
             definite == 1000 && reachable >= 30_000,
             "{line}: {definite} B lost, {reachable} B reachable"
         );
     }
+    // What is cleared at `exit` must not reach past a small stack.
+    assert_eq!(scratch.emumassif("--leak-check=summary ./guest tight-fiber").status, 0);
     let tree = scratch.emumassif("--whole-tree=yes --leak-check=summary ./guest fork");
     assert_eq!(bytes_by_kind(&tree.stderr)[0], 1000, "{}", tree.stderr);
 }

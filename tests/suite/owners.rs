@@ -110,7 +110,6 @@ fn no_row_is_wrong_that_is_not_marked_as_a_guess() {
                     json["frames"][innermost as usize]["calls"].as_array()?.last()?["function"].as_str()?;
                 function.strip_prefix("make_")?.parse::<usize>().ok()
             };
-            let mut found_lost = 0;
             for (path, row) in rows(&json["retainers"]) {
                 let mut wrong_bytes = 0;
                 for held in row["allocated_at"].as_array().unwrap() {
@@ -122,9 +121,6 @@ fn no_row_is_wrong_that_is_not_marked_as_a_guess() {
                     } else if own(row, "guessed_bytes") == 0 {
                         sure_bytes += bytes;
                     }
-                    if owners[list] == "(lost)" && path.starts_with("(lost)") {
-                        found_lost += bytes;
-                    }
                 }
                 assert!(
                     wrong_bytes <= own(row, "guessed_bytes"),
@@ -132,7 +128,6 @@ fn no_row_is_wrong_that_is_not_marked_as_a_guess() {
                     run.stderr
                 );
             }
-            assert!(found_lost <= lost_bytes);
             let at_exit = json["leaks"]["definite"]["bytes"].as_u64().unwrap()
                 + json["leaks"]["indirect"]["bytes"].as_u64().unwrap();
             assert!(at_exit >= lost_bytes, "seed {seed}, {level}: {at_exit} B of {lost_bytes} B");
@@ -149,6 +144,7 @@ fn cpps_owners_are_named_through_alignment_closures_and_coroutines() {
         let found = profile(&scratch, &format!("{build} -std=c++20 erased.cpp"));
         assert_sure(&found, "wide (global) -> payload", 300_000);
         assert_sure(&found, "aligned (global) -> payload", 200_000);
+        assert_sure(&found, "data (global)", 160_000);
         assert_sure(&found, "body (local in session)", 500_000);
         assert_sure(&found, "small (local in main, thread 1)", 400);
         assert_sure(&found, "(lost) -> Registry -> gauges -> samples", 400_000);

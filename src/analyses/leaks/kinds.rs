@@ -46,7 +46,11 @@ pub fn classify(graph: &Graph) -> Classes {
         while scan.leaders[leader as usize] != leader {
             leader = scan.leaders[leader as usize];
         }
-        scan.leaders[index] = leader;
+        // The whole way is shortened, or a long list would be walked again for each of its blocks.
+        let mut follower = index;
+        while follower != leader as usize {
+            follower = std::mem::replace(&mut scan.leaders[follower], leader) as usize;
+        }
     }
     Classes { kinds: scan.kinds, leaders: scan.leaders }
 }

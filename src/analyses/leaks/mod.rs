@@ -65,6 +65,11 @@ struct ProcessLeaks {
     last_check: Verdicts,
 }
 
+/// Whether a client request made the block, rather than an allocator.
+fn is_announced(live: &LiveBlock, heap: &dyn ProcessHeap) -> bool {
+    heap.block_at(live.address).is_none_or(|own| own.id != live.id)
+}
+
 impl LeakCheck {
     pub(super) fn new(options: LeakOptions) -> Self {
         Self {
@@ -101,7 +106,13 @@ impl LeakCheck {
         }
     }
 
-    fn is_suppressed(&mut self, allocation: Allocation, kind: LeakKind, context: &Context) -> bool {
+    fn is_suppressed(
+        &mut self,
+        (allocation, live): (Allocation, &LiveBlock),
+        kind: LeakKind,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) -> bool {
         if self.options.suppressions.is_empty() {
             return false;
         }
@@ -109,7 +120,11 @@ impl LeakCheck {
             let stack = self.stack_of(allocation, context.books);
             self.suppressed.insert(
                 allocation,
-                self.options.suppressions.kinds_for(&stack, &context.scene.frames.borrow()),
+                self.options.suppressions.kinds_for(
+                    &stack,
+                    is_announced(live, heap),
+                    &context.scene.frames.borrow(),
+                ),
             );
         }
         self.suppressed[&allocation].contains(&kind)
@@ -125,15 +140,22 @@ impl LeakCheck {
     ) {
         let pools = &self.processes.of(context.space()).pools;
         if !pools.have_changed_the_heap() {
-            return self.judge_graph(graph, &FxHashSet::default(), context, found);
+            return self.judge_graph(graph, &FxHashSet::default(), heap, context, found);
         }
-        let is_announced = |live: &LiveBlock| heap.block_at(live.address).is_none_or(|own| own.id != live.id);
-        let kept = graph.blocks.iter().filter(|live| !(pools.has_freed(live) && is_announced(live)));
+        let kept = graph.blocks.iter().filter(|live| !(pools.has_freed(live) && is_announced(live, heap)));
         let blocks = LiveBlocks::new(kept.chain(pools.pieces()).copied().collect());
         let pieces = pools.pieces().map(|piece| piece.id).collect();
         self.judge_graph(
-            &Graph::new(blocks, graph.roots, graph.memory, graph.modules, graph.interruption),
+            &Graph::new(
+                blocks,
+                graph.roots,
+                graph.memory,
+                graph.modules,
+                context.scene.frames,
+                graph.interruption,
+            ),
             &pieces,
+            heap,
             context,
             found,
         );
@@ -143,6 +165,7 @@ impl LeakCheck {
         &mut self,
         graph: &Graph,
         pieces: &FxHashSet<BlockId>,
+        heap: &dyn ProcessHeap,
         context: &Context,
         mut found: impl FnMut(BlockId, Verdict),
     ) {
@@ -168,9 +191,14 @@ impl LeakCheck {
             let allocation = allocation_of(live);
             let kind = classes.kinds[index];
             // To excuse a leak is to excuse what is lost only because of it.
-            let is_suppressed = self.is_suppressed(allocation, kind, context)
+            let is_suppressed = self.is_suppressed((allocation, live), kind, heap, context)
                 || classes.leader_of(index).is_some_and(|leader| {
-                    self.is_suppressed(allocation_of(blocks.get(leader)), LeakKind::Definite, context)
+                    self.is_suppressed(
+                        (allocation_of(blocks.get(leader)), blocks.get(leader)),
+                        LeakKind::Definite,
+                        heap,
+                        context,
+                    )
                 });
             found(live.id, Verdict { kind, is_suppressed, allocation, bytes: live.block.requested });
         }

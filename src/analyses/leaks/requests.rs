@@ -53,6 +53,7 @@ impl LeakCheck {
             &roots,
             memory,
             context.scene.modules,
+            context.scene.frames,
             Interruption::watch(),
         );
         let mut found = Verdicts::default();

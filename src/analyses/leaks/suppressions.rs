@@ -100,8 +100,9 @@ impl Suppressions {
     }
 
     /// The kinds of leak that are suppressed for a stack, whose innermost frame comes first.
-    pub fn kinds_for(&self, stack: &[FrameId], frames: &Frames) -> BTreeSet<LeakKind> {
-        let mut named = vec![NamedFrame::Allocator];
+    pub fn kinds_for(&self, stack: &[FrameId], is_announced: bool, frames: &Frames) -> BTreeSet<LeakKind> {
+        // A block that the program has announced has no allocator's frame.
+        let mut named = if is_announced { Vec::new() } else { vec![NamedFrame::Allocator] };
         for &frame in stack.iter().filter(|&&frame| frames.kind(frame).is_code()) {
             name_frame(frame, frames, &mut named);
         }
@@ -109,11 +110,7 @@ impl Suppressions {
         if let Some("main" | BELOW_MAIN) = outermost.and_then(|&frame| frames.function(frame)) {
             named.extend([const { NamedFrame::Startup }; MOST_STARTUP_FRAMES]);
         }
-        // A block that the program has announced has no allocator's frame.
-        let matching = self
-            .0
-            .iter()
-            .filter(|suppression| suppression.matches(&named) || suppression.matches(&named[1..]));
+        let matching = self.0.iter().filter(|suppression| suppression.matches(&named));
         matching.flat_map(|suppression| suppression.kinds.iter().copied()).collect()
     }
 }

@@ -64,7 +64,7 @@ impl<'a> BlockTypes<'a> {
         let start = pointer - live.address;
         let declared = match slot.target {
             Target::Contents(view, count) => return Contents { view, start, count },
-            Target::Concrete(Concrete { type_id, offset }) => {
+            Target::Concrete(Concrete { type_id, offset, .. }) => {
                 return Contents::single(type_id, start.saturating_add(offset));
             }
             Target::Value(declared) => Some(declared),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, RangeMap};
 use rustc_hash::FxHashMap;
 
-use super::slots::ValueReader;
+use super::slots::{ValueReader, is_borrower};
 use crate::heap::graph::WORD_BYTES;
 use crate::naming::names::FunctionPath;
 use crate::profile::FrameId;
@@ -23,6 +23,8 @@ const MOST_NESTED_TAILS: usize = 4;
 pub struct Concrete {
     pub type_id: TypeId,
     pub offset: u64,
+    /// It is there only if it fills its block. The word may instead be a part of the value.
+    pub must_fill_block: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,11 +65,15 @@ impl Erased {
             ("pointer", "vtable") => {
                 let type_id = self.ask(Question::Vtable, address, types)?;
                 let TypeKind::Pointer { target, .. } = types.get(first.type_id).kind else { return None };
-                Some(Concrete { type_id, offset: tail_offset(target?, types.alignment(type_id), types) })
+                Some(Concrete {
+                    type_id,
+                    offset: tail_offset(target?, types.alignment(type_id), types),
+                    must_fill_block: false,
+                })
             }
             ("_M_functor", "_M_manager") => {
                 let type_id = self.ask(Question::Manager, address, types)?;
-                is_on_heap(type_id, types).then_some(Concrete { type_id, offset: 0 })
+                is_on_heap(type_id, types).then_some(Concrete { type_id, offset: 0, must_fill_block: true })
             }
             _ => None,
         }
@@ -91,7 +97,8 @@ fn is_on_heap(closure: TypeId, types: &mut Types) -> bool {
     let TypeKind::Record(record) = &layout.kind else { return false };
     let mut holds_object = |type_id| {
         let held = types.get(type_id);
-        held.size >= WORD_BYTES && matches!(&held.kind, TypeKind::Record(inner) if inner.is_library)
+        held.size >= WORD_BYTES
+            && matches!(&held.kind, TypeKind::Record(inner) if inner.is_library && !is_borrower(inner))
     };
     layout.size > INLINE_CLOSURE_BYTES || record.members.iter().any(|member| holds_object(member.type_id))
 }

@@ -7,7 +7,7 @@
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::contents::{BlockTypes, Contents};
 use super::erased::Erased;
@@ -49,10 +49,10 @@ impl Source {
 
 /// A pointer's claim to a block.
 #[derive(Clone, Copy)]
-struct Edge {
+struct Edge<C = Contents> {
     block: usize,
     row: RowId,
-    contents: Contents,
+    contents: C,
     is_librarys: bool,
     /// The block has been taken already, and this gives a later part of it a type.
     is_part: bool,
@@ -60,6 +60,14 @@ struct Edge {
     from: Source,
     /// Each group of roots has a round of its own, which the edges from it keep.
     round: u32,
+}
+
+impl<C> Edge<C> {
+    /// Millions of edges may wait, and the contents that most lack are the larger part of one.
+    fn map_contents<D>(self, change: impl FnOnce(C) -> D) -> Edge<D> {
+        let Self { block, row, contents, is_librarys, is_part, claim, from, round } = self;
+        Edge { block, row, contents: change(contents), is_librarys, is_part, claim, from, round }
+    }
 }
 
 pub struct Owners<'a> {
@@ -71,13 +79,15 @@ pub struct Owners<'a> {
     owners: Vec<Option<RowId>>,
     /// The best claim to each block so far.
     claims: Vec<Option<Claim>>,
-    waiting: Queues<Edge>,
+    waiting: Queues<Edge<Option<Box<Contents>>>>,
     /// The weakest claims that are being handed out.
     weakest: Claim,
     /// That of the edge whose block is being read, or else of the roots that are being offered.
     round: u32,
     rounds: u32,
     guesses: Guesses,
+    /// A claim to each of some blocks that was dropped, since one at least as strong was waiting.
+    outbid: FxHashMap<usize, (Source, Claim)>,
     parts: FxHashSet<Addr>,
     /// The blocks that a plain pointer among the locals has taken.
     held_by_cursors: FxHashSet<usize>,
@@ -118,6 +128,7 @@ impl<'a> Owners<'a> {
             rounds: 0,
             guesses: Guesses::new(blocks.count()),
             held_by_cursors: FxHashSet::default(),
+            outbid: FxHashMap::default(),
             parts: FxHashSet::default(),
             leader: None,
             lost: None,
@@ -175,7 +186,7 @@ impl<'a> Owners<'a> {
             }
             // All that one weak claim leads to is handed out before the next, which may point into the same structure.
             let Some(edge) = self.waiting.pop(weakest) else { break };
-            self.take(edge);
+            self.take(edge.map_contents(|contents| contents.map_or(Contents::UNTYPED, |known| *known)));
         }
         self.rounds += 1;
         self.round = self.rounds;
@@ -244,6 +255,9 @@ impl<'a> Owners<'a> {
                 self.guesses.doubt(edge.block);
             }
         }
+        if let Some((source, claim)) = self.outbid.remove(&edge.block) {
+            self.note_rival(edge.block, source, claim, false);
+        }
         self.guesses.note_taken(edge.block, edge.from.block());
         // That a block is lost is certain, however it hangs from the others.
         if edge.claim <= Claim::Untyped && self.lost.is_none() {
@@ -294,7 +308,12 @@ impl<'a> Owners<'a> {
         let best = &mut self.claims[edge.block];
         if *best < Some(edge.claim) || edge.claim >= Claim::Opaque {
             *best = (*best).max(Some(edge.claim)).filter(|_| self.owners[edge.block].is_none()).or(*best);
-            self.waiting.push(edge, edge.claim, edge.round);
+            let is_typed = !matches!(edge.contents.view, View::Untyped);
+            self.waiting.push(
+                edge.map_contents(|contents| is_typed.then(|| Box::new(contents))),
+                edge.claim,
+                edge.round,
+            );
         }
     }
 
@@ -359,6 +378,14 @@ impl<'a> Owners<'a> {
         }
         self.layouts.fields.clear();
         let mut slot = find_slot(&mut self.layouts);
+        let live = self.graph.blocks.get(block);
+        if let Target::Concrete(concrete) = slot.target
+            && concrete.must_fill_block
+            && (pointer, self.layouts.types.get(concrete.type_id).size)
+                != (live.address, live.block.requested)
+        {
+            slot = Slot::UNTYPED;
+        }
         if !slot.is_librarys && !self.graph.counts_as_start(pointer, block) {
             slot.claim = slot.claim.min(self.claim_from_within(slot));
         }
@@ -379,6 +406,10 @@ impl<'a> Owners<'a> {
             return self.note_rival(block, source, slot.claim, slot.is_librarys);
         }
         if slot.claim < Claim::Opaque && self.claims[block] >= Some(slot.claim) {
+            let is_contest = slot.claim >= Claim::Untyped && self.claims[block] > Some(Claim::Untyped);
+            if is_contest && matches!(source, Source::Variable(_) | Source::Block(..)) {
+                self.outbid.entry(block).or_insert((source, slot.claim));
+            }
             return;
         }
         let edge = self.edge_with_row(block, pointer, slot, source);

@@ -336,7 +336,7 @@ impl PeakWatch {
                 latest.growth_from(&old, &freeing, &SiteNames::new(context))
             });
             self.search(
-                &Graph::new(blocks, &roots, memory, &modules, interruption),
+                &Graph::new(blocks, &roots, memory, &modules, context.scene.frames, interruption),
                 growth,
                 &left_unwritten,
                 context,

@@ -32,7 +32,7 @@ pub enum Claim {
     Borrowed,
     /// It points to a struct in the middle of the block, as Lua's `lua_State *` does.
     Embedded,
-    /// It is a `void *`.
+    /// It is a `void *`, or a channel's sender.
     Opaque,
     Owning,
 }
@@ -156,7 +156,7 @@ fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Option<Field> {
     Some(Field { name: format!("{local} (local in {function})").into(), type_id, is_root: true })
 }
 
-fn is_borrower(record: &Record) -> bool {
+pub fn is_borrower(record: &Record) -> bool {
     record.template.starts_with('&')
         || BORROWING_TEMPLATES.contains(&record.template.as_str())
         || BORROWERS.iter().any(|part| record.template.contains(part))
@@ -211,7 +211,8 @@ impl Layouts {
     fn in_library_record(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
         let mut slot = self.in_library_fields(record, position, read);
         if slot.claim > Claim::Borrowed && is_borrower(record) {
-            slot.claim = Claim::Borrowed;
+            // A channel's sender gives way to its receiver, but it does keep the channel.
+            slot.claim = if slot.is_counted { Claim::Opaque } else { Claim::Borrowed };
         }
         slot.is_counted |= COUNTERS.contains(&record.template.as_str());
         slot

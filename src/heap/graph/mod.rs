@@ -5,15 +5,25 @@ mod interior;
 mod roots;
 mod stacks;
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
 
 use super::live_blocks::LiveBlocks;
+use crate::stacks::Frames;
 use crate::symbols::Modules;
 pub use roots::{Pause, RootWatch, Roots, ThreadRoots, resting_threads};
 
 pub const WORD_BYTES: u64 = 8;
+
+/// What it takes to follow a thread's calls.
+#[derive(Clone, Copy)]
+pub struct Unwinder<'a> {
+    pub memory: &'a Memory,
+    pub modules: &'a Modules,
+    pub frames: &'a RefCell<Frames>,
+}
 
 pub struct Graph<'a> {
     pub blocks: LiveBlocks,
@@ -32,9 +42,10 @@ impl<'a> Graph<'a> {
         roots: &'a Roots,
         memory: &'a Memory,
         modules: &'a Modules,
+        frames: &RefCell<Frames>,
         interruption: Interruption,
     ) -> Self {
-        let stretches = roots.stretches(memory).into_iter();
+        let stretches = roots.stretches(&Unwinder { memory, modules, frames }).into_iter();
         let root_stretches = stretches.flat_map(|stretch| blocks.parts_between(stretch, None)).collect();
         Self { blocks, roots, memory, modules, root_stretches, interruption }
     }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Context, Memory, PAGE_SIZE, Pid, RED_ZONE, RangeMap, Registers};
 
-use super::for_each_word;
 use super::stacks::OwnStacks;
-use crate::heap::scene::ActingThread;
+use super::{Unwinder, for_each_word};
+use crate::heap::scene::{ActingThread, Scene};
 use crate::profile::HiddenLeaks;
 use crate::symbols::{Module, Modules};
 
@@ -83,16 +83,22 @@ enum Owner {
     Allocator,
     /// Each has the address at which it started, which keeps it apart from its neighbours.
     Program(Addr),
+    /// It was inaccessible at first, as a C library's stacks are.
+    Reserved(Addr),
 }
 
 impl RootWatch {
     /// A thread has made a mapping.
-    pub fn mapped(&mut self, range: Range<Addr>, is_in_allocator: bool) {
+    pub fn mapped(&mut self, range: Range<Addr>, is_in_allocator: bool, memory: &Memory) {
+        let owner = if is_in_allocator {
+            Owner::Allocator
+        } else if memory.is_writable(range.end - 1) {
+            Owner::Program(range.start)
+        } else {
+            Owner::Reserved(range.start)
+        };
         self.unmapped(range.clone());
-        self.mappings.insert(
-            range.clone(),
-            if is_in_allocator { Owner::Allocator } else { Owner::Program(range.start) },
-        );
+        self.mappings.insert(range, owner);
     }
 
     pub fn unmapped(&mut self, range: Range<Addr>) {
@@ -118,7 +124,10 @@ impl RootWatch {
 
     pub fn thread_started(&mut self, roots: &ThreadRoots, memory: &Memory) {
         let top = Addr(roots.regs.rsp);
-        if let Some((mapping, _)) = self.mappings.get(top) {
+        let Some((mapping, owner)) = self.mappings.get(top) else { return };
+        self.stacks.reuse(&mapping);
+        // The program may use a stack that it has mapped itself for something else, once the thread has ended.
+        if let Owner::Reserved(_) = owner {
             self.stacks.add(roots.thread.id, top, roots.thread.pointer, mapping, memory);
         }
     }
@@ -137,9 +146,14 @@ impl RootWatch {
     }
 
     /// A thread has entered `exit`. Its frames would otherwise lie over what `main` and its callees left behind.
-    pub fn clear_dead_stack(&self, stack_pointer: Addr, memory: &mut Memory) {
+    pub fn clear_dead_stack(&self, regs: &Registers, memory: &mut Memory, scene: Scene) {
         const DEEPER_THAN_EXIT_GOES: u64 = 4096;
-        let dead = self.stacks.below(stack_pointer, memory);
+        let thread = ThreadRoots::new(scene.thread, regs, Pause::AtCall);
+        let Some(dead) =
+            self.stacks.below(&thread, &Unwinder { memory, modules: scene.modules, frames: scene.frames })
+        else {
+            return;
+        };
         let start = dead.start.max(Addr(dead.end.0.saturating_sub(DEEPER_THAN_EXIT_GOES)));
         let _ = memory.zero_unshared(start, dead.end - start);
     }
@@ -202,9 +216,9 @@ impl Roots {
         &self.past.thread_local_modules
     }
 
-    fn left_out(&self, memory: &Memory) -> RangeMap<()> {
+    fn left_out(&self, unwinder: &Unwinder) -> RangeMap<()> {
         let mut ranges = self.regions.clone();
-        ranges.extend(self.past.stacks.dead_parts(self.threads.iter().map(ThreadRoots::lowest_live), memory));
+        ranges.extend(self.past.stacks.dead_parts(&self.threads, unwinder));
         let arenas =
             self.past.mappings.onwards_from(Addr::NULL).filter(|&(_, &owner)| owner == Owner::Allocator);
         ranges.extend(arenas.map(|(range, _)| range));
@@ -217,10 +231,10 @@ impl Roots {
     }
 
     /// The stretches of memory to scan, each within one page. Live blocks may still lie in them.
-    pub(super) fn stretches(&self, memory: &Memory) -> Vec<Range<Addr>> {
-        let left_out = self.left_out(memory);
+    pub(super) fn stretches(&self, unwinder: &Unwinder) -> Vec<Range<Addr>> {
+        let left_out = self.left_out(unwinder);
         let mut stretches = Vec::new();
-        for page in memory.pages_with_data() {
+        for page in unwinder.memory.pages_with_data() {
             let end = page + PAGE_SIZE;
             let mut next = page;
             for (gap, ()) in left_out.onwards_from(page).take_while(|(gap, ())| gap.start < end) {

@@ -165,6 +165,11 @@ impl Types {
 
     /// The number of bytes that a value's address is a multiple of.
     pub fn alignment(&mut self, id: TypeId) -> u64 {
+        self.alignment_within(id, MOST_HOPS)
+    }
+
+    fn alignment_within(&mut self, id: TypeId, depth: usize) -> u64 {
+        let Some(depth) = depth.checked_sub(1) else { return 1 };
         if let Some(known) = self.known[id.0 as usize].alignment {
             return known;
         }
@@ -177,10 +182,13 @@ impl Types {
             entry.iter().cloned().chain(parts).filter_map(|entry| entry.number(gimli::DW_AT_alignment)).max();
         let layout = self.get(id);
         let natural = match &layout.kind {
-            TypeKind::Record(record) => {
-                record.members.iter().map(|member| self.alignment(member.type_id)).max().unwrap_or(1)
-            }
-            &TypeKind::Array { element } => self.alignment(element),
+            TypeKind::Record(record) => record
+                .members
+                .iter()
+                .map(|member| self.alignment_within(member.type_id, depth))
+                .max()
+                .unwrap_or(1),
+            &TypeKind::Array { element } => self.alignment_within(element, depth),
             _ => layout.size.min(LARGEST_NATURAL_ALIGNMENT),
         };
         let alignment = natural.max(stated.unwrap_or(1)).clamp(1, PAGE_SIZE);

@@ -1,5 +1,6 @@
 /* Each case has one block of 1,000 B that is lost and one of 30,000 B that is not, in a place that misleads a scan. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -65,6 +66,47 @@ static void pooled_fibers(void) {
     }
 }
 
+/* The stack that ends the program is a local array, with live data and a waiting call below it. */
+static void check_and_exit(void) { exit(0); }
+static char *volatile *neighbour;
+static void check_neighbour(void) { if (!*neighbour) _exit(1); }
+
+static void wait_below(int uses_signal) {
+    char *volatile own = malloc(KEPT);
+    neighbour = &own;
+    atexit(check_neighbour);
+    if (uses_signal) raise(SIGTERM);
+    swapcontext(&scheduler, &fibers[0]);
+}
+
+static void local_stack(int uses_signal, long size) {
+    char stack[STACK];
+    stack_t room = {.ss_sp = stack, .ss_size = size};
+    sink = malloc(LOST);
+    sink = 0;
+    sigaltstack(&room, 0);
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = (void *)check_and_exit, .sa_flags = SA_ONSTACK}, 0);
+    getcontext(&fibers[0]);
+    fibers[0].uc_stack = room;
+    if (!uses_signal) makecontext(&fibers[0], check_and_exit, 0);
+    wait_below(uses_signal);
+}
+
+static void *idle(void *unused) { return unused; }
+
+static void reused_stack(void) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    char *stack = map(GUARD + STACK);
+    mprotect(stack, GUARD, PROT_NONE);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack + GUARD, STACK);
+    pthread_create(&thread, &attributes, idle, 0);
+    pthread_join(thread, 0);
+    *(void **)(stack + GUARD) = malloc(KEPT);
+    lose();
+}
+
 static void arena_header(void) {
     char **arena = (char **)map(2 << 20);
     arena[0] = malloc(KEPT - 64);
@@ -94,6 +136,10 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "dangling")) dangling();
     if (!strcmp(argv[1], "thread")) ended_thread();
     if (!strcmp(argv[1], "fibers")) pooled_fibers();
+    if (!strcmp(argv[1], "local-fiber")) local_stack(0, STACK);
+    if (!strcmp(argv[1], "tight-fiber")) local_stack(0, 3000);
+    if (!strcmp(argv[1], "local-signal")) local_stack(1, STACK);
+    if (!strcmp(argv[1], "reused")) reused_stack();
     if (!strcmp(argv[1], "arena")) arena_header();
     if (!strcmp(argv[1], "fork")) fork_beside_thread();
 }

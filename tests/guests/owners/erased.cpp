@@ -12,7 +12,8 @@ struct alignas(64) Aligned { std::vector<char> other, payload; };
 }
 std::unordered_map<int, app::Wide> wide;
 std::list<app::Aligned> aligned;
-std::function<long()> callback;
+std::function<long()> callback, peek;
+std::vector<long> data;
 std::shared_ptr<std::vector<char>> first, second;
 
 struct Task {
@@ -48,6 +49,8 @@ struct Gauge { std::shared_ptr<Registry> owner; std::vector<char> samples; };
     aligned.emplace_back().payload.resize(200000, 4);
     callback = [table = std::vector<char>(600000, 5)] { return long(table.size()); };
     second = first = std::make_shared<std::vector<char>>(900000, 6);
+    data.resize(20000, 7);
+    peek = [at = data.begin()] { return *at; };
     task = session();
     for (int i = 0; i < 4; i++) lose_cycle();
 }
