@@ -335,7 +335,11 @@ describe("the page", () => {
     await reader.click("#sections a", "Processes");
     const [largest] = summarySection("tree.json", "Largest processes").rows;
     const [first] = await sectionRows(1);
-    assert.deepEqual(first.slice(0, 3), ["./catalog 200 process 2, pid 5000002", largest.figure, largest.share]);
+    assert.deepEqual(first.slice(0, 3), [
+      "./catalog 200 process 2, pid 5000002",
+      largest.figure,
+      largest.share,
+    ]);
     await reader.click("#section a", "See the totals by program");
     assert.equal(rowStarting(await flatFigures(), "catalog")[1], largest.figure);
   });
