@@ -145,10 +145,14 @@ impl MomentChoice {
 }
 
 impl StoredProfile {
+    /// Whether the profile holds one moment of a running job, and no history.
+    pub fn is_only_now(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.json.only_now)
+    }
+
     /// A snapshot that knows only its own instant has no peak, so a report on that is about its end.
     pub fn known_moment(&self, choice: MomentChoice) -> MomentChoice {
-        let is_only_now = self.run.as_ref().is_some_and(|run| run.json.only_now);
-        if is_only_now && choice == MomentChoice::Peak { MomentChoice::End } else { choice }
+        if self.is_only_now() && choice == MomentChoice::Peak { MomentChoice::End } else { choice }
     }
 
     /// The chosen moment, which always has its call stacks.

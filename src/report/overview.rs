@@ -48,7 +48,7 @@ pub fn overview(
     }
 
     let mut text = format!("{}\n", one_line(&profile.command));
-    if !profile.run.as_ref().is_some_and(|run| run.json.only_now) {
+    if !profile.is_only_now() {
         text += &graph(profile, GRAPH_WIDTH, GRAPH_HEIGHT);
     }
     for section in sections {

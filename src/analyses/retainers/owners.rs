@@ -93,7 +93,7 @@ pub struct Owners<'a> {
     held_by_cursors: FxHashSet<usize>,
     /// The lost block that is being followed, until a cycle through it is found.
     leader: Option<usize>,
-    lost: Option<RowId>,
+    is_following_lost: bool,
     /// These have taken their blocks, whose own words are still to be followed.
     taken: Vec<Edge>,
     /// The blocks of [`Search::growth`], and the edge by which a library's container has taken one of them.
@@ -131,7 +131,7 @@ impl<'a> Owners<'a> {
             outbid: FxHashMap::default(),
             parts: FxHashSet::default(),
             leader: None,
-            lost: None,
+            is_following_lost: false,
             taken: Vec::new(),
             growing,
             grown_from: None,
@@ -210,7 +210,7 @@ impl<'a> Owners<'a> {
     /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
     pub fn into_retainers(mut self) -> Vec<Retainer> {
         let lost_row = self.root(LOST, None);
-        self.lost = Some(lost_row);
+        self.is_following_lost = true;
         let mut unowned =
             Vec::from_iter((0..self.owners.len()).filter(|&block| self.owners[block].is_none()));
         // A cycle is best entered where its type is known, and at its oldest block.
@@ -260,7 +260,7 @@ impl<'a> Owners<'a> {
         }
         self.guesses.note_taken(edge.block, edge.from.block());
         // That a block is lost is certain, however it hangs from the others.
-        if edge.claim <= Claim::Untyped && self.lost.is_none() {
+        if edge.claim <= Claim::Untyped && !self.is_following_lost {
             self.guesses.doubt(edge.block);
         }
         if self.search.is_counted[edge.block]
@@ -300,14 +300,16 @@ impl<'a> Owners<'a> {
 
     fn is_rival(&self, owner: RowId, source: Source) -> bool {
         let is_named = !matches!(source, Source::Unnamed(_));
-        is_named && self.lost.is_none() && self.rows.root_of(owner) != self.rows.root_of(source.row())
+        is_named && !self.is_following_lost && self.rows.root_of(owner) != self.rows.root_of(source.row())
     }
 
     /// An owning edge that comes second waits too, so that it is noted as a rival.
     fn wait(&mut self, edge: Edge) {
         let best = &mut self.claims[edge.block];
         if *best < Some(edge.claim) || edge.claim >= Claim::Opaque {
-            *best = (*best).max(Some(edge.claim)).filter(|_| self.owners[edge.block].is_none()).or(*best);
+            if self.owners[edge.block].is_none() {
+                *best = (*best).max(Some(edge.claim));
+            }
             let is_typed = !matches!(edge.contents.view, View::Untyped);
             self.waiting.push(
                 edge.map_contents(|contents| is_typed.then(|| Box::new(contents))),
@@ -438,7 +440,7 @@ impl<'a> Owners<'a> {
     /// The row that one of the last word's fields leads to.
     fn step(&mut self, row: RowId, field: usize) -> RowId {
         let Field { name, type_id, is_root } = &self.layouts.fields[field];
-        let parent = if *is_root && self.lost.is_none() { RowId::TOP } else { row };
+        let parent = if *is_root && !self.is_following_lost { RowId::TOP } else { row };
         self.rows.child(parent, name, type_id.map(|id| self.layouts.types.name(id)))
     }
 

@@ -138,7 +138,7 @@ impl<'a> PageData<'a> {
             subject: subject(profile),
             time_unit: &profile.time_unit,
             has_one_clock: baseline.is_none_or(|baseline| baseline.time_unit == profile.time_unit),
-            is_only_now: profile.run.as_ref().is_some_and(|run| run.json.only_now),
+            is_only_now: profile.is_only_now(),
             stacks: table.finish(),
             run,
             baseline: baseline_run,
