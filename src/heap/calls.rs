@@ -12,6 +12,7 @@ use super::owners::with_resting;
 use super::profiler::Profiler;
 use super::recorder::Recorder;
 use super::replace::AllocatorCall;
+use super::runtime::Outcome;
 use super::scene::Scene;
 use super::side_calls::{Question, SideCall};
 use super::signature::arguments_in;
@@ -59,11 +60,10 @@ impl Profiler {
             duty = self.finish_calls(regs, memory, scene);
         }
         if subscribers.contains(Subscribers::RUNTIME) {
-            self.owners.runtimes.reached(
-                regs,
-                memory,
-                &Recorder::new(&self.account, &self.process, scene, here),
-            );
+            let recorder = Recorder::new(&self.account, &self.process, scene, here);
+            if self.owners.runtimes.reached(regs, memory, &recorder) == Outcome::Allocation {
+                self.offer(Occasion::AfterAllocation, regs, memory, scene);
+            }
         }
         if subscribers.contains(Subscribers::EXIT) {
             self.owners.root_watch.clear_dead_stack(regs, memory, scene);

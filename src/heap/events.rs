@@ -205,6 +205,12 @@ pub trait ProcessHeap: BlockOwner {
     /// The same during a turn, with every other thread as it last was.
     fn roots_with_resting(&self, running: ThreadRoots) -> Roots;
 
+    /// Whether a language runtime reads its objects.
+    fn has_objects(&self) -> bool;
+
+    /// Whether a runtime has begun to clear the program's variables.
+    fn is_tearing_down(&self, memory: &Memory) -> bool;
+
     /// Whether a function is one of an allocator that we know.
     fn is_known_allocator(&self, entry: Addr) -> bool;
 

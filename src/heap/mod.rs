@@ -54,7 +54,7 @@ pub use placement::Placement;
 pub use profiler::{Profiler, ProfilerSettings};
 pub use recorder::Recorder;
 pub use requests::{COUNT_LEAK_BLOCKS, COUNT_LEAKS, DO_LEAK_CHECK};
-pub use runtime::{KnownRuntime, NewCode, Runtime, Sighting};
+pub use runtime::{KnownRuntime, NewCode, Outcome, Runtime, Sighting};
 pub use scans::Scanner;
 pub use scene::{ActingThread, Origin, Scene};
 pub use signature::Signature;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use emumassif_syscalls::{Addr, Pid, Program};
+use emumassif_syscalls::{Addr, Memory, Pid, Program};
 
 use super::entry_points::{EntryPoint, EntryPoints};
 use super::events::ProcessHeap;
@@ -75,12 +75,21 @@ impl ProcessHeap for BlockOwners {
         } else if !self.replacement.is_prepared_for_scans() {
             roots.hidden_leaks = Some(HiddenLeaks::UnpreparedRun);
         }
+        roots.readers = self.runtimes.readers();
         roots.add_threads(threads);
         roots
     }
 
     fn roots_with_resting(&self, running: ThreadRoots) -> Roots {
         self.roots(with_resting(running, &self.resting))
+    }
+
+    fn has_objects(&self) -> bool {
+        self.runtimes.is_any_followed()
+    }
+
+    fn is_tearing_down(&self, memory: &Memory) -> bool {
+        self.runtimes.is_tearing_down(memory)
     }
 
     fn is_known_allocator(&self, entry: Addr) -> bool {

@@ -2,12 +2,15 @@
 //!
 //! A process's profiler keeps one [`Runtimes`], and tells it of mapped code and of watched addresses. A runtime
 //! that manages memory enters its blocks through a `Recorder`, as an allocator does. One that interprets
-//! functions gives the caches of stacks a `stacks::Interpreter`, which then has a part in every stack.
+//! functions gives the caches of stacks a `stacks::Interpreter`, which then has a part in every stack. Each gives
+//! a scan an `ObjectReader`.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 
+use super::graph::objects::ObjectReader;
 use super::live_blocks::{BlockOwner, LiveBlock};
 use super::recorder::Recorder;
 use super::scene::Scene;
@@ -38,13 +41,29 @@ pub enum Sighting {
     Unreadable(String),
 }
 
+/// What a runtime has seen at a watched address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Nothing,
+    /// It has entered a new block, and its objects can be read at this instant.
+    Allocation,
+}
+
 /// One runtime in one process.
 pub trait Runtime: BlockOwner {
     /// The addresses that the CPU must watch for it from the start.
     fn watched(&self) -> Vec<Addr>;
 
     /// A thread is at an address that some runtime watches. The recorder is at that thread's innermost frame.
-    fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder);
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome;
+
+    /// What a scan of this moment needs.
+    fn reader(&self) -> Option<Rc<dyn ObjectReader>>;
+
+    /// Whether it has begun to clear the program's variables.
+    fn is_tearing_down(&self, _: &Memory) -> bool {
+        false
+    }
 
     /// A thread has called an allocator. The call is served only after [`Reaction::Proceed`].
     fn before_allocator_call(&mut self, _: &mut Registers, _: &mut Memory, _: Scene) -> Reaction {
@@ -106,10 +125,27 @@ impl Runtimes {
         self.followed.retain(|followed| !range.contains(&followed.code.start));
     }
 
-    pub fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder) {
+    pub fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
+        let mut outcome = Outcome::Nothing;
         for followed in &mut self.followed {
-            followed.runtime.reached(regs, memory, recorder);
+            if followed.runtime.reached(regs, memory, recorder) == Outcome::Allocation {
+                outcome = Outcome::Allocation;
+            }
         }
+        outcome
+    }
+
+    #[inline]
+    pub fn is_any_followed(&self) -> bool {
+        !self.followed.is_empty()
+    }
+
+    pub fn readers(&self) -> Vec<Rc<dyn ObjectReader>> {
+        self.followed.iter().filter_map(|followed| followed.runtime.reader()).collect()
+    }
+
+    pub fn is_tearing_down(&self, memory: &Memory) -> bool {
+        self.followed.iter().any(|followed| followed.runtime.is_tearing_down(memory))
     }
 
     /// Every `malloc` comes through here, so a process without a followed runtime pays for one comparison.

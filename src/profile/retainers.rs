@@ -50,6 +50,9 @@ pub struct Retainer {
     /// Its lost blocks keep each other by counted references.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cycles: Option<Cycles>,
+    /// Those of its own blocks that only small slices keep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sliced: Option<Sliced>,
     /// What its own blocks hold, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<Items>,
@@ -71,6 +74,13 @@ pub struct Rival {
     pub name: String,
     /// How many pointers lead from it to the row's blocks.
     pub pointers: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Sliced {
+    pub bytes: u64,
+    /// How many of them the slices cover.
+    pub referred_bytes: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,6 +115,9 @@ pub struct Waste {
     pub unwritten: WastedBytes,
     /// The written bytes of blocks that equal another block. Of each set of equal blocks, one does not count.
     pub duplicate: WastedBytes,
+    /// The rest of the large blocks that only small slices keep.
+    #[serde(default)]
+    pub unreferred: WastedBytes,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -135,7 +148,8 @@ impl Retention {
     /// Whether a stored one can be relied on, in a profile with this many stacks.
     pub(super) fn is_sound(&self, stack_count: usize) -> bool {
         let mut trees = [&self.retainers, &self.retainers_at_exit].into_iter().flatten();
-        let mut wasted = self.waste.iter().flat_map(|waste| [&waste.unwritten, &waste.duplicate]);
+        let mut wasted =
+            self.waste.iter().flat_map(|waste| [&waste.unwritten, &waste.duplicate, &waste.unreferred]);
         self.retainers.is_some() == self.retainers_moment.is_some()
             && trees.all(|roots| rows_fit(roots, SIZE_LIMIT, stack_count))
             && wasted.all(|kind| stacks_fit(&kind.stacks, kind.bytes, stack_count))

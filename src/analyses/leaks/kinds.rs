@@ -3,6 +3,7 @@
 
 use emumassif_syscalls::Addr;
 
+use crate::heap::graph::objects::{Hold, Target};
 use crate::heap::graph::{Graph, ThreadRoots};
 use crate::profile::LeakKind;
 
@@ -23,17 +24,29 @@ pub fn classify(graph: &Graph) -> Classes {
     let kinds = vec![LeakKind::Definite; graph.blocks.count()];
     let mut scan =
         Scan { graph, kinds, leaders: Vec::from_iter(0..graph.blocks.count() as u32), pending: Vec::new() };
+    for garbage in graph.garbage() {
+        for &block in &garbage.blocks {
+            scan.kinds[block] = LeakKind::Reachable;
+        }
+        if garbage.frees_others {
+            scan.pending.extend(&garbage.blocks);
+        }
+    }
+    for (block, target) in graph.runtime_targets() {
+        scan.reach_block(block, target.entry.pointer, Some(target), LeakKind::Reachable);
+    }
     for pointer in
         graph.roots.threads.iter().flat_map(ThreadRoots::registers).chain(graph.roots.left_behind())
     {
-        scan.reach(pointer, LeakKind::Reachable);
+        scan.reach_from_root(pointer);
     }
     for stretch in &graph.root_stretches {
-        graph.for_each_root_word(stretch.clone(), |_, pointer| scan.reach(pointer, LeakKind::Reachable));
+        graph.for_each_root_word(stretch.clone(), |_, pointer| scan.reach_from_root(pointer));
     }
     while let Some(index) = scan.pending.pop() {
         let kind = scan.kinds[index];
-        graph.for_each_word_of(index, |_, pointer| scan.reach(pointer, kind));
+        graph
+            .for_each_successor(index, |next, pointer, target| scan.reach_block(next, pointer, target, kind));
     }
     for index in 0..graph.blocks.count() {
         if scan.kinds[index] == LeakKind::Definite {
@@ -65,21 +78,33 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// A word that is in a root, or in a block of the kind `from`, may point to a block.
-    fn reach(&mut self, pointer: Addr, from: LeakKind) {
-        let Some(index) = self.graph.blocks.index_containing(pointer) else { return };
-        if self.kinds[index] >= from {
+    fn reach_from_root(&mut self, pointer: Addr) {
+        if let Some(index) = self.graph.block_behind(pointer) {
+            self.reach_block(index, pointer, None, LeakKind::Reachable);
+        }
+    }
+
+    /// A root, or a block of the kind `from`, points to a block. `target` is what a runtime says of that pointer.
+    fn reach_block(&mut self, index: usize, pointer: Addr, target: Option<Target>, from: LeakKind) {
+        if self.kinds[index] == LeakKind::Reachable {
             return;
         }
-        let is_certain = from == LeakKind::Reachable && self.graph.counts_as_start(pointer, index);
+        // Chance does not hit a runtime's object at its very start, so that is live whatever holds the pointer.
+        let is_live =
+            from == LeakKind::Reachable || (target.is_none() && self.graph.manager_of(index).is_some());
+        let is_declared = target.is_some_and(|target| target.hold > Hold::Guess);
+        let is_certain = is_live && (is_declared || self.graph.counts_as_start(pointer, index));
         let kind = if is_certain { LeakKind::Reachable } else { LeakKind::Possible };
+        let mut is_leaf = target.is_some_and(|target| target.is_leaf);
         // A pool that was taken from `malloc` is in use as long as a block in it is.
         let mut next = Some(index);
         while let Some(index) = next
             && self.kinds[index] < kind
         {
             self.kinds[index] = kind;
-            self.pending.push(index);
+            if !std::mem::take(&mut is_leaf) {
+                self.pending.push(index);
+            }
             next = self.graph.blocks.enclosing(index);
         }
     }
@@ -88,11 +113,8 @@ impl Scan<'_> {
     fn mark_indirect_from(&mut self, leader: usize) {
         self.pending.push(leader);
         while let Some(source) = self.pending.pop() {
-            self.graph.for_each_word_of(source, |_, pointer| {
-                if let Some(index) = self.graph.blocks.index_containing(pointer)
-                    && index != leader
-                    && self.kinds[index] == LeakKind::Definite
-                {
+            self.graph.for_each_successor(source, |index, _, _| {
+                if index != leader && self.kinds[index] == LeakKind::Definite {
                     self.kinds[index] = LeakKind::Indirect;
                     self.leaders[index] = leader as u32;
                     // An earlier leader has had its own turn.

@@ -14,13 +14,10 @@ pub fn leaders(graph: &Graph, lost: &[usize]) -> Vec<usize> {
         starts.push(start);
         let mut pending = vec![start];
         while let Some(source) = pending.pop() {
-            graph.for_each_word_of(source, |_, pointer| {
-                pending.extend(
-                    graph
-                        .blocks
-                        .index_containing(pointer)
-                        .filter(|&block| std::mem::take(&mut is_unvisited[block])),
-                );
+            graph.for_each_successor(source, |block, _, _| {
+                if std::mem::take(&mut is_unvisited[block]) {
+                    pending.push(block);
+                }
             });
         }
     }

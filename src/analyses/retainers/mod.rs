@@ -17,6 +17,7 @@ mod peak;
 mod results;
 mod rows;
 mod search;
+mod slices;
 mod slots;
 mod summary;
 mod threads;
@@ -117,13 +118,14 @@ impl Analysis for Retainers {
         let is_new = |id| !scan.is_snapshot || !context.process.may_share(id) || self.common.insert(id);
         let is_counted = Vec::from_iter(graph.blocks.iter().map(|live| live.id).map(is_new));
         let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted };
-        self.present.add_roots(search.retainers(), context);
+        let findings = search.run();
+        self.present.add_roots(findings.roots, context);
 
         let profile = &context.books.profile;
         self.is_present_the_peak =
             self.peak.results().is_none() && profile.totals().heap == profile.peak().totals.heap;
         if self.is_present_the_peak {
-            self.present.add_waste(waste::find(&search, &FxHashMap::default()));
+            self.present.add_waste(waste::find(&search, findings.unreferred, &FxHashMap::default()));
         }
     }
 

@@ -27,6 +27,13 @@ const COST_PER_FREEZE: u64 = 5_000;
 const COST_PER_COMPARED_PAGE: u64 = 2;
 const COST_PER_COPIED_PAGE: u64 = 1_500;
 
+/// Among a runtime's objects, a later moment is as good if its heap is short of the peak by one part in this many.
+const SLACK_PARTS: u64 = 100;
+/// A block of one part in this many of the heap may have no variable yet when it is new.
+const LARGE_BLOCK_PARTS: u64 = 50;
+/// So the moment is taken again after these numbers of allocations, whatever that costs.
+const RETAKES: [u64; 4] = [1, 4, 16, 64];
+
 /// A vector that grows makes its new element before it frees its old block, so its new one is only among the latest.
 const LATEST_BLOCKS: usize = 16;
 
@@ -115,6 +122,16 @@ pub struct PeakWatch {
     orphans: Orphans,
     /// For each quality, the count of instructions from which a better moment can be afforded.
     next_affordable: [u64; 3],
+    /// How many blocks have been allocated since the last large one.
+    since_large_block: u64,
+    /// What has brought a new block since the last occasion.
+    last_change: Option<Change>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Allocation,
+    Resize,
 }
 
 #[derive(PartialEq)]
@@ -138,6 +155,10 @@ impl PeakWatch {
         let own = self.processes.of(context.space());
         if let Some(new) = &change.new {
             own.latest.push(new);
+            let grown = new.block.requested.saturating_sub(change.old.map_or(0, |old| old.block.requested));
+            let is_large = grown > context.books.profile.totals().heap / LARGE_BLOCK_PARTS;
+            self.since_large_block = if is_large { 0 } else { self.since_large_block + 1 };
+            self.last_change = Some(if change.old.is_some() { Change::Resize } else { Change::Allocation });
         }
         if let Some(old) = change.old.filter(|old| context.process.may_share(old.id)) {
             self.orphans.note_release(old.id, change.is_old_kept, self.number, context);
@@ -153,12 +174,16 @@ impl PeakWatch {
         }
     }
 
+    fn is_outgrown(&self, heap: u64) -> bool {
+        heap > self.moment.as_ref().map_or(0, |moment| moment.bytes + moment.bytes / GROWTH_PARTS)
+    }
+
     fn need(&self, quality: Quality, context: &Context) -> Need {
         let heap = context.books.profile.totals().heap;
-        let Some(moment) = &self.moment else { return if heap > 0 { Need::Required } else { Need::None } };
-        if heap > moment.bytes + moment.bytes / GROWTH_PARTS {
+        if self.is_outgrown(heap) {
             return Need::Required;
         }
+        let Some(moment) = &self.moment else { return Need::None };
         if heap < moment.bytes || self.processes.iter().any(|process| process.is_exiting) {
             return Need::None;
         }
@@ -178,6 +203,33 @@ impl PeakWatch {
         }
     }
 
+    /// A runtime unbinds a variable before it frees what that held. So the best moment is the last allocation near the peak.
+    fn need_among_objects(&mut self, memory: &Memory, heap: &dyn ProcessHeap, context: &Context) -> Need {
+        let change = self.last_change.take();
+        // Until `realloc` has returned, the holder still points to the old block.
+        if change == Some(Change::Resize) {
+            return Need::None;
+        }
+        let profile = &context.books.profile;
+        let peak = profile.peak().totals.heap;
+        if self.is_outgrown(profile.totals().heap) {
+            return Need::Required;
+        }
+        if change.is_none() || profile.totals().heap < peak - peak / SLACK_PARTS {
+            return Need::None;
+        }
+        let need = if RETAKES.contains(&self.since_large_block) {
+            Need::Required
+        } else if context.scene.now.instructions >= self.next_affordable[Quality::AfterAllocation as usize] {
+            Need::Better
+        } else {
+            return Need::None;
+        };
+        let is_ending =
+            self.processes.iter().any(|process| process.is_exiting) || heap.is_tearing_down(memory);
+        if is_ending { Need::None } else { need }
+    }
+
     /// Takes a new moment if this may be the peak.
     pub fn consider(
         &mut self,
@@ -192,7 +244,11 @@ impl PeakWatch {
             Occasion::Anywhere => (Quality::Anywhere, Pause::Anywhere),
             Occasion::BeforeRelease(_) => (Quality::BeforeRelease, Pause::AtCall),
         };
-        let need = self.need(quality, context);
+        let need = if heap.has_objects() {
+            self.need_among_objects(memory, heap, context)
+        } else {
+            self.need(quality, context)
+        };
         if need != Need::None {
             self.take_moment(quality, need == Need::Better, context);
             let running = ThreadRoots::new(context.scene.thread, regs, pause);
@@ -363,7 +419,8 @@ impl PeakWatch {
         let is_counted =
             Vec::from_iter(graph.blocks.iter().map(|live| self.orphans.claim(live.id, self.number, context)));
         let search = Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted };
-        moment.results.add_roots(search.retainers(), context);
-        moment.results.add_waste(waste::find(&search, left_unwritten));
+        let findings = search.run();
+        moment.results.add_roots(findings.roots, context);
+        moment.results.add_waste(waste::find(&search, findings.unreferred, left_unwritten));
     }
 }

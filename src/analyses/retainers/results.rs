@@ -36,6 +36,7 @@ impl Results {
     pub fn add_waste(&mut self, waste: Waste) {
         self.waste.unwritten.stacks.extend(waste.unwritten.stacks);
         self.waste.duplicate.stacks.extend(waste.duplicate.stacks);
+        self.waste.unreferred.stacks.extend(waste.unreferred.stacks);
     }
 
     /// The largest comes first.
@@ -61,6 +62,7 @@ impl Results {
             waste: Some(Waste {
                 unwritten: summed(&self.waste.unwritten, draft),
                 duplicate: summed(&self.waste.duplicate, draft),
+                unreferred: summed(&self.waste.unreferred, draft),
             }),
         }
     }

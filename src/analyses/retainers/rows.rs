@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::search::largest_stacks;
 use super::slots::Count;
 use crate::heap::LiveBlock;
+use crate::heap::graph::objects::Item;
 use crate::profile::SiteId;
 use crate::profile::retainers::{Cycles, Items, Retainer, Rival, StackBytes};
 use crate::symbols::{Record, TypeId, TypeKind, Types};
@@ -56,12 +57,13 @@ impl RowId {
     }
 }
 
-/// Some values, as a row counts them.
-pub struct Item {
-    pub type_name: Rc<str>,
-    /// It is a struct of the user's, rather than a number or a library's type.
-    is_users: bool,
-    count: u64,
+/// A block, and what the search has found of it.
+pub struct OwnedBlock<'a> {
+    pub row: RowId,
+    pub live: &'a LiveBlock,
+    pub is_guess: bool,
+    /// Only small slices keep it, which cover this many bytes.
+    pub cover: Option<u64>,
 }
 
 impl Item {
@@ -205,15 +207,16 @@ impl Rows {
         *count = count.saturating_add(item.count);
     }
 
-    /// Each block comes with its row, and whether that is a guess.
-    pub fn into_retainers<'a>(
-        self,
-        owned: impl Iterator<Item = (RowId, &'a LiveBlock, bool)>,
-    ) -> Vec<Retainer> {
+    pub fn into_retainers<'a>(self, owned: impl Iterator<Item = OwnedBlock<'a>>) -> Vec<Retainer> {
         let mut retainers = vec![Retainer::default(); self.rows.len()];
         let mut bytes_by_site: Vec<FxHashMap<SiteId, u64>> = vec![FxHashMap::default(); self.rows.len()];
         let mut total = 0;
-        for (row, live, is_guess) in owned {
+        for OwnedBlock { row, live, is_guess, cover } in owned {
+            if let Some(cover) = cover {
+                let sliced = retainers[row.index()].sliced.get_or_insert_default();
+                sliced.bytes += live.block.requested;
+                sliced.referred_bytes += cover;
+            }
             if is_guess {
                 retainers[row.index()].guessed_bytes += live.block.requested;
             }

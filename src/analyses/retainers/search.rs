@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::globals::Globals;
 use super::owners::{Owners, Source};
-use super::rows::{RowId, Rows};
+use super::rows::{OwnedBlock, RowId, Rows};
 use super::slots::Claim;
 use super::threads::Threads;
 use crate::heap::LiveBlock;
@@ -82,9 +82,12 @@ pub fn unscanned(blocks: &[LiveBlock], sites: &SiteNames) -> Vec<Retainer> {
     let mut rows = Rows::new();
     let root = rows.child(RowId::TOP, &UNSCANNED.into(), None);
     let counted = blocks.iter().filter(|live| !live.is_ignored());
-    let owned = Vec::from_iter(
-        counted.map(|live| (rows.child(root, &sites.label(live.block.site), None), live, false)),
-    );
+    let owned = Vec::from_iter(counted.map(|live| OwnedBlock {
+        row: rows.child(root, &sites.label(live.block.site), None),
+        live,
+        is_guess: false,
+        cover: None,
+    }));
     rows.into_retainers(owned.into_iter())
 }
 
@@ -93,6 +96,13 @@ pub fn unscanned(blocks: &[LiveBlock], sites: &SiteNames) -> Vec<Retainer> {
 pub struct Growth {
     pub old: Addr,
     pub new: Addr,
+}
+
+pub struct Findings {
+    /// The largest comes first. They add up to the counted blocks.
+    pub roots: Vec<Retainer>,
+    /// The bytes that lie outside the small slices that keep their blocks.
+    pub unreferred: FxHashMap<SiteId, u64>,
 }
 
 pub struct Search<'a> {
@@ -113,13 +123,13 @@ impl Search<'_> {
             .filter(|&(index, live)| self.is_counted[index] && !live.is_ignored())
     }
 
-    /// The roots, largest first. They add up to the counted blocks.
-    pub fn retainers(&self) -> Vec<Retainer> {
+    pub fn run(&self) -> Findings {
         let graph = self.graph;
         let mut owners = Owners::new(self);
         let globals = Globals::new(graph);
         let threads = Threads::new(graph, self.sites.frames);
 
+        owners.offer_runtimes();
         globals.offer(&mut owners, &threads, false);
         threads.offer_thread_locals(&mut owners);
         threads.offer_named_locals(&mut owners);
@@ -142,6 +152,6 @@ impl Search<'_> {
         let row = owners.root(LEFT_BEHIND, None);
         graph.roots.left_behind().for_each(|pointer| owners.offer_word(Source::Unnamed(row), pointer));
         owners.settle(Claim::Doubtful);
-        owners.into_retainers()
+        owners.into_findings()
     }
 }

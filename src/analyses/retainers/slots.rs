@@ -73,11 +73,18 @@ pub struct Slot {
     /// It is a `shared_ptr`, an `Rc` or an `Arc`.
     pub is_counted: bool,
     pub target: Target,
+    /// It is a slice, through which only this many bytes are in use.
+    pub length: Option<u64>,
 }
 
 impl Slot {
-    pub const UNTYPED: Self =
-        Self { claim: Claim::Untyped, is_librarys: false, is_counted: false, target: Target::Unexplained };
+    pub const UNTYPED: Self = Self {
+        claim: Claim::Untyped,
+        is_librarys: false,
+        is_counted: false,
+        target: Target::Unexplained,
+        length: None,
+    };
     pub const DOUBTFUL: Self = Self { claim: Claim::Doubtful, ..Self::OPAQUE };
     const OPAQUE: Self = Self { target: Target::Opaque, ..Self::UNTYPED };
 
@@ -85,8 +92,8 @@ impl Slot {
         Self {
             claim: Claim::Owning,
             is_librarys: true,
-            is_counted: false,
             target: Target::Contents(view, count),
+            ..Self::UNTYPED
         }
     }
 }
@@ -154,6 +161,21 @@ fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Option<Field> {
     let numbers = name.rsplit('_').take(2).filter(|part| part.parse::<u32>().is_ok()).count();
     let local = name.rsplitn(3, '_').last().filter(|_| is_gccs && numbers == 2).unwrap_or(name);
     Some(Field { name: format!("{local} (local in {function})").into(), type_id, is_root: true })
+}
+
+/// How many bytes can be used through a field of the `bytes` crate's slice, or of what counts its references.
+fn slice_length(record: &Record, member: &Member, position: Position, read: ValueReader) -> Option<u64> {
+    if !record.path.starts_with("bytes::bytes::") {
+        return None;
+    }
+    match (record.path.as_str(), member.name.as_deref()?) {
+        ("bytes::bytes::Bytes", "ptr") => {
+            let length = record.members.iter().find(|member| member.name.as_deref() == Some("len"))?;
+            Some(read(position.start + length.offset))
+        }
+        ("bytes::bytes::Bytes" | "bytes::bytes::Shared", _) => Some(0),
+        _ => None,
+    }
 }
 
 pub fn is_borrower(record: &Record) -> bool {
@@ -226,8 +248,8 @@ impl Layouts {
             return Slot {
                 claim: Claim::Owning,
                 is_librarys: true,
-                is_counted: false,
                 target: Target::Concrete(concrete),
+                ..Slot::UNTYPED
             };
         }
         if let Some(&stored) =
@@ -269,7 +291,8 @@ impl Layouts {
         if let Some(name) = member.name.as_ref().filter(|name| !record.is_library && is_telling(name)) {
             self.fields.extend(field(record, name, member.type_id));
         }
-        self.descend(position.within(member), read)
+        let slot = self.descend(position.within(member), read);
+        Slot { length: slice_length(record, member, position, read).or(slot.length), ..slot }
     }
 
     /// We cannot know which member is in use, so the word has a type only if no other could be a pointer.

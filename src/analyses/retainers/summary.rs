@@ -51,17 +51,32 @@ impl<'a> Path<'a> {
         let cycles = self.steps.iter().filter_map(|step| step.cycles.as_ref());
         let mut notes = Vec::from_iter(cycles.map(|cycles| format!("kept by {}", cycles.phrase())));
         notes.extend(rivals_note(&self.steps));
+        let sliced = Vec::from_iter(self.rows().filter_map(|row| row.sliced));
+        let bytes = sliced.iter().fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
+        if has_percent(bytes, self.bytes(), LEAST_PART_PERCENT) {
+            let referred = sliced.iter().fold(0, |sum: u64, part| sum.saturating_add(part.referred_bytes));
+            notes.push(format!(
+                "{} B are kept by slices that are {} B long in all",
+                with_commas(bytes),
+                with_commas(referred)
+            ));
+        }
         notes
     }
 
+    /// The rows whose own blocks it stands for.
+    fn rows(&self) -> impl Iterator<Item = &'a Retainer> {
+        let has_children = !self.is_split;
+        let mut pending = vec![self.row()];
+        std::iter::from_fn(move || {
+            let row = pending.pop()?;
+            pending.extend(row.children.iter().filter(|_| has_children));
+            Some(row)
+        })
+    }
+
     fn stacks(&self) -> Vec<StackBytes> {
-        let mut stacks = self.row().allocated_at.clone();
-        let mut below = if self.is_split { Vec::new() } else { Vec::from_iter(&self.row().children) };
-        while let Some(row) = below.pop() {
-            stacks.extend(&row.allocated_at);
-            below.extend(&row.children);
-        }
-        stacks
+        self.rows().flat_map(|row| row.allocated_at.iter().copied()).collect()
     }
 }
 
@@ -170,13 +185,14 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
         };
         sections.push(tree_section(heading, roots, view.rows, view));
         if let Some(waste) = &retention.waste {
-            sections.extend(waste_section(&waste.unwritten, "in pages never written", moment.bytes, view));
-            sections.extend(waste_section(
-                &waste.duplicate,
-                "in exact copies of other blocks",
-                moment.bytes,
-                view,
-            ));
+            let kinds = [
+                (&waste.unwritten, "in pages never written"),
+                (&waste.duplicate, "in exact copies of other blocks"),
+                (&waste.unreferred, "outside the small slices that keep their blocks"),
+            ];
+            for (wasted, what) in kinds {
+                sections.extend(waste_section(wasted, what, moment.bytes, view));
+            }
         }
     }
     if let Some(roots) = retention.retainers_at_exit.as_ref().filter(|roots| !roots.is_empty()) {

@@ -2,6 +2,7 @@
 
 use super::slots::{Claim, Count, Layouts, Position, Slot, ValueReader};
 use crate::heap::graph::WORD_BYTES;
+use crate::heap::graph::objects::Entry;
 use crate::symbols::{TypeId, TypeKind};
 
 /// This bit is set in the control byte of a hash table's bucket that is empty or deleted.
@@ -51,6 +52,16 @@ pub enum View {
     Table(TypeId),
     /// A leaf of this type. An inner node has pointers to its children after that.
     BTreeNode(TypeId),
+    Object(Object),
+}
+
+/// A block that a language runtime reads.
+#[derive(Clone, Copy)]
+pub struct Object {
+    /// The runtime's index in the graph.
+    pub runtime: usize,
+    pub entry: Entry,
+    pub is_leaf: bool,
 }
 
 /// The word that is asked about, and the block that it lies in. All are offsets in the block.
@@ -111,7 +122,7 @@ impl View {
         };
         let position = |type_id| Position { type_id, start: word.start, offset };
         match self {
-            Self::Untyped | Self::Table(_) => Slot::UNTYPED,
+            Self::Untyped | Self::Table(_) | Self::Object(_) => Slot::UNTYPED,
             Self::Single(value) => layouts.slot_at(position(value), word.read),
             Self::Array { element, live } => {
                 let size = layouts.types.get(element).size;

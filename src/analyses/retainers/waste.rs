@@ -1,4 +1,5 @@
-//! Finds the bytes that blocks hold to no purpose: those never written, and those that copy another block.
+//! Finds the bytes that blocks hold to no purpose: those never written, those that copy another block, and those
+//! that no slice refers to.
 
 use std::hash::Hasher;
 
@@ -17,7 +18,11 @@ const PIECE_BYTES: usize = PAGE_SIZE as usize;
 type Piece = [u8; PIECE_BYTES];
 
 /// A block that the program goes on to fill is no waste, so `left_unwritten` has the last word where it has one.
-pub fn find(search: &Search, left_unwritten: &FxHashMap<Addr, u64>) -> Waste {
+pub fn find(
+    search: &Search,
+    unreferred: FxHashMap<SiteId, u64>,
+    left_unwritten: &FxHashMap<Addr, u64>,
+) -> Waste {
     let graph = search.graph;
     let memory = graph.memory;
     let mut unwritten: FxHashMap<SiteId, u64> = FxHashMap::default();
@@ -53,7 +58,7 @@ pub fn find(search: &Search, left_unwritten: &FxHashMap<Addr, u64>) -> Waste {
         let stacks = largest_stacks(by_site);
         WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
     };
-    Waste { unwritten: wasted(unwritten), duplicate: wasted(duplicate) }
+    Waste { unwritten: wasted(unwritten), duplicate: wasted(duplicate), unreferred: wasted(unreferred) }
 }
 
 pub fn unwritten_bytes(live: &LiveBlock, memory: &Memory) -> u64 {

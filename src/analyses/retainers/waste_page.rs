@@ -32,6 +32,12 @@ fn kinds(run: &RunRecord) -> Vec<WasteKind<'_>> {
                           this much.",
             wasted: &waste.duplicate,
         },
+        WasteKind {
+            id: "unreferred",
+            title: "Bytes outside slices",
+            explanation: "Only small slices keep these blocks. Copying the slices would save this much.",
+            wasted: &waste.unreferred,
+        },
     ]
 }
 

@@ -1,11 +1,12 @@
 //! The heap at one instant as a graph, which the analyses search. Its nodes are the live blocks, and an
-//! edge is any aligned word that points at or into one.
+//! edge is any aligned word that points at or into one, or a reference that a language runtime reports.
 
 mod interior;
+pub mod objects;
 mod roots;
 mod stacks;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
 use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
@@ -13,6 +14,7 @@ use emumassif_syscalls::{Addr, Interruption, Memory, PAGE_SIZE};
 use super::live_blocks::LiveBlocks;
 use crate::stacks::Frames;
 use crate::symbols::Modules;
+use objects::{Aim, Garbage, Objects, Root};
 pub use roots::{Pause, RootWatch, Roots, ThreadRoots, resting_threads};
 
 pub const WORD_BYTES: u64 = 8;
@@ -34,6 +36,9 @@ pub struct Graph<'a> {
     pub root_stretches: Vec<Range<Addr>>,
     /// Once this is due the graph has no edges, so every search ends soon, with results that must be dropped.
     pub interruption: Interruption,
+    pub runtimes: Vec<Box<dyn Objects>>,
+    runtime_roots: OnceCell<Vec<Vec<Vec<Root>>>>,
+    garbage: OnceCell<Vec<Garbage>>,
 }
 
 impl<'a> Graph<'a> {
@@ -45,9 +50,22 @@ impl<'a> Graph<'a> {
         frames: &RefCell<Frames>,
         interruption: Interruption,
     ) -> Self {
-        let stretches = roots.stretches(&Unwinder { memory, modules, frames }).into_iter();
+        let runtimes =
+            Vec::from_iter(roots.readers.iter().map(|reader| reader.survey(&blocks, roots, memory)));
+        let managed = runtimes.iter().flat_map(|objects| objects.own_memory()).collect();
+        let stretches = roots.stretches(managed, &Unwinder { memory, modules, frames }).into_iter();
         let root_stretches = stretches.flat_map(|stretch| blocks.parts_between(stretch, None)).collect();
-        Self { blocks, roots, memory, modules, root_stretches, interruption }
+        Self {
+            blocks,
+            roots,
+            memory,
+            modules,
+            root_stretches,
+            interruption,
+            runtimes,
+            runtime_roots: OnceCell::new(),
+            garbage: OnceCell::new(),
+        }
     }
 
     /// Gives `visit` the address and the value of each word of a root that may be a pointer of the program's.
@@ -78,7 +96,10 @@ impl<'a> Graph<'a> {
 
     /// Whether a pointer to a block is one that its owner would hold.
     pub fn counts_as_start(&self, pointer: Addr, index: usize) -> bool {
-        interior::counts_as_start(pointer, self.blocks.get(index), self.memory, self.modules)
+        match self.manager_of(index) {
+            Some((_, objects)) => objects.aim_of(self, index, pointer) == Aim::Object,
+            None => interior::counts_as_start(pointer, self.blocks.get(index), self.memory, self.modules),
+        }
     }
 }
 

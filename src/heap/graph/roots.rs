@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Context, Memory, PAGE_SIZE, Pid, RED_ZONE, RangeMap, Registers};
 
+use super::objects::ObjectReader;
 use super::stacks::OwnStacks;
 use super::{Unwinder, for_each_word};
 use crate::heap::scene::{ActingThread, Scene};
@@ -184,6 +185,7 @@ pub struct Roots {
     pub threads: Vec<ThreadRoots>,
     /// Why a dangling pointer may claim a block, if one may.
     pub hidden_leaks: Option<HiddenLeaks>,
+    pub(in crate::heap) readers: Vec<Rc<dyn ObjectReader>>,
     /// They include the state of a C library's allocator that is running.
     pub(super) has_libc_allocator: bool,
     /// The replaced allocator's mappings.
@@ -197,7 +199,14 @@ impl Roots {
         regions: Vec<Range<Addr>>,
         has_libc_allocator: bool,
     ) -> Self {
-        Self { threads: Vec::new(), hidden_leaks: None, has_libc_allocator, regions, past: past.clone() }
+        Self {
+            threads: Vec::new(),
+            hidden_leaks: None,
+            readers: Vec::new(),
+            has_libc_allocator,
+            regions,
+            past: past.clone(),
+        }
     }
 
     /// A thread that is there already stays as it is.
@@ -216,8 +225,8 @@ impl Roots {
         &self.past.thread_local_modules
     }
 
-    fn left_out(&self, unwinder: &Unwinder) -> RangeMap<()> {
-        let mut ranges = self.regions.clone();
+    fn left_out(&self, mut ranges: Vec<Range<Addr>>, unwinder: &Unwinder) -> RangeMap<()> {
+        ranges.extend(self.regions.iter().cloned());
         ranges.extend(self.past.stacks.dead_parts(&self.threads, unwinder));
         let arenas =
             self.past.mappings.onwards_from(Addr::NULL).filter(|&(_, &owner)| owner == Owner::Allocator);
@@ -231,8 +240,9 @@ impl Roots {
     }
 
     /// The stretches of memory to scan, each within one page. Live blocks may still lie in them.
-    pub(super) fn stretches(&self, unwinder: &Unwinder) -> Vec<Range<Addr>> {
-        let left_out = self.left_out(unwinder);
+    /// `managed` is what the runtimes answer for.
+    pub(super) fn stretches(&self, managed: Vec<Range<Addr>>, unwinder: &Unwinder) -> Vec<Range<Addr>> {
+        let left_out = self.left_out(managed, unwinder);
         let mut stretches = Vec::new();
         for page in unwinder.memory.pages_with_data() {
             let end = page + PAGE_SIZE;

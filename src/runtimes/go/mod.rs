@@ -8,10 +8,13 @@ mod functions;
 mod layout;
 mod spans;
 
+use std::rc::Rc;
+
 use emumassif_syscalls::{Addr, Memory, Registers};
 use rustc_hash::FxHashMap;
 
-use crate::heap::{BlockOwner, LiveBlock, NewCode, Recorder, Runtime, Sighting};
+use crate::heap::graph::objects::ObjectReader;
+use crate::heap::{BlockOwner, LiveBlock, NewCode, Outcome, Recorder, Runtime, Sighting};
 use crate::profile::Measure;
 use crate::stacks::Cursor;
 use crate::symbols::{GoBuild, Module};
@@ -116,18 +119,19 @@ impl Runtime for GoHeap {
         self.functions.entries().map(|(address, _)| address).collect()
     }
 
-    fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder) {
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
         // Go's first argument and its first result are both in RAX.
         let value = Addr(regs.rax);
         let call = match self.hooks.get(&Addr(regs.rip)) {
-            None | Some(Hook::InnerReturn) => return,
+            None | Some(Hook::InnerReturn) => return Outcome::Nothing,
             Some(&Hook::Return(call)) => call,
             Some(&Hook::Entry(call)) => {
                 if call == HeapCall::Sweep {
                     self.spans.finish_sweeps(memory, recorder);
                     self.spans.begin_sweep(value, memory);
                 }
-                return self.watch_return(call, regs, memory, recorder);
+                self.watch_return(call, regs, memory, recorder);
+                return Outcome::Nothing;
             }
         };
         let returned = Cursor { at: Addr(regs.rip) - 1, ..Cursor::new(regs) };
@@ -147,6 +151,11 @@ impl Runtime for GoHeap {
             let caller = self.functions.beyond_allocator(returned, memory);
             slot.fill(memory, &recorder.at(caller));
         }
+        Outcome::Nothing
+    }
+
+    fn reader(&self) -> Option<Rc<dyn ObjectReader>> {
+        None
     }
 
     fn blind_spots(&self) -> Vec<String> {

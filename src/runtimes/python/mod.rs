@@ -17,7 +17,8 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, Registers};
 
 use crate::cpu::Reaction;
-use crate::heap::{BlockOwner, LiveBlock, NewCode, Recorder, Runtime, Scene, Sighting};
+use crate::heap::graph::objects::ObjectReader;
+use crate::heap::{BlockOwner, LiveBlock, NewCode, Outcome, Recorder, Runtime, Scene, Sighting};
 use crate::profile::Measure;
 use crate::stacks::{Cursor, NativeCode};
 use allocators::{Progress, Switch};
@@ -136,13 +137,18 @@ impl Runtime for Python {
         self.build.start_functions.clone()
     }
 
-    fn reached(&mut self, regs: &Registers, memory: &Memory, recorder: &Recorder) {
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
         let address = Addr(regs.rip);
         if address == self.code_deallocator {
             recorder.process.for_each_cache(|sites| sites.forget_function(Addr(regs.rdi)));
         } else if self.build.start_functions.contains(&address) {
             self.start(memory, recorder);
         }
+        Outcome::Nothing
+    }
+
+    fn reader(&self) -> Option<Rc<dyn ObjectReader>> {
+        None
     }
 
     fn before_allocator_call(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Reaction {

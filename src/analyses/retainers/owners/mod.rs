@@ -4,6 +4,8 @@
 //! A pointer that stays within a row, as a list's links do, is followed before any other of its strength. So a container
 //! is whole before a pointer from elsewhere can take a part of it. There is no recursion, since lists are millions long.
 
+mod objects;
+
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
@@ -14,12 +16,13 @@ use super::erased::Erased;
 use super::evidence::{Guesses, Queues};
 use super::globals::module_extents;
 use super::lost;
-use super::rows::{Item, RowId, Rows};
-use super::search::Search;
+use super::rows::{OwnedBlock, RowId, Rows};
+use super::search::{Findings, Search};
+use super::slices::Slices;
 use super::slots::{Claim, Field, Layouts, Position, Slot, Target, ValueReader};
 use super::views::{BlockWord, Span, View};
+use crate::heap::graph::objects::Item;
 use crate::heap::graph::{Graph, for_each_word, word_at};
-use crate::profile::retainers::Retainer;
 use crate::symbols::{TypeId, TypeKind, Types};
 
 const CLOSURE: &str = "(closure)";
@@ -86,6 +89,7 @@ pub struct Owners<'a> {
     round: u32,
     rounds: u32,
     guesses: Guesses,
+    slices: Slices,
     /// A claim to each of some blocks that was dropped, since one at least as strong was waiting.
     outbid: FxHashMap<usize, (Source, Claim)>,
     parts: FxHashSet<Addr>,
@@ -107,9 +111,7 @@ impl<'a> Owners<'a> {
         let graph = search.graph;
         let blocks = &graph.blocks;
         let growing = search.growth.and_then(|growth| {
-            let old = blocks.index_containing(growth.old)?;
-            let new = blocks.index_containing(growth.new)?;
-            (blocks.get(new).block.requested > blocks.get(old).block.requested).then_some([old, new])
+            Some([blocks.index_containing(growth.old)?, blocks.index_containing(growth.new)?])
         });
         Self {
             search,
@@ -127,6 +129,7 @@ impl<'a> Owners<'a> {
             round: 0,
             rounds: 0,
             guesses: Guesses::new(blocks.count()),
+            slices: Slices::default(),
             held_by_cursors: FxHashSet::default(),
             outbid: FxHashMap::default(),
             parts: FxHashSet::default(),
@@ -149,12 +152,12 @@ impl<'a> Owners<'a> {
     }
 
     pub fn is_to_block(&self, pointer: Addr) -> bool {
-        self.graph.blocks.index_containing(pointer).is_some()
+        self.graph.block_behind(pointer).is_some()
     }
 
     /// Whether it points to a block that has no owner yet.
     pub fn is_unclaimed(&self, pointer: Addr) -> bool {
-        self.graph.blocks.index_containing(pointer).is_some_and(|block| self.owners[block].is_none())
+        self.graph.block_behind(pointer).is_some_and(|block| self.owners[block].is_none())
     }
 
     /// Offers a root's word that has no type.
@@ -208,7 +211,8 @@ impl<'a> Owners<'a> {
     }
 
     /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
-    pub fn into_retainers(mut self) -> Vec<Retainer> {
+    pub fn into_findings(mut self) -> Findings {
+        self.follow_garbage();
         let lost_row = self.root(LOST, None);
         self.is_following_lost = true;
         let mut unowned =
@@ -223,18 +227,22 @@ impl<'a> Owners<'a> {
             }
         }
         let guessed = self.guesses.by_block();
-        let owned = self
-            .search
-            .counted_blocks()
-            .filter_map(|(block, live)| Some((self.owners[block]?, live, guessed[block])));
-        self.rows.into_retainers(owned)
+        let mut unreferred = FxHashMap::default();
+        let owned = self.search.counted_blocks().filter_map(|(block, live)| {
+            let cover = self.slices.small_cover(block, live);
+            if let Some(cover) = cover {
+                *unreferred.entry(live.block.site).or_default() += live.block.requested - cover;
+            }
+            Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
+        });
+        Findings { roots: self.rows.into_retainers(owned), unreferred }
     }
 
     fn follow_lost(&mut self, block: usize, lost_row: RowId) {
         let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
         let mut edge =
             self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
-        let item = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types));
+        let item = self.item_of(&edge);
         let label = item.map_or_else(|| self.label(block), |item| item.type_name);
         edge.row = self.rows.child(lost_row, &label, None);
         self.leader = Some(block);
@@ -264,7 +272,7 @@ impl<'a> Owners<'a> {
             self.guesses.doubt(edge.block);
         }
         if self.search.is_counted[edge.block]
-            && let Some(item) = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types))
+            && let Some(item) = self.item_of(&edge)
         {
             self.rows.count(edge.row, item);
         }
@@ -276,7 +284,18 @@ impl<'a> Owners<'a> {
             let from = Source::Block(edge.row, edge.block);
             self.wait(Edge { block, contents: Contents::UNTYPED, claim: Claim::Doubtful, from, ..edge });
         }
-        self.taken.push(edge);
+        if !matches!(edge.contents.view, View::Object(object) if object.is_leaf) {
+            self.taken.push(edge);
+        }
+    }
+
+    fn item_of(&mut self, edge: &Edge) -> Option<Item> {
+        match edge.contents.view {
+            View::Object(object) => {
+                self.graph.runtimes[object.runtime].item(self.graph, edge.block, object.entry)
+            }
+            _ => Item::of(edge.contents.count?, &mut self.layouts.types),
+        }
     }
 
     /// A word from `source` points to a block that has an owner.
@@ -342,6 +361,9 @@ impl<'a> Owners<'a> {
     }
 
     fn follow_words(&mut self, edge: Edge) {
+        if let View::Object(object) = edge.contents.view {
+            return self.follow_object(edge, object);
+        }
         let graph = self.graph;
         let live = graph.blocks.get(edge.block);
         let read = |offset| word_at(live.address + offset, graph.memory);
@@ -373,14 +395,25 @@ impl<'a> Owners<'a> {
     }
 
     fn follow(&mut self, source: Source, pointer: Addr, find_slot: impl FnOnce(&mut Layouts) -> Slot) {
-        let Some(block) = self.graph.blocks.index_containing(pointer) else { return };
+        let Some(block) = self.graph.block_behind(pointer) else { return };
+        let live = self.graph.blocks.get(block);
         let owner = self.owners[block];
-        if owner.is_some_and(|owner| !self.is_rival(owner, source) && self.leader != Some(block)) {
+        let is_settled =
+            owner.is_some_and(|owner| !self.is_rival(owner, source) && self.leader != Some(block));
+        if is_settled && !Slices::watches(live) {
             return;
         }
         self.layouts.fields.clear();
         let mut slot = find_slot(&mut self.layouts);
-        let live = self.graph.blocks.get(block);
+        // A slice may lie in a block without a type, where only its pointer into the middle shows it.
+        let may_be_slice =
+            slot.claim > Claim::Doubtful && source.block().is_some() && pointer != live.address;
+        if slot.claim > Claim::Untyped || may_be_slice {
+            self.slices.note(block, live, pointer, slot.length);
+        }
+        if is_settled {
+            return;
+        }
         if let Target::Concrete(concrete) = slot.target
             && concrete.must_fill_block
             && (pointer, self.layouts.types.get(concrete.type_id).size)
@@ -465,14 +498,16 @@ impl<'a> Owners<'a> {
             }
             _ => {}
         }
-        if let Some(item) = edge.contents.count.and_then(|count| Item::of(count, &mut self.layouts.types)) {
+        if let Some(item) = self.item_of(&edge) {
             edge.row = self.rows.holder_of(&item, edge.row);
         }
         edge
     }
 
     fn edge_to(&mut self, block: usize, pointer: Addr, slot: Slot, from: Source) -> Edge {
-        let contents = self.block_types.behind(block, pointer, slot, &mut self.layouts);
+        let contents = self
+            .as_object(block, pointer)
+            .unwrap_or_else(|| self.block_types.behind(block, pointer, slot, &mut self.layouts));
         let Slot { claim, is_librarys, .. } = slot;
         Edge { block, row: from.row(), contents, is_librarys, is_part: false, claim, from, round: self.round }
     }
