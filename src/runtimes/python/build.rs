@@ -27,6 +27,8 @@ const RELEASE_CANDIDATE: u8 = 0xc0;
 /// One readable interpreter, at the addresses where a process has it.
 pub struct Build {
     pub module: Module,
+    /// It is Python 3.`minor`.
+    pub minor: u8,
     pub layout: Layout,
     /// `_PyRuntime`.
     pub runtime: Addr,
@@ -97,6 +99,7 @@ impl Build {
         let start_functions = START_FUNCTIONS.iter().filter_map(|name| elf.address_of(name));
         Ok(Self {
             module,
+            minor: version.minor,
             layout,
             runtime: module.loaded(runtime),
             code_type: module.loaded(code_type),

@@ -53,6 +53,7 @@ pub enum Linkage {
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub linkage: Linkage,
+    pub runtime_finalizing: u64,
     pub runtime_interpreters: u64,
     pub interpreter_next: u64,
     pub interpreter_threads: u64,
@@ -77,6 +78,7 @@ pub struct Layout {
 
 const PYTHON_3_10: Layout = Layout {
     linkage: Linkage::RecordForEachFrame,
+    runtime_finalizing: 16,
     runtime_interpreters: 32,
     interpreter_next: 0,
     interpreter_threads: 8,
@@ -98,6 +100,7 @@ const PYTHON_3_10: Layout = Layout {
 
 const PYTHON_3_11: Layout = Layout {
     linkage: Linkage::RecordForEachRun,
+    runtime_finalizing: 24,
     runtime_interpreters: 40,
     interpreter_next: 0,
     interpreter_threads: 16,
@@ -119,6 +122,7 @@ const PYTHON_3_11: Layout = Layout {
 
 const PYTHON_3_12: Layout = Layout {
     linkage: Linkage::EntryFramesBehindRecord,
+    runtime_finalizing: 24,
     runtime_interpreters: 40,
     interpreter_next: 0,
     interpreter_threads: 72,
@@ -141,6 +145,7 @@ const PYTHON_3_12: Layout = Layout {
 /// From 3.13, `_PyRuntime` starts with this, and goes on as a table of words.
 const TABLE_COOKIE: &[u8] = b"xdebugpy";
 const TABLE_IS_FREE_THREADED: usize = 2;
+const TABLE_RUNTIME_FINALIZING: usize = 4;
 const TABLE_RUNTIME_INTERPRETERS: usize = 5;
 const TABLE_INTERPRETER_NEXT: usize = 8;
 const TABLE_INTERPRETER_THREADS: usize = 9;
@@ -191,6 +196,7 @@ impl Layout {
             words.get(places.code_file..)?.first_chunk()?.map(u64::from_le_bytes);
         Some(Self {
             linkage: Linkage::EntryFrames,
+            runtime_finalizing: word(TABLE_RUNTIME_FINALIZING)?,
             runtime_interpreters: word(TABLE_RUNTIME_INTERPRETERS)?,
             interpreter_next: word(TABLE_INTERPRETER_NEXT)?,
             interpreter_threads: word(TABLE_INTERPRETER_THREADS)?,

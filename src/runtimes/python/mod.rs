@@ -1,14 +1,17 @@
 //! `--python`: CPython's functions as frames, and each of its objects as a block.
 //!
 //! This file follows an interpreter's life. When one starts, it gets a part in every stack
-//! (`threads`), and before it makes an object, it is told to take them from `malloc` (`allocators`).
+//! (`threads`), and before it makes an object, it is told to take them from `malloc` (`allocators`) and to
+//! keep none that has died (`free_lists`). A scan reads them through `objects`.
 
 mod allocators;
 mod build;
+mod free_lists;
 mod functions;
 mod layout;
 mod libraries;
 mod lines;
+mod objects;
 mod reader;
 mod threads;
 
@@ -23,7 +26,9 @@ use crate::profile::Measure;
 use crate::stacks::{Cursor, NativeCode};
 use allocators::{Progress, Switch};
 use build::{Build, RUNTIME_SECTION};
+use free_lists::FreeLists;
 use layout::TYPE_DEALLOCATOR;
+use objects::PythonReader;
 use reader::Reader;
 use threads::PythonThreads;
 
@@ -45,6 +50,7 @@ pub(super) fn recognise(code: &NewCode) -> Option<Sighting> {
             counts_blocks: code.measure == Measure::Blocks,
             code_deallocator: Addr::NULL,
             objects: Objects::Settled,
+            free_lists: FreeLists::default(),
             has_missed_objects: false,
         }))),
         Err(what) => Some(Sighting::Unreadable(format!(
@@ -73,6 +79,7 @@ struct Python {
     /// The function that frees code objects, or null before an interpreter starts.
     code_deallocator: Addr,
     objects: Objects,
+    free_lists: FreeLists,
     has_missed_objects: bool,
 }
 
@@ -97,6 +104,8 @@ impl Python {
             .for_each_cache(|sites| sites.set_interpreter(Box::new(PythonThreads::new(self.build.clone()))));
         if self.counts_blocks {
             self.objects = Objects::Awaited;
+            self.free_lists = FreeLists::new(&self.build, memory);
+            self.free_lists.watched().for_each(|address| recorder.watch_for_runtime(address));
         }
         recorder.watch_for_runtime(deallocator);
     }
@@ -143,16 +152,25 @@ impl Runtime for Python {
             recorder.process.for_each_cache(|sites| sites.forget_function(Addr(regs.rdi)));
         } else if self.build.start_functions.contains(&address) {
             self.start(memory, recorder);
+        } else {
+            self.free_lists.reached(address, Addr(regs.rdi), &self.build, memory);
         }
         Outcome::Nothing
     }
 
     fn reader(&self) -> Option<Rc<dyn ObjectReader>> {
-        None
+        Some(Rc::new(PythonReader(self.build.clone())))
+    }
+
+    fn is_tearing_down(&self, memory: &Memory) -> bool {
+        Reader::new(memory, &self.build)
+            .link(self.build.runtime + self.build.layout.runtime_finalizing)
+            .is_some()
     }
 
     fn before_allocator_call(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Reaction {
         if matches!(self.objects, Objects::Settled) {
+            self.free_lists.keep_full(&self.build, memory);
             return Reaction::Proceed;
         }
         self.switch_allocators(regs, memory, scene)

@@ -80,6 +80,12 @@ impl<'a> Reader<'a> {
         Some(bytes)
     }
 
+    pub fn c_string(&mut self, start: Addr) -> Option<String> {
+        let bytes = (0..LONGEST_STRING).map(|index| self.byte(start + index));
+        let bytes: Option<Vec<u8>> = bytes.take_while(|&byte| byte != Some(0)).collect();
+        Some(String::from_utf8_lossy(&bytes?).into_owned())
+    }
+
     /// The contents of a `bytes` object.
     pub fn bytes(&mut self, object: Addr) -> Option<Vec<u8>> {
         let length = self.pointer(object + OBJECT_LENGTH)?.0;

@@ -1,0 +1,138 @@
+//! The modules and their classes, whose variables are roots.
+
+use std::path::Path;
+
+use emumassif_syscalls::Addr;
+use rustc_hash::FxHashSet;
+
+use super::census::{Heap, Object};
+use super::classes::Kind;
+use super::layout::{FUNCTION_CLOSURE, FUNCTION_GLOBALS, MODULE_DICT, TYPE_DICT};
+use super::references::target;
+use super::roles::Role;
+use crate::heap::graph::objects::{Hold, Target};
+use crate::runtimes::python::libraries::is_library_source;
+
+const MAIN: &str = "__main__";
+
+pub struct Namespace {
+    /// A class's starts with its module's.
+    pub name: String,
+    /// The module or the class, or the dict itself if code runs in one that has no module.
+    pub owner: Addr,
+    pub dict: Addr,
+    pub is_class: bool,
+    pub is_users: bool,
+}
+
+#[derive(Default)]
+pub struct Namespaces {
+    /// A module comes after those that it imports from, so a variable is first seen where it was made.
+    pub all: Vec<Namespace>,
+    /// Their owners and their dicts.
+    addresses: FxHashSet<Addr>,
+}
+
+impl Heap<'_> {
+    fn text_in(self, dict: Addr, name: &str) -> Option<String> {
+        self.name(self.look_up(dict, name)?).map(|text| text.to_string())
+    }
+
+    /// The values of `sys.modules`, in each interpreter.
+    fn imported_modules(self) -> Vec<Addr> {
+        let mut modules = Vec::new();
+        for module in self.objects().filter(|object| object.class.kind == Kind::Module) {
+            let dict = self.pointer(module.address + MODULE_DICT);
+            if self.text_in(dict, "__name__").as_deref() == Some("sys")
+                && let Some(table) =
+                    self.look_up(dict, "modules").and_then(|table| self.of_kind(table, Kind::Dict))
+            {
+                self.for_each_item(table.address, |_, module| modules.push(module));
+            }
+        }
+        modules.retain(|&module| self.of_kind(module, Kind::Module).is_some());
+        modules
+    }
+}
+
+impl Namespaces {
+    /// `running` are the globals of the functions that threads are in.
+    pub fn find(heap: Heap, running: impl Iterator<Item = Addr>) -> Self {
+        let mut modules = Vec::from_iter(
+            heap.imported_modules().into_iter().map(|module| (module, heap.pointer(module + MODULE_DICT))),
+        );
+        modules.sort_by_cached_key(|&(_, dict)| heap.text_in(dict, "__name__").as_deref() == Some(MAIN));
+        let mut namespaces = Self::default();
+        for (owner, dict) in modules.into_iter().chain(running.map(|dict| (dict, dict))) {
+            namespaces.add_module(owner, dict, heap);
+        }
+        namespaces
+    }
+
+    fn add(&mut self, namespace: Namespace) {
+        if self.addresses.insert(namespace.dict) {
+            self.addresses.insert(namespace.owner);
+            self.all.push(namespace);
+        }
+    }
+
+    fn add_module(&mut self, owner: Addr, dict: Addr, heap: Heap) {
+        if self.addresses.contains(&dict) || heap.of_kind(dict, Kind::Dict).is_none() {
+            return;
+        }
+        let Some(own_name) = heap.text_in(dict, "__name__") else { return };
+        let file = heap.text_in(dict, "__file__");
+        let is_users = file.as_deref().map_or(own_name == MAIN, |file| !is_library_source(file));
+        // A script is known by its file.
+        let stem = file
+            .as_deref()
+            .filter(|_| own_name == MAIN)
+            .and_then(|file| Path::new(file).file_stem()?.to_str());
+        let name = stem.unwrap_or(&own_name).to_owned();
+        self.add(Namespace { name: name.clone(), owner, dict, is_class: false, is_users });
+
+        heap.for_each_item(dict, |key, value| {
+            let (Some(class), Some(key)) = (heap.of_kind(value, Kind::Type), heap.name(key)) else { return };
+            let dict = heap.pointer(class.address + TYPE_DICT);
+            if heap.of_kind(dict, Kind::Dict).is_some()
+                && heap.text_in(dict, "__module__").as_ref() == Some(&own_name)
+            {
+                self.add(Namespace {
+                    name: format!("{name}.{key}"),
+                    owner: value,
+                    dict,
+                    is_class: true,
+                    is_users,
+                });
+            }
+        });
+    }
+
+    /// Whether a dict's values are roots.
+    pub fn has_roots(&self, dict: Addr) -> bool {
+        self.addresses.contains(&dict)
+    }
+
+    /// Names, classes and modules are shared by design. To point to one is not to own it.
+    #[inline]
+    pub fn target(&self, object: Object, role: Role, hold: Hold) -> Target {
+        let is_shared = match object.class.kind {
+            Kind::Type | Kind::Code => true,
+            Kind::Module | Kind::Dict => self.addresses.contains(&object.address),
+            _ => object.is_interned,
+        };
+        let hold = if is_shared && hold == Hold::Sure { Hold::Incidental } else { hold };
+        target(object.address, role, hold, object.is_leaf)
+    }
+
+    /// Whether a module's variable is a function that another has defined.
+    pub fn is_imported(&self, value: Object, namespace: &Namespace, heap: Heap) -> bool {
+        if namespace.is_class || value.class.kind != Kind::Function {
+            return false;
+        }
+        // A decorator's wrapper has the decorator's globals, though it stands for a function of this module's.
+        let globals = heap.pointer(value.address + FUNCTION_GLOBALS);
+        let is_wrapper = !heap.pointer(value.address + FUNCTION_CLOSURE).is_null();
+        globals != namespace.dict && !is_wrapper
+    }
+}
