@@ -72,8 +72,8 @@ fn is_zero(bytes: &u64) -> bool {
 pub struct Rival {
     /// The name of a root.
     pub name: String,
-    /// How many pointers lead from it to the row's blocks.
-    pub pointers: u64,
+    /// How many of the row's bytes it leads to, its children's among them.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -31,6 +31,7 @@ mod page;
 mod profiles;
 mod programs;
 mod python;
+mod python_objects;
 mod reports;
 mod reproducibility;
 mod resident;

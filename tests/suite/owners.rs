@@ -16,7 +16,7 @@ fn profile(scratch: &Scratch, build: &str) -> (Value, Run) {
 }
 
 /// Every row of a tree, with its path.
-fn rows(tree: &Value) -> Vec<(String, &Value)> {
+pub fn rows(tree: &Value) -> Vec<(String, &Value)> {
     let mut all = Vec::new();
     for row in tree.as_array().unwrap() {
         let name = row["name"].as_str().unwrap();

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use crate::harness::{Run, Scratch, assert_same_lines};
 
-const DEBIANS: &str = "/usr/bin/python3";
+pub const DEBIANS: &str = "/usr/bin/python3";
 /// It has the table of offsets. The Makefile installs the same one.
 const OTHER_VERSION: &str = "3.14";
 const TOLERANCE: f64 = 0.05;
 const OPTIONS: &str = "--python=yes --massif-out-file=/dev/null --json-out-file=out/json.%p";
 
-fn another_python(scratch: &Scratch) -> String {
+pub fn another_python(scratch: &Scratch) -> String {
     let install = format!(
         "flock {0} {0} {OTHER_VERSION}",
         concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/install-python")

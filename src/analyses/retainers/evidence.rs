@@ -48,6 +48,17 @@ impl Guesses {
         self.is_weak[block] = true;
     }
 
+    /// For each block, its own bytes and those of all that were taken through it.
+    pub fn bytes_behind(&self, bytes_of: impl Fn(usize) -> u64) -> Vec<u64> {
+        let mut bytes = Vec::from_iter((0..self.is_weak.len()).map(bytes_of));
+        for &(block, from) in self.taken.iter().rev() {
+            if let Some(from) = from {
+                bytes[from as usize] += bytes[block as usize];
+            }
+        }
+        bytes
+    }
+
     pub fn by_block(mut self) -> Vec<bool> {
         for (block, from) in self.taken {
             self.is_weak[block as usize] |= from.is_some_and(|from| self.is_weak[from as usize]);

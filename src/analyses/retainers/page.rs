@@ -76,7 +76,7 @@ fn note(retainer: &Retainer) -> String {
     }
     facts.extend(guess_note(retainer.guessed_bytes, retainer.bytes));
     facts.extend(retainer.cycles.as_ref().map(|cycles| cycles.phrase()));
-    facts.extend(rivals_note(&[retainer]));
+    facts.extend(rivals_note(retainer.also_held_by.iter().map(|rival| (rival, rival.bytes)), retainer.bytes));
     facts.join(", ")
 }
 

@@ -215,19 +215,25 @@ impl PeakWatch {
         if self.is_outgrown(profile.totals().heap) {
             return Need::Required;
         }
-        if change.is_none() || profile.totals().heap < peak - peak / SLACK_PARTS {
+        let own = self.processes.of(context.space());
+        if own.is_exiting {
             return Need::None;
         }
-        let need = if RETAKES.contains(&self.since_large_block) {
-            Need::Required
-        } else if context.scene.now.instructions >= self.next_affordable[Quality::AfterAllocation as usize] {
-            Need::Better
-        } else {
+        own.is_exiting = heap.is_tearing_down(memory);
+        if profile.totals().heap < peak - peak / SLACK_PARTS {
             return Need::None;
-        };
-        let is_ending =
-            self.processes.iter().any(|process| process.is_exiting) || heap.is_tearing_down(memory);
-        if is_ending { Need::None } else { need }
+        }
+        // At the first sign of a runtime's end, every variable is still there.
+        if own.is_exiting {
+            return Need::Required;
+        }
+        let is_affordable =
+            context.scene.now.instructions >= self.next_affordable[Quality::AfterAllocation as usize];
+        match change {
+            Some(_) if RETAKES.contains(&self.since_large_block) => Need::Required,
+            Some(_) if is_affordable => Need::Better,
+            _ => Need::None,
+        }
     }
 
     /// Takes a new moment if this may be the peak.

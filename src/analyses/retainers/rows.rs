@@ -33,13 +33,13 @@ const HOLDERS: [&str; 4] = [
     "std::sync::poison::mutex::Mutex",
     "std::sync::poison::rwlock::RwLock",
 ];
-const MOST_RIVALS: usize = 3;
+pub const MOST_RIVALS: usize = 3;
 /// libc++'s maps put each of their pairs in one of these.
 const PAIR_WRAPPERS: [&str; 2] = ["std::__value_type", "std::__hash_value_type"];
 /// The first of these that has a size counts, so a set's pair gives its key.
 const WRAPPED_FIELDS: [&str; 7] = ["second", "__1", "__0", "value", "data", "__cc", "__cc_"];
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowId(NonZeroU32);
 
 impl Default for RowId {
@@ -124,7 +124,7 @@ pub struct Rows {
     /// Where each step from a row leads, which may be back to an earlier one.
     steps: FxHashMap<(RowId, Rc<str>), RowId>,
     counts: FxHashMap<(RowId, Rc<str>, bool), u64>,
-    /// How many owning pointers lead to each row's blocks from each other root.
+    /// How many of each row's bytes each other root leads to.
     rivals: FxHashMap<(RowId, RowId), u64>,
 }
 
@@ -179,8 +179,8 @@ impl Rows {
         self.rows[row.index()].root
     }
 
-    pub fn note_rival(&mut self, row: RowId, rival: RowId) {
-        *self.rivals.entry((row, self.root_of(rival))).or_default() += 1;
+    pub fn note_rival(&mut self, row: RowId, root: RowId, bytes: u64) {
+        *self.rivals.entry((row, root)).or_default() += bytes;
     }
 
     /// A block of the row `last` leads back to the lost one in `first`, through the `closing` fields.
@@ -231,10 +231,10 @@ impl Rows {
         for ((row, type_name, _), count) in counts {
             retainers[row.index()].items = Some(Items { type_name: type_name.to_string(), count });
         }
-        for ((row, root), pointers) in self.rivals {
+        for ((row, root), bytes) in self.rivals {
             retainers[row.index()]
                 .also_held_by
-                .push(Rival { name: self.rows[root.index()].name.to_string(), pointers });
+                .push(Rival { name: self.rows[root.index()].name.to_string(), bytes });
         }
 
         for (index, row) in self.rows.into_iter().enumerate().skip(1).rev() {
@@ -244,7 +244,11 @@ impl Rows {
             }
             retainer.name = row.name.to_string();
             retainer.cycles = row.cycles;
-            retainer.also_held_by.sort_by_key(|rival| (Reverse(rival.pointers), rival.name.clone()));
+            for rival in &mut retainer.also_held_by {
+                // It may point both to a block and to what that leads to.
+                rival.bytes = rival.bytes.min(retainer.bytes);
+            }
+            retainer.also_held_by.sort_by_key(|rival| (Reverse(rival.bytes), rival.name.clone()));
             retainer.also_held_by.truncate(MOST_RIVALS);
             retainer.type_name = row.type_name.filter(|name| *name != row.name).as_deref().map(String::from);
             retainer.allocated_at = largest_stacks(std::mem::take(&mut bytes_by_site[index]));

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::rows::MOST_RIVALS;
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
-use crate::profile::retainers::{Retainer, StackBytes, WastedBytes};
+use crate::profile::retainers::{Retainer, Rival, StackBytes, WastedBytes};
 use crate::report::model::MomentChoice;
 use crate::report::section::{Section, SectionView, share_row};
 use crate::report::with_commas;
@@ -14,10 +15,15 @@ use crate::report::with_commas;
 const LEAST_PERCENT: u64 = 1;
 /// A part of a row needs this percentage of the heap.
 const LEAST_PART_PERCENT: u64 = 5;
+/// A part with this percentage of its row is what the row is about.
+const MAIN_PART_PERCENT: u64 = 80;
+/// A second owner of this percentage of a row counts as one of all of it.
+const WHOLE_PERCENT: u64 = 95;
 /// A longer type loses its template arguments.
 const LONGEST_TYPE: usize = 60;
 
 /// A row with the path that leads to it.
+#[derive(Clone)]
 struct Path<'a> {
     steps: Vec<&'a Retainer>,
     /// Its children have lines of their own, so it stands for its own blocks only.
@@ -33,15 +39,43 @@ impl<'a> Path<'a> {
         if self.is_split { self.row().own_bytes() } else { self.row().bytes }
     }
 
+    fn names(&self) -> String {
+        Vec::from_iter(self.steps.iter().map(|step| short(&step.name))).join(" -> ")
+    }
+
+    fn count(&self) -> Option<String> {
+        let items = self.row().items.as_ref().filter(|items| items.count > 1)?;
+        Some(format!(", {} x {}", with_commas(items.count), short(&items.type_name)))
+    }
+
+    fn declared_type(&self) -> String {
+        self.row().type_name.as_ref().map(|name| format!(": {}", short(name))).unwrap_or_default()
+    }
+
+    /// The large parts of a collection's elements.
+    fn parts(&self) -> Vec<Self> {
+        if self.is_split { Vec::new() } else { paths(&self.row().children) }
+    }
+
+    /// The part that is nearly all of it, and so goes on the same line.
+    fn main_part(&self) -> Option<Self> {
+        let largest = self.parts().into_iter().next();
+        largest.filter(|part| has_percent(part.bytes(), self.bytes(), MAIN_PART_PERCENT))
+    }
+
     fn label(&self) -> String {
+        let mut label = self.names();
+        let mut last = self.clone();
+        while let Some(part) = last.main_part() {
+            if let Some(count) = last.count() {
+                let is_first = label == self.names();
+                label += &if is_first { last.declared_type() + &count } else { count };
+            }
+            label += &format!(" -> {}", part.names());
+            last = part;
+        }
+        label += &(last.declared_type() + &last.count().unwrap_or_default());
         let row = self.row();
-        let mut label = Vec::from_iter(self.steps.iter().map(|step| short(&step.name))).join(" -> ");
-        if let Some(type_name) = &row.type_name {
-            label += &format!(": {}", short(type_name));
-        }
-        if let Some(items) = row.items.as_ref().filter(|items| items.count > 1) {
-            label += &format!(", {} x {}", with_commas(items.count), short(&items.type_name));
-        }
         let guessed = if self.is_split { row.own_guessed_bytes() } else { row.guessed_bytes };
         label + &guess_note(guessed, self.bytes()).map(|note| format!(" [{note}]")).unwrap_or_default()
     }
@@ -50,7 +84,10 @@ impl<'a> Path<'a> {
     fn notes(&self) -> Vec<String> {
         let cycles = self.steps.iter().filter_map(|step| step.cycles.as_ref());
         let mut notes = Vec::from_iter(cycles.map(|cycles| format!("kept by {}", cycles.phrase())));
-        notes.extend(rivals_note(&self.steps));
+        let way = &self.steps[..self.steps.len() - 1];
+        let of_way = way.iter().flat_map(|step| &step.also_held_by).map(|rival| (rival, self.bytes()));
+        let own = self.rows().flat_map(|row| &row.also_held_by).map(|rival| (rival, rival.bytes));
+        notes.extend(rivals_note(of_way.chain(own), self.bytes()));
         let sliced = Vec::from_iter(self.rows().filter_map(|row| row.sliced));
         let bytes = sliced.iter().fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
         if has_percent(bytes, self.bytes(), LEAST_PART_PERCENT) {
@@ -82,24 +119,26 @@ impl<'a> Path<'a> {
 
 pub fn guess_note(guessed: u64, bytes: u64) -> Option<String> {
     match guessed {
-        0 => None,
+        _ if guessed == 0 || !has_percent(guessed, bytes, LEAST_PERCENT) => None,
         _ if guessed == bytes => Some("a guess".to_owned()),
         _ => Some(format!("{} B of it a guess", with_commas(guessed))),
     }
 }
 
-/// Names the other variables that hold these rows' blocks, and says if they hold only a few.
-pub fn rivals_note(steps: &[&Retainer]) -> Option<String> {
-    let mut rivals: BTreeMap<&str, bool> = BTreeMap::new();
-    for step in steps {
-        for rival in &step.also_held_by {
-            *rivals.entry(&rival.name).or_default() |= rival.pointers >= step.own_blocks();
-        }
+/// Names the other variables that hold some of a row's `bytes`, each with how many, and says if that is only a part.
+pub fn rivals_note<'a>(rivals: impl Iterator<Item = (&'a Rival, u64)>, bytes: u64) -> Option<String> {
+    let mut held: BTreeMap<&str, u64> = BTreeMap::new();
+    for (rival, bytes) in rivals {
+        let sum = held.entry(&rival.name).or_default();
+        *sum = sum.saturating_add(bytes);
     }
-    let names = rivals
-        .iter()
-        .map(|(name, &holds_all)| format!("{}{}", short(name), if holds_all { "" } else { " in part" }));
-    (!rivals.is_empty()).then(|| format!("also held by {}", Vec::from_iter(names).join(", ")))
+    let mut held =
+        Vec::from_iter(held.into_iter().filter(|&(_, held)| has_percent(held, bytes, LEAST_PERCENT)));
+    held.sort_by_key(|&(_, held)| Reverse(held));
+    let names = Vec::from_iter(held.into_iter().take(MOST_RIVALS).map(|(name, held)| {
+        format!("{}{}", short(name), if has_percent(held, bytes, WHOLE_PERCENT) { "" } else { " in part" })
+    }));
+    (!names.is_empty()).then(|| format!("also held by {}", names.join(", ")))
 }
 
 fn short(name: &str) -> String {
@@ -119,7 +158,7 @@ fn paths(rows: &[Retainer]) -> Vec<Path<'_>> {
         listed.push(Path { steps, is_split: !is_collection });
     }
     listed.retain(|path| path.bytes() > 0);
-    listed.sort_by_cached_key(|path| (Reverse(path.bytes()), path.label()));
+    listed.sort_by_cached_key(|path| (Reverse(path.bytes()), path.names()));
     listed
 }
 
@@ -129,10 +168,11 @@ fn has_percent(bytes: u64, total: u64, percent: u64) -> bool {
 
 /// Lists the large parts of a collection's elements. The JSON parser's limit on nesting bounds the recursion.
 fn add_parts(path: &Path, total: u64, indent: &str, lines: &mut Vec<String>) {
-    if path.is_split {
-        return;
+    let main_part = path.main_part();
+    if let Some(part) = &main_part {
+        add_parts(part, total, indent, lines);
     }
-    for part in paths(&path.row().children) {
+    for part in path.parts().into_iter().skip(main_part.iter().len()) {
         if has_percent(part.bytes(), total, LEAST_PART_PERCENT) {
             lines.push(format!("{indent}{} B in -> {}", with_commas(part.bytes()), part.label()));
             add_parts(&part, total, &format!("{indent}  "), lines);

@@ -14,6 +14,9 @@ use crate::report::grouping::Groups;
 use crate::report::markdown;
 use crate::report::model::{MomentChoice, RunRecord};
 
+/// A process with this percentage of a variable's change is the one to look at, and keeps a row of its own.
+const ONE_PROCESS_PERCENT: u128 = 75;
+
 /// From the largest growth to the largest shrinkage.
 #[derive(serde::Serialize)]
 #[serde(transparent)]
@@ -40,6 +43,8 @@ struct PathSum<'a> {
     bytes: Bytes,
     by_holder: BTreeMap<Rc<str>, Bytes>,
 }
+
+type PathChange<'a> = (Vec<String>, PathSum<'a>);
 
 /// Adds both sides' rows up by their paths.
 struct PathSums<'a> {
@@ -81,12 +86,14 @@ impl VariablesDiff {
         let mut paths = PathSums { sums: BTreeMap::new(), groups };
         paths.add(old, old_root.as_deref().as_slice(), old.retainers(from)?, Bytes::before);
         paths.add(new, new_root.as_deref().as_slice(), new.retainers(to)?, Bytes::after);
+        let changed = paths.sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0);
+        let changed = changed.map(|(path, sum)| (Vec::from_iter(path.into_iter().map(String::from)), sum));
         let mut changes = Vec::new();
-        for (path, sum) in paths.sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0) {
+        for (path, sum) in if has_processes { over_processes(changed) } else { changed.collect() } {
             let direction = sum.bytes.change().signum();
             let helping = sum.by_holder.into_iter().filter(|(_, bytes)| bytes.change().signum() == direction);
             changes.push(VariableChange {
-                path: path.into_iter().map(String::from).collect(),
+                path,
                 type_name: sum.type_name.map(String::from),
                 bytes: sum.bytes,
                 allocated_by: helping.max_by_key(|(_, bytes)| bytes.change().abs()).map(|(holder, _)| holder),
@@ -128,6 +135,34 @@ impl VariablesDiff {
         }
         text
     }
+}
+
+/// A server's workers run the same code, so a variable that has changed alike in several is one row.
+fn over_processes<'a>(changed: impl Iterator<Item = PathChange<'a>>) -> Vec<PathChange<'a>> {
+    let mut alike: BTreeMap<(Vec<String>, bool), Vec<PathChange>> = BTreeMap::new();
+    for (path, sum) in changed {
+        alike.entry((path[1..].to_vec(), sum.bytes.change() > 0)).or_default().push((path, sum));
+    }
+    let mut rows = Vec::new();
+    for ((within, _), parts) in alike {
+        let sizes = parts.iter().map(|(_, sum)| sum.bytes.change().unsigned_abs() as u128);
+        let largest = sizes.clone().max().unwrap_or(0);
+        if largest * 100 >= sizes.sum::<u128>() * ONE_PROCESS_PERCENT {
+            rows.extend(parts);
+            continue;
+        }
+        let path = [vec![format!("({} processes)", parts.len())], within].concat();
+        let mut total = PathSum::default();
+        for (_, sum) in parts {
+            total.type_name = sum.type_name.or(total.type_name);
+            total.bytes.add(sum.bytes);
+            for (holder, bytes) in sum.by_holder {
+                total.by_holder.entry(holder).or_default().add(bytes);
+            }
+        }
+        rows.push((path, total));
+    }
+    rows
 }
 
 fn is_near_peak(run: &RunRecord, choice: MomentChoice) -> bool {

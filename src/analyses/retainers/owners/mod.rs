@@ -90,6 +90,8 @@ pub struct Owners<'a> {
     rounds: u32,
     guesses: Guesses,
     slices: Slices,
+    /// Blocks, each with a root that leads to it but is not its owner's.
+    rivals: Vec<(u32, RowId)>,
     /// A claim to each of some blocks that was dropped, since one at least as strong was waiting.
     outbid: FxHashMap<usize, (Source, Claim)>,
     parts: FxHashSet<Addr>,
@@ -130,6 +132,7 @@ impl<'a> Owners<'a> {
             rounds: 0,
             guesses: Guesses::new(blocks.count()),
             slices: Slices::default(),
+            rivals: Vec::new(),
             held_by_cursors: FxHashSet::default(),
             outbid: FxHashMap::default(),
             parts: FxHashSet::default(),
@@ -226,6 +229,7 @@ impl<'a> Owners<'a> {
                 self.follow_lost(block, lost_row);
             }
         }
+        self.weigh_rivals();
         let guessed = self.guesses.by_block();
         let mut unreferred = FxHashMap::default();
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
@@ -236,6 +240,20 @@ impl<'a> Owners<'a> {
             Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
         });
         Findings { roots: self.rows.into_retainers(owned), unreferred }
+    }
+
+    fn weigh_rivals(&mut self) {
+        if self.rivals.is_empty() {
+            return;
+        }
+        self.rivals.sort_unstable();
+        self.rivals.dedup();
+        let behind = self.guesses.bytes_behind(|block| self.graph.blocks.get(block).block.requested);
+        for &(block, root) in &self.rivals {
+            if let Some(row) = self.owners[block as usize] {
+                self.rows.note_rival(row, root, behind[block as usize]);
+            }
+        }
     }
 
     fn follow_lost(&mut self, block: usize, lost_row: RowId) {
@@ -300,7 +318,9 @@ impl<'a> Owners<'a> {
 
     /// A word from `source` points to a block that has an owner.
     fn note_rival(&mut self, block: usize, source: Source, claim: Claim, is_librarys: bool) {
-        let Some(row) = self.owners[block].filter(|&row| self.is_rival(row, source)) else { return };
+        if !self.owners[block].is_some_and(|row| self.is_rival(row, source)) {
+            return;
+        }
         // Functions pass plain pointers on, so such a local says something only if it is the better evidence.
         let is_alias =
             matches!(source, Source::Local(_)) && !is_librarys && Some(claim) <= self.claims[block];
@@ -308,7 +328,7 @@ impl<'a> Owners<'a> {
             return;
         }
         if claim >= Claim::Opaque {
-            self.rows.note_rival(row, source.row());
+            self.rivals.push((block as u32, self.rows.root_of(source.row())));
         }
         // What may only borrow is sure to keep a block only while nothing else may.
         let may_borrow = self.claims[block] <= Some(Claim::Opaque) || self.held_by_cursors.contains(&block);
@@ -398,6 +418,10 @@ impl<'a> Owners<'a> {
         let Some(block) = self.graph.block_behind(pointer) else { return };
         let live = self.graph.blocks.get(block);
         let owner = self.owners[block];
+        // A runtime's own code is full of pointers that only borrow its objects.
+        if owner.is_some() && self.graph.manager_of(block).is_some() {
+            return;
+        }
         let is_settled =
             owner.is_some_and(|owner| !self.is_rival(owner, source) && self.leader != Some(block));
         if is_settled && !Slices::watches(live) {

@@ -29,6 +29,8 @@ impl Owners<'_> {
                 self.settle(Claim::Owning);
             }
         }
+        // What a runtime knows to be a reference goes before the pointers of its own code, whatever their types.
+        self.settle(Claim::Borrowed);
     }
 
     /// Gives the garbage whatever nothing else leads to, if its collector would free that too.
@@ -94,7 +96,7 @@ impl Owners<'_> {
             if hold == Hold::Sure {
                 let rival = if starts_path { self.row_after(source.row(), steps) } else { source.row() };
                 if self.is_rival(owner, Source::Variable(rival)) {
-                    self.rows.note_rival(owner, rival);
+                    self.rivals.push((block as u32, self.rows.root_of(rival)));
                 }
             }
             return;

@@ -11,6 +11,7 @@ use super::frames::Code;
 use super::layout::{
     CELL_CONTENTS, COLLECTOR_LINKS_SIZE, MANAGED_PART_BEFORE, ObjectLayout, STRING_IS_INTERNED,
 };
+use crate::heap::graph::objects::Aim;
 use crate::heap::graph::{WORD_BYTES, word_at};
 use crate::heap::{LiveBlock, LiveBlocks};
 use crate::runtimes::python::build::Build;
@@ -20,8 +21,8 @@ use crate::runtimes::python::layout::{
 use crate::runtimes::python::reader::Reader;
 
 const HEADER_SIZES: [u64; 3] = [0, COLLECTOR_LINKS_SIZE, MANAGED_PART_BEFORE];
-/// Under `-X dev`, an object's block starts with its size and this word.
-const DEBUG_MARK: u64 = u64::from_le_bytes(*b"o\xfd\xfd\xfd\xfd\xfd\xfd\xfd");
+/// Under `-X dev`, a block starts with its size, a letter and these bytes.
+const DEBUG_MARK: [u8; 7] = [0xfd; 7];
 const DEBUG_HEADER_SIZE: u64 = 2 * WORD_BYTES;
 /// From 3.14, the top of the word that counts references has flags. These bits between them are always clear.
 const UNUSED_COUNT_BITS: u64 = 0xffff << 32;
@@ -35,6 +36,7 @@ struct Found {
     offset: u8,
     is_leaf: bool,
     is_interned: bool,
+    is_dead: bool,
 }
 
 pub struct Census {
@@ -55,6 +57,19 @@ pub struct Object<'a> {
     /// It points to no block.
     pub is_leaf: bool,
     pub is_interned: bool,
+    /// It is being freed, or waits on a free list, so its words may be stale.
+    pub is_dead: bool,
+}
+
+impl Object<'_> {
+    /// `pointer` lies in its block.
+    pub fn aim_of(self, pointer: Addr) -> Aim {
+        match self.address - pointer {
+            0 => Aim::Object,
+            1..=COLLECTOR_LINKS_SIZE if self.class.is_collected() => Aim::Nothing,
+            _ => Aim::Interior,
+        }
+    }
 }
 
 struct Survey<'a> {
@@ -62,6 +77,11 @@ struct Survey<'a> {
     build: &'a Build,
     classes: Vec<Class>,
     indices: FxHashMap<Addr, u32>,
+}
+
+/// How many bytes of a block come before what the interpreter asked for, given its second word.
+fn lead_before(second_word: Addr) -> u64 {
+    if second_word.0.to_le_bytes().ends_with(&DEBUG_MARK) { DEBUG_HEADER_SIZE } else { 0 }
 }
 
 impl Survey<'_> {
@@ -78,8 +98,7 @@ impl Survey<'_> {
 
     /// The known classes are tried first, since a look at what any other word points to misses the cache.
     fn identify(&mut self, live: &LiveBlock) -> Option<Found> {
-        let has_checks = self.reader.pointer(live.address + WORD_BYTES)?.0 == DEBUG_MARK;
-        let lead = if has_checks { DEBUG_HEADER_SIZE } else { 0 };
+        let lead = lead_before(self.reader.pointer(live.address + WORD_BYTES)?);
         [false, true].into_iter().find_map(|may_be_new| {
             HEADER_SIZES.into_iter().find_map(|header| self.object_after(live, lead, header, may_be_new))
         })
@@ -89,13 +108,15 @@ impl Survey<'_> {
         let offset = lead + header;
         let room = live.block.requested.checked_sub(offset).filter(|&room| room >= OBJECT_LENGTH)?;
         let object = live.address + offset;
-        let count =
-            self.reader.link(object + OBJECT_REFERENCES).filter(|count| count.0 & UNUSED_COUNT_BITS == 0)?;
-        let index =
-            self.reader.link(object + OBJECT_TYPE).and_then(|class| self.class_at(class, may_be_new))?;
-        // An array of objects may have a class as its second.
-        if count.0 >= LOWEST_ADDRESS
-            && self.reader.link(count + OBJECT_TYPE).is_some_and(|class| self.class_at(class, true).is_some())
+        let count = self.reader.pointer(object + OBJECT_REFERENCES)?;
+        let own_class = self.reader.link(object + OBJECT_TYPE)?;
+        let index = self.class_at(own_class, may_be_new)?;
+        // From 3.14, a free list is linked through its objects' counts. Any other pointer there shows an array of objects.
+        let linked = (count.0 >= LOWEST_ADDRESS).then(|| self.reader.link(count + OBJECT_TYPE)).flatten();
+        let is_dead = count.is_null() || linked == Some(own_class);
+        if !is_dead
+            && (count.0 & UNUSED_COUNT_BITS != 0
+                || linked.is_some_and(|class| self.class_at(class, true).is_some()))
         {
             return None;
         }
@@ -106,7 +127,12 @@ impl Survey<'_> {
         {
             return None;
         }
-        let mut found = Found { class: index, offset: offset as u8, is_leaf: false, is_interned: false };
+        let mut found =
+            Found { class: index, offset: offset as u8, is_leaf: false, is_interned: false, is_dead };
+        if is_dead {
+            // Without the collector's links before it, it is already held by the start of its block.
+            return class.is_collected().then_some(found);
+        }
         if class.is_exact && class.kind == Kind::Text {
             const IS_SIMPLE: u32 = STRING_IS_COMPACT | STRING_IS_ASCII;
             let state = self.reader.integer(object + STRING_STATE)? as u32;
@@ -163,9 +189,16 @@ impl<'a> Heap<'a> {
 
     #[inline]
     pub fn object_in(self, block: usize) -> Option<Object<'a>> {
-        let Found { class, offset, is_leaf, is_interned } = self.census.found[block]?;
+        let Found { class, offset, is_leaf, is_interned, is_dead } = self.census.found[block]?;
         let address = self.blocks.get(block).address + u64::from(offset);
-        Some(Object { block, address, class: &self.census.classes[class as usize], is_leaf, is_interned })
+        Some(Object {
+            block,
+            address,
+            class: &self.census.classes[class as usize],
+            is_leaf,
+            is_interned,
+            is_dead,
+        })
     }
 
     /// A static object lies in no block, and so is none.
@@ -175,11 +208,19 @@ impl<'a> Heap<'a> {
     }
 
     pub fn of_kind(self, pointer: Addr, kind: Kind) -> Option<Object<'a>> {
-        self.object_at(pointer).filter(|object| object.class.kind == kind)
+        self.object_at(pointer).filter(|object| object.class.kind == kind && !object.is_dead)
     }
 
-    pub fn objects(self) -> impl Iterator<Item = Object<'a>> {
-        (0..self.blocks.count()).filter_map(move |block| self.object_in(block))
+    pub fn live_objects(self) -> impl Iterator<Item = Object<'a>> {
+        (0..self.blocks.count())
+            .filter_map(move |block| self.object_in(block))
+            .filter(|object| !object.is_dead)
+    }
+
+    /// Whether a pointer is the one that an allocator returned for a block.
+    pub fn is_start_of(self, block: usize, pointer: Addr) -> bool {
+        let start = self.blocks.get(block).address;
+        pointer == start || pointer == start + lead_before(self.pointer(start + WORD_BYTES))
     }
 
     /// Where the block ends that `address` lies in. It bounds any count that the guest gives for that block.

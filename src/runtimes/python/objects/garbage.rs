@@ -6,7 +6,7 @@ use super::census::Heap;
 use crate::heap::graph::Graph;
 
 pub fn find(heap: Heap, graph: &Graph, is_reached: &[bool]) -> Vec<usize> {
-    let candidates = Vec::from_iter(heap.objects().filter(|object| !is_reached[object.block]));
+    let candidates = Vec::from_iter(heap.live_objects().filter(|object| !is_reached[object.block]));
     let mut explained = vec![0_u32; is_reached.len()];
     // Native blocks, such as a C++ object's, may be links in a cycle too.
     let mut is_seen = is_reached.to_vec();

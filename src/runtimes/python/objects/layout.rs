@@ -34,7 +34,7 @@ pub const CELL_CONTENTS: u64 = 16;
 pub const LIST_ITEMS: u64 = 24;
 pub const SET_MASK: u64 = 32;
 pub const SET_TABLE: u64 = 40;
-pub const SET_END: u64 = 192;
+pub const SET_WEAK_LIST: u64 = 192;
 /// From 3.12, this byte has a bit for each function that watches the dict.
 pub const DICT_WATCHERS: u64 = 24;
 pub const DICT_KEYS: u64 = 32;

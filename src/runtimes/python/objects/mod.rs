@@ -18,7 +18,6 @@ use std::rc::Rc;
 use census::{Census, Heap};
 use classes::Kind;
 use emumassif_syscalls::{Addr, Memory};
-use layout::COLLECTOR_LINKS_SIZE;
 use namespaces::Namespaces;
 use references::References;
 use roles::Role;
@@ -62,12 +61,7 @@ impl Objects for PythonObjects {
     }
 
     fn aim_of(&self, graph: &Graph, block: usize, pointer: Addr) -> Aim {
-        let Some(object) = self.heap(graph).object_in(block) else { return Aim::Interior };
-        match object.address - pointer {
-            0 => Aim::Object,
-            1..=COLLECTOR_LINKS_SIZE if object.class.is_collected() => Aim::Nothing,
-            _ => Aim::Interior,
-        }
+        self.heap(graph).object_in(block).map_or(Aim::Interior, |object| object.aim_of(pointer))
     }
 
     fn roots(&self, graph: &Graph) -> Vec<Vec<Root>> {

@@ -1,13 +1,14 @@
 //! The modules and their classes, whose variables are roots.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashSet;
 
 use super::census::{Heap, Object};
 use super::classes::Kind;
-use super::layout::{FUNCTION_CLOSURE, FUNCTION_GLOBALS, MODULE_DICT, TYPE_DICT};
+use super::layout::{FUNCTION_CLOSURE, MODULE_DICT, TYPE_DICT};
 use super::references::target;
 use super::roles::Role;
 use crate::heap::graph::objects::{Hold, Target};
@@ -22,7 +23,8 @@ pub struct Namespace {
     pub owner: Addr,
     pub dict: Addr,
     pub is_class: bool,
-    pub is_users: bool,
+    /// A library's functions and classes are many and small, so they share a row of this name. The user's have none.
+    pub definitions: Option<Rc<str>>,
 }
 
 #[derive(Default)]
@@ -38,10 +40,15 @@ impl Heap<'_> {
         self.name(self.look_up(dict, name)?).map(|text| text.to_string())
     }
 
+    /// A decorator's wrapper or another closure is not one.
+    pub fn is_plain_function(self, object: Object) -> bool {
+        object.class.kind == Kind::Function && self.pointer(object.address + FUNCTION_CLOSURE).is_null()
+    }
+
     /// The values of `sys.modules`, in each interpreter.
     fn imported_modules(self) -> Vec<Addr> {
         let mut modules = Vec::new();
-        for module in self.objects().filter(|object| object.class.kind == Kind::Module) {
+        for module in self.live_objects().filter(|object| object.class.kind == Kind::Module) {
             let dict = self.pointer(module.address + MODULE_DICT);
             if self.text_in(dict, "__name__").as_deref() == Some("sys")
                 && let Some(table) =
@@ -83,13 +90,21 @@ impl Namespaces {
         let Some(own_name) = heap.text_in(dict, "__name__") else { return };
         let file = heap.text_in(dict, "__file__");
         let is_users = file.as_deref().map_or(own_name == MAIN, |file| !is_library_source(file));
+        let package = own_name.split('.').next().unwrap_or_default();
+        let definitions = (!is_users).then(|| Rc::from(format!("(definitions in {package})")));
         // A script is known by its file.
         let stem = file
             .as_deref()
             .filter(|_| own_name == MAIN)
             .and_then(|file| Path::new(file).file_stem()?.to_str());
         let name = stem.unwrap_or(&own_name).to_owned();
-        self.add(Namespace { name: name.clone(), owner, dict, is_class: false, is_users });
+        self.add(Namespace {
+            name: name.clone(),
+            owner,
+            dict,
+            is_class: false,
+            definitions: definitions.clone(),
+        });
 
         heap.for_each_item(dict, |key, value| {
             let (Some(class), Some(key)) = (heap.of_kind(value, Kind::Type), heap.name(key)) else { return };
@@ -102,7 +117,7 @@ impl Namespaces {
                     owner: value,
                     dict,
                     is_class: true,
-                    is_users,
+                    definitions: definitions.clone(),
                 });
             }
         });
@@ -123,16 +138,5 @@ impl Namespaces {
         };
         let hold = if is_shared && hold == Hold::Sure { Hold::Incidental } else { hold };
         target(object.address, role, hold, object.is_leaf)
-    }
-
-    /// Whether a module's variable is a function that another has defined.
-    pub fn is_imported(&self, value: Object, namespace: &Namespace, heap: Heap) -> bool {
-        if namespace.is_class || value.class.kind != Kind::Function {
-            return false;
-        }
-        // A decorator's wrapper has the decorator's globals, though it stands for a function of this module's.
-        let globals = heap.pointer(value.address + FUNCTION_GLOBALS);
-        let is_wrapper = !heap.pointer(value.address + FUNCTION_CLOSURE).is_null();
-        globals != namespace.dict && !is_wrapper
     }
 }

@@ -12,15 +12,14 @@ use super::layout::private::{
     DEQUE_LAST_BLOCK, DESCRIPTOR_KIND,
 };
 use super::layout::{
-    Attributes, COLLECTOR_LINKS_SIZE, DICT_KEYS, DICT_VALUES, EXCEPTION_ARGUMENTS, FRAME_OBJECT_FRAME,
-    FRAME_STATE_3_10, FUNCTION_CLOSURE, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_GLOBALS,
-    GENERATOR_STATE_BEFORE_FRAME, HAS_INLINE_VALUES, HAS_MANAGED_DICT, LIST_ITEMS, MANAGED_DICT_BEFORE,
-    MANAGED_PART_BEFORE, SET_END, SET_MASK, SET_TABLE, VALUES_ARE_VALID, WEAK_NEXT, WEAK_PREVIOUS,
-    WEAK_REFERENT,
+    Attributes, DICT_KEYS, DICT_VALUES, EXCEPTION_ARGUMENTS, FRAME_OBJECT_FRAME, FRAME_STATE_3_10,
+    FUNCTION_CLOSURE, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_GLOBALS, GENERATOR_STATE_BEFORE_FRAME,
+    HAS_INLINE_VALUES, HAS_MANAGED_DICT, LIST_ITEMS, MANAGED_DICT_BEFORE, MANAGED_PART_BEFORE, SET_MASK,
+    SET_TABLE, SET_WEAK_LIST, VALUES_ARE_VALID, WEAK_NEXT, WEAK_PREVIOUS, WEAK_REFERENT,
 };
 use super::namespaces::Namespaces;
 use super::roles::Role;
-use crate::heap::graph::objects::{Entry, Hold, Step, Target};
+use crate::heap::graph::objects::{Aim, Entry, Hold, Step, Target};
 use crate::heap::graph::{WORD_BYTES, for_each_word};
 use crate::runtimes::python::layout::{
     FRAME_GENERATOR_3_10, OBJECT_LENGTH, OBJECT_TYPE, STRING_IS_ASCII, STRING_STATE,
@@ -65,6 +64,14 @@ impl References<'_> {
         (self.visit)(&[], target(pointer, role, hold, false));
     }
 
+    /// Reports a word that may be anything but a link of the collector's.
+    fn stray(&mut self, pointer: Addr) {
+        let Some(block) = self.heap.blocks.index_containing(pointer) else { return };
+        if self.heap.object_in(block).is_none_or(|object| object.aim_of(pointer) != Aim::Nothing) {
+            self.other(pointer, Role::Unknown, Hold::Guess);
+        }
+    }
+
     /// Reports a block of the object's own, which has no pointers but those that are reported with it.
     fn part(&mut self, pointer: Addr) {
         (self.visit)(&[], target(pointer, Role::Unknown, Hold::Sure, true));
@@ -72,9 +79,7 @@ impl References<'_> {
 
     fn starts_other_block(&self, pointer: Addr) -> bool {
         let block = self.heap.blocks.index_containing(pointer);
-        block.is_some_and(|block| {
-            !self.heap.census.is_object(block) && self.heap.blocks.get(block).address == pointer
-        })
+        block.is_some_and(|block| !self.heap.census.is_object(block) && self.heap.is_start_of(block, pointer))
     }
 
     /// Reads a block in the role [`Role::Pointers`].
@@ -96,6 +101,9 @@ impl References<'_> {
         let Object { address, class, .. } = object;
         let live = self.heap.blocks.get(object.block);
         let mut end = live.address + live.block.requested;
+        if object.is_dead {
+            return for_each_word(live.address..end, self.heap.memory, |_, pointer| self.stray(pointer));
+        }
         if class.flags & HAS_MANAGED_DICT != 0 {
             self.managed_attributes(object);
         }
@@ -145,7 +153,7 @@ impl References<'_> {
             }
             Kind::Set => {
                 self.set(object, role);
-                address..address + SET_END + WORD_BYTES
+                address..address + SET_WEAK_LIST + WORD_BYTES
             }
             Kind::Dict | Kind::OrderedDict => {
                 self.dict(object, role);
@@ -177,7 +185,7 @@ impl References<'_> {
         };
         let Some(object) = self.heap.object_in(block) else {
             return match class.kind {
-                _ if self.heap.blocks.get(block).address != pointer => {
+                _ if !self.heap.is_start_of(block, pointer) => {
                     self.other(pointer, Role::Unknown, Hold::Guess)
                 }
                 Kind::Text | Kind::Bytes if class.is_exact => self.part(pointer),
@@ -186,11 +194,7 @@ impl References<'_> {
             };
         };
         if object.address != pointer {
-            // Some objects keep a pointer to the collector's links of another.
-            if !(1..=COLLECTOR_LINKS_SIZE).contains(&(object.address - pointer)) {
-                self.other(pointer, Role::Unknown, Hold::Guess);
-            }
-            return;
+            return self.stray(pointer);
         }
         let member = class.member_at(offset as i64);
         let (name, role) = match (class.kind, offset, object.class.kind) {

@@ -6,6 +6,7 @@ use emumassif_syscalls::Addr;
 
 use super::census::Heap;
 use super::frames::Frame;
+use super::layout::FUNCTION_GLOBALS;
 use super::namespaces::{Namespace, Namespaces};
 use super::references::target;
 use super::roles::Role;
@@ -79,23 +80,32 @@ impl RootList<'_> {
     fn variables(&self, of_user: bool) -> Vec<Root> {
         let heap = self.heap;
         let mut roots = Vec::new();
-        for namespace in self.namespaces.all.iter().filter(|namespace| namespace.is_users == of_user) {
+        for namespace in
+            self.namespaces.all.iter().filter(|namespace| namespace.definitions.is_none() == of_user)
+        {
             heap.for_each_item(namespace.dict, |key, value| {
                 if heap.blocks.index_containing(value).is_none() {
                     return;
                 }
-                let name = format!("{}.{}", namespace.name, heap.name(key).as_deref().unwrap_or("?")).into();
-                roots.push(match heap.object_at(value) {
-                    Some(object) => {
-                        let is_imported = self.namespaces.is_imported(object, namespace, heap);
-                        let hold = if is_imported { Hold::Incidental } else { Hold::Sure };
-                        root(
-                            name,
-                            Some(heap.type_name(object)),
-                            self.namespaces.target(object, Role::Value, hold),
-                        )
-                    }
-                    None => root(name, None, target(value, Role::Unknown, Hold::Guess, false)),
+                let key = heap.name(key).unwrap_or_else(|| "?".into());
+                let name = || Rc::from(format!("{}.{key}", namespace.name));
+                let Some(object) = heap.object_at(value) else {
+                    return roots.push(root(name(), None, target(value, Role::Unknown, Hold::Guess, false)));
+                };
+                let is_plain_function = heap.is_plain_function(object);
+                let is_imported = is_plain_function
+                    && !namespace.is_class
+                    && heap.pointer(value + FUNCTION_GLOBALS) != namespace.dict;
+                let target = self.namespaces.target(
+                    object,
+                    Role::Value,
+                    if is_imported { Hold::Incidental } else { Hold::Sure },
+                );
+                let is_about_module = key.starts_with("__") && !key.starts_with("__std");
+                let is_definition = is_plain_function || is_about_module || target.hold < Hold::Sure;
+                roots.push(match &namespace.definitions {
+                    Some(definitions) if is_definition => root(definitions.clone(), None, target),
+                    _ => root(name(), Some(heap.type_name(object)), target),
                 });
             });
         }
@@ -135,11 +145,11 @@ impl RootList<'_> {
     fn definitions(&self) -> Vec<Root> {
         let heap = self.heap;
         let mut roots = Vec::new();
-        for Namespace { name, owner, dict, is_class, .. } in &self.namespaces.all {
-            let (name, type_name): (Rc<str>, _) = if *is_class {
-                (name.as_str().into(), Some("type".into()))
-            } else {
-                (format!("{name} (module)").into(), None)
+        for Namespace { name, owner, dict, is_class, definitions } in &self.namespaces.all {
+            let (name, type_name) = match definitions {
+                Some(definitions) => (definitions.clone(), None),
+                None if *is_class => (name.as_str().into(), Some("type".into())),
+                None => (format!("{name} (module)").into(), None),
             };
             for &part in [owner, dict] {
                 roots.push(root(
@@ -150,7 +160,7 @@ impl RootList<'_> {
             }
         }
         let name: Rc<str> = IMMORTAL.into();
-        for object in heap.objects().filter(|&object| heap.count_of_references(object).is_none()) {
+        for object in heap.live_objects().filter(|&object| heap.count_of_references(object).is_none()) {
             roots.push(root(
                 name.clone(),
                 None,
