@@ -21,6 +21,8 @@ const LONGEST_PATH: usize = 12;
 const SMALL_PARTS: u64 = 2000;
 /// This many roots are kept however small they are.
 const LEAST_ROOTS: usize = 20;
+/// Weighed values are much of a row if they lead to one part in this many of it.
+const TELLING_PARTS: u64 = 4;
 const MOST_STACKS: usize = 16;
 const FOLDED_ROOTS: &str = "(smaller roots)";
 const FOLDED_PARTS: &str = "(smaller parts)";
@@ -118,12 +120,25 @@ struct Row {
     first_struct: Option<Rc<str>>,
 }
 
+/// The values of one type in one row.
+struct Tally {
+    row: RowId,
+    item: Item,
+    /// The bytes that they lead to, if they have been weighed.
+    weight: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct TallyId(u32);
+
 pub struct Rows {
     /// A row comes after its parent.
     rows: Vec<Row>,
     /// Where each step from a row leads, which may be back to an earlier one.
     steps: FxHashMap<(RowId, Rc<str>), RowId>,
-    counts: FxHashMap<(RowId, Rc<str>, bool), u64>,
+    tallies: Vec<Tally>,
+    /// By the row, the type's name and whether that is the user's.
+    tally_ids: FxHashMap<(RowId, Rc<str>, bool), TallyId>,
     /// How many of each row's bytes each other root leads to.
     rivals: FxHashMap<(RowId, RowId), u64>,
 }
@@ -133,7 +148,8 @@ impl Rows {
         Self {
             rows: vec![Row::default()],
             steps: FxHashMap::default(),
-            counts: FxHashMap::default(),
+            tallies: Vec::new(),
+            tally_ids: FxHashMap::default(),
             rivals: FxHashMap::default(),
         }
     }
@@ -199,12 +215,24 @@ impl Rows {
         self.rows[first.index()].cycles = Some(Cycles { count: 1, path });
     }
 
-    pub fn count(&mut self, row: RowId, item: Item) {
+    pub fn count(&mut self, row: RowId, item: Item) -> TallyId {
         if item.is_users {
             self.rows[row.index()].first_struct.get_or_insert_with(|| item.type_name.clone());
         }
-        let count = self.counts.entry((row, item.type_name, item.is_users)).or_default();
-        *count = count.saturating_add(item.count);
+        let count = item.count;
+        let id = *self.tally_ids.entry((row, item.type_name.clone(), item.is_users)).or_insert_with(|| {
+            self.tallies.push(Tally { row, item: Item { count: 0, ..item }, weight: None });
+            TallyId(self.tallies.len() as u32 - 1)
+        });
+        let total = &mut self.tallies[id.0 as usize].item.count;
+        *total = total.saturating_add(count);
+        id
+    }
+
+    /// Values that are weighed are shown only if they are much of their row.
+    pub fn weigh(&mut self, id: TallyId, bytes: u64) {
+        let weight = self.tallies[id.0 as usize].weight.get_or_insert(0);
+        *weight = weight.saturating_add(bytes);
     }
 
     pub fn into_retainers<'a>(self, owned: impl Iterator<Item = OwnedBlock<'a>>) -> Vec<Retainer> {
@@ -225,11 +253,9 @@ impl Rows {
             retainers[row.index()].blocks += 1;
             *bytes_by_site[row.index()].entry(live.block.site).or_default() += live.block.requested;
         }
-        // The user's own structs say most, so they come last and stay.
-        let mut counts = Vec::from_iter(self.counts.into_iter().filter(|&(_, count)| count > 0));
-        counts.sort_by_key(|((_, type_name, is_users), count)| (*is_users, *count, type_name.clone()));
-        for ((row, type_name, _), count) in counts {
-            retainers[row.index()].items = Some(Items { type_name: type_name.to_string(), count });
+        let mut tallies = Vec::from_iter(self.rows.iter().map(|_| Vec::new()));
+        for tally in self.tallies {
+            tallies[tally.row.index()].push(tally);
         }
         for ((row, root), bytes) in self.rivals {
             retainers[row.index()]
@@ -244,6 +270,7 @@ impl Rows {
             }
             retainer.name = row.name.to_string();
             retainer.cycles = row.cycles;
+            retainer.items = most_telling(std::mem::take(&mut tallies[index]), retainer.bytes);
             for rival in &mut retainer.also_held_by {
                 // It may point both to a block and to what that leads to.
                 rival.bytes = rival.bytes.min(retainer.bytes);
@@ -264,6 +291,16 @@ impl Rows {
         fold_small(&mut roots, total, LEAST_ROOTS, FOLDED_ROOTS);
         roots
     }
+}
+
+/// The user's own structs say most.
+fn most_telling(tallies: Vec<Tally>, bytes: u64) -> Option<Items> {
+    let is_telling = |tally: &Tally| {
+        tally.item.count > 0 && tally.weight.is_none_or(|weight| weight >= bytes / TELLING_PARTS)
+    };
+    let telling = tallies.into_iter().filter(is_telling).map(|tally| tally.item);
+    let item = telling.max_by_key(|item| (item.is_users, item.count, item.type_name.clone()))?;
+    Some(Items { type_name: item.type_name.to_string(), count: item.count })
 }
 
 /// Sorts some siblings, largest first, and makes one row of the small ones.

@@ -136,7 +136,11 @@ pub fn rivals_note<'a>(rivals: impl Iterator<Item = (&'a Rival, u64)>, bytes: u6
         Vec::from_iter(held.into_iter().filter(|&(_, held)| has_percent(held, bytes, LEAST_PERCENT)));
     held.sort_by_key(|&(_, held)| Reverse(held));
     let names = Vec::from_iter(held.into_iter().take(MOST_RIVALS).map(|(name, held)| {
-        format!("{}{}", short(name), if has_percent(held, bytes, WHOLE_PERCENT) { "" } else { " in part" })
+        if has_percent(held, bytes, WHOLE_PERCENT) {
+            short(name)
+        } else {
+            format!("{} in part ({} B)", short(name), with_commas(held))
+        }
     }));
     (!names.is_empty()).then(|| format!("also held by {}", names.join(", ")))
 }

@@ -145,7 +145,7 @@ fn over_processes<'a>(changed: impl Iterator<Item = PathChange<'a>>) -> Vec<Path
     }
     let mut rows = Vec::new();
     for ((within, _), parts) in alike {
-        let sizes = parts.iter().map(|(_, sum)| sum.bytes.change().unsigned_abs() as u128);
+        let sizes = parts.iter().map(|(_, sum)| sum.bytes.change().unsigned_abs());
         let largest = sizes.clone().max().unwrap_or(0);
         if largest * 100 >= sizes.sum::<u128>() * ONE_PROCESS_PERCENT {
             rows.extend(parts);

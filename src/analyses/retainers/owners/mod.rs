@@ -16,7 +16,7 @@ use super::erased::Erased;
 use super::evidence::{Guesses, Queues};
 use super::globals::module_extents;
 use super::lost;
-use super::rows::{OwnedBlock, RowId, Rows};
+use super::rows::{OwnedBlock, RowId, Rows, TallyId};
 use super::search::{Findings, Search};
 use super::slices::Slices;
 use super::slots::{Claim, Field, Layouts, Position, Slot, Target, ValueReader};
@@ -92,6 +92,8 @@ pub struct Owners<'a> {
     slices: Slices,
     /// Blocks, each with a root that leads to it but is not its owner's.
     rivals: Vec<(u32, RowId)>,
+    /// Blocks whose values are to be weighed.
+    tallied: Vec<(u32, TallyId)>,
     /// A claim to each of some blocks that was dropped, since one at least as strong was waiting.
     outbid: FxHashMap<usize, (Source, Claim)>,
     parts: FxHashSet<Addr>,
@@ -133,6 +135,7 @@ impl<'a> Owners<'a> {
             guesses: Guesses::new(blocks.count()),
             slices: Slices::default(),
             rivals: Vec::new(),
+            tallied: Vec::new(),
             held_by_cursors: FxHashSet::default(),
             outbid: FxHashMap::default(),
             parts: FxHashSet::default(),
@@ -229,7 +232,7 @@ impl<'a> Owners<'a> {
                 self.follow_lost(block, lost_row);
             }
         }
-        self.weigh_rivals();
+        self.weigh();
         let guessed = self.guesses.by_block();
         let mut unreferred = FxHashMap::default();
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
@@ -242,13 +245,16 @@ impl<'a> Owners<'a> {
         Findings { roots: self.rows.into_retainers(owned), unreferred }
     }
 
-    fn weigh_rivals(&mut self) {
-        if self.rivals.is_empty() {
+    fn weigh(&mut self) {
+        if self.rivals.is_empty() && self.tallied.is_empty() {
             return;
         }
         self.rivals.sort_unstable();
         self.rivals.dedup();
         let behind = self.guesses.bytes_behind(|block| self.graph.blocks.get(block).block.requested);
+        for &(block, tally) in &self.tallied {
+            self.rows.weigh(tally, behind[block as usize]);
+        }
         for &(block, root) in &self.rivals {
             if let Some(row) = self.owners[block as usize] {
                 self.rows.note_rival(row, root, behind[block as usize]);
@@ -292,7 +298,11 @@ impl<'a> Owners<'a> {
         if self.search.is_counted[edge.block]
             && let Some(item) = self.item_of(&edge)
         {
-            self.rows.count(edge.row, item);
+            let tally = self.rows.count(edge.row, item);
+            // A runtime's row has objects of many types, which debug information would have put in rows of their own.
+            if matches!(edge.contents.view, View::Object(_)) {
+                self.tallied.push((edge.block as u32, tally));
+            }
         }
         if edge.is_librarys && self.growing.is_some_and(|pair| pair.contains(&edge.block)) {
             self.grown_from.get_or_insert(edge);
@@ -419,7 +429,8 @@ impl<'a> Owners<'a> {
         let live = self.graph.blocks.get(block);
         let owner = self.owners[block];
         // A runtime's own code is full of pointers that only borrow its objects.
-        if owner.is_some() && self.graph.manager_of(block).is_some() {
+        let is_object = self.graph.manager_of(block).is_some();
+        if is_object && owner.is_some() {
             return;
         }
         let is_settled =
@@ -437,6 +448,9 @@ impl<'a> Owners<'a> {
         }
         if is_settled {
             return;
+        }
+        if is_object && matches!(source, Source::Local(_)) {
+            slot.claim = slot.claim.min(Claim::Borrowed);
         }
         if let Target::Concrete(concrete) = slot.target
             && concrete.must_fill_block

@@ -93,7 +93,8 @@ impl Owners<'_> {
         };
         let starts_path = source.row() == RowId::TOP || steps.iter().any(|step| step.is_root);
         if let Some(owner) = self.owners[block] {
-            if hold == Hold::Sure {
+            // What is reached only incidentally, as a call's arguments are, is no second owner.
+            if hold == Hold::Sure && self.weakest == Claim::Owning {
                 let rival = if starts_path { self.row_after(source.row(), steps) } else { source.row() };
                 if self.is_rival(owner, Source::Variable(rival)) {
                     self.rivals.push((block as u32, self.rows.root_of(rival)));

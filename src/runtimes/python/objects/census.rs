@@ -42,7 +42,7 @@ struct Found {
 pub struct Census {
     pub build: Rc<Build>,
     pub layout: ObjectLayout,
-    classes: Vec<Class>,
+    pub classes: Vec<Class>,
     /// They are in the order of the blocks.
     found: Vec<Option<Found>>,
     names: RefCell<FxHashMap<Addr, Option<Rc<str>>>>,

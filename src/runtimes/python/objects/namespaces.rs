@@ -7,7 +7,7 @@ use emumassif_syscalls::Addr;
 use rustc_hash::FxHashSet;
 
 use super::census::{Heap, Object};
-use super::classes::Kind;
+use super::classes::{Class, Kind};
 use super::layout::{FUNCTION_CLOSURE, MODULE_DICT, TYPE_DICT};
 use super::references::target;
 use super::roles::Role;
@@ -33,6 +33,8 @@ pub struct Namespaces {
     pub all: Vec<Namespace>,
     /// Their owners and their dicts.
     addresses: FxHashSet<Addr>,
+    users_modules: FxHashSet<String>,
+    users_classes: FxHashSet<Addr>,
 }
 
 impl Heap<'_> {
@@ -73,6 +75,12 @@ impl Namespaces {
         for (owner, dict) in modules.into_iter().chain(running.map(|dict| (dict, dict))) {
             namespaces.add_module(owner, dict, heap);
         }
+        for class in heap.census.classes.iter().filter(|class| class.is_written_in_python()) {
+            let module = heap.text_in(heap.pointer(class.address + TYPE_DICT), "__module__");
+            if module.is_none_or(|module| namespaces.users_modules.contains(&module)) {
+                namespaces.users_classes.insert(class.address);
+            }
+        }
         namespaces
     }
 
@@ -92,6 +100,9 @@ impl Namespaces {
         let is_users = file.as_deref().map_or(own_name == MAIN, |file| !is_library_source(file));
         let package = own_name.split('.').next().unwrap_or_default();
         let definitions = (!is_users).then(|| Rc::from(format!("(definitions in {package})")));
+        if is_users {
+            self.users_modules.insert(own_name.clone());
+        }
         // A script is known by its file.
         let stem = file
             .as_deref()
@@ -121,6 +132,11 @@ impl Namespaces {
                 });
             }
         });
+    }
+
+    /// Whether its private attributes mean something to the user.
+    pub fn is_users(&self, class: &Class) -> bool {
+        self.users_classes.contains(&class.address)
     }
 
     /// Whether a dict's values are roots.

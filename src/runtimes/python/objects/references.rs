@@ -6,7 +6,7 @@ use std::rc::Rc;
 use emumassif_syscalls::Addr;
 
 use super::census::{Heap, Object};
-use super::classes::Kind;
+use super::classes::{Class, Kind};
 use super::layout::private::{
     ARRAY_BASE, ARRAY_DATA, ARRAY_DESCRIPTOR, DEQUE_BLOCK_ITEMS, DEQUE_FIRST_BLOCK, DEQUE_FIRST_INDEX,
     DEQUE_LAST_BLOCK, DESCRIPTOR_KIND,
@@ -198,14 +198,14 @@ impl References<'_> {
         }
         let member = class.member_at(offset as i64);
         let (name, role) = match (class.kind, offset, object.class.kind) {
-            _ if class.dict_offset == Some(offset as i64) => (None, Role::Attributes),
+            _ if class.dict_offset == Some(offset as i64) => (None, self.attributes_of(class)),
             (Kind::Function, FUNCTION_GLOBALS, _) => (Some("__globals__".into()), Role::Attributes),
             (Kind::Function, FUNCTION_DEFAULTS, _) => (Some("__defaults__".into()), Role::Value),
             (Kind::Function, FUNCTION_CLOSURE, _) => {
                 (None, Role::Closure(self.heap.pointer(holder.address + FUNCTION_CODE)))
             }
             (Kind::Function | Kind::Code | Kind::Traceback | Kind::Frame, ..) => (None, Role::Inner),
-            _ if member.is_some() => (member.cloned(), Role::Value),
+            _ if member.is_some() => (self.attributes_of(class).shown(member.cloned()), Role::Value),
             (Kind::Exception, EXCEPTION_ARGUMENTS, _) => (Some("args".into()), Role::Value),
             (Kind::Exception, _, Kind::Traceback) => (Some("__traceback__".into()), Role::Value),
             (Kind::Exception, _, Kind::Exception) => (Some("__context__".into()), Role::Value),
@@ -216,13 +216,15 @@ impl References<'_> {
         self.report(name, object, role);
     }
 
-    fn attributes(&mut self, keys: Addr, values: Option<Addr>) {
-        let heap = self.heap;
-        heap.for_each_entry(keys, values, |key, value| self.item(heap.name(key), value, Role::Value));
+    fn attributes_of(&self, class: &Class) -> Role {
+        let is_users = self.namespaces.is_users(class)
+            || matches!(class.kind, Kind::Function | Kind::Module | Kind::Type);
+        if is_users { Role::Attributes } else { Role::LibrarysAttributes }
     }
 
     fn managed_attributes(&mut self, Object { address, class, .. }: Object) {
         let heap = self.heap;
+        let role = self.attributes_of(class);
         let mut dict = heap.pointer(address - MANAGED_DICT_BEFORE);
         let values = match heap.census.layout.attributes {
             Attributes::Apart => heap.pointer(address - MANAGED_PART_BEFORE),
@@ -237,9 +239,12 @@ impl References<'_> {
             if heap.census.layout.attributes != Attributes::Inline {
                 self.part(values);
             }
-            self.attributes(heap.pointer(class.address + heap.census.layout.type_shared_keys), Some(values));
+            let keys = heap.pointer(class.address + heap.census.layout.type_shared_keys);
+            heap.for_each_entry(keys, Some(values), |key, value| {
+                self.item(role.shown(heap.name(key)), value, Role::Value)
+            });
         }
-        self.item(None, dict, Role::Attributes);
+        self.item(None, dict, role);
     }
 
     fn dict(&mut self, dict: Object, role: Role) {
@@ -261,10 +266,12 @@ impl References<'_> {
             if values.is_none() {
                 self.item(None, key, Role::Inner);
             }
-            if role == Role::Attributes && !has_roots {
-                self.item(heap.name(key), value, Role::Value);
-            } else if !has_roots {
-                self.item(None, value, role.of_items());
+            match role {
+                _ if has_roots => {}
+                Role::Attributes | Role::LibrarysAttributes => {
+                    self.item(role.shown(heap.name(key)), value, Role::Value)
+                }
+                _ => self.item(None, value, role.of_items()),
             }
         });
     }

@@ -1,5 +1,7 @@
 //! What an object is to its holder. That decides how it is read, and whether a row counts it.
 
+use std::rc::Rc;
+
 use emumassif_syscalls::Addr;
 
 use crate::heap::graph::objects::Shape;
@@ -16,6 +18,8 @@ pub enum Role {
     Inner,
     /// It is a dict whose keys are the names of attributes.
     Attributes,
+    /// The same, of an instance of a library's class.
+    LibrarysAttributes,
     /// It is the tuple of cells of a function with this code.
     Closure(Addr),
     /// It is no object, but each of its words that points to the start of one, or of a block, holds that.
@@ -23,12 +27,13 @@ pub enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Unknown,
         Self::Value,
         Self::Element,
         Self::Inner,
         Self::Attributes,
+        Self::LibrarysAttributes,
         Self::Closure(Addr::NULL),
         Self::Pointers,
     ];
@@ -46,6 +51,14 @@ impl Role {
             Some(Self::Closure(_)) => Self::Closure(Addr(shape.count)),
             role => role.copied().unwrap_or(Self::Unknown),
         }
+    }
+
+    /// An attribute's name, if a row should show it. A library's private ones mean nothing to the user.
+    pub fn shown(self, name: Option<Rc<str>>) -> Option<Rc<str>> {
+        let is_private = |name: &str| name.starts_with('_') && !name.ends_with("__");
+        name.filter(|name| {
+            self == Self::Attributes || (self == Self::LibrarysAttributes && !is_private(name))
+        })
     }
 
     /// The role of the items of a collection that has this one.
