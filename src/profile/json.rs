@@ -61,6 +61,9 @@ pub struct JsonProfile {
     pub stacks: Vec<JsonStack>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<JsonScope>,
+    /// Only a profile that `--tests` has made has one. Its scopes are then tests, and it has no block from outside them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suite: Option<String>,
     pub time_unit: String,
     pub timeline: Vec<JsonSnapshot>,
 }

@@ -15,6 +15,9 @@ pub struct JsonScope {
     pub peak_instructions: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,
+    /// How many instructions it and all that it started have run, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<u64>,
     /// The bytes that were never freed.
     pub at_exit_bytes: u64,
     /// The largest holders at its own peak, largest first.

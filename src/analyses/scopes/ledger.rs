@@ -166,6 +166,7 @@ impl ScopeLedger {
                     peak_instructions: tally.peak_instructions,
                     allocations: tally.allocations,
                     allocated_bytes: tally.allocated_bytes,
+                    instructions: None,
                     at_exit_bytes: tally.bytes.saturating_add(tally.abandoned_bytes),
                     holders: Vec::new(),
                     tree: tree.into_iter().collect(),

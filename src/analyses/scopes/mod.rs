@@ -8,10 +8,10 @@
 mod finder;
 mod functions;
 mod globs;
-mod ledger;
+pub(super) mod ledger;
 mod page;
-mod sets;
-mod summary;
+pub(super) mod sets;
+pub(super) mod summary;
 mod tail_calls;
 
 use std::collections::BTreeSet;
