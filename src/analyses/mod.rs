@@ -6,6 +6,7 @@ mod processes;
 mod resident;
 mod retainers;
 mod scopes;
+pub mod tests;
 pub mod xtree;
 
 use std::rc::Rc;
@@ -15,6 +16,7 @@ use resident::ResidentMemory;
 use retainers::Retainers;
 pub use scopes::ScopeGlobs;
 use scopes::Scopes;
+use tests::{Suite, Tests};
 use xtree::{XTree, XTreeKind};
 
 use crate::heap::events::Analysis;
@@ -33,6 +35,8 @@ pub struct AnalysisOptions {
     /// It always comes with a leak check.
     pub finds_retainers: bool,
     pub scopes: Option<Rc<ScopeGlobs>>,
+    /// In one of the runs that `--tests` starts.
+    pub suite: Option<Rc<Suite>>,
     pub explains_resident: bool,
     pub xtree: Option<XTreeKind>,
 }
@@ -49,6 +53,9 @@ impl AnalysisOptions {
         }
         if let Some(globs) = &self.scopes {
             analyses.push(Box::new(Scopes::new(globs.clone())));
+        }
+        if let Some(suite) = &self.suite {
+            analyses.push(Box::new(Tests::new(suite.clone())));
         }
         if self.explains_resident {
             analyses.push(Box::new(ResidentMemory::new(settings.max_snapshots)));

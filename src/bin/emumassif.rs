@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use emumassif::internal::{
-    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, one_line, parse, run,
+    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, launch_if_asked, one_line, parse, run,
 };
 use emumassif_syscalls::{ExitStatus, StartError, die_by, interrupting_signal};
 
@@ -17,6 +17,11 @@ const NOT_FOUND: u8 = 127;
 static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
+    match launch_if_asked() {
+        Some(Ok(status)) => return status.into(),
+        Some(Err(error)) => return fail(&error.to_string(), FAILURE_STATUS),
+        None => {}
+    }
     let options = match parse(std::env::args_os().skip(1)) {
         Ok(Request::Profile(options)) => options,
         Ok(Request::Help) => return print(&help()),
@@ -26,7 +31,7 @@ fn main() -> ExitCode {
     match run(*options) {
         Ok(RunOutcome::Ended(ExitStatus::Exited(code))) => code.into(),
         Ok(RunOutcome::Ended(ExitStatus::Killed(info))) => die_by(info.signal()),
-        Ok(RunOutcome::Swept(status)) => status.into(),
+        Ok(RunOutcome::Delegated(status)) => status.into(),
         Ok(RunOutcome::Failed) => match interrupting_signal() {
             Some(signal) => die_by(signal),
             None => FAILURE_STATUS.into(),

@@ -100,7 +100,7 @@ impl Drop for PrivateDirectory {
     }
 }
 
-fn remove_tree(directory: &Path) {
+pub fn remove_tree(directory: &Path) {
     if fs::remove_dir_all(directory).is_err() {
         // Go's module cache, for one, has directories that even their owner cannot change.
         make_writable(directory);

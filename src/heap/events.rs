@@ -71,7 +71,7 @@ pub trait Analysis: Any {
     fn code_unmapped(&mut self, range: &Range<Addr>, context: &Context) {}
 
     /// A thread is at an address that some analysis has given to [`Context::watch`].
-    fn reached(&mut self, regs: &Registers, memory: &Memory, context: &Context) {}
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, context: &Context) {}
 
     /// A thread has made a client request. Returns `None` if it is not one of this analysis's.
     fn requested(
@@ -166,6 +166,8 @@ pub enum ProcessEvent<'a> {
     Forked(Fork),
     /// The scene's thread, whose innermost frame is at the cursor, has started another.
     ThreadStarted(Pid, Cursor, &'a Memory),
+    /// A thread has exited, and the process goes on.
+    ThreadEnded(Pid),
     /// `main` has returned, or the process has begun to end.
     Exiting,
     /// Its memory has gone, and other processes of its account go on. These blocks have left the account with it.

@@ -51,6 +51,7 @@ pub use gathering::{Gathering, PastAllocations};
 pub use live_blocks::{BlockId, BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
 pub use placement::Placement;
+pub use process::CountingSwitch;
 pub use profiler::{Profiler, ProfilerSettings};
 pub use recorder::Recorder;
 pub use requests::{COUNT_LEAK_BLOCKS, COUNT_LEAKS, DO_LEAK_CHECK};

@@ -16,6 +16,9 @@ use crate::stacks::{Cursor, Frames, NamedFrame, Sites, Trimming};
 /// The id that the run's next block gets. All processes share it.
 pub type IdCounter = Rc<Cell<BlockId>>;
 
+/// While this is off, new blocks are ignored. All processes share it.
+pub type CountingSwitch = Rc<Cell<bool>>;
+
 /// The index of the profile's own cache of stacks. Each analysis has the one after its own index.
 const PROFILE_CACHE: usize = 0;
 
@@ -27,6 +30,7 @@ pub(super) fn program_frame(program: &str, frames: &mut Frames) -> FrameId {
 pub struct Process {
     pub lineage: Lineage,
     ids: IdCounter,
+    pub(super) switch: Option<CountingSwitch>,
     /// Its last fork, as parent or child, came after the blocks before this one.
     forked_before: BlockId,
     /// Only a process in a whole tree has one, once it has forked or been forked.
@@ -43,12 +47,19 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn new(space: SpaceId, ids: IdCounter, trimming: Rc<Trimming>, analyses: usize) -> Self {
+    pub(super) fn new(
+        space: SpaceId,
+        ids: IdCounter,
+        switch: Option<CountingSwitch>,
+        trimming: Rc<Trimming>,
+        analyses: usize,
+    ) -> Self {
         let mut caches = vec![Sites::new(trimming)];
         caches.resize_with(1 + analyses, || Sites::new(Rc::new(Trimming::least())));
         Self {
             lineage: Lineage::new(space),
             ids,
+            switch,
             forked_before: BlockId::FIRST,
             family: None,
             caches: RefCell::new(caches),
@@ -70,6 +81,7 @@ impl Process {
         Self {
             lineage,
             ids: self.ids.clone(),
+            switch: self.switch.clone(),
             forked_before: self.forked_before,
             family: self.family.clone(),
             caches: RefCell::new(self.caches.borrow().iter().map(Sites::fresh).collect()),

@@ -18,7 +18,7 @@ use super::helpers::{Helper, Helpers};
 use super::live_blocks::BlockOwner;
 use super::owners::BlockOwners;
 use super::pages::{PageEntry, Pages};
-use super::process::{IdCounter, Process, program_frame};
+use super::process::{CountingSwitch, IdCounter, Process, program_frame};
 use super::recorder::Recorder;
 use super::requests::{Answer, Request};
 use super::runtime::KnownRuntime;
@@ -46,6 +46,8 @@ pub struct ProfilerSettings {
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
     pub ids: IdCounter,
+    /// Without one, every block counts.
+    pub switch: Option<CountingSwitch>,
 }
 
 pub struct Profiler {
@@ -87,6 +89,7 @@ impl Profiler {
             process: Process::new(
                 space,
                 settings.ids.clone(),
+                settings.switch.clone(),
                 settings.trimming.clone(),
                 account.analyses.count(),
             ),
@@ -219,9 +222,10 @@ impl Profiler {
         self.announce(ProcessEvent::ThreadStarted(thread, from, memory), scene);
     }
 
-    pub fn thread_ended(&mut self, thread: Pid) {
+    pub fn thread_ended(&mut self, thread: Pid, scene: Scene) {
         self.owners.root_watch.stacks.pass_on(thread, None);
         self.owners.resting.remove(&thread);
+        self.announce(ProcessEvent::ThreadEnded(thread), scene);
     }
 
     pub fn name_thread(&mut self, thread: Pid, name: &[u8], is_unnamed: bool, frames: &mut Frames) {

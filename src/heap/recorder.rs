@@ -46,15 +46,16 @@ impl<'a> Recorder<'a> {
 
     #[inline]
     pub fn site(&self, memory: &Memory) -> SiteId {
-        if self.is_nested {
+        if self.is_nested || self.process.switch.as_ref().is_some_and(|switch| !switch.get()) {
             return SiteId::ROOT;
         }
         self.process.site(self.from, memory, self.scene, &mut self.account.books.borrow_mut().profile.tree)
     }
 
-    /// The site that takes `old` over when it is resized. An ignored block stays ignored.
+    /// The site that takes `old` over when it is resized. An ignored block stays ignored, unless it only came while
+    /// counting was off.
     pub fn site_after_resize(&self, memory: &Memory, old: Block, size: u64) -> SiteId {
-        if old.site == SiteId::ROOT {
+        if old.site == SiteId::ROOT && self.process.switch.is_none() {
             return SiteId::ROOT;
         }
         if size < old.requested {

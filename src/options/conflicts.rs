@@ -64,6 +64,19 @@ const CONFLICTS: &[Conflict] = &[
         ],
         reason: "it makes many runs, and a debugger needs one, which --seed repeats",
     },
+    Conflict {
+        these: &[("--tests", |o| o.tests.is_some())],
+        those: &[
+            SCOPES,
+            SEEDS,
+            PAGES,
+            NO_HEAP,
+            RESIDENT,
+            XTREE,
+            ("--json-out-file", |o| o.json_file.is_some()),
+        ],
+        reason: "it makes each test's blocks a scope, in profiles of its own",
+    },
     Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
     Conflict {
         these: &[("--stop-after", |o| o.live.stop_after.is_some())],

@@ -23,12 +23,16 @@ use seeds::SweepOptions;
 pub use values::size;
 
 use crate::analyses::leaks::{LeakLevel, Suppressions};
+use crate::analyses::tests::Suite;
 use crate::analyses::{AnalysisOptions, ScopeGlobs};
 use crate::heap::{AllocatorChoice, Policy};
 use crate::live::LiveOptions;
 use crate::profile::{Measure, Settings};
 use crate::runtimes::RuntimeChoice;
 use crate::stacks::Naming;
+
+/// `--tests` describes the suite to each of its runs in this variable, which the guest does not get.
+pub const SUITE_VARIABLE: &str = "EMUMASSIF_SUITE";
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Verbosity {
@@ -80,6 +84,8 @@ pub struct Options {
     pub ignored_functions: Vec<String>,
     /// The globs of `--scope`.
     scopes: Vec<String>,
+    /// The directory of `--tests`.
+    pub tests: Option<PathBuf>,
     pub alignment: u64,
     pub out_file: Pattern,
     pub log_file: Option<Pattern>,
@@ -142,6 +148,7 @@ impl Options {
             allocation_functions: Vec::new(),
             ignored_functions: Vec::new(),
             scopes: Vec::new(),
+            tests: None,
             alignment: 16,
             out_file: Pattern::new("massif.out.%p")?,
             log_file: None,
@@ -251,6 +258,13 @@ impl Options {
             self.allocators.policy = Policy::Observe;
         }
         self.reconcile_sweep();
+        if let Some(plan) =
+            std::env::var(SUITE_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok())
+        {
+            // It reads the same files of options as the command that started it.
+            self.tests = None;
+            self.analyses.suite = Some(Rc::new(Suite::new(plan)));
+        }
         if self.profiles_whole_tree {
             self.trace_children = Some(true);
         }

@@ -58,9 +58,13 @@ impl Events<'_> {
                     self.processes.fork(parent, forking_thread, space, pid, self.kernel);
                 }
                 Event::ThreadEnded { space, thread } => {
-                    self.tell_profiler(space, |profiler, _, _| profiler.thread_ended(thread))
+                    self.tell_profiler(space, |profiler, _, scene| profiler.thread_ended(thread, scene))
                 }
                 Event::ThreadStarted { thread, is_own_process } => {
+                    // A harness must come to rest before its test's thread begins, however long it has run.
+                    if self.records.options.analyses.suite.as_ref().is_some_and(|suite| !suite.switch.get()) {
+                        self.kernel.renew_slice();
+                    }
                     let context = self.kernel.context_of(thread).filter(|_| !is_own_process);
                     let id = self.kernel.current_space();
                     self.tell_profiler(id, |profiler, origin, scene| {

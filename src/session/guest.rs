@@ -10,9 +10,10 @@ use emumassif_syscalls::hermetic::{self, Hermetic};
 use emumassif_syscalls::{Config, Kernel, OwnFiles, Sysroot};
 
 use super::SetupError;
+use crate::analyses::tests::Harness;
 use crate::files::leftovers::{self, PrivateDirectory};
 use crate::glob::glob_matches;
-use crate::options::{Options, RUN_VARIABLE};
+use crate::options::{Options, RUN_VARIABLE, SUITE_VARIABLE};
 
 pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
     let Some(root) = &options.sysroot else { return Ok(None) };
@@ -45,7 +46,9 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
     let parent = options.sweep.run_directory.clone().unwrap_or_else(std::env::temp_dir);
     let directory = PrivateDirectory::new_in(&parent).map_err(cannot_isolate)?;
     let program = find_program(Path::new(&options.command[0]), sysroot);
-    let hermetic = Hermetic::new(&directory.path(), program.as_deref()).map_err(cannot_isolate)?;
+    let tests = options.analyses.suite.as_ref().map(|suite| &suite.plan.program);
+    let hermetic = Hermetic::new(&directory.path(), tests.or(program.as_ref()).map(AsRef::as_ref))
+        .map_err(cannot_isolate)?;
     Ok(Isolation { hermetic, directory, program })
 }
 
@@ -68,9 +71,14 @@ pub fn start(
         Some(hermetic) => hermetic.rewrite(&text.into_vec()),
         None => text.into_vec(),
     };
-    let arguments: Vec<Vec<u8>> = options.command.iter().cloned().map(for_guest).collect();
+    let mut arguments: Vec<Vec<u8>> = options.command.iter().cloned().map(for_guest).collect();
+    let python_environment = virtual_environment(Path::new(&program)).filter(|_| options.is_hermetic);
     let name = for_guest(program);
-    let environment = environment(options)
+    if python_environment.is_some() && !arguments[0].contains(&b'/') {
+        // Python finds its virtual environment by its own name, which it would look up in the pinned PATH.
+        arguments[0].clone_from(&name);
+    }
+    let environment = environment(options, python_environment.as_deref())
         .into_iter()
         .map(|(name, value)| [name.into_vec(), for_guest(value)].join(&b'='))
         .collect();
@@ -83,6 +91,11 @@ pub fn start(
         report_page_changes: options.follows_pages(),
         seed: options.seed(),
         streams_are_pipes: options.streams_are_pipes,
+        waits_for_input: options
+            .analyses
+            .suite
+            .as_ref()
+            .is_some_and(|suite| suite.plan.harness == Harness::Pytest),
         cpus: options.cpus,
         cpu_level: options.cpu_level,
         clock: options.clock(),
@@ -111,13 +124,27 @@ fn is_executable(path: &Path, sysroot: Option<&Sysroot>) -> bool {
     file.is_file() && file.permissions().mode() & ANY_EXECUTE_BIT != 0
 }
 
-fn environment(options: &Options) -> Vec<(OsString, OsString)> {
-    let inherited = || std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE);
+/// The directory of a program that belongs to one of Python's virtual environments, if that is activated.
+fn virtual_environment(program: &Path) -> Option<PathBuf> {
+    let programs = program.parent()?;
+    let is_in_path = std::env::split_paths(&std::env::var_os("PATH")?).any(|directory| directory == programs);
+    let root = programs.parent()?;
+    let is_environment = root.join("pyvenv.cfg").is_file() || root.join("conda-meta").is_dir();
+    (is_in_path && is_environment).then(|| programs.canonicalize().ok()).flatten()
+}
+
+fn environment(options: &Options, python_environment: Option<&Path>) -> Vec<(OsString, OsString)> {
+    let inherited = || std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE && name != SUITE_VARIABLE);
     let mut variables: Vec<(OsString, OsString)> = if options.is_hermetic {
         hermetic::ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     } else {
         inherited().collect()
     };
+    if let Some(programs) = python_environment
+        && let Some((_, path)) = variables.iter_mut().find(|(name, _)| name == "PATH")
+    {
+        *path = [programs.as_os_str(), path].join(":".as_ref());
+    }
     for (name, value) in &options.variables {
         let mut added: Vec<(OsString, OsString)> = match value {
             Some(value) => vec![(name.into(), value.into())],

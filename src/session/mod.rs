@@ -17,14 +17,17 @@ mod running;
 mod runtime_requests;
 mod saves;
 mod space;
+mod suites;
 mod summary;
 mod sweep;
+mod test_marks;
 
 use std::time::Instant;
 
 use emumassif_syscalls::{ExitStatus, Kernel, StartError, Sysroot, Turn};
 
 use crate::cpu::Cpu;
+use crate::files::leftovers::PrivateDirectory;
 use crate::files::{output, staged};
 use crate::options::Options;
 use crate::symbols::{DebugPlaces, Objects};
@@ -36,6 +39,7 @@ use log::Log;
 use processes::Processes;
 use progress::ProgressLine;
 use records::Records;
+pub use suites::launch_if_asked;
 use sweep::staging::RunReport;
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
@@ -53,8 +57,8 @@ pub enum SetupError {
 pub enum RunOutcome {
     /// The first process ended with this status.
     Ended(ExitStatus),
-    /// A sweep over seeds has ended, and this is the status for the command.
-    Swept(u8),
+    /// The runs of `--seeds` or `--tests` have ended, and this is the status for the command.
+    Delegated(u8),
     /// The profiler ended the run or lost a profile, and has said why.
     Failed,
 }
@@ -70,11 +74,16 @@ struct Session {
     report: RunReport,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
+    /// A hermetic run has one, which is removed when the run ends.
+    temporary_directory: Option<PrivateDirectory>,
 }
 
 pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     if let Some(seeds) = options.sweep.seeds.clone() {
         return sweep::run(&options, seeds);
+    }
+    if let Some(directory) = &options.tests {
+        return suites::run(&options, directory);
     }
     let host_pid = options.run_label();
     if let Some(directory) = &options.sweep.run_directory {
@@ -87,8 +96,7 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
         output::prepare(&options.first_files(&host_pid)).map_err(SetupError::Other)?;
     }
     let sysroot = guest::sysroot(&options)?;
-    // The directory is removed when the run ends.
-    let (kernel, _temporary_directory) = guest::start(&options, sysroot.clone())?;
+    let (kernel, temporary_directory) = guest::start(&options, sysroot.clone())?;
     let log = inherited_log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?;
     if let (Some(sysroot), Ok(here)) = (&sysroot, std::env::current_dir())
         && sysroot.owns(&here)
@@ -100,7 +108,7 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
     let records = Box::leak(Box::new(Records::new(options, log)));
-    let mut session = Session::new(kernel, records, sysroot)?;
+    let mut session = Session::new(kernel, records, sysroot, temporary_directory)?;
     let _guard = last_resort::Guard::new(session.records, session.kernel.memory());
     Ok(session.run())
 }
@@ -110,6 +118,7 @@ impl Session {
         mut kernel: Kernel,
         records: &'static Records,
         sysroot: Option<Sysroot>,
+        temporary_directory: Option<PrivateDirectory>,
     ) -> Result<Self, SetupError> {
         let options = &records.options;
         let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
@@ -131,6 +140,7 @@ impl Session {
             clients: Clients::new(records).map_err(SetupError::Other)?,
             report: RunReport::default(),
             panics_after: panics_after.unwrap_or(u64::MAX),
+            temporary_directory,
         })
     }
 

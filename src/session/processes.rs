@@ -58,6 +58,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         run_libc_freeres: options.run_libc_freeres,
         run_cxx_freeres: options.run_cxx_freeres,
         ids: Rc::new(Cell::new(BlockId::FIRST)),
+        switch: options.analyses.suite.as_ref().map(|suite| suite.switch.clone()),
     }
 }
 

@@ -2,12 +2,12 @@
 
 use emumassif_syscalls::{Addr, Fault, Kernel, Memory, Registers, SpaceId, Stop};
 
-use super::Session;
 use super::events::acting_thread;
 use super::processes::Processes;
 use super::records::Records;
 use super::runtime_requests::Requester;
 use super::space::{ProfileId, SpaceRecord};
+use super::{Session, test_marks};
 use crate::cpu::{self, Cpu, Reaction, StackMovement, TurnLimits, Watcher};
 use crate::heap::events::Occasion;
 use crate::heap::{Duty, Origin, Profiler, Scene};
@@ -33,7 +33,19 @@ impl Session {
             Stop::Syscall => self.identify_requester(),
             Stop::OutOfBudget => {}
         }
+        let mark = self.test_mark(&stop);
         self.kernel.stopped(executed, stop);
+        if let (Some(mark), Some(suite), Some(temporary)) =
+            (mark, &self.records.options.analyses.suite, &self.temporary_directory)
+        {
+            test_marks::heed(
+                &mark,
+                suite,
+                &mut self.kernel,
+                self.processes.profiled_instructions,
+                &temporary.path(),
+            );
+        }
     }
 
     fn count_turn(&mut self, id: SpaceId, executed: u64) {
@@ -54,6 +66,11 @@ impl Session {
             progress.update(instructions, profile.as_ref().map(|profile| profile.books()).as_deref());
         }
         records.note_turn(&mut self.kernel, profile.as_deref());
+    }
+
+    fn test_mark(&mut self, stop: &Stop) -> Option<String> {
+        let may_mark = self.records.options.analyses.suite.is_some() && matches!(stop, Stop::Syscall);
+        may_mark.then(|| test_marks::read(&mut self.kernel)).flatten()
     }
 
     /// Tells the kernel if a runtime is about to ask for random bytes or the date for itself.

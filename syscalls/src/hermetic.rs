@@ -10,7 +10,7 @@ pub const HOST_NAME: &str = "hermetic";
 pub const UMASK: u32 = 0o022;
 const WORKING_DIRECTORY: &str = "/hermetic/cwd";
 const PROGRAM_DIRECTORY: &str = "/hermetic-program/here";
-const TEMPORARY_DIRECTORY: &str = "/hermetic-tmp";
+pub const TEMPORARY_DIRECTORY: &str = "/hermetic-tmp";
 /// A program under one of these is part of the system, and keeps its path.
 const SYSTEM_DIRECTORIES: [&str; 6] = ["/bin", "/sbin", "/usr", "/lib", "/opt", "/nix"];
 

@@ -75,6 +75,8 @@ pub struct Config {
     pub clock: ClockChoice,
     /// Whether the standard streams show as pipes, whatever they are, even in a run that is not hermetic.
     pub streams_are_pipes: bool,
+    /// The writer of an inherited pipe is part of the run, so its pauses are no influence from the outside.
+    pub waits_for_input: bool,
     pub hermetic: Option<hermetic::Hermetic>,
     pub sysroot: Option<Sysroot>,
 }
@@ -100,6 +102,7 @@ impl Default for Config {
             cpu_level: None,
             clock: ClockChoice::default(),
             streams_are_pipes: false,
+            waits_for_input: false,
             hermetic: None,
             sysroot: None,
         }

@@ -300,7 +300,7 @@ impl Analysis for ResidentMemory {
                 self.advance(context);
                 self.depart(context.space());
             }
-            ProcessEvent::ThreadStarted(..) | ProcessEvent::Exiting => {}
+            ProcessEvent::ThreadStarted(..) | ProcessEvent::ThreadEnded(_) | ProcessEvent::Exiting => {}
         }
     }
 

@@ -354,7 +354,7 @@ impl PeakWatch {
                     moment.has_lost_a_block = true;
                 }
             }
-            ProcessEvent::ThreadStarted(..) => {}
+            ProcessEvent::ThreadStarted(..) | ProcessEvent::ThreadEnded(_) => {}
         }
     }
 

@@ -156,7 +156,7 @@ impl Analysis for Scopes {
         own.finder.code_unmapped(range);
     }
 
-    fn reached(&mut self, regs: &Registers, memory: &Memory, context: &Context) {
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, context: &Context) {
         let starting =
             self.processes.of(context.space()).finder.reached(regs, memory, context, &mut self.names);
         self.ledger.note_running(self.names.sets.members(starting));
@@ -180,7 +180,7 @@ impl Analysis for Scopes {
                 self.processes.remove(context.space());
                 released.iter().for_each(|&old| self.remove(old, false));
             }
-            ProcessEvent::Started | ProcessEvent::Exiting => {}
+            ProcessEvent::Started | ProcessEvent::ThreadEnded(_) | ProcessEvent::Exiting => {}
         }
     }
 

@@ -27,7 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// While one run is slow, each job may finish so many later ones, which wait on disk for their turn.
 const RUNS_AHEAD_PER_JOB: usize = 4;
 /// A shell reports a death by signal as this plus the signal's number.
-const SIGNAL_STATUS_BASE: u8 = 128;
+pub(super) const SIGNAL_STATUS_BASE: u8 = 128;
 
 /// Why a sweep has ended.
 enum Ending {
@@ -46,7 +46,7 @@ pub fn run(options: &Options, seeds: RangeInclusive<u64>) -> Result<RunOutcome, 
     let log = inherited_log.unwrap_or_else(|| Log::open(options, &label)).map_err(SetupError::Other)?;
     catch_endings();
     match sweep(options, seeds, &log) {
-        Ok(status) => Ok(RunOutcome::Swept(status)),
+        Ok(status) => Ok(RunOutcome::Delegated(status)),
         Err(error) => {
             status_line::clear();
             log.error(&format!("the sweep failed: {error}; check that TMPDIR has room for two runs' files"));

@@ -16,6 +16,7 @@ use crate::tasks::Probe;
 
 /// After this much silence, the writer is probably waiting for the guest.
 const PATIENCE: Duration = Duration::from_secs(2);
+const ENDLESS_PATIENCE: Duration = Duration::from_hours(24);
 /// A terminal's `st_blksize` in Linux, from which libc takes the size of its buffer.
 pub(super) const TERMINAL_BLOCK_SIZE: u64 = 1024;
 
@@ -105,7 +106,8 @@ impl Stream {
     /// Reads until the buffer is full, the input ends, or the writer has been silent for too long.
     fn fill(&self, k: &mut Kernel, buffer: &mut [u8]) -> Result<usize, Errno> {
         let mut filled = 0;
-        let mut patience = PATIENCE;
+        let whole_patience = if k.config.waits_for_input { ENDLESS_PATIENCE } else { PATIENCE };
+        let mut patience = whole_patience;
         if let Some(earlier) = self.stalled_read.take() {
             // The buffer is only smaller than before if a signal has ended that reader, and its bytes with it.
             filled = earlier.bytes.len().min(buffer.len());
@@ -130,7 +132,7 @@ impl Stream {
                 ));
                 return if filled > 0 { Ok(filled) } else { Err(Errno::EAGAIN) };
             }
-            patience = PATIENCE;
+            patience = whole_patience;
             match self.fd.read(&mut buffer[filled..]) {
                 Ok(0) => break,
                 Ok(count) => filled += count,

@@ -166,6 +166,11 @@ impl Kernel {
         }
     }
 
+    /// Gives the running thread a whole time slice from now.
+    pub fn renew_slice(&mut self) {
+        self.scheduler.slice_left = self.config.time_slice;
+    }
+
     /// The context switches of the whole machine so far.
     pub fn context_switches(&self) -> u64 {
         self.scheduler.switches

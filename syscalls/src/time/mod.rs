@@ -13,6 +13,7 @@ use pace::RealPace;
 pub use timers::Timers;
 
 use crate::abi::{Errno, Nanos, Pid};
+use crate::random::RandomSource;
 use crate::{Kernel, host};
 
 pub const SECOND: Nanos = 1_000_000_000;
@@ -158,6 +159,19 @@ pub enum ClockKind {
 }
 
 impl Kernel {
+    /// Gives a pinned run the random bytes that it began with, and its first date plus `seconds`. What it does next is
+    /// then the same, whatever it has done so far. Time since boot never goes back, so that moves on to a whole second.
+    pub fn pin_again(&mut self, seconds: u64) {
+        if !self.clock.is_virtual() {
+            return;
+        }
+        self.random = RandomSource::new(self.config.seed);
+        self.clock.now = self.clock.now.checked_next_multiple_of(SECOND).unwrap_or(self.clock.now);
+        self.clock.start_date =
+            (PINNED_DATE + seconds * SECOND + UPTIME_AT_START).saturating_sub(self.clock.now);
+        self.renew_slice();
+    }
+
     /// Charges running time to the current thread.
     pub(crate) fn spend(&mut self, time: Nanos) {
         self.clock.advance(time);

@@ -1,0 +1,209 @@
+//! The part of `--tests` that lies within a profiled run: it makes each test a scope. `session/suites` starts those runs.
+//!
+//! Outside a test nothing is counted, so the profile has none of the harness's blocks.
+
+mod hooks;
+mod suite;
+mod tables;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Pid, Registers, SpaceId};
+use hooks::Hook;
+pub use hooks::{GOOGLE_TEST, calls_rust_test};
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use suite::{Harness, Suite, SuitePlan};
+
+use super::scopes::ledger::ScopeLedger;
+use super::scopes::sets::{ScopeSet, ScopeSets};
+use super::scopes::summary::add_holders;
+use crate::heap::events::{
+    AccountState, Analysis, BlockChange, Context, Interests, ProcessEvent, ProcessHeap,
+};
+use crate::heap::graph::word_at;
+use crate::heap::{BlockId, LiveBlock};
+use crate::profile::{Draft, ProgramTime};
+use crate::symbols::Module;
+
+#[derive(Clone)]
+pub struct Tests {
+    suite: Rc<Suite>,
+    sets: ScopeSets,
+    ledger: ScopeLedger,
+    /// The last test that has allocated, with its scope.
+    recent: Option<(Rc<str>, ScopeSet)>,
+    hooks: FxHashMap<(SpaceId, Addr), Hook>,
+    /// The process and the thread in which the harness has begun the open test.
+    runner: Option<(SpaceId, Pid)>,
+    has_allocated: bool,
+    /// A block that may be a dict's new table. The next event tells.
+    undecided: Option<(LiveBlock, ScopeSet, ProgramTime)>,
+    /// The new tables of dicts that are older than their tests.
+    excused: FxHashSet<BlockId>,
+}
+
+impl Tests {
+    pub(super) fn new(suite: Rc<Suite>) -> Self {
+        Self {
+            suite,
+            sets: ScopeSets::new(),
+            ledger: ScopeLedger::default(),
+            recent: None,
+            hooks: FxHashMap::default(),
+            runner: None,
+            has_allocated: false,
+            undecided: None,
+            excused: FxHashSet::default(),
+        }
+    }
+
+    fn current_scope(&mut self) -> ScopeSet {
+        let Some(name) = self.suite.current() else { return ScopeSet::EMPTY };
+        match &self.recent {
+            Some((recent, scope)) if Rc::ptr_eq(recent, &name) => *scope,
+            _ => self.recent.insert((name.clone(), self.sets.named(&name, None))).1,
+        }
+    }
+
+    /// `freed` is the block that goes in the event after the undecided one came.
+    fn decide(&mut self, freed: Option<LiveBlock>) {
+        let Some((new, scope, then)) = self.undecided.take() else { return };
+        if freed.is_some_and(|old| old.is_ignored() && tables::is_table_size(old.block.requested)) {
+            self.excused.insert(new.id);
+        } else {
+            self.ledger.add(new.id, new.block, scope, &self.sets, then);
+        }
+    }
+
+    fn remove(&mut self, old: LiveBlock, is_abandoned: bool) {
+        if !old.is_ignored() && !self.excused.remove(&old.id) {
+            self.ledger.remove(old.id, old.block, is_abandoned);
+        }
+    }
+
+    fn begin(&mut self, context: &Context) {
+        self.runner = Some((context.space(), context.scene.thread.id));
+        self.suite.open(context.scene.now.instructions);
+    }
+
+    fn end(&mut self, context: &Context) {
+        self.runner = None;
+        // A case that really runs allocates its fixture.
+        if !std::mem::take(&mut self.has_allocated) && self.suite.plan.harness == Harness::GoogleTest {
+            self.suite.cancel();
+        }
+        self.suite.close(context.scene.now.instructions);
+    }
+
+    fn watch_return(&mut self, regs: &Registers, memory: &Memory, context: &Context) {
+        let address = Addr(word_at(Addr(regs.rsp), memory));
+        self.hooks.insert((context.space(), address), Hook::End);
+        context.watch(address);
+    }
+}
+
+impl Analysis for Tests {
+    fn interests(&self) -> Interests {
+        Interests::BLOCKS
+    }
+
+    fn duplicate(&self) -> Box<dyn Analysis> {
+        Box::new(self.clone())
+    }
+
+    fn block_changed(&mut self, change: &BlockChange, context: &Context) {
+        self.decide(change.old.filter(|_| change.new.is_none()));
+        if let Some(old) = change.released() {
+            self.remove(old, false);
+        }
+        let Some(new) = change.new.filter(|new| !new.is_ignored()) else { return };
+        self.has_allocated = true;
+        self.undecided = Some((new, self.current_scope(), context.scene.now));
+        if self.suite.plan.harness != Harness::Pytest || !tables::is_table_size(new.block.requested) {
+            self.decide(None);
+        }
+    }
+
+    fn code_mapped(&mut self, module: Module, range: &Range<Addr>, _: &dyn ProcessHeap, context: &Context) {
+        // A test may start its own program again, as a helper.
+        if self.runner.is_some() {
+            return;
+        }
+        for (address, hook) in hooks::find(self.suite.plan.harness, module) {
+            if range.contains(&address) {
+                self.hooks.insert((context.space(), address), hook);
+                context.watch(address);
+            }
+        }
+    }
+
+    fn reached(&mut self, regs: &Registers, memory: &mut Memory, context: &Context) {
+        let (Some(&hook), Some(name)) =
+            (self.hooks.get(&(context.space(), Addr(regs.rip))), self.suite.current())
+        else {
+            return;
+        };
+        // Go's first argument is in RAX.
+        let argument = Addr(regs.rax);
+        match hook {
+            Hook::Test if self.runner.is_some() => {}
+            Hook::Test => {
+                self.watch_return(regs, memory, context);
+                self.begin(context);
+            }
+            Hook::GoMain => {
+                hooks::keep_only_go_test(argument, &name, memory);
+                self.watch_return(regs, memory, context);
+            }
+            Hook::GoTest if hooks::name_of_go_test(argument, &name, memory).is_none() => {}
+            Hook::GoTest | Hook::GoExample => self.begin(context),
+            Hook::End => self.end(context),
+        }
+    }
+
+    fn process_changed(&mut self, event: ProcessEvent, _: &dyn ProcessHeap, context: &Context) {
+        let space = context.space();
+        match event {
+            ProcessEvent::Started if self.suite.plan.harness == Harness::None => {
+                self.suite.open(context.scene.now.instructions);
+            }
+            // A test that panics never returns.
+            ProcessEvent::ThreadEnded(thread)
+                if self.suite.plan.harness == Harness::Rust && self.runner == Some((space, thread)) =>
+            {
+                self.end(context);
+            }
+            ProcessEvent::Gone(released) => {
+                self.decide(None);
+                released.iter().for_each(|&old| self.remove(old, true));
+                self.hooks.retain(|&(own, _), _| own != space);
+                if self.runner.is_some_and(|(own, _)| own == space) {
+                    self.end(context);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn store(&self, draft: &mut Draft, account: &AccountState) {
+        let mut all = self.clone();
+        all.decide(None);
+        let instructions = self.suite.instructions(account.now.instructions);
+        for name in instructions.keys() {
+            let scope = all.sets.named(name, None);
+            all.ledger.note_running(all.sets.members(scope));
+        }
+        let mut scopes = all.ledger.figures(&all.sets, |site| draft.stack_of_site(site));
+        add_holders(&mut scopes, draft.sites(), account);
+        for scope in &mut scopes {
+            scope.instructions = instructions.get(scope.name.as_str()).copied();
+        }
+        let json = &mut draft.json;
+        json.scopes = scopes;
+        json.suite = Some(self.suite.plan.name.clone());
+        // The command and the processes are only our way to start the tests.
+        json.command = vec![self.suite.plan.name.clone()];
+        json.processes.clear();
+    }
+}

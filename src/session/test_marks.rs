@@ -1,0 +1,53 @@
+//! How the shell or the plugin that starts a suite's tests tells the session of them: by a `write` of a mark and a word.
+//! That needs nothing compiled, and the bytes may go to `/dev/null`.
+
+use std::fs;
+use std::path::Path;
+
+use emumassif_syscalls::{Addr, Kernel};
+
+use crate::analyses::tests::Suite;
+use crate::files::leftovers::remove_tree;
+
+pub const MARK: &str = "\u{1}emumassif-test ";
+/// Within the run's temporary directory, each test finds this one empty.
+pub const TEST_DIRECTORY: &str = "test";
+
+const SYS_WRITE: u64 = 1;
+const LONGEST_MESSAGE: u64 = 1 << 16;
+/// A test begins this many seconds after the pinned date, so that its module's import lies in its past.
+const TEST_TIME: u64 = 3600;
+
+/// The words of the mark that the current thread is about to write, if it is.
+pub fn read(kernel: &mut Kernel) -> Option<String> {
+    let (context, memory) = kernel.running();
+    let regs = &context.regs;
+    if regs.rax != SYS_WRITE || !(MARK.len() as u64..LONGEST_MESSAGE).contains(&regs.rdx) {
+        return None;
+    }
+    let start = Addr(regs.rsi);
+    if memory.inspect(start, MARK.len()) != MARK.as_bytes() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&memory.inspect(start, regs.rdx as usize)[MARK.len()..]).into_owned())
+}
+
+/// Call this once the turn that wrote the mark has been charged for. `temporary` is the run's temporary directory.
+pub fn heed(message: &str, suite: &Suite, kernel: &mut Kernel, instructions: u64, temporary: &Path) {
+    match message.split_once(' ').unwrap_or((message, "")) {
+        ("name", name) => {
+            suite.announce(name, instructions);
+            kernel.pin_again(TEST_TIME);
+            let own = temporary.join(TEST_DIRECTORY);
+            remove_tree(&own);
+            // If this fails, the test will say so when it needs the directory.
+            let _ = fs::create_dir(own);
+        }
+        ("prepare", _) => kernel.pin_again(0),
+        ("open", _) => {
+            suite.open(instructions);
+            kernel.renew_slice();
+        }
+        _ => suite.close(instructions),
+    }
+}
