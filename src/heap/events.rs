@@ -244,6 +244,11 @@ impl Context<'_> {
     pub fn long_site(&self, from: Cursor, memory: &Memory, tree: &mut CallTree) -> Option<SiteId> {
         self.process.long_site(self.index, from, memory, self.scene, tree)
     }
+
+    /// The same, with an interpreter's own frames in place of its functions.
+    pub fn native_site(&self, from: Cursor, memory: &Memory, tree: &mut CallTree) -> Option<SiteId> {
+        self.process.native_site(self.index, from, memory, self.scene, tree)
+    }
 }
 
 /// An account at the instant that a profile is made of.

@@ -11,7 +11,7 @@ use super::live_blocks::BlockId;
 use super::scene::Scene;
 use super::watches::{Subscribers, Watches};
 use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
-use crate::stacks::{Cursor, Frames, NamedFrame, Sites, Trimming};
+use crate::stacks::{Cursor, Frames, NamedFrame, NativeCall, Pools, Sites, Trimming};
 
 /// The id that the run's next block gets. All processes share it.
 pub type IdCounter = Rc<Cell<BlockId>>;
@@ -27,6 +27,12 @@ pub(super) fn program_frame(program: &str, frames: &mut Frames) -> FrameId {
     frames.intern_named(NamedFrame::new(FrameKind::Process, program.to_owned()))
 }
 
+fn call_reader(sites: &mut Sites, memory: &Memory, scene: Scene) -> impl FnMut(Addr, Cursor) -> NativeCall {
+    move |thread, cursor| {
+        sites.native_call(thread, cursor, memory, scene.modules, &mut scene.frames.borrow_mut())
+    }
+}
+
 pub struct Process {
     pub lineage: Lineage,
     ids: IdCounter,
@@ -38,6 +44,7 @@ pub struct Process {
     /// All of them are here, so that none misses an interpreter or outlives the code that it was made from.
     caches: RefCell<Vec<Sites>>,
     pub(super) watches: RefCell<Watches>,
+    pub(super) pools: Pools,
     /// Under `--separate-threads`, the frame of the thread that is running or that ran last.
     thread_frame: Option<FrameId>,
     /// Each thread's place in the order in which they first ran, from 1.
@@ -64,6 +71,7 @@ impl Process {
             family: None,
             caches: RefCell::new(caches),
             watches: RefCell::default(),
+            pools: Pools::default(),
             thread_frame: None,
             thread_numbers: FxHashMap::default(),
             program_frame: None,
@@ -86,6 +94,7 @@ impl Process {
             family: self.family.clone(),
             caches: RefCell::new(self.caches.borrow().iter().map(Sites::fresh).collect()),
             watches: self.watches.clone(),
+            pools: Pools::default(),
             thread_frame: None,
             thread_numbers: FxHashMap::default(),
             program_frame: self.program_frame,
@@ -191,6 +200,54 @@ impl Process {
     pub fn interpreted_frames(&self, memory: &Memory, scene: Scene) -> impl Iterator<Item = FrameId> + use<> {
         let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE];
         sites.interpreted_frames(scene.thread.pointer, memory, &mut scene.frames.borrow_mut())
+    }
+
+    /// The stack at `from` with the interpreter's own frames and nothing trimmed, in the tree of the analysis with this
+    /// index.
+    pub(super) fn native_site(
+        &self,
+        analysis: usize,
+        from: Cursor,
+        memory: &Memory,
+        scene: Scene,
+        tree: &mut CallTree,
+    ) -> Option<SiteId> {
+        let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE + 1 + analysis];
+        sites.find(from, memory, scene.modules, &mut scene.frames.borrow_mut(), tree)
+    }
+
+    pub fn has_interpreter(&self) -> bool {
+        self.caches.borrow()[PROFILE_CACHE].has_interpreter()
+    }
+
+    pub(super) fn backtrace(&self, innermost: Cursor, memory: &Memory, scene: Scene) -> Vec<FrameId> {
+        let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE];
+        sites.backtrace(
+            scene.thread.pointer,
+            innermost,
+            memory,
+            scene.modules,
+            &mut scene.frames.borrow_mut(),
+        )
+    }
+
+    pub(super) fn thread_woken(&mut self, thread: Pid, waker: Option<Pid>, memory: &Memory, scene: Scene) {
+        let sites = &mut self.caches.get_mut()[PROFILE_CACHE];
+        self.pools.woken(thread, waker, &mut call_reader(sites, memory, scene));
+    }
+
+    pub(super) fn find_client(&mut self, memory: &Memory, scene: Scene) {
+        if !self.has_interpreter() {
+            return;
+        }
+        let sites = &mut self.caches.get_mut()[PROFILE_CACHE];
+        let client = self.pools.client_of(
+            scene.thread.id,
+            scene.thread.pointer,
+            &mut call_reader(sites, memory, scene),
+        );
+        let client = client.map(Rc::new);
+        self.for_each_cache(|sites| sites.set_client(client.clone()));
     }
 
     /// A thread that nobody has named has the first thread's name, `is_unnamed`, and is told apart by a number.

@@ -29,7 +29,7 @@ use super::stack_usage::StackUsage;
 use super::watches::Subscribers;
 use crate::cpu::StackMovement;
 use crate::profile::processes::JsonProcess;
-use crate::profile::{Measure, ProgramTime, SiteId};
+use crate::profile::{FrameId, Measure, ProgramTime, SiteId};
 use crate::stacks::{Cursor, Frames, Trimming};
 use crate::symbols::Module;
 
@@ -226,6 +226,22 @@ impl Profiler {
         self.owners.root_watch.stacks.pass_on(thread, None);
         self.owners.resting.remove(&thread);
         self.announce(ProcessEvent::ThreadEnded(thread), scene);
+        self.process.pools.thread_ended(thread);
+    }
+
+    /// `waker` has started or woken `thread`. If there is none, the thread has woken by itself.
+    pub fn thread_woken(&mut self, thread: Pid, waker: Option<Pid>, memory: &Memory, scene: Scene) {
+        self.process.thread_woken(thread, waker, memory, scene);
+    }
+
+    /// Call this before each of the process's turns, so that a pool's stacks end in the line that waits for it.
+    pub fn find_client(&mut self, memory: &Memory, scene: Scene) {
+        self.process.find_client(memory, scene);
+    }
+
+    /// The stack of the scene's thread for people to read, with its interpreted functions.
+    pub fn backtrace(&self, innermost: Cursor, memory: &Memory, scene: Scene) -> Vec<FrameId> {
+        self.process.backtrace(innermost, memory, scene)
     }
 
     pub fn name_thread(&mut self, thread: Pid, name: &[u8], is_unnamed: bool, frames: &mut Frames) {
@@ -401,6 +417,9 @@ impl Profiler {
     }
 
     pub fn end_turn(&mut self, regs: &Registers, scene: Scene) {
+        if self.process.has_interpreter() {
+            self.process.pools.turn_ended(scene.thread.id, scene.thread.pointer, Cursor::new(regs));
+        }
         if self.account.wants(Interests::SCANS)
             && let Some(resting) = self.owners.resting.get_mut(&scene.thread.id)
         {

@@ -193,9 +193,14 @@ impl Endings<'_> {
 
     fn print_backtrace(&mut self) {
         let space = self.records.space(self.kernel.current_space());
+        let scene =
+            Scene { thread: acting_thread(self.kernel), ..self.records.scene(&space, self.kernel.now()) };
         let (context, memory) = self.kernel.running();
-        let stack =
-            self.records.frames.borrow_mut().backtrace(&space.modules, memory, Cursor::new(&context.regs));
+        let innermost = Cursor::new(&context.regs);
+        let stack = match self.processes.profilers.get(&space.id) {
+            Some(profiler) => profiler.backtrace(innermost, memory, scene),
+            None => scene.backtrace(memory, innermost),
+        };
         self.records.log.backtrace(&stack, &*self.records.frames.borrow());
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, SpaceId};
+use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, Pid, SpaceId};
 
 use super::processes::Processes;
 use super::records::Records;
@@ -60,6 +60,7 @@ impl Events<'_> {
                 Event::ThreadEnded { space, thread } => {
                     self.tell_profiler(space, |profiler, _, scene| profiler.thread_ended(thread, scene))
                 }
+                Event::ThreadWoken { space, thread, waker } => self.on_woken(space, thread, waker),
                 Event::ThreadStarted { thread, is_own_process } => {
                     // A harness must come to rest before its test's thread begins, however long it has run.
                     if self.records.options.analyses.suite.as_ref().is_some_and(|suite| !suite.switch.get()) {
@@ -70,6 +71,8 @@ impl Events<'_> {
                     self.tell_profiler(id, |profiler, origin, scene| {
                         profiler.thread_started(thread, context.as_ref(), origin, scene)
                     });
+                    let (starter, _) = self.kernel.current_ids();
+                    self.on_woken(id, thread, Some(starter));
                 }
                 Event::Dropped { space } => self.processes.drop_space(space, now),
                 Event::Mapped { space, range, backing, code } => self.on_mapped(space, range, backing, code),
@@ -80,6 +83,15 @@ impl Events<'_> {
             }
         }
         self.handle_page_changes();
+    }
+
+    fn on_woken(&mut self, id: SpaceId, thread: Pid, waker: Option<Pid>) {
+        let Some(profiler) = self.processes.profilers.get_mut(&id) else { return };
+        let space = self.records.space(id);
+        let scene = self.records.scene(&space, self.kernel.now());
+        // Only the current process's stacks can be read.
+        let waker = waker.filter(|_| self.kernel.current_space() == id);
+        profiler.thread_woken(thread, waker, self.kernel.memory(), scene);
     }
 
     fn handle_page_changes(&mut self) {

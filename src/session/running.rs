@@ -121,6 +121,7 @@ pub fn run_cpu(kernel: &mut Kernel, cpu: &mut Cpu, processes: &mut Processes, bu
     };
     let start = Scene { thread: acting_thread(kernel), ..records.scene(&space, limits.now) };
     limits.budget = profiler.begin_turn(budget, &kernel.running().0.regs, start);
+    profiler.find_client(kernel.memory(), start);
     if records.options.separates_threads {
         let (thread, process) = kernel.current_ids();
         let name = kernel.thread_name(thread).unwrap_or_default();

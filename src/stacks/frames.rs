@@ -18,7 +18,7 @@ use crate::symbols::{Module, Modules, Object, SourceLine, UNNUMBERED_CLOSURE, de
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 const STARTUP_FUNCTIONS: [&str; 3] = ["__libc_start_call_main", "__libc_start_main", "_start"];
 pub(super) const BELOW_MAIN: &str = "(below main)";
-const LONGEST_BACKTRACE: usize = 24;
+pub(super) const LONGEST_BACKTRACE: usize = 24;
 
 /// The options that decide how frames are named.
 #[derive(Clone)]

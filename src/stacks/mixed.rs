@@ -4,10 +4,14 @@
 //! The two kinds of frame are merged by address. Each call of the interpreter's evaluator keeps a record in its
 //! native frame, the *anchor* of the functions that it runs. So no symbol is needed to find the evaluator.
 
+use std::rc::Rc;
+
 use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
-use super::frames::Frames;
+use super::frames::{Frames, LONGEST_BACKTRACE};
+use super::pools::{Client, NativeCall};
+use super::trimming::GREATEST_DEPTH;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::FrameId;
 use crate::symbols::Modules;
@@ -64,15 +68,26 @@ struct NativeStep {
 
 pub(super) struct MixedStacks {
     pub interpreter: Box<dyn Interpreter>,
+    /// Whom the running thread may be working for.
+    pub client: Option<Rc<Client>>,
     steps: FxHashMap<Addr, NativeStep>,
     /// These two are kept only so that a walk need not allocate.
     calls: Vec<InterpretedCall>,
     stack: Vec<FrameId>,
+    /// How many frames the last walk found before it met the interpreter.
+    innermost_native: usize,
 }
 
 impl MixedStacks {
     pub fn new(interpreter: Box<dyn Interpreter>) -> Self {
-        Self { interpreter, steps: FxHashMap::default(), calls: Vec::new(), stack: Vec::new() }
+        Self {
+            interpreter,
+            client: None,
+            innermost_native: 0,
+            steps: FxHashMap::default(),
+            calls: Vec::new(),
+            stack: Vec::new(),
+        }
     }
 
     /// The innermost `limit` frames of the thread whose registers are at `cursor`.
@@ -90,11 +105,15 @@ impl MixedStacks {
         let mut reader = StackReader::new(memory);
         let mut placed = 0;
         let mut inner = Rule::AT_ENTRY;
+        let mut has_met_interpreter = false;
+        self.innermost_native = 0;
         for _ in 0..LONGEST_WALK {
             let step = match self.steps.get(&cursor.at) {
                 Some(&step) if inner != Rule::Signal => step,
                 _ => self.learn_step(cursor.at, inner, memory, modules, frames),
             };
+            has_met_interpreter |= step.is_interpreter;
+            self.innermost_native += usize::from(!has_met_interpreter);
             if !step.is_interpreter || self.calls.is_empty() {
                 self.stack.push(step.frame);
             }
@@ -116,6 +135,68 @@ impl MixedStacks {
         self.stack.extend(self.calls[placed..].iter().map(|call| call.frame));
         self.stack.truncate(limit);
         &self.stack
+    }
+
+    /// The stack of the last walk, and then its client's if it is a worker's.
+    pub fn with_client(&mut self, thread: Addr, frames: &Frames, depth: usize) -> &[FrameId] {
+        if let Some(client) = &self.client
+            && client.worker == thread
+            && self.calls.is_empty()
+        {
+            client.extend(&mut self.stack, frames, depth);
+        }
+        &self.stack
+    }
+
+    pub fn native_call(
+        &mut self,
+        thread: Addr,
+        cursor: Cursor,
+        memory: &Memory,
+        modules: &Modules,
+        frames: &mut Frames,
+    ) -> NativeCall {
+        let mut call = NativeCall::default();
+        self.walk(thread, cursor, memory, modules, frames, LONGEST_WALK);
+        let Some(first) = self.stack.iter().position(|&frame| !frames.kind(frame).is_code()) else {
+            return call;
+        };
+        let inner = &self.stack[..first.min(self.innermost_native)];
+        for object in inner.iter().filter_map(|&frame| frames.object(frame)) {
+            call.add_library(object);
+        }
+        call.callers = self.stack[first..].to_vec();
+        call
+    }
+
+    /// The innermost frame stays even if it is the interpreter's, since it is where a fault happened.
+    pub fn backtrace(
+        &mut self,
+        thread: Addr,
+        mut cursor: Cursor,
+        memory: &Memory,
+        modules: &Modules,
+        frames: &mut Frames,
+    ) -> Vec<FrameId> {
+        let native = frames.backtrace(modules, memory, cursor);
+        // A call through a wild pointer has pushed its return address and nothing else.
+        if memory.peek_page(cursor.at).is_none() {
+            cursor = cursor.caller(Rule::AT_ENTRY, &mut StackReader::new(memory)).unwrap_or(cursor);
+        }
+        let mut stack = self.walk(thread, cursor, memory, modules, frames, LONGEST_WALK).to_vec();
+        if self.calls.is_empty() {
+            return native;
+        }
+        if stack.first() != native.first() {
+            stack.insert(0, native[0]);
+        }
+        if let Some(main) = stack.iter().position(|&frame| frames.is_main_or_below(frame)) {
+            stack.truncate(main + 1);
+        }
+        // However deep a library is, the lines that called it are shown.
+        let first_interpreted = stack.iter().position(|&frame| !frames.kind(frame).is_code());
+        stack.truncate(LONGEST_BACKTRACE + first_interpreted.unwrap_or(0).min(GREATEST_DEPTH));
+        stack
     }
 
     #[cold]

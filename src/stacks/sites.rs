@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
 use super::mixed::{Interpreter, LONGEST_WALK, MixedStacks};
+use super::pools::{Client, NativeCall};
 use super::trimming::Trimming;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::{CallTree, FrameId, SiteId};
@@ -106,6 +107,45 @@ impl Sites {
         self.mixed_stacks = Some(MixedStacks::new(interpreter));
     }
 
+    pub fn has_interpreter(&self) -> bool {
+        self.mixed_stacks.is_some()
+    }
+
+    /// Says whom the thread that is about to run may be working for.
+    pub fn set_client(&mut self, client: Option<Rc<Client>>) {
+        if let Some(mixed) = &mut self.mixed_stacks {
+            mixed.client = client;
+        }
+    }
+
+    /// Where the thread is whose thread pointer is `thread`, and whose innermost frame is at `cursor`.
+    pub fn native_call(
+        &mut self,
+        thread: Addr,
+        cursor: Cursor,
+        memory: &Memory,
+        modules: &Modules,
+        frames: &mut Frames,
+    ) -> NativeCall {
+        let Some(mixed) = &mut self.mixed_stacks else { return NativeCall::default() };
+        mixed.native_call(thread, cursor, memory, modules, frames)
+    }
+
+    /// As [`Frames::backtrace`], but with the thread's interpreted functions.
+    pub fn backtrace(
+        &mut self,
+        thread: Addr,
+        cursor: Cursor,
+        memory: &Memory,
+        modules: &Modules,
+        frames: &mut Frames,
+    ) -> Vec<FrameId> {
+        match &mut self.mixed_stacks {
+            Some(mixed) => mixed.backtrace(thread, cursor, memory, modules, frames),
+            None => frames.backtrace(modules, memory, cursor),
+        }
+    }
+
     /// The interpreted function at `address` is being freed.
     pub fn forget_function(&mut self, address: Addr) {
         if let Some(mixed) = &mut self.mixed_stacks {
@@ -141,7 +181,8 @@ impl Sites {
         let Some(mixed) = &mut self.mixed_stacks else {
             return self.find(cursor, memory, modules, frames, tree);
         };
-        let stack = mixed.walk(thread, cursor, memory, modules, frames, self.trimming.depth + EXTRA_FRAMES);
+        mixed.walk(thread, cursor, memory, modules, frames, self.trimming.depth + EXTRA_FRAMES);
+        let stack = mixed.with_client(thread, frames, self.trimming.depth);
         if let Some(&site) = self.mixed_sites.get(stack) {
             return site;
         }

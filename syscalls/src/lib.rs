@@ -129,6 +129,13 @@ pub enum Event {
         thread: Pid,
         is_own_process: bool,
     },
+    /// A thread's wait has ended. `waker` is the thread of its process that signalled it through a futex, if one did.
+    /// A thread that only gets a lock, or sees another exit, goes on with what it was doing, and has no such event.
+    ThreadWoken {
+        space: SpaceId,
+        thread: Pid,
+        waker: Option<Pid>,
+    },
     /// A thread has exited, and its process goes on.
     ThreadEnded {
         space: SpaceId,

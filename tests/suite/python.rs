@@ -218,3 +218,96 @@ fn an_unreadable_interpreter_is_named_and_keeps_its_native_frames() {
         run.assert_said("main (unreadable.c:");
     }
 }
+
+#[test]
+fn a_pools_work_is_charged_only_to_the_line_that_asked_for_it() {
+    let scratch =
+        Scratch::built("python", "mkdir site-packages; gcc -g -shared -fPIC pool.c -o site-packages/pool.so");
+    let run = scratch.emumassif(&format!("{OPTIONS} {DEBIANS} -B -S pool.py"));
+    run.assert_said("B  served (pool.py:12)");
+    let stacks = stacks_at_exit(&run);
+    // The worker that is woken passes a share on to another, whose block is 1,000 B larger.
+    for (size, line) in [(1_100_000, 12), (1_101_000, 12), (1_110_000, 13), (1_120_000, 14), (1_130_000, 16)]
+    {
+        let stack = stack_keeping(&stacks, size);
+        assert!(stack.contains(&format!(" < served (pool.py:{line}) < <module> (pool.py:41)")), "{stack}");
+    }
+    // These were woken by a timer, by nothing or by a lock. For the last, two threads wait in the library.
+    for size in [1_200_000 + 1_210_000 + 1_220_000, 1_230_000, 1_240_000, 1_250_000] {
+        let stack = stack_keeping(&stacks, size);
+        assert!(!stack.contains(".py:"), "{size} B: {stack}");
+    }
+}
+
+#[test]
+fn a_stack_at_a_kill_or_a_deadlock_has_pythons_frames() {
+    let scratch = Scratch::with("python");
+    for (ending, message, frames) in [
+        ("swell", "(SIGKILL)", &["swell (endings.py:8)"][..]),
+        ("crash", "(SIGSEGV)", &["crash (endings.py:12)"]),
+        ("jump", "(SIGSEGV)", &["jump (endings.py:16)"]),
+        ("hang", "every thread is blocked", &["hang (endings.py:23)", "<lambda> (endings.py:22)"]),
+    ] {
+        let options = format!("{OPTIONS} --memory-limit=60M {DEBIANS} -B -S");
+        // With a handler for SIGINT, the run would wait for that signal.
+        let run = scratch.shell(&format!("trap '' INT; exec $EMUMASSIF {options} endings.py {ending}"));
+        run.assert_said(message);
+        for frame in frames.iter().chain(&["<module> (endings.py:26)"]) {
+            run.assert_said(&format!("   by {frame}\n"));
+        }
+    }
+}
+
+fn check_launchers(scratch: &Scratch, python: &str) {
+    let imports = "import re\nimport sys\nfrom tool import main\n";
+    let launcher =
+        |renaming: &str| format!("{imports}if __name__ == '__main__':\n {renaming}\n sys.exit(main())\n");
+    let of_pip = launcher(r"sys.argv[0] = re.sub(r'(-script\.pyw|\.exe)?$', '', sys.argv[0])");
+    let of_uv = launcher("if sys.argv[0].endswith('.exe'): sys.argv[0] = sys.argv[0][:-4]");
+    let of_setuptools = format!(
+        "__requires__ = 'tool'\ndef importlib_load_entry_point(): return main()\n{}",
+        of_pip.replace("main()", "importlib_load_entry_point()")
+    );
+    scratch.prepare(
+        "mkdir bin site-packages
+         printf 'import os\\ndef main():\\n kept = bytes(9_000_000); os._exit(0)' > site-packages/tool.py",
+    );
+    for (script, holder) in [
+        (of_pip.clone(), "main (site-packages/tool.py:3)"),
+        (of_uv, "main (site-packages/tool.py:3)"),
+        (of_setuptools, "main (site-packages/tool.py:3)"),
+        (launcher("pass"), "<module> (tool:6)"),
+        (format!("table = dict(enumerate(range(9)))\n{of_pip}"), "<module> (tool:7)"),
+    ] {
+        std::fs::write(scratch.path("bin/tool"), script).unwrap();
+        let run =
+            scratch.shell(&format!("PYTHONPATH=site-packages $EMUMASSIF {OPTIONS} {python} -S bin/tool"));
+        let largest = run.stderr.lines().find(|line| line.contains("% ")).unwrap_or_default();
+        assert!(largest.ends_with(holder), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn debians_launchers_are_library_code() {
+    check_launchers(&Scratch::with("python"), DEBIANS);
+}
+
+#[test]
+fn another_versions_launchers_are_library_code() {
+    let scratch = Scratch::with("python");
+    check_launchers(&scratch, &another_python(&scratch));
+}
+
+#[test]
+fn a_suppression_may_name_the_interpreters_functions() {
+    let scratch = Scratch::with("python");
+    for (function, suppressed) in [("_PyEval_EvalFrameDefault", 7_000_000), ("PyImport_ImportModule", 0)] {
+        let entry =
+            format!("{{\nctypes\nMemcheck:Leak\nfun:malloc\n...\nfun:ffi_call\n...\nfun:{function}\n}}\n");
+        std::fs::write(scratch.path("leaks.supp"), entry).unwrap();
+        let options = "--leak-check=summary --suppressions=leaks.supp";
+        let run = scratch.emumassif(&format!("{OPTIONS} {options} {DEBIANS} -B -S lose.py"));
+        let profile: Value = serde_json::from_str(run.profile()).unwrap();
+        assert_eq!(profile["leaks"]["suppressed"]["bytes"], suppressed, "{}", run.stderr);
+    }
+}

@@ -26,12 +26,13 @@ pub use suppressions::Suppressions;
 use verdicts::{Allocation, Record, Verdict, Verdicts};
 
 use crate::heap::events::{
-    AccountState, Analysis, Answer, Context, Interests, PerProcess, ProcessEvent, ProcessHeap, Request, Scan,
+    AccountState, Analysis, Answer, BlockChange, Context, Interests, PerProcess, ProcessEvent, ProcessHeap,
+    Request, Scan,
 };
 use crate::heap::graph::Graph;
 use crate::heap::{BlockId, Books, Duty, LiveBlock, LiveBlocks};
 use crate::profile::json::JsonStack;
-use crate::profile::{CallTree, Draft, FrameId, HiddenLeaks, LeakKind, Leaks, Measure};
+use crate::profile::{CallTree, Draft, FrameId, HiddenLeaks, LeakKind, Leaks, Measure, SiteId};
 use crate::report::{AnalysisView, Unrecorded};
 
 pub const VIEW: AnalysisView = AnalysisView {
@@ -54,7 +55,10 @@ pub struct LeakCheck {
     reported_on_request: Leaks,
     /// The kinds that suppressions hide, for each call stack that a scan has met.
     suppressed: FxHashMap<Allocation, BTreeSet<LeakKind>>,
-    piece_sites: CallTree,
+    /// It has the stacks of pieces, and those in `native_sites`.
+    own_sites: CallTree,
+    /// In a process with an interpreter, each block's stack as Memcheck would see it, which suppressions are written for.
+    native_sites: FxHashMap<BlockId, SiteId>,
     processes: PerProcess<ProcessLeaks>,
 }
 
@@ -79,14 +83,16 @@ impl LeakCheck {
             hidden_leaks: None,
             reported_on_request: Leaks::default(),
             suppressed: FxHashMap::default(),
-            piece_sites: CallTree::new(),
+            own_sites: CallTree::new(),
+            native_sites: FxHashMap::default(),
             processes: PerProcess::default(),
         }
     }
 
     pub(super) fn without_results(&self) -> Self {
         Self {
-            piece_sites: self.piece_sites.clone(),
+            own_sites: self.own_sites.clone(),
+            native_sites: self.native_sites.clone(),
             processes: self.processes.clone(),
             ..Self::new(self.options.clone())
         }
@@ -102,7 +108,7 @@ impl LeakCheck {
     fn stack_of(&self, allocation: Allocation, books: &Books) -> Vec<FrameId> {
         match allocation {
             Allocation::Block(site) => books.profile.stack_of(site),
-            Allocation::Piece(site) => self.piece_sites.stack_of(site),
+            Allocation::Piece(site) => self.own_sites.stack_of(site),
         }
     }
 
@@ -116,6 +122,7 @@ impl LeakCheck {
         if self.options.suppressions.is_empty() {
             return false;
         }
+        let allocation = self.native_sites.get(&live.id).map_or(allocation, |&site| Allocation::Piece(site));
         if !self.suppressed.contains_key(&allocation) {
             let stack = self.stack_of(allocation, context.books);
             self.suppressed.insert(
@@ -220,11 +227,26 @@ impl LeakCheck {
 
 impl Analysis for LeakCheck {
     fn interests(&self) -> Interests {
-        Interests::SCANS
+        if self.options.suppressions.is_empty() {
+            Interests::SCANS
+        } else {
+            Interests::SCANS | Interests::BLOCKS
+        }
     }
 
     fn duplicate(&self) -> Box<dyn Analysis> {
         Box::new(self.clone())
+    }
+
+    fn block_changed(&mut self, change: &BlockChange, context: &Context) {
+        if let Some(old) = change.released() {
+            self.native_sites.remove(&old.id);
+        }
+        if let Some(new) = change.new.filter(|new| !new.is_ignored() && context.process.has_interpreter())
+            && let Some(site) = context.native_site(change.from, change.memory, &mut self.own_sites)
+        {
+            self.native_sites.insert(new.id, site);
+        }
     }
 
     fn requested(
@@ -240,7 +262,12 @@ impl Analysis for LeakCheck {
     fn process_changed(&mut self, event: ProcessEvent, _: &dyn ProcessHeap, context: &Context) {
         match event {
             ProcessEvent::Forked(fork) => _ = self.processes.fork(fork, context.space()),
-            ProcessEvent::Gone(_) => _ = self.processes.remove(context.space()),
+            ProcessEvent::Gone(released) => {
+                self.processes.remove(context.space());
+                for live in released {
+                    self.native_sites.remove(&live.id);
+                }
+            }
             _ => {}
         }
     }
@@ -278,7 +305,7 @@ impl Analysis for LeakCheck {
                 }
                 Allocation::Piece(site) => {
                     draft.add_other_stack(
-                        self.piece_sites.stack_of(site),
+                        self.own_sites.stack_of(site),
                         JsonStack { leaks: Some(leaks), ..JsonStack::default() },
                     );
                 }

@@ -30,7 +30,7 @@ impl LeakCheck {
             COUNT_LEAK_BLOCKS => self.write_counts(request, |amount| amount.blocks, memory, context),
             _ => {
                 let site =
-                    || context.long_site(request.from(), memory, &mut self.piece_sites).unwrap_or_default();
+                    || context.long_site(request.from(), memory, &mut self.own_sites).unwrap_or_default();
                 answer = Answer::of(self.processes.of(context.space()).pools.answer(request, site, context)?);
             }
         }

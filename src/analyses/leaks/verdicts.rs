@@ -12,7 +12,7 @@ use crate::profile::{Amount, LeakKind, Leaks, SiteId};
 pub enum Allocation {
     /// A block, by its site in the profile.
     Block(SiteId),
-    /// A pool's piece, by its site in the leak check's own tree.
+    /// A pool's piece, or a stack that is only kept for suppressions, by its site in the leak check's own tree.
     Piece(SiteId),
 }
 

@@ -4,6 +4,7 @@ use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
 use super::build::Build;
+use super::launchers::is_launcher;
 use super::layout::{Linkage, OBJECT_REFERENCES, OBJECT_TYPE, PROLOGUE_LENGTH_BEFORE_CODE, TYPE_DEALLOCATOR};
 use super::libraries;
 use super::lines::LineTable;
@@ -16,6 +17,7 @@ pub struct Function {
     name: String,
     whole_name: String,
     file: String,
+    is_library: bool,
     first_line: u64,
     lines: LineTable,
     /// Until it has run this many instructions, it works for its caller: it makes its generator, say.
@@ -53,6 +55,7 @@ impl Function {
             (LineTable::of_locations(&table, first_line.into()), prologue_length)
         };
         Some(Box::new(Self {
+            is_library: libraries::is_library_source(&file) || is_launcher(code, &whole_name, layout, reader),
             name,
             whole_name,
             is_import_machinery: file.starts_with("<frozen importlib._bootstrap"),
@@ -84,7 +87,7 @@ impl Function {
             whole_name: (self.whole_name != self.name).then(|| self.whole_name.clone()),
             file_and_line: Some((file.to_owned(), line)),
             directory: directory.to_owned(),
-            is_library: libraries::is_library_source(&self.file),
+            is_library: self.is_library,
         });
         self.frames.insert(instruction, frame);
         frame

@@ -27,6 +27,10 @@ pub const OWNED_BY_EVALUATOR: u8 = 3;
 /// From 3.11, the index of a function's first instruction after its prologue lies this far before its bytecode.
 pub const PROLOGUE_LENGTH_BEFORE_CODE: u64 = 16;
 
+/// A code object's tuple of constants, which its tuple of names follows.
+pub const CODE_CONSTANTS: u64 = 24;
+pub const CODE_CONSTANTS_3_10: u64 = 56;
+
 /// Only 3.10 has these.
 pub const FRAME_STACK_DEPTH_3_10: u64 = 80;
 pub const FRAME_GENERATOR_3_10: u64 = 88;

@@ -8,6 +8,7 @@ mod allocators;
 mod build;
 mod free_lists;
 mod functions;
+mod launchers;
 mod layout;
 mod libraries;
 mod lines;

@@ -11,7 +11,7 @@ use super::outside_futex::OutsideWord;
 use super::{FIRST_PID, Progress, Restart, Wait};
 use crate::abi::{Addr, Errno, Nanos, Pid, Ptr, Timespec, guest_struct};
 use crate::memory::{Memory, SharedPages, SpaceId};
-use crate::{Kernel, Sys};
+use crate::{Event, Kernel, Sys};
 
 const FUTEX_WAIT: u32 = 0;
 const FUTEX_WAKE: u32 = 1;
@@ -121,9 +121,27 @@ impl Kernel {
             if let Some(call) = self.tasks.get_mut(&tid).and_then(|task| task.call.as_mut()) {
                 call.woken = true;
             }
+            self.report_signalled(tid, futex);
             self.wake(tid);
         }
         waiters.len() + futex.outside.as_ref().map_or(0, |word| word.wake(self, bits, count - waiters.len()))
+    }
+
+    /// Reports that the current thread wakes `thread`, unless it only lets go of a lock or exits.
+    fn report_signalled(&mut self, thread: Pid, futex: &Futex) {
+        /// The mutexes of glibc and of Rust hold this while a thread waits for them, and 0 once they are free.
+        const CONTENDED: u32 = 2;
+        let Some(task) = self.tasks.get(&thread) else { return };
+        let Some(call) = &task.call else { return };
+        let [_, operation, expected, ..] = call.arguments.map(|argument| argument as u32);
+        let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
+        let space = self.processes[&task.process].space;
+        let is_local = space == self.memory.current();
+        let is_cleared = is_local && self.memory.peek_in_page(futex.word.addr) == Some([0_u8; 4]);
+        let is_released = is_cleared && [CONTENDED, self.current.0 as u32].contains(&expected);
+        if matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET) && !is_released {
+            self.report(Event::ThreadWoken { space, thread, waker: is_local.then_some(self.current) });
+        }
     }
 
     /// For a thread that exits or execs: marks the robust locks that it held, and wakes whoever joins it.

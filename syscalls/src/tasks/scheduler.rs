@@ -11,7 +11,7 @@ use crate::abi::{Errno, Nanos, Pid, SigInfo, Signal};
 use crate::random::Random;
 use crate::signals::Fault;
 use crate::time::Alarm;
-use crate::{Config, Halt, Kernel, host, table};
+use crate::{Config, Event, Halt, Kernel, host, table};
 
 /// What a syscall costs in virtual time. A guess at an ordinary one on real hardware.
 const SYSCALL_PRICE: Nanos = 500;
@@ -357,6 +357,11 @@ impl Kernel {
         if self.unpark(tid) {
             self.scheduler.enqueue(tid);
             self.scheduler.deadlock_reported = false;
+            let task = &self.tasks[&tid];
+            if !task.call.as_ref().is_some_and(|call| call.woken) {
+                let space = self.processes[&task.process].space;
+                self.report(Event::ThreadWoken { space, thread: tid, waker: None });
+            }
         }
     }
 

@@ -1,0 +1,141 @@
+//! Finds the interpreted thread that a native thread works for, so that a pool's stacks can end in that thread's line.
+//! A process that has an interpreter tells it of each turn, and of each thread that starts or wakes another.
+//!
+//! That one thread waits while another works proves nothing. So a worker has a *client* only if all of these hold:
+//!
+//! - The client started or woke it from within a native library, itself or through other workers.
+//! - The client is still at that line, and the worker has not since woken for a reason of its own, such as a timer.
+//! - The worker is in that library, and no other interpreted thread is.
+
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Pid};
+use rustc_hash::FxHashMap;
+
+use super::frames::Frames;
+use super::unwind::Cursor;
+use crate::profile::FrameId;
+use crate::symbols::Object;
+
+/// How the names start of the libraries that every thread runs and waits in, whoever it works for.
+const THREADING_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-linux"];
+
+/// Where an interpreted thread is.
+#[derive(Default)]
+pub struct NativeCall {
+    /// The libraries that it has entered since it last left the interpreter. There may be none.
+    libraries: Vec<&'static Object>,
+    /// Its stack from the innermost interpreted function outwards.
+    pub(super) callers: Vec<FrameId>,
+}
+
+impl NativeCall {
+    pub(super) fn add_library(&mut self, object: &'static Object) {
+        let name = object.path().file_name().unwrap_or_default().to_string_lossy();
+        if !self.is_in(object) && !THREADING_LIBRARIES.iter().any(|start| name.starts_with(start)) {
+            self.libraries.push(object);
+        }
+    }
+
+    fn is_in(&self, object: &Object) -> bool {
+        self.libraries.iter().any(|&library| std::ptr::eq(library, object))
+    }
+}
+
+/// The thread that a worker may be working for during one turn.
+pub struct Client {
+    /// The worker's thread pointer.
+    pub(super) worker: Addr,
+    call: Rc<NativeCall>,
+    /// The other interpreted threads that are in native libraries.
+    rivals: Vec<Rc<NativeCall>>,
+}
+
+impl Client {
+    /// Adds the client's frames to a worker's stack, if that is its work. The worker's outermost frames give way, so
+    /// that the client's line lies within `depth`.
+    pub(super) fn extend(&self, stack: &mut Vec<FrameId>, frames: &Frames, depth: usize) {
+        let shares_library = |call: &NativeCall| {
+            stack.iter().filter_map(|&frame| frames.object(frame)).any(|object| call.is_in(object))
+        };
+        if shares_library(&self.call) && !self.rivals.iter().any(|rival| shares_library(rival)) {
+            let callers = &self.call.callers;
+            stack.truncate(depth.saturating_sub(callers.len()).max(depth.div_ceil(2)));
+            stack.extend(callers);
+        }
+    }
+}
+
+/// The call from which a worker was started or woken.
+#[derive(Clone)]
+struct Job {
+    client: Pid,
+    call: Rc<NativeCall>,
+}
+
+/// A thread as its last turn left it.
+struct RestingThread {
+    pointer: Addr,
+    cursor: Cursor,
+    /// This is read when it is first needed. Its callers are empty for a thread that runs no interpreted function.
+    call: Option<Rc<NativeCall>>,
+}
+
+/// Reads the stack of the thread with this thread pointer and innermost frame.
+pub type CallReader<'a> = &'a mut dyn FnMut(Addr, Cursor) -> NativeCall;
+
+impl RestingThread {
+    fn call(&mut self, read: CallReader) -> &Rc<NativeCall> {
+        self.call.get_or_insert_with(|| Rc::new(read(self.pointer, self.cursor)))
+    }
+}
+
+/// Who works for whom in one process.
+#[derive(Default)]
+pub struct Pools {
+    threads: FxHashMap<Pid, RestingThread>,
+    jobs: FxHashMap<Pid, Job>,
+}
+
+impl Pools {
+    pub fn turn_ended(&mut self, thread: Pid, pointer: Addr, cursor: Cursor) {
+        self.threads.insert(thread, RestingThread { pointer, cursor, call: None });
+    }
+
+    pub fn thread_ended(&mut self, thread: Pid) {
+        self.threads.remove(&thread);
+        self.jobs.remove(&thread);
+    }
+
+    /// `waker` has started or woken `thread`. If there is none, the thread has woken by itself.
+    pub fn woken(&mut self, thread: Pid, waker: Option<Pid>, read: CallReader) {
+        match waker.and_then(|waker| self.job_from(waker, read)) {
+            Some(job) => self.jobs.insert(thread, job),
+            None => self.jobs.remove(&thread),
+        };
+    }
+
+    fn job_from(&mut self, waker: Pid, read: CallReader) -> Option<Job> {
+        let call = self.threads.get_mut(&waker)?.call(read);
+        if call.callers.is_empty() {
+            return self.jobs.get(&waker).cloned();
+        }
+        (!call.libraries.is_empty()).then(|| Job { client: waker, call: call.clone() })
+    }
+
+    /// `worker` is about to have a turn, during which no other thread moves.
+    pub fn client_of(&mut self, worker: Pid, pointer: Addr, read: CallReader) -> Option<Client> {
+        let job = self.jobs.get(&worker)?.clone();
+        // The library may call the interpreter back while it waits.
+        let is_at_the_line =
+            |client: &mut RestingThread| client.call(read).callers.ends_with(&job.call.callers);
+        if !self.threads.get_mut(&job.client).is_some_and(is_at_the_line) {
+            self.jobs.remove(&worker);
+            return None;
+        }
+        let others = self.threads.iter_mut().filter(|(thread, _)| ![job.client, worker].contains(thread));
+        let calls = others.map(|(_, other)| other.call(read).clone());
+        let rivals = calls.filter(|call| !call.libraries.is_empty()).collect();
+        Some(Client { worker: pointer, call: job.call, rivals })
+    }
+}
