@@ -231,7 +231,13 @@ impl Process {
         )
     }
 
-    pub(super) fn thread_woken(&mut self, thread: Pid, waker: Option<Pid>, memory: &Memory, scene: Scene) {
+    pub(super) fn thread_woken(
+        &mut self,
+        thread: Pid,
+        waker: Option<(Pid, Addr)>,
+        memory: &Memory,
+        scene: Scene,
+    ) {
         let sites = &mut self.caches.get_mut()[PROFILE_CACHE];
         self.pools.woken(thread, waker, &mut call_reader(sites, memory, scene));
     }

@@ -229,8 +229,12 @@ impl Profiler {
         self.process.pools.thread_ended(thread);
     }
 
-    /// `waker` has started or woken `thread`. If there is none, the thread has woken by itself.
-    pub fn thread_woken(&mut self, thread: Pid, waker: Option<Pid>, memory: &Memory, scene: Scene) {
+    pub fn thread_yielded(&mut self, thread: Pid) {
+        self.process.pools.thread_yielded(thread);
+    }
+
+    /// `waker` has started `thread`, or woken it at a futex. If there is none, the thread has woken by itself.
+    pub fn thread_woken(&mut self, thread: Pid, waker: Option<(Pid, Addr)>, memory: &Memory, scene: Scene) {
         self.process.thread_woken(thread, waker, memory, scene);
     }
 
@@ -418,7 +422,7 @@ impl Profiler {
 
     pub fn end_turn(&mut self, regs: &Registers, scene: Scene) {
         if self.process.has_interpreter() {
-            self.process.pools.turn_ended(scene.thread.id, scene.thread.pointer, Cursor::new(regs));
+            self.process.pools.turn_ended(scene.thread.id, scene.thread.pointer, regs);
         }
         if self.account.wants(Interests::SCANS)
             && let Some(resting) = self.owners.resting.get_mut(&scene.thread.id)

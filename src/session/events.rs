@@ -61,6 +61,10 @@ impl Events<'_> {
                     self.tell_profiler(space, |profiler, _, scene| profiler.thread_ended(thread, scene))
                 }
                 Event::ThreadWoken { space, thread, waker } => self.on_woken(space, thread, waker),
+                Event::ThreadYielded => {
+                    let id = self.kernel.current_space();
+                    self.tell_profiler(id, |profiler, _, scene| profiler.thread_yielded(scene.thread.id));
+                }
                 Event::ThreadStarted { thread, is_own_process } => {
                     // A harness must come to rest before its test's thread begins, however long it has run.
                     if self.records.options.analyses.suite.as_ref().is_some_and(|suite| !suite.switch.get()) {
@@ -72,7 +76,7 @@ impl Events<'_> {
                         profiler.thread_started(thread, context.as_ref(), origin, scene)
                     });
                     let (starter, _) = self.kernel.current_ids();
-                    self.on_woken(id, thread, Some(starter));
+                    self.on_woken(id, thread, Some((starter, Addr::NULL)));
                 }
                 Event::Dropped { space } => self.processes.drop_space(space, now),
                 Event::Mapped { space, range, backing, code } => self.on_mapped(space, range, backing, code),
@@ -85,7 +89,7 @@ impl Events<'_> {
         self.handle_page_changes();
     }
 
-    fn on_woken(&mut self, id: SpaceId, thread: Pid, waker: Option<Pid>) {
+    fn on_woken(&mut self, id: SpaceId, thread: Pid, waker: Option<(Pid, Addr)>) {
         let Some(profiler) = self.processes.profilers.get_mut(&id) else { return };
         let space = self.records.space(id);
         let scene = self.records.scene(&space, self.kernel.now());

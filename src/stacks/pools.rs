@@ -6,11 +6,14 @@
 //! - The client started or woke it from within a native library, itself or through other workers.
 //! - The client is still at that line, and the worker has not since woken for a reason of its own, such as a timer.
 //! - The worker is in that library, and no other interpreted thread is.
+//!
+//! A worker that polls for work, as Rayon's do between jobs, needs no waking. It has a job again whenever its client
+//! waits at the futex by which the pool answered an earlier job.
 
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Pid};
-use rustc_hash::FxHashMap;
+use emumassif_syscalls::{Addr, Pid, Registers};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::Frames;
 use super::unwind::Cursor;
@@ -73,10 +76,19 @@ struct Job {
     call: Rc<NativeCall>,
 }
 
+/// How a worker's pool has told a client that a job was done.
+#[derive(Clone, Copy)]
+struct Answer {
+    client: Pid,
+    futex: Addr,
+}
+
 /// A thread as its last turn left it.
 struct RestingThread {
     pointer: Addr,
     cursor: Cursor,
+    /// If it waits at a futex, this is the futex.
+    first_argument: Addr,
     /// This is read when it is first needed. Its callers are empty for a thread that runs no interpreted function.
     call: Option<Rc<NativeCall>>,
 }
@@ -95,24 +107,54 @@ impl RestingThread {
 pub struct Pools {
     threads: FxHashMap<Pid, RestingThread>,
     jobs: FxHashMap<Pid, Job>,
+    answers: FxHashMap<Pid, Answer>,
+    /// The threads that have yielded, which is how a worker polls.
+    pollers: FxHashSet<Pid>,
 }
 
 impl Pools {
-    pub fn turn_ended(&mut self, thread: Pid, pointer: Addr, cursor: Cursor) {
-        self.threads.insert(thread, RestingThread { pointer, cursor, call: None });
+    pub fn turn_ended(&mut self, thread: Pid, pointer: Addr, regs: &Registers) {
+        let resting =
+            RestingThread { pointer, cursor: Cursor::new(regs), first_argument: Addr(regs.rdi), call: None };
+        self.threads.insert(thread, resting);
+    }
+
+    pub fn thread_yielded(&mut self, thread: Pid) {
+        self.pollers.insert(thread);
     }
 
     pub fn thread_ended(&mut self, thread: Pid) {
         self.threads.remove(&thread);
-        self.jobs.remove(&thread);
+        self.pollers.remove(&thread);
+        self.dismiss(thread);
     }
 
-    /// `waker` has started or woken `thread`. If there is none, the thread has woken by itself.
-    pub fn woken(&mut self, thread: Pid, waker: Option<Pid>, read: CallReader) {
-        match waker.and_then(|waker| self.job_from(waker, read)) {
-            Some(job) => self.jobs.insert(thread, job),
-            None => self.jobs.remove(&thread),
-        };
+    fn dismiss(&mut self, worker: Pid) {
+        self.jobs.remove(&worker);
+        self.answers.remove(&worker);
+    }
+
+    /// `waker` has started `thread`, or woken it at a futex. If there is none, the thread has woken by itself.
+    pub fn woken(&mut self, thread: Pid, waker: Option<(Pid, Addr)>, read: CallReader) {
+        let Some((waker, futex)) = waker else { return self.dismiss(thread) };
+        let Some(job) = self.job_from(waker, read) else { return self.dismiss(thread) };
+        if job.client != thread {
+            self.jobs.insert(thread, job);
+            return;
+        }
+        for (&worker, its_job) in &self.jobs {
+            let shares_job = its_job.client == thread && its_job.call.callers == job.call.callers;
+            if shares_job && self.pollers.contains(&worker) {
+                self.answers.insert(worker, Answer { client: thread, futex });
+            }
+        }
+    }
+
+    /// The job that a polling worker has, if its client is waiting for the pool's answer again.
+    fn polled_job(&mut self, worker: Pid, read: CallReader) -> Option<Job> {
+        let &Answer { client, futex } = self.answers.get(&worker)?;
+        let waiting = self.threads.get_mut(&client).filter(|waiting| waiting.first_argument == futex)?;
+        Some(Job { client, call: waiting.call(read).clone() })
     }
 
     fn job_from(&mut self, waker: Pid, read: CallReader) -> Option<Job> {
@@ -123,16 +165,20 @@ impl Pools {
         (!call.libraries.is_empty()).then(|| Job { client: waker, call: call.clone() })
     }
 
+    /// Whether the client is still at the job's line. The library may have called the interpreter back from there.
+    fn is_awaited(&mut self, job: &Job, read: CallReader) -> bool {
+        self.threads
+            .get_mut(&job.client)
+            .is_some_and(|client| client.call(read).callers.ends_with(&job.call.callers))
+    }
+
     /// `worker` is about to have a turn, during which no other thread moves.
     pub fn client_of(&mut self, worker: Pid, pointer: Addr, read: CallReader) -> Option<Client> {
-        let job = self.jobs.get(&worker)?.clone();
-        // The library may call the interpreter back while it waits.
-        let is_at_the_line =
-            |client: &mut RestingThread| client.call(read).callers.ends_with(&job.call.callers);
-        if !self.threads.get_mut(&job.client).is_some_and(is_at_the_line) {
-            self.jobs.remove(&worker);
-            return None;
-        }
+        let job = match self.jobs.remove(&worker).filter(|job| self.is_awaited(job, read)) {
+            Some(job) => job,
+            None => self.polled_job(worker, read)?,
+        };
+        self.jobs.insert(worker, job.clone());
         let others = self.threads.iter_mut().filter(|(thread, _)| ![job.client, worker].contains(thread));
         let calls = others.map(|(_, other)| other.call(read).clone());
         let rivals = calls.filter(|call| !call.libraries.is_empty()).collect();

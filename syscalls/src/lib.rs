@@ -129,13 +129,15 @@ pub enum Event {
         thread: Pid,
         is_own_process: bool,
     },
-    /// A thread's wait has ended. `waker` is the thread of its process that signalled it through a futex, if one did.
+    /// A thread's wait has ended. If a thread of its process signalled it, `waker` has that one and the futex.
     /// A thread that only gets a lock, or sees another exit, goes on with what it was doing, and has no such event.
     ThreadWoken {
         space: SpaceId,
         thread: Pid,
-        waker: Option<Pid>,
+        waker: Option<(Pid, Addr)>,
     },
+    /// The current thread has called `sched_yield`.
+    ThreadYielded,
     /// A thread has exited, and its process goes on.
     ThreadEnded {
         space: SpaceId,

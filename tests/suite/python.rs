@@ -227,13 +227,20 @@ fn a_pools_work_is_charged_only_to_the_line_that_asked_for_it() {
     run.assert_said("B  served (pool.py:12)");
     let stacks = stacks_at_exit(&run);
     // The worker that is woken passes a share on to another, whose block is 1,000 B larger.
-    for (size, line) in [(1_100_000, 12), (1_101_000, 12), (1_110_000, 13), (1_120_000, 14), (1_130_000, 16)]
-    {
+    for (size, line) in [
+        (1_100_000, 12),
+        (1_101_000, 12),
+        (1_110_000, 13),
+        (1_120_000, 14),
+        (1_130_000, 16),
+        (1_140_000, 17),
+        (1_150_000, 18),
+    ] {
         let stack = stack_keeping(&stacks, size);
-        assert!(stack.contains(&format!(" < served (pool.py:{line}) < <module> (pool.py:41)")), "{stack}");
+        assert!(stack.contains(&format!(" < served (pool.py:{line}) < <module> (pool.py:44)")), "{stack}");
     }
-    // These were woken by a timer, by nothing or by a lock. For the last, two threads wait in the library.
-    for size in [1_200_000 + 1_210_000 + 1_220_000, 1_230_000, 1_240_000, 1_250_000] {
+    // These were woken by a timer, by nothing or by a lock. For 1,250,000 B, two threads wait in the library.
+    for size in [1_200_000 + 1_210_000 + 1_220_000, 1_230_000, 1_240_000, 1_250_000, 1_260_000] {
         let stack = stack_keeping(&stacks, size);
         assert!(!stack.contains(".py:"), "{size} B: {stack}");
     }

@@ -324,5 +324,6 @@ pub fn set_tid_address(k: &mut Kernel, address: Addr) -> Sys<Pid> {
 
 pub fn sched_yield(k: &mut Kernel) -> Sys<()> {
     k.scheduler.end_slice();
+    k.report(Event::ThreadYielded);
     Ok(())
 }

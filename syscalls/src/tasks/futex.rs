@@ -140,7 +140,11 @@ impl Kernel {
         let is_cleared = is_local && self.memory.peek_in_page(futex.word.addr) == Some([0_u8; 4]);
         let is_released = is_cleared && [CONTENDED, self.current.0 as u32].contains(&expected);
         if matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET) && !is_released {
-            self.report(Event::ThreadWoken { space, thread, waker: is_local.then_some(self.current) });
+            self.report(Event::ThreadWoken {
+                space,
+                thread,
+                waker: is_local.then_some((self.current, futex.word.addr)),
+            });
         }
     }
 

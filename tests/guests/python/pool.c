@@ -52,6 +52,33 @@ void start_pool(void) {
 
 void compute(size_t size) { ask(&first, size); }
 
+static sem_t polled_done;
+static atomic_size_t polled_size;
+
+static void *poll_for_work(void *unused) {
+    for (;;) {
+        sched_yield();
+        size_t size = atomic_exchange(&polled_size, 0);
+        if (size == 0) continue;
+        if (size == 1) return NULL;
+        kept = malloc(size);
+        sem_post(&polled_done);
+    }
+}
+
+void compute_by_polling(size_t size, int is_first) {
+    if (is_first) start(poll_for_work, NULL);
+    polled_size = size;
+    sem_wait(&polled_done);
+}
+
+// The poller works meanwhile, but nobody waits for that.
+void submit_and_sleep(size_t size) {
+    polled_size = size;
+    usleep(1000);
+    polled_size = 1;
+}
+
 static void *finish(void *size) {
     kept = malloc((size_t)size);
     sem_post(&background_done);

@@ -14,9 +14,12 @@ def served():
     pool.in_new_thread(1_120_000)
     threading.Thread(target=threading.Event().wait, daemon=True).start()
     pool.compute(1_130_000)
+    pool.compute_by_polling(1_140_000, True)
+    pool.compute_by_polling(1_150_000, False)
 
 
 def unrelated():
+    pool.submit_and_sleep(1_260_000)
     pool.start_timer(1_200_000)
     time.sleep(0.2)
     pool.await_background()
