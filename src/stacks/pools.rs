@@ -40,6 +40,10 @@ impl NativeCall {
         }
     }
 
+    fn is_interpreted(&self) -> bool {
+        !self.callers.is_empty()
+    }
+
     fn is_in(&self, object: &Object) -> bool {
         self.libraries.iter().any(|&library| std::ptr::eq(library, object))
     }
@@ -74,6 +78,8 @@ impl Client {
 struct Job {
     client: Pid,
     call: Rc<NativeCall>,
+    /// The client has been seen at another line.
+    is_over: bool,
 }
 
 /// How a worker's pool has told a client that a job was done.
@@ -137,48 +143,57 @@ impl Pools {
     /// `waker` has started `thread`, or woken it at a futex. If there is none, the thread has woken by itself.
     pub fn woken(&mut self, thread: Pid, waker: Option<(Pid, Addr)>, read: CallReader) {
         let Some((waker, futex)) = waker else { return self.dismiss(thread) };
-        let Some(job) = self.job_from(waker, read) else { return self.dismiss(thread) };
-        if job.client != thread {
-            self.jobs.insert(thread, job);
-            return;
+        let Some(call) = self.call_of(waker, read) else { return };
+        if call.is_interpreted() {
+            self.jobs.insert(thread, Job { client: waker, call, is_over: false });
+        } else if self.call_of(thread, read).is_some_and(|call| call.is_interpreted()) {
+            self.note_answer(waker, Answer { client: thread, futex });
+        } else {
+            self.dismiss(thread);
+            self.jobs.extend(self.jobs.get(&waker).cloned().map(|job| (thread, job)));
+            self.answers.extend(self.answers.get(&waker).copied().map(|answer| (thread, answer)));
         }
-        for (&worker, its_job) in &self.jobs {
-            let shares_job = its_job.client == thread && its_job.call.callers == job.call.callers;
-            if shares_job && self.pollers.contains(&worker) {
-                self.answers.insert(worker, Answer { client: thread, futex });
-            }
-        }
+    }
+
+    fn call_of(&mut self, thread: Pid, read: CallReader) -> Option<Rc<NativeCall>> {
+        Some(self.threads.get_mut(&thread)?.call(read).clone())
+    }
+
+    /// One worker answers for all whose last job came from the same line.
+    fn note_answer(&mut self, worker: Pid, answer: Answer) {
+        let Some(job) = self.jobs.get(&worker).filter(|job| job.client == answer.client) else { return };
+        let fellows = self
+            .jobs
+            .iter()
+            .filter(|(_, its)| its.client == job.client && its.call.callers == job.call.callers);
+        self.answers.extend(fellows.map(|(&fellow, _)| (fellow, answer)));
     }
 
     /// The job that a polling worker has, if its client is waiting for the pool's answer again.
     fn polled_job(&mut self, worker: Pid, read: CallReader) -> Option<Job> {
-        let &Answer { client, futex } = self.answers.get(&worker)?;
+        let &Answer { client, futex } =
+            self.answers.get(&worker).filter(|_| self.pollers.contains(&worker))?;
         let waiting = self.threads.get_mut(&client).filter(|waiting| waiting.first_argument == futex)?;
-        Some(Job { client, call: waiting.call(read).clone() })
+        Some(Job { client, call: waiting.call(read).clone(), is_over: false })
     }
 
-    fn job_from(&mut self, waker: Pid, read: CallReader) -> Option<Job> {
-        let call = self.threads.get_mut(&waker)?.call(read);
-        if call.callers.is_empty() {
-            return self.jobs.get(&waker).cloned();
+    fn present_job(&mut self, worker: Pid, read: CallReader) -> Option<Job> {
+        let job = self.jobs.get_mut(&worker)?;
+        // The library may have called the interpreter back from the job's line.
+        let is_at_the_line =
+            |client: &mut RestingThread| client.call(read).callers.ends_with(&job.call.callers);
+        job.is_over = job.is_over || !self.threads.get_mut(&job.client).is_some_and(is_at_the_line);
+        if !job.is_over {
+            return Some(job.clone());
         }
-        (!call.libraries.is_empty()).then(|| Job { client: waker, call: call.clone() })
-    }
-
-    /// Whether the client is still at the job's line. The library may have called the interpreter back from there.
-    fn is_awaited(&mut self, job: &Job, read: CallReader) -> bool {
-        self.threads
-            .get_mut(&job.client)
-            .is_some_and(|client| client.call(read).callers.ends_with(&job.call.callers))
+        let job = self.polled_job(worker, read)?;
+        self.jobs.insert(worker, job.clone());
+        Some(job)
     }
 
     /// `worker` is about to have a turn, during which no other thread moves.
     pub fn client_of(&mut self, worker: Pid, pointer: Addr, read: CallReader) -> Option<Client> {
-        let job = match self.jobs.remove(&worker).filter(|job| self.is_awaited(job, read)) {
-            Some(job) => job,
-            None => self.polled_job(worker, read)?,
-        };
-        self.jobs.insert(worker, job.clone());
+        let job = self.present_job(worker, read).filter(|job| !job.call.libraries.is_empty())?;
         let others = self.threads.iter_mut().filter(|(thread, _)| ![job.client, worker].contains(thread));
         let calls = others.map(|(_, other)| other.call(read).clone());
         let rivals = calls.filter(|call| !call.libraries.is_empty()).collect();
