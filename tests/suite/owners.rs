@@ -140,12 +140,24 @@ fn no_row_is_wrong_that_is_not_marked_as_a_guess() {
 #[test]
 fn cpps_owners_are_named_through_alignment_closures_and_coroutines() {
     let scratch = Scratch::with("owners");
-    for build in ["g++ -O0", "g++ -O2", "g++ -fdebug-types-section", "g++ -gdwarf-4 -fdebug-types-section"] {
+    for build in [
+        "g++ -O0",
+        "g++ -O2",
+        "g++ -fdebug-types-section",
+        "g++ -gdwarf-4 -fdebug-types-section",
+        "clang++ -O0 -stdlib=libc++",
+        "clang++ -O2 -stdlib=libc++",
+    ] {
         let found = profile(&scratch, &format!("{build} -std=c++20 erased.cpp"));
         assert_sure(&found, "wide (global) -> payload", 300_000);
         assert_sure(&found, "aligned (global) -> payload", 200_000);
         assert_sure(&found, "data (global)", 160_000);
-        assert_sure(&found, "body (local in session)", 500_000);
+        if build.starts_with("clang++ -O2") {
+            // Only one pointer of the vector is left, and it has no name.
+            found.1.assert_said("500,000 B  (unnamed local in session) [a guess]");
+        } else {
+            assert_sure(&found, "body (local in session)", 500_000);
+        }
         assert_sure(&found, "small (local in main, thread 1)", 400);
         assert_sure(&found, "(lost) -> Registry -> gauges -> samples", 400_000);
         let (json, run) = &found;

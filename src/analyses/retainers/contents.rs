@@ -7,12 +7,15 @@ use rustc_hash::FxHashMap;
 
 use super::classes::Classes;
 use super::erased::{Concrete, boxed_type};
+use super::receivers::received_types;
 use super::search::Search;
 use super::slots::{Count, Layouts, Slot, Target};
 use super::views::View;
 use crate::heap::graph::word_at;
-use crate::profile::SiteId;
-use crate::symbols::{TypeId, Types};
+use crate::profile::{Block, FrameNames, SiteId};
+use crate::symbols::{TypeId, TypeKind, Types};
+
+const FUNCTION_BASE: &str = "std::__base";
 
 #[derive(Clone, Copy)]
 pub struct Contents {
@@ -35,11 +38,18 @@ pub struct BlockTypes<'a> {
     classes: Classes,
     /// The type that each site has boxed, if it has.
     boxed: FxHashMap<SiteId, Option<TypeId>>,
+    /// The types that each site's code takes its blocks for.
+    received: FxHashMap<SiteId, Vec<TypeId>>,
 }
 
 impl<'a> BlockTypes<'a> {
     pub fn new(search: &'a Search<'a>) -> Self {
-        Self { search, classes: Classes::new(search.graph), boxed: FxHashMap::default() }
+        Self {
+            search,
+            classes: Classes::new(search.graph),
+            boxed: FxHashMap::default(),
+            received: FxHashMap::default(),
+        }
     }
 
     /// The type that a block has of itself: by its vtable, its first word or the call that allocated it.
@@ -56,6 +66,35 @@ impl<'a> BlockTypes<'a> {
             .or_insert_with(|| sites.with_stack(site, |stack, frames| boxed_type(stack, frames, types)));
         let found = boxed.or_else(|| erased.coroutine(Addr(word_at(live.address, graph.memory)), types));
         found.filter(|&found| types.get(found).size == live.block.requested)
+    }
+
+    /// The type of a block that no pointer leads to, if its own is not known.
+    pub fn received_type(&mut self, block: usize, types: &mut Types) -> Option<TypeId> {
+        let Search { graph, sites, .. } = *self.search;
+        let Block { site, requested, .. } = graph.blocks.get(block).block;
+        let candidates = self.received.entry(site).or_insert_with(|| {
+            let call = sites.with_stack(site, |stack, frames| {
+                let &caller = stack.first()?;
+                let address = Addr(frames.address(caller));
+                // Other code may have been mapped there since.
+                let module = graph.modules.find(address)?;
+                std::ptr::eq(module.object, frames.object(caller)?).then_some((module, address))
+            });
+            call.map_or_else(Vec::new, |(module, address)| received_types(module, address + 1, types))
+        });
+        candidates.iter().copied().find(|&candidate| types.get(candidate).size == requested)
+    }
+
+    /// Puts the closure in place of the base class by which libc++'s `std::function` points to it.
+    pub fn see_through(&mut self, slot: Slot, pointer: Addr, types: &mut Types) -> Slot {
+        let Target::Value(declared) = slot.target else { return slot };
+        if !slot.is_librarys
+            || !matches!(&types.get(declared).kind, TypeKind::Record(base) if base.template == FUNCTION_BASE)
+        {
+            return slot;
+        }
+        let closure = self.classes.of(pointer, self.search.graph, types).and_then(|class| class.closure);
+        Slot { target: closure.map_or(Target::Opaque, Target::Concrete), ..slot }
     }
 
     pub fn behind(&mut self, block: usize, pointer: Addr, slot: Slot, layouts: &mut Layouts) -> Contents {

@@ -17,6 +17,10 @@ const INLINE_CLOSURE_BYTES: u64 = 16;
 /// `Box::new` is no further than this from the allocator, even without optimisation.
 const FRAMES_SEARCHED: usize = 6;
 const MOST_NESTED_TAILS: usize = 4;
+/// The name of a coroutine's frame ends in this in Clang's builds.
+const CLANG_FRAME: &str = "coro_frame_ty";
+/// Clang names a value that it keeps in a frame after its type in LLVM, if it is no whole variable.
+const CLANG_SPILLS: [&str; 5] = ["__", "struct_", "class_", "PointerType", "UnknownType"];
 
 /// A value that lies `offset` bytes after where a pointer points.
 #[derive(Clone, Copy)]
@@ -37,11 +41,13 @@ enum Question {
 pub struct Erased {
     modules: RangeMap<Module>,
     answers: FxHashMap<(Question, Addr), Option<TypeId>>,
+    /// The coroutine of each of Clang's frames that has been met, whose type need not name it.
+    coroutines: FxHashMap<TypeId, Rc<str>>,
 }
 
 impl Erased {
     pub fn new(modules: RangeMap<Module>) -> Self {
-        Self { modules, answers: FxHashMap::default() }
+        Self { modules, answers: FxHashMap::default(), coroutines: FxHashMap::default() }
     }
 
     fn ask(&mut self, question: Question, address: Addr, types: &mut Types) -> Option<TypeId> {
@@ -83,11 +89,23 @@ impl Erased {
     pub fn coroutine(&mut self, first_word: Addr, types: &mut Types) -> Option<TypeId> {
         // Most first words that lie in a module point to its data, and are many.
         let (_, module) = self.modules.get(first_word)?;
-        module
+        let symbol = module
             .object
             .symbol_at(module.linked(first_word))
             .filter(|symbol| symbol.address == module.linked(first_word))?;
-        self.ask(Question::Resumer, first_word, types)
+        let frame = self.ask(Question::Resumer, first_word, types)?;
+        if matches!(&types.get(frame).kind, TypeKind::Record(record) if record.path.ends_with(CLANG_FRAME)) {
+            self.coroutines.entry(frame).or_insert_with(|| {
+                let resumer = String::from_utf8_lossy(symbol.name());
+                FunctionPath::of(&demangle(resumer.split('.').next().unwrap_or_default())).path.into()
+            });
+        }
+        Some(frame)
+    }
+
+    /// The function whose locals a struct holds, if it is the state of an `async fn` or the frame of a C++ coroutine.
+    pub fn suspended_function(&self, id: TypeId, record: &Record) -> Option<Rc<str>> {
+        self.coroutines.get(&id).cloned().or_else(|| function_in_name(record))
     }
 }
 
@@ -126,8 +144,15 @@ pub fn boxed_type(stack: &[FrameId], frames: &Frames, types: &mut Types) -> Opti
     types.named(boxed)
 }
 
-/// The function whose locals a struct holds, if it is the state of an `async fn` or the frame of a C++ coroutine.
-pub fn suspended_function(record: &Record) -> Option<Rc<str>> {
+/// Whether a field of a coroutine's frame has a name and a type that Clang has made up. They end in a number.
+pub fn is_clangs_spill(record: &Record, field: &str) -> bool {
+    record.path.ends_with(CLANG_FRAME)
+        && field.ends_with(|last: char| last.is_ascii_digit())
+        && CLANG_SPILLS.iter().any(|start| field.starts_with(start))
+}
+
+/// GCC and rustc name the state of a suspended function after it.
+fn function_in_name(record: &Record) -> Option<Rc<str>> {
     if let Some(symbol) = record.path.strip_suffix(".Frame") {
         let symbol = symbol.rsplit("::").next()?;
         return Some(FunctionPath::of(&demangle(symbol)).path.into());

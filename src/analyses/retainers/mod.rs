@@ -14,6 +14,7 @@ mod orphans;
 mod owners;
 mod page;
 mod peak;
+mod receivers;
 mod results;
 mod rows;
 mod search;

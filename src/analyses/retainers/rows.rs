@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::search::largest_stacks;
-use super::slots::Count;
+use super::slots::{Count, EMPLACER};
 use crate::heap::LiveBlock;
 use crate::heap::graph::objects::Item;
 use crate::profile::SiteId;
@@ -29,8 +29,9 @@ const FOLDED_PARTS: &str = "(smaller parts)";
 /// These wrap the value that the user thinks of, which is their last field. So does a tuple of Rust's.
 const WRAPPERS: [&str; 3] = ["std::pair", "alloc::rc::RcInner", "alloc::sync::ArcInner"];
 /// These wrap a value of their first argument.
-const HOLDERS: [&str; 4] = [
+const HOLDERS: [&str; 5] = [
     "std::_Sp_counted_ptr_inplace",
+    EMPLACER,
     "core::cell::RefCell",
     "std::sync::poison::mutex::Mutex",
     "std::sync::poison::rwlock::RwLock",

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::containers::{Container, Containers};
-use super::erased::{Concrete, Erased, suspended_function};
+use super::erased::{Concrete, Erased, is_clangs_spill};
 use super::views::View;
 use crate::heap::graph::WORD_BYTES;
 use crate::symbols::{Member, Record, TypeId, TypeKind, Types};
@@ -18,6 +18,7 @@ const BORROWING_TEMPLATES: [&str; 2] = ["core::cell::Ref", "core::cell::RefMut"]
 const COUNTERS: [&str; 4] = ["std::__shared_ptr", "std::shared_ptr", "alloc::rc::Rc", "alloc::sync::Arc"];
 /// libstdc++ keeps a value of their one argument in their bytes.
 const STORAGES: [&str; 2] = ["__gnu_cxx::__aligned_buffer", "__gnu_cxx::__aligned_membuf"];
+pub const EMPLACER: &str = "std::__shared_ptr_emplace";
 
 /// How strongly a word suggests that it is what keeps its block. Up to `Untyped`, it is only a guess.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,18 +142,15 @@ fn is_telling(field: &str) -> bool {
     !field.trim_start_matches('_').starts_with(|first: char| first.is_ascii_digit())
 }
 
-/// The compiler's own fields of a future or a coroutine are left out, and those of a closure lose its marks.
-fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Option<Field> {
-    let type_id = Some(type_id);
-    let Some(function) = suspended_function(record) else {
-        let captured =
-            name.strip_prefix("__").filter(|_| record.path.is_empty() || record.path.contains("<lambda"));
-        return Some(Field {
-            name: captured.map_or_else(|| name.clone(), Rc::from),
-            type_id,
-            is_root: false,
-        });
-    };
+/// A closure's fields lose the compiler's marks.
+fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Field {
+    let captured =
+        name.strip_prefix("__").filter(|_| record.path.is_empty() || record.path.contains("<lambda"));
+    Field { name: captured.map_or_else(|| name.clone(), Rc::from), type_id: Some(type_id), is_root: false }
+}
+
+/// A field of a future or a coroutine, unless it is the compiler's own.
+fn local(record: &Record, function: &str, name: &str, type_id: TypeId) -> Option<Field> {
     if name.starts_with("__") || name.starts_with("_Coro_") {
         return None;
     }
@@ -160,7 +158,11 @@ fn field(record: &Record, name: &Rc<str>, type_id: TypeId) -> Option<Field> {
     let is_gccs = record.path.ends_with(".Frame");
     let numbers = name.rsplit('_').take(2).filter(|part| part.parse::<u32>().is_ok()).count();
     let local = name.rsplitn(3, '_').last().filter(|_| is_gccs && numbers == 2).unwrap_or(name);
-    Some(Field { name: format!("{local} (local in {function})").into(), type_id, is_root: true })
+    Some(Field {
+        name: format!("{local} (local in {function})").into(),
+        type_id: Some(type_id),
+        is_root: true,
+    })
 }
 
 /// How many bytes can be used through a field of the `bytes` crate's slice, or of what counts its references.
@@ -257,6 +259,9 @@ impl Layouts {
         {
             return self.descend(Position { type_id: stored, ..position }, read);
         }
+        if let Some(shared) = self.emplaced(record).filter(|shared| self.covers(shared, position.offset)) {
+            return self.descend(position.within(&shared), read);
+        }
         let container = self.containers.of(position.type_id, record, &mut self.types);
         if let Some(slot) = container.and_then(|container| container.slot_at(position.offset, &read_own)) {
             return slot;
@@ -275,6 +280,15 @@ impl Layouts {
         slot
     }
 
+    /// The value in the block that libc++'s `make_shared` allocates. It is declared as bytes, which an allocator with a
+    /// state would share.
+    fn emplaced(&mut self, record: &Record) -> Option<Member> {
+        let storage = record.members.last().filter(|_| record.template == EMPLACER)?;
+        let &type_id = record.arguments.first()?;
+        (self.types.get(storage.type_id).size == self.types.get(type_id).size)
+            .then(|| Member { type_id, ..storage.clone() })
+    }
+
     fn in_record(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {
         if record.is_union {
             return self.in_union(record, position, read);
@@ -289,7 +303,15 @@ impl Layouts {
 
     fn in_member(&mut self, record: &Record, member: &Member, position: Position, read: ValueReader) -> Slot {
         if let Some(name) = member.name.as_ref().filter(|name| !record.is_library && is_telling(name)) {
-            self.fields.extend(field(record, name, member.type_id));
+            match self.erased.suspended_function(position.type_id, record) {
+                Some(function) if is_clangs_spill(record, name) => {
+                    let name = format!("(unnamed local in {function})").into();
+                    self.fields.push(Field { name, type_id: None, is_root: true });
+                    return Slot::OPAQUE;
+                }
+                Some(function) => self.fields.extend(local(record, &function, name, member.type_id)),
+                None => self.fields.push(field(record, name, member.type_id)),
+            }
         }
         let slot = self.descend(position.within(member), read);
         Slot { length: slice_length(record, member, position, read).or(slot.length), ..slot }

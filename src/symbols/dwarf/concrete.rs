@@ -1,6 +1,7 @@
 //! The concrete types that debug information gives for an address: a vtable's, a closure's or a coroutine's.
 
 use super::entry::DebugEntry;
+use super::scopes::is_composite_type;
 use super::{TypeId, Types};
 use crate::symbols::{Object, Storage};
 
@@ -26,6 +27,20 @@ impl Types {
         let parameters = function_at(object, address)?.scope()?.definition().children();
         let last = parameters.iter().rfind(|child| child.tag() == gimli::DW_TAG_template_type_parameter)?;
         Some(self.intern(last.follow(gimli::DW_AT_type)?))
+    }
+
+    /// The class that a function is a member of.
+    pub fn class_of_method(&mut self, object: &'static Object, address: u64) -> Option<TypeId> {
+        let class = function_at(object, address)?.scope()?.definition();
+        is_composite_type(class.tag()).then(|| self.intern(class))
+    }
+
+    /// The class that a function is a constructor of.
+    pub fn constructed_by(&mut self, object: &'static Object, address: u64) -> Option<TypeId> {
+        let function = function_at(object, address)?;
+        let [name, class] = [function.name()?, function.scope()?.name()?];
+        let is_constructor = name.split('<').next() == class.split('<').next();
+        self.class_of_method(object, address).filter(|_| is_constructor)
     }
 
     /// The frame of the C++ coroutine that a function resumes.

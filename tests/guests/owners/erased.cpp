@@ -2,9 +2,15 @@
 #include <coroutine>
 #include <functional>
 #include <list>
-#include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
+
+#ifdef __clang__
+#define APART [[gnu::noinline]]
+#else
+#define APART [[gnu::noipa]]
+#endif
 
 namespace app {
 struct Wide { long double weight; std::vector<char> other, payload; };
@@ -39,12 +45,12 @@ struct Gauge;
 struct Registry { std::vector<std::shared_ptr<Gauge>> gauges; };
 struct Gauge { std::shared_ptr<Registry> owner; std::vector<char> samples; };
 
-[[gnu::noipa]] void lose_cycle() {
+APART void lose_cycle() {
     auto registry = std::make_shared<Registry>();
-    registry->gauges.push_back(std::make_shared<Gauge>(registry, std::vector<char>(100000, 2)));
+    registry->gauges.push_back(std::make_shared<Gauge>(Gauge{registry, std::vector<char>(100000, 2)}));
 }
 
-[[gnu::noipa]] void fill() {
+APART void fill() {
     wide[1].payload.resize(300000, 3);
     aligned.emplace_back().payload.resize(200000, 4);
     callback = [table = std::vector<char>(600000, 5)] { return long(table.size()); };
@@ -56,9 +62,13 @@ struct Gauge { std::shared_ptr<Registry> owner; std::vector<char> samples; };
 }
 
 // The large block is newer and larger than the vector's, and is no part of it.
-[[gnu::noipa]] void lose_large() { sink = new char[1000000], sink = nullptr; }
+APART void lose_large() {
+    sink = new char[1000000];
+    sink = nullptr;
+}
 
-[[gnu::noipa]] void scrub(void *) {
+APART void scrub(void *kept) {
+    asm volatile("" : : "r"(kept) : "memory");
     volatile char stack[4096];
     for (auto &byte : stack) byte = 0;
 }

@@ -266,6 +266,11 @@ impl<'a> Owners<'a> {
         let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
         let mut edge =
             self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
+        if matches!(edge.contents.view, View::Untyped)
+            && let Some(received) = self.block_types.received_type(block, &mut self.layouts.types)
+        {
+            edge.contents = Contents::single(received, 0);
+        }
         let item = self.item_of(&edge);
         let label = item.map_or_else(|| self.label(block), |item| item.type_name);
         edge.row = self.rows.child(lost_row, &label, None);
@@ -516,6 +521,7 @@ impl<'a> Owners<'a> {
     }
 
     fn edge_with_row(&mut self, block: usize, pointer: Addr, slot: Slot, source: Source) -> Edge {
+        let slot = self.block_types.see_through(slot, pointer, &mut self.layouts.types);
         let mut edge = self.edge_to(block, pointer, slot, source);
         for field in 0..self.layouts.fields.len() {
             edge.row = self.step(edge.row, field);
