@@ -7,10 +7,14 @@ use std::cmp::Reverse;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
-use emumassif_syscalls::Addr;
+use emumassif_syscalls::{Addr, PAGE_SIZE};
 use rustc_hash::FxHashMap;
 
 use crate::profile::{Block, SiteId};
+
+/// Pages are indexed in chunks of this many, which are few enough for their own table to stay in the cache.
+const CHUNK_PAGES: usize = 256;
+const CHUNK_BYTES: u64 = CHUNK_PAGES as u64 * PAGE_SIZE;
 
 /// A block's identity: its place among all the allocations of the run. A resize makes a new block, and a forked
 /// child's copy keeps its id.
@@ -73,17 +77,51 @@ impl Outline {
     }
 }
 
+/// The blocks that start in one page.
+#[derive(Clone, Copy, Default)]
+struct PageIndex {
+    /// How many start before the page.
+    first: u32,
+    /// The greatest value stands for any that does not fit.
+    count: u16,
+    /// How many of the page's bytes the last of those before it covers.
+    carried_bytes: u16,
+}
+
 /// The blocks that were live at one instant. One may lie inside another, as a pool's do.
 pub struct LiveBlocks {
     /// Sorted by address, with a block before those that lie inside it.
     blocks: Vec<LiveBlock>,
     /// For each block, how many places before it the nearest one is that has not ended where it starts.
     enclosing: Vec<Option<NonZeroU32>>,
-    /// The blocks that start in each page. A search of them all would miss the cache at nearly every step.
-    by_page: FxHashMap<Addr, Range<u32>>,
+    /// It has the chunks in which a block starts. A search of all blocks would miss the cache at nearly every step.
+    chunks: FxHashMap<u64, Box<[PageIndex; CHUNK_PAGES]>>,
     outlines: Vec<Outline>,
     /// Where the last of them ends.
     end: Addr,
+}
+
+/// `blocks` are sorted.
+fn index_pages(blocks: &[LiveBlock]) -> FxHashMap<u64, Box<[PageIndex; CHUNK_PAGES]>> {
+    let mut chunks = FxHashMap::default();
+    let mut next = 0;
+    while let Some(live) = blocks.get(next) {
+        let chunk = live.address.0 / CHUNK_BYTES;
+        let mut pages = Box::new([PageIndex::default(); CHUNK_PAGES]);
+        for (number, page) in (0..).zip(pages.iter_mut()) {
+            let start = Addr(chunk * CHUNK_BYTES + number * PAGE_SIZE);
+            let carried = blocks[..next].last().map_or(0, |last| last.end().0.saturating_sub(start.0));
+            let count = blocks[next..].iter().take_while(|live| live.address.page_start() == start).count();
+            *page = PageIndex {
+                first: next as u32,
+                count: count.try_into().unwrap_or(u16::MAX),
+                carried_bytes: carried.min(PAGE_SIZE) as u16,
+            };
+            next += count;
+        }
+        chunks.insert(chunk, pages);
+    }
+    chunks
 }
 
 impl LiveBlocks {
@@ -91,18 +129,16 @@ impl LiveBlocks {
         blocks.sort_unstable_by_key(|live| (live.address, Reverse(live.end()), live.id));
         let mut enclosing = Vec::with_capacity(blocks.len());
         let mut open: Vec<u32> = Vec::new();
-        let mut by_page: FxHashMap<Addr, Range<u32>> = FxHashMap::default();
         for (index, live) in (0..).zip(&blocks) {
             while open.last().is_some_and(|&outer| blocks[outer as usize].end() <= live.address) {
                 open.pop();
             }
             enclosing.push(open.last().and_then(|outer| NonZeroU32::new(index - outer)));
             open.push(index);
-            by_page.entry(live.address.page_start()).or_insert(index..index).end += 1;
         }
         let end = open.iter().map(|&index| blocks[index as usize].end()).max().unwrap_or(Addr::NULL);
         let outlines = blocks.iter().map(Outline::of).collect();
-        Self { blocks, enclosing, by_page, outlines, end }
+        Self { chunks: index_pages(&blocks), blocks, enclosing, outlines, end }
     }
 
     /// Lists them by address.
@@ -134,15 +170,19 @@ impl LiveBlocks {
         if address < self.blocks.first()?.address || address >= self.end {
             return None;
         }
-        let started = match self.by_page.get(&address.page_start()) {
-            Some(in_page) => {
-                let first = in_page.start as usize;
+        let chunk = self.chunks.get(&(address.0 / CHUNK_BYTES));
+        let page = chunk.map(|pages| pages[(address.0 / PAGE_SIZE) as usize % CHUNK_PAGES]);
+        let started = match page.filter(|page| page.count < u16::MAX) {
+            Some(page) => {
+                let first = page.first as usize;
                 let offset = address.page_offset() as u16;
-                let outlines = &self.outlines[first..in_page.end as usize];
+                let outlines = &self.outlines[first..][..page.count.into()];
                 let started = outlines.partition_point(|outline| outline.page_offset <= offset);
-                if let Some(last) = outlines[..started].last()
-                    && offset - last.page_offset < last.size
-                {
+                let is_in_last = match outlines[..started].last() {
+                    Some(last) => offset - last.page_offset < last.size,
+                    None => offset < page.carried_bytes,
+                };
+                if is_in_last {
                     return Some(first + started - 1);
                 }
                 first + started
@@ -214,7 +254,9 @@ mod tests {
     #[test]
     fn overlapping_blocks_are_found_as_a_search_of_them_all_would() {
         let mut random = Random::new(1);
-        for (span, largest) in [(50_000, 2000), (500_000, 10_000), (5_000_000, 200_000)] {
+        for (span, largest) in
+            [(50_000, 2000), (500_000, 10_000), (5_000_000, 200_000), (300_000_000, 9_000_000)]
+        {
             let blocks: Vec<_> =
                 (0..100).map(|_| live(random.draw() % span, random.draw() % largest)).collect();
             let view = LiveBlocks::new(blocks.clone());

@@ -28,7 +28,7 @@ pub struct Quarantine {
     allowance: u64,
 }
 
-/// The places in one of the allocator's regions that some word points to.
+/// The places in one of the allocator's regions, or in several that adjoin, that some word points to.
 struct Marks {
     region: Range<Addr>,
     /// Each mark stands for two to the power of this many bytes.
@@ -37,9 +37,8 @@ struct Marks {
 }
 
 impl Marks {
-    fn new(region: Range<Addr>) -> Self {
+    fn new(region: Range<Addr>, shift: u32) -> Self {
         let size = region.end - region.start;
-        let shift = size.div_ceil(MOST_MARKS).max(MINIMUM_ALIGNMENT).next_power_of_two().ilog2();
         Self { region, shift, bits: vec![0; (size >> shift) as usize / u64::BITS as usize + 1] }
     }
 
@@ -66,8 +65,28 @@ impl Marks {
 struct RegionMarks(Vec<Marks>);
 
 impl RegionMarks {
+    /// Every word of the heap is looked up here, so regions that adjoin are joined where that loses no detail.
+    fn new(regions: impl Iterator<Item = Range<Addr>>) -> Self {
+        let mut joined: Vec<(Range<Addr>, u32)> = Vec::new();
+        for region in regions {
+            let size = region.end - region.start;
+            let shift = size.div_ceil(MOST_MARKS).max(MINIMUM_ALIGNMENT).next_power_of_two().ilog2();
+            match joined.last_mut() {
+                Some((last, its_shift)) if last.end == region.start && *its_shift == shift => {
+                    last.end = region.end
+                }
+                _ => joined.push((region, shift)),
+            }
+        }
+        Self(joined.into_iter().map(|(region, shift)| Marks::new(region, shift)).collect())
+    }
+
     #[inline]
     fn index_of(&self, address: Addr) -> Option<usize> {
+        // Most words are numbers or text, and need no search.
+        if address < self.0.first()?.region.start || address >= self.0.last()?.region.end {
+            return None;
+        }
         let index = self.0.partition_point(|marks| marks.region.start <= address).checked_sub(1)?;
         (address < self.0[index].region.end).then_some(index)
     }
@@ -126,7 +145,7 @@ impl Quarantine {
         memory: &mut Memory,
         registers: impl Iterator<Item = Addr>,
     ) {
-        let mut marks = RegionMarks(placement.regions().map(Marks::new).collect());
+        let mut marks = RegionMarks::new(placement.regions());
         registers.for_each(|pointer| marks.mark(pointer));
         let mut bytes_read = 0;
         for page in memory.pages_with_data() {

@@ -106,7 +106,10 @@ impl Memory {
     }
 
     pub fn is_writable(&self, address: Addr) -> bool {
-        self.accessible(address, 1, Access::Write) == 1
+        match self.space.table.get(address) {
+            Some(entry) => entry.prot().allows(Access::Write),
+            None => self.accessible(address, 1, Access::Write) == 1,
+        }
     }
 
     pub fn read_bytes(&mut self, start: Addr, buffer: &mut [u8]) -> Result<(), Errno> {
