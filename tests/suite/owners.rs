@@ -10,8 +10,12 @@ use crate::harness::{Run, Scratch};
 
 fn profile(scratch: &Scratch, build: &str) -> (Value, Run) {
     scratch.prepare(&format!("{build} -g -o guest"));
-    let run = scratch.emumassif("--retainers=yes --json-out-file=profile ./guest");
-    assert_eq!(run.status, 0, "{build}: {}", run.stderr);
+    profile_of(scratch, "./guest")
+}
+
+fn profile_of(scratch: &Scratch, command: &str) -> (Value, Run) {
+    let run = scratch.emumassif(&format!("--retainers=yes --json-out-file=profile {command}"));
+    assert_eq!(run.status, 0, "{command}: {}", run.stderr);
     (serde_json::from_slice(&fs::read(scratch.path("profile")).unwrap()).unwrap(), run)
 }
 
@@ -204,5 +208,75 @@ fn a_handle_into_a_block_comes_before_a_cursor_and_a_stale_buffer() {
         let largest = rows(&json["retainers"]).into_iter().max_by_key(|(_, row)| own(row, "bytes")).unwrap();
         assert_eq!(largest.0, "state (local in main, thread 1) -> shared -> objects", "{}", run.stderr);
         assert_eq!(own(largest.1, "bytes"), 1000 * NODE_BYTES);
+    }
+}
+
+#[test]
+fn tokios_waiting_tasks_and_small_slices_are_named() {
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guests/rust_tasks/Cargo.toml");
+    let target = env!("CARGO_TARGET_TMPDIR");
+    let scratch = Scratch::with("owners");
+    for (profile, directory) in [("dev", "debug"), ("release", "release")] {
+        scratch.prepare(&format!(
+            "cargo build -q --locked --manifest-path '{manifest}' --target-dir '{target}' --profile {profile}
+             cp '{target}/{directory}/tasks' ."
+        ));
+        for way in ["within", "outside"] {
+            let found = profile_of(&scratch, &format!("./tasks {way}"));
+            // The function that spawned the task still has a stale copy of the receiver.
+            assert_sure(&found, "backlog (local in tasks::ship) -> lines", 500 * 2000);
+            let all = rows(&found.0["retainers"]);
+            let sure_bytes = |wanted: &str| {
+                let named = all.iter().filter(|(path, row)| path == wanted && row["guessed_bytes"].is_null());
+                named.map(|(_, row)| row["bytes"].as_u64().unwrap()).sum::<u64>()
+            };
+            let context = format!("{profile}, {way}: {}", found.1.stderr);
+            assert!(
+                (700_000..750_000).contains(&sure_bytes("finished (local in tasks::supervise)")),
+                "{context}"
+            );
+            assert!(
+                (800_000..801_000).contains(&sure_bytes("accounts (local in tasks::audit) -> balances")),
+                "{context}"
+            );
+            found.1.assert_said("also held by accounts (local in tasks::serve, thread 1)");
+            // The linker discards another of tokio's thread-local variables, which then seems to lie at this one.
+            let context_row = "tokio::runtime::context::CONTEXT (thread-local, thread 1)";
+            assert_eq!(all.iter().any(|(path, _)| path == context_row), way == "within", "{context}");
+        }
+
+        let found = profile_of(&scratch, "./tasks slice");
+        found.1.assert_said("index (local in tasks::slice, thread 1) -> keys: Vec<Bytes>, 40 x Bytes");
+        // The buffers that are referred to whole are no waste.
+        assert_eq!(found.0["waste"]["unreferred"]["bytes"], 20 * (50_000 - 100), "{}", found.1.stderr);
+    }
+}
+
+#[test]
+fn a_variable_is_named_while_rust_drops_it_under_either_name() {
+    let scratch = Scratch::built("owners", "rustc -g dropped.rs -o guest");
+    // Rust 1.97 has renamed the function, and this gives any release's symbols that name.
+    scratch.prepare(
+        "nm guest | awk '/drop_in_place/ && !seen[$3]++ { print $3, \"drop_glue_\" NR }' > names
+         objcopy --redefine-syms=names guest renamed",
+    );
+    for command in ["./guest", "./renamed"] {
+        assert_sure(
+            &profile_of(&scratch, command),
+            "ledger (local in dropped::main, thread 1) -> pages",
+            600_000,
+        );
+    }
+}
+
+#[test]
+fn a_lost_block_has_the_type_that_its_receiver_gave_it_and_no_other() {
+    let scratch = Scratch::with("owners");
+    for build in ["g++ -O0", "g++ -O2", "clang++ -O0", "clang++ -O2"] {
+        let found = profile(&scratch, &format!("{build} plain_losses.cpp"));
+        assert_sure(&found, "(lost) -> Image -> pixels", 300_000);
+        assert_sure(&found, "(lost) -> Message -> attachment -> data", 200_000);
+        assert_sure(&found, "(lost) -> (allocated by with_trailer())", 100_017);
+        assert_sure(&found, "(lost) -> (allocated by beside_another(Image*))", 50_048);
     }
 }

@@ -45,6 +45,7 @@ pub struct Threads<'a> {
 struct Local {
     row: RowId,
     type_id: TypeId,
+    is_rust: bool,
     value: VariableValue,
     /// Each pointer has its offset in the variable.
     pointers: Vec<(u64, Addr)>,
@@ -190,6 +191,10 @@ impl<'a> Threads<'a> {
                             );
                         }
                     }
+                    // A value that has moved into a task leaves a copy, which the larger runtime must come before.
+                    if offers_shared && local.is_rust {
+                        owners.settle(Claim::Owning);
+                    }
                 }
                 owners.settle(Claim::Owning);
             }
@@ -251,6 +256,7 @@ impl<'a> Threads<'a> {
         Some(Local {
             row: owners.root(&name, Some(variable.type_id)),
             type_id: variable.type_id,
+            is_rust: variable.is_rust,
             value,
             pointers,
         })

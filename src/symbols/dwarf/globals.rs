@@ -12,7 +12,7 @@ use super::scopes::is_composite_type;
 use super::type_names::{ANONYMOUS_NAMESPACE, path_of};
 use super::unit::DwarfUnit;
 use super::{Dwarf, SplitFiles, TypeId, Types};
-use crate::symbols::{ElfFile, Object, SectionReader, Storage};
+use crate::symbols::{ElfFile, Object, SectionReader, Storage, Symbol};
 
 /// An object's debug information, as far as it is about data.
 pub struct VariableInfo {
@@ -102,6 +102,21 @@ impl VariableInfo {
         Some((start, place.entry()?))
     }
 
+    /// The thread-local variable at offset 0. Those that the linker has discarded are there too, so its symbol decides.
+    fn first_thread_local(&'static self, symbol: Option<&Symbol>) -> Option<DebugEntry<'static>> {
+        let variables = &self.index().variables;
+        let first = (Storage::ThreadLocal, 0);
+        let before = variables.partition_point(|&(kind, start, _)| (kind, start) < first);
+        let there = variables[before..].iter().take_while(|&&(kind, start, _)| (kind, start) == first);
+        let mut entries = there.filter_map(|&(.., place)| place.entry());
+        let Some(symbol) = symbol else { return entries.next().filter(|_| entries.next().is_none()) };
+        let symbol = String::from_utf8_lossy(symbol.name());
+        entries.find(|entry| {
+            let mangled = entry.lineage().find_map(|entry| entry.string(gimli::DW_AT_linkage_name));
+            mangled.or_else(|| entry.name()).is_some_and(|name| symbol.contains(&name))
+        })
+    }
+
     /// The real function at a linked address.
     pub(super) fn function_at(&'static self, address: u64) -> Option<DebugEntry<'static>> {
         self.dwarf.units_at(address).find_map(|unit| {
@@ -124,7 +139,11 @@ impl Types {
         storage: Storage,
         address: u64,
     ) -> Option<GlobalVariable> {
-        let (start, entry) = object.variable_info()?.variable_before(storage, address)?;
+        let info = object.variable_info()?;
+        let (start, mut entry) = info.variable_before(storage, address)?;
+        if (storage, start) == (Storage::ThreadLocal, 0) {
+            entry = info.first_thread_local(object.variable_at(storage, start))?;
+        }
         let type_id = self.intern(entry.declared_type()?);
         if address - start >= self.get(type_id).size {
             return None;

@@ -1,4 +1,4 @@
-//! Keeps memory in the ways of a tokio server, and exits while its tasks wait.
+//! Keeps memory in the ways of a tokio server, and exits while its tasks wait. Its argument says how.
 
 use std::collections::HashMap;
 use std::future::pending;
@@ -57,7 +57,8 @@ async fn supervise() {
     black_box(finished);
 }
 
-fn serve() {
+/// Within the runtime, a thread-local variable leads to the tasks. Outside it, only the local does.
+fn serve(exits_within: bool) {
     let accounts = Arc::new(Accounts { balances: Mutex::default() });
     accounts.balances.lock().unwrap().insert(0, vec![3; 800_000]);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
@@ -68,12 +69,20 @@ fn serve() {
     runtime.spawn(supervise());
     runtime.block_on(async {
         sleep(Duration::from_millis(50)).await;
-        black_box(vec![4_u8; 300_000]);
-        if black_box(true) {
-            std::process::exit(0);
+        if exits_within {
+            leave();
         }
     });
-    black_box(&accounts);
+    leave();
+    black_box((&accounts, &runtime));
+}
+
+#[inline(never)]
+fn leave() {
+    black_box(vec![4_u8; 300_000]);
+    if black_box(true) {
+        std::process::exit(0);
+    }
 }
 
 fn slice() {
@@ -86,9 +95,8 @@ fn slice() {
 }
 
 fn main() {
-    if std::env::args().any(|argument| argument == "slice") {
-        slice();
-    } else {
-        serve();
+    match std::env::args().nth(1).as_deref() {
+        Some("slice") => slice(),
+        way => serve(way == Some("within")),
     }
 }
