@@ -6,8 +6,8 @@ TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium clang curl debug
 	redis-tools strace time xz-utils
 
 PAGE_TOOLS = tests/browser/node_modules/.bin
-PYTHON_LINTERS = ruff==0.17.8 mypy==2.5.0
-PYTHON_SCRIPTS = $(sort $(wildcard scripts/*.py) $(shell grep -l '^.!/usr/bin/env python3' scripts/*))
+PYTHON_LINTERS = ruff==0.17.8 mypy==2.5.0 pytest==8.4.2
+PYTHON_SCRIPTS = $(sort $(wildcard scripts/*.py src/session/suites/*.py) $(shell grep -l '^.!/usr/bin/env python3' scripts/*))
 
 .PHONY: build demo test lint lint-python lint-page bench docs build-packages page-tools
 
@@ -21,6 +21,7 @@ demo: build
 test: build-packages page-tools
 	@scripts/install-packages $(TEST_PACKAGES)
 	@scripts/install-python 3.14 >/dev/null
+	@command -v cargo-nextest >/dev/null || cargo install --locked cargo-nextest
 	cargo test --workspace --locked
 
 lint: build-packages lint-python lint-page

@@ -25,7 +25,7 @@ const QUESTIONS: [(&str, &str); 7] = [
     ),
     (
         "Which test grew, and what is the worst schedule?",
-        "--hermetic --env --scope --seeds --jobs --seed --clock --time-slice",
+        "--tests --hermetic --env --scope --seeds --jobs --seed --clock --time-slice",
     ),
     (
         "What about Python, Go, or an allocator of my own?",
@@ -38,6 +38,7 @@ const EXAMPLES: &str = "Examples:
   emumassif --retainers=yes ./prog                    which variables keep it
   emumassif --whole-tree=yes make -j2                 one profile for every process
   emumassif --hermetic --json-out-file=p.json ./prog  a profile for `emumassif-report check`
+  emumassif --tests=new cargo test                    one for each test, also with go test, pytest and ctest
 ";
 
 fn section<'a>(heading: &str, specs: impl Iterator<Item = &'a Spec>) -> String {

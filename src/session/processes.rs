@@ -9,6 +9,7 @@ use emumassif_syscalls::{Kernel, Pid, Program, SpaceId};
 
 use super::records::Records;
 use super::space::{Identity, ProfileId, ProfileRecord, SpaceRecord};
+use crate::analyses::tests;
 use crate::glob::glob_matches;
 use crate::heap::events::Fork;
 use crate::heap::{Account, BlockId, Books, PastAllocations, Profiler, ProfilerSettings};
@@ -47,6 +48,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         allocation_functions: options.allocation_functions.clone(),
         ignored_functions: options.ignored_functions.clone(),
         keeps_all: false,
+        cut: options.analyses.suite.as_ref().and_then(|suite| tests::cut_for(suite.plan.harness)),
     };
     ProfilerSettings {
         measure: options.profile.measure,

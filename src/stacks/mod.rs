@@ -20,6 +20,6 @@ pub use frames::{Frames, NamedFrame, Naming};
 pub use mixed::{InterpretedCall, Interpreter, LONGEST_WALK, NativeCode};
 pub use pools::{NativeCall, Pools};
 pub use sites::Sites;
-pub use trimming::{GREATEST_DEPTH, Trimming};
+pub use trimming::{GREATEST_DEPTH, StackCut, Trimming};
 pub use unwind::Cursor;
 pub use whole::WholeStacks;

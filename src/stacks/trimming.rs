@@ -17,6 +17,9 @@ const C_ALLOCATION_FUNCTIONS: [&str; 9] = [
     "__builtin_vec_new",
 ];
 
+/// Says how many of a stack's frames to keep, from the innermost on, or `None` to ignore it.
+pub type StackCut = fn(&Frames, &[FrameId]) -> Option<usize>;
+
 /// `--depth`, `--alloc-fn` and `--ignore-fn`.
 pub struct Trimming {
     pub depth: usize,
@@ -24,6 +27,7 @@ pub struct Trimming {
     pub ignored_functions: Vec<String>,
     /// Whether even the built-in allocation functions stay.
     pub keeps_all: bool,
+    pub cut: Option<StackCut>,
 }
 
 /// Whether it is one of the standard forms of `new` and `new[]`.
@@ -81,6 +85,7 @@ impl Trimming {
             allocation_functions: Vec::new(),
             ignored_functions: Vec::new(),
             keeps_all: true,
+            cut: None,
         }
     }
 
@@ -127,6 +132,7 @@ impl Trimming {
 
     /// The frames that go into the profile, or `None` for a stack to ignore.
     pub(super) fn apply<'a>(&self, frames: &Frames, stack: &'a [FrameId]) -> Option<&'a [FrameId]> {
+        let stack = &stack[..self.cut.map_or(Some(stack.len()), |cut| cut(frames, stack))?];
         let first = stack.iter().position(|&frame| !self.drops(frames, frame))?;
         if self.ignores(frames, &stack[first..]) {
             return None;

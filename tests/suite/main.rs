@@ -36,6 +36,7 @@ mod reports;
 mod reproducibility;
 mod resident;
 mod retainers;
+mod runners;
 mod saving;
 mod scopes;
 mod seeds;

@@ -155,7 +155,7 @@ fn each_optimised_rust_test_is_gated_to_the_byte() {
     check_rust_tests("-O");
 }
 
-pub const GOOGLE_TEST_PEAKS: [(&str, u64); 5] = [
+const GOOGLE_TEST_PEAKS: [(&str, u64); 5] = [
     ("Cache_Large_Test::TestBody()", 500_000),
     ("Cache_Small_Test::TestBody()", 1300),
     ("Cache_Delegates_Test::TestBody()", 20_000),

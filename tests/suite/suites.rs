@@ -1,16 +1,9 @@
-//! Whole test suites: directories of profiles, the gate's formats, and the recipes of docs/ci.md as they stand there.
+//! Whole test suites: directories of profiles, and the gate's formats.
 
 use std::path::Path;
 
 use crate::harness::{EMUMASSIF, Scratch};
-use crate::scopes::{GOOGLE_TEST_PEAKS, assert_peaks, scopes_in};
-
-/// The code blocks under one of the manual's headings.
-fn recipe(heading: &str) -> Vec<&'static str> {
-    let mut sections = include_str!("../../docs/ci.md").split("\n## ");
-    let section = sections.find(|section| section.starts_with(heading)).unwrap();
-    section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect()
-}
+use crate::scopes::{assert_peaks, scopes_in};
 
 /// Runs commands with ours on the path, and returns all that they print, and then the last one's status.
 fn follow(scratch: &Scratch, commands: &str) -> String {
@@ -40,53 +33,40 @@ echo '#[test] fn finds_its_files() {
 }' > app/tests/it.rs"##;
 
 #[test]
-fn the_cargo_recipes_gate_a_whole_workspace() {
+fn a_whole_workspace_is_gated() {
     let scratch = Scratch::built("scopes", WORKSPACE);
-    let [runner, commands, short] = recipe("`cargo test`")[..] else { panic!("there are three blocks") };
-    std::fs::write(scratch.path("profile-test"), runner).unwrap();
-    let output = follow(&scratch, &format!("chmod +x profile-test\n{commands}"));
+    let commands =
+        "emumassif --tests=new cargo test --workspace; emumassif-report check new --max-scope='*=1M'";
+    let output = follow(&scratch, commands);
     assert_eq!(output.matches("test result: ok. 1 passed").count(), 5, "{output}");
-    assert!(
-        output.ends_with("Budgets: 1 exceeded, 4 held\nstatus 1\n") && !output.contains("Warning"),
-        "{output}"
-    );
-    assert_eq!(failures(&output), ["FAIL  scope it::holds is 1,048,577 B, and may be 1,048,576 B (+1 B)"]);
-    assert_peaks(&scratch, "profiles/app.app-src-lib.rs.json", &[("app::tests::holds", 1000)]);
-    assert_peaks(&scratch, "profiles/app.app-src-main.rs.json", &[("app::holds", 2000)]);
+    assert!(output.ends_with("status 1\n") && !output.contains("Warning"), "{output}");
+    assert!(matches!(failures(&output)[..], [only] if only.contains("holds is 1,048,577 B")), "{output}");
+    assert_peaks(&scratch, "new/app-app-src-lib-rs.json", &[("tests::holds", 1000)]);
+    assert_peaks(&scratch, "new/app-app-src-main-rs.json", &[("holds", 2000)]);
+}
 
-    let output = follow(&scratch, short);
+#[test]
+fn a_profile_that_would_replace_its_namesakes_is_pointed_out() {
+    let scratch = Scratch::built("scopes", WORKSPACE);
+    let runner =
+        "emumassif --hermetic --env=CARGO* --env=LD_LIBRARY_PATH --scope=*::tests::* --json-out-file=%e.json";
+    let cargo = format!("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER='{runner}' cargo test");
+    let output = follow(&scratch, &format!("{cargo} --lib"));
     assert!(output.ends_with("status 0\n"), "{output}");
     assert_peaks(&scratch, "derive/derive.json", &[("derive::tests::holds", 3000)]);
-    let output = follow(&scratch, &short.replace("--lib", "--bins"));
+    let output = follow(&scratch, &format!("{cargo} --bins"));
     assert!(output.contains("Warning: the profile of app-") && output.contains("in app.json;"), "{output}");
 }
 
 #[test]
-fn the_ctest_recipe_gates_each_google_test() {
-    let scratch = Scratch::with("scopes");
-    let project = "cmake_minimum_required(VERSION 3.20)
-        project(suite CXX)
-        enable_testing()
-        add_executable(suite suite.cpp)
-        target_link_libraries(suite gtest_main gtest)\n";
-    let gate = recipe("GoogleTest")[0].replace("=1M", "=499999");
-    std::fs::write(scratch.path("CMakeLists.txt"), format!("{project}{gate}")).unwrap();
-    scratch.prepare("cmake -B build -DCMAKE_BUILD_TYPE=Debug; cmake --build build");
-    let output = follow(&scratch, "cd build; ctest -R memory --output-on-failure");
-    assert_eq!(
-        failures(&output),
-        ["FAIL  scope Cache_Large_Test::TestBody() is 500,000 B, and may be 499,999 B (+1 B)"]
-    );
-    assert!(output.contains("1 tests failed out of 2"), "{output}");
-    assert_peaks(&scratch, "build/profiles/suite.json", &GOOGLE_TEST_PEAKS);
-}
-
-#[test]
-fn the_pytest_recipe_gates_each_python_test() {
+fn pythons_functions_are_scopes_under_pytest() {
     /// This allows for the objects around a test's buffer, and for the frames of 400 calls.
     const SMALL_OBJECTS: u64 = 50_000;
     let scratch = Scratch::with("scopes");
-    let output = follow(&scratch, &recipe("pytest")[0].replace("python3", "/usr/bin/python3"));
+    let commands = "emumassif -q --hermetic --python=yes --scope='test_*' --scope='Test*.test_*' --json-out-file=tests.json \
+        /usr/bin/python3 -B -m pytest -p no:cacheprovider
+        emumassif-report check tests.json --max-scope='*=3M'";
+    let output = follow(&scratch, commands);
     assert!(output.contains("6 passed") && output.ends_with("status 1\n"), "{output}");
     assert!(!output.contains("Warning"), "{output}");
     assert!(

@@ -3,6 +3,7 @@
 //! Outside a test nothing is counted, so the profile has none of the harness's blocks.
 
 mod hooks;
+mod stacks;
 mod suite;
 mod tables;
 
@@ -13,6 +14,7 @@ use emumassif_syscalls::{Addr, Memory, Pid, Registers, SpaceId};
 use hooks::Hook;
 pub use hooks::{GOOGLE_TEST, calls_rust_test};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use stacks::cut_for;
 pub use suite::{Harness, Suite, SuitePlan};
 
 use super::scopes::ledger::ScopeLedger;

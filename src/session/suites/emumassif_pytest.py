@@ -66,7 +66,7 @@ def take_first(variable: str, separator: str) -> str:
 
 @functools.cache
 def leading_packages(path: Path) -> list[str]:
-    """The packages that a file imports before it does anything else, but for the standard library and its neighbours."""
+    """The packages that a file imports before it does anything else, but for its neighbours and the standard ones."""
     if path.suffix != ".py":
         return []
     names = set()
@@ -101,7 +101,9 @@ class Controller:
         here = Path(self.directory)
         if here.is_relative_to(config.rootpath):
             self.directory = str(config.rootpath)
-        self.worker = subprocess.Popen(command, stdin=theirs, stdout=answering, env=self.environment, cwd=self.directory)
+        self.worker = subprocess.Popen(
+            command, stdin=theirs, stdout=answering, env=self.environment, cwd=self.directory
+        )
         theirs.close()
         answering.close()
         self.request(Path(__file__).read_text())
@@ -228,7 +230,7 @@ def in_child(work: Callable[[], object]) -> int:
 class Worker:
     def __init__(self) -> None:
         self.requests = os.dup(0)
-        self.answers = open(os.dup(1), "w")
+        self.answers = os.fdopen(os.dup(1), "w")
         self.marks = os.open(os.devnull, os.O_RDWR)
         os.dup2(self.marks, 0)
         self.is_open = False
@@ -369,7 +371,8 @@ class Worker:
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
             place = {"file": warning_message.filename, "line": warning_message.lineno}
-            send(self.answers, {"warning": str(warning_message.message), "category": warning_message.category.__name__, **place}, ANSWER)
+            warning = {"warning": str(warning_message.message), "category": warning_message.category.__name__}
+            send(self.answers, warning | place, ANSWER)
 
 
 def run_worker() -> NoReturn:

@@ -1,0 +1,72 @@
+//! Tells the allocations of a test from those that its harness makes meanwhile, by their stacks.
+//!
+//! The harness's own would hide a small test's peak, and they change with line numbers and with the names of files.
+
+use super::suite::Harness;
+use crate::profile::FrameId;
+use crate::stacks::{Frames, StackCut};
+
+const PYTEST_PACKAGES: [&str; 2] = ["/_pytest/", "/pluggy/"];
+/// These call a test or a fixture, which may be a library's.
+const PYTEST_CALLERS: [&str; 4] =
+    ["call_fixture_func", "_teardown_yield_fixture", "pytest_pyfunc_call", "runtest"];
+
+#[derive(PartialEq)]
+enum Author {
+    User,
+    Library,
+    Harness,
+    /// It is the harness's call of a test.
+    Caller,
+}
+
+pub fn cut_for(harness: Harness) -> Option<StackCut> {
+    match harness {
+        Harness::Pytest => Some(|frames, stack| cut(stack, |frame| pytests_author(frames, frame))),
+        Harness::Go => Some(|frames, stack| cut(stack, |frame| gos_author(frames, frame))),
+        Harness::None | Harness::Rust | Harness::GoogleTest => None,
+    }
+}
+
+/// The innermost frame that is no library's decides. Stacks end at the user's outermost frame, which keeps files small.
+fn cut(stack: &[FrameId], author: impl Fn(FrameId) -> Author) -> Option<usize> {
+    let authors = Vec::from_iter(stack.iter().map(|&frame| author(frame)));
+    let Some(deciding) = authors.iter().position(|author| *author != Author::Library) else {
+        return Some(stack.len());
+    };
+    match authors[deciding] {
+        Author::User => {
+            authors.iter().rposition(|author| *author == Author::User).map(|outermost| outermost + 1)
+        }
+        Author::Caller if deciding > 0 => Some(deciding),
+        _ => None,
+    }
+}
+
+fn author_outside_harness(frames: &Frames, frame: FrameId) -> Author {
+    if frames.calls(frame).iter().all(|call| frames.is_library(frame, call)) {
+        Author::Library
+    } else {
+        Author::User
+    }
+}
+
+fn pytests_author(frames: &Frames, frame: FrameId) -> Author {
+    let is_pytests = |file: &str| PYTEST_PACKAGES.iter().any(|package| file.contains(package));
+    match frames.calls(frame).last() {
+        Some(call) if call.source.as_ref().is_some_and(|source| is_pytests(&source.file)) => {
+            let is_caller = call.function.as_deref().is_some_and(|name| PYTEST_CALLERS.contains(&name));
+            if is_caller { Author::Caller } else { Author::Harness }
+        }
+        _ => author_outside_harness(frames, frame),
+    }
+}
+
+fn gos_author(frames: &Frames, frame: FrameId) -> Author {
+    match frames.function(frame).and_then(|name| name.strip_prefix("testing.")) {
+        // The function that `go test` writes to call the harness is no library's.
+        _ if frames.function(frame) == Some("main.main") => Author::Library,
+        Some(_) => Author::Harness,
+        None => author_outside_harness(frames, frame),
+    }
+}
