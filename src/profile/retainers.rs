@@ -70,7 +70,7 @@ fn is_zero(bytes: &u64) -> bool {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rival {
-    /// The name of a root.
+    /// The name of a root, or the path to another field of the row's own root.
     pub name: String,
     /// How many of the row's bytes it leads to, its children's among them.
     pub bytes: u64,

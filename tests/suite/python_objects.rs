@@ -75,6 +75,7 @@ fn check_keepers(scratch: &Scratch, python: &str) {
             assert!(row["also_held_by"].is_null(), "{row}");
         }
         assert_eq!(assert_keeps(tree, "keepers.first", 16 * UNIT), ["keepers.second"]);
+        assert_eq!(assert_keeps(tree, "keepers.index -> by_number", 18 * UNIT), ["keepers.index -> by_name"]);
         if !argument.is_empty() {
             // glibc holds a running thread's table of variables by its middle.
             assert_nothing_is_lost(&json, &run, 400);

@@ -140,7 +140,7 @@ pub struct Rows {
     tallies: Vec<Tally>,
     /// By the row, the type's name and whether that is the user's.
     tally_ids: FxHashMap<(RowId, Rc<str>, bool), TallyId>,
-    /// How many of each row's bytes each other root leads to.
+    /// How many of each row's bytes each other root or branch leads to.
     rivals: FxHashMap<(RowId, RowId), u64>,
 }
 
@@ -196,8 +196,33 @@ impl Rows {
         self.rows[row.index()].root
     }
 
-    pub fn note_rival(&mut self, row: RowId, root: RowId, bytes: u64) {
-        *self.rivals.entry((row, root)).or_default() += bytes;
+    /// If neither row lies on the way to the other, the step at which the way to `other` leaves that to `row`.
+    pub fn branch_to(&self, other: RowId, row: RowId) -> Option<RowId> {
+        if other == row || self.root_of(other) != self.root_of(row) {
+            return (other != row).then(|| self.root_of(other));
+        }
+        // A row comes after its parent, so the later of the two is never the other's ancestor.
+        let (mut own, mut theirs) = (row, other);
+        let mut branch = None;
+        while own != theirs {
+            if own > theirs {
+                own = self.rows[own.index()].parent;
+            } else {
+                branch = Some(theirs);
+                theirs = self.rows[theirs.index()].parent;
+            }
+        }
+        branch.filter(|_| own != row)
+    }
+
+    fn path_of(&self, row: RowId) -> String {
+        let mut names = Vec::from_iter(self.upwards(row).map(|row| &*self.rows[row.index()].name));
+        names.reverse();
+        names.join(" -> ")
+    }
+
+    pub fn note_rival(&mut self, row: RowId, rival: RowId, bytes: u64) {
+        *self.rivals.entry((row, rival)).or_default() += bytes;
     }
 
     /// A block of the row `last` leads back to the lost one in `first`, through the `closing` fields.
@@ -236,7 +261,7 @@ impl Rows {
         *weight = weight.saturating_add(bytes);
     }
 
-    pub fn into_retainers<'a>(self, owned: impl Iterator<Item = OwnedBlock<'a>>) -> Vec<Retainer> {
+    pub fn into_retainers<'a>(mut self, owned: impl Iterator<Item = OwnedBlock<'a>>) -> Vec<Retainer> {
         let mut retainers = vec![Retainer::default(); self.rows.len()];
         let mut bytes_by_site: Vec<FxHashMap<SiteId, u64>> = vec![FxHashMap::default(); self.rows.len()];
         let mut total = 0;
@@ -255,13 +280,11 @@ impl Rows {
             *bytes_by_site[row.index()].entry(live.block.site).or_default() += live.block.requested;
         }
         let mut tallies = Vec::from_iter(self.rows.iter().map(|_| Vec::new()));
-        for tally in self.tallies {
+        for tally in std::mem::take(&mut self.tallies) {
             tallies[tally.row.index()].push(tally);
         }
-        for ((row, root), bytes) in self.rivals {
-            retainers[row.index()]
-                .also_held_by
-                .push(Rival { name: self.rows[root.index()].name.to_string(), bytes });
+        for (&(row, rival), &bytes) in &self.rivals {
+            retainers[row.index()].also_held_by.push(Rival { name: self.path_of(rival), bytes });
         }
 
         for (index, row) in self.rows.into_iter().enumerate().skip(1).rev() {

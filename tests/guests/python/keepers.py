@@ -118,6 +118,9 @@ RECENT = collections.OrderedDict((str(number), blob(0.14)) for number in range(1
 SEEN = {blob(0.15) + b"%d" % number for number in range(100)}
 first = [blob(16)]
 second = first
+index = Plain(0)
+index.by_number = [blob(1.8) for _ in range(10)]
+index.by_name = {str(id(body)): body for body in index.by_number}
 ready = threading.Event()
 threading.Thread(target=work, args=[ready], daemon=True).start()
 ready.wait()

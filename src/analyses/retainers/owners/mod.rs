@@ -90,7 +90,7 @@ pub struct Owners<'a> {
     rounds: u32,
     guesses: Guesses,
     slices: Slices,
-    /// Blocks, each with a root that leads to it but is not its owner's.
+    /// Blocks, each with a root or a field that leads to it too.
     rivals: Vec<(u32, RowId)>,
     /// Blocks whose values are to be weighed.
     tallied: Vec<(u32, TallyId)>,
@@ -255,9 +255,9 @@ impl<'a> Owners<'a> {
         for &(block, tally) in &self.tallied {
             self.rows.weigh(tally, behind[block as usize]);
         }
-        for &(block, root) in &self.rivals {
+        for &(block, rival) in &self.rivals {
             if let Some(row) = self.owners[block as usize] {
-                self.rows.note_rival(row, root, behind[block as usize]);
+                self.rows.note_rival(row, rival, behind[block as usize]);
             }
         }
     }
@@ -333,8 +333,11 @@ impl<'a> Owners<'a> {
 
     /// A word from `source` points to a block that has an owner.
     fn note_rival(&mut self, block: usize, source: Source, claim: Claim, is_librarys: bool) {
-        if !self.owners[block].is_some_and(|row| self.is_rival(row, source)) {
-            return;
+        let Some(owner) = self.owners[block] else { return };
+        let Some(rival) = self.rival_of(owner, source) else { return };
+        if rival != self.rows.root_of(rival) {
+            // Within one variable most pointers only cross-refer, so no less than an owning one says anything.
+            return self.rivals.extend((claim == Claim::Owning).then_some((block as u32, rival)));
         }
         // Functions pass plain pointers on, so such a local says something only if it is the better evidence.
         let is_alias =
@@ -343,7 +346,7 @@ impl<'a> Owners<'a> {
             return;
         }
         if claim >= Claim::Opaque {
-            self.rivals.push((block as u32, self.rows.root_of(source.row())));
+            self.rivals.push((block as u32, rival));
         }
         // What may only borrow is sure to keep a block only while nothing else may.
         let may_borrow = self.claims[block] <= Some(Claim::Opaque) || self.held_by_cursors.contains(&block);
@@ -352,9 +355,12 @@ impl<'a> Owners<'a> {
         }
     }
 
-    fn is_rival(&self, owner: RowId, source: Source) -> bool {
-        let is_named = !matches!(source, Source::Unnamed(_));
-        is_named && !self.is_following_lost && self.rows.root_of(owner) != self.rows.root_of(source.row())
+    /// The other root, or the other field of the owner's root, that a pointer from `source` stands for.
+    fn rival_of(&self, owner: RowId, source: Source) -> Option<RowId> {
+        if matches!(source, Source::Unnamed(_)) || self.is_following_lost {
+            return None;
+        }
+        self.rows.branch_to(source.row(), owner)
     }
 
     /// An owning edge that comes second waits too, so that it is noted as a rival.
@@ -439,7 +445,7 @@ impl<'a> Owners<'a> {
             return;
         }
         let is_settled =
-            owner.is_some_and(|owner| !self.is_rival(owner, source) && self.leader != Some(block));
+            owner.is_some_and(|owner| self.rival_of(owner, source).is_none() && self.leader != Some(block));
         if is_settled && !Slices::watches(live) {
             return;
         }

@@ -96,9 +96,8 @@ impl Owners<'_> {
             // What is reached only incidentally, as a call's arguments are, is no second owner.
             if hold == Hold::Sure && self.weakest == Claim::Owning {
                 let rival = if starts_path { self.row_after(source.row(), steps) } else { source.row() };
-                if self.is_rival(owner, Source::Variable(rival)) {
-                    self.rivals.push((block as u32, self.rows.root_of(rival)));
-                }
+                self.rivals
+                    .extend(self.rival_of(owner, Source::Variable(rival)).map(|rival| (block as u32, rival)));
             }
             return;
         }
