@@ -45,7 +45,7 @@ pub mod internal {
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,
     };
-    pub use crate::report::{check, diff, export, grouping, html, input, overview, print};
+    pub use crate::report::{check, diff, export, figures, grouping, html, input, overview, print};
     pub use crate::session::{Allocator, FAILURE_STATUS, RunOutcome, SetupError, launch_if_asked, run};
     pub use crate::stacks::{Cursor, Frames, Naming, Sites, Trimming};
     pub use crate::symbols::{DebugPlaces, Modules, Objects};

@@ -5,6 +5,7 @@ use std::io::sink;
 use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check};
 use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest};
 use emumassif::internal::export::{Export, RetainersExport};
+use emumassif::internal::figures::Figure;
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
 use emumassif::internal::overview::{OverviewLayout, overview};
@@ -41,7 +42,7 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
         export.folded(&mut sink()).unwrap();
     }
     let request = DiffRequest { from: MomentChoice::Peak, to: choice, grouping: Grouping::Function };
-    if let Ok(diff) = Diff::new(profile, profile, request) {
+    if let Ok(diff) = Diff::new(profile, profile, request, &[Figure::Peak]) {
         for format in [DiffFormat::Text, DiffFormat::Markdown, DiffFormat::Json] {
             diff.report(format);
         }
@@ -58,6 +59,7 @@ fn gate(profile: &StoredProfile) {
         functions: vec![("main".to_owned(), 1)],
         scopes: Vec::new(),
         tolerance: Tolerance::Percent(1.0),
+        compared: Figure::ALL.to_vec(),
     };
     if let Ok(result) = check(profile, Some(profile), &budgets) {
         for format in [CheckFormat::Text, CheckFormat::Markdown, CheckFormat::Junit] {

@@ -21,12 +21,21 @@ use xtree::{XTree, XTreeKind};
 
 use crate::heap::events::Analysis;
 use crate::heap::{Account, Analyses};
-use crate::profile::Settings;
+use crate::profile::json::JsonProfile;
+use crate::profile::{Measure, Settings};
 use crate::report::AnalysisView;
 
 /// Both summaries and the page show the analyses in this order.
 pub const VIEWS: &[AnalysisView] =
     &[leaks::VIEW, retainers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW];
+
+/// Says so if the heap is only a small part of a finished profile's memory. A profile of tests leaves out the
+/// harness's blocks on purpose, and one that explains its resident memory has the rest.
+pub fn warning_of(json: &JsonProfile) -> Option<String> {
+    let is_of_whole_heap =
+        json.mode.measure == Measure::Blocks && json.suite.is_none() && json.resident.is_none();
+    resident::summary::note_on_unexplained_memory(json).filter(|_| is_of_whole_heap)
+}
 
 /// The analyses that the user has asked for.
 #[derive(Default)]

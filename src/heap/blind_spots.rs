@@ -38,6 +38,17 @@ pub fn of_allocators(
     warnings
 }
 
+/// Why the profile cannot have seen the heap of `program` at all, if it cannot.
+pub fn blindness(
+    owners: &BlockOwners,
+    policy: Policy,
+    program: &str,
+    has_seen_nothing: bool,
+) -> Option<String> {
+    let of_runtime = owners.runtimes.blindness().cloned();
+    of_runtime.or_else(|| has_seen_nothing.then(|| format!("{program} {}", why_empty(owners, policy))))
+}
+
 /// Continues a sentence that starts with the program's name.
 fn why_empty(owners: &BlockOwners, policy: Policy) -> String {
     if owners.entry_points.is_static && policy == Policy::Replace {

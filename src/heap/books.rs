@@ -41,6 +41,8 @@ pub struct Books {
     pub allocators: BTreeSet<String>,
     /// The summary's lines for the runtimes whose options are off.
     pub hints: Vec<String>,
+    /// Why they cannot have seen the heap of a process that has ended.
+    pub blindness: Option<String>,
     /// Under `--stacks=yes`, the threads of the processes that have ended.
     pub thread_stacks: Vec<(Pid, ThreadStack)>,
     /// A forked child's books go on from its parent's. This is what each site had done by then.
@@ -59,6 +61,7 @@ impl Books {
             processes,
             allocators: BTreeSet::new(),
             hints: Vec::new(),
+            blindness: None,
             thread_stacks: Vec::new(),
             history_at_fork: Vec::new(),
         }

@@ -488,20 +488,33 @@ impl Profiler {
         Scanner::new(&self.process, &self.owners)
     }
 
-    /// A warning for each thing that the finished profile of `program` has missed.
-    pub fn blind_spots(&self, program: &str) -> Vec<String> {
+    fn has_seen_nothing(&self) -> bool {
         let books = self.account.books.borrow();
-        let has_seen_nothing = match &books.processes {
+        match &books.processes {
             Some(shares) => !self.has_allocator && shares.process(self.process.space()).own_peak_bytes == 0,
             None => books.allocators.is_empty() && books.profile.peak().totals.heap == 0,
-        };
+        }
+    }
+
+    /// Writes down why the books cannot have seen the heap of `program`, which has ended, if they cannot.
+    pub fn note_blindness(&self, program: &str) {
+        if self.counts_blocks() {
+            let policy = self.settings.allocators.policy;
+            let cause = blind_spots::blindness(&self.owners, policy, program, self.has_seen_nothing());
+            let known = &mut self.account.books.borrow_mut().blindness;
+            *known = known.take().or(cause);
+        }
+    }
+
+    /// A warning for each thing that the finished profile of `program` has missed.
+    pub fn blind_spots(&self, program: &str) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.counts_blocks() {
             warnings = blind_spots::of_allocators(
                 &self.owners,
                 &self.settings.allocators,
                 program,
-                has_seen_nothing,
+                self.has_seen_nothing(),
             );
         }
         warnings.extend(self.owners.runtimes.blind_spots());

@@ -22,6 +22,8 @@ pub struct KnownRuntime {
     pub recognise: fn(&NewCode) -> Option<Sighting>,
     /// Its option is on.
     pub is_wanted: bool,
+    /// None of its objects comes from `malloc`, so without its option a profile has none of them.
+    pub has_own_heap: bool,
 }
 
 /// The part of a module's code that has just been mapped, in which one runtime is to look for itself.
@@ -95,6 +97,8 @@ pub struct Runtimes {
     followed: Vec<FollowedRuntime>,
     hints: Vec<String>,
     warnings: Vec<String>,
+    /// The hint of a runtime with a heap of its own.
+    unseen_heap: Option<String>,
 }
 
 impl Runtimes {
@@ -107,13 +111,18 @@ impl Runtimes {
         known: &[KnownRuntime],
     ) -> Vec<Addr> {
         let mut watched = Vec::new();
-        for &KnownRuntime { recognise, is_wanted } in known {
+        for &KnownRuntime { recognise, is_wanted, has_own_heap } in known {
             match recognise(&NewCode { module, range, measure, is_wanted }) {
                 Some(Sighting::Followed(runtime)) => {
                     watched.extend(runtime.watched());
                     self.followed.push(FollowedRuntime { code: range.clone(), runtime });
                 }
-                Some(Sighting::Off(hint)) if !self.hints.contains(&hint) => self.hints.push(hint),
+                Some(Sighting::Off(hint)) if !self.hints.contains(&hint) => {
+                    if has_own_heap {
+                        self.unseen_heap = Some(hint.clone());
+                    }
+                    self.hints.push(hint);
+                }
                 Some(Sighting::Unreadable(warning)) => self.warnings.push(warning),
                 Some(Sighting::Off(_)) | None => {}
             }
@@ -167,6 +176,11 @@ impl Runtimes {
     /// The summary's lines for the runtimes whose options are off.
     pub fn hints(&self) -> &[String] {
         &self.hints
+    }
+
+    /// Why a profile of blocks lacks a runtime's objects, if it does.
+    pub fn blindness(&self) -> Option<&String> {
+        self.warnings.first().or(self.unseen_heap.as_ref())
     }
 
     pub fn blind_spots(&self) -> Vec<String> {

@@ -30,6 +30,12 @@ pub struct JsonProfile {
     pub outside_influence: Option<String>,
     #[serde(default, skip_serializing_if = "RealInputs::is_empty")]
     pub real_inputs: RealInputs,
+    /// What the run has warned of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// It is present if the profile cannot have seen the heap, and says why and what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blind: Option<String>,
     pub exit: JsonExit,
     pub instructions: u64,
     pub allocations: u64,

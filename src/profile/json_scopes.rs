@@ -24,6 +24,9 @@ pub struct JsonScope {
     pub holders: Vec<JsonScopeHolder>,
     /// The index in `stacks`, and the bytes, of each stack that held any at its own peak.
     pub tree: Vec<(usize, u64)>,
+    /// The index, the allocations and the allocated bytes of each stack that allocated for it. Early profiles lack it.
+    #[serde(default)]
+    pub allocated_by: Vec<(usize, u64, u64)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,7 +47,8 @@ impl JsonScope {
     /// Whether its tree adds up to a possible peak, in a profile with so many stacks.
     pub fn is_consistent(&self, stacks: usize) -> bool {
         let sum: u128 = self.tree.iter().map(|&(_, bytes)| u128::from(bytes)).sum();
-        let has_valid_indices = self.tree.iter().all(|&(stack, _)| stack < stacks);
+        let has_valid_indices = self.tree.iter().all(|&(stack, _)| stack < stacks)
+            && self.allocated_by.iter().all(|&(stack, ..)| stack < stacks);
         has_valid_indices && self.peak_bytes < SIZE_LIMIT && sum == u128::from(self.peak_bytes)
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 pub use super::model::{Moment, MomentChoice, StoredProfile};
-pub use super::pairing::are_directories;
+pub use super::pairing::{Input, Inputs};
 use super::{json_reader, massif_reader};
 
 const LARGEST_FILE: u64 = 4 << 30;

@@ -7,6 +7,7 @@
 pub mod check;
 pub mod diff;
 pub mod export;
+pub mod figures;
 mod graph;
 pub mod grouping;
 mod holder_table;
@@ -23,8 +24,10 @@ mod pprof;
 pub mod print;
 pub mod section;
 pub mod summary;
+mod test_run;
 mod titles;
 mod tree;
+mod usable;
 
 use html::data::SiteMeasure;
 pub use html::notices::Unrecorded;

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use super::tree::{self, TreeNode};
 use crate::naming::frame::ReportFrame;
 use crate::profile::json::{JsonProfile, JsonStack};
+use crate::profile::json_scopes::JsonScope;
 use crate::profile::retainers::Retainer;
 use crate::profile::{Leaks, Totals};
 
@@ -145,6 +146,11 @@ impl MomentChoice {
 }
 
 impl StoredProfile {
+    /// Only a profile of `--tests` has one.
+    pub fn suite(&self) -> Option<&str> {
+        self.run.as_ref()?.json.suite.as_deref()
+    }
+
     /// Whether the profile holds one moment of a running job, and no history.
     pub fn is_only_now(&self) -> bool {
         self.run.as_ref().is_some_and(|run| run.json.only_now)
@@ -211,6 +217,10 @@ impl RunRecord {
         }
     }
 
+    pub fn scopes_by_name(&self) -> BTreeMap<&str, &JsonScope> {
+        self.json.scopes.iter().map(|scope| (scope.name.as_str(), scope)).collect()
+    }
+
     /// Every stack that ever allocated, with the file's figures for it.
     pub fn stacks(&self) -> impl Iterator<Item = (&CallStack, &JsonStack)> {
         self.sites.iter().zip(&self.json.stacks)
@@ -225,6 +235,17 @@ pub fn end_phrase(is_finished: bool) -> &'static str {
 impl Moment {
     pub fn is_detailed(&self) -> bool {
         !matches!(self.detail, Detail::Absent)
+    }
+
+    /// Another figure of the same JSON profile, with each stack's index and share, in a moment's form.
+    pub fn with_shares(&self, total: u64, held: Vec<(usize, u64)>) -> Option<Self> {
+        let Detail::Sites { root, sites, .. } = &self.detail else { return None };
+        Some(Self {
+            time: self.time,
+            totals: Totals { heap: total, ..Totals::default() },
+            is_peak: false,
+            detail: Detail::Sites { root: root.clone(), sites: sites.clone(), held },
+        })
     }
 
     /// Each stack that holds bytes of its own, in its file's order.

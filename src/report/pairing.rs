@@ -1,28 +1,105 @@
-//! Directories of profiles, one for each program of a test suite. `check` and `diff` pair them by name.
+//! What `check` and `diff` are given: a profile, a directory of programs' profiles, which they pair by name, or a
+//! run of `--tests`.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::input;
+use super::model::StoredProfile;
+use super::test_run::TestRun;
+
 /// Profiles' paths, by the names of their files.
 pub type Listing = BTreeMap<String, PathBuf>;
 
-/// Whether the paths are directories. It is an error if only one of two is.
-pub fn are_directories(new: &Path, old: Option<&Path>) -> Result<bool, String> {
-    let Some(old) = old.filter(|old| old.is_dir() != new.is_dir()) else { return Ok(new.is_dir()) };
-    let (directory, other) = if old.is_dir() { (old, new) } else { (new, old) };
-    if let Err(error) = other.metadata() {
-        return Err(format!("cannot read {}: {error}; check the path", other.display()));
+pub enum Input {
+    Profile(Box<StoredProfile>),
+    Programs(Listing),
+    Tests(Box<TestRun>),
+}
+
+/// Two inputs of one kind, the old one first.
+pub enum Inputs {
+    Profiles(Box<StoredProfile>, Box<StoredProfile>),
+    Programs(Listing, Listing),
+    Tests(Box<TestRun>, Box<TestRun>),
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let mut tests = Box::new(TestRun::new(path.display().to_string()));
+        if !path.is_dir() {
+            let profile = input::read(path)?;
+            if profile.suite().is_none() {
+                return Ok(Self::Profile(Box::new(profile)));
+            }
+            tests.add(path.to_owned(), Ok(profile))?;
+            return Ok(Self::Tests(tests));
+        }
+        let files = list(path)?;
+        // The first profile decides, and one of the other kind is an error when its turn comes.
+        let first = files.values().find_map(|file| input::read(file).ok());
+        if first.is_none_or(|profile| profile.suite().is_none()) {
+            return Ok(Self::Programs(files));
+        }
+        for file in files.into_values() {
+            let profile = input::read(&file);
+            tests.add(file, profile)?;
+        }
+        Ok(Self::Tests(tests))
     }
-    Err(format!(
-        "{} is a directory and {} is not; give two profiles, or two directories of them",
-        directory.display(),
-        other.display()
-    ))
+}
+
+impl Inputs {
+    pub fn open(old_path: &Path, new_path: &Path) -> Result<Self, String> {
+        let [old_name, new_name] = [old_path, new_path].map(|path| path.display().to_string());
+        let only_one_directory = |directory: &str, other: &str| {
+            format!(
+                "{directory} is a directory and {other} is not; give two profiles, or two directories of them"
+            )
+        };
+        match (Input::open(old_path)?, Input::open(new_path)?) {
+            (Input::Profile(old), Input::Profile(new)) => Ok(Self::Profiles(old, new)),
+            (Input::Tests(old), Input::Tests(new)) => Ok(Self::Tests(old, new)),
+            (Input::Programs(old), Input::Programs(new)) if new.keys().any(|name| old.contains_key(name)) => {
+                Ok(Self::Programs(old, new))
+            }
+            (Input::Programs(_), Input::Programs(_)) => Err(format!(
+                "no profile in {new_name} has the name of one in {old_name}; name them with %e rather than %p"
+            )),
+            (Input::Tests(_), _) => Err(mixed_kinds(&old_name, &new_name)),
+            (_, Input::Tests(_)) => Err(mixed_kinds(&new_name, &old_name)),
+            (Input::Programs(_), _) => Err(only_one_directory(&old_name, &new_name)),
+            (_, Input::Programs(_)) => Err(only_one_directory(&new_name, &old_name)),
+        }
+    }
+}
+
+pub fn mixed_kinds(of_tests: &str, ordinary: &str) -> String {
+    format!(
+        "{of_tests} is from --tests and {ordinary} is not; make both in the same way, and keep the two kinds in \
+         separate directories"
+    )
+}
+
+/// Reads one of the files of [`Input::Programs`].
+pub fn read_program(path: &Path) -> Result<StoredProfile, String> {
+    let profile = input::read(path)?;
+    match profile.suite() {
+        Some(_) => Err(mixed_kinds(&profile.name, "another profile in its directory")),
+        None => Ok(profile),
+    }
+}
+
+/// The warning for the system libraries at these paths, if there are any.
+pub fn differing_libraries<'a>(paths: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let paths = Vec::from_iter(paths);
+    (!paths.is_empty())
+        .then(|| format!("these system libraries differ from the baseline's: {}", paths.join(", ")))
 }
 
 /// A directory's `*.json` files or, if it has none, those with `massif` in their names.
-pub fn list(directory: &Path) -> Result<Listing, String> {
+fn list(directory: &Path) -> Result<Listing, String> {
     let name = directory.display();
     let mut files =
         files_in(directory).map_err(|error| format!("cannot read {name}: {error}; check the path"))?;
@@ -48,20 +125,6 @@ fn files_in(directory: &Path) -> io::Result<Listing> {
         }
     }
     Ok(files)
-}
-
-/// Lists both directories, old and then new. With no name in common, nothing would be compared.
-pub fn list_both(old: &Path, new: &Path) -> Result<(Listing, Listing), String> {
-    let old_files = list(old)?;
-    let new_files = list(new)?;
-    if !new_files.keys().any(|name| old_files.contains_key(name)) {
-        return Err(format!(
-            "no profile in {} has the name of one in {}; name them with %e rather than %p",
-            new.display(),
-            old.display()
-        ));
-    }
-    Ok((old_files, new_files))
 }
 
 /// The names that `having` has and `lacking` does not.

@@ -24,8 +24,8 @@ impl RuntimeChoice {
 
     pub fn known(self) -> Vec<KnownRuntime> {
         vec![
-            KnownRuntime { recognise: python::recognise, is_wanted: self.python },
-            KnownRuntime { recognise: go::recognise, is_wanted: self.go },
+            KnownRuntime { recognise: python::recognise, is_wanted: self.python, has_own_heap: false },
+            KnownRuntime { recognise: go::recognise, is_wanted: self.go, has_own_heap: true },
         ]
     }
 }

@@ -130,13 +130,12 @@ impl Endings<'_> {
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
-        let finished = has_own_profile.then(|| FinishedProfile::write(records, profile, status, is_silent));
-        // Names are read as the files are written, so only now is it known what is wrong with them.
-        for warning in
-            self.objects.take_warnings().into_iter().chain(profiler.blind_spots(&space.owner.program_path()))
-        {
+        profiler.note_blindness(&space.owner.program_path());
+        self.warn_of_objects();
+        for warning in profiler.blind_spots(&space.owner.program_path()) {
             records.log.warn_once(warning);
         }
+        let finished = has_own_profile.then(|| self.write_profile(profile, status, is_silent));
         if let Some(finished) = finished {
             self.report_profile(finished, profile, &title);
         }
@@ -144,6 +143,37 @@ impl Endings<'_> {
             records.log.error(&line);
         }
         records.log.speak_for_run();
+    }
+
+    fn write_profile<'p>(
+        &self,
+        profile: &'p ProfileRecord,
+        status: ExitStatus,
+        is_silent: bool,
+    ) -> FinishedProfile<'p> {
+        let finished = FinishedProfile::write(self.records, profile, status, is_silent, || {
+            self.warn_of_objects();
+            // What holds for the whole run is known once no other profiled process is left.
+            let is_last = self.processes.profilers.len() <= 1;
+            if is_last { self.final_warnings(profile.books().profile.peak().totals.heap) } else { Vec::new() }
+        });
+        // Names are read as the files are written, so only now is all known that is wrong with them.
+        self.warn_of_objects();
+        finished
+    }
+
+    fn warn_of_objects(&self) {
+        for warning in self.objects.take_warnings() {
+            self.records.log.warn_once(warning);
+        }
+    }
+
+    /// The warnings about the run as a whole. `peak_bytes` is that of a profile which has not been reported yet.
+    fn final_warnings(&self, peak_bytes: u64) -> Vec<String> {
+        let mut warnings = self.processes.settings.trimming.unmatched(&self.records.frames.borrow());
+        warnings.extend(self.records.options.analyses.final_warnings());
+        warnings.extend(self.discarded_profile(self.report.peak_bytes.max(peak_bytes)));
+        warnings
     }
 
     fn report_profile(&mut self, finished: FinishedProfile, profile: &ProfileRecord, title: &str) {
@@ -156,11 +186,8 @@ impl Endings<'_> {
         let records = self.records;
         records.catch_up(self.kernel, tree);
         tree.account.close(tree.time_at(self.kernel.now()));
-        self.report_profile(
-            FinishedProfile::write(records, tree, status, false),
-            tree,
-            &tree.owner.command(),
-        );
+        let finished = self.write_profile(tree, status, false);
+        self.report_profile(finished, tree, &tree.owner.command());
         let cause =
             self.failing_leaks(tree).map(|kind| format!("the run has blocks that are {}", kind.phrase()));
         let cause = cause
@@ -232,12 +259,11 @@ impl Endings<'_> {
         let records = self.records;
         let status =
             records.whole_tree().map_or(status, |tree| self.finish_tree(&records.profile(tree), status));
-        let mut unmatched = self.processes.settings.trimming.unmatched(&records.frames.borrow());
-        unmatched.extend(records.options.analyses.final_warnings());
-        for warning in self.objects.take_warnings().into_iter().chain(unmatched) {
+        let warnings = self.final_warnings(0);
+        self.warn_of_objects();
+        for warning in warnings {
             self.records.log.warn_once(warning);
         }
-        self.point_out_discarded_profile();
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
         let causes = [self.kernel.outside_influence(), real_inputs(self.kernel).explanation()];
@@ -263,18 +289,18 @@ impl Endings<'_> {
         }
     }
 
-    fn point_out_discarded_profile(&self) {
+    /// Points out a program that needed more than the largest profile shows, before it replaced itself.
+    fn discarded_profile(&self, largest_peak: u64) -> Option<String> {
         /// A shell that only sets things up stays well under this.
         const NOTABLE_BYTES: u64 = 1 << 20;
-        if let Some((program, peak)) = &self.processes.discarded
-            && *peak > self.report.peak_bytes.max(NOTABLE_BYTES)
-        {
-            self.records.log.warn(&format!(
+        let (program, peak) = self.processes.discarded.as_ref()?;
+        (*peak > largest_peak.max(NOTABLE_BYTES)).then(|| {
+            format!(
                 "{program} peaked at {} B before it replaced itself, which is more than any profile shows; \
                  --whole-tree=yes includes it",
                 with_commas(*peak)
-            ));
-        }
+            )
+        })
     }
 
     fn point_out_unprofiled_work(&self) {

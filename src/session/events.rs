@@ -82,6 +82,7 @@ impl Events<'_> {
                 Event::Mapped { space, range, backing, code } => self.on_mapped(space, range, backing, code),
                 Event::Unmapped { space, range } => self.on_unmapped(space, &range),
                 Event::Warning(text) => self.records.log.warn_once(text),
+                Event::HostWarning(text) => self.records.log.warn_once_of_host(text),
                 Event::Note(text) => self.records.log.detail(&text),
                 Event::Trace(text) => self.records.log.always(&text),
             }

@@ -56,6 +56,8 @@ pub fn begin(subject: &Subject, records: &Records) -> Draft {
         reproducible: outside_influence.is_none() && records.real_inputs.get().is_empty(),
         outside_influence,
         real_inputs: records.real_inputs.get(),
+        warnings: records.log.kept_warnings(),
+        blind: books.blindness.clone(),
         exit: match status {
             None => json::JsonExit { status: None, signal: None },
             Some(ExitStatus::Exited(status)) => json::JsonExit { status: Some(status), signal: None },

@@ -12,6 +12,9 @@ use super::sweep::staging;
 use crate::options::{Options, Verbosity};
 use crate::profile::{FrameId, FrameNames, one_line};
 
+/// A program may cause a warning for each of thousands of files.
+const MOST_KEPT_WARNINGS: usize = 100;
+
 /// Nothing is allocated while `out` or `label` is borrowed, so the last resort can always write.
 pub struct Log {
     out: RefCell<Box<dyn Write>>,
@@ -24,6 +27,8 @@ pub struct Log {
     /// The process that the next lines are about.
     label: RefCell<Rc<str>>,
     already_said: RefCell<BTreeSet<String>>,
+    /// The warnings about the program, which its JSON profiles keep.
+    kept: RefCell<Vec<String>>,
     names_counted: u32,
 }
 
@@ -51,6 +56,7 @@ impl Log {
             host_pid: host_pid.to_owned(),
             label: RefCell::new(host_pid.into()),
             already_said: RefCell::default(),
+            kept: RefCell::default(),
             names_counted,
         };
         // The run that a sweep keeps says the rest.
@@ -61,7 +67,7 @@ impl Log {
             log.warn("the descriptor given to --log-fd is not open, so the log goes to standard error");
         }
         for warning in &options.warnings {
-            log.warn_once(warning.clone());
+            log.warn_once_of_host(warning.clone());
         }
         for note in &options.notes {
             log.detail(note);
@@ -148,7 +154,26 @@ impl Log {
         self.already_said.borrow_mut().insert(subject)
     }
 
+    /// A warning about the program, which is the same in every run.
     pub fn warn_once(&self, text: String) {
+        self.keep(&text);
+        self.warn_once_of_host(text);
+    }
+
+    fn keep(&self, warning: &str) {
+        let mut kept = self.kept.borrow_mut();
+        if kept.len() < MOST_KEPT_WARNINGS && !kept.iter().any(|known| known == warning) {
+            kept.push(warning.to_owned());
+        }
+    }
+
+    /// The last resort may have interrupted a change to them, and then gets none.
+    pub fn kept_warnings(&self) -> Vec<String> {
+        self.kept.try_borrow().map(|kept| kept.clone()).unwrap_or_default()
+    }
+
+    /// A warning about this machine or this command, which would make two runs' profiles differ if they kept it.
+    pub fn warn_once_of_host(&self, text: String) {
         if self.is_first_time(text.clone()) {
             self.warn(&text);
         }
@@ -158,6 +183,7 @@ impl Log {
     pub fn warn_once_at(&self, text: &str, stack: &[FrameId], names: &dyn FrameNames) {
         let place = &stack[..stack.len().min(2)];
         if self.is_first_time(format!("{place:?}")) {
+            self.keep(text);
             self.warn(text);
             self.backtrace(stack, names);
         }

@@ -21,6 +21,7 @@ mod suites;
 mod summary;
 mod sweep;
 mod test_marks;
+mod warnings;
 
 use std::time::Instant;
 

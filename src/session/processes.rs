@@ -183,6 +183,9 @@ impl Processes {
                 next.program_path()
             ));
         }
+        if !follows {
+            self.records.unprofiled_programs.borrow_mut().add(next.listing().program);
+        }
         follows
     }
 

@@ -11,6 +11,7 @@ use emumassif_syscalls::{Kernel, SpaceId};
 use super::log::Log;
 use super::saves::Saves;
 use super::space::{ProfileId, ProfileRecord, SpaceRecord};
+use super::warnings::UnprofiledPrograms;
 use crate::heap::{ActingThread, Duty, Scene};
 use crate::options::Options;
 use crate::profile::{ProgramTime, RealInputs};
@@ -29,6 +30,7 @@ pub struct Records {
     pub now: Cell<u64>,
     pub outside_influence: OnceCell<String>,
     pub real_inputs: Cell<RealInputs>,
+    pub unprofiled_programs: RefCell<UnprofiledPrograms>,
 }
 
 pub fn real_inputs(kernel: &Kernel) -> RealInputs {
@@ -48,6 +50,7 @@ impl Records {
             now: Cell::new(0),
             outside_influence: OnceCell::new(),
             real_inputs: Cell::default(),
+            unprofiled_programs: RefCell::default(),
         }
     }
 

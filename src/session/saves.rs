@@ -215,7 +215,7 @@ impl Records {
         self.catch_up(kernel, profile);
         for result in self.save(saves, profile, SaveKind::Periodic) {
             if let Err(message) = result {
-                self.log.warn_once(format!("the profile so far was not saved: {message}"));
+                self.log.warn_once_of_host(format!("the profile so far was not saved: {message}"));
             }
         }
     }

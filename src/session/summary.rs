@@ -7,6 +7,7 @@ use emumassif_syscalls::ExitStatus;
 use super::json::Subject;
 use super::records::Records;
 use super::space::ProfileRecord;
+use super::warnings;
 use crate::analyses::VIEWS;
 use crate::heap::Duty;
 use crate::options::Verbosity;
@@ -24,19 +25,23 @@ pub struct FinishedProfile<'a> {
     is_silent: bool,
     /// Making it takes time, so there is none unless a file or the summary needs it.
     draft: Option<Draft>,
+    /// What the analyses have to say.
+    conclusions: Vec<Duty>,
     /// A line about each file that was written, and an error for each that was not.
     files: Vec<Result<String, String>>,
 }
 
 impl<'a> FinishedProfile<'a> {
-    /// Writes its files.
+    /// Writes its files. `pending` gives the warnings that the log has yet to say, once every frame has its name.
     pub fn write(
         records: &'a Records,
         profile: &'a ProfileRecord,
         status: ExitStatus,
         is_silent: bool,
+        pending: impl FnOnce() -> Vec<String>,
     ) -> Self {
-        let mut finished = Self { records, profile, is_silent, draft: None, files: Vec::new() };
+        let conclusions = profile.account.conclude();
+        let mut finished = Self { records, profile, is_silent, draft: None, conclusions, files: Vec::new() };
         if finished.is_shown() || records.options.json_file.is_some() {
             let books = profile.books();
             let now = profile.time_at(records.now.get());
@@ -46,8 +51,25 @@ impl<'a> FinishedProfile<'a> {
             };
             finished.draft = Some(records.draft(&subject, profile));
         }
+        if records.options.json_file.is_some() {
+            finished.store_warnings(pending);
+        }
         finished.files = records.write_final_files(profile, finished.draft.as_mut());
         finished
+    }
+
+    fn store_warnings(&mut self, pending: impl FnOnce() -> Vec<String>) {
+        let Some(draft) = &mut self.draft else { return };
+        // Only reading the names shows what is wrong with them.
+        for &frame in draft.frames() {
+            self.records.frames.borrow().calls(frame);
+        }
+        let mut pending = pending();
+        pending.extend(self.conclusions.iter().filter_map(|duty| match duty {
+            Duty::WarnOnce(text) => Some(text.clone()),
+            _ => None,
+        }));
+        warnings::complete(&mut draft.json, pending, self.profile, self.records);
     }
 
     fn is_shown(&self) -> bool {
@@ -55,9 +77,9 @@ impl<'a> FinishedProfile<'a> {
     }
 
     /// Prints the findings and the summary, under the process's `title`. Returns whether every file was written.
-    pub fn report(self, title: &str) -> bool {
+    pub fn report(mut self, title: &str) -> bool {
         let log = &self.records.log;
-        for duty in self.profile.account.conclude() {
+        for duty in std::mem::take(&mut self.conclusions) {
             if !(self.is_silent && matches!(duty, Duty::Report { .. })) {
                 self.records.perform(duty, self.profile, self.profile.time_at(self.records.now.get()));
             }

@@ -160,6 +160,8 @@ pub enum Event {
     },
     /// The guest met a gap in our Linux. Each text is reported once.
     Warning(String),
+    /// The same for an obstacle on this machine, which another run may not meet.
+    HostWarning(String),
     /// A gap that programs probe for and do without.
     Note(String),
     Trace(String),
@@ -314,6 +316,10 @@ impl Kernel {
 
     fn warn(&mut self, text: impl Into<String>) {
         self.say_once(Event::Warning, text.into());
+    }
+
+    fn warn_of_host(&mut self, text: String) {
+        self.say_once(Event::HostWarning, text);
     }
 
     /// Warns of a gap, and returns the error that the guest gets for it.

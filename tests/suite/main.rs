@@ -9,6 +9,7 @@ mod defaults;
 mod endings;
 mod forms;
 mod gate;
+mod gate_tests;
 mod go;
 mod harness;
 mod holders;

@@ -8,7 +8,7 @@ mod frames;
 mod mappers;
 mod page;
 mod pins;
-mod summary;
+pub(super) mod summary;
 mod timeline;
 
 use census::{Census, Instant, Peaks};

@@ -34,7 +34,7 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
 }
 
 /// It speaks of the peak of touched memory, which only a run's own summary gives.
-fn note_on_unexplained_memory(json: &JsonProfile) -> Option<String> {
+pub fn note_on_unexplained_memory(json: &JsonProfile) -> Option<String> {
     let touched = json.peak.touched_anonymous_bytes;
     let explained = json.peak.bytes + json.peak.extra_bytes;
     let percent = 100 * u128::from(explained) / u128::from(touched.max(1));

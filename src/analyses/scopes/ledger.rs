@@ -22,6 +22,8 @@ struct Posting {
     scopes: ScopeSet,
     /// It has a part for each of them.
     parts: Range<usize>,
+    allocations: u64,
+    allocated_bytes: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -87,7 +89,10 @@ impl ScopeLedger {
         if site.is_mixed {
             self.listed.insert(id, site.recent);
         }
-        for part in &mut self.parts[self.postings[site.recent as usize].parts.clone()] {
+        let posting = &mut self.postings[site.recent as usize];
+        posting.allocations += 1;
+        posting.allocated_bytes = posting.allocated_bytes.saturating_add(block.requested);
+        for part in &mut self.parts[posting.parts.clone()] {
             let tally = &mut self.tallies[part.scope.index()];
             part.bytes_at_peak.before_change(part.bytes, tally.peak_bytes);
             part.bytes += block.requested;
@@ -141,7 +146,12 @@ impl ScopeLedger {
             self.parts.push(Part { scope, site, bytes: 0, bytes_at_peak: AtPeak::default() });
         }
         let id = self.postings.len() as PostingId;
-        self.postings.push(Posting { scopes, parts: start..self.parts.len() });
+        self.postings.push(Posting {
+            scopes,
+            parts: start..self.parts.len(),
+            allocations: 0,
+            allocated_bytes: 0,
+        });
         self.posting_ids.insert((site, scopes), id);
         id
     }
@@ -158,7 +168,10 @@ impl ScopeLedger {
             }
         }
         let mut scopes = Vec::new();
-        for ((name, tally), tree) in sets.titles().into_iter().zip(&self.tallies).zip(trees) {
+        let by_stack = trees.into_iter().zip(self.allocations_by_stack(&stack_of));
+        for ((name, tally), (tree, allocated_by)) in
+            sets.titles().into_iter().zip(&self.tallies).zip(by_stack)
+        {
             if tally.has_run {
                 scopes.push(JsonScope {
                     name,
@@ -170,11 +183,32 @@ impl ScopeLedger {
                     at_exit_bytes: tally.bytes.saturating_add(tally.abandoned_bytes),
                     holders: Vec::new(),
                     tree: tree.into_iter().collect(),
+                    allocated_by: allocated_by
+                        .into_iter()
+                        .map(|(stack, (count, bytes))| (stack, count, bytes))
+                        .collect(),
                 });
             }
         }
         scopes.sort_by(|first, second| first.name.cmp(&second.name));
         scopes
+    }
+
+    /// For each scope, the allocations and the allocated bytes of each stack.
+    fn allocations_by_stack(
+        &self,
+        stack_of: impl Fn(SiteId) -> Option<usize>,
+    ) -> Vec<BTreeMap<usize, (u64, u64)>> {
+        let mut sums: Vec<BTreeMap<usize, (u64, u64)>> = vec![BTreeMap::new(); self.tallies.len()];
+        for posting in &self.postings {
+            for part in &self.parts[posting.parts.clone()] {
+                let Some(stack) = stack_of(part.site) else { continue };
+                let (count, bytes) = sums[part.scope.index()].entry(stack).or_default();
+                *count += posting.allocations;
+                *bytes = bytes.saturating_add(posting.allocated_bytes);
+            }
+        }
+        sums
     }
 }
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
 use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check_path};
+use emumassif::internal::figures::Figure;
 use emumassif::internal::size;
 
 use crate::UNUSABLE;
@@ -36,12 +37,15 @@ pub struct CheckArguments {
     /// The most bytes that a function and those it calls hold at the peak; repeatable
     #[arg(long, value_name = "NAME=SIZE", value_parser = named_budget, group = "budget")]
     max_function: Vec<(String, u64)>,
-    /// The most bytes at the own peak of each scope that matches, in a profile made with --scope; repeatable
+    /// The most bytes at the own peak of each scope or test that matches; repeatable
     #[arg(long, value_name = "GLOB=SIZE", value_parser = named_budget, group = "budget")]
     max_scope: Vec<(String, u64)>,
-    /// An earlier profile or directory, whose peaks and whose scopes' peaks must not be exceeded
+    /// An earlier profile or directory, whose figures and whose scopes' or tests' figures must not be exceeded
     #[arg(long, value_name = "OLD", group = "budget")]
     baseline: Option<PathBuf>,
+    /// The figures to hold to it, with commas between them [default: peak]
+    #[arg(long, value_name = "FIGURES", value_delimiter = ',', requires = "baseline")]
+    compare: Option<Vec<Figure>>,
     /// How far it may be exceeded, as in 2% or 4K [default: not at all]
     #[arg(long, value_name = "PERCENT|SIZE", value_parser = tolerance, requires = "baseline")]
     tolerance: Option<Tolerance>,
@@ -72,16 +76,17 @@ pub fn run(given: CheckArguments) -> Result<ExitCode, String> {
         functions: given.max_function,
         scopes: given.max_scope,
         tolerance: given.tolerance.unwrap_or(Tolerance::Bytes(0)),
+        compared: Figure::in_order(given.compare.as_deref().unwrap_or(&[Figure::Peak])),
     };
     let result = check_path(&given.file, given.baseline.as_deref(), &budgets)?;
-    for warning in &result.warnings {
-        warn(warning);
+    for warning in result.warnings.sentences() {
+        warn(&warning);
     }
-    show(&result.report(given.format))?;
     let mut status = if result.is_exceeded() { EXCEEDED } else { 0 };
     for error in result.errors() {
         say(error);
         status = UNUSABLE;
     }
+    show(&result.report(given.format))?;
     Ok(ExitCode::from(status))
 }

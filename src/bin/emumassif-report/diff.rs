@@ -1,13 +1,16 @@
 //! The options of `emumassif-report diff`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Args;
-use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest, SuiteDiff};
+use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest, SuiteDiff, TestsDiff};
+use emumassif::internal::figures::Figure;
 use emumassif::internal::grouping::Grouping;
-use emumassif::internal::input::{MomentChoice, StoredProfile, are_directories};
+use emumassif::internal::input::{Inputs, MomentChoice, StoredProfile};
 
-use crate::output::{read, show, warn};
+use crate::UNUSABLE;
+use crate::output::{read, say, show, warn};
 
 #[derive(Args)]
 pub struct DiffArguments {
@@ -24,6 +27,9 @@ pub struct DiffArguments {
     /// The new side's moment [default: peak, or end for one file]
     #[arg(long, value_name = "peak|end|N")]
     to: Option<MomentChoice>,
+    /// The figures to compare, with commas between them
+    #[arg(long, value_name = "FIGURES", value_delimiter = ',', default_value = "peak")]
+    compare: Vec<Figure>,
     /// What to charge each change to
     #[arg(long, default_value = "function")]
     by: Grouping,
@@ -31,7 +37,8 @@ pub struct DiffArguments {
     format: DiffFormat,
 }
 
-pub fn run(given: &DiffArguments) -> Result<(), String> {
+pub fn run(given: &DiffArguments) -> Result<ExitCode, String> {
+    let figures = Figure::in_order(&given.compare);
     let default_to = if given.new.is_some() { MomentChoice::Peak } else { MomentChoice::End };
     let request = DiffRequest {
         from: given.from.or(given.at).unwrap_or(MomentChoice::Peak),
@@ -45,31 +52,40 @@ pub fn run(given: &DiffArguments) -> Result<(), String> {
             );
         }
         let profile = read(&given.old)?;
-        return show_diff(&profile, &profile, request, given.format);
+        return show_diff(&profile, &profile, request, &figures, given.format);
     };
-    if are_directories(new, Some(&given.old))? {
-        return show_suite(&given.old, new, request, given.format);
+    match Inputs::open(&given.old, new)? {
+        Inputs::Profiles(old, new) => {
+            old.warning.iter().chain(&new.warning).for_each(|warning| warn(warning));
+            show_diff(&old, &new, request, &figures, given.format)
+        }
+        Inputs::Programs(old, new) => {
+            let suite = SuiteDiff::new(&old, &new, request, &figures)?;
+            suite.warnings.iter().for_each(|warning| warn(warning));
+            show(&suite.report(given.format))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Inputs::Tests(old, new) => {
+            let diff = TestsDiff::new(&old, &new, request, &figures)?;
+            diff.warnings.sentences().for_each(|warning| warn(&warning));
+            diff.errors.iter().for_each(|error| say(error));
+            show(&diff.report(given.format))?;
+            Ok(if diff.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::from(UNUSABLE) })
+        }
     }
-    show_diff(&read(&given.old)?, &read(new)?, request, given.format)
 }
 
 fn show_diff(
     old: &StoredProfile,
     new: &StoredProfile,
     request: DiffRequest,
+    figures: &[Figure],
     format: DiffFormat,
-) -> Result<(), String> {
-    let diff = Diff::new(old, new, request)?;
+) -> Result<ExitCode, String> {
+    let diff = Diff::new(old, new, request, figures)?;
     for warning in &diff.warnings {
         warn(warning);
     }
-    show(&diff.report(format))
-}
-
-fn show_suite(old: &Path, new: &Path, request: DiffRequest, format: DiffFormat) -> Result<(), String> {
-    let suite = SuiteDiff::new(old, new, request)?;
-    for warning in &suite.warnings {
-        warn(warning);
-    }
-    show(&suite.report(format))
+    show(&diff.report(format))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -60,7 +60,7 @@ fn run(command: ReportCommand) -> Result<ExitCode, String> {
         ReportCommand::Print(given) => print::run(&given)?,
         ReportCommand::Export(given) => export::run(&given)?,
         ReportCommand::Manuals { directory } => manuals::run(&directory)?,
-        ReportCommand::Diff(given) => diff::run(&given)?,
+        ReportCommand::Diff(given) => return diff::run(&given),
         ReportCommand::Check(given) => return check::run(given),
         ReportCommand::Snapshot(given) => return Ok(live::snapshot(&given)),
         ReportCommand::Relay(given) => return Ok(live::relay(&given)),

@@ -1,35 +1,9 @@
-//! Whether a profile can be judged at all, and whether it can be held to a baseline.
+//! Whether a program's profile can be held to a baseline.
 
 use std::collections::BTreeSet;
 
-use crate::report::model::{RunRecord, StoredProfile};
-
-/// Refuses a profile that says nothing about a whole, healthy run, since that must not pass.
-pub fn usable_run<'a>(
-    profile: &'a StoredProfile,
-    warnings: &mut Vec<String>,
-) -> Result<&'a RunRecord, String> {
-    let name = &profile.name;
-    let Some(run) = &profile.run else {
-        return Err(format!("{name} is a massif.out, whose peak is not exact; profile with --json-out-file"));
-    };
-    if !run.json.finished {
-        return Err(format!("{name} is from a run that did not finish; profile the program again"));
-    }
-    if let Some(signal) = run.json.exit.signal {
-        return Err(format!("{name} is from a program that died by signal {signal}; mend that first"));
-    }
-    if run.json.allocations == 0 {
-        return Err(format!(
-            "{name} is empty: no allocation was seen; if the program has its own allocator, \
-             use --pages-as-heap=resident"
-        ));
-    }
-    if let Some(cause) = run.json.cause_of_variation() {
-        warnings.push(format!("{name} is not reproducible, so its figures may vary: {cause}"));
-    }
-    Ok(run)
-}
+use crate::report::model::RunRecord;
+use crate::report::pairing::differing_libraries;
 
 /// Points out what may explain a change, other than the program itself.
 pub fn differences(old: &RunRecord, new: &RunRecord) -> Vec<String> {
@@ -43,15 +17,15 @@ pub fn differences(old: &RunRecord, new: &RunRecord) -> Vec<String> {
     }
     let mut differing = system_libraries_missing_from(old, new);
     differing.append(&mut system_libraries_missing_from(new, old));
-    if !differing.is_empty() {
-        let paths = Vec::from_iter(differing).join(", ");
-        warnings.push(format!("these system libraries differ from the baseline's: {paths}"));
-    }
+    warnings.extend(differing_libraries(differing));
     warnings
 }
 
 /// Says why two runs cannot be compared, in words that read on from the baseline's name.
 pub fn mismatch(old: &RunRecord, new: &RunRecord) -> Option<String> {
+    if old.json.processes.is_empty() != new.json.processes.is_empty() {
+        return Some(format!("is of {}, against {} now", describe_extent(old), describe_extent(new)));
+    }
     let old_mode = describe_mode(old);
     let new_mode = describe_mode(new);
     if old_mode != new_mode {
@@ -65,6 +39,10 @@ pub fn mismatch(old: &RunRecord, new: &RunRecord) -> Option<String> {
         ));
     }
     None
+}
+
+fn describe_extent(run: &RunRecord) -> &'static str {
+    if run.json.processes.is_empty() { "one process" } else { "a whole tree of processes" }
 }
 
 fn describe_mode(run: &RunRecord) -> String {

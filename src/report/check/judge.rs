@@ -1,21 +1,22 @@
 //! Holds one profile to each budget and to its baseline.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use super::functions::FunctionSet;
-use super::{Budgets, Finding, GateResult, Tolerance, Verdict, comparable};
+use super::{Budgets, Finding, GateResult, Verdict, comparable};
 use crate::glob::glob_matches;
 use crate::naming::holder::call_chain;
 use crate::naming::names::scope_spellings;
 use crate::profile::one_line;
 use crate::report::diff::BARE_NAMES;
 use crate::report::diff::changes::{Change, Changes};
+use crate::report::figures::{Figure, Measured, Uncounted};
 use crate::report::grouping::{Grouping, Groups};
 use crate::report::model::{Moment, RunRecord, StoredLeakCheck, StoredProfile};
+use crate::report::usable::{Warnings, usable_run};
 use crate::report::with_commas;
 
-const HOLDERS_SHOWN: usize = 10;
+pub const HOLDERS_SHOWN: usize = 10;
 
 pub struct Judge<'a> {
     profile: &'a StoredProfile,
@@ -34,7 +35,7 @@ impl<'a> Judge<'a> {
         budgets: &Budgets,
         result: &'a mut GateResult,
     ) -> Result<Vec<Verdict>, String> {
-        let run = comparable::usable_run(profile, &mut result.warnings)?;
+        let run = usable_run(profile, &mut result.warnings)?;
         let groups = Groups::new(&[profile], Grouping::Function)?;
         let mut judge = Self { profile, run, groups, verdicts: Vec::new(), result };
         judge.totals(budgets)?;
@@ -45,75 +46,41 @@ impl<'a> Judge<'a> {
             judge.scopes(glob, *budget);
         }
         if let Some(baseline) = baseline {
-            judge.baseline(baseline, budgets.tolerance)?;
+            judge.baseline(baseline, budgets)?;
         }
         Ok(judge.verdicts)
     }
 
-    /// Adds a verdict, and says whether the budget is exceeded.
-    fn measure(&mut self, subject: &str, unit: &'static str, actual: u64, budget: u64) -> bool {
-        self.verdicts.push(Verdict::new(subject, Finding::Measured { actual, budget, unit }));
-        actual > budget
-    }
-
-    /// Says who exceeded the budget of the last verdict.
-    fn explain(&mut self, lines: impl IntoIterator<Item = String>) {
-        if let Some(verdict) = self.verdicts.last_mut() {
-            verdict.details.extend(lines);
+    /// Holds a figure to a budget, and names those with the largest shares if it is over.
+    fn limit(&mut self, subject: String, measured: Measured, figure: Figure, budget: u64) {
+        let Some(total) = measured.total(figure) else { return };
+        let mut verdict = Verdict::measured(subject, figure, total, budget);
+        if verdict.is_exceeded() {
+            let holders = Changes::of_figure(None, measured, figure, &self.groups).list;
+            verdict.details.extend(holders.iter().take(HOLDERS_SHOWN).map(Change::line));
         }
-    }
-
-    /// Holds a moment to a budget, and names its largest holders if it is over.
-    fn moment(&mut self, subject: &str, moment: &Moment, budget: u64) {
-        if self.measure(subject, " B", moment.totals.heap, budget) {
-            let holders = Changes::between(None, moment, &self.groups).list;
-            self.explain(holders.iter().take(HOLDERS_SHOWN).map(Change::line));
-        }
+        self.verdicts.push(verdict);
     }
 
     fn totals(&mut self, budgets: &Budgets) -> Result<(), String> {
-        let run = self.run;
-        if let Some(budget) = budgets.peak {
-            self.moment("the peak", &run.exact_peak, budget);
-        }
-        if let Some(budget) = budgets.at_exit {
-            self.moment("the heap at exit", &run.end, budget);
+        for (figure, budget) in budgets.totals() {
+            self.limit(figure.phrase().to_owned(), Measured::Program(self.run), figure, budget);
         }
         if let Some(budget) = budgets.leaked {
-            let Some(StoredLeakCheck { lost, .. }) = &run.leak_check else {
-                return Err(format!(
-                    "{} has no leak check; profile with --leak-check=summary",
-                    self.profile.name
-                ));
-            };
-            if let Some(cause) = run.json.hidden_leaks {
-                self.result.warnings.push(format!(
-                    "{} has only a lower bound of its leaks. {}",
-                    self.profile.name,
-                    cause.explanation()
-                ));
-            }
-            if self.measure("the memory lost", " B", lost.totals.heap, budget) {
-                self.explain(largest_stacks(lost));
-            }
-        }
-        if let Some(budget) = budgets.allocations {
-            self.measure("the number of allocations", "", run.json.allocations, budget);
-        }
-        if let Some(budget) = budgets.instructions {
-            self.measure("the number of instructions", "", run.json.instructions, budget);
+            let subject = "the memory lost".to_owned();
+            self.verdicts.push(leak_verdict(subject, self.profile, budget, &mut self.result.warnings)?);
         }
         Ok(())
     }
 
     fn function(&mut self, name: &str, budget: u64) {
         let Some(functions) = FunctionSet::named(name, self.profile) else { return };
-        self.result.found_functions.push(name.to_owned());
+        self.result.found_functions.insert(name.to_owned());
         let bytes = functions.bytes_at(&self.run.exact_peak);
-        self.measure(&format!("{name} at the peak"), " B", bytes, budget);
+        self.verdicts.push(Verdict::measured(format!("{name} at the peak"), Figure::Peak, bytes, budget));
         let allocated = functions.allocated_bytes(self.run);
         if bytes == 0 && allocated > 0 {
-            self.result.warnings.push(format!(
+            self.result.warnings.add(format!(
                 "in {}, {name} allocated {} B but held nothing at the program's peak, which is all that \
                  --max-function looks at; profile with --scope='{name}' and use --max-scope",
                 self.profile.name,
@@ -124,68 +91,89 @@ impl<'a> Judge<'a> {
 
     fn scopes(&mut self, glob: &str, budget: u64) {
         let is_match = |name: &str| glob_matches(glob.as_bytes(), name.as_bytes());
-        // Scopes that share a function's name have their files after it, and the name stands for them all.
-        let functions =
-            BTreeMap::from_iter(self.run.json.scopes.iter().map(|scope| (&scope.name, scope.function())));
-        let scopes = self.run.scopes.iter();
-        let matching = Vec::from_iter(scopes.filter(|&(title, _)| {
-            is_match(title)
-                || functions
-                    .get(title)
-                    .into_iter()
-                    .flat_map(|name| scope_spellings(name))
-                    .any(|spelling| is_match(&spelling))
-        }));
-        if !matching.is_empty() {
-            self.result.found_scopes.push(glob.to_owned());
-        }
-        for (name, peak) in matching {
-            self.moment(&format!("scope {name}"), peak, budget);
+        for (title, scope) in self.run.scopes_by_name() {
+            // Scopes that share a function's name have their files after it, and the name stands for them all.
+            if is_match(title) || scope_spellings(scope.function()).any(|spelling| is_match(&spelling)) {
+                self.result.found_scopes.insert(glob.to_owned());
+                self.limit(format!("scope {title}"), Measured::Scope(self.run, scope), Figure::Peak, budget);
+            }
         }
     }
 
-    fn baseline(&mut self, baseline: &StoredProfile, tolerance: Tolerance) -> Result<(), String> {
+    fn baseline(&mut self, baseline: &StoredProfile, budgets: &Budgets) -> Result<(), String> {
         let new = self.run;
-        let old = comparable::usable_run(baseline, &mut self.result.warnings)?;
+        let old = usable_run(baseline, &mut self.result.warnings)?;
         if let Some(mismatch) = comparable::mismatch(old, new) {
             return Err(format!("{} {mismatch}; make the baseline again", baseline.name));
         }
         for difference in comparable::differences(old, new) {
-            // The profiles of one suite differ from their baselines in the same ways.
-            self.warn_once(difference);
+            self.result.warnings.add(difference);
         }
         self.groups = Groups::new(&[baseline, self.profile], Grouping::Function)?;
-        self.growth("the peak", &old.exact_peak, &new.exact_peak, tolerance);
-        for (name, peak) in &new.scopes {
-            let subject = format!("scope {name}");
-            match old.scopes.get(name) {
-                Some(old_peak) => self.growth(&subject, old_peak, peak, tolerance),
-                None => self.verdicts.push(Verdict::new(subject, Finding::New)),
+        for &figure in &budgets.compared {
+            self.growth(figure.phrase(), Measured::Program(old), Measured::Program(new), figure, budgets);
+        }
+        let (old_scopes, new_scopes) = (old.scopes_by_name(), new.scopes_by_name());
+        let mut uncounted = Uncounted::default();
+        for (name, scope) in &new_scopes {
+            let owner = format!("scope {name}");
+            let Some(old_scope) = old_scopes.get(name) else {
+                self.verdicts.push(Verdict::new(owner, Finding::New));
+                continue;
+            };
+            let (before, after) = (Measured::Scope(old, old_scope), Measured::Scope(new, scope));
+            for &figure in &budgets.compared {
+                match (before.total(figure), after.total(figure)) {
+                    (None, _) => uncounted.add(&owner, &baseline.name),
+                    (_, None) => uncounted.add(&owner, &self.profile.name),
+                    _ => self.growth(&figure.phrase_for(&owner), before, after, figure, budgets),
+                }
             }
         }
-        for name in old.scopes.keys().filter(|&name| !new.scopes.contains_key(name)) {
+        for name in old_scopes.keys().filter(|&name| !new_scopes.contains_key(name)) {
             self.verdicts.push(Verdict::new(format!("scope {name}"), Finding::Vanished));
         }
+        self.verdicts.extend(uncounted.error().map(Verdict::unusable));
         Ok(())
     }
 
-    /// Holds a moment to its like in the baseline, and names what grew if it is over.
-    fn growth(&mut self, subject: &str, old: &Moment, new: &Moment, tolerance: Tolerance) {
-        let budget = tolerance.added_to(old.totals.heap);
-        if self.measure(&format!("against the baseline, {subject}"), " B", new.totals.heap, budget) {
-            let changes = Changes::between(Some(old), new, &self.groups);
+    /// Holds a figure to its like in the baseline, and names what grew if it is over.
+    fn growth(&mut self, subject: &str, old: Measured, new: Measured, figure: Figure, budgets: &Budgets) {
+        let Some((before, after)) = old.total(figure).zip(new.total(figure)) else { return };
+        let mut verdict =
+            Verdict::against_baseline(subject, figure, after, budgets.tolerance.added_to(before));
+        if verdict.is_exceeded() {
+            let changes = Changes::of_figure(Some(old), new, figure, &self.groups);
             if changes.may_hide_some {
-                self.warn_once(BARE_NAMES.to_owned());
+                self.result.warnings.add(BARE_NAMES.to_owned());
             }
-            self.explain(changes.growth().map(Change::line));
+            verdict.details.extend(changes.growth().map(Change::line));
         }
+        self.verdicts.push(verdict);
     }
+}
 
-    fn warn_once(&mut self, warning: String) {
-        if !self.result.warnings.contains(&warning) {
-            self.result.warnings.push(warning);
-        }
+/// An error means that the profile has no leak check.
+pub(super) fn leak_verdict(
+    subject: String,
+    profile: &StoredProfile,
+    budget: u64,
+    warnings: &mut Warnings,
+) -> Result<Verdict, String> {
+    let Some(RunRecord { leak_check: Some(StoredLeakCheck { lost, .. }), json, .. }) = &profile.run else {
+        return Err(format!("{} has no leak check; profile with --leak-check=summary", profile.name));
+    };
+    if let Some(cause) = json.hidden_leaks {
+        warnings.add_about(
+            &profile.name,
+            format!("has only a lower bound of its leaks. {}", cause.explanation()),
+        );
     }
+    let mut verdict = Verdict::measured(subject, Figure::AtExit, lost.totals.heap, budget);
+    if verdict.is_exceeded() {
+        verdict.details.extend(largest_stacks(lost));
+    }
+    Ok(verdict)
 }
 
 /// A line for each of the stacks that hold most, from its holder outwards.

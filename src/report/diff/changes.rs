@@ -9,13 +9,14 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::{Holder, with_via};
 use crate::profile::one_line;
+use crate::report::figures::{Figure, Measured, Unit};
 use crate::report::grouping::{Grouping, Groups};
 use crate::report::model::{CallStack, Moment};
 use crate::report::{markdown, with_commas};
 
 const CALLERS_SHOWN: usize = 3;
 
-/// A figure at two moments.
+/// A figure at two moments. It is of bytes, unless a method is given another unit.
 #[derive(Clone, Copy, Default)]
 pub struct Bytes {
     pub old: u64,
@@ -42,12 +43,21 @@ impl Bytes {
 
     /// As in `1,500 B, from 1,000 B (+500 B)`.
     pub fn phrase(self) -> String {
-        format!("{} B, from {} B ({} B)", with_commas(self.new), with_commas(self.old), signed(self.change()))
+        self.phrase_with(Unit::Bytes.suffix())
+    }
+
+    pub fn phrase_with(self, suffix: &str) -> String {
+        let (old, new, change) = (with_commas(self.old), with_commas(self.new), signed(self.change()));
+        format!("{new}{suffix}, from {old}{suffix} ({change}{suffix})")
     }
 
     /// A row of text: the change, and then what changed.
     pub fn line(self, subject: &str) -> String {
-        format!("{:>14} B  {}\n", signed(self.change()), one_line(subject))
+        self.line_in(Unit::Bytes, subject)
+    }
+
+    pub fn line_in(self, unit: Unit, subject: &str) -> String {
+        format!("{:>14} {}  {}\n", signed(self.change()), unit.symbol(), one_line(subject))
     }
 
     /// A row of the table that [`markdown_heading`] starts. Both cells are Markdown already.
@@ -63,9 +73,14 @@ impl Bytes {
 
     /// Adds the three figures to a JSON object.
     pub fn serialize_into<M: SerializeMap>(self, object: &mut M) -> Result<(), M::Error> {
-        object.serialize_entry("old_bytes", &self.old)?;
-        object.serialize_entry("new_bytes", &self.new)?;
-        object.serialize_entry("change_bytes", &self.change())
+        self.serialize_in(Unit::Bytes, object)
+    }
+
+    pub fn serialize_in<M: SerializeMap>(self, unit: Unit, object: &mut M) -> Result<(), M::Error> {
+        let ending = if unit == Unit::Bytes { "bytes" } else { "count" };
+        object.serialize_entry(&format!("old_{ending}"), &self.old)?;
+        object.serialize_entry(&format!("new_{ending}"), &self.new)?;
+        object.serialize_entry(&format!("change_{ending}"), &self.change())
     }
 }
 
@@ -75,7 +90,12 @@ pub fn signed(change: i128) -> String {
 }
 
 pub fn markdown_heading(subject: &str, detail: &str) -> String {
-    format!("\n| Change (B) | Before | After | {subject} | {detail} |\n|---:|---:|---:|---|---|\n")
+    markdown_heading_in(Unit::Bytes, subject, detail)
+}
+
+pub fn markdown_heading_in(unit: Unit, subject: &str, detail: &str) -> String {
+    let unit = unit.symbol();
+    format!("\n| Change ({unit}) | Before | After | {subject} | {detail} |\n|---:|---:|---:|---|---|\n")
 }
 
 /// How one group changed.
@@ -83,6 +103,7 @@ pub struct Change {
     grouping: Grouping,
     name: Rc<str>,
     pub bytes: Bytes,
+    unit: Unit,
     /// The callers in the stack that changed most.
     callers: Vec<Rc<str>>,
     /// The wrapper in that stack.
@@ -128,6 +149,18 @@ impl Changes {
         let may_hide_some = has_bare_names && matched.iter().any(|stacks| may_have_namesakes(&stacks.frames));
         let changed = sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0);
         Self::sorted(changed.map(|(name, sum)| Change::new(name, &sum, groups)).collect(), may_hide_some)
+    }
+
+    /// There are none if either side does not have the figure by stack.
+    pub fn of_figure(old: Option<Measured>, new: Measured, figure: Figure, groups: &Groups) -> Self {
+        let mut changes = match (old.map(|old| old.by_stack(figure)), new.by_stack(figure)) {
+            (Some(None), _) | (_, None) => Self::sorted(Vec::new(), false),
+            (old, Some(new)) => Self::between(old.flatten().as_ref(), &new, groups),
+        };
+        for change in &mut changes.list {
+            change.unit = figure.unit();
+        }
+        changes
     }
 
     /// The changes between two lists of sums, for groups that no stack tells apart.
@@ -225,7 +258,7 @@ fn match_stacks(old: Option<&Moment>, new: &Moment, groups: &Groups) -> Vec<Matc
 
 impl Change {
     fn bare(grouping: Grouping, name: Rc<str>, bytes: Bytes) -> Self {
-        Self { grouping, name, bytes, callers: Vec::new(), via: None, place: None }
+        Self { grouping, name, bytes, unit: Unit::Bytes, callers: Vec::new(), via: None, place: None }
     }
 
     fn new(name: Rc<str>, sum: &GroupSum, groups: &Groups) -> Self {
@@ -252,13 +285,13 @@ impl Change {
     }
 
     pub fn line(&self) -> String {
-        self.bytes.line(&self.with_callers(self.subject()))
+        self.bytes.line_in(self.unit, &self.with_callers(self.subject()))
     }
 
     /// The same, with the holder's file and line.
     pub fn placed_line(&self) -> String {
         let Some(place) = &self.place else { return self.line() };
-        self.bytes.line(&self.with_callers(format!("{} ({place})", self.subject())))
+        self.bytes.line_in(self.unit, &self.with_callers(format!("{} ({place})", self.subject())))
     }
 
     fn with_callers(&self, mut text: String) -> String {
@@ -279,7 +312,7 @@ impl Serialize for Change {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry(self.grouping.noun(), &*self.name)?;
-        self.bytes.serialize_into(&mut object)?;
+        self.bytes.serialize_in(self.unit, &mut object)?;
         object.serialize_entry("callers", &Vec::from_iter(self.callers.iter().map(|caller| &**caller)))?;
         object.serialize_entry("via", &self.via.as_deref())?;
         object.serialize_entry("place", &self.place)?;

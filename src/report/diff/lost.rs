@@ -4,6 +4,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::changes::{Bytes, Change, Changes};
 use super::markdown_table;
+use crate::report::figures::Unit;
 use crate::report::grouping::{Grouping, Groups};
 use crate::report::model::{RunRecord, end_phrase};
 use crate::report::with_commas;
@@ -44,7 +45,7 @@ impl LostDiff {
     }
 
     pub fn markdown(&self) -> String {
-        format!("\n**{}**\n{}", self.heading(), markdown_table(&self.changes, self.grouping))
+        format!("\n**{}**\n{}", self.heading(), markdown_table(&self.changes, self.grouping, Unit::Bytes))
     }
 }
 

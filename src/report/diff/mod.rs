@@ -8,21 +8,26 @@ mod lost;
 mod processes;
 mod scopes;
 mod suite;
+mod tests_diff;
+mod totals;
 mod variables;
 
 use std::ptr;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use self::changes::{Bytes, Change, Changes, markdown_heading, signed};
+use self::changes::{Bytes, Change, Changes, markdown_heading_in, signed};
 use self::lost::LostDiff;
 use self::processes::ProcessesDiff;
 use self::scopes::ScopesDiff;
 pub use self::suite::SuiteDiff;
+pub use self::tests_diff::TestsDiff;
+use self::totals::TotalDiff;
 use self::variables::VariablesDiff;
+use super::figures::{Figure, Unit};
 use super::grouping::{Grouping, Groups};
 use super::model::{MomentChoice, StoredProfile};
-use super::with_commas;
+use super::{markdown, with_commas};
 
 pub(super) const BARE_NAMES: &str = "a massif.out or an early JSON profile gives inlined functions no paths, so \
                                      those of one name count as one; compare two new JSON profiles";
@@ -58,13 +63,22 @@ pub struct Diff {
     has_variables_only_at_ends: bool,
     lost: Option<LostDiff>,
     scopes: Option<ScopesDiff>,
+    /// The text and the Markdown have all of the above only if the peak is among the figures to compare.
+    shows_moments: bool,
+    /// The other figures.
+    totals: Vec<TotalDiff>,
     /// Each says why a change may be missing, or may not be real.
     pub warnings: Vec<&'static str>,
 }
 
 impl Diff {
     /// `old` and `new` may be one profile.
-    pub fn new(old: &StoredProfile, new: &StoredProfile, request: DiffRequest) -> Result<Self, String> {
+    pub fn new(
+        old: &StoredProfile,
+        new: &StoredProfile,
+        request: DiffRequest,
+        figures: &[Figure],
+    ) -> Result<Self, String> {
         if ptr::eq(old, new) && old.known_moment(MomentChoice::Peak) != MomentChoice::Peak {
             return Err(format!(
                 "{} has only one instant of several processes; compare it with another snapshot",
@@ -100,7 +114,12 @@ impl Diff {
         let variables = variables_at(request.from, request.to);
         // Leaks and scopes are of a whole profile, so two moments of one have the same.
         let two_runs = if ptr::eq(old, new) { None } else { runs };
+        let others = figures.iter().filter(|&&figure| figure != Figure::Peak);
+        let totals =
+            others.map(|&figure| TotalDiff::between(old, new, figure, &groups)).collect::<Result<_, _>>()?;
         Ok(Self {
+            shows_moments: figures.contains(&Figure::Peak),
+            totals,
             request,
             heap,
             changes: changes.list,
@@ -113,7 +132,11 @@ impl Diff {
                 .and_then(|(old, new)| ProcessesDiff::between((old, request.from), (new, request.to))),
             variables,
             lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
-            scopes: two_runs.and_then(|(old, new)| ScopesDiff::between(old, new, &groups)),
+            scopes: if two_runs.is_some() {
+                ScopesDiff::between(old, new, Figure::Peak, &groups)?
+            } else {
+                None
+            },
             warnings,
         })
     }
@@ -121,7 +144,7 @@ impl Diff {
     pub fn report(&self, format: DiffFormat) -> String {
         match format {
             DiffFormat::Text => self.text(),
-            DiffFormat::Markdown => self.markdown(),
+            DiffFormat::Markdown => markdown::within_limit(&self.markdown(), ""),
             DiffFormat::Json => as_json(self),
         }
     }
@@ -162,6 +185,16 @@ impl Diff {
     }
 
     fn text(&self) -> String {
+        let moments = self.shows_moments.then(|| self.moments_text());
+        Vec::from_iter(moments.into_iter().chain(self.totals.iter().map(TotalDiff::text))).join("\n")
+    }
+
+    fn markdown(&self) -> String {
+        let moments = self.shows_moments.then(|| self.moments_markdown());
+        Vec::from_iter(moments.into_iter().chain(self.totals.iter().map(TotalDiff::markdown))).join("\n")
+    }
+
+    fn moments_text(&self) -> String {
         let mut text = format!("{}\n", self.headline());
         text.extend(self.changes.iter().map(Change::line));
         text.extend(self.note_on_ends().map(|note| format!("{note}\n")));
@@ -172,9 +205,9 @@ impl Diff {
         text
     }
 
-    fn markdown(&self) -> String {
+    fn moments_markdown(&self) -> String {
         let mut text = format!("**{}**\n", self.headline());
-        text += &markdown_table(&self.changes, self.request.grouping);
+        text += &markdown_table(&self.changes, self.request.grouping, Unit::Bytes);
         text.extend(self.note_on_ends().map(|note| format!("\n{note}\n")));
         text.extend(self.processes.as_ref().map(ProcessesDiff::markdown));
         text.extend(self.variables.as_ref().map(VariablesDiff::markdown));
@@ -194,12 +227,12 @@ fn differing_ends(old: &StoredProfile, new: &StoredProfile, groups: &Groups) -> 
     (ends.change() != 0 || have_moved()).then_some(ends)
 }
 
-fn markdown_table(changes: &[Change], grouping: Grouping) -> String {
+fn markdown_table(changes: &[Change], grouping: Grouping, unit: Unit) -> String {
     if changes.is_empty() {
         return String::new();
     }
     let (initial, rest) = grouping.noun().split_at(1);
-    let mut table = markdown_heading(&(initial.to_uppercase() + rest), "Mostly called from");
+    let mut table = markdown_heading_in(unit, &(initial.to_uppercase() + rest), "Mostly called from");
     table.extend(changes.iter().map(Change::markdown_row));
     table
 }
@@ -237,6 +270,9 @@ impl Serialize for Diff {
         }
         if let Some(scopes) = &self.scopes {
             object.serialize_entry("scopes", &scopes.changes)?;
+        }
+        for total in &self.totals {
+            object.serialize_entry(total.figure.key(), total)?;
         }
         object.end()
     }

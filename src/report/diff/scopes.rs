@@ -1,27 +1,70 @@
-//! The part of a diff that compares each scope's own peak.
+//! The part of a diff that compares one figure of each scope, or of each test.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::changes::{Bytes, Change, Changes, markdown_heading};
+use super::changes::{Bytes, Change, Changes, markdown_heading_in};
+use crate::report::figures::{Figure, Measured, Uncounted, Unit};
 use crate::report::grouping::Groups;
-use crate::report::model::RunRecord;
+use crate::report::model::StoredProfile;
+use crate::report::test_run::TestId;
 use crate::report::{markdown, with_commas};
 
 /// How many of a scope's groups the text names.
 const GROUPS_SHOWN: usize = 3;
 
+/// What the rows are.
+#[derive(Clone, Copy)]
+pub enum Owners {
+    Scopes,
+    Tests,
+}
+
+impl Owners {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Scopes => "Scope",
+            Self::Tests => "Test",
+        }
+    }
+}
+
 pub struct ScopesDiff {
+    owners: Owners,
+    pub figure: Figure,
     /// From the largest growth to the largest shrinkage.
     pub changes: Vec<ScopeChange>,
-    unchanged: usize,
+    pub unchanged: usize,
 }
 
 pub struct ScopeChange {
     name: String,
+    /// Only a test has one.
+    suite: Option<String>,
     status: Status,
-    peaks: Bytes,
-    /// What changed at its peak. What moved the peak most comes first.
+    totals: Bytes,
+    unit: Unit,
+    /// What moved the figure most comes first.
     changes: Vec<Change>,
+}
+
+impl ScopeChange {
+    fn new(name: &str, status: Status, figure: Figure, totals: Bytes, mut changes: Vec<Change>) -> Self {
+        if totals.change() < 0 {
+            changes.reverse();
+        }
+        Self { name: name.to_owned(), suite: None, status, totals, unit: figure.unit(), changes }
+    }
+
+    pub fn of_test(id: &TestId, figure: Figure, totals: Bytes, changes: Changes) -> Self {
+        Self {
+            suite: Some(id.suite.clone()),
+            ..Self::new(&id.name, Status::Changed, figure, totals, changes.list)
+        }
+    }
+
+    fn title(&self) -> String {
+        self.suite.as_ref().map_or_else(|| self.name.clone(), |suite| format!("{} in {suite}", self.name))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,37 +85,55 @@ impl Status {
 }
 
 impl ScopesDiff {
-    /// Returns `None` if neither run has a scope.
-    pub fn between(old: &RunRecord, new: &RunRecord, groups: &Groups) -> Option<Self> {
-        if old.scopes.is_empty() && new.scopes.is_empty() {
-            return None;
+    pub fn new(owners: Owners, figure: Figure) -> Self {
+        Self { owners, figure, changes: Vec::new(), unchanged: 0 }
+    }
+
+    /// Returns `None` unless both are JSON profiles, and one has a scope. An error means that one lacks the figure.
+    pub fn between(
+        old: &StoredProfile,
+        new: &StoredProfile,
+        figure: Figure,
+        groups: &Groups,
+    ) -> Result<Option<Self>, String> {
+        let Some((old_run, new_run)) = old.run.as_ref().zip(new.run.as_ref()) else { return Ok(None) };
+        let (old_scopes, new_scopes) = (old_run.scopes_by_name(), new_run.scopes_by_name());
+        if old_scopes.is_empty() && new_scopes.is_empty() {
+            return Ok(None);
         }
-        let mut diff = Self { changes: Vec::new(), unchanged: 0 };
-        for (name, peak) in &new.scopes {
-            let old_peak = old.scopes.get(name);
-            let peaks = Bytes { old: old_peak.map_or(0, |peak| peak.totals.heap), new: peak.totals.heap };
-            if old_peak.is_some() && peaks.change() == 0 {
+        let mut uncounted = Uncounted::default();
+        let mut total_of = |scope: Measured, name: &str, profile: &StoredProfile| {
+            scope.total(figure).unwrap_or_else(|| {
+                uncounted.add(&format!("scope {name}"), &profile.name);
+                0
+            })
+        };
+        let mut diff = Self::new(Owners::Scopes, figure);
+        for (name, scope) in &new_scopes {
+            let before = old_scopes.get(name).map(|scope| Measured::Scope(old_run, scope));
+            let after = Measured::Scope(new_run, scope);
+            let totals = Bytes {
+                old: before.map_or(0, |before| total_of(before, name, old)),
+                new: total_of(after, name, new),
+            };
+            if before.is_some() && totals.change() == 0 {
                 diff.unchanged += 1;
                 continue;
             }
-            let mut changes = Changes::between(old_peak, peak, groups).list;
-            if peaks.change() < 0 {
-                changes.reverse();
-            }
-            let status = if old_peak.is_some() { Status::Changed } else { Status::New };
-            diff.changes.push(ScopeChange { name: name.clone(), status, peaks, changes });
+            let status = if before.is_some() { Status::Changed } else { Status::New };
+            let changes = Changes::of_figure(before, after, figure, groups).list;
+            diff.changes.push(ScopeChange::new(name, status, figure, totals, changes));
         }
-        for (name, peak) in old.scopes.iter().filter(|(name, _)| !new.scopes.contains_key(*name)) {
-            let peaks = Bytes::before(peak.totals.heap);
-            diff.changes.push(ScopeChange {
-                name: name.clone(),
-                status: Status::Vanished,
-                peaks,
-                changes: Vec::new(),
-            });
+        for (name, scope) in old_scopes.iter().filter(|(name, _)| !new_scopes.contains_key(*name)) {
+            let totals = Bytes::before(total_of(Measured::Scope(old_run, scope), name, old));
+            diff.changes.push(ScopeChange::new(name, Status::Vanished, figure, totals, Vec::new()));
         }
-        diff.changes.sort_by_key(|scope| -scope.peaks.change());
-        Some(diff)
+        uncounted.error().map_or(Ok(Some(diff.sorted())), Err)
+    }
+
+    pub fn sorted(mut self) -> Self {
+        self.changes.sort_by_key(|scope| -scope.totals.change());
+        self
     }
 
     fn heading(&self) -> String {
@@ -84,17 +145,21 @@ impl ScopesDiff {
             }
         }
         counts.push(format!("{} unchanged", with_commas(self.unchanged as u64)));
-        format!("Scopes, each at its own peak: {}", counts.join(", "))
+        let measure = match self.figure {
+            Figure::Peak => "each at its own peak".to_owned(),
+            figure => format!("by {}", figure.phrase()),
+        };
+        format!("{}s, {measure}: {}", self.owners.title(), counts.join(", "))
     }
 
     pub fn text(&self) -> String {
         let mut text = format!("\n{}\n", self.heading());
         for scope in &self.changes {
             let note = match scope.status {
-                Status::Changed => format!("now {} B", with_commas(scope.peaks.new)),
+                Status::Changed => format!("now {}{}", with_commas(scope.totals.new), scope.unit.suffix()),
                 status => status.word().to_owned(),
             };
-            text += &scope.peaks.line(&format!("{} ({note})", scope.name));
+            text += &scope.totals.line_in(scope.unit, &format!("{} ({note})", scope.title()));
             text.extend(
                 scope.changes.iter().take(GROUPS_SHOWN).map(|change| format!("      {}", change.line())),
             );
@@ -105,15 +170,15 @@ impl ScopesDiff {
     pub fn markdown(&self) -> String {
         let mut text = format!("\n**{}**\n", self.heading());
         if !self.changes.is_empty() {
-            text += &markdown_heading("Scope", "Mostly in");
+            text += &markdown_heading_in(self.figure.unit(), self.owners.title(), "Mostly in");
         }
         for scope in &self.changes {
-            let mut subject = markdown::code(&scope.name);
+            let mut subject = markdown::code(&scope.title());
             if scope.status != Status::Changed {
                 subject += &format!(" ({})", scope.status.word());
             }
             let cause = scope.changes.first().map(|change| markdown::code(&change.subject()));
-            text += &scope.peaks.markdown_row(&subject, &cause.unwrap_or_default());
+            text += &scope.totals.markdown_row(&subject, &cause.unwrap_or_default());
         }
         text
     }
@@ -123,8 +188,11 @@ impl Serialize for ScopeChange {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("name", &self.name)?;
+        if let Some(suite) = &self.suite {
+            object.serialize_entry("suite", suite)?;
+        }
         object.serialize_entry("status", self.status.word())?;
-        self.peaks.serialize_into(&mut object)?;
+        self.totals.serialize_in(self.unit, &mut object)?;
         object.serialize_entry("changes", &self.changes)?;
         object.end()
     }

@@ -1,13 +1,14 @@
 //! A diff of two directories: one for each pair of profiles with the same name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::Serialize;
 
 use super::{Diff, DiffFormat, DiffRequest, as_json};
 use crate::profile::one_line;
-use crate::report::{input, markdown, pairing};
+use crate::report::figures::Figure;
+use crate::report::markdown;
+use crate::report::pairing::{self, Listing};
 
 #[derive(Serialize)]
 pub struct SuiteDiff {
@@ -22,19 +23,23 @@ pub struct SuiteDiff {
 
 impl SuiteDiff {
     /// Only one pair of profiles is in memory at a time.
-    pub fn new(old: &Path, new: &Path, request: DiffRequest) -> Result<Self, String> {
-        let (old_files, new_files) = pairing::list_both(old, new)?;
+    pub fn new(
+        old_files: &Listing,
+        new_files: &Listing,
+        request: DiffRequest,
+        figures: &[Figure],
+    ) -> Result<Self, String> {
         let mut suite = Self {
             profiles: BTreeMap::new(),
-            new: pairing::missing_from(&old_files, &new_files).cloned().collect(),
-            vanished: pairing::missing_from(&new_files, &old_files).cloned().collect(),
+            new: pairing::missing_from(old_files, new_files).cloned().collect(),
+            vanished: pairing::missing_from(new_files, old_files).cloned().collect(),
             warnings: Vec::new(),
         };
-        for (name, new_path) in &new_files {
+        for (name, new_path) in new_files {
             let Some(old_path) = old_files.get(name) else { continue };
-            let old = input::read(old_path)?;
-            let new = input::read(new_path)?;
-            let diff = Diff::new(&old, &new, request)?;
+            let old = pairing::read_program(old_path)?;
+            let new = pairing::read_program(new_path)?;
+            let diff = Diff::new(&old, &new, request, figures)?;
             suite.warnings.extend(old.warning.into_iter().chain(new.warning));
             suite.warnings.extend(diff.warnings.iter().map(|warning| format!("{name}: {warning}")));
             suite.profiles.insert(name.clone(), diff);
@@ -46,7 +51,8 @@ impl SuiteDiff {
         match format {
             DiffFormat::Text => self.parts(|name| format!("{}:", one_line(name)), Diff::text),
             DiffFormat::Markdown => {
-                self.parts(|name| format!("### {}\n", markdown::code(name)), Diff::markdown)
+                let parts = self.parts(|name| format!("### {}\n", markdown::code(name)), Diff::markdown);
+                markdown::within_limit(&parts, "")
             }
             DiffFormat::Json => as_json(self),
         }

@@ -136,7 +136,7 @@ impl Socket {
             Err(errno) => return Err(errno),
         };
         self.close_host_side();
-        k.warn(format!("{obstacle}, so only profiled processes can reach it"));
+        k.warn_of_host(format!("{obstacle}, so only profiled processes can reach it"));
         Ok(inet)
     }
 
