@@ -186,7 +186,7 @@ impl Sites {
         if let Some(&site) = self.mixed_sites.get(stack) {
             return site;
         }
-        let site = self.trimming.apply(frames, stack).map(|kept| tree.intern(kept));
+        let site = self.trimming.apply(frames, stack).map(|kept| tree.intern(&kept));
         self.mixed_sites.insert(stack.into(), site);
         site
     }
@@ -266,7 +266,7 @@ impl Sites {
         }
         stack.reverse();
         match self.trimming.apply(frames, &stack) {
-            Some(kept) => TrimmedStack::Site(tree.intern(kept)),
+            Some(kept) => TrimmedStack::Site(tree.intern(&kept)),
             None => TrimmedStack::Ignored,
         }
     }

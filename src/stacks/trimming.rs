@@ -1,5 +1,7 @@
 //! Massif's rules for which frames of a stack go into the profile. `Sites` applies them once to each stack.
 
+use std::borrow::Cow;
+
 use super::frames::{BELOW_MAIN, Frames};
 use crate::profile::FrameId;
 
@@ -17,8 +19,8 @@ const C_ALLOCATION_FUNCTIONS: [&str; 9] = [
     "__builtin_vec_new",
 ];
 
-/// Says how many of a stack's frames to keep, from the innermost on, or `None` to ignore it.
-pub type StackCut = fn(&Frames, &[FrameId]) -> Option<usize>;
+/// Gives those of a stack's frames that are to be kept, or `None` to ignore it.
+pub type StackCut = fn(&Frames, &[FrameId]) -> Option<Vec<FrameId>>;
 
 /// `--depth`, `--alloc-fn` and `--ignore-fn`.
 pub struct Trimming {
@@ -131,14 +133,16 @@ impl Trimming {
     }
 
     /// The frames that go into the profile, or `None` for a stack to ignore.
-    pub(super) fn apply<'a>(&self, frames: &Frames, stack: &'a [FrameId]) -> Option<&'a [FrameId]> {
-        let stack = &stack[..self.cut.map_or(Some(stack.len()), |cut| cut(frames, stack))?];
+    pub(super) fn apply<'a>(&self, frames: &Frames, stack: &'a [FrameId]) -> Option<Cow<'a, [FrameId]>> {
         let first = stack.iter().position(|&frame| !self.drops(frames, frame))?;
         if self.ignores(frames, &stack[first..]) {
             return None;
         }
         let last = last_shown(frames, stack).clamp(first, first + self.depth - 1);
-        Some(&stack[first..=last])
+        match self.cut {
+            Some(cut) => cut(frames, &stack[first..=last]).map(Cow::Owned),
+            None => Some(Cow::Borrowed(&stack[first..=last])),
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 //! Outside a test nothing is counted, so the profile has none of the harness's blocks.
 
 mod hooks;
+mod python;
 mod stacks;
 mod suite;
-mod tables;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -39,10 +39,18 @@ pub struct Tests {
     /// The process and the thread in which the harness has begun the open test.
     runner: Option<(SpaceId, Pid)>,
     has_allocated: bool,
-    /// A block that may be a dict's new table. The next event tells.
-    undecided: Option<(LiveBlock, ScopeSet, ProgramTime)>,
-    /// The new tables of dicts that are older than their tests.
+    /// Python's latest block. Only the next event tells what it is.
+    undecided: Option<NewBlock>,
+    /// The live blocks that are not in the ledger.
     excused: FxHashSet<BlockId>,
+}
+
+#[derive(Clone, Copy)]
+struct NewBlock {
+    live: LiveBlock,
+    scope: ScopeSet,
+    space: SpaceId,
+    time: ProgramTime,
 }
 
 impl Tests {
@@ -68,13 +76,29 @@ impl Tests {
         }
     }
 
-    /// `freed` is the block that goes in the event after the undecided one came.
-    fn decide(&mut self, freed: Option<LiveBlock>) {
-        let Some((new, scope, then)) = self.undecided.take() else { return };
-        if freed.is_some_and(|old| old.is_ignored() && tables::is_table_size(old.block.requested)) {
-            self.excused.insert(new.id);
-        } else {
-            self.ledger.add(new.id, new.block, scope, &self.sets, then);
+    fn enter_undecided(&mut self) {
+        if let Some(NewBlock { live, scope, time, .. }) = self.undecided.take() {
+            self.ledger.add(live.id, live.block, scope, &self.sets, time);
+        }
+    }
+
+    /// `next` is the event after the undecided block came.
+    fn decide(&mut self, next: &BlockChange, space: SpaceId) {
+        let Some(NewBlock { live, space: own_space, .. }) = self.undecided else { return };
+        let frees_older_table = next.new.is_none()
+            && next.old.is_some_and(|old| old.is_ignored() && python::is_table_size(old.block.requested));
+        if frees_older_table && python::is_table_size(live.block.requested) {
+            self.undecided = None;
+            self.excused.insert(live.id);
+            return;
+        }
+        self.enter_undecided();
+        if own_space == space
+            && self.excused.len() < python::MOST_CACHED_NAMES
+            && python::is_name(&live, next.memory)
+        {
+            self.ledger.remove(live.id, live.block, false);
+            self.excused.insert(live.id);
         }
     }
 
@@ -115,15 +139,20 @@ impl Analysis for Tests {
     }
 
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {
-        self.decide(change.old.filter(|_| change.new.is_none()));
+        self.decide(change, context.space());
         if let Some(old) = change.released() {
             self.remove(old, false);
         }
         let Some(new) = change.new.filter(|new| !new.is_ignored()) else { return };
         self.has_allocated = true;
-        self.undecided = Some((new, self.current_scope(), context.scene.now));
-        if self.suite.plan.harness != Harness::Pytest || !tables::is_table_size(new.block.requested) {
-            self.decide(None);
+        self.undecided = Some(NewBlock {
+            live: new,
+            scope: self.current_scope(),
+            space: context.space(),
+            time: context.scene.now,
+        });
+        if self.suite.plan.harness != Harness::Pytest {
+            self.enter_undecided();
         }
     }
 
@@ -177,7 +206,7 @@ impl Analysis for Tests {
                 self.end(context);
             }
             ProcessEvent::Gone(released) => {
-                self.decide(None);
+                self.enter_undecided();
                 released.iter().for_each(|&old| self.remove(old, true));
                 self.hooks.retain(|&(own, _), _| own != space);
                 if self.runner.is_some_and(|(own, _)| own == space) {
@@ -190,7 +219,7 @@ impl Analysis for Tests {
 
     fn store(&self, draft: &mut Draft, account: &AccountState) {
         let mut all = self.clone();
-        all.decide(None);
+        all.enter_undecided();
         let instructions = self.suite.instructions(account.now.instructions);
         for name in instructions.keys() {
             let scope = all.sets.named(name, None);

@@ -28,19 +28,18 @@ pub fn cut_for(harness: Harness) -> Option<StackCut> {
     }
 }
 
-/// The innermost frame that is no library's decides. Stacks end at the user's outermost frame, which keeps files small.
-fn cut(stack: &[FrameId], author: impl Fn(FrameId) -> Author) -> Option<usize> {
-    let authors = Vec::from_iter(stack.iter().map(|&frame| author(frame)));
-    let Some(deciding) = authors.iter().position(|author| *author != Author::Library) else {
-        return Some(stack.len());
+/// The innermost frame that is no library's decides. To keep files small, only the first and the last of the library's
+/// frames before it stay, and after it only the user's.
+fn cut(stack: &[FrameId], author: impl Fn(FrameId) -> Author) -> Option<Vec<FrameId>> {
+    let libraries = stack.iter().take_while(|&&frame| author(frame) == Author::Library).count();
+    let (inner, outer) = stack.split_at(libraries);
+    let is_tests = match outer.first().map(|&frame| author(frame)) {
+        Some(Author::Caller) => !inner.is_empty(),
+        deciding => deciding != Some(Author::Harness),
     };
-    match authors[deciding] {
-        Author::User => {
-            authors.iter().rposition(|author| *author == Author::User).map(|outermost| outermost + 1)
-        }
-        Author::Caller if deciding > 0 => Some(deciding),
-        _ => None,
-    }
+    let mut kept = Vec::from_iter(inner.first().into_iter().chain(inner.iter().skip(1).next_back()).copied());
+    kept.extend(outer.iter().filter(|&&frame| author(frame) == Author::User));
+    is_tests.then_some(kept)
 }
 
 fn author_outside_harness(frames: &Frames, frame: FrameId) -> Author {
@@ -66,6 +65,7 @@ fn gos_author(frames: &Frames, frame: FrameId) -> Author {
     match frames.function(frame).and_then(|name| name.strip_prefix("testing.")) {
         // The function that `go test` writes to call the harness is no library's.
         _ if frames.function(frame) == Some("main.main") => Author::Library,
+        Some("tRunner" | "runExample") => Author::Caller,
         Some(_) => Author::Harness,
         None => author_outside_harness(frames, frame),
     }
