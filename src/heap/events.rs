@@ -53,6 +53,9 @@ pub trait Analysis: Any {
     ) {
     }
 
+    /// A runtime has put some whole pages of its heap's mappings to another use.
+    fn pages_repurposed(&mut self, pages: &Range<Addr>, usage: PageUse, context: &Context) {}
+
     /// No process holds a frame any more.
     fn frame_freed(&mut self, frame: PageFrame) {}
 
@@ -145,6 +148,12 @@ impl BlockChange<'_> {
     pub fn released(&self) -> Option<LiveBlock> {
         self.old.filter(|_| !self.is_old_kept)
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PageUse {
+    Heap,
+    Stacks,
 }
 
 /// When a process can be looked at.

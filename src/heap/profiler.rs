@@ -302,6 +302,9 @@ impl Profiler {
 
     /// A thread has made a client request. RAX points to it, and the answer goes in RDX.
     pub fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Vec<Duty> {
+        if self.owners.runtimes.is_own_request(Addr(regs.rip)) {
+            return Vec::new();
+        }
         self.offer(Occasion::Anywhere, regs, memory, scene);
         match Request::read(regs, memory).and_then(|request| self.answer(&request, memory, scene)) {
             Ok(Answer { value, duties }) => {

@@ -1,11 +1,13 @@
 //! Enters allocations in the books, under the call stack that made them, and tells the analyses. Every owner of blocks
 //! calls it.
 
+use std::ops::Range;
+
 use emumassif_syscalls::{Addr, Memory};
 
 use super::account::Account;
 use super::books::Charged;
-use super::events::{BlockChange, Interests};
+use super::events::{BlockChange, Interests, PageUse};
 use super::live_blocks::{BlockId, LiveBlock};
 use super::process::Process;
 use super::scene::Scene;
@@ -72,6 +74,18 @@ impl<'a> Recorder<'a> {
     /// Has a runtime told whenever a thread gets to `address`.
     pub fn watch_for_runtime(&self, address: Addr) {
         self.process.watch(address, Subscribers::RUNTIME);
+    }
+
+    /// A runtime has put some whole pages of its heap's mappings to another use.
+    pub fn repurposed(&self, pages: Range<Addr>, usage: PageUse) {
+        let Self { account, process, scene, .. } = *self;
+        account.analyses.tell(
+            Interests::PAGES,
+            (&account.books.borrow(), process, scene),
+            |analysis, context| {
+                analysis.pages_repurposed(&pages, usage, context);
+            },
+        );
     }
 
     /// Has the profiler told when the call that the recorder is at returns.

@@ -67,6 +67,11 @@ pub trait Runtime: BlockOwner {
         false
     }
 
+    /// Whether a client request from this address only repeats what the runtime is seen to do.
+    fn is_own_request(&self, _: Addr) -> bool {
+        false
+    }
+
     /// A thread has called an allocator. The call is served only after [`Reaction::Proceed`].
     fn before_allocator_call(&mut self, _: &mut Registers, _: &mut Memory, _: Scene) -> Reaction {
         Reaction::Proceed
@@ -155,6 +160,10 @@ impl Runtimes {
 
     pub fn is_tearing_down(&self, memory: &Memory) -> bool {
         self.followed.iter().any(|followed| followed.runtime.is_tearing_down(memory))
+    }
+
+    pub fn is_own_request(&self, address: Addr) -> bool {
+        self.followed.iter().any(|followed| followed.runtime.is_own_request(address))
     }
 
     /// Every `malloc` comes through here, so a process without a followed runtime pays for one comparison.

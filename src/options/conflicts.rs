@@ -37,7 +37,6 @@ const CONFLICTS: &[Conflict] = &[
         those: &[PAGES, NO_HEAP],
         reason: "it is about heap blocks",
     },
-    Conflict { these: &[RETAINERS, LEAKS], those: &[GO], reason: "it would call Go's garbage lost" },
     Conflict {
         these: &[RESIDENT],
         those: &[("--allocator=replace", |o| o.allocators.policy == Policy::Replace)],

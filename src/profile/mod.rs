@@ -15,6 +15,7 @@ mod real_inputs;
 pub mod resident;
 pub mod retainers;
 mod schedule;
+pub mod tasks;
 mod tree;
 
 pub use at_peak::AtPeak;

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::json::SIZE_LIMIT;
+use super::tasks::TaskGroup;
 
 /// These are fields of the JSON profile itself. Without `--retainers` it has none of them.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub struct Retention {
     /// What is wasted at `retainers_moment`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waste: Option<Waste>,
+    /// Those at the exit, or at the instant of a snapshot. The stuck ones come first, and then the largest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub goroutines: Vec<TaskGroup>,
 }
 
 /// The instant at which the peak's graph was taken. Its bytes are within 5% of the exact peak's.

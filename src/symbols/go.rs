@@ -5,13 +5,20 @@ mod build;
 mod function;
 mod module_data;
 mod sources;
+mod stack_maps;
+mod types;
+
+use std::cell::OnceCell;
+use std::ops::Range;
 
 use super::ElfFile;
 use super::elf::until_nul;
 pub use build::GoBuild;
 pub use function::{GoFrame, GoFunction};
-use module_data::ModuleData;
+use module_data::{ModuleData, ModuleFields, ModuleParts};
 use sources::Sources;
+pub use stack_maps::{GoPointerMap, GoStackMaps};
+pub use types::{GoField, GoKind, GoType, GoTypeId};
 
 // These are the offsets of the 64-bit fields of `pcHeader`.
 const HEADER_FUNCTION_COUNT: usize = 8;
@@ -31,30 +38,16 @@ struct Format {
     magic: u32,
     /// The offset of the flags in a function's record. Three bytes later its arrays of tables begin.
     flags: usize,
-    /// The index of `gofunc` among the words of `moduledata`.
-    function_data: usize,
     /// The size of an `inlinedCall`, and the offsets of two of its fields.
     inlined_size: usize,
     inlined_name: usize,
     inlined_parent: usize,
 }
 
-const GO_1_18: Format = Format {
-    magic: 0xffff_fff0,
-    flags: 37,
-    function_data: 38,
-    inlined_size: 20,
-    inlined_name: 12,
-    inlined_parent: 16,
-};
-const GO_1_20: Format = Format {
-    magic: 0xffff_fff1,
-    flags: 41,
-    function_data: 40,
-    inlined_size: 16,
-    inlined_name: 4,
-    inlined_parent: 8,
-};
+const GO_1_18: Format =
+    Format { magic: 0xffff_fff0, flags: 37, inlined_size: 20, inlined_name: 12, inlined_parent: 16 };
+const GO_1_20: Format =
+    Format { magic: 0xffff_fff1, flags: 41, inlined_size: 16, inlined_name: 4, inlined_parent: 8 };
 
 /// Its methods take addresses as they were linked.
 pub struct GoTables {
@@ -73,8 +66,11 @@ pub struct GoTables {
     /// Each function's start and the offset of its record, and then the end of the last.
     index: &'static [[u8; 8]],
     records: &'static [u8],
-    /// Where the lists of inlined calls are. A newer Go than we know may have moved the field that says so.
-    function_data: Option<&'static [u8]>,
+    /// Where its `moduledata` is.
+    pub module_address: u64,
+    module_words: Vec<u64>,
+    /// A newer Go than we know has these only if its debug information says where they are.
+    parts: OnceCell<ModuleParts>,
     sources: Option<Sources>,
 }
 
@@ -90,9 +86,8 @@ fn long_word(bytes: &[u8], offset: usize) -> Option<u64> {
 
 impl GoTables {
     pub(super) fn find(elf: &ElfFile) -> Option<Self> {
-        let ModuleData { format, tables, text_start, function_data } = ModuleData::find(elf)?;
+        let ModuleData { format, tables, text_start, address, words } = ModuleData::find(elf)?;
         let build = GoBuild::of(elf);
-        let is_too_new = build.as_ref().is_some_and(|build| build.known_release().is_none());
         let part = |offset| tables.get(long_word(tables, offset)? as usize..);
         let records = part(HEADER_FUNCTIONS)?;
         let (index, _) = records.as_chunks();
@@ -107,11 +102,35 @@ impl GoTables {
             runs: part(HEADER_RUNS)?,
             index: index.get(..=long_word(tables, HEADER_FUNCTION_COUNT)? as usize)?,
             records,
-            function_data: (!is_too_new).then_some(function_data),
+            module_address: address,
+            module_words: words,
+            parts: OnceCell::new(),
             sources: None,
         };
         found.sources = Sources::of(&found);
         Some(found)
+    }
+
+    /// Finds the parts that `moduledata` leads to. Debug information is slow to read, so `offset_of` is asked for the
+    /// fields only of a release that we do not know, or of a plugin, which does not name its release.
+    pub(super) fn locate_parts(&self, elf: &ElfFile, offset_of: impl Fn(&str, &str) -> Option<u64>) {
+        let fields = match self.build.as_ref().map(GoBuild::known_release) {
+            Some(Some(release)) => Some(ModuleFields::of(release)),
+            Some(None) => ModuleFields::declared(offset_of),
+            None => ModuleFields::declared(offset_of).or_else(|| ModuleFields::likeliest(&self.module_words)),
+        };
+        if let Some(parts) = fields.and_then(|fields| fields.parts(&self.module_words, elf)) {
+            self.parts.get_or_init(|| parts);
+        }
+    }
+
+    /// Where the descriptors of its types lie.
+    pub fn type_descriptors(&self) -> Option<Range<u64>> {
+        Some(self.parts.get()?.types.clone())
+    }
+
+    fn function_data(&self) -> Option<&'static [u8]> {
+        Some(self.parts.get()?.function_data)
     }
 
     fn function(&self, position: usize) -> Option<GoFunction<'_>> {
@@ -135,6 +154,13 @@ impl GoTables {
 
     fn name(&self, offset: usize) -> Option<&'static [u8]> {
         self.names.get(offset..).map(until_nul)
+    }
+
+    /// Whether a package is `main`, or another of the main module's.
+    pub fn is_users_package(&self, path: &str) -> bool {
+        let module = self.build.as_ref().and_then(|build| build.main_module.as_deref());
+        let within = module.and_then(|module| path.strip_prefix(module));
+        path == "main" || within.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// Whether a source file is not the user's own. Returns `None` for one that Go's tools do not answer for.

@@ -27,9 +27,12 @@ use emumassif_syscalls::{Addr, MappedFile, RangeMap};
 pub use debug_file::DebugPlaces;
 use debug_file::DebugSearch;
 pub use demangle::{UNNUMBERED_CLOSURE, demangle};
-pub use dwarf::{FrameValues, LocalVariable, Member, Record, TypeId, TypeKind, Types, VariableValue, tidy};
+pub use dwarf::{
+    FrameValues, GoDebugInfo, GoLocal, LocalVariable, Member, Record, TypeId, TypeKind, Types, VariableValue,
+    tidy,
+};
 pub use elf::{ElfFile, SectionReader, Storage, Symbol};
-pub use go::{GoBuild, GoFrame, GoFunction};
+pub use go::{GoBuild, GoField, GoFrame, GoFunction, GoKind, GoPointerMap, GoStackMaps, GoType, GoTypeId};
 pub use object::Object;
 pub use range_index::RangeIndex;
 pub use source::{SourceLine, is_library_source};

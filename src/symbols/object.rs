@@ -12,7 +12,7 @@ use std::rc::Rc;
 use emumassif_syscalls::MappedFile;
 
 use super::debug_file::{self, DebugFile, DebugSearch};
-use super::dwarf::{Dwarf, FunctionNest, SplitFiles, VariableInfo};
+use super::dwarf::{Dwarf, FunctionNest, GoDebugInfo, SplitFiles, VariableInfo};
 use super::functions::FunctionIndex;
 use super::go::GoTables;
 use super::integrity::Integrity;
@@ -63,7 +63,12 @@ impl Object {
             variable_symbols: OnceCell::new(),
             variable_info: OnceCell::new(),
         };
-        Some(Box::leak(Box::new(object)))
+        let object: &'static Self = Box::leak(Box::new(object));
+        if let Some(tables) = &object.go_tables {
+            tables
+                .locate_parts(&object.elf, |record, field| GoDebugInfo::of(object)?.offset_of(record, field));
+        }
+        Some(object)
     }
 
     pub(super) fn is_for(&self, file: &MappedFile) -> bool {

@@ -213,6 +213,19 @@ impl Census {
         true
     }
 
+    pub fn resident_within(&self, range: &Range<Addr>) -> Vec<Addr> {
+        let zones =
+            self.zones.range(zone_key(range.start)..).take_while(|&(&key, _)| key <= zone_key(range.end));
+        let pages = zones.flat_map(|(&key, zone)| {
+            let base = Addr(key * ZONE_BYTES);
+            let part = range.start.max(base).0..range.end.min(base + ZONE_BYTES).0;
+            part.step_by(PAGE_SIZE as usize)
+                .map(Addr)
+                .filter(|&page| zone.pages[page_index(page)].source.is_some())
+        });
+        pages.collect()
+    }
+
     /// Adds a block, perhaps in place of one that was resized. Returns who mapped its first page, if that is resident.
     pub fn add_block(
         &mut self,

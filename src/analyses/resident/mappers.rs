@@ -3,11 +3,13 @@
 //! A *mapper* is a call stack that maps memory for one purpose. What we learn of one of its mappings, such as that
 //! blocks are placed there, goes for all of them, and for the peak that has passed.
 
+use std::ops::Range;
+
 use emumassif_syscalls::{Addr, MappingKind, Memory, NewMapping, RangeMap};
 use rustc_hash::FxHashMap;
 
 use crate::heap::Origin;
-use crate::heap::events::Context;
+use crate::heap::events::{Context, PageUse};
 use crate::profile::resident::ResidentParts;
 use crate::profile::{CallTree, FrameId, SiteId};
 use crate::stacks::Frames;
@@ -87,6 +89,8 @@ struct Mapper {
 pub(super) struct Mappers {
     /// A region stays after it is unmapped, since no page is touched there before the next one takes its place.
     regions: RangeMap<Region>,
+    /// The pages that a runtime has taken from its heap's mappings for stacks.
+    lent_to_stacks: RangeMap<MapperId>,
     mappers: Vec<Mapper>,
     /// Each mapper is filed under the purpose that it first seemed to have.
     ids: FxHashMap<(SiteId, Purpose), MapperId>,
@@ -99,6 +103,7 @@ impl Default for Mappers {
     fn default() -> Self {
         Self {
             regions: RangeMap::default(),
+            lent_to_stacks: RangeMap::default(),
             mappers: vec![Mapper { site: SiteId::ROOT, purpose: Purpose::Other }],
             ids: FxHashMap::default(),
             mappings_made: 0,
@@ -121,11 +126,7 @@ impl Mappers {
             (_, None) => Purpose::Static,
             (_, Some(site)) => self.purpose_of(mapping, site, is_in_call, frames),
         };
-        let site = site.unwrap_or(SiteId::ROOT);
-        let mapper = *self.ids.entry((site, purpose)).or_insert_with(|| {
-            self.mappers.push(Mapper { site, purpose });
-            MapperId(self.mappers.len() as u32 - 1)
-        });
+        let mapper = self.id_of(site.unwrap_or(SiteId::ROOT), purpose);
         self.mappings_made = self.mappings_made.wrapping_add(1);
         let number = if mapping.kind == MappingKind::Heap { BRK_MAPPING } else { self.mappings_made };
         let region = Region {
@@ -134,6 +135,21 @@ impl Mappers {
         };
         self.regions.remove(mapping.start..mapping.end);
         self.regions.insert(mapping.start..mapping.end, region);
+    }
+
+    fn id_of(&mut self, site: SiteId, purpose: Purpose) -> MapperId {
+        *self.ids.entry((site, purpose)).or_insert_with(|| {
+            self.mappers.push(Mapper { site, purpose });
+            MapperId(self.mappers.len() as u32 - 1)
+        })
+    }
+
+    pub fn repurpose(&mut self, pages: Range<Addr>, usage: PageUse) {
+        self.lent_to_stacks.remove(pages.clone());
+        if usage == PageUse::Stacks {
+            let mapper = self.id_of(SiteId::ROOT, Purpose::Stack);
+            self.lent_to_stacks.insert(pages, mapper);
+        }
     }
 
     /// The purpose of private memory that the program has mapped.
@@ -177,7 +193,8 @@ impl Mappers {
     }
 
     pub fn source_of(&self, page: Addr) -> PageSource {
-        self.regions.get(page).map_or(PageSource::UNKNOWN, |(_, region)| region.source)
+        let source = self.regions.get(page).map_or(PageSource::UNKNOWN, |(_, region)| region.source);
+        self.lent_to_stacks.get(page).map_or(source, |(_, &mapper)| PageSource { mapper, ..source })
     }
 
     pub fn count(&self) -> usize {

@@ -11,6 +11,8 @@ mod pins;
 pub(super) mod summary;
 mod timeline;
 
+use std::ops::Range;
+
 use census::{Census, Instant, Peaks};
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, PageChange, PageFrame, SpaceId};
 use frames::FrameCharges;
@@ -19,7 +21,8 @@ use pins::Explanation;
 use timeline::Timeline;
 
 use crate::heap::events::{
-    AccountState, Analysis, BlockChange, Context, Fork, Interests, PerProcess, ProcessEvent, ProcessHeap,
+    AccountState, Analysis, BlockChange, Context, Fork, Interests, PageUse, PerProcess, ProcessEvent,
+    ProcessHeap,
 };
 use crate::heap::{BlockId, Origin};
 use crate::profile::resident::{Resident, ResidentParts, ResidentSample};
@@ -276,6 +279,17 @@ impl Analysis for ResidentMemory {
             self.change_tree_page(context.space(), change);
         } else {
             self.change_own_page(context.space(), change);
+        }
+    }
+
+    fn pages_repurposed(&mut self, pages: &Range<Addr>, usage: PageUse, context: &Context) {
+        self.advance(context);
+        let space = context.space();
+        self.process(space).mappers.repurpose(pages.clone(), usage);
+        // A resident page comes anew, so that the peak keeps it as it was then.
+        for page in self.process(space).census.resident_within(pages) {
+            self.release(space, page);
+            self.touch(space, page);
         }
     }
 

@@ -9,6 +9,7 @@ mod contents;
 mod erased;
 mod evidence;
 mod globals;
+mod goroutines;
 mod lost;
 mod orphans;
 mod owners;
@@ -121,6 +122,8 @@ impl Analysis for Retainers {
         let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted };
         let findings = search.run();
         self.present.add_roots(findings.roots, context);
+        self.present
+            .add_tasks(graph.runtimes.iter().flat_map(|objects| objects.tasks(graph)).collect(), context);
 
         let profile = &context.books.profile;
         self.is_present_the_peak =
@@ -136,5 +139,6 @@ impl Analysis for Retainers {
             draft.json.retention = results.as_peak(instructions, draft);
         }
         draft.json.retention.retainers_at_exit = Some(self.present.roots(draft));
+        draft.json.retention.goroutines = self.present.tasks();
     }
 }

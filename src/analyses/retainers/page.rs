@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::goroutines;
 use super::summary::{guess_note, rivals_note};
 use crate::naming::names::shorten;
 use crate::profile::retainers::Retainer;
@@ -31,6 +32,7 @@ fn parts(run: &RunRecord, baseline: Option<&RunRecord>) -> Vec<Part> {
         let old_roots = old.and_then(|old| old.retainers_at_exit.as_deref());
         parts.push(part(run, end_phrase(run.json.finished), run.json.at_exit.bytes, roots, old_roots));
     }
+    parts.extend(goroutines::part(&retention.goroutines, end_phrase(run.json.finished)));
     parts
 }
 

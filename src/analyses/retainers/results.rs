@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 
 use crate::heap::events::Context;
 use crate::profile::retainers::{GraphMoment, Retainer, Retention, StackBytes, Waste, WastedBytes};
+use crate::profile::tasks::TaskGroup;
 use crate::profile::{Draft, SiteId};
 
 #[derive(Clone, Default)]
 pub struct Results {
     roots: Vec<Retainer>,
     waste: Waste,
+    tasks: Vec<TaskGroup>,
 }
 
 impl Results {
@@ -39,6 +41,19 @@ impl Results {
         self.waste.unreferred.stacks.extend(waste.unreferred.stacks);
     }
 
+    pub fn add_tasks(&mut self, groups: Vec<TaskGroup>, context: &Context) {
+        let process =
+            context.books.processes.as_ref().map(|shares| shares.process(context.space()).root_name());
+        self.tasks.extend(groups.into_iter().map(|group| TaskGroup { process: process.clone(), ..group }));
+    }
+
+    /// The stuck ones come first, and then the largest.
+    pub fn tasks(&self) -> Vec<TaskGroup> {
+        let mut groups = self.tasks.clone();
+        groups.sort_by_key(|group| Reverse((group.kind.is_stuck, group.bytes())));
+        groups
+    }
+
     /// The largest comes first.
     pub fn roots(&self, draft: &Draft) -> Vec<Retainer> {
         let mut roots = self.roots.clone();
@@ -58,12 +73,12 @@ impl Results {
         Retention {
             retainers: Some(self.roots(draft)),
             retainers_moment: Some(GraphMoment { bytes, blocks, instructions }),
-            retainers_at_exit: None,
             waste: Some(Waste {
                 unwritten: summed(&self.waste.unwritten, draft),
                 duplicate: summed(&self.waste.duplicate, draft),
                 unreferred: summed(&self.waste.unreferred, draft),
             }),
+            ..Retention::default()
         }
     }
 }

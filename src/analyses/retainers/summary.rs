@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::goroutines;
 use super::rows::MOST_RIVALS;
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
@@ -249,6 +250,7 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
             view,
         ));
     }
+    sections.extend(goroutines::section(json, view));
     if json.hidden_leaks.is_some()
         && let Some(first) = sections.first_mut()
     {

@@ -8,6 +8,7 @@ use emumassif_syscalls::{Addr, Memory};
 
 use super::{Graph, Roots};
 use crate::heap::live_blocks::LiveBlocks;
+use crate::profile::tasks::TaskGroup;
 
 /// What a runtime needs to read its objects. It is kept with a moment's roots, and may be used long after.
 pub trait ObjectReader {
@@ -35,6 +36,16 @@ pub trait Objects {
 
     /// What a row should count for a block, if anything.
     fn item(&self, graph: &Graph, block: usize, entry: Entry) -> Option<Item>;
+
+    /// Whether nothing is known of what an entry leads to, so that its row is best named by its allocator.
+    fn is_unexplained(&self, _: Entry) -> bool {
+        false
+    }
+
+    /// The tasks that it schedules itself, if it counts those.
+    fn tasks(&self, _: &Graph) -> Vec<TaskGroup> {
+        Vec::new()
+    }
 
     /// What its collector would free, given which blocks its roots lead to.
     fn garbage(&self, graph: &Graph, is_reached: &[bool]) -> Garbage;

@@ -32,7 +32,7 @@ pub enum Pause {
 pub struct ThreadRoots {
     pub thread: ActingThread,
     pub regs: Registers,
-    pause: Pause,
+    pub pause: Pause,
 }
 
 impl ThreadRoots {

@@ -15,6 +15,18 @@ const SWEEP: &str = "runtime.(*sweepLocked).sweep";
 /// This is the allocator's own step that takes a slot, which is always inlined.
 const TAKE_SLOT: &str = "runtime.nextFreeFast";
 
+/// We hear of calls to these if the program has them. Nothing that the profile counts depends on them.
+const SIDE_CALLS: [(&str, HeapCall); 4] = [
+    ("runtime.allgadd", HeapCall::AddGoroutine),
+    ("runtime.(*mheap).allocManual", HeapCall::MakeStackSpan),
+    ("runtime.(*mheap).freeManual", HeapCall::FreeManualSpan),
+    ("runtime.persistentalloc", HeapCall::MakeQueue),
+];
+/// The other callers want spans for the collector's work.
+const STACK_MAKERS: [&str; 2] = ["runtime.stackalloc", "runtime.stackpoolalloc"];
+/// These take memory outside the heap, to hold the finalizers and cleanups that are due.
+const QUEUE_MAKERS: [&str; 2] = ["runtime.queuefinalizer", "runtime.(*cleanupQueue).enqueue"];
+
 /// These say no more than `malloc` would, so stacks start at their callers.
 const PLAIN_ALLOCATION_FUNCTIONS: [&str; 5] = [
     "runtime.newobject",
@@ -32,6 +44,14 @@ pub enum HeapCall {
     MakeSpan,
     /// Its argument points to a pointer to the `mspan`.
     Sweep,
+    /// Its argument is a new `g`, which is never freed.
+    AddGoroutine,
+    /// It returns a new `mspan` that the collector does not manage.
+    MakeStackSpan,
+    /// Its second argument is such an `mspan`.
+    FreeManualSpan,
+    /// It returns as many bytes as its argument says, which are never freed.
+    MakeQueue,
 }
 
 impl HeapCall {
@@ -41,6 +61,9 @@ impl HeapCall {
         }
         if name == SWEEP.as_bytes() {
             return Some(Self::Sweep);
+        }
+        if let Some(&(_, call)) = SIDE_CALLS.iter().find(|(known, _)| known.as_bytes() == name) {
+            return Some(call);
         }
         // A closure has a dot after its function's name.
         let part = name.strip_prefix(ALLOCATE.as_bytes())?;
@@ -85,8 +108,27 @@ impl HeapFunctions {
         self.code.iter().map(|(code, call)| (code.start, *call))
     }
 
-    pub fn is_in_allocator(&self, address: Addr) -> bool {
-        self.code.iter().any(|(code, call)| *call == HeapCall::Allocate && code.contains(&address))
+    /// Whether a call that returns to `address` tells us anything then.
+    pub fn is_return_wanted(&self, call: HeapCall, address: Addr) -> bool {
+        let is_in = |names: &[&str]| {
+            let caller = function_at(self.module, address);
+            caller.is_some_and(|caller| names.iter().any(|name| name.as_bytes() == caller.name()))
+        };
+        match call {
+            // When one part of the allocator returns to another, that one returns the same.
+            HeapCall::Allocate => {
+                !self.code.iter().any(|(code, call)| *call == HeapCall::Allocate && code.contains(&address))
+            }
+            HeapCall::MakeSpan | HeapCall::Sweep => true,
+            HeapCall::AddGoroutine | HeapCall::FreeManualSpan => false,
+            HeapCall::MakeStackSpan => is_in(&STACK_MAKERS),
+            HeapCall::MakeQueue => is_in(&QUEUE_MAKERS),
+        }
+    }
+
+    /// Whether `address` lies in the package `runtime`.
+    pub fn is_in_runtime(&self, address: Addr) -> bool {
+        function_at(self.module, address).is_some_and(|function| function.name().starts_with(b"runtime."))
     }
 
     /// The first frame from `cursor` outwards that says what an object is for.
@@ -99,6 +141,10 @@ impl HeapFunctions {
         }
         cursor
     }
+}
+
+pub fn function_at(module: Module, address: Addr) -> Option<GoFunction<'static>> {
+    module.object.go_tables()?.function_at(module.linked(address))
 }
 
 /// A call that has been inlined cannot be watched.
@@ -118,7 +164,7 @@ fn check_nothing_is_inlined(function: &GoFunction) -> Result<(), String> {
 /// The size of the frame at `address`, if that is in the allocator or in a function that only calls it.
 fn size_if_plain(module: Module, address: Addr) -> Option<i32> {
     let linked = module.linked(address);
-    let function = module.object.go_tables()?.function_at(linked)?;
+    let function = function_at(module, address)?;
     let name = function.name();
     let is_plain = HeapCall::of(name) == Some(HeapCall::Allocate)
         || PLAIN_ALLOCATION_FUNCTIONS.iter().any(|plain| plain.as_bytes() == name);

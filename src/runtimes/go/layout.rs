@@ -1,6 +1,10 @@
 //! Reads the runtime's `mspan`, whose fields have moved between releases.
 
+use std::ops::Range;
+
 use emumassif_syscalls::{Addr, Memory};
+
+use crate::symbols::GoDebugInfo;
 
 /// Spans are made of pages of this size.
 pub const GO_PAGE_SIZE: u64 = 8192;
@@ -11,13 +15,11 @@ const MOST_SHARED_PAGES: u64 = 16;
 /// No span is as large as the address space.
 const MOST_PAGES: u64 = (1 << 47) / GO_PAGE_SIZE;
 
-// These are the offsets of `startAddr` and `npages`.
-const START: u64 = 24;
-const PAGES: u64 = 32;
-
-/// The offsets of `nelems`, `gcmarkBits`, `allocCount` and `elemsize`.
+/// The offsets of `startAddr`, `npages`, `nelems`, `gcmarkBits`, `allocCount` and `elemsize`.
 #[derive(Clone, Copy)]
 pub struct SpanLayout {
+    start: u64,
+    pages: u64,
     slots: u64,
     marks: u64,
     taken: u64,
@@ -59,17 +61,37 @@ pub fn word(memory: &Memory, address: Addr) -> Option<u64> {
 impl SpanLayout {
     pub fn of(release: u32) -> Self {
         match release {
-            ..=20 => Self { slots: 56, marks: 80, taken: 96, slot_size: 104 },
-            21 => Self { slots: 56, marks: 80, taken: 104, slot_size: 112 },
-            22.. => Self { slots: 50, marks: 72, taken: 96, slot_size: 104 },
+            ..=20 => Self { start: 24, pages: 32, slots: 56, marks: 80, taken: 96, slot_size: 104 },
+            21 => Self { start: 24, pages: 32, slots: 56, marks: 80, taken: 104, slot_size: 112 },
+            22.. => Self { start: 24, pages: 32, slots: 50, marks: 72, taken: 96, slot_size: 104 },
         }
+    }
+
+    /// That of a release which we do not know.
+    pub fn declared(info: GoDebugInfo) -> Option<Self> {
+        let offset = |field| info.offset_of("runtime.mspan", field);
+        Some(Self {
+            start: offset("startAddr")?,
+            pages: offset("npages")?,
+            slots: offset("nelems")?,
+            marks: offset("gcmarkBits")?,
+            taken: offset("allocCount")?,
+            slot_size: offset("elemsize")?,
+        })
+    }
+
+    /// The pages of any span, even one that has no slots.
+    pub fn extent(self, span: Addr, memory: &Memory) -> Option<Range<Addr>> {
+        let start = word(memory, span + self.start).filter(|start| start.is_multiple_of(GO_PAGE_SIZE))?;
+        let pages = word(memory, span + self.pages).filter(|pages| (1..MOST_PAGES).contains(pages))?;
+        Some(Addr(start)..Addr(start.checked_add(pages * GO_PAGE_SIZE)?))
     }
 
     /// Returns `None` if what is at `span` is no `mspan`.
     pub fn shape(self, span: Addr, memory: &Memory) -> Option<SpanShape> {
         let shape = SpanShape {
-            start: Addr(word(memory, span + START)?),
-            pages: word(memory, span + PAGES)?,
+            start: Addr(word(memory, span + self.start)?),
+            pages: word(memory, span + self.pages)?,
             // The field was once wider, but its value always fitted.
             slots: u16::from_le_bytes(memory.peek_in_page(span + self.slots)?),
             slot_size: word(memory, span + self.slot_size)?,

@@ -1,7 +1,9 @@
 //! Works out where a local variable is, from DWARF's expression and a frame's registers.
 
+use std::ops::Range;
+
 use emumassif_syscalls::Addr;
-use gimli::{DwAt, Encoding, EvaluationResult, Expression, Piece, Value};
+use gimli::{DwAt, Encoding, EvaluationResult, Expression, Operation, Piece, Value};
 
 use super::entry::DebugEntry;
 use super::until_error;
@@ -26,6 +28,23 @@ pub enum VariableValue {
     At(Addr),
     /// It lies in registers or in pieces. Those that are lost read as zeros.
     Bytes(Vec<u8>),
+}
+
+/// A call whose registers and memory are unknown, and whose caller's stack pointer is zero.
+struct AnyFrame;
+
+impl FrameValues for AnyFrame {
+    fn register(&self, _: u16) -> Option<u64> {
+        None
+    }
+
+    fn cfa(&self) -> Option<Addr> {
+        Some(Addr::NULL)
+    }
+
+    fn word(&self, _: Addr) -> u64 {
+        0
+    }
 }
 
 /// A variable's place while one instruction runs.
@@ -53,6 +72,27 @@ impl Location {
             frame_base: expression_at(function, gimli::DW_AT_frame_base, address),
             encoding: variable.unit.raw().encoding(),
         })
+    }
+
+    /// The parts of a variable of Go's that lie in any call's frame. Each has its offsets in the variable, and its
+    /// start's from the caller's stack pointer. A variable in one piece has no end.
+    pub fn parts_in_frame(&self) -> Option<Vec<(Range<u64>, u64)>> {
+        let mut operations = self.expression.operations(self.encoding);
+        if until_error(|| operations.next()).any(|operation| matches!(operation, Operation::Deref { .. })) {
+            return None;
+        }
+        let mut parts = Vec::new();
+        let mut start = 0_u64;
+        // Go's frame base is the caller's stack pointer.
+        for piece in self.pieces(self.expression, Some(0), &AnyFrame)? {
+            let end =
+                piece.size_in_bits.map_or(u64::MAX, |bits| start.saturating_add(bits / u64::from(u8::BITS)));
+            if let gimli::Location::Address { address } = piece.location {
+                parts.push((start..end, address));
+            }
+            start = end;
+        }
+        Some(parts)
     }
 
     pub fn evaluate(&self, size: u64, frame: &dyn FrameValues) -> Option<VariableValue> {

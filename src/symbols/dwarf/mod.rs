@@ -5,6 +5,7 @@
 mod concrete;
 mod entry;
 mod globals;
+mod go;
 mod inlined;
 mod lines;
 mod locals;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 use super::{ElfFile, RangeIndex, SectionReader, SourceLine};
 use entry::DebugEntry;
 pub(super) use globals::VariableInfo;
+pub use go::{GoDebugInfo, GoLocal};
 pub use locals::LocalVariable;
 pub use locations::{FrameValues, VariableValue};
 pub(super) use split::SplitFiles;

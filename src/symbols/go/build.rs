@@ -21,7 +21,7 @@ pub struct GoBuild {
 
 impl GoBuild {
     /// The second numbers of the versions whose runtimes we know. `scripts/go-versions` checks each.
-    pub const KNOWN_RELEASES: RangeInclusive<u32> = 19..=26;
+    pub const KNOWN_RELEASES: RangeInclusive<u32> = 19..=27;
 
     pub fn of(elf: &ElfFile) -> Option<Self> {
         let section = elf.section(".go.buildinfo");
@@ -54,11 +54,15 @@ impl GoBuild {
         }
     }
 
-    /// The 19 of `go1.19.8`, if we know that release's runtime.
-    pub fn known_release(&self) -> Option<u32> {
+    /// The 19 of `go1.19.8`.
+    pub fn release(&self) -> Option<u32> {
         let (_, rest) = self.version.split_once("go1.")?;
-        let digits = rest.split(|letter: char| !letter.is_ascii_digit()).next()?;
-        digits.parse().ok().filter(|release| Self::KNOWN_RELEASES.contains(release))
+        rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    }
+
+    /// The same, if we know that release's runtime.
+    pub fn known_release(&self) -> Option<u32> {
+        self.release().filter(|release| Self::KNOWN_RELEASES.contains(release))
     }
 
     /// The entries of `GOEXPERIMENT`.

@@ -112,7 +112,11 @@ impl Owners<'_> {
                 Some(Contents { view, ..Contents::UNTYPED })
             }
         };
-        let row = self.row_after(source.row(), steps);
+        let mut row = self.row_after(source.row(), steps);
+        if self.graph.runtimes[runtime].is_unexplained(entry) {
+            let is_in_source = source.block().is_some() && steps.is_empty();
+            row = self.labelled_row(if is_in_source { source } else { Source::Unnamed(row) }, block, row);
+        }
         let mut edge = Edge { claim, ..self.plain_edge(block, row, contents.unwrap_or(Contents::UNTYPED)) };
         if let Some(item) = self.item_of(&edge).filter(|item| item.is_users) {
             edge.row = self.rows.holder_of(&item, row);
