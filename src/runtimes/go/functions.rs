@@ -14,6 +14,8 @@ const MAKE_SPAN: &str = "runtime.(*mheap).alloc";
 const SWEEP: &str = "runtime.(*sweepLocked).sweep";
 /// This is the allocator's own step that takes a slot, which is always inlined.
 const TAKE_SLOT: &str = "runtime.nextFreeFast";
+/// With `-tags valgrind`, the runtime makes its client requests through this.
+const MAKE_REQUEST: &str = "runtime.valgrindClientRequest";
 
 /// We hear of calls to these if the program has them. Nothing that the profile counts depends on them.
 const SIDE_CALLS: [(&str, HeapCall); 4] = [
@@ -75,6 +77,7 @@ impl HeapCall {
 pub struct HeapFunctions {
     module: Module,
     code: Vec<(Range<Addr>, HeapCall)>,
+    request_makers: Vec<Range<Addr>>,
     /// For each address that a stack has started with, the frame's size if stacks leave it out.
     left_out: FxHashMap<Addr, Option<i32>>,
 }
@@ -84,7 +87,12 @@ impl HeapFunctions {
     pub fn find(module: Module) -> Result<Self, String> {
         let tables = module.object.go_tables().ok_or("has no table of Go's functions that we can read")?;
         let mut code = Vec::new();
+        let mut request_makers = Vec::new();
         for function in tables.functions() {
+            let extent = module.loaded(function.code.start)..module.loaded(function.code.end);
+            if function.name() == MAKE_REQUEST.as_bytes() {
+                request_makers.push(extent.clone());
+            }
             let call = HeapCall::of(function.name());
             if call != Some(HeapCall::Allocate) {
                 check_nothing_is_inlined(&function)?;
@@ -93,7 +101,7 @@ impl HeapFunctions {
             if let Some(call) = call
                 && !function.is_generated()
             {
-                code.push((module.loaded(function.code.start)..module.loaded(function.code.end), call));
+                code.push((extent, call));
             }
         }
         for name in [ALLOCATE, MAKE_SPAN, SWEEP] {
@@ -101,7 +109,7 @@ impl HeapFunctions {
                 return Err(format!("has no function {name}"));
             }
         }
-        Ok(Self { module, code, left_out: FxHashMap::default() })
+        Ok(Self { module, code, request_makers, left_out: FxHashMap::default() })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (Addr, HeapCall)> {
@@ -126,9 +134,8 @@ impl HeapFunctions {
         }
     }
 
-    /// Whether `address` lies in the package `runtime`.
-    pub fn is_in_runtime(&self, address: Addr) -> bool {
-        function_at(self.module, address).is_some_and(|function| function.name().starts_with(b"runtime."))
+    pub fn is_in_request_maker(&self, address: Addr) -> bool {
+        self.request_makers.iter().any(|code| code.contains(&address))
     }
 
     /// The first frame from `cursor` outwards that says what an object is for.

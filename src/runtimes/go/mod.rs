@@ -241,7 +241,7 @@ impl Runtime for GoHeap {
 
     /// With `-tags valgrind`, the runtime announces the objects that we count already.
     fn is_own_request(&self, address: Addr) -> bool {
-        self.functions.is_in_runtime(address)
+        self.functions.is_in_request_maker(address)
     }
 
     fn blind_spots(&self) -> Vec<String> {

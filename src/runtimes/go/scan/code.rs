@@ -41,6 +41,7 @@ struct Local {
 pub struct Code {
     /// This is the real function's.
     pub name: &'static [u8],
+    is_entry: bool,
     pub frame: GoFrame,
     pub argument_bytes: Option<u64>,
     pub maps: GoStackMaps,
@@ -107,10 +108,7 @@ impl<'a> CodeCache<'a> {
 
     /// For the address at which a goroutine will go on. That follows a call, unless the goroutine has not begun.
     pub fn before(&mut self, address: Addr) -> Option<Rc<Code>> {
-        let module = self.modules.find(address)?;
-        let is_entry = function_at(module, address)
-            .is_some_and(|function| function.code.start == module.linked(address));
-        self.at(if is_entry { address } else { address - 1 })
+        self.at(address).filter(|code| code.is_entry).or_else(|| self.at(address - 1))
     }
 
     fn read(&self, address: Addr) -> Option<Code> {
@@ -122,6 +120,7 @@ impl<'a> CodeCache<'a> {
         let declared = debug_info.map(|info| info.locals_at(linked)).unwrap_or_default();
         Some(Code {
             name: function.name(),
+            is_entry: linked == function.code.start,
             frame: function.frame_at(linked),
             argument_bytes: function.argument_bytes(),
             maps: function.stack_maps_at(linked),

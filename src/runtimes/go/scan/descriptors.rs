@@ -95,7 +95,7 @@ impl Descriptor<'_> {
         }
         // One that is being made is a variable's address, and a finished one lies outside the program's file.
         let made = self.image.pointer(mask);
-        (!made.is_null() && !self.image.module.extent().contains(&made)).then_some(made)
+        (!made.is_null() && !self.image.is_static(made)).then_some(made)
     }
 
     fn name(self, section: &Range<Addr>) -> Option<String> {
@@ -143,9 +143,8 @@ impl Descriptor<'_> {
 /// The program's structs by their names. No table lists them all, so they are known by their looks.
 pub fn find_structs(image: Image) -> FxHashMap<String, GoTypeId> {
     let section = section(image);
-    let bytes = image.module.object.elf().map(|elf| elf.bytes_at(image.module.linked(section.start)));
-    let kinds =
-        bytes.unwrap_or_default().iter().take((section.end - section.start) as usize).skip(KIND as usize);
+    let bytes = image.file.bytes_at(image.module.linked(section.start));
+    let kinds = bytes.iter().take((section.end - section.start) as usize).skip(KIND as usize);
     let mut structs = FxHashMap::default();
     for (index, kind) in (0..).zip(kinds.step_by(WORD_BYTES as usize)) {
         let descriptor = Descriptor { address: section.start + index * WORD_BYTES, image };

@@ -65,13 +65,16 @@ fn rank_of(name: &str, module: Module) -> Rank {
     }
 }
 
-fn module_at(address: Addr, graph: &Graph) -> Option<Module> {
+fn module_at(address: Addr, image: Image, graph: &Graph) -> Option<Module> {
+    if image.is_static(address) {
+        return Some(image.module);
+    }
     graph.modules.iter().find(|module| module.extent().contains(&address))
 }
 
 fn variable_at(address: Addr, heap: &Heap, graph: &Graph) -> Option<Variable> {
     let paths = heap.paths(graph);
-    let module = module_at(address, graph)?;
+    let module = module_at(address, paths.image, graph)?;
     let linked = module.linked(address);
     let debug_info = paths.types.debug_info.filter(|_| module == paths.image.module);
     let declared = debug_info.and_then(|info| info.global_before(linked)).and_then(|(start, variable)| {
@@ -103,7 +106,12 @@ fn live_words(heap: &Heap, graph: &Graph) -> BTreeMap<Addr, Word> {
                 }
             });
         }
-        for index in (0..section.masked_words).filter(|&index| image.bit(section.mask, index)) {
+        // The runtime has written all of a real mask.
+        let is_written =
+            |index: &u64| graph.memory.peek_page(section.mask + index / u64::from(u8::BITS)).is_some();
+        for index in
+            (0..section.masked_words).take_while(is_written).filter(|&index| image.bit(section.mask, index))
+        {
             let address = section.extent.start + index * WORD_BYTES;
             let pointer = image.pointer(address);
             let is_to_data =
@@ -125,8 +133,9 @@ pub fn variables(heap: &Heap, graph: &Graph) -> RankedRoots {
             variables.extend(variable_at(address, heap, graph));
         }
     }
+    let image = heap.paths(graph).image;
     let unnamed = |address| {
-        let path = module_at(address, graph).unwrap_or(heap.landmarks.module).object.path().to_string_lossy();
+        let path = module_at(address, image, graph).unwrap_or(image.module).object.path().to_string_lossy();
         (Rank::UnnamedGlobal, step(format!("(unnamed global in {})", object_name(&path)), None))
     };
     Area { heap, graph, words }.into_roots(&variables, unnamed)

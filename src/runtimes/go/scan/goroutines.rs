@@ -108,6 +108,12 @@ impl<'a> Goroutine<'a> {
         threads.iter().find(|thread| !record.is_null() && u64::try_from(thread.thread.id.0) == Ok(id))
     }
 
+    /// Whether its thread is between goroutines and not idle. It may then be firing a timer that nothing else holds.
+    pub fn is_scheduling(self) -> bool {
+        let of_thread = |field| self.image.word(self.field(self.records.goroutine.thread) + field);
+        of_thread(self.records.thread.goroutine) == 0 && of_thread(self.records.thread.processor) != 0
+    }
+
     pub fn stop(self, thread: Option<&ThreadRoots>) -> Stop {
         let fields = &self.records.goroutine;
         let saved = Stop::AtCall { pc: self.field(fields.saved_pc), sp: self.field(fields.saved_sp) };
@@ -159,7 +165,10 @@ impl<'a> Goroutine<'a> {
     }
 }
 
-/// What may be the address of the record that a thread is running on, which is the scheduler's if the thread is idle.
-pub fn current_record(thread: &ThreadRoots, image: Image) -> Addr {
-    image.pointer(thread.thread.pointer - WORD_BYTES)
+/// The record that a thread is running on, which is the scheduler's if the thread has no goroutine. Go keeps it in R14,
+/// and just below the thread's pointer unless it is a library.
+pub fn current<'a>(thread: &ThreadRoots, records: &'a Records, image: Image<'a>) -> Option<Goroutine<'a>> {
+    let candidates = [image.pointer(thread.thread.pointer - WORD_BYTES), Addr(thread.regs.r14)];
+    let mut candidates = candidates.into_iter().map(|record| Goroutine::new(record, records, image));
+    candidates.find(|candidate| candidate.thread(std::slice::from_ref(thread)).is_some())
 }

@@ -13,6 +13,7 @@ use super::types::Types;
 use crate::heap::LiveBlocks;
 use crate::heap::graph::objects::{Entry, Hold, Shape, Step, Target};
 use crate::heap::graph::{Graph, WORD_BYTES, for_each_word};
+use crate::symbols::ElfFile;
 
 /// The runtime's names for a map's groups start so.
 const GROUP_NAMES: [&str; 2] = ["map.group[", "map.bucket["];
@@ -45,6 +46,7 @@ pub struct Heap {
     pub landmarks: Landmarks,
     pub arenas: Arenas,
     pub records: Records,
+    file: &'static ElfFile,
     types: Types,
     pub spans: Vec<Span>,
     /// These are in the order of the blocks.
@@ -81,7 +83,16 @@ impl Heap {
             roles[block] = Role::Unfinished;
         }
         let has_foreign_blocks = roles.contains(&Role::Foreign);
-        Some(Self { landmarks: landmarks.clone(), arenas, records, types, spans, roles, has_foreign_blocks })
+        Some(Self {
+            landmarks: landmarks.clone(),
+            arenas,
+            records,
+            file: image.file,
+            types,
+            spans,
+            roles,
+            has_foreign_blocks,
+        })
     }
 
     pub fn manages(&self, block: usize) -> bool {
@@ -94,7 +105,10 @@ impl Heap {
     }
 
     pub fn paths<'a>(&'a self, graph: &Graph<'a>) -> Paths<'a> {
-        Paths { types: &self.types, image: Image { memory: graph.memory, module: self.landmarks.module } }
+        Paths {
+            types: &self.types,
+            image: Image { memory: graph.memory, module: self.landmarks.module, file: self.file },
+        }
     }
 
     fn span_of(&self, block: usize) -> Option<&Span> {
@@ -149,6 +163,8 @@ impl Heap {
         let pointers =
             self.arenas.pointers_of(slot, span, &self.records.span, self.landmarks.release, paths.image);
         let form = Form::from(entry.shape);
+        // Whatever a goroutine's record holds, its stack is the better answer for.
+        let firmest = if let Role::Goroutine(_) = self.roles[block] { Hold::Incidental } else { Hold::Sure };
         let mut steps = Vec::new();
         for_each_word(slot..slot + span.shape.slot_size, graph.memory, |word, pointer| {
             let evidence = match self.is_pointer(&pointers, slot, word, paths) {
@@ -158,14 +174,17 @@ impl Heap {
             };
             steps.clear();
             let mut lead = paths.lead_at(form, entry.pointer, word, &mut steps);
-            if let (None, &Pointers::Typed(descriptor, start)) = (lead, &pointers) {
-                steps.retain(|step| step.type_name.is_none());
+            let has_field = steps.iter().any(|step| step.type_name.is_some());
+            if let (None, false, &Pointers::Typed(descriptor, start)) = (lead, has_field, &pointers) {
                 lead = paths.lead_at(own_form(descriptor, paths), start, word, &mut steps);
             }
             // These forms say nothing of any one word.
             let is_unknown = evidence == Evidence::Number && matches!(form, Form::Unasked | Form::Plain);
             if let Some(target) = self.target(graph, pointer, evidence, lead.filter(|_| !is_unknown)) {
-                visit(&steps, target);
+                visit(
+                    &steps,
+                    Target { hold: if target.hold < firmest { target.hold } else { firmest }, ..target },
+                );
             }
         });
     }

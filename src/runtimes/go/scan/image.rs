@@ -3,22 +3,28 @@
 use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashSet;
 
-use crate::symbols::Module;
+use crate::symbols::{ElfFile, Module};
 
 /// A page that the guest has never touched is read from the program's file, or is zeros.
 #[derive(Clone, Copy)]
 pub struct Image<'a> {
     pub memory: &'a Memory,
     pub module: Module,
+    /// Asking the module for this costs a syscall.
+    pub file: &'static ElfFile,
 }
 
 impl Image<'_> {
     /// They must lie within one page, as an aligned number does.
     #[inline]
     fn bytes<const COUNT: usize>(self, address: Addr) -> [u8; COUNT] {
-        let from_file =
-            || self.module.object.elf()?.bytes_at(self.module.linked(address)).first_chunk().copied();
+        let from_file = || self.file.bytes_at(self.module.linked(address)).first_chunk().copied();
         self.memory.peek_in_page(address).or_else(from_file).unwrap_or([0; COUNT])
+    }
+
+    /// Whether an address lies in the program's own code or data.
+    pub fn is_static(self, address: Addr) -> bool {
+        self.file.extent().contains(&self.module.linked(address))
     }
 
     pub fn byte(self, address: Addr) -> u8 {

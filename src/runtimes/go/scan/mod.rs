@@ -88,17 +88,15 @@ impl Landmarks {
 
 impl ObjectReader for Landmarks {
     fn survey(&self, blocks: &LiveBlocks, roots: &Roots, memory: &Memory) -> Box<dyn Objects> {
-        let image = Image { memory, module: self.module };
+        let Some(file) = self.module.object.elf() else { return Box::new(Unread) };
+        let image = Image { memory, module: self.module, file };
         let Some(heap) = Heap::new(self, blocks, image) else { return Box::new(Unread) };
         let mut own_memory = heap.arenas.extents(memory);
         own_memory.extend(globals::sections(&heap.records, image).into_iter().map(|section| section.extent));
-        let current = roots.threads.iter().map(|thread| goroutines::current_record(thread, image));
-        let all = self
-            .goroutines
-            .iter()
-            .copied()
-            .chain(current)
-            .map(|record| Goroutine::new(record, &heap.records, image));
+        let current =
+            roots.threads.iter().filter_map(|thread| goroutines::current(thread, &heap.records, image));
+        let all =
+            self.goroutines.iter().map(|&record| Goroutine::new(record, &heap.records, image)).chain(current);
         own_memory.extend(all.filter_map(|goroutine| goroutine.threads_dead_stack(&roots.threads)));
         Box::new(GoObjects { heap, own_memory })
     }
@@ -113,6 +111,7 @@ impl GoObjects {
     fn shared_roots(&self, graph: &Graph) -> RankedRoots {
         let mut roots = globals::variables(&self.heap, graph);
         roots.extend(globals::bookkeeping(&self.heap, graph));
+        roots.extend(stacks::schedulers_roots(&self.heap, graph));
         roots
     }
 

@@ -40,6 +40,8 @@ pub struct ThreadFields {
     pub scheduler: u64,
     pub signal_handler: u64,
     pub vdso_sp: u64,
+    pub goroutine: u64,
+    pub processor: u64,
 }
 
 /// These are of `sudog`.
@@ -151,6 +153,8 @@ impl Records {
                 scheduler: thread.offset("g0")?,
                 signal_handler: thread.offset("gsignal")?,
                 vdso_sp: thread.offset("vdsoSP")?,
+                goroutine: thread.offset("curg")?,
+                processor: thread.offset("p")?,
             },
             wait: WaitFields {
                 // Since Go 1.26 the collector may hide the pointer, and then only this copy is left.

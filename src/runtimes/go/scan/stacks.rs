@@ -7,7 +7,7 @@ use std::rc::Rc;
 use emumassif_syscalls::Addr;
 
 use super::code::{Author, Call, Code, CodeCache};
-use super::goroutines::{Goroutine, Stop};
+use super::goroutines::{self, Goroutine, Stop};
 use super::heap::{Evidence, Heap};
 use super::roots::{Area, Rank, RankedRoots, Word};
 use super::types::step;
@@ -19,6 +19,7 @@ use crate::symbols::{GoFrame, GoPointerMap};
 const INJECTED: [&[u8]; 4] =
     [b"runtime.asyncPreempt", b"runtime.sigpanic", b"runtime.sigpanic0", b"runtime.debugCallV2"];
 const UNPLACED: &str = "(a goroutine's stack)";
+const SCHEDULER: &str = "(the scheduler's stacks)";
 
 pub struct Frame {
     pub code: Rc<Code>,
@@ -132,6 +133,19 @@ impl Stack {
         roots.extend(targets.map(|target| (rank, Root { steps: vec![innermost.clone()], target })));
         roots
     }
+}
+
+/// What the threads hold that are between goroutines.
+pub fn schedulers_roots(heap: &Heap, graph: &Graph) -> RankedRoots {
+    let mut words = Vec::new();
+    for thread in &graph.roots.threads {
+        let current = goroutines::current(thread, &heap.records, heap.paths(graph).image);
+        if let Some(scheduler) = current.filter(|current| current.is_scheduling()) {
+            words.extend(loose_words(scheduler, Some(thread), graph));
+        }
+    }
+    let targets = words.iter().filter_map(|word| heap.target(graph, word.pointer, word.evidence, None));
+    targets.map(|target| (Rank::Bookkeeping, Root { steps: vec![step(SCHEDULER, None)], target })).collect()
 }
 
 /// What a goroutine holds outside its own stack.
