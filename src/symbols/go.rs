@@ -4,6 +4,7 @@
 mod build;
 mod function;
 mod module_data;
+mod names;
 mod sources;
 mod stack_maps;
 mod types;
@@ -16,6 +17,7 @@ use super::elf::until_nul;
 pub use build::GoBuild;
 pub use function::{GoFrame, GoFunction};
 use module_data::{ModuleData, ModuleFields, ModuleParts};
+pub use names::{go_package_of, short_go_name};
 use sources::Sources;
 pub use stack_maps::{GoPointerMap, GoStackMaps};
 pub use types::{GoField, GoKind, GoType, GoTypeId};
@@ -161,6 +163,12 @@ impl GoTables {
         let module = self.build.as_ref().and_then(|build| build.main_module.as_deref());
         let within = module.and_then(|module| path.strip_prefix(module));
         path == "main" || within.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Whether a package is the standard library's. Other modules' paths start with a domain.
+    pub fn is_standard_package(&self, path: &str) -> bool {
+        let first = path.split('/').next().unwrap_or(path);
+        !first.is_empty() && !first.contains('.') && first != "cmd" && !self.is_users_package(path)
     }
 
     /// Whether a source file is not the user's own. Returns `None` for one that Go's tools do not answer for.

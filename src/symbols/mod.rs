@@ -32,7 +32,10 @@ pub use dwarf::{
     tidy,
 };
 pub use elf::{ElfFile, SectionReader, Storage, Symbol};
-pub use go::{GoBuild, GoField, GoFrame, GoFunction, GoKind, GoPointerMap, GoStackMaps, GoType, GoTypeId};
+pub use go::{
+    GoBuild, GoField, GoFrame, GoFunction, GoKind, GoPointerMap, GoStackMaps, GoType, GoTypeId,
+    go_package_of, short_go_name,
+};
 pub use object::Object;
 pub use range_index::RangeIndex;
 pub use source::{SourceLine, is_library_source};

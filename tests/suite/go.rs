@@ -206,6 +206,12 @@ fn a_later_release_is_read_by_its_debug_information() {
     assert_eq!(figure(&scratch, ".at_exit.bytes"), number_after(&run.stderr, "HeapAlloc"));
     assert_eq!(kept_under(&scratch, &["main.push", "main.main"]), 50_000 * 48);
     run.assert_said("2,400,000 B  main.head: *main.node, 50,000 x main.node");
+
+    // Only the stack maps tell that a buffer in a frame is dead.
+    let scratch = built("holders.go", "");
+    edit_guest(&scratch, &[("go1.19", "go1.99")]);
+    let run = profile(&scratch, "--go=yes --retainers=yes ./edited");
+    assert_live_bytes_are_gos(&stored(&scratch), &run);
 }
 
 #[test]
@@ -258,6 +264,7 @@ fn paths_lead_from_variables_through_each_kind_of_holder() {
         ("main.callback -> (closure main.counter.func1)", 5),
         ("main.queue -> input", 4),
         ("main.anything -> main.Config -> blob", 3),
+        ("main.recent -> Value -> main.Job -> input", 9),
         ("main.config -> blob", 2),
         ("main.huge -> tail", 1),
     ] {
@@ -381,6 +388,7 @@ fn a_snapshot_at_any_instant_calls_nothing_live_garbage() {
             format!(".frames as $frames | .stacks as $stacks | [{garbage} | select({is_kept})] | length");
         assert_eq!(kept_under(&scratch, &["main.kept"]) / MIB, 6);
         assert_eq!(figure(&scratch, &filter), 0);
+        assert!(stored(&scratch)["hidden_leaks"].is_null());
         assert_eq!(figure(&scratch, "[.goroutines[] | select(.stuck)] | length"), 0);
     }
 }

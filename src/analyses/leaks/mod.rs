@@ -274,7 +274,11 @@ impl Analysis for LeakCheck {
 
     fn scan(&mut self, scan: Scan, graph: &Graph, heap: &dyn ProcessHeap, context: &Context) {
         self.has_scanned = true;
-        self.hidden_leaks = self.hidden_leaks.max(graph.roots.hidden_leaks);
+        // No dangling pointer can claim a runtime's object.
+        let is_managed = |block| graph.manager_of(block).is_some();
+        if graph.runtimes.is_empty() || !(0..graph.blocks.count()).all(is_managed) {
+            self.hidden_leaks = self.hidden_leaks.max(graph.roots.hidden_leaks);
+        }
         let mut verdicts = std::mem::take(&mut self.verdicts);
         self.judge(graph, heap, context, |id, verdict| {
             if scan.is_snapshot {

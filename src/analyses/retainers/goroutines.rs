@@ -27,7 +27,7 @@ fn whereabouts(group: &TaskGroup) -> String {
 }
 
 fn origin(group: &TaskGroup) -> String {
-    let starter = group.kind.started_by.as_ref().map_or("C".to_owned(), ToString::to_string);
+    let starter = group.kind.started_by.as_ref().map_or("the runtime".to_owned(), ToString::to_string);
     let process = group.process.as_ref().map(|process| format!(" in {process}")).unwrap_or_default();
     format!("started by {starter}{process}")
 }

@@ -7,7 +7,7 @@ use gimli::{DebugInfoOffset, DwAt};
 use super::VariableInfo;
 use super::entry::DebugEntry;
 use super::locations::Location;
-use crate::symbols::{GoField, GoKind, GoType, GoTypeId, Object, Storage};
+use crate::symbols::{GoField, GoKind, GoType, GoTypeId, Object, Storage, go_package_of};
 
 const KIND: DwAt = DwAt(0x2900);
 const ELEMENT: DwAt = DwAt(0x2902);
@@ -96,7 +96,13 @@ fn size_and_kind(entry: &DebugEntry) -> Option<(u64, GoKind)> {
         (gimli::DW_TAG_subroutine_type, _) => GoKind::Function,
         (gimli::DW_TAG_pointer_type, _) => target().map_or(GoKind::UnsafePointer, GoKind::Pointer),
         (gimli::DW_TAG_array_type, _) => GoKind::Array(target()?),
-        (gimli::DW_TAG_structure_type, _) => GoKind::Struct(fields_of(entry)),
+        (gimli::DW_TAG_structure_type, _) => {
+            // A struct without a name is spelt out, with spaces.
+            let name = entry.name()?;
+            let package =
+                Some(go_package_of(&name)).filter(|package| *package != name && !package.contains(' '));
+            GoKind::Struct { fields: fields_of(entry), package: package.unwrap_or_default().to_owned() }
+        }
         _ => GoKind::Scalar,
     };
     Some((size, kind))

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use super::short_go_name;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum GoTypeId {
     /// This is the offset of its entry in the debug information.
@@ -24,8 +26,11 @@ pub enum GoKind {
     String,
     Slice(GoTypeId),
     Array(GoTypeId),
-    /// The fields are in the order of their offsets.
-    Struct(Vec<GoField>),
+    /// The fields are in the order of their offsets. The package is a whole path, or empty if it is unknown.
+    Struct {
+        fields: Vec<GoField>,
+        package: String,
+    },
     /// A group is a struct with room for eight entries. Before Go 1.24 it is called a bucket.
     Map {
         value: GoTypeId,
@@ -59,30 +64,16 @@ impl GoType {
     pub const STRUCT: u8 = 25;
     pub const UNSAFE_POINTER: u8 = 26;
 
-    /// Packages lose their directories, as in the source, so that both sources give a type one name.
+    /// `name` may have its packages' directories, as it does in debug information.
     pub fn new(name: &str, size: u64, kind: GoKind) -> Self {
-        let is_separator = |letter: char| !letter.is_alphanumeric() && !"./-_~%".contains(letter);
-        let parts = name.split_inclusive(is_separator).filter_map(|part| part.rsplit('/').next());
-        Self { name: String::from_iter(parts).replace("go.shape.", "").into(), size, kind }
+        Self { name: short_go_name(name).into(), size, kind }
     }
 
     pub fn fields(&self) -> &[GoField] {
-        if let GoKind::Struct(fields) = &self.kind { fields } else { &[] }
+        if let GoKind::Struct { fields, .. } = &self.kind { fields } else { &[] }
     }
 
     pub fn field(&self, name: &str) -> Option<&GoField> {
         self.fields().iter().find(|field| *field.name == *name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_lose_their_packages_directories() {
-        let name = |whole| GoType::new(whole, 0, GoKind::Scalar).name;
-        assert_eq!(&*name("map[net/netip.Addr][]*a.org/b-c/shop.Cart"), "map[netip.Addr][]*shop.Cart");
-        assert_eq!(&*name("sync/atomic.Pointer[go.shape.int]"), "atomic.Pointer[int]");
     }
 }

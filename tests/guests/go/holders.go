@@ -1,9 +1,9 @@
 // Keeps a different number of 64 KiB buffers in each kind of holder, and leaves garbage behind.
-// It prints HeapAlloc after a collection, and then waits for its input if it has an argument.
+// It prints HeapAlloc after a collection.
 package main
 
 import (
-	"os"
+	"container/list"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
@@ -60,6 +60,7 @@ var (
 	queue    []*Job
 	names    map[string]bool
 	huge     *Huge
+	recent   = list.New()
 	// The collector follows none of these.
 	number  uintptr
 	numbers []uintptr
@@ -105,6 +106,9 @@ func fill() {
 		}
 		if i < 10 {
 			jobs <- Job{buffer()}
+		}
+		if i < 9 {
+			recent.PushBack(&Job{buffer()})
 		}
 		if i < 6 {
 			bound.pages = append(bound.pages, buffer())
@@ -158,9 +162,6 @@ func main() {
 	runtime.ReadMemStats(&figures)
 	litter()
 	println("HeapAlloc", figures.HeapAlloc)
-	if len(os.Args) > 1 {
-		os.Stdin.Read(make([]byte, 1))
-	}
 	// The linker would drop what nothing reads.
 	if store.Size()+callback()+method() == 0 {
 		println(anything, tree, config.Load(), huge)

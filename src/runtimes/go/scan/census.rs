@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
-use super::code::{Author, Call, Code};
-use super::globals::package_of;
+use super::code::{Author, Call};
 use super::goroutines::Goroutine;
 use super::stacks::Stack;
 use crate::heap::graph::Graph;
 use crate::profile::tasks::{TaskGroup, TaskKind};
+use crate::symbols::go_package_of;
 
 /// Every wait ends in this function.
 const PARK: &[u8] = b"runtime.gopark";
@@ -50,14 +50,15 @@ pub struct Member {
 fn telling_call(calls: &[&Call]) -> Option<usize> {
     calls.iter().position(|call| call.author == Author::User).or_else(|| {
         let first = calls.iter().rfind(|call| call.author == Author::Library).or(calls.last())?;
-        let is_alike = |call: &&Call| package_of(&call.place.function) == package_of(&first.place.function);
+        let is_alike =
+            |call: &&Call| go_package_of(&call.place.function) == go_package_of(&first.place.function);
         if first.author == Author::Runtime { Some(calls.len() - 1) } else { calls.iter().position(is_alike) }
     })
 }
 
 impl Member {
-    /// `starter` is the code that has its `go` statement.
-    pub fn new(goroutine: Goroutine, stack: &Stack, starter: Option<&Code>, pointers: Vec<Addr>) -> Self {
+    /// `starter` is the call that has its `go` statement.
+    pub fn new(goroutine: Goroutine, stack: &Stack, starter: Option<&Call>, pointers: Vec<Addr>) -> Self {
         let parker = match &stack.frames[..] {
             [park, parker, ..] if park.code.name == PARK && !goroutine.can_run() => parker.code.name,
             _ => &[],
@@ -74,7 +75,6 @@ impl Member {
             None if goroutine.can_run() => (RUNNING.to_owned(), Wait::Other),
             None => (callee.map_or(WAITING, String::as_str).to_owned(), Wait::Other),
         };
-        let starter = starter.and_then(|code| code.calls.first());
         let kind = TaskKind {
             started_by: starter.map(|call| call.place.clone()),
             stopped_in: telling.map(|index| calls[index].place.clone()),

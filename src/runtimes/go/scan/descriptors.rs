@@ -22,6 +22,8 @@ const NAME: u64 = 40;
 const ELEMENT: u64 = 48;
 const MAP_VALUE: u64 = 56;
 const MAP_GROUP: u64 = 64;
+/// Only a struct with unexported fields names this.
+const PACKAGE: u64 = 48;
 const MEMBERS: u64 = 56;
 const MEMBER_COUNT: u64 = 64;
 // These are the offsets in a `StructField`, and its size.
@@ -132,7 +134,9 @@ impl Descriptor<'_> {
             GoType::POINTER => GoKind::Pointer(type_at(ELEMENT)),
             GoType::SLICE => GoKind::Slice(type_at(ELEMENT)),
             GoType::STRING => GoKind::String,
-            GoType::STRUCT => GoKind::Struct(self.fields()),
+            GoType::STRUCT => {
+                GoKind::Struct { fields: self.fields(), package: name_at(Addr(word(PACKAGE)), self.image) }
+            }
             GoType::UNSAFE_POINTER => GoKind::UnsafePointer,
             _ => GoKind::Scalar,
         };

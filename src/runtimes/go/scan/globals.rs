@@ -14,7 +14,7 @@ use super::types::step;
 use crate::heap::graph::objects::{Hold, Root};
 use crate::heap::graph::{Graph, WORD_BYTES, for_each_word};
 use crate::naming::names::object_name;
-use crate::symbols::{Module, Storage};
+use crate::symbols::{Module, Storage, go_package_of};
 
 const FINALIZERS: &str = "(finalizers and cleanups)";
 const UNFINISHED: &str = "(being allocated)";
@@ -48,15 +48,8 @@ pub fn sections(records: &Records, image: Image) -> Vec<Section> {
     sections
 }
 
-/// The package of `net/http.DefaultClient`.
-pub fn package_of(name: &str) -> &str {
-    let before_arguments = name.split('[').next().unwrap_or(name);
-    let last_part = before_arguments.rfind('/').map_or(0, |slash| slash + 1);
-    name[last_part..].find('.').map_or(name, |dot| &name[..last_part + dot])
-}
-
 fn rank_of(name: &str, module: Module) -> Rank {
-    match package_of(name) {
+    match go_package_of(name) {
         "runtime" => Rank::RuntimesGlobal,
         package if module.object.go_tables().is_some_and(|tables| tables.is_users_package(package)) => {
             Rank::UsersGlobal
@@ -177,15 +170,4 @@ pub fn bookkeeping(heap: &Heap, graph: &Graph) -> RankedRoots {
         roots.extend(targets.map(|target| (Rank::Bookkeeping, Root { steps: vec![name.clone()], target })));
     }
     roots
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_package_ends_at_the_first_dot_after_its_directories() {
-        let names = ["main.cache", "a.org/b.(*T).Run.func1", "a.org/b.Map[c.org/d.Key]", "nameless"];
-        assert_eq!(names.map(package_of), ["main", "a.org/b", "a.org/b", "nameless"]);
-    }
 }

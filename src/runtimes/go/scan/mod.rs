@@ -26,7 +26,7 @@ use std::ops::Range;
 
 use arenas::Arenas;
 use census::Member;
-use code::CodeCache;
+use code::{Code, CodeCache};
 use emumassif_syscalls::{Addr, Memory};
 use forms::Form;
 use goroutines::Goroutine;
@@ -46,7 +46,7 @@ use crate::heap::graph::objects::{
 };
 use crate::heap::graph::{Graph, Roots};
 use crate::profile::tasks::TaskGroup;
-use crate::symbols::Module;
+use crate::symbols::{Module, short_go_name};
 
 const GARBAGE: &str = "(garbage)";
 const SPARE_RECORDS: &str = "(records of finished goroutines)";
@@ -139,11 +139,11 @@ impl GoObjects {
             let thread = goroutine.thread(&graph.roots.threads);
             let stack = Stack::unwind(goroutine.stack(), &goroutine.stop(thread), &mut code, graph);
             let mut roots = stack.roots(goroutine, thread, heap, graph);
-            let starter = code.at(goroutine.started_at() - 1);
-            let function =
-                starter.as_ref().and_then(|code| code.calls.first()).map_or("C", |call| &call.place.function);
+            let started_at = code.at(goroutine.started_at() - 1);
+            let starter = started_at.as_deref().and_then(Code::as_starter);
+            let function = short_go_name(starter.map_or("the runtime", |call| &call.place.function));
             roots.push(own_root(&format!("(goroutines started by {function})")));
-            let member = Member::new(goroutine, &stack, starter.as_deref(), pointers_of(&roots));
+            let member = Member::new(goroutine, &stack, starter, pointers_of(&roots));
             visit(roots, Some(member));
         }
     }

@@ -8,7 +8,7 @@ use emumassif_syscalls::Addr;
 use super::descriptors::Descriptor;
 use super::forms::Form;
 use super::image::Image;
-use super::types::{Capture, Types, step};
+use super::types::{Capture, KnownType, Types, step};
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::graph::objects::{Hold, Item, Step};
 use crate::symbols::{GoKind, GoType, GoTypeId};
@@ -63,7 +63,7 @@ pub struct Paths<'a> {
 }
 
 impl Paths<'_> {
-    pub fn get(self, id: GoTypeId) -> Rc<GoType> {
+    pub fn get(self, id: GoTypeId) -> Rc<KnownType> {
         self.types.get(id, self.image)
     }
 
@@ -180,12 +180,18 @@ impl Paths<'_> {
             let offset = word.checked_sub(start).filter(|&offset| offset < current.size)?;
             let length = || read(word.wrapping_add(WORD_BYTES));
             position = match current.kind {
-                GoKind::Struct(_) => {
+                GoKind::Struct { .. } => {
                     if let Some(target) = self.atomic_target(&current) {
                         return Some(Lead::to(Form::Value(target)));
                     }
                     let (name, field) = self.in_field(&current, position)?;
-                    steps.push(step(name, Some(self.get(field.type_id).name.clone())));
+                    let declared = self.get(field.type_id);
+                    if !current.is_standard
+                        || name.starts_with(char::is_uppercase)
+                        || self.is_buffer(&declared)
+                    {
+                        steps.push(step(name, Some(declared.name.clone())));
+                    }
                     field
                 }
                 GoKind::Array(element) => self.in_element(element, start, word)?,
@@ -219,6 +225,15 @@ impl Paths<'_> {
         None
     }
 
+    /// The standard library's unexported fields get no steps, or the way from a server to its handler's data would use
+    /// up a path. Its buffers do, since a path ends there.
+    fn is_buffer(self, field: &GoType) -> bool {
+        match field.kind {
+            GoKind::Slice(element) => matches!(self.get(element).kind, GoKind::Scalar),
+            _ => matches!(field.kind, GoKind::String),
+        }
+    }
+
     /// An `atomic.Pointer[T]` keeps an `unsafe.Pointer`, and mentions `*T` in a field of no size.
     fn atomic_target(self, record: &GoType) -> Option<GoTypeId> {
         let mention = record.fields().first().filter(|_| record.name.starts_with("atomic.Pointer["))?;
@@ -238,13 +253,13 @@ impl Paths<'_> {
         if let GoKind::Pointer(target) = named.kind {
             named = self.get(target);
         }
-        matches!(named.kind, GoKind::Struct(_)).then(|| step(named.name.clone(), None))
+        matches!(named.kind, GoKind::Struct { .. }).then(|| step(named.name.clone(), None))
     }
 
     /// What a row counts for the block that `pointer` leads to.
     pub fn item(self, form: Form, pointer: Addr) -> Option<Item> {
         let (id, count) = match form {
-            Form::Value(id) if matches!(self.get(id).kind, GoKind::Struct(_)) => (id, 1),
+            Form::Value(id) if matches!(self.get(id).kind, GoKind::Struct { .. }) => (id, 1),
             // Bytes are not worth counting.
             Form::Elements(id, Some(count)) if self.get(id).size > 1 => (id, count),
             Form::Channel(id) => (id, self.image.word(pointer + COUNT)),
@@ -255,7 +270,8 @@ impl Paths<'_> {
             _ => return None,
         };
         let counted = self.get(id);
-        let is_users = matches!(counted.kind, GoKind::Struct(_)) && counted.size > 0;
+        let is_users =
+            matches!(counted.kind, GoKind::Struct { .. }) && counted.size > 0 && !counted.is_standard;
         Some(Item { type_name: counted.name.clone(), is_users, count })
     }
 }

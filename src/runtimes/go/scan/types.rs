@@ -1,6 +1,7 @@
 //! The types that one scan has met, from debug information or from the runtime's descriptors.
 
 use std::cell::{OnceCell, RefCell};
+use std::ops::Deref;
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
@@ -10,7 +11,7 @@ use super::descriptors::{self, Descriptor};
 use super::image::Image;
 use crate::heap::graph::objects::Step;
 use crate::runtimes::go::functions::function_at;
-use crate::symbols::{GoDebugInfo, GoField, GoKind, GoType, GoTypeId, Module};
+use crate::symbols::{GoDebugInfo, GoField, GoKind, GoType, GoTypeId, Module, short_go_name};
 
 /// The compiler's function for a method that is bound to its receiver has this after the method's name.
 const BOUND_METHOD: &str = "-fm";
@@ -29,9 +30,24 @@ pub enum Capture {
     Receiver(GoTypeId),
 }
 
+/// A type, and whose it is.
+pub struct KnownType {
+    go_type: GoType,
+    /// It is a struct of the standard library's.
+    pub is_standard: bool,
+}
+
+impl Deref for KnownType {
+    type Target = GoType;
+
+    fn deref(&self) -> &GoType {
+        &self.go_type
+    }
+}
+
 pub struct Types {
     pub debug_info: Option<GoDebugInfo>,
-    known: RefCell<FxHashMap<GoTypeId, Rc<GoType>>>,
+    known: RefCell<FxHashMap<GoTypeId, Rc<KnownType>>>,
     described_structs: OnceCell<FxHashMap<String, GoTypeId>>,
     /// They are keyed by the addresses of their code.
     closures: RefCell<FxHashMap<Addr, Option<Rc<Closure>>>>,
@@ -51,7 +67,7 @@ impl Types {
         }
     }
 
-    pub fn get(&self, id: GoTypeId, image: Image) -> Rc<GoType> {
+    pub fn get(&self, id: GoTypeId, image: Image) -> Rc<KnownType> {
         let read = || match id {
             GoTypeId::Described(address) => Descriptor { address: Addr(address), image }.read(),
             GoTypeId::Declared(offset) => {
@@ -59,7 +75,12 @@ impl Types {
                 declared.unwrap_or_else(|| GoType::new("(unknown type)", 0, GoKind::Scalar))
             }
         };
-        self.known.borrow_mut().entry(id).or_insert_with(|| Rc::new(read())).clone()
+        let judge = |go_type: GoType| {
+            let is_standard = matches!(&go_type.kind, GoKind::Struct { package, .. }
+                if image.module.object.go_tables().is_some_and(|tables| tables.is_standard_package(package)));
+            Rc::new(KnownType { go_type, is_standard })
+        };
+        self.known.borrow_mut().entry(id).or_insert_with(|| judge(read())).clone()
     }
 
     /// `path` has the package's directories, which a descriptor's name lacks.
@@ -87,7 +108,10 @@ impl Types {
         let function = String::from_utf8_lossy(function_at(image.module, code)?.name());
         if let Some(method) = function.strip_suffix(BOUND_METHOD) {
             let captures = self.receiver_of(method, image).map(Capture::Receiver).into_iter().collect();
-            return Some(Rc::new(Closure { step: step(format!("(method {method})"), None), captures }));
+            return Some(Rc::new(Closure {
+                step: step(format!("(method {})", short_go_name(method)), None),
+                captures,
+            }));
         }
         let declared =
             self.debug_info.map(|info| info.captures(image.module.linked(code))).unwrap_or_default();
@@ -95,7 +119,7 @@ impl Types {
             Capture::Variable(GoField { name: variable.name.into(), offset, type_id: variable.type_id })
         });
         Some(Rc::new(Closure {
-            step: step(format!("(closure {function})"), None),
+            step: step(format!("(closure {})", short_go_name(&function)), None),
             captures: captures.collect(),
         }))
     }
