@@ -256,6 +256,7 @@ fn paths_lead_from_variables_through_each_kind_of_holder() {
         ("main.findings -> Token", 20),
         ("main.tree -> load", 15),
         ("main.store -> main.Disk -> pages", 12),
+        ("main.shared -> main.Cart -> items", 11),
         ("main.jobs -> input", 10),
         ("main.queue -> (outside the slice)", 8),
         ("scratch (local in main.work)", 7),

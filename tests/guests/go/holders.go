@@ -5,6 +5,7 @@ package main
 import (
 	"container/list"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 )
@@ -60,6 +61,7 @@ var (
 	queue    []*Job
 	names    map[string]bool
 	huge     *Huge
+	shared   sync.Map
 	recent   = list.New()
 	// The collector follows none of these.
 	number  uintptr
@@ -106,6 +108,9 @@ func fill() {
 		}
 		if i < 10 {
 			jobs <- Job{buffer()}
+		}
+		if i < 11 {
+			shared.Store(i, &Cart{buffer()})
 		}
 		if i < 9 {
 			recent.PushBack(&Job{buffer()})

@@ -153,6 +153,8 @@ impl<'a> CodeCache<'a> {
         }
         let Step { name, type_name, .. } =
             self.paths.types.variable_step(&variable.name, variable.type_id, self.paths.image);
+        // The compiler may describe the words of a variable one by one, as `text.ptr` and `text.len`.
+        let (name, type_name) = name.split_once('.').map_or((&*name, type_name), |(whole, _)| (whole, None));
         Some(Local {
             rank,
             step: step(format!("{name} (local in {})", short_go_name(&function)), type_name),

@@ -15,6 +15,7 @@ use crate::symbols::{GoField, GoKind, GoType, GoTypeId};
 const SIZE: u64 = 0;
 const POINTER_BYTES: u64 = 8;
 const FLAGS: u64 = 20;
+const ALIGNMENT: u64 = 21;
 const KIND: u64 = 23;
 const MASK: u64 = 32;
 const NAME: u64 = 40;
@@ -41,6 +42,7 @@ const FLAG_DIRECT: u8 = 32;
 
 /// These limit what a damaged descriptor can cost.
 const MOST_FIELDS: u64 = 1 << 16;
+const LARGEST_TYPE: u64 = 1 << 32;
 const LONGEST_NAME: u64 = 1 << 10;
 /// A type that `reflect` has made, or a plugin's, has its name elsewhere.
 const NAMELESS: &str = "(unnamed type)";
@@ -52,7 +54,7 @@ pub struct Descriptor<'a> {
 }
 
 /// Where the program's own descriptors lie.
-fn section(image: Image) -> Range<Addr> {
+pub fn section(image: Image) -> Range<Addr> {
     let linked =
         image.module.object.go_tables().and_then(|tables| tables.type_descriptors()).unwrap_or_default();
     image.module.loaded(linked.start)..image.module.loaded(linked.end)
@@ -107,6 +109,16 @@ impl Descriptor<'_> {
         }
         let name = name_at(place, self.image);
         Some(name.strip_prefix('*').filter(|_| self.has_flag(FLAG_EXTRA_STAR)).unwrap_or(&name).to_owned())
+    }
+
+    /// Whether what lies at its address looks like one of the program's own descriptors.
+    pub fn is_plausible(self, section: &Range<Addr>) -> bool {
+        section.contains(&self.address)
+            && self.address.0.is_multiple_of(WORD_BYTES)
+            && (1..=GoType::UNSAFE_POINTER).contains(&(self.image.byte(self.address + KIND) & KIND_BITS))
+            && [1, 2, 4, 8].contains(&self.image.byte(self.address + ALIGNMENT))
+            && self.pointer_bytes() <= self.size()
+            && self.size() < LARGEST_TYPE
     }
 
     fn fields(self) -> Vec<GoField> {

@@ -50,6 +50,10 @@ impl<'a> Goroutine<'a> {
         self.image.pointer(self.record + offset)
     }
 
+    fn threads_field(self, offset: u64) -> Addr {
+        self.image.pointer(self.field(self.records.goroutine.thread) + offset)
+    }
+
     fn status(self) -> u32 {
         self.image.half_word(self.record + self.records.goroutine.status) & !SCANNING
     }
@@ -98,7 +102,7 @@ impl<'a> Goroutine<'a> {
 
     /// One of the two goroutines whose stacks its thread uses for the runtime's work.
     fn helper(self, field: u64) -> Self {
-        Self { record: self.image.pointer(self.field(self.records.goroutine.thread) + field), ..self }
+        Self { record: self.threads_field(field), ..self }
     }
 
     /// The thread that it has, while it runs or is in a syscall or in C.
@@ -110,8 +114,8 @@ impl<'a> Goroutine<'a> {
 
     /// Whether its thread is between goroutines and not idle. It may then be firing a timer that nothing else holds.
     pub fn is_scheduling(self) -> bool {
-        let of_thread = |field| self.image.word(self.field(self.records.goroutine.thread) + field);
-        of_thread(self.records.thread.goroutine) == 0 && of_thread(self.records.thread.processor) != 0
+        let fields = &self.records.thread;
+        self.threads_field(fields.goroutine).is_null() && !self.threads_field(fields.processor).is_null()
     }
 
     pub fn stop(self, thread: Option<&ThreadRoots>) -> Stop {
@@ -131,10 +135,13 @@ impl<'a> Goroutine<'a> {
                 Stop::Anywhere { pc, sp }
             };
         }
-        // Each way onto the scheduler's stack saves the goroutine's place, except a call of the vDSO.
-        let is_in_vdso = self.image.word(self.field(fields.thread) + self.records.thread.vdso_sp) != 0;
+        let vdso_sp = self.threads_field(self.records.thread.vdso_sp);
+        if !vdso_sp.is_null() {
+            return Stop::AtCall { pc: self.threads_field(self.records.thread.vdso_pc), sp: vdso_sp };
+        }
+        // Each other way onto the scheduler's stack saves the goroutine's place.
         let is_in_scheduler = self.helper(self.records.thread.scheduler).stack().contains(&sp);
-        if is_in_scheduler && !is_in_vdso && self.status() != COPYING_STACK { saved } else { Stop::Unknown }
+        if is_in_scheduler && self.status() != COPYING_STACK { saved } else { Stop::Unknown }
     }
 
     /// What its thread has on another stack while it works for the goroutine. C's frames are the graph's to scan.

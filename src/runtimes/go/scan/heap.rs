@@ -57,7 +57,7 @@ pub struct Heap {
 impl Heap {
     pub fn new(landmarks: &Landmarks, blocks: &LiveBlocks, image: Image) -> Option<Self> {
         let arenas = landmarks.arenas?;
-        let types = Types::new(image.module);
+        let types = Types::new(image);
         let records = Records::read(&types, image)?;
         let mut spans: Vec<Span> = Vec::new();
         let mut roles = Vec::with_capacity(blocks.count());
@@ -177,6 +177,14 @@ impl Heap {
             let has_field = steps.iter().any(|step| step.type_name.is_some());
             if let (None, false, &Pointers::Typed(descriptor, start)) = (lead, has_field, &pointers) {
                 lead = paths.lead_at(own_form(descriptor, paths), start, word, &mut steps);
+            }
+            if lead.is_none()
+                && evidence == Evidence::Pointer
+                && word > slot
+                && !self.is_pointer(&pointers, slot, word - WORD_BYTES, paths)
+                && let Some(live) = graph.blocks.containing(pointer)
+            {
+                lead = paths.lead_if_interface(word, live.block.requested, &mut steps);
             }
             // These forms say nothing of any one word.
             let is_unknown = evidence == Evidence::Number && matches!(form, Form::Unasked | Form::Plain);

@@ -247,6 +247,36 @@ impl Paths<'_> {
         Some(Descriptor { address, image: self.image })
     }
 
+    /// For a word without a type, which the collector follows, after one which it does not. An interface looks so, and
+    /// says its own type. `room` is the size of the slot that the word leads to.
+    pub fn lead_if_interface(self, word: Addr, room: u64, steps: &mut Vec<Step>) -> Option<Lead> {
+        let section = &self.types.descriptors;
+        let at = |address| Descriptor { address, image: self.image };
+        let first = self.image.pointer(word - WORD_BYTES);
+        if !section.contains(&first) {
+            return None;
+        }
+        // A table starts with the interface's own type, and a descriptor with a size.
+        let has_methods = at(self.image.pointer(first)).is_plausible(section);
+        let concrete = self
+            .concrete_type(Some(first.0), has_methods)
+            .filter(|concrete| concrete.is_plausible(section))?;
+        let mut own_steps = Vec::from_iter(self.struct_step(concrete.id()));
+        let lead = if concrete.is_direct() {
+            self.lead_in(Position { type_id: concrete.id(), start: 0, word: 0 }, &|_| None, &mut own_steps)?
+        } else {
+            Lead::to(Form::Value(concrete.id()))
+        };
+        // A number may point to a descriptor by chance. No slot is twice the size of a value with pointers.
+        if let Form::Value(id) = lead.form
+            && !(room / 2..=room).contains(&self.get(id).size)
+        {
+            return None;
+        }
+        steps.extend(own_steps);
+        Some(lead)
+    }
+
     /// The fields behind an interface mean little without their struct's name.
     fn struct_step(self, concrete: GoTypeId) -> Option<Step> {
         let mut named = self.get(concrete);
@@ -270,6 +300,13 @@ impl Paths<'_> {
             _ => return None,
         };
         let counted = self.get(id);
+        let behind =
+            if let GoKind::Pointer(target) = counted.kind { self.get(target) } else { counted.clone() };
+        let is_unexported =
+            behind.name.split_once('.').is_some_and(|(_, own)| own.starts_with(char::is_lowercase));
+        if behind.is_standard && is_unexported {
+            return None;
+        }
         let is_users =
             matches!(counted.kind, GoKind::Struct { .. }) && counted.size > 0 && !counted.is_standard;
         Some(Item { type_name: counted.name.clone(), is_users, count })

@@ -40,6 +40,7 @@ pub struct ThreadFields {
     pub scheduler: u64,
     pub signal_handler: u64,
     pub vdso_sp: u64,
+    pub vdso_pc: u64,
     pub goroutine: u64,
     pub processor: u64,
 }
@@ -153,6 +154,7 @@ impl Records {
                 scheduler: thread.offset("g0")?,
                 signal_handler: thread.offset("gsignal")?,
                 vdso_sp: thread.offset("vdsoSP")?,
+                vdso_pc: thread.offset("vdsoPC")?,
                 goroutine: thread.offset("curg")?,
                 processor: thread.offset("p")?,
             },

@@ -27,6 +27,8 @@ pub struct Frame {
     /// The arguments start here, after the return address.
     callers_sp: Addr,
     has_maps: bool,
+    /// It has called a stub of `reflect`, whose arguments lie below its locals and are in no map.
+    has_unmapped_arguments: bool,
 }
 
 pub struct Stack {
@@ -67,11 +69,17 @@ impl Stack {
             }
             let pc = Addr(word_at(callers_sp - WORD_BYTES, graph.memory));
             let is_injected = INJECTED.contains(&current.name);
-            // The arguments of a stub of `reflect` lie in its caller's frame, and no map of either has them.
-            let is_opaque = is_injected || current.argument_bytes.is_none();
             next = if is_injected { code.at(pc) } else { code.at(pc - 1) };
-            frames.push(Frame { code: current, sp, callers_sp, has_maps: has_maps && !is_opaque });
-            has_maps = !is_opaque;
+            frames.push(Frame {
+                has_maps: has_maps && !is_injected && current.argument_bytes.is_some(),
+                has_unmapped_arguments: frames
+                    .last()
+                    .is_some_and(|callee: &Frame| callee.code.argument_bytes.is_none()),
+                code: current,
+                sp,
+                callers_sp,
+            });
+            has_maps = !is_injected;
             sp = callers_sp;
         }
         Self { frames, unexplained: sp..extent.end }
@@ -84,7 +92,7 @@ impl Stack {
 
     /// For each frame, the name of the words that no variable has. A library's count as those of the user's function
     /// that called it.
-    fn unnamed_steps(&self) -> Vec<Step> {
+    fn unnamed_steps(&self) -> Vec<(Rank, Step)> {
         let mut owner = (Author::Runtime, step(UNPLACED, None));
         let mut steps = Vec::from_iter(self.frames.iter().rev().map(|frame| {
             for call in frame.code.calls.iter().rev() {
@@ -92,7 +100,7 @@ impl Stack {
                     owner = (call.author, call.unnamed.clone());
                 }
             }
-            owner.1.clone()
+            (if owner.0 == Author::Runtime { Rank::Bookkeeping } else { Rank::UnnamedLocal }, owner.1.clone())
         }));
         steps.reverse();
         steps
@@ -122,7 +130,7 @@ impl Stack {
         let unnamed = self.unnamed_steps();
         let fallback = |address| {
             let frame = self.frames.partition_point(|frame| frame.callers_sp <= address);
-            (Rank::UnnamedLocal, unnamed.get(frame).cloned().unwrap_or_else(|| step(UNPLACED, None)))
+            unnamed.get(frame).cloned().unwrap_or_else(|| (Rank::UnnamedLocal, step(UNPLACED, None)))
         };
         // An outer function's variables outlive an inner one's, so they go first.
         let variables = self.frames.iter().rev().flat_map(|frame| frame.code.variables(frame.callers_sp));
@@ -205,7 +213,13 @@ impl Liveness<'_> {
         let locals = frame.sp..frame.end_of_locals();
         match maps.locals.filter(|map| frame.has_maps && map.words * WORD_BYTES <= locals.end - locals.start)
         {
-            Some(map) => self.add_mapped(locals.end - map.words * WORD_BYTES, map, Evidence::Pointer),
+            Some(map) => {
+                let start = locals.end - map.words * WORD_BYTES;
+                self.add_mapped(start, map, Evidence::Pointer);
+                if frame.has_unmapped_arguments {
+                    self.add_all(locals.start..start);
+                }
+            }
             None => self.add_all(locals.clone()),
         }
         match maps.arguments.filter(|_| frame.has_maps) {

@@ -1,7 +1,7 @@
 //! The types that one scan has met, from debug information or from the runtime's descriptors.
 
 use std::cell::{OnceCell, RefCell};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
@@ -11,7 +11,7 @@ use super::descriptors::{self, Descriptor};
 use super::image::Image;
 use crate::heap::graph::objects::Step;
 use crate::runtimes::go::functions::function_at;
-use crate::symbols::{GoDebugInfo, GoField, GoKind, GoType, GoTypeId, Module, short_go_name};
+use crate::symbols::{GoDebugInfo, GoField, GoKind, GoType, GoTypeId, short_go_name};
 
 /// The compiler's function for a method that is bound to its receiver has this after the method's name.
 const BOUND_METHOD: &str = "-fm";
@@ -47,6 +47,8 @@ impl Deref for KnownType {
 
 pub struct Types {
     pub debug_info: Option<GoDebugInfo>,
+    /// Where the program's own descriptors lie.
+    pub descriptors: Range<Addr>,
     known: RefCell<FxHashMap<GoTypeId, Rc<KnownType>>>,
     described_structs: OnceCell<FxHashMap<String, GoTypeId>>,
     /// They are keyed by the addresses of their code.
@@ -58,9 +60,10 @@ pub fn step(name: impl Into<Rc<str>>, type_name: Option<Rc<str>>) -> Step {
 }
 
 impl Types {
-    pub fn new(module: Module) -> Self {
+    pub fn new(image: Image) -> Self {
         Self {
-            debug_info: GoDebugInfo::of(module.object),
+            debug_info: GoDebugInfo::of(image.module.object),
+            descriptors: descriptors::section(image),
             known: RefCell::default(),
             described_structs: OnceCell::new(),
             closures: RefCell::default(),
