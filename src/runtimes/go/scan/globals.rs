@@ -1,4 +1,4 @@
-//! The roots that belong to no goroutine: the packages' variables, and what finalizers and cleanups need.
+//! The roots in the packages' data, by the collector's masks for it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,20 +7,12 @@ use emumassif_syscalls::Addr;
 
 use super::heap::{Evidence, Heap};
 use super::image::Image;
-use super::paths::Lead;
 use super::records::Records;
 use super::roots::{Area, Rank, RankedRoots, Variable, Word};
 use super::types::step;
-use crate::heap::graph::objects::{Hold, Root};
 use crate::heap::graph::{Graph, WORD_BYTES, for_each_word};
 use crate::naming::names::object_name;
 use crate::symbols::{Module, Storage, go_package_of};
-
-const FINALIZERS: &str = "(finalizers and cleanups)";
-const UNFINISHED: &str = "(being allocated)";
-/// The pointers of a finalizer, a cleanup or a weak pointer lie among this many words after its header. Whatever else
-/// lies there is no address in the heap.
-const SPECIAL_WORDS: u64 = 3;
 
 /// Some of the data of the program or of a plugin.
 pub struct Section {
@@ -132,42 +124,4 @@ pub fn variables(heap: &Heap, graph: &Graph) -> RankedRoots {
         (Rank::UnnamedGlobal, step(format!("(unnamed global in {})", object_name(&path)), None))
     };
     Area { heap, graph, words }.into_roots(&variables, unnamed)
-}
-
-/// An object with a finalizer outlives the next collection even if nothing leads to it, and so does all that it holds.
-fn held_for_finalizers(heap: &Heap, graph: &Graph) -> Vec<Addr> {
-    let image = heap.paths(graph).image;
-    let fields = &heap.records.special;
-    let mut held = Vec::new();
-    for span in &heap.spans {
-        for special in image.list(image.pointer(span.record + heap.records.span.specials), fields.next) {
-            if image.byte(special + fields.kind) == heap.landmarks.release.finalizer_kind {
-                let offset = image.word(special + fields.offset);
-                let is_narrow = fields.offset_bytes < WORD_BYTES;
-                held.push(span.shape.start + if is_narrow { (offset as u16).into() } else { offset });
-            }
-            held.extend(
-                (0..SPECIAL_WORDS).map(|index| image.pointer(special + fields.size + index * WORD_BYTES)),
-            );
-        }
-    }
-    // The runtime clears each entry of a queue once it has run.
-    for queue in &heap.landmarks.queues {
-        for_each_word(queue.clone(), graph.memory, |_, pointer| held.push(pointer));
-    }
-    held
-}
-
-pub fn bookkeeping(heap: &Heap, graph: &Graph) -> RankedRoots {
-    let lead = Some(Lead { hold: Hold::Incidental, ..Lead::UNTYPED });
-    let mut roots = Vec::new();
-    for (name, pointers) in
-        [(FINALIZERS, &held_for_finalizers(heap, graph)), (UNFINISHED, &heap.landmarks.unfinished)]
-    {
-        let name = step(name, None);
-        let targets =
-            pointers.iter().filter_map(|&pointer| heap.target(graph, pointer, Evidence::Pointer, lead));
-        roots.extend(targets.map(|target| (Rank::Bookkeeping, Root { steps: vec![name.clone()], target })));
-    }
-    roots
 }

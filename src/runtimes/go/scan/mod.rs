@@ -5,6 +5,7 @@
 //! stripped program has the same live bytes, with fewer names.
 
 mod arenas;
+mod bookkeeping;
 mod census;
 mod code;
 mod descriptors;
@@ -110,7 +111,7 @@ struct GoObjects {
 impl GoObjects {
     fn shared_roots(&self, graph: &Graph) -> RankedRoots {
         let mut roots = globals::variables(&self.heap, graph);
-        roots.extend(globals::bookkeeping(&self.heap, graph));
+        roots.extend(bookkeeping::roots(&self.heap, graph));
         roots.extend(stacks::schedulers_roots(&self.heap, graph));
         roots
     }
@@ -196,6 +197,8 @@ impl Objects for GoObjects {
 
     fn tasks(&self, graph: &Graph) -> Vec<TaskGroup> {
         let mut shared = pointers_of(&self.shared_roots(graph));
+        // A waiter keeps its own channel alive, so a weak pointer to what holds that will still lead there.
+        shared.extend(bookkeeping::weakly_held(&self.heap, graph));
         let mut members = Vec::new();
         self.for_each_goroutine(graph, |roots, member| match member {
             Some(member) => members.push(member),
