@@ -60,10 +60,12 @@ impl Project {
     fn check_gate(&self, comment: &str, new_test: &str, planted: &[&str]) -> BTreeMap<String, u64> {
         let old = self.profile("one", "old");
         self.scratch.prepare("cp -r one a-longer-name; cd a-longer-name; rm -rf build target");
+        // Python makes an object for a line number above 256, so there a warning may cost more.
+        let remarks = if comment == "#" { 9 } else { 300 };
         self.edit("a-longer-name", |text| {
             let (before, rest) = text.split_once(&format!("{comment} FIRST")).unwrap();
             let (_, after) = rest.split_once(&format!("{comment} LAST")).unwrap();
-            format!("{}{before}{new_test}\n{after}", format!("{comment} A remark.\n").repeat(300))
+            format!("{}{before}{new_test}\n{after}", format!("{comment} A remark.\n").repeat(remarks))
         });
         self.profile("a-longer-name", "new");
         let harmless = self.check("--baseline=old --compare=peak,allocations,allocated");

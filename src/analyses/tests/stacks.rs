@@ -24,8 +24,16 @@ pub fn cut_for(harness: Harness) -> Option<StackCut> {
     match harness {
         Harness::Pytest => Some(|frames, stack| cut(stack, |frame| pytests_author(frames, frame))),
         Harness::Go => Some(|frames, stack| cut(stack, |frame| gos_author(frames, frame))),
-        Harness::None | Harness::Rust | Harness::GoogleTest => None,
+        Harness::Rust => Some(|frames, stack| {
+            (!stack.iter().any(|&frame| reports_panic(frames, frame))).then(|| stack.to_vec())
+        }),
+        Harness::None | Harness::GoogleTest => None,
     }
+}
+
+/// The report has the number of the line that panicked.
+fn reports_panic(frames: &Frames, frame: FrameId) -> bool {
+    frames.function(frame).is_some_and(|name| name.starts_with("std::panicking::") && name.contains("hook"))
 }
 
 /// The innermost frame that is no library's decides. To keep files small, only the first and the last of the library's
