@@ -16,6 +16,7 @@ use super::live_blocks::{BlockOwner, LiveBlock};
 use super::process::Process;
 pub use super::requests::{Answer, Request};
 use super::scene::{Origin, Scene};
+use super::tasks::{Starter, TaskId};
 use super::watches::Subscribers;
 use crate::profile::{CallTree, Draft, ProgramTime, SiteId};
 use crate::stacks::{Cursor, Frames};
@@ -30,6 +31,8 @@ bitflags::bitflags! {
         const OCCASIONS = 4;
         /// This also has new blocks cleared and freed ones kept aside, so that no stale pointer misleads a scan.
         const SCANS = 8;
+        const TASKS = 16;
+        const TURNS = 32;
     }
 }
 
@@ -113,6 +116,22 @@ pub trait Analysis: Any {
     }
 
     fn process_changed(&mut self, event: ProcessEvent, heap: &dyn ProcessHeap, context: &Context) {}
+
+    /// What is running on the scene's thread, whose innermost frame is at `from`, has started a runtime's task.
+    fn task_started(
+        &mut self,
+        task: TaskId,
+        starter: Starter,
+        from: Cursor,
+        memory: &Memory,
+        context: &Context,
+    ) {
+    }
+
+    /// The scene's thread is about to run. Until its turn ends, the scene's instructions are all its own.
+    fn turn_began(&mut self, context: &Context) {}
+
+    fn turn_ended(&mut self, context: &Context) {}
 
     /// This comes first, for a look at the past that needs the memory itself.
     fn before_scan(&mut self, scan: Scan, memory: &mut Memory, heap: &dyn ProcessHeap, context: &Context) {}

@@ -39,6 +39,7 @@ mod signature;
 mod stack_usage;
 mod standard;
 pub mod survey;
+pub mod tasks;
 mod temporaries;
 mod watches;
 

@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 use super::family::{Family, Lineage, Unkept};
 use super::live_blocks::BlockId;
 use super::scene::Scene;
+use super::tasks::Running;
 use super::watches::{Subscribers, Watches};
 use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
-use crate::stacks::{Cursor, Frames, NamedFrame, NativeCall, Pools, Sites, Trimming};
+use crate::stacks::{Cursor, Frames, InterpretedCall, NamedFrame, NativeCall, Pools, Sites, Trimming};
 
 /// The id that the run's next block gets. All processes share it.
 pub type IdCounter = Rc<Cell<BlockId>>;
@@ -45,6 +46,8 @@ pub struct Process {
     caches: RefCell<Vec<Sites>>,
     pub(super) watches: RefCell<Watches>,
     pub(super) pools: Pools,
+    /// What each of the threads is doing that a runtime gives tasks to.
+    pub(super) running: RefCell<FxHashMap<Pid, Running>>,
     /// Under `--separate-threads`, the frame of the thread that is running or that ran last.
     thread_frame: Option<FrameId>,
     /// Each thread's place in the order in which they first ran, from 1.
@@ -72,6 +75,7 @@ impl Process {
             caches: RefCell::new(caches),
             watches: RefCell::default(),
             pools: Pools::default(),
+            running: RefCell::default(),
             thread_frame: None,
             thread_numbers: FxHashMap::default(),
             program_frame: None,
@@ -95,6 +99,7 @@ impl Process {
             caches: RefCell::new(self.caches.borrow().iter().map(Sites::fresh).collect()),
             watches: self.watches.clone(),
             pools: Pools::default(),
+            running: RefCell::default(),
             thread_frame: None,
             thread_numbers: FxHashMap::default(),
             program_frame: self.program_frame,
@@ -197,9 +202,9 @@ impl Process {
     }
 
     /// The interpreted functions that the scene's thread is in, innermost first and whatever the depth.
-    pub fn interpreted_frames(&self, memory: &Memory, scene: Scene) -> impl Iterator<Item = FrameId> + use<> {
+    pub fn interpreted_calls(&self, memory: &Memory, scene: Scene) -> Vec<InterpretedCall> {
         let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE];
-        sites.interpreted_frames(scene.thread.pointer, memory, &mut scene.frames.borrow_mut())
+        sites.interpreted_calls(scene.thread.pointer, memory, &mut scene.frames.borrow_mut())
     }
 
     /// The stack at `from` with the interpreter's own frames and nothing trimmed, in the tree of the analysis with this

@@ -227,6 +227,7 @@ impl Profiler {
         self.owners.resting.remove(&thread);
         self.announce(ProcessEvent::ThreadEnded(thread), scene);
         self.process.pools.thread_ended(thread);
+        self.process.running.get_mut().remove(&thread);
     }
 
     pub fn thread_yielded(&mut self, thread: Pid) {
@@ -414,6 +415,9 @@ impl Profiler {
                 .resting
                 .insert(scene.thread.id, ThreadRoots::new(scene.thread, regs, Pause::Anywhere));
         }
+        if self.account.wants(Interests::TURNS) {
+            self.tell(Interests::TURNS, scene, |analysis, context| analysis.turn_began(context));
+        }
         let mut books = self.account.books.borrow_mut();
         books.temporaries.switch_to(scene.thread.id);
         if !books.profile.settings().stacks {
@@ -424,6 +428,9 @@ impl Profiler {
     }
 
     pub fn end_turn(&mut self, regs: &Registers, scene: Scene) {
+        if self.account.wants(Interests::TURNS) {
+            self.tell(Interests::TURNS, scene, |analysis, context| analysis.turn_ended(context));
+        }
         if self.process.has_interpreter() {
             self.process.pools.turn_ended(scene.thread.id, scene.thread.pointer, regs);
         }

@@ -19,7 +19,7 @@ use crate::stacks::Cursor;
 /// profile.
 #[derive(Clone, Copy)]
 pub struct Recorder<'a> {
-    account: &'a Account,
+    pub(super) account: &'a Account,
     pub process: &'a Process,
     pub scene: Scene<'a>,
     /// The innermost frame.

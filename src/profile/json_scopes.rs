@@ -40,7 +40,10 @@ pub struct JsonScopeHolder {
 impl JsonScope {
     /// Its name, without the file that the format puts after a name that several share.
     pub fn function(&self) -> &str {
-        let split = self.name.rsplit_once(" (").filter(|(function, _)| !function.contains('('));
+        let split = self.name.rsplit_once(" (").filter(|(function, rest)| {
+            let is_file = rest.strip_suffix(')').is_some_and(|file| !file.contains(['(', ')']));
+            is_file && function.matches('(').count() == function.matches(')').count()
+        });
         split.map_or(&self.name, |(function, _)| function)
     }
 

@@ -16,7 +16,7 @@ use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::FrameId;
 use crate::symbols::Modules;
 
-/// No walk goes through more frames than this, whether it keeps them or not.
+/// No walk goes through more frames than this, whether it keeps them or not, unless it is asked to keep more.
 pub const LONGEST_WALK: usize = 4096;
 
 /// An interpreted function that is running or waiting for a call to return.
@@ -25,6 +25,8 @@ pub struct InterpretedCall {
     pub frame: FrameId,
     /// An address in the native frame that runs it, or null if that is not known.
     pub anchor: Addr,
+    /// If it is a coroutine, an address in the block that was allocated when it was called. Otherwise null.
+    pub coroutine: Addr,
 }
 
 /// Whose code a native frame is in.

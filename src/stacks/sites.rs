@@ -13,7 +13,7 @@ use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
-use super::mixed::{Interpreter, LONGEST_WALK, MixedStacks};
+use super::mixed::{InterpretedCall, Interpreter, MixedStacks};
 use super::pools::{Client, NativeCall};
 use super::trimming::Trimming;
 use super::unwind::{Cursor, Rule, StackReader};
@@ -22,6 +22,9 @@ use crate::symbols::Modules;
 
 /// How far past `depth` Massif looks, for allocation functions to drop and for `main`.
 const EXTRA_FRAMES: usize = 49;
+
+/// Frames that a program has overwritten can lead in a circle.
+const MOST_INTERPRETED_CALLS: usize = 1 << 22;
 
 /// The index of the node for the empty stack.
 const ROOT: u32 = 0;
@@ -154,17 +157,17 @@ impl Sites {
     }
 
     /// The interpreted functions that a thread is in, innermost first and whatever the depth.
-    pub fn interpreted_frames(
+    pub fn interpreted_calls(
         &mut self,
         thread: Addr,
         memory: &Memory,
         frames: &mut Frames,
-    ) -> impl Iterator<Item = FrameId> + use<> {
+    ) -> Vec<InterpretedCall> {
         let mut calls = Vec::new();
         if let Some(mixed) = &mut self.mixed_stacks {
-            mixed.interpreter.list_calls(thread, memory, frames, LONGEST_WALK, &mut calls);
+            mixed.interpreter.list_calls(thread, memory, frames, MOST_INTERPRETED_CALLS, &mut calls);
         }
-        calls.into_iter().map(|call| call.frame)
+        calls
     }
 
     /// As [`Self::find`], but with the interpreted functions of the thread whose thread pointer is `thread`.

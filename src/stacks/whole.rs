@@ -3,6 +3,7 @@
 //! `Sites` keeps a node for each stack, which only a limit on depth can afford. This keeps one for each address.
 
 use std::cell::RefCell;
+use std::ops::ControlFlow;
 
 use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
@@ -48,7 +49,7 @@ impl Default for WholeStacks {
 }
 
 impl WholeStacks {
-    /// Visits each frame from `cursor` outwards. Returns false if the stack was lost before its start.
+    /// Visits each frame from `cursor` outwards, until `visit` breaks off. Returns false if the stack was lost before its start.
     #[inline(always)]
     pub fn walk(
         &mut self,
@@ -56,7 +57,7 @@ impl WholeStacks {
         memory: &Memory,
         modules: &Modules,
         frames: &RefCell<Frames>,
-        mut visit: impl FnMut(FrameId, Cursor),
+        mut visit: impl FnMut(FrameId, Cursor) -> ControlFlow<()>,
     ) -> bool {
         let mut stack = StackReader::new(memory);
         let mut index = START;
@@ -68,7 +69,9 @@ impl WholeStacks {
                 self.caller(index, cursor.at, memory, modules, frames)
             };
             let node = &self.nodes[index as usize];
-            visit(node.frame, cursor);
+            if visit(node.frame, cursor).is_break() {
+                return true;
+            }
             match cursor.caller(node.rule, &mut stack) {
                 Some(caller) => cursor = caller,
                 // Start-up code often has no rule of its own, but it does lie in some file.

@@ -220,9 +220,12 @@ impl Object {
         functions
     }
 
-    /// Gives each inlined function's whole name to `choose`. For each call that it chooses, returns an address in
+    /// Gives each inlined function's name and file to `choose`. For each call that it chooses, returns an address in
     /// the real function, and its answer. This reads all of the debug information.
-    pub fn inlined_calls<T: Copy>(&self, choose: &mut dyn FnMut(&str) -> Option<T>) -> Vec<(u64, T)> {
+    pub fn inlined_calls<T: Copy>(
+        &self,
+        choose: &mut dyn FnMut(&str, Option<&str>) -> Option<T>,
+    ) -> Vec<(u64, T)> {
         self.dwarf().map(|dwarf| dwarf.inlined_calls(&self.split_files, choose)).unwrap_or_default()
     }
 

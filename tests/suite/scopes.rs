@@ -186,3 +186,78 @@ fn each_google_test_is_gated_to_the_byte() {
 fn each_optimised_google_test_is_gated_to_the_byte() {
     check_google_tests("-O2");
 }
+
+/// Checks that a profile has these scopes and no others, each with a peak of at most `slack` above its figure.
+#[track_caller]
+fn assert_peaks_near(scratch: &Scratch, expected: &[(&str, u64)], slack: u64) {
+    let scopes = scopes_in(scratch, "p.json");
+    assert_eq!(Vec::from_iter(scopes.keys()), Vec::from_iter(expected.iter().map(|(name, _)| name)));
+    for &(name, least) in expected {
+        let peak = scopes[name]["peak_bytes"].as_u64().unwrap();
+        assert!((least..least + slack).contains(&peak), "{name}: {peak}");
+    }
+}
+
+#[test]
+fn a_scope_counts_its_goroutines_and_is_not_listed_with_its_closures() {
+    let scratch = Scratch::built("scopes", "go build -o guest goroutines.go");
+    scratch
+        .emumassif("--hermetic --go=yes --scope='main.test*' --json-out-file=p.json ./guest")
+        .assert_no_warning();
+    assert_peaks_near(&scratch, &[("main.testLarge", 32 << 20), ("main.testSmall", 8 << 10)], 50_000);
+}
+
+#[test]
+fn a_scope_counts_its_asyncio_tasks_and_its_deepest_calls() {
+    /// This allows for the frames of the deep test.
+    const SLACK: u64 = 900_000;
+    let scratch = Scratch::with("scopes");
+    scratch.emumassif("--python=yes --scope='test_*' --json-out-file=p.json /usr/bin/python3 -B tasks.py");
+    let peaks = [("test_beside", 1_000_000), ("test_deep", 3_000_000), ("test_gather", 10_000_000)];
+    assert_peaks_near(&scratch, &peaks, SLACK);
+}
+
+#[test]
+fn deep_stacks_that_look_alike_go_to_their_own_scopes() {
+    let scratch = Scratch::built("scopes", "gcc -g -fno-builtin recursion.c -o guest");
+    scratch.emumassif("--scope='test_*' --json-out-file=p.json ./guest 100000").assert_no_warning();
+    let peaks = ["test_first", "test_second", "test_escapes", "test_after"].map(|name| (name, 800_000));
+    assert_peaks(&scratch, "p.json", &peaks);
+}
+
+#[test]
+fn functions_that_share_a_name_are_separate_scopes() {
+    let scratch = Scratch::built(
+        "scopes",
+        "mkdir sub; echo 'static void test_shared(void) { free(malloc(7)); }' > shared.h
+         part() { echo \"#include \\\"$3\\\"
+             static void test_open(void) { free(malloc($2)); } void run_$1(void) { test_open(); test_shared(); }\"; }
+         part net 1000 shared.h > net.c; part disk 50000 ../shared.h > sub/disk.c
+         echo 'void run_net(void), run_disk(void); int main(void) { run_net(); run_disk(); }' > main.c",
+    );
+    let profile = |flags: &str| {
+        scratch
+            .prepare(&format!("gcc {flags} -fno-builtin -include stdlib.h net.c sub/disk.c main.c -o guest"));
+        scratch.emumassif("--scope='test_*' --json-out-file=p.json ./guest")
+    };
+    for flags in ["-g", "-g -O2"] {
+        profile(flags).assert_no_warning();
+        let peaks = [("test_open (net.c)", 1000), ("test_open (disk.c)", 50_000), ("test_shared", 7)];
+        assert_peaks(&scratch, "p.json", &peaks);
+    }
+    profile("").assert_said("several functions are called test_open");
+}
+
+#[test]
+fn instructions_are_exact_or_absent() {
+    /// This allows for starting and joining a thread.
+    const THREAD_OVERHEAD: u64 = 10_000;
+    let scratch = Scratch::built("scopes", "gcc -g -fno-builtin counted.c -o guest");
+    scratch.emumassif("--scope='test_*' --json-out-file=p.json ./guest");
+    let scopes = scopes_in(&scratch, "p.json");
+    let count = |name: &str| scopes[name]["instructions"].as_u64();
+    assert_eq!(count("test_jumps"), Some(400_002));
+    assert_eq!(count("test_spin"), Some(1_200_003));
+    assert!((200_001..200_001 + THREAD_OVERHEAD).contains(&count("test_threads").unwrap()));
+    assert_eq!([count("test_inlined"), count("test_yields")], [None, None]);
+}

@@ -38,6 +38,16 @@ impl ScopeFinder {
         self.functions.get(&entry).map_or(ScopeSet::EMPTY, |function| function.own)
     }
 
+    pub fn function_at(&self, entry: Addr) -> Option<&WatchedFunction> {
+        self.functions.get(&entry)
+    }
+
+    /// Whether a `longjmp` or an exception may just have brought a thread to `address`.
+    pub fn is_landing(&self, address: Addr) -> bool {
+        self.open_calls.is_landing(address)
+            || self.function_at(address).is_some_and(|function| function.is_landing)
+    }
+
     /// Returns the addresses that the CPU must now watch.
     pub fn code_mapped(&mut self, module: Module, range: &Range<Addr>, names: &mut ScopeNames) -> Vec<Addr> {
         let functions = names.survey(module, range);

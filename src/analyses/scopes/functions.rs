@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
@@ -26,10 +27,13 @@ const LANDING_FUNCTIONS: [&str; 7] = [
     "std::panicking::try::cleanup",
     "std::panicking::catch_unwind::cleanup",
 ];
+/// These take a thread to another stack, while its calls on this one stay open.
+const SWITCHING_FUNCTIONS: [&str; 3] = ["swapcontext", "setcontext", "jump_fcontext"];
 /// The code of Rust's `async fn` is in a function with this after its name.
 const ASYNC_BODY: &str = "::{async_fn#";
 
-/// A real function that is a scope, has some inlined into it, or is one of the [`LANDING_FUNCTIONS`].
+/// A real function that is a scope, has some inlined into it, or is one of the [`LANDING_FUNCTIONS`] or
+/// the [`SWITCHING_FUNCTIONS`].
 #[derive(Clone)]
 pub struct WatchedFunction {
     pub module: Module,
@@ -38,6 +42,7 @@ pub struct WatchedFunction {
     pub own: ScopeSet,
     pub inlined: ScopeSet,
     pub is_landing: bool,
+    pub is_switch: bool,
     /// The name of another function that has the very same code.
     pub merged_with: Option<Rc<str>>,
     /// These are found when it first runs.
@@ -45,9 +50,25 @@ pub struct WatchedFunction {
 }
 
 impl WatchedFunction {
+    /// Whether it begins with a call and ends with a return, on one thread and one stack. A goroutine may change both.
+    pub fn has_plain_calls(&self) -> bool {
+        let tables = self.module.object.go_tables();
+        tables.is_none_or(|tables| tables.function_at(self.symbol.address).is_none())
+            && self.symbol.function_of_cold_part().is_none()
+    }
+
     fn new(module: Module, symbol: Symbol) -> Self {
         let own = ScopeSet::EMPTY;
-        Self { module, symbol, own, inlined: own, is_landing: false, merged_with: None, tail_jumps: None }
+        Self {
+            module,
+            symbol,
+            own,
+            inlined: own,
+            is_landing: false,
+            is_switch: false,
+            merged_with: None,
+            tail_jumps: None,
+        }
     }
 }
 
@@ -73,15 +94,43 @@ fn scope_name<'a>(name: &'a str, object: &Object) -> &'a str {
     }
 }
 
+/// Two units may reach one header by different ways.
+fn without_detours(file: &str) -> PathBuf {
+    let mut path = PathBuf::new();
+    for component in Path::new(file).components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if path.file_name().is_some() => _ = path.pop(),
+            _ => path.push(component),
+        }
+    }
+    path
+}
+
 fn demangled(symbol: &Symbol) -> String {
     demangle(&String::from_utf8_lossy(symbol.name()))
 }
 
 impl ScopeNames {
-    /// The scope of the function with this whole name, if it is one.
-    pub fn of_function(&mut self, name: &str, object: &Object) -> ScopeSet {
+    /// The scope of the function with this whole name, if it is one. `file` finds the file that defines it.
+    pub fn of_function(
+        &mut self,
+        name: &str,
+        object: &Object,
+        file: impl FnOnce() -> Option<Rc<str>>,
+    ) -> ScopeSet {
         let name = scope_name(name, object);
-        if self.globs.matches(name) { self.sets.named(name, None) } else { ScopeSet::EMPTY }
+        let is_go = object.go_tables().is_some();
+        if !(if is_go { self.globs.matches_go(name) } else { self.globs.matches(name) }) {
+            return ScopeSet::EMPTY;
+        }
+        let is_rusts = name.contains("::") && !name.contains('(');
+        // A path in Go or Rust is unique. A system library's debug information is not read for its functions' entries.
+        if (is_go && name.contains('.')) || is_rusts || object.is_system_library() {
+            return self.sets.named(name, None);
+        }
+        let home = file().map_or_else(|| object.path().to_owned(), |file| without_detours(&file));
+        self.sets.named(name, Some(home.to_string_lossy().into()))
     }
 
     /// The scopes among a frame's real and inlined functions.
@@ -90,7 +139,7 @@ impl ScopeNames {
         for call in frames.calls(frame) {
             let Some(name) = call.whole_name.as_deref().or(call.function.as_deref()) else { continue };
             let own = match frames.object(frame) {
-                Some(object) => self.of_function(name, object),
+                Some(object) => self.of_function(name, object, || call.declared_in.clone()),
                 // Python's names leave out their modules, and test files often use the same ones.
                 None if self.globs.matches(name) => self.sets.named(name, call.declared_in.clone()),
                 None => ScopeSet::EMPTY,
@@ -112,8 +161,8 @@ impl ScopeNames {
         let symbols = Vec::from_iter(functions_within(module, range, object.all_functions()));
         let mut functions = self.survey_symbols(module, &symbols);
         note_merged(&mut functions, &symbols);
-        let inlined_calls = object.inlined_calls(&mut |name| {
-            let scope = self.of_function(name, object);
+        let inlined_calls = object.inlined_calls(&mut |name, file| {
+            let scope = self.of_function(name, object, || file.map(Rc::from));
             (scope != ScopeSet::EMPTY).then_some(scope)
         });
         for (address, scope) in inlined_calls {
@@ -134,6 +183,7 @@ impl ScopeNames {
     ) -> FxHashMap<Addr, WatchedFunction> {
         let object = module.object;
         let mut functions = FxHashMap::default();
+        let mut first_entries = FxHashMap::default();
         for &(entry, symbol) in symbols {
             let mut name = demangled(&symbol);
             if name.contains(UNNUMBERED_CLOSURE)
@@ -141,14 +191,26 @@ impl ScopeNames {
             {
                 name = numbered.to_string();
             }
-            let own = self.of_function(&name, object);
+            let own = self.of_function(&name, object, || object.functions_at(symbol.address).real.file);
+            if own != ScopeSet::EMPTY
+                && *first_entries.entry((own, symbol.name())).or_insert(entry) != entry
+                && !object.is_system_library()
+                && object.functions_at(symbol.address).real.file.is_none()
+                && !name.contains("::")
+            {
+                self.warnings.insert(format!(
+                    "several functions are called {name}, and --scope measures them as one; build with -g to tell them apart"
+                ));
+            }
+            let is_switch = SWITCHING_FUNCTIONS.contains(&scope_name(&name, object));
             let is_landing = LANDING_FUNCTIONS.contains(&scope_name(&name, object));
-            if own == ScopeSet::EMPTY && !is_landing {
+            if own == ScopeSet::EMPTY && !is_landing && !is_switch {
                 continue;
             }
             let function = functions.entry(entry).or_insert_with(|| WatchedFunction::new(module, symbol));
             function.own = self.sets.union(function.own, own);
             function.is_landing |= is_landing;
+            function.is_switch |= is_switch;
         }
         functions
     }

@@ -10,6 +10,10 @@ use crate::naming::names::scope_spellings;
 /// Each of these follows the name of a function, and starts that of one that is defined inside it.
 const INNER_FUNCTION_MARKS: [&str; 6] =
     ["::{closure", "::{{closure", "::{async_", ")::", ") const::", ".<locals>."];
+/// Go's compiler names such a function with one of these and a number.
+const GO_INNER_FUNCTION_MARKS: [&str; 4] = [".func", ".gowrap", ".deferwrap", "-range"];
+/// It makes a closure with this after a method's name for the method's use as a value.
+const GO_METHOD_VALUE_MARK: &str = "-fm";
 const WILDCARDS: [char; 2] = ['*', '?'];
 
 struct Glob {
@@ -52,25 +56,33 @@ impl ScopeGlobs {
 
     /// Whether the function of this name is to be measured.
     pub(super) fn matches(&self, name: &str) -> bool {
-        let choosing = self.choosing(name);
-        for &index in &choosing {
+        self.note_matched(&self.choosing(name, enclosing_function))
+    }
+
+    /// The same for one of Go's functions.
+    pub(super) fn matches_go(&self, name: &str) -> bool {
+        self.note_matched(&self.choosing(name, enclosing_go_function))
+    }
+
+    fn note_matched(&self, choosing: &[usize]) -> bool {
+        for &index in choosing {
             self.globs[index].has_matched.set(true);
         }
         !choosing.is_empty()
     }
 
     pub(super) fn note_running(&self, name: &str) {
-        for index in self.choosing(name) {
+        for index in self.choosing(name, enclosing_function) {
             self.globs[index].has_run.set(true);
         }
     }
 
     /// The globs that make a scope of a function. One that matches a function does not also choose its closures,
     /// or every Rust test would be listed twice.
-    fn choosing(&self, name: &str) -> Vec<usize> {
+    fn choosing(&self, name: &str, enclosing: fn(&str) -> Option<&str>) -> Vec<usize> {
         let mut indices = self.matching(name);
         if !indices.is_empty()
-            && let Some(outer) = enclosing_function(name)
+            && let Some(outer) = enclosing(name)
         {
             let matching_outer = self.matching(outer);
             indices.retain(|index| !matching_outer.contains(index));
@@ -133,6 +145,17 @@ fn enclosing_function(name: &str) -> Option<&str> {
     }
     outers.retain(|outer| is_balanced(outer) && !outer.ends_with("(anonymous namespace)"));
     outers.into_iter().min_by_key(|outer| outer.len())
+}
+
+fn enclosing_go_function(name: &str) -> Option<&str> {
+    let marks = GO_INNER_FUNCTION_MARKS.into_iter().flat_map(|mark| name.match_indices(mark));
+    let numbered = marks
+        .filter(|&(start, mark)| name[start + mark.len()..].starts_with(|next: char| next.is_ascii_digit()));
+    // A function at a package's top level may itself be called `func1`.
+    let outers = numbered
+        .map(|(start, _)| &name[..start])
+        .filter(|outer| outer.rsplit('/').next().is_some_and(|in_package| in_package.contains('.')));
+    outers.min_by_key(|outer| outer.len()).or_else(|| name.strip_suffix(GO_METHOD_VALUE_MARK))
 }
 
 #[cfg(test)]

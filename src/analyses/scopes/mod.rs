@@ -1,13 +1,16 @@
 //! `--scope`: measures chosen functions, each on its own.
 //!
-//! A block belongs to the scopes on the stack that allocates it, and to those that its thread was started below.
+//! A block belongs to the scopes on the stack that allocates it, and to those that its thread or task was started below.
 //! The stack is walked to its start, since the profile's own stacks are cut short. Functions' entries are watched
-//! only to see that they ran, and to follow their tail calls. Python's functions have no entries, so one is
-//! known only once it allocates.
+//! to see that they ran, to follow their tail calls and to count instructions. Python's functions have no entries, so
+//! one is known only once it allocates.
 
+mod checkpoints;
 mod finder;
 mod functions;
 mod globs;
+mod heritage;
+mod instructions;
 pub(super) mod ledger;
 mod page;
 pub(super) mod sets;
@@ -15,13 +18,16 @@ pub(super) mod summary;
 mod tail_calls;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, Pid, Registers};
+use checkpoints::Checkpoints;
+use emumassif_syscalls::{Addr, Memory, Registers};
 use finder::ScopeFinder;
 use functions::ScopeNames;
 pub use globs::ScopeGlobs;
+use heritage::Heritage;
+use instructions::{InstructionCounts, OpenScopes};
 use ledger::ScopeLedger;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sets::{ScopeSet, ScopeSets};
@@ -29,6 +35,7 @@ use sets::{ScopeSet, ScopeSets};
 use crate::heap::events::{
     AccountState, Analysis, BlockChange, Context, Interests, PerProcess, ProcessEvent, ProcessHeap,
 };
+use crate::heap::tasks::{Starter, TaskId};
 use crate::heap::{BlockId, Books, Duty, LiveBlock};
 use crate::profile::{Draft, Measure};
 use crate::report::{AnalysisView, Unrecorded};
@@ -55,6 +62,7 @@ const LOST_STACK: &str = "some call stacks could not be followed to their start,
 pub struct Scopes {
     names: ScopeNames,
     ledger: ScopeLedger,
+    instructions: InstructionCounts,
     processes: PerProcess<ProcessScopes>,
     /// The blocks that one process has freed, and another still holds.
     freed_by_some: FxHashSet<BlockId>,
@@ -65,14 +73,9 @@ pub struct Scopes {
 struct ProcessScopes {
     stacks: WholeStacks,
     finder: ScopeFinder,
-    /// The scopes that each thread was started below, if there were any.
-    inherited: FxHashMap<Pid, ScopeSet>,
-}
-
-impl ProcessScopes {
-    fn inherited_by(&self, thread: Pid) -> ScopeSet {
-        self.inherited.get(&thread).copied().unwrap_or_default()
-    }
+    checkpoints: Checkpoints,
+    heritage: Heritage,
+    open: OpenScopes,
 }
 
 impl Scopes {
@@ -80,6 +83,7 @@ impl Scopes {
         Self {
             names: ScopeNames { globs, sets: ScopeSets::new(), warnings: BTreeSet::new() },
             ledger: ScopeLedger::default(),
+            instructions: InstructionCounts::default(),
             processes: PerProcess::default(),
             freed_by_some: FxHashSet::default(),
             has_lost_a_stack: false,
@@ -89,17 +93,96 @@ impl Scopes {
     /// The scopes that the scene's thread is below, if its innermost frame is at `from`.
     fn current(&mut self, from: Cursor, memory: &Memory, context: &Context) -> ScopeSet {
         let scene = context.scene;
+        let native = self.on_native_stack(from, memory, context);
         let own = self.processes.of(context.space());
-        let mut found = own.inherited_by(scene.thread.id);
+        let inherited = own.heritage.of(scene.thread.id, context.process.running_on(scene.thread.id));
+        let mut found = self.names.sets.union(native, inherited);
+        let calls = context.process.interpreted_calls(memory, scene);
+        for call in &calls {
+            own.finder.add_own_scopes(&mut found, call.frame, Addr::NULL, scene, &mut self.names);
+        }
+        own.heritage.of_coroutines(&calls).fold(found, |found, scopes| self.names.sets.union(found, scopes))
+    }
+
+    #[inline(always)]
+    fn on_native_stack(&mut self, from: Cursor, memory: &Memory, context: &Context) -> ScopeSet {
+        let scene = context.scene;
+        let own = self.processes.of(context.space());
+        let mut found = ScopeSet::EMPTY;
         let mut callee = Addr::NULL;
+        let mut depth = 0;
+        let mut stretches = Vec::new();
         let is_whole = own.stacks.walk(from, memory, scene.modules, scene.frames, |frame, cursor| {
             own.finder.add_frame(&mut found, frame, cursor, callee, scene, &mut self.names);
             callee = cursor.at;
+            depth += 1;
+            if depth < checkpoints::SPACING {
+                return ControlFlow::Continue(());
+            }
+            if let Some(outside) = own.checkpoints.outside(cursor) {
+                found = self.names.sets.union(found, outside);
+                return ControlFlow::Break(());
+            }
+            if depth % checkpoints::SPACING == 0 {
+                stretches.push((cursor, std::mem::take(&mut found)));
+            }
+            ControlFlow::Continue(())
         });
         self.has_lost_a_stack |= !is_whole;
-        for frame in context.process.interpreted_frames(memory, scene) {
-            own.finder.add_own_scopes(&mut found, frame, Addr::NULL, scene, &mut self.names);
+        if stretches.is_empty() {
+            found
+        } else {
+            own.checkpoints.add(&stretches, found, &mut self.names.sets, context)
         }
+    }
+
+    /// The scene's thread has been `found` below these scopes. Where its entries and returns say otherwise, the
+    /// counts of instructions are wrong.
+    fn confirm(&mut self, found: ScopeSet, context: &Context) {
+        let open = self.processes.of(context.space()).open.of(context.scene.thread.id);
+        self.instructions.require_equal(found, open);
+    }
+
+    /// Counts the instructions of the scene's thread so far, and returns the scopes that they were below.
+    fn count_instructions(&mut self, context: &Context) -> ScopeSet {
+        let open = self.processes.of(context.space()).open.of(context.scene.thread.id);
+        self.instructions.count_to(context.scene.now.instructions, open);
+        open
+    }
+
+    /// A thread is at a watched address, where calls may begin or end.
+    fn follow_calls(&mut self, regs: &Registers, memory: &Memory, context: &Context) {
+        let before = self.count_instructions(context);
+        let (here, thread) = (Cursor::new(regs), context.scene.thread.id);
+        let own = self.processes.of(context.space());
+        let is_landing = own.finder.is_landing(here.at);
+        if is_landing {
+            own.checkpoints.forget();
+        }
+        own.checkpoints.reached(here);
+        if !own.open.leave(thread, here) && !is_landing {
+            self.instructions.require_equal(before, own.open.of(thread));
+        }
+        let Some(function) = own.finder.function_at(here.at) else { return };
+        self.instructions.give_up(function.inlined);
+        if function.is_switch {
+            self.instructions.give_up(before);
+            own.checkpoints.forget();
+        }
+        if function.own != ScopeSet::EMPTY
+            && function.has_plain_calls()
+            && let Some(caller) = Cursor::caller_at_entry(regs, memory)
+        {
+            own.open.enter(thread, function.own, caller, &mut self.names.sets);
+            context.watch(caller.at + 1);
+        }
+    }
+
+    /// The scopes of a thread or a task that the scene's thread is starting.
+    fn bequest(&mut self, from: Cursor, memory: &Memory, context: &Context) -> ScopeSet {
+        let found = self.current(from, memory, context);
+        self.ledger.note_running(self.names.sets.members(found));
+        self.confirm(found, context);
         found
     }
 
@@ -113,7 +196,7 @@ impl Scopes {
 
 impl Analysis for Scopes {
     fn interests(&self) -> Interests {
-        Interests::BLOCKS
+        Interests::BLOCKS | Interests::TASKS | Interests::TURNS
     }
 
     fn duplicate(&self) -> Box<dyn Analysis> {
@@ -121,6 +204,10 @@ impl Analysis for Scopes {
     }
 
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {
+        let has_interpreter = context.process.has_interpreter();
+        if let Some(old) = change.old.filter(|_| has_interpreter) {
+            self.processes.of(context.space()).heritage.remove_block(old);
+        }
         match change.old {
             Some(old) if change.is_old_kept => _ = self.freed_by_some.insert(old.id),
             Some(old) => self.remove(old, true),
@@ -132,6 +219,10 @@ impl Analysis for Scopes {
         if let Some(entry) = change.custom_function {
             found = self.names.sets.union(found, self.processes.of(context.space()).finder.scopes_of(entry));
         }
+        if has_interpreter {
+            self.processes.of(context.space()).heritage.add_block(new, found);
+        }
+        self.confirm(found, context);
         self.ledger.add(new.id, new.block, found, &self.names.sets, context.scene.now);
     }
 
@@ -153,6 +244,7 @@ impl Analysis for Scopes {
     fn code_unmapped(&mut self, range: &Range<Addr>, context: &Context) {
         let own = self.processes.of(context.space());
         own.stacks = WholeStacks::default();
+        own.checkpoints.forget();
         own.finder.code_unmapped(range);
     }
 
@@ -160,33 +252,71 @@ impl Analysis for Scopes {
         let starting =
             self.processes.of(context.space()).finder.reached(regs, memory, context, &mut self.names);
         self.ledger.note_running(self.names.sets.members(starting));
+        self.follow_calls(regs, memory, context);
+    }
+
+    fn task_started(
+        &mut self,
+        task: TaskId,
+        starter: Starter,
+        from: Cursor,
+        memory: &Memory,
+        context: &Context,
+    ) {
+        let found =
+            if starter == Starter::Program { self.bequest(from, memory, context) } else { ScopeSet::EMPTY };
+        // A task's instructions are not counted.
+        self.instructions.give_up(found);
+        self.processes.of(context.space()).heritage.task_started(task, found);
+    }
+
+    fn turn_began(&mut self, context: &Context) {
+        self.instructions.skip_to(context.scene.now.instructions);
+    }
+
+    fn turn_ended(&mut self, context: &Context) {
+        self.count_instructions(context);
     }
 
     fn process_changed(&mut self, event: ProcessEvent, _: &dyn ProcessHeap, context: &Context) {
         match event {
             ProcessEvent::Forked(fork) => {
                 let own = self.processes.fork(fork, context.space());
-                own.inherited = FxHashMap::from_iter([(fork.child, own.inherited_by(fork.forking_thread))]);
+                own.heritage.forked(fork.forking_thread, fork.child);
+                own.open.forked(fork.forking_thread, fork.child);
+                own.checkpoints.forget();
             }
-            // The new thread stays below the scopes that its parent is below now.
             ProcessEvent::ThreadStarted(thread, from, memory) => {
-                let found = self.current(from, memory, context);
-                if found != ScopeSet::EMPTY {
-                    self.ledger.note_running(self.names.sets.members(found));
-                    self.processes.of(context.space()).inherited.insert(thread, found);
-                }
+                let found = self.bequest(from, memory, context);
+                let own = self.processes.of(context.space());
+                own.heritage.thread_started(thread, found);
+                own.open.thread_started(thread, found);
+                // Between turns, the CPU cannot be told to watch a new checkpoint's return.
+                own.checkpoints.forget();
+            }
+            ProcessEvent::ThreadEnded(thread) => {
+                let own = self.processes.of(context.space());
+                own.heritage.thread_ended(thread);
+                own.open.thread_ended(thread);
+                own.checkpoints.forget();
             }
             ProcessEvent::Gone(released) => {
                 self.processes.remove(context.space());
                 released.iter().for_each(|&old| self.remove(old, false));
             }
-            ProcessEvent::Started | ProcessEvent::ThreadEnded(_) | ProcessEvent::Exiting => {}
+            ProcessEvent::Started | ProcessEvent::Exiting => {}
         }
     }
 
     fn store(&self, draft: &mut Draft, account: &AccountState) {
         let mut scopes = self.ledger.figures(&self.names.sets, |site| draft.stack_of_site(site));
         summary::add_holders(&mut scopes, draft.sites(), account);
+        let titles = self.names.sets.titles();
+        let totals = self.instructions.totals(&self.names.sets).into_iter();
+        let counts: FxHashMap<_, _> = totals.map(|(scope, count)| (&titles[scope.index()], count)).collect();
+        for scope in &mut scopes {
+            scope.instructions = counts.get(&scope.name).copied();
+        }
         draft.json.scopes = scopes;
     }
 

@@ -35,9 +35,7 @@ pub fn tail_jumps(function: &WatchedFunction, names: &mut ScopeNames) -> Vec<Tai
     let mut jumps = Vec::new();
     let Some(elf) = object.elf() else { return jumps };
     // Go makes no tail calls, and moves its stacks. A cold part is never called.
-    let is_go =
-        object.go_tables().is_some_and(|tables| tables.function_at(function.symbol.address).is_some());
-    if is_go || is_cold_part(&function.symbol) {
+    if !function.has_plain_calls() {
         return jumps;
     }
     let mut parts = vec![function.symbol.range()];
@@ -80,7 +78,7 @@ fn inlined_scopes(function: &WatchedFunction, address: u64, names: &mut ScopeNam
     }
     for call in object.functions_at(address).inlined {
         if let Some(name) = call.function.whole_name.or(call.function.name) {
-            let scope = names.of_function(&name, object);
+            let scope = names.of_function(&name, object, || call.function.file);
             scopes = names.sets.union(scopes, scope);
         }
     }
@@ -121,6 +119,10 @@ impl OpenCalls {
         }
         self.returns.insert(address, kind);
         true
+    }
+
+    pub fn is_landing(&self, address: Addr) -> bool {
+        self.returns.get(&address) == Some(&ReturnKind::Landing)
     }
 
     /// Closes the calls that are over, now that a thread is `here`.

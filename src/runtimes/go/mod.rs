@@ -10,6 +10,7 @@ mod functions;
 mod layout;
 mod scan;
 mod spans;
+mod tasks;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -27,6 +28,7 @@ use functions::{HeapCall, HeapFunctions};
 use layout::SpanLayout;
 use scan::{Landmarks, Release};
 use spans::Spans;
+use tasks::GoTasks;
 
 const HINT: &str = "This is a Go program: --go=yes shows the objects on Go's heap";
 /// These free objects without the sweeper.
@@ -74,6 +76,7 @@ enum Hook {
 struct GoHeap {
     module: Module,
     version: String,
+    tasks: Option<GoTasks>,
     functions: HeapFunctions,
     hooks: FxHashMap<Addr, Hook>,
     spans: Spans,
@@ -115,6 +118,7 @@ impl GoHeap {
             version: build.version,
             hooks: functions.entries().map(|(address, call)| (address, Hook::Entry(call))).collect(),
             functions,
+            tasks: GoTasks::find(module),
             spans: Spans::new(layout),
             layout,
             stack_spans: FxHashMap::default(),
@@ -223,10 +227,14 @@ impl GoHeap {
 
 impl Runtime for GoHeap {
     fn watched(&self) -> Vec<Addr> {
-        self.functions.entries().map(|(address, _)| address).collect()
+        let entries = self.functions.entries().map(|(address, _)| address);
+        entries.chain(self.tasks.as_ref().map(GoTasks::first_watched)).collect()
     }
 
     fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
+        if let Some(tasks) = &mut self.tasks {
+            tasks.reached(regs, memory, recorder);
+        }
         match self.hooks.get(&Addr(regs.rip)) {
             Some(&Hook::Return(call)) => return self.returned(call, regs, memory, recorder),
             Some(&Hook::Entry(call)) => self.entered(call, regs, memory, recorder),

@@ -5,7 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::build::Build;
 use super::launchers::is_launcher;
-use super::layout::{Linkage, OBJECT_REFERENCES, OBJECT_TYPE, PROLOGUE_LENGTH_BEFORE_CODE, TYPE_DEALLOCATOR};
+use super::layout::{
+    CODE_FLAGS, CODE_FLAGS_3_10, CODE_IS_COROUTINE, Linkage, OBJECT_REFERENCES, OBJECT_TYPE,
+    PROLOGUE_LENGTH_BEFORE_CODE, TYPE_DEALLOCATOR,
+};
 use super::libraries;
 use super::lines::LineTable;
 use super::reader::Reader;
@@ -24,6 +27,7 @@ pub struct Function {
     pub prologue_length: u64,
     /// It is part of the `import` statement, which Python's own tracebacks leave out.
     pub is_import_machinery: bool,
+    pub is_coroutine: bool,
     /// The frame for each instruction that a stack has held.
     frames: FxHashMap<u64, FrameId>,
 }
@@ -54,7 +58,9 @@ impl Function {
             let prologue_length = reader.integer(code + layout.code_size - PROLOGUE_LENGTH_BEFORE_CODE)?;
             (LineTable::of_locations(&table, first_line.into()), prologue_length)
         };
+        let flags = if layout.linkage == Linkage::RecordForEachFrame { CODE_FLAGS_3_10 } else { CODE_FLAGS };
         Some(Box::new(Self {
+            is_coroutine: reader.integer(code + flags)? & CODE_IS_COROUTINE != 0,
             is_library: libraries::is_library_source(&file) || is_launcher(code, &whole_name, layout, reader),
             name,
             whole_name,

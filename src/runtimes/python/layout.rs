@@ -31,6 +31,11 @@ pub const PROLOGUE_LENGTH_BEFORE_CODE: u64 = 16;
 pub const CODE_CONSTANTS: u64 = 24;
 pub const CODE_CONSTANTS_3_10: u64 = 56;
 
+/// A code object's flags, and the one that `async def` sets.
+pub const CODE_FLAGS: u64 = 48;
+pub const CODE_FLAGS_3_10: u64 = 36;
+pub const CODE_IS_COROUTINE: i32 = 0x80;
+
 /// Only 3.10 has these.
 pub const FRAME_STACK_DEPTH_3_10: u64 = 80;
 pub const FRAME_GENERATOR_3_10: u64 = 88;

@@ -80,6 +80,11 @@ struct FrameWalk<'a> {
 }
 
 impl FrameWalk<'_> {
+    /// A call may have an entry frame beside its own.
+    fn most_steps(&self) -> usize {
+        LONGEST_WALK.max(2 * self.limit)
+    }
+
     fn first_interpreter(&mut self) -> Option<Addr> {
         self.reader.link(self.build.runtime + self.build.layout.runtime_interpreters)
     }
@@ -149,7 +154,7 @@ impl FrameWalk<'_> {
     fn follow_single_frames(&mut self, mut frame: Addr, mut record: Addr) -> Option<()> {
         const RUNNING_DEPTH: i32 = -1;
         let first = self.calls.len();
-        for _ in 0..LONGEST_WALK {
+        for _ in 0..self.most_steps() {
             if self.calls.len() - first == self.limit {
                 break;
             }
@@ -169,7 +174,7 @@ impl FrameWalk<'_> {
         let first = self.calls.len();
         let mut frame = self.reader.link(record + RECORD_FRAME_3_11)?;
         let mut outer = self.outer_record(record);
-        for _ in 0..LONGEST_WALK {
+        for _ in 0..self.most_steps() {
             if self.calls.len() - first == self.limit {
                 break;
             }
@@ -195,7 +200,7 @@ impl FrameWalk<'_> {
         let layout = &self.build.layout;
         let first = self.calls.len();
         let mut first_unanchored = first;
-        for _ in 0..LONGEST_WALK {
+        for _ in 0..self.most_steps() {
             let is_full = self.calls.len() - first == self.limit;
             if self.reader.byte(frame + layout.frame_owner)? >= OWNED_BY_EVALUATOR {
                 for call in &mut self.calls[first_unanchored..] {
@@ -235,7 +240,17 @@ impl FrameWalk<'_> {
             }
             index
         };
-        self.calls.push(InterpretedCall { frame: function.frame_at(instruction, self.frames), anchor });
+        let coroutine = match layout.linkage {
+            _ if !function.is_coroutine => Addr::NULL,
+            Linkage::RecordForEachFrame => self.reader.pointer(frame + FRAME_GENERATOR_3_10)?,
+            // The frame is part of the coroutine's object.
+            _ => frame,
+        };
+        self.calls.push(InterpretedCall {
+            frame: function.frame_at(instruction, self.frames),
+            anchor,
+            coroutine,
+        });
         Some(())
     }
 }

@@ -17,12 +17,12 @@ fn first_address(unit: &DwarfUnit, offset: UnitOffset) -> Option<u64> {
 }
 
 impl Dwarf {
-    /// Gives each inlined function's whole name to `choose`. For each call that it chooses, returns its answer and
+    /// Gives each inlined function's whole name and file to `choose`. For each call that it chooses, returns its answer and
     /// an address in the real function.
     pub(in crate::symbols) fn inlined_calls<T: Copy>(
         &self,
         split_files: &SplitFiles,
-        choose: &mut dyn FnMut(&str) -> Option<T>,
+        choose: &mut dyn FnMut(&str, Option<&str>) -> Option<T>,
     ) -> Vec<(u64, T)> {
         let mut calls = Vec::new();
         for index in 0..self.units.len() {
@@ -37,7 +37,7 @@ impl Dwarf {
     fn search_unit<T: Copy>(
         &self,
         unit: &DwarfUnit,
-        choose: &mut dyn FnMut(&str) -> Option<T>,
+        choose: &mut dyn FnMut(&str, Option<&str>) -> Option<T>,
         calls: &mut Vec<(u64, T)>,
     ) -> gimli::Result<()> {
         // An origin is an offset in this unit, in this file, or in its supplement.
@@ -70,7 +70,7 @@ impl Dwarf {
                 };
                 let answer = known.or_insert_with(|| {
                     let function = names::describe(&DebugEntry::at(self, unit, offset)?);
-                    choose(&function.whole_name.or(function.name)?)
+                    choose(&function.whole_name.or(function.name)?, function.file.as_deref())
                 });
                 if let Some(answer) = *answer
                     && let Some(&(_, function)) = functions.last()
