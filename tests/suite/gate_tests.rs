@@ -221,6 +221,7 @@ fn a_profile_that_cannot_have_seen_the_heap_is_refused() {
         let run = scratch.report("check p.json --max-peak=1G");
         run.assert_said("p.json cannot have seen the heap");
         run.assert_said(cause);
+        scratch.report("diff p.json p.json").assert_said("changes may be missing");
         assert_eq!(run.status, 2, "{line}");
     }
     for line in

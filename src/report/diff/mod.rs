@@ -34,6 +34,9 @@ pub(super) const BARE_NAMES: &str = "a massif.out or an early JSON profile gives
 const MIXED_KINDS: &str =
     "a massif.out has an inexact peak and collapses small nodes, so some changes may not be real";
 
+const BLIND: &str =
+    "a profile cannot have seen its program's heap, so changes may be missing; `check` says why";
+
 /// What to compare.
 #[derive(Clone, Copy)]
 pub struct DiffRequest {
@@ -98,6 +101,9 @@ impl Diff {
         let mut warnings = Vec::new();
         if old.run.is_some() != new.run.is_some() {
             warnings.push(MIXED_KINDS);
+        }
+        if old.run.iter().chain(&new.run).any(|run| run.json.blind.is_some()) {
+            warnings.push(BLIND);
         }
         if changes.may_hide_some {
             warnings.push(BARE_NAMES);
