@@ -111,6 +111,11 @@ impl Process {
         self.lineage.space
     }
 
+    /// Whether it is part of a run of `--tests`.
+    pub fn is_in_suite(&self) -> bool {
+        self.switch.is_some()
+    }
+
     /// The id that the run's next block will get.
     pub fn next_id(&self) -> BlockId {
         self.ids.get()

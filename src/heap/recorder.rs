@@ -57,7 +57,7 @@ impl<'a> Recorder<'a> {
     /// The site that takes `old` over when it is resized. An ignored block stays ignored, unless it only came while
     /// counting was off.
     pub fn site_after_resize(&self, memory: &Memory, old: Block, size: u64) -> SiteId {
-        if old.site == SiteId::ROOT && self.process.switch.is_none() {
+        if old.site == SiteId::ROOT && !self.process.is_in_suite() {
             return SiteId::ROOT;
         }
         if size < old.requested {

@@ -24,8 +24,10 @@ use crate::heap::events::{
     AccountState, Analysis, BlockChange, Context, Interests, ProcessEvent, ProcessHeap,
 };
 use crate::heap::graph::word_at;
+use crate::heap::tasks::{Running, Starter, TaskId};
 use crate::heap::{BlockId, LiveBlock};
 use crate::profile::{Draft, ProgramTime};
+use crate::stacks::Cursor;
 use crate::symbols::Module;
 
 #[derive(Clone)]
@@ -39,6 +41,8 @@ pub struct Tests {
     /// The process and the thread in which the harness has begun the open test.
     runner: Option<(SpaceId, Pid)>,
     has_allocated: bool,
+    /// The subtest that each of Go's goroutines runs or was started by, if that is not the test itself.
+    subtests: FxHashMap<(SpaceId, TaskId), ScopeSet>,
     /// Python's latest block. Only the next event tells what it is.
     undecided: Option<NewBlock>,
     /// The live blocks that are not in the ledger.
@@ -63,12 +67,29 @@ impl Tests {
             hooks: FxHashMap::default(),
             runner: None,
             has_allocated: false,
+            subtests: FxHashMap::default(),
             undecided: None,
             excused: FxHashSet::default(),
         }
     }
 
-    fn current_scope(&mut self) -> ScopeSet {
+    fn current_subtest(&self, context: &Context) -> Option<ScopeSet> {
+        let Running::Task(task) = context.process.running_on(context.scene.thread.id) else { return None };
+        self.subtests.get(&(context.space(), task)).copied()
+    }
+
+    fn begin_subtest(&mut self, name: &str, context: &Context) {
+        if let Running::Task(task) = context.process.running_on(context.scene.thread.id) {
+            let scope = self.sets.named(name, None);
+            self.ledger.note_running(self.sets.members(scope));
+            self.subtests.insert((context.space(), task), scope);
+        }
+    }
+
+    fn current_scope(&mut self, context: &Context) -> ScopeSet {
+        if let Some(subtest) = self.current_subtest(context) {
+            return subtest;
+        }
         let Some(name) = self.suite.current() else { return ScopeSet::EMPTY };
         match &self.recent {
             Some((recent, scope)) if Rc::ptr_eq(recent, &name) => *scope,
@@ -131,7 +152,7 @@ impl Tests {
 
 impl Analysis for Tests {
     fn interests(&self) -> Interests {
-        Interests::BLOCKS
+        Interests::BLOCKS | Interests::TASKS
     }
 
     fn duplicate(&self) -> Box<dyn Analysis> {
@@ -147,7 +168,7 @@ impl Analysis for Tests {
         self.has_allocated = true;
         self.undecided = Some(NewBlock {
             live: new,
-            scope: self.current_scope(),
+            scope: self.current_scope(context),
             space: context.space(),
             time: context.scene.now,
         });
@@ -187,10 +208,21 @@ impl Analysis for Tests {
                 hooks::keep_only_go_test(argument, &name, memory);
                 self.watch_return(regs, memory, context);
             }
-            Hook::GoTest if hooks::name_of_go_test(argument, &name, memory).is_none() => {}
-            Hook::GoTest | Hook::GoExample => self.begin(context),
+            Hook::GoTest => match hooks::name_of_go_test(argument, &name, memory) {
+                Some(own) if *own == *name => self.begin(context),
+                Some(subtest) => self.begin_subtest(&subtest, context),
+                None => {}
+            },
+            Hook::GoExample => self.begin(context),
             Hook::End => self.end(context),
         }
+    }
+
+    fn task_started(&mut self, task: TaskId, _: Starter, _: Cursor, _: &Memory, context: &Context) {
+        match self.current_subtest(context) {
+            Some(subtest) => self.subtests.insert((context.space(), task), subtest),
+            None => self.subtests.remove(&(context.space(), task)),
+        };
     }
 
     fn process_changed(&mut self, event: ProcessEvent, _: &dyn ProcessHeap, context: &Context) {
@@ -209,6 +241,7 @@ impl Analysis for Tests {
                 self.enter_undecided();
                 released.iter().for_each(|&old| self.remove(old, true));
                 self.hooks.retain(|&(own, _), _| own != space);
+                self.subtests.retain(|&(own, _), _| own != space);
                 if self.runner.is_some_and(|(own, _)| own == space) {
                     self.end(context);
                 }
@@ -228,7 +261,8 @@ impl Analysis for Tests {
         let mut scopes = all.ledger.figures(&all.sets, |site| draft.stack_of_site(site));
         add_holders(&mut scopes, draft.sites(), account);
         for scope in &mut scopes {
-            scope.instructions = instructions.get(scope.name.as_str()).copied();
+            // A subtest's instructions count for its test.
+            scope.instructions = Some(instructions.get(scope.name.as_str()).copied().unwrap_or(0));
         }
         let json = &mut draft.json;
         json.scopes = scopes;

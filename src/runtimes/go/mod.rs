@@ -26,7 +26,7 @@ use crate::stacks::Cursor;
 use crate::symbols::{GoBuild, GoDebugInfo, Module};
 use functions::{HeapCall, HeapFunctions};
 use layout::SpanLayout;
-use scan::{Landmarks, Release};
+use scan::{Landmarks, Release, TestPins};
 use spans::Spans;
 use tasks::GoTasks;
 
@@ -90,6 +90,9 @@ struct GoHeap {
     /// A frozen moment shares these until they change.
     landmarks: Rc<Landmarks>,
     has_begun: bool,
+    /// The entry of `go test`'s harness, if the program has one.
+    harness: Option<Addr>,
+    pins: Option<TestPins>,
 }
 
 impl GoHeap {
@@ -125,6 +128,8 @@ impl GoHeap {
             queue_sizes: FxHashMap::default(),
             heap_record: Addr::NULL,
             has_begun: false,
+            harness: TestPins::harness_in(module),
+            pins: None,
         })
     }
 
@@ -228,14 +233,21 @@ impl GoHeap {
 impl Runtime for GoHeap {
     fn watched(&self) -> Vec<Addr> {
         let entries = self.functions.entries().map(|(address, _)| address);
-        entries.chain(self.tasks.as_ref().map(GoTasks::first_watched)).collect()
+        entries.chain(self.tasks.as_ref().map(GoTasks::first_watched)).chain(self.harness).collect()
     }
 
     fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
         if let Some(tasks) = &mut self.tasks {
             tasks.reached(regs, memory, recorder);
         }
-        match self.hooks.get(&Addr(regs.rip)) {
+        let hook = self.hooks.get(&Addr(regs.rip));
+        if self.harness == Some(Addr(regs.rip)) && recorder.process.is_in_suite() {
+            self.pins = TestPins::begin(self.module, regs, memory);
+        } else if let (Some(pins), Some(Hook::Return(HeapCall::Allocate))) = (&mut self.pins, hook) {
+            // A thread whose record is not there will fault by itself.
+            let _ = pins.after_allocation(regs, memory);
+        }
+        match hook {
             Some(&Hook::Return(call)) => return self.returned(call, regs, memory, recorder),
             Some(&Hook::Entry(call)) => self.entered(call, regs, memory, recorder),
             None | Some(Hook::IdleReturn) => {}

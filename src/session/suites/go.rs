@@ -11,8 +11,11 @@ use super::shell::{self, Ending};
 use crate::analyses::tests::{Harness, SuitePlan};
 
 /// When the collector runs depends on all that the program has loaded, and moves a test's peak by megabytes. So it runs
-/// only when a test asks for it, or at a limit that keeps the machine alive.
-const PINS: [&str; 3] = ["--go=yes", "--env=GOGC=off", "--env=GOMEMLIMIT=2GiB"];
+/// only when a test asks for it, or at a limit that keeps the machine alive. With several processors, each would
+/// have caches of its own.
+const PINS: [&str; 4] = ["--go=yes", "--env=GOGC=off", "--env=GOMEMLIMIT=2GiB", "--env=GOMAXPROCS=1"];
+/// Parallel subtests may wait for each other, and with one processor Go would run only one at a time.
+const PARALLELISM: &str = "-test.parallel=16";
 /// Each of these makes one file or one figure of a whole package.
 const WHOLE_PACKAGE_FLAGS: [&str; 9] = [
     "bench",
@@ -76,7 +79,7 @@ pub fn launch(plan: &Plan, program: &Path, arguments: &[OsString]) -> io::Result
     }
 
     let suite = SuitePlan { name: suite_name()?, harness: Harness::Go, program: program.to_owned() };
-    let command = shell::command(program, &words)? + " 2>&1";
+    let command = shell::command(program, &[&[PARALLELISM.to_owned()], &words[..]].concat())? + " 2>&1";
     let mut report = Report::default();
     let stops_at_failure = flag(&words, "failfast") == Some("true");
     shell::run_each(

@@ -88,15 +88,20 @@ pub struct SectionFields {
     pub mask: Option<(u64, u64)>,
 }
 
-struct Record<'a> {
+pub struct Record<'a> {
     id: GoTypeId,
     types: &'a Types,
     image: Image<'a>,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// One of the runtime's structs.
+    pub fn named(name: &str, types: &'a Types, image: Image<'a>) -> Option<Self> {
+        Some(Self { id: types.struct_named(&format!("runtime.{name}"), image)?, types, image })
+    }
+
     /// The offset and the size of a field, or of a field of a field.
-    fn place(&self, path: &str) -> Option<(u64, u64)> {
+    pub fn place(&self, path: &str) -> Option<(u64, u64)> {
         let (offset, id) = path.split('.').try_fold((0_u64, self.id), |(offset, id), name| {
             let outer = self.types.get(id, self.image);
             outer.field(name).map(|field| (offset.wrapping_add(field.offset), field.type_id))
@@ -104,7 +109,7 @@ impl Record<'_> {
         Some((offset, self.types.get(id, self.image).size))
     }
 
-    fn offset(&self, path: &str) -> Option<u64> {
+    pub fn offset(&self, path: &str) -> Option<u64> {
         self.place(path).map(|(offset, _)| offset)
     }
 
@@ -140,8 +145,7 @@ impl Record<'_> {
 
 impl Records {
     pub fn read(types: &Types, image: Image) -> Option<Self> {
-        let record =
-            |name| Some(Record { id: types.struct_named(&format!("runtime.{name}"), image)?, types, image });
+        let record = |name| Record::named(name, types, image);
         let [goroutine, thread, wait, deferral, span, special, module] =
             ["g", "m", "sudog", "_defer", "mspan", "special", "moduledata"].map(record);
         let (thread, wait, deferral, span, special, module) =
