@@ -15,7 +15,9 @@ pub const TEST_DIRECTORY: &str = "test";
 
 const SYS_WRITE: u64 = 1;
 const LONGEST_MESSAGE: u64 = 1 << 16;
-/// A test begins this many seconds after the pinned date, so that its module's import lies in its past.
+/// Each step begins this many seconds after the run's start, so that the steps before it lie in its past.
+const PACKAGES_TIME: u64 = 1200;
+const FILE_TIME: u64 = 2400;
 const TEST_TIME: u64 = 3600;
 
 /// The words of the mark that the current thread is about to write, if it is.
@@ -43,7 +45,8 @@ pub fn heed(message: &str, suite: &Suite, kernel: &mut Kernel, instructions: u64
             // If this fails, the test will say so when it needs the directory.
             let _ = fs::create_dir(own);
         }
-        ("prepare", _) => kernel.pin_again(0),
+        ("packages", _) => kernel.pin_again(PACKAGES_TIME),
+        ("file", _) => kernel.pin_again(FILE_TIME),
         ("open", _) => {
             suite.open(instructions);
             kernel.renew_slice();

@@ -265,7 +265,6 @@ class Worker:
         answers, answering = new_pipe()
 
         def serve() -> None:
-            os.write(self.marks, MARK + b"prepare")
             answer = start()
             while request := json.loads(theirs.readline() or "null"):
                 send(answering, answer(request))
@@ -305,6 +304,7 @@ class Worker:
         os._exit(0)
 
     def serve_packages(self, packages: tuple[str, ...]) -> Callable[[Message | None], str]:
+        os.write(self.marks, MARK + b"packages")
         for package in packages:
             # The file's own import will fail again, in its proper place.
             with contextlib.suppress(Exception), warnings.catch_warnings():
@@ -328,6 +328,7 @@ class Worker:
             self.collection_errors.append(report.longreprtext)
 
     def serve_file(self, file: str) -> Callable[[Message | None], str]:
+        os.write(self.marks, MARK + b"file")
         self.session.perform_collect([file])
         items = {item.nodeid: item for item in self.session.items}
         # The collector then starts afresh in each test, and passes over all that is older.

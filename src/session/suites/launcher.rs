@@ -42,7 +42,7 @@ pub fn profiler(plan: &Plan, suite: &SuitePlan, title: &str, defaults: &[&str]) 
     command.args(["-q", "--vgdb=no", "--max-snapshots=10", "--detailed-freq=1000000"]).args(defaults);
     command.args(plan.runners_variables().iter().map(|name| format!("--env={name}")));
     command.args(&plan.options);
-    command.args(["--hermetic", "--whole-tree=yes", "--massif-out-file=/dev/null"]);
+    command.args(["--hermetic", "--whole-tree=yes", "--time-unit=i", "--massif-out-file=/dev/null"]);
     command.arg(format!("--json-out-file={}", file.to_string_lossy().replace('%', "%%")));
     Ok(command)
 }

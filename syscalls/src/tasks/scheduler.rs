@@ -430,7 +430,7 @@ impl Kernel {
     fn jump_to(&mut self, deadline: Nanos) {
         let now = self.clock.now();
         let scheduler = &mut self.scheduler;
-        let idling = now - scheduler.last_jump < HARDLY_ANY_WORK;
+        let idling = now.abs_diff(scheduler.last_jump) < HARDLY_ANY_WORK;
         scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
         if scheduler.jumps_in_a_row > IDLE_JUMPS || !self.clock.is_virtual() {
             self.wait_for_outside(Probe::new(self.current), Some(deadline));

@@ -159,16 +159,14 @@ pub enum ClockKind {
 }
 
 impl Kernel {
-    /// Gives a pinned run the random bytes that it began with, and its first date plus `seconds`. What it does next is
-    /// then the same, whatever it has done so far. Time since boot never goes back, so that moves on to a whole second.
+    /// Gives a pinned run the random bytes that it began with, and the time of so many `seconds` after its start. What it
+    /// does next is then the same, whatever it has done so far. Time may go back, so the other processes should be waiting.
     pub fn pin_again(&mut self, seconds: u64) {
         if !self.clock.is_virtual() {
             return;
         }
         self.random = RandomSource::new(self.config.seed);
-        self.clock.now = self.clock.now.checked_next_multiple_of(SECOND).unwrap_or(self.clock.now);
-        self.clock.start_date =
-            (PINNED_DATE + seconds * SECOND + UPTIME_AT_START).saturating_sub(self.clock.now);
+        self.clock.now = UPTIME_AT_START + seconds * SECOND;
         self.renew_slice();
     }
 
