@@ -76,7 +76,7 @@ fn is_zero(bytes: &u64) -> bool {
 pub struct Rival {
     /// The name of a root, or the path to another field of the row's own root.
     pub name: String,
-    /// How many of the row's bytes it leads to, its children's among them.
+    /// The bytes that it keeps through the row's blocks. Those that it reaches in two ways count twice.
     pub bytes: u64,
 }
 

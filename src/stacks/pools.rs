@@ -6,6 +6,7 @@
 //! - The client started or woke it from within a native library, itself or through other workers.
 //! - The client is still at that line, and the worker has not since woken for a reason of its own, such as a timer.
 //! - The worker is in that library, and no other interpreted thread is.
+//! - No other worker was still busy with what an earlier line had left in the queue.
 //!
 //! A worker that polls for work, as Rayon's do between jobs, needs no waking. It has a job again whenever its client
 //! waits at the futex by which the pool answered an earlier job.
@@ -80,6 +81,8 @@ struct Job {
     call: Rc<NativeCall>,
     /// The client has been seen at another line.
     is_over: bool,
+    /// The pool has woken the client since.
+    is_answered: bool,
 }
 
 /// How a worker's pool has told a client that a job was done.
@@ -95,6 +98,7 @@ struct RestingThread {
     cursor: Cursor,
     /// If it waits at a futex, this is the futex.
     first_argument: Addr,
+    is_at_futex: bool,
     /// This is read when it is first needed. Its callers are empty for a thread that runs no interpreted function.
     call: Option<Rc<NativeCall>>,
 }
@@ -120,8 +124,14 @@ pub struct Pools {
 
 impl Pools {
     pub fn turn_ended(&mut self, thread: Pid, pointer: Addr, regs: &Registers) {
-        let resting =
-            RestingThread { pointer, cursor: Cursor::new(regs), first_argument: Addr(regs.rdi), call: None };
+        const SYS_FUTEX: u64 = 202;
+        let resting = RestingThread {
+            pointer,
+            cursor: Cursor::new(regs),
+            first_argument: Addr(regs.rdi),
+            is_at_futex: regs.rax == SYS_FUTEX,
+            call: None,
+        };
         self.threads.insert(thread, resting);
     }
 
@@ -145,7 +155,8 @@ impl Pools {
         let Some((waker, futex)) = waker else { return self.dismiss(thread) };
         let Some(call) = self.call_of(waker, read) else { return };
         if call.is_interpreted() {
-            self.jobs.insert(thread, Job { client: waker, call, is_over: false });
+            let is_over = self.has_backlog(&call);
+            self.jobs.insert(thread, Job { client: waker, call, is_over, is_answered: false });
         } else if self.call_of(thread, read).is_some_and(|call| call.is_interpreted()) {
             self.note_answer(waker, Answer { client: thread, futex });
         } else {
@@ -155,6 +166,16 @@ impl Pools {
         }
     }
 
+    /// Whether a worker is busy for another line, which did not wait for it. Any worker may then take up that line's work.
+    fn has_backlog(&self, call: &NativeCall) -> bool {
+        self.jobs.iter().any(|(worker, job)| {
+            !job.is_answered
+                && job.call.callers != call.callers
+                && job.call.libraries.iter().any(|library| call.is_in(library))
+                && self.threads.get(worker).is_some_and(|worker| !worker.is_at_futex)
+        })
+    }
+
     fn call_of(&mut self, thread: Pid, read: CallReader) -> Option<Rc<NativeCall>> {
         Some(self.threads.get_mut(&thread)?.call(read).clone())
     }
@@ -162,11 +183,13 @@ impl Pools {
     /// One worker answers for all whose last job came from the same line.
     fn note_answer(&mut self, worker: Pid, answer: Answer) {
         let Some(job) = self.jobs.get(&worker).filter(|job| job.client == answer.client) else { return };
-        let fellows = self
-            .jobs
-            .iter()
-            .filter(|(_, its)| its.client == job.client && its.call.callers == job.call.callers);
-        self.answers.extend(fellows.map(|(&fellow, _)| (fellow, answer)));
+        let call = job.call.clone();
+        for (&fellow, job) in &mut self.jobs {
+            if job.client == answer.client && job.call.callers == call.callers {
+                job.is_answered = true;
+                self.answers.insert(fellow, answer);
+            }
+        }
     }
 
     /// The job that a polling worker has, if its client is waiting for the pool's answer again.
@@ -174,7 +197,7 @@ impl Pools {
         let &Answer { client, futex } =
             self.answers.get(&worker).filter(|_| self.pollers.contains(&worker))?;
         let waiting = self.threads.get_mut(&client).filter(|waiting| waiting.first_argument == futex)?;
-        Some(Job { client, call: waiting.call(read).clone(), is_over: false })
+        Some(Job { client, call: waiting.call(read).clone(), is_over: false, is_answered: false })
     }
 
     fn present_job(&mut self, worker: Pid, read: CallReader) -> Option<Job> {

@@ -87,6 +87,7 @@ fn check_keepers(scratch: &Scratch, python: &str) {
         "keepers.ERRORS: list, 100 x ValueError -> __traceback__ -> payload (local in risky): bytes\n",
         "keepers.Pricer.price -> its cache, 100 x Pricer -> table: bytes\n",
         "also held by keepers.second\n",
+        "also held by logging.Logger.manager",
     ] {
         assert!(summary.contains(line), "no {line} in {summary}");
     }
@@ -112,6 +113,18 @@ fn check_leaks(scratch: &Scratch, python: &str) {
         assert_nothing_is_lost(&json, &run, 0);
         assert_eq!(scratch.report("check profile --max-leaked=0").status, 0);
         assert_keeps(&json["retainers_at_exit"], "remembered (global in forgetful)", 9 * UNIT);
+
+        let cycles = "import ctypes, os\nclass Node: pass\nfor _ in range(50):\n    node = Node(); node.next = node; node.body = bytes(100_000); vars(node)\n    ctypes.pythonapi.Py_IncRef(ctypes.py_object(node))\ndel node";
+        let (json, run) =
+            profile(scratch, &format!("--leak-check=summary {python} -S -c '{cycles}\n{ending}'"));
+        assert!(json["leaks"]["indirect"]["bytes"].as_u64() > Some(4_500_000), "{}", run.stderr);
+
+        let closure = "import ctypes\ndef make(data): return lambda: data\nctypes.pythonapi.Py_IncRef(ctypes.py_object(make(bytes(5_000_000))))";
+        let (json, run) = profile(
+            scratch,
+            &format!("--leak-check=summary {python} -S -c '{closure}\nimport os; {ending}'"),
+        );
+        assert!(json["leaks"]["reachable"]["bytes"].as_u64() < Some(5_000_000), "{}", run.stderr);
 
         let leaking = format!("{clean}; [forgetful.notify(len) for _ in range(500)]; {ending}");
         let (json, run) = profile(scratch, &format!("--leak-check=full {python} -S -c '{leaking}'"));
@@ -171,10 +184,13 @@ fn an_arrays_buffer_lies_under_its_variable_and_its_numbers_hold_nothing() {
         addresses = numpy.zeros(500_000, dtype=numpy.int64)\n\
         names = numpy.array([bytes(10_000) + bytes([n]) for n in range(200)], dtype=object)\n\
         addresses[:200] = [id(name) for name in names]\n\
+        records = numpy.array([(True, bytes(3000) + bytes([n])) for n in range(200)], dtype='?,O')\n\
         def job():\n    window = numpy.ones(1_000_000)[10:20]\n    return float(window.sum())\n\
-        job()\n";
+        job()\n\
+        import os; os._exit(0)\n";
     fs::write(scratch.path("arrays.py"), program).unwrap();
-    let (json, _) = profile(&scratch, &format!("--retainers=yes {DEBIANS} -B arrays.py"));
+    let (json, run) = profile(&scratch, &format!("--retainers=yes {DEBIANS} -B arrays.py"));
+    assert!(json["leaks"]["definite"]["bytes"].as_u64() < Some(10_000), "{}", run.stderr);
     for (path, units) in
         [("arrays.addresses", 40), ("arrays.names", 20), ("window (local in job, thread 1)", 80)]
     {

@@ -295,10 +295,6 @@ impl Rows {
             retainer.name = row.name.to_string();
             retainer.cycles = row.cycles;
             retainer.items = most_telling(std::mem::take(&mut tallies[index]), retainer.bytes);
-            for rival in &mut retainer.also_held_by {
-                // It may point both to a block and to what that leads to.
-                rival.bytes = rival.bytes.min(retainer.bytes);
-            }
             retainer.also_held_by.sort_by_key(|rival| (Reverse(rival.bytes), rival.name.clone()));
             retainer.also_held_by.truncate(MOST_RIVALS);
             retainer.type_name = row.type_name.filter(|name| *name != row.name).as_deref().map(String::from);

@@ -24,16 +24,20 @@ pub fn cut_for(harness: Harness) -> Option<StackCut> {
     match harness {
         Harness::Pytest => Some(|frames, stack| cut(stack, |frame| pytests_author(frames, frame))),
         Harness::Go => Some(|frames, stack| cut(stack, |frame| gos_author(frames, frame))),
-        Harness::Rust => Some(|frames, stack| {
-            (!stack.iter().any(|&frame| reports_panic(frames, frame))).then(|| stack.to_vec())
-        }),
+        Harness::Rust => Some(|frames, stack| (!is_rusts_own(frames, stack)).then(|| stack.to_vec())),
         Harness::None | Harness::GoogleTest => None,
     }
 }
 
-/// The report has the number of the line that panicked.
-fn reports_panic(frames: &Frames, frame: FrameId) -> bool {
-    frames.function(frame).is_some_and(|name| name.starts_with("std::panicking::") && name.contains("hook"))
+/// A panic's report has the number of its line, and the harness copies that once it has caught the panic.
+fn is_rusts_own(frames: &Frames, stack: &[FrameId]) -> bool {
+    let mut names = stack.iter().filter_map(|&frame| frames.function(frame));
+    let deciding = names.find_map(|name| match name {
+        _ if name.starts_with("test::__rust_begin_short_backtrace") => Some(false),
+        _ if name.starts_with("std::panicking::") && name.contains("hook") => Some(true),
+        _ => name.contains("test::run_test").then_some(true),
+    });
+    deciding.unwrap_or(false)
 }
 
 /// The innermost frame that is no library's decides. To keep files small, only the first and the last of the library's

@@ -194,20 +194,34 @@ impl Graph<'_> {
 
     fn reached_by_runtimes(&self) -> Vec<bool> {
         let mut is_reached = vec![false; self.blocks.count()];
-        let mut pending = Vec::new();
-        let mut reach = |block: usize, is_leaf: bool, pending: &mut Vec<usize>| {
-            if !std::mem::replace(&mut is_reached[block], true) && !is_leaf {
-                pending.push(block);
-            }
-        };
+        let mut starts = Vec::new();
         for (block, target) in self.runtime_targets() {
-            reach(block, target.is_leaf, &mut pending);
+            if !std::mem::replace(&mut is_reached[block], true) && !target.is_leaf {
+                starts.push(block);
+            }
         }
+        self.mark_from(starts, &mut is_reached, |_, _, _| {});
+        is_reached
+    }
+
+    /// Marks some distinct blocks, and all that they lead to past unmarked ones. `crossed` hears of each pointer on the way,
+    /// with its block and, if a runtime has reported it, its hold.
+    pub fn mark_from(
+        &self,
+        mut pending: Vec<usize>,
+        is_marked: &mut [bool],
+        mut crossed: impl FnMut(usize, Addr, Option<Hold>),
+    ) {
+        pending.iter().for_each(|&block| is_marked[block] = true);
         while let Some(block) = pending.pop() {
-            self.for_each_successor(block, |next, _, target| {
-                reach(next, target.is_some_and(|target| target.is_leaf), &mut pending);
+            self.for_each_successor(block, |next, pointer, target| {
+                crossed(next, pointer, target.map(|target| target.hold));
+                if !std::mem::replace(&mut is_marked[next], true)
+                    && target.is_none_or(|target| !target.is_leaf)
+                {
+                    pending.push(next);
+                }
             });
         }
-        is_reached
     }
 }

@@ -90,8 +90,6 @@ struct GoHeap {
     /// A frozen moment shares these until they change.
     landmarks: Rc<Landmarks>,
     has_begun: bool,
-    /// The entry of `go test`'s harness, if the program has one.
-    harness: Option<Addr>,
     pins: Option<TestPins>,
 }
 
@@ -128,8 +126,7 @@ impl GoHeap {
             queue_sizes: FxHashMap::default(),
             heap_record: Addr::NULL,
             has_begun: false,
-            harness: TestPins::harness_in(module),
-            pins: None,
+            pins: TestPins::find(module),
         })
     }
 
@@ -233,7 +230,10 @@ impl GoHeap {
 impl Runtime for GoHeap {
     fn watched(&self) -> Vec<Addr> {
         let entries = self.functions.entries().map(|(address, _)| address);
-        entries.chain(self.tasks.as_ref().map(GoTasks::first_watched)).chain(self.harness).collect()
+        entries
+            .chain(self.tasks.as_ref().map(GoTasks::first_watched))
+            .chain(self.pins.iter().flat_map(TestPins::watched))
+            .collect()
     }
 
     fn reached(&mut self, regs: &Registers, memory: &mut Memory, recorder: &Recorder) -> Outcome {
@@ -241,11 +241,8 @@ impl Runtime for GoHeap {
             tasks.reached(regs, memory, recorder);
         }
         let hook = self.hooks.get(&Addr(regs.rip));
-        if self.harness == Some(Addr(regs.rip)) && recorder.process.is_in_suite() {
-            self.pins = TestPins::begin(self.module, regs, memory);
-        } else if let (Some(pins), Some(Hook::Return(HeapCall::Allocate))) = (&mut self.pins, hook) {
-            // A thread whose record is not there will fault by itself.
-            let _ = pins.after_allocation(regs, memory);
+        if let Some(pins) = self.pins.as_mut().filter(|_| recorder.process.is_in_suite()) {
+            pins.reached(matches!(hook, Some(Hook::Return(HeapCall::Allocate))), regs, memory, recorder);
         }
         match hook {
             Some(&Hook::Return(call)) => return self.returned(call, regs, memory, recorder),

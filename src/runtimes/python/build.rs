@@ -1,6 +1,7 @@
 //! Tells from an executable or a library whether it is a Python interpreter, and whether we can read it.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 
 use emumassif_syscalls::Addr;
@@ -107,6 +108,12 @@ impl Build {
             set_allocator: module.loaded(find("PyMem_SetAllocator")?),
             start_functions: start_functions.map(|address| module.loaded(address)).collect(),
         })
+    }
+
+    /// From 3.11, this has the main interpreter's state in it.
+    pub fn runtime_state(&self) -> Range<Addr> {
+        let size = self.module.object.elf().map_or(0, |elf| elf.section(RUNTIME_SECTION).len());
+        self.runtime..self.runtime + size as u64
     }
 
     pub fn path(&self) -> &'static Path {

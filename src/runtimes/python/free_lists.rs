@@ -4,11 +4,9 @@
 //! A deallocator keeps only objects of its exact type. So as one begins, its object gets a copy of that type, and is
 //! freed as an instance of a subclass would be. Numbers also die in inlined code, so their lists are made to seem full.
 
-use std::ops::Range;
-
 use emumassif_syscalls::{Addr, Errno, Memory, PAGE_SIZE};
 
-use super::build::{Build, RUNTIME_SECTION};
+use super::build::Build;
 use super::layout::{OBJECT_REFERENCES, OBJECT_TYPE, TYPE_DEALLOCATOR};
 use super::objects::layout::{
     DICT_KEYS, DICT_VALUES, DICT_WATCHERS, KEYS_SIZE_LOG, TYPE_BASE, TYPE_DICT, TYPE_FREE,
@@ -65,6 +63,9 @@ impl FreeLists {
         ];
         if build.minor >= 14 {
             types.push(("PyLong_Type", Treatment::Fill));
+            if checks_counts(build) {
+                types.retain(|&(_, treatment)| treatment != Treatment::Fill);
+            }
         }
         let kinds = types.into_iter().filter_map(|(name, treatment)| {
             let class = build.module.loaded(build.module.object.elf()?.address_of(name)?);
@@ -129,7 +130,7 @@ impl FreeLists {
         memory.write((object + OBJECT_TYPE).into(), copy.0)
     }
 
-    /// Call this at each call to an allocator, since a full collection sets the counts back.
+    /// Call this at each call to an allocator, since before 3.14 a full collection sets the counts back.
     #[inline]
     pub fn keep_full(&mut self, build: &Build, memory: &mut Memory) {
         for kind in &mut self.kinds {
@@ -160,9 +161,11 @@ fn disguise_keys(dict: Addr, memory: &mut Memory) -> Result<(), Errno> {
     Ok(())
 }
 
-fn runtime_state(build: &Build) -> Option<Range<Addr>> {
-    let size = build.module.object.elf()?.section(RUNTIME_SECTION).len() as u64;
-    Some(build.runtime..build.runtime + size)
+/// A build with assertions stops if an emptied list has a count. It has that assertion's text.
+fn checks_counts(build: &Build) -> bool {
+    const ASSERTION: &[u8] = b"freelist->size == 0";
+    let constants = build.module.object.elf().map_or(&[][..], |elf| elf.section(".rodata"));
+    constants.windows(ASSERTION.len()).any(|text| text == ASSERTION)
 }
 
 /// A list's place in the interpreter's state moves even between patch releases. So we look for the word there that points
@@ -176,12 +179,12 @@ fn find_count(dead: Addr, build: &Build, memory: &Memory) -> Option<Addr> {
         .take(LONGEST_LIST + 1)
         .count();
     let mut found = Vec::new();
-    for_each_word(runtime_state(build)?, memory, |head, word| {
+    for_each_word(build.runtime_state(), memory, |head, word| {
         let count = if is_count_after { head + WORD_BYTES } else { head - WORD_BYTES };
         if word == dead && reader.integer(count) == Some(length as i32) {
             found.push(count);
         }
     });
-    // A number that lives again would seem to be a chain of one or two, which chance might match.
+    // From 3.14, a number that lives again seems to be a chain of one or two, which chance might match.
     found.pop().filter(|_| found.is_empty() && (3..=LONGEST_LIST).contains(&length))
 }

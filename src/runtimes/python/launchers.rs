@@ -3,12 +3,10 @@
 
 use emumassif_syscalls::Addr;
 
-use super::layout::{
-    CODE_CONSTANTS, CODE_CONSTANTS_3_10, Layout, Linkage, OBJECT_LENGTH, OBJECT_TYPE, TYPE_BASIC_SIZE,
-};
+use super::layout::{CODE_CONSTANTS, CODE_CONSTANTS_3_10, Layout, Linkage};
 use super::reader::Reader;
+use crate::heap::graph::WORD_BYTES;
 
-const POINTER_BYTES: u64 = 8;
 /// No launcher has more constants or names than this.
 const MOST_ITEMS: u64 = 32;
 /// Each installer's launcher cuts Windows's suffix off its own name, with one of these.
@@ -32,7 +30,7 @@ pub fn is_launcher(code: Addr, whole_name: &str, layout: &Layout, reader: &mut R
     let is_3_10 = layout.linkage == Linkage::RecordForEachFrame;
     let constants = code + if is_3_10 { CODE_CONSTANTS_3_10 } else { CODE_CONSTANTS };
     let (Some(constants), Some(names)) =
-        (strings_in(constants, reader), strings_in(constants + POINTER_BYTES, reader))
+        (strings_in(constants, reader), strings_in(constants + WORD_BYTES, reader))
     else {
         return false;
     };
@@ -45,13 +43,6 @@ pub fn is_launcher(code: Addr, whole_name: &str, layout: &Layout, reader: &mut R
 /// The items that can be read as strings, of the short tuple that `field` points to.
 fn strings_in(field: Addr, reader: &mut Reader) -> Option<Vec<String>> {
     let tuple = reader.link(field)?;
-    let length = reader.pointer(tuple + OBJECT_LENGTH).filter(|length| length.0 <= MOST_ITEMS)?.0;
-    // The items follow the type's fixed part, which has grown over the versions.
-    let its_type = reader.link(tuple + OBJECT_TYPE)?;
-    let items = tuple + reader.pointer(its_type + TYPE_BASIC_SIZE)?.0;
-    let string_at = |index: u64| {
-        let item = reader.link(items + index * POINTER_BYTES)?;
-        reader.string(item)
-    };
-    Some((0..length).filter_map(string_at).collect())
+    let items = reader.items_of_tuple(tuple, MOST_ITEMS)?;
+    Some(items.into_iter().filter_map(|item| reader.string(item)).collect())
 }

@@ -4,8 +4,10 @@ use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 
 use super::build::Build;
 use super::layout::{
-    BYTES_DATA, OBJECT_LENGTH, STRING_IS_ASCII, STRING_IS_COMPACT, STRING_STATE, STRING_WIDTH_MASK,
+    BYTES_DATA, OBJECT_LENGTH, OBJECT_TYPE, STRING_IS_ASCII, STRING_IS_COMPACT, STRING_STATE,
+    STRING_WIDTH_MASK, TYPE_BASIC_SIZE,
 };
+use crate::heap::graph::WORD_BYTES;
 
 /// A longer name or path is cut to this many characters.
 const LONGEST_STRING: u64 = 4096;
@@ -78,6 +80,15 @@ impl<'a> Reader<'a> {
             bytes.extend_from_slice(&piece[..piece.len().min(length as usize - bytes.len())]);
         }
         Some(bytes)
+    }
+
+    /// Returns `None` if it has more than `most`.
+    pub fn items_of_tuple(&mut self, tuple: Addr, most: u64) -> Option<Vec<Addr>> {
+        let length = self.pointer(tuple + OBJECT_LENGTH).filter(|length| length.0 <= most)?.0;
+        // The items follow the type's fixed part, which has grown over the versions.
+        let class = self.link(tuple + OBJECT_TYPE)?;
+        let first = tuple + self.pointer(class + TYPE_BASIC_SIZE)?.0;
+        (0..length).map(|index| self.pointer(first + index * WORD_BYTES)).collect()
     }
 
     pub fn c_string(&mut self, start: Addr) -> Option<String> {

@@ -1,8 +1,10 @@
 """Each kind of holder keeps a number of bytes of its own, among cycles, weak references and stale words."""
 import asyncio
 import collections
+import contextvars
 import functools
 import gc
+import logging
 import os
 import sys
 import threading
@@ -116,7 +118,15 @@ next(producer)
 HISTORY = collections.deque(blob(0.013) for _ in range(1000))
 RECENT = collections.OrderedDict((str(number), blob(0.14)) for number in range(100))
 SEEN = {blob(0.15) + b"%d" % number for number in range(100)}
+loops = [Slotted(0) for _ in range(50)]
+for loop in loops:
+    loop.body = loop
+del loop, loops
+CURRENT = contextvars.ContextVar("current")
+log = logging.getLogger("keepers")
+logging.getLogger("other").kept = blob(19)
 first = [blob(16)]
+contextvars.Context().run(lambda: (CURRENT.set(first), CURRENT.get()))
 second = first
 index = Plain(0)
 index.by_number = [blob(1.8) for _ in range(10)]

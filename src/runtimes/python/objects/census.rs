@@ -21,6 +21,8 @@ use crate::runtimes::python::layout::{
 use crate::runtimes::python::reader::Reader;
 
 const HEADER_SIZES: [u64; 3] = [0, COLLECTOR_LINKS_SIZE, MANAGED_PART_BEFORE];
+/// An ASCII string has its text here, from 3.12 and before.
+const TEXT_OFFSETS: [u64; 2] = [40, 48];
 /// Under `-X dev`, a block starts with its size, a letter and these bytes.
 const DEBUG_MARK: [u8; 7] = [0xfd; 7];
 const DEBUG_HEADER_SIZE: u64 = 2 * WORD_BYTES;
@@ -67,6 +69,10 @@ impl Object<'_> {
         match self.address - pointer {
             0 => Aim::Object,
             1..=COLLECTOR_LINKS_SIZE if self.class.is_collected() => Aim::Nothing,
+            // Extensions keep a string for good and hold only its text, as numpy does with docstrings.
+            _ if self.class.kind == Kind::Text && TEXT_OFFSETS.contains(&(pointer - self.address)) => {
+                Aim::Object
+            }
             _ => Aim::Interior,
         }
     }
@@ -104,6 +110,15 @@ impl Survey<'_> {
         })
     }
 
+    /// Whether the collector's list runs through the words before an object.
+    fn is_tracked(&mut self, object: Addr) -> bool {
+        const FLAGS: u64 = 3;
+        let links = object - COLLECTOR_LINKS_SIZE;
+        let next = self.reader.link(links).map(|next| Addr(next.0 & !FLAGS));
+        next.and_then(|next| self.reader.link(next + WORD_BYTES))
+            .is_some_and(|back| back.0 & !FLAGS == links.0)
+    }
+
     fn object_after(&mut self, live: &LiveBlock, lead: u64, header: u64, may_be_new: bool) -> Option<Found> {
         let offset = lead + header;
         let room = live.block.requested.checked_sub(offset).filter(|&room| room >= OBJECT_LENGTH)?;
@@ -112,7 +127,8 @@ impl Survey<'_> {
         let own_class = self.reader.link(object + OBJECT_TYPE)?;
         let index = self.class_at(own_class, may_be_new)?;
         // From 3.14, a free list is linked through its objects' counts. Any other pointer there shows an array of objects.
-        let linked = (count.0 >= LOWEST_ADDRESS).then(|| self.reader.link(count + OBJECT_TYPE)).flatten();
+        let may_be_pointer = count.0 >= LOWEST_ADDRESS && !self.is_tracked(object);
+        let linked = may_be_pointer.then(|| self.reader.link(count + OBJECT_TYPE)).flatten();
         let is_dead = count.is_null() || linked == Some(own_class);
         if !is_dead
             && (count.0 & UNUSED_COUNT_BITS != 0

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use emumassif_syscalls::Addr;
 
 use super::layout::{
-    COLLECTOR_LINKS_SIZE, HAS_MANAGED_DICT, HAS_MANAGED_WEAK_LIST, IS_COLLECTED, IS_IMMUTABLE, IS_METATYPE,
-    IS_ON_HEAP, MANAGED_DICT_BEFORE, MANAGED_PART_BEFORE, MEMBER_IS_OBJECT, MEMBER_IS_SLOT, MEMBER_KIND,
-    MEMBER_OFFSET, MEMBER_SIZE, TYPE_BASE, TYPE_DICT_OFFSET, TYPE_FLAGS, TYPE_MEMBERS, TYPE_NAME,
-    TYPE_WEAK_LIST_OFFSET,
+    COLLECTOR_LINKS_SIZE, CONTEXT_VARIABLE_CACHE, HAS_MANAGED_DICT, HAS_MANAGED_WEAK_LIST, IS_COLLECTED,
+    IS_IMMUTABLE, IS_METATYPE, IS_ON_HEAP, MANAGED_DICT_BEFORE, MANAGED_PART_BEFORE, MEMBER_IS_OBJECT,
+    MEMBER_IS_SLOT, MEMBER_KIND, MEMBER_OFFSET, MEMBER_SIZE, TYPE_BASE, TYPE_DICT_OFFSET, TYPE_FLAGS,
+    TYPE_MEMBERS, TYPE_NAME, TYPE_WEAK_LIST_OFFSET, VIEW_EXPORTER, WEAK_NEXT, WEAK_PREVIOUS, WEAK_REFERENT,
 };
 use crate::runtimes::python::layout::{OBJECT_TYPE, TYPE_BASIC_SIZE};
 use crate::runtimes::python::reader::Reader;
@@ -42,6 +42,8 @@ pub enum Kind {
     Frame,
     Generator,
     Weak,
+    ContextVariable,
+    View,
     Cache,
     CacheEntry,
     Array,
@@ -71,6 +73,8 @@ impl Kind {
             "generator" | "coroutine" | "async_generator" => Self::Generator,
             "weakref" | "weakproxy" | "weakcallableproxy" => Self::Weak,
             "weakref.ReferenceType" | "weakref.ProxyType" | "weakref.CallableProxyType" => Self::Weak,
+            "_contextvars.ContextVar" | "ContextVar" => Self::ContextVariable,
+            "memoryview" => Self::View,
             "functools._lru_cache_wrapper" => Self::Cache,
             "functools._lru_list_elem" => Self::CacheEntry,
             "numpy.ndarray" => Self::Array,
@@ -183,6 +187,17 @@ impl Class {
         } else {
             0
         }
+    }
+
+    /// Whether the word at an offset of an instance holds no reference.
+    pub fn only_borrows(&self, offset: u64) -> bool {
+        let borrowed: &[u64] = match self.kind {
+            Kind::Weak => &[WEAK_REFERENT, WEAK_PREVIOUS, WEAK_NEXT],
+            Kind::ContextVariable => &[CONTEXT_VARIABLE_CACHE],
+            Kind::View => &[VIEW_EXPORTER],
+            _ => &[],
+        };
+        borrowed.contains(&offset) || self.weak_list_offset == Some(offset as i64)
     }
 
     pub fn member_at(&self, offset: i64) -> Option<&Rc<str>> {

@@ -1,6 +1,5 @@
 //! Reads a function's variables from its frame, whether that is a thread's, a generator's or a traceback's.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
@@ -12,7 +11,7 @@ use super::layout::{
 };
 use crate::heap::graph::objects::Hold;
 use crate::heap::graph::{WORD_BYTES, for_each_word};
-use crate::runtimes::python::layout::{FRAME_STACK_DEPTH_3_10, OBJECT_LENGTH, OBJECT_TYPE, TYPE_BASIC_SIZE};
+use crate::runtimes::python::layout::FRAME_STACK_DEPTH_3_10;
 use crate::runtimes::python::libraries::is_library_source;
 
 /// No real function has more variables, or a deeper stack.
@@ -41,14 +40,6 @@ fn untagged(word: Addr) -> Option<Addr> {
 }
 
 impl<'a> Heap<'a> {
-    /// The words that hold a tuple's items.
-    pub fn items_of_tuple(self, tuple: Addr) -> Option<Range<Addr>> {
-        let mut reader = self.reader();
-        let class = reader.link(tuple + OBJECT_TYPE)?;
-        let first = tuple + reader.pointer(class + TYPE_BASIC_SIZE)?.0;
-        Some(first..first + reader.pointer(tuple + OBJECT_LENGTH)?.0.min(MOST_SLOTS) * WORD_BYTES)
-    }
-
     pub fn code(self, code: Addr) -> Option<Rc<Code>> {
         self.census
             .codes
@@ -71,9 +62,9 @@ impl<'a> Heap<'a> {
         };
         let mut variables = Vec::new();
         for &list in lists {
-            let items = self.items_of_tuple(reader.link(code + list)?)?;
-            for item in (items.start.0..items.end.0).step_by(WORD_BYTES as usize) {
-                variables.push(self.name(reader.link(Addr(item))?)?);
+            let names = reader.link(code + list)?;
+            for name in reader.items_of_tuple(names, MOST_SLOTS)? {
+                variables.push(self.name(name)?);
             }
         }
         let stack_size = u64::try_from(reader.integer(code + self.census.layout.code_stack_size)?).ok()?;

@@ -41,10 +41,14 @@ pub const DICT_KEYS: u64 = 32;
 pub const DICT_VALUES: u64 = 40;
 pub const MODULE_DICT: u64 = 16;
 pub const EXCEPTION_ARGUMENTS: u64 = 24;
+pub const EXCEPTION_CAUSE: u64 = 56;
 pub const FUNCTION_GLOBALS: u64 = 16;
 pub const FUNCTION_CODE: u64 = 48;
 pub const FUNCTION_DEFAULTS: u64 = 56;
 pub const FUNCTION_CLOSURE: u64 = 72;
+/// These two are only borrowed.
+pub const CONTEXT_VARIABLE_CACHE: u64 = 32;
+pub const VIEW_EXPORTER: u64 = 64;
 pub const WEAK_REFERENT: u64 = 16;
 pub const WEAK_PREVIOUS: u64 = 40;
 pub const WEAK_NEXT: u64 = 48;
@@ -65,6 +69,7 @@ pub const GENERATOR_STATE_BEFORE_FRAME: u64 = 5;
 pub const CODE_LOCAL_NAMES: u64 = 96;
 
 /// Only 3.10 has these.
+pub const EXCEPTION_CAUSE_3_10: u64 = 48;
 pub const FRAME_STATE_3_10: u64 = 108;
 pub const CODE_VARIABLES_3_10: u64 = 72;
 pub const CODE_FREE_VARIABLES_3_10: u64 = 80;

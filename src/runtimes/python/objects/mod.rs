@@ -13,6 +13,7 @@ mod references;
 mod roles;
 mod roots;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use census::{Census, Heap};
@@ -39,7 +40,8 @@ impl ObjectReader for PythonReader {
         let calls = roots::calls(heap, &roots.threads);
         let running = calls.iter().filter_map(|call| Some(heap.frame(call.frame, true)?.globals()));
         let namespaces = Namespaces::find(heap, running);
-        Box::new(PythonObjects { census, namespaces, calls })
+        let cached_functions = roots::cached_functions(heap);
+        Box::new(PythonObjects { census, namespaces, calls, cached_functions })
     }
 }
 
@@ -47,6 +49,7 @@ struct PythonObjects {
     census: Census,
     namespaces: Namespaces,
     calls: Vec<Call>,
+    cached_functions: Vec<Range<Addr>>,
 }
 
 impl PythonObjects {
@@ -64,6 +67,10 @@ impl Objects for PythonObjects {
         self.heap(graph).object_in(block).map_or(Aim::Interior, |object| object.aim_of(pointer))
     }
 
+    fn own_memory(&self) -> Vec<Range<Addr>> {
+        self.cached_functions.clone()
+    }
+
     fn roots(&self, graph: &Graph) -> Vec<Vec<Root>> {
         RootList { heap: self.heap(graph), namespaces: &self.namespaces }.groups(&self.calls)
     }
@@ -79,10 +86,11 @@ impl Objects for PythonObjects {
 
     fn item(&self, graph: &Graph, block: usize, entry: Entry) -> Option<Item> {
         let class = self.heap(graph).object_in(block)?.class;
-        let is_users = class.is_written_in_python() && class.kind != Kind::Type;
+        let is_instance = class.is_written_in_python() && class.kind != Kind::Type;
+        let is_users = is_instance && self.namespaces.is_users(class);
         let is_element =
             matches!(Role::of(entry.shape), Role::Element | Role::Unknown) && class.kind != Kind::CacheEntry;
-        (is_users || is_element).then(|| Item { type_name: class.name.clone(), is_users, count: 1 })
+        (is_instance || is_element).then(|| Item { type_name: class.name.clone(), is_users, count: 1 })
     }
 
     fn garbage(&self, graph: &Graph, is_reached: &[bool]) -> Garbage {

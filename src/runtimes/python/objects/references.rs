@@ -12,10 +12,10 @@ use super::layout::private::{
     DEQUE_LAST_BLOCK, DESCRIPTOR_KIND,
 };
 use super::layout::{
-    Attributes, DICT_KEYS, DICT_VALUES, EXCEPTION_ARGUMENTS, FRAME_OBJECT_FRAME, FRAME_STATE_3_10,
-    FUNCTION_CLOSURE, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_GLOBALS, GENERATOR_STATE_BEFORE_FRAME,
-    HAS_INLINE_VALUES, HAS_MANAGED_DICT, LIST_ITEMS, MANAGED_DICT_BEFORE, MANAGED_PART_BEFORE, SET_MASK,
-    SET_TABLE, SET_WEAK_LIST, VALUES_ARE_VALID, WEAK_NEXT, WEAK_PREVIOUS, WEAK_REFERENT,
+    Attributes, DICT_KEYS, DICT_VALUES, EXCEPTION_ARGUMENTS, EXCEPTION_CAUSE, EXCEPTION_CAUSE_3_10,
+    FRAME_OBJECT_FRAME, FRAME_STATE_3_10, FUNCTION_CLOSURE, FUNCTION_CODE, FUNCTION_DEFAULTS,
+    FUNCTION_GLOBALS, GENERATOR_STATE_BEFORE_FRAME, HAS_INLINE_VALUES, HAS_MANAGED_DICT, LIST_ITEMS,
+    MANAGED_DICT_BEFORE, MANAGED_PART_BEFORE, SET_MASK, SET_TABLE, SET_WEAK_LIST, VALUES_ARE_VALID,
 };
 use super::namespaces::Namespaces;
 use super::roles::Role;
@@ -25,9 +25,10 @@ use crate::runtimes::python::layout::{
     FRAME_GENERATOR_3_10, OBJECT_LENGTH, OBJECT_TYPE, STRING_IS_ASCII, STRING_STATE,
 };
 
-/// These are numpy's letters for the kinds of element that are no pointers, and for Python's objects.
+/// These are numpy's letters for the kinds of element that are no pointers, for Python's objects and for records.
 const PLAIN_ELEMENTS: &[u8] = b"biufcmMSU";
 const OBJECT_ELEMENTS: u8 = b'O';
+const RECORD_ELEMENTS: u8 = b'V';
 
 pub struct References<'a> {
     pub heap: Heap<'a>,
@@ -175,12 +176,10 @@ impl References<'_> {
     /// Reports a word of which we know only where in its object it lies.
     fn field(&mut self, holder: Object, role: Role, offset: u64, pointer: Addr) {
         let class = holder.class;
-        let is_weak = class.kind == Kind::Weak && [WEAK_REFERENT, WEAK_PREVIOUS, WEAK_NEXT].contains(&offset);
-        if is_weak || class.weak_list_offset == Some(offset as i64) {
-            return;
-        }
-        let Some(block) = self.heap.blocks.index_containing(pointer).filter(|&block| block != holder.block)
-        else {
+        // A pointer into the holder itself matters only as a reference to it, which a cycle of one has.
+        let is_inward = |&block: &usize| block == holder.block && pointer != holder.address;
+        let block = self.heap.blocks.index_containing(pointer);
+        let Some(block) = block.filter(|block| !is_inward(block) && !class.only_borrows(offset)) else {
             return;
         };
         let Some(object) = self.heap.object_in(block) else {
@@ -196,6 +195,7 @@ impl References<'_> {
         if object.address != pointer {
             return self.stray(pointer);
         }
+        let cause = if self.heap.census.build.minor == 10 { EXCEPTION_CAUSE_3_10 } else { EXCEPTION_CAUSE };
         let member = class.member_at(offset as i64);
         let (name, role) = match (class.kind, offset, object.class.kind) {
             _ if class.dict_offset == Some(offset as i64) => (None, self.attributes_of(class)),
@@ -208,6 +208,9 @@ impl References<'_> {
             _ if member.is_some() => (self.attributes_of(class).shown(member.cloned()), Role::Value),
             (Kind::Exception, EXCEPTION_ARGUMENTS, _) => (Some("args".into()), Role::Value),
             (Kind::Exception, _, Kind::Traceback) => (Some("__traceback__".into()), Role::Value),
+            (Kind::Exception, _, Kind::Exception) if offset == cause => {
+                (Some("__cause__".into()), Role::Value)
+            }
             (Kind::Exception, _, Kind::Exception) => (Some("__context__".into()), Role::Value),
             (Kind::Cache, _, Kind::Dict | Kind::CacheEntry) => (Some("its cache".into()), Role::Value),
             (Kind::Tuple, ..) => (None, role.of_items()),
@@ -229,7 +232,8 @@ impl References<'_> {
         let values = match heap.census.layout.attributes {
             Attributes::Apart => heap.pointer(address - MANAGED_PART_BEFORE),
             Attributes::Tagged if dict.0 % 2 == 1 => std::mem::replace(&mut dict, Addr::NULL) + 1,
-            Attributes::Inline if class.flags & HAS_INLINE_VALUES != 0 => {
+            // A dict that has been made for them reports them instead.
+            Attributes::Inline if class.flags & HAS_INLINE_VALUES != 0 && dict.is_null() => {
                 let values = address + class.basic_size;
                 if heap.reader().byte(values + VALUES_ARE_VALID) == Some(1) { values } else { Addr::NULL }
             }
@@ -320,8 +324,23 @@ impl References<'_> {
         match heap.reader().byte(heap.pointer(array + ARRAY_DESCRIPTOR) + DESCRIPTOR_KIND) {
             _ if is_view => self.other(data, Role::Unknown, Hold::Incidental),
             Some(OBJECT_ELEMENTS) => self.other(data, Role::Pointers, Hold::Sure),
+            Some(RECORD_ELEMENTS) => self.records(data),
             Some(kind) if PLAIN_ELEMENTS.contains(&kind) => self.part(data),
             _ => self.other(data, Role::Unknown, Hold::Sure),
+        }
+    }
+
+    /// A record's fields are packed, so an object's address may start at any byte.
+    fn records(&mut self, data: Addr) {
+        let heap = self.heap;
+        let Some(end) = heap.end_of_block(data) else { return };
+        self.part(data);
+        for part in heap.memory.touched_parts(data..end) {
+            for pointer in (part.start.0..part.end.0).map(|field| heap.pointer(Addr(field))) {
+                if heap.object_at(pointer).is_some() {
+                    self.other(pointer, Role::Element, Hold::Guess);
+                }
+            }
         }
     }
 

@@ -1,17 +1,19 @@
 //! Lists the variables that paths start from, the most telling first.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
 
 use super::census::Heap;
+use super::classes::Kind;
 use super::frames::Frame;
-use super::layout::FUNCTION_GLOBALS;
+use super::layout::{FUNCTION_CODE, FUNCTION_GLOBALS};
 use super::namespaces::{Namespace, Namespaces};
 use super::references::target;
 use super::roles::Role;
-use crate::heap::graph::ThreadRoots;
 use crate::heap::graph::objects::{Hold, Root, Step, Target};
+use crate::heap::graph::{ThreadRoots, WORD_BYTES, for_each_word};
 use crate::runtimes::python::layout::{Linkage, OWNED_BY_EVALUATOR, RECORD_FRAME_3_11, THREAD_NEXT};
 
 /// Limits on lists, which a damaged heap may make endless.
@@ -55,6 +57,17 @@ pub fn calls(heap: Heap, threads: &[ThreadRoots]) -> Vec<Call> {
     calls.reverse();
     calls.sort_by_key(|call| (call.thread.is_none(), call.thread));
     calls
+}
+
+/// From 3.13, the interpreter's state has a cache of functions, each followed by its code. It only borrows them.
+pub fn cached_functions(heap: Heap) -> Vec<Range<Addr>> {
+    let mut entries = Vec::new();
+    for_each_word(heap.census.build.runtime_state(), heap.memory, |word, function| {
+        let is_entry = heap.of_kind(function, Kind::Function).is_some()
+            && heap.pointer(word + WORD_BYTES) == heap.pointer(function + FUNCTION_CODE);
+        entries.extend(is_entry.then(|| word..word + 2 * WORD_BYTES));
+    });
+    entries
 }
 
 fn root(name: Rc<str>, type_name: Option<Rc<str>>, target: Target) -> Root {
