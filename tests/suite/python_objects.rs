@@ -117,9 +117,9 @@ fn check_leaks(scratch: &Scratch, python: &str) {
         let cycles = "import ctypes, os\nclass Node: pass\nfor _ in range(50):\n    node = Node(); node.next = node; node.body = bytes(100_000); vars(node)\n    ctypes.pythonapi.Py_IncRef(ctypes.py_object(node))\ndel node";
         let (json, run) =
             profile(scratch, &format!("--leak-check=summary {python} -S -c '{cycles}\n{ending}'"));
-        assert!(json["leaks"]["indirect"]["bytes"].as_u64() > Some(4_500_000), "{}", run.stderr);
+        assert!(json["leaks"]["definite"]["blocks"].as_u64() > Some(45), "{}", run.stderr);
 
-        let closure = "import ctypes\ndef make(data): return lambda: data\nctypes.pythonapi.Py_IncRef(ctypes.py_object(make(bytes(5_000_000))))";
+        let closure = "import ctypes\ndef make(data): return lambda: data\ndef leak(): ctypes.pythonapi.Py_IncRef(ctypes.py_object(make(bytes(5_000_000))))\nleak()";
         let (json, run) = profile(
             scratch,
             &format!("--leak-check=summary {python} -S -c '{closure}\nimport os; {ending}'"),

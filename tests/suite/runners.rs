@@ -159,7 +159,8 @@ fn check_rust(command: &str) -> Project {
 #[test]
 fn cargos_tests_are_gated_each_on_its_own() {
     let mut project = check_rust("cargo test --workspace");
-    project.check_output(|_| true);
+    // The harness gives this advice once in each process.
+    project.check_output(|line| !line.contains("RUST_BACKTRACE"));
     project.command = "cargo test --lib -- --show-output cache threads --skip warms".to_owned();
     project.check_output(|_| true);
     // Nothing is left of the earlier run.

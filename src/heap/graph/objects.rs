@@ -90,6 +90,8 @@ pub enum Hold {
     Guess,
     /// It keeps the block alive, but any sure holder is a better answer, and it is no second owner worth naming.
     Incidental,
+    /// It points to one field, so a holder of the whole is a better answer. It is a second owner all the same.
+    Partial,
     Sure,
 }
 

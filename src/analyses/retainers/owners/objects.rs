@@ -88,13 +88,13 @@ impl Owners<'_> {
         }
         let claim = match hold {
             Hold::Guess => Claim::Untyped,
-            Hold::Incidental => Claim::Borrowed,
+            Hold::Incidental | Hold::Partial => Claim::Borrowed,
             Hold::Sure => Claim::Owning,
         };
         let starts_path = source.row() == RowId::TOP || steps.iter().any(|step| step.is_root);
         if let Some(owner) = self.owners[block] {
             // What is reached only incidentally, as a call's arguments are, is no second owner.
-            if hold == Hold::Sure && self.weakest == Claim::Owning {
+            if hold >= Hold::Partial && self.weakest == Claim::Owning {
                 let rival = if starts_path { self.row_after(source.row(), steps) } else { source.row() };
                 self.rivals
                     .extend(self.rival_of(owner, Source::Variable(rival)).map(|rival| (block as u32, rival)));

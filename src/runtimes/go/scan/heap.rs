@@ -142,7 +142,7 @@ impl Heap {
             && pointer - graph.blocks.get(block).address > self.arenas.header_bytes(span)
             && hold == Hold::Sure
         {
-            hold = Hold::Incidental;
+            hold = Hold::Partial;
         }
         Some(Target { entry: Entry { pointer, shape }, hold, is_leaf: false, length })
     }

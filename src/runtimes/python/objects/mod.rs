@@ -40,8 +40,9 @@ impl ObjectReader for PythonReader {
         let calls = roots::calls(heap, &roots.threads);
         let running = calls.iter().filter_map(|call| Some(heap.frame(call.frame, true)?.globals()));
         let namespaces = Namespaces::find(heap, running);
-        let cached_functions = roots::cached_functions(heap);
-        Box::new(PythonObjects { census, namespaces, calls, cached_functions })
+        let mut own_memory = roots::cached_functions(heap);
+        own_memory.extend(roots::frame_chunks(heap, &calls));
+        Box::new(PythonObjects { census, namespaces, calls, own_memory })
     }
 }
 
@@ -49,7 +50,7 @@ struct PythonObjects {
     census: Census,
     namespaces: Namespaces,
     calls: Vec<Call>,
-    cached_functions: Vec<Range<Addr>>,
+    own_memory: Vec<Range<Addr>>,
 }
 
 impl PythonObjects {
@@ -68,7 +69,7 @@ impl Objects for PythonObjects {
     }
 
     fn own_memory(&self) -> Vec<Range<Addr>> {
-        self.cached_functions.clone()
+        self.own_memory.clone()
     }
 
     fn roots(&self, graph: &Graph) -> Vec<Vec<Root>> {

@@ -70,6 +70,21 @@ pub fn cached_functions(heap: Heap) -> Vec<Range<Addr>> {
     entries
 }
 
+/// From 3.11, a thread's frames lie in chunks of their own. The rest of one has the variables of calls that have returned.
+pub fn frame_chunks(heap: Heap, calls: &[Call]) -> impl Iterator<Item = Range<Addr>> {
+    const SIZE: u64 = 8;
+    const LEAST_SIZE: u64 = 16 << 10;
+    /// The first frame follows the chunk's header, and in a thread's first chunk one more word.
+    const FIRST_FRAMES: [usize; 2] = [24, 32];
+    let firsts =
+        calls.iter().map(|call| call.frame).filter(|frame| FIRST_FRAMES.contains(&frame.page_offset()));
+    firsts.filter(move |&frame| heap.end_of_block(frame).is_none()).filter_map(move |frame| {
+        let chunk = frame.page_start();
+        let size = heap.pointer(chunk + SIZE).0;
+        (size.is_power_of_two() && size >= LEAST_SIZE).then(|| chunk..chunk + size)
+    })
+}
+
 fn root(name: Rc<str>, type_name: Option<Rc<str>>, target: Target) -> Root {
     Root { steps: vec![Step { name, type_name, is_root: true }], target }
 }
