@@ -42,7 +42,7 @@ lint-python:
 	target/linters/bin/mypy --strict --scripts-are-modules --cache-dir=target/linters/mypy-cache $(PYTHON_SCRIPTS)
 
 bench: build
-	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-venv ripgrep time \
+	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-pytest python3-venv ripgrep time \
 		xz-utils zlib1g-dev
 	@[ -x target/memray/bin/memray ] || { /usr/bin/python3 -m venv target/memray && target/memray/bin/pip install --quiet memray; }
 	scripts/benchmark

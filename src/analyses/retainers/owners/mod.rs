@@ -4,7 +4,9 @@
 //! A pointer that stays within a row, as a list's links do, is followed before any other of its strength. So a container
 //! is whole before a pointer from elsewhere can take a part of it. There is no recursion, since lists are millions long.
 
+mod findings;
 mod objects;
+mod rivals;
 
 use std::rc::Rc;
 
@@ -15,9 +17,8 @@ use super::contents::{BlockTypes, Contents};
 use super::erased::Erased;
 use super::evidence::{Guesses, Queues};
 use super::globals::module_extents;
-use super::lost;
-use super::rows::{OwnedBlock, RowId, Rows, TallyId};
-use super::search::{Findings, Search};
+use super::rows::{RowId, Rows, TallyId};
+use super::search::Search;
 use super::slices::Slices;
 use super::slots::{Claim, Field, Layouts, Position, Slot, Target, ValueReader};
 use super::views::{BlockWord, Span, View};
@@ -26,7 +27,6 @@ use crate::heap::graph::{Graph, for_each_word, word_at};
 use crate::symbols::{TypeId, TypeKind, Types};
 
 const CLOSURE: &str = "(closure)";
-const LOST: &str = "(lost)";
 
 /// What a pointer lies in.
 #[derive(Clone, Copy)]
@@ -216,69 +216,6 @@ impl<'a> Owners<'a> {
         self.settle(Claim::Owning);
     }
 
-    /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
-    pub fn into_findings(mut self) -> Findings {
-        self.follow_garbage();
-        let lost_row = self.root(LOST, None);
-        self.is_following_lost = true;
-        let mut unowned =
-            Vec::from_iter((0..self.owners.len()).filter(|&block| self.owners[block].is_none()));
-        // A cycle is best entered where its type is known, and at its oldest block.
-        unowned.sort_by_cached_key(|&block| {
-            (self.block_types.own_type(block, &mut self.layouts).is_none(), self.graph.blocks.get(block).id)
-        });
-        for block in lost::leaders(self.graph, &unowned) {
-            if self.owners[block].is_none() {
-                self.follow_lost(block, lost_row);
-            }
-        }
-        self.weigh();
-        let guessed = self.guesses.by_block();
-        let mut unreferred = FxHashMap::default();
-        let owned = self.search.counted_blocks().filter_map(|(block, live)| {
-            let cover = self.slices.small_cover(block, live);
-            if let Some(cover) = cover {
-                *unreferred.entry(live.block.site).or_default() += live.block.requested - cover;
-            }
-            Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
-        });
-        Findings { roots: self.rows.into_retainers(owned), unreferred }
-    }
-
-    fn weigh(&mut self) {
-        if self.rivals.is_empty() && self.tallied.is_empty() {
-            return;
-        }
-        self.rivals.sort_unstable();
-        self.rivals.dedup();
-        let behind = self.guesses.bytes_behind(|block| self.graph.blocks.get(block).block.requested);
-        for &(block, tally) in &self.tallied {
-            self.rows.weigh(tally, behind[block as usize]);
-        }
-        for &(block, rival) in &self.rivals {
-            if let Some(row) = self.owners[block as usize] {
-                self.rows.note_rival(row, rival, behind[block as usize]);
-            }
-        }
-    }
-
-    fn follow_lost(&mut self, block: usize, lost_row: RowId) {
-        let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
-        let mut edge =
-            self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
-        if matches!(edge.contents.view, View::Untyped)
-            && let Some(received) = self.block_types.received_type(block, &mut self.layouts.types)
-        {
-            edge.contents = Contents::single(received, 0);
-        }
-        let item = self.item_of(&edge);
-        let label = item.map_or_else(|| self.label(block), |item| item.type_name);
-        edge.row = self.rows.child(lost_row, &label, None);
-        self.leader = Some(block);
-        self.take(edge);
-        self.settle(Claim::Doubtful);
-    }
-
     fn take(&mut self, edge: Edge) {
         if self.owners[edge.block].is_some() {
             return self.note_rival(edge.block, edge.from, edge.claim, edge.is_librarys);
@@ -329,38 +266,6 @@ impl<'a> Owners<'a> {
             }
             _ => Item::of(edge.contents.count?, &mut self.layouts.types),
         }
-    }
-
-    /// A word from `source` points to a block that has an owner.
-    fn note_rival(&mut self, block: usize, source: Source, claim: Claim, is_librarys: bool) {
-        let Some(owner) = self.owners[block] else { return };
-        let Some(rival) = self.rival_of(owner, source) else { return };
-        if rival != self.rows.root_of(rival) {
-            // Within one variable most pointers only cross-refer, so no less than an owning one says anything.
-            return self.rivals.extend((claim == Claim::Owning).then_some((block as u32, rival)));
-        }
-        // Functions pass plain pointers on, so such a local says something only if it is the better evidence.
-        let is_alias =
-            matches!(source, Source::Local(_)) && !is_librarys && Some(claim) <= self.claims[block];
-        if is_alias {
-            return;
-        }
-        if claim >= Claim::Opaque {
-            self.rivals.push((block as u32, rival));
-        }
-        // What may only borrow is sure to keep a block only while nothing else may.
-        let may_borrow = self.claims[block] <= Some(Claim::Opaque) || self.held_by_cursors.contains(&block);
-        if may_borrow && claim >= Claim::Untyped {
-            self.guesses.doubt(block);
-        }
-    }
-
-    /// The other root, or the other field of the owner's root, that a pointer from `source` stands for.
-    fn rival_of(&self, owner: RowId, source: Source) -> Option<RowId> {
-        if matches!(source, Source::Unnamed(_)) || self.is_following_lost {
-            return None;
-        }
-        self.rows.branch_to(source.row(), owner)
     }
 
     /// An owning edge that comes second waits too, so that it is noted as a rival.

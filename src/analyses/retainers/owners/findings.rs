@@ -1,0 +1,61 @@
+//! Ends a search: follows what is lost, and turns the owners into rows.
+
+use rustc_hash::FxHashMap;
+
+use super::{Owners, Source};
+use crate::analyses::retainers::contents::Contents;
+use crate::analyses::retainers::lost;
+use crate::analyses::retainers::rows::{OwnedBlock, RowId};
+use crate::analyses::retainers::search::Findings;
+use crate::analyses::retainers::slots::{Claim, Slot};
+use crate::analyses::retainers::views::View;
+
+const LOST: &str = "(lost)";
+
+impl Owners<'_> {
+    /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
+    pub fn into_findings(mut self) -> Findings {
+        self.follow_garbage();
+        let lost_row = self.root(LOST, None);
+        self.is_following_lost = true;
+        let mut unowned =
+            Vec::from_iter((0..self.owners.len()).filter(|&block| self.owners[block].is_none()));
+        // A cycle is best entered where its type is known, and at its oldest block.
+        unowned.sort_by_cached_key(|&block| {
+            (self.block_types.own_type(block, &mut self.layouts).is_none(), self.graph.blocks.get(block).id)
+        });
+        for block in lost::leaders(self.graph, &unowned) {
+            if self.owners[block].is_none() {
+                self.follow_lost(block, lost_row);
+            }
+        }
+        self.weigh();
+        let guessed = self.guesses.by_block();
+        let mut unreferred = FxHashMap::default();
+        let owned = self.search.counted_blocks().filter_map(|(block, live)| {
+            let cover = self.slices.small_cover(block, live);
+            if let Some(cover) = cover {
+                *unreferred.entry(live.block.site).or_default() += live.block.requested - cover;
+            }
+            Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
+        });
+        Findings { roots: self.rows.into_retainers(owned), unreferred }
+    }
+
+    fn follow_lost(&mut self, block: usize, lost_row: RowId) {
+        let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
+        let mut edge =
+            self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
+        if matches!(edge.contents.view, View::Untyped)
+            && let Some(received) = self.block_types.received_type(block, &mut self.layouts.types)
+        {
+            edge.contents = Contents::single(received, 0);
+        }
+        let item = self.item_of(&edge);
+        let label = item.map_or_else(|| self.label(block), |item| item.type_name);
+        edge.row = self.rows.child(lost_row, &label, None);
+        self.leader = Some(block);
+        self.take(edge);
+        self.settle(Claim::Doubtful);
+    }
+}

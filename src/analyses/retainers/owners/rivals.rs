@@ -1,0 +1,56 @@
+//! Notes the other variables and fields that lead to a block, and weighs them by the bytes that they keep.
+
+use super::{Owners, Source};
+use crate::analyses::retainers::rows::RowId;
+use crate::analyses::retainers::slots::Claim;
+
+impl Owners<'_> {
+    /// A word from `source` points to a block that has an owner.
+    pub(super) fn note_rival(&mut self, block: usize, source: Source, claim: Claim, is_librarys: bool) {
+        let Some(owner) = self.owners[block] else { return };
+        let Some(rival) = self.rival_of(owner, source) else { return };
+        if rival != self.rows.root_of(rival) {
+            // Within one variable most pointers only cross-refer, so no less than an owning one says anything.
+            return self.rivals.extend((claim == Claim::Owning).then_some((block as u32, rival)));
+        }
+        // Functions pass plain pointers on, so such a local says something only if it is the better evidence.
+        let is_alias =
+            matches!(source, Source::Local(_)) && !is_librarys && Some(claim) <= self.claims[block];
+        if is_alias {
+            return;
+        }
+        if claim >= Claim::Opaque {
+            self.rivals.push((block as u32, rival));
+        }
+        // What may only borrow is sure to keep a block only while nothing else may.
+        let may_borrow = self.claims[block] <= Some(Claim::Opaque) || self.held_by_cursors.contains(&block);
+        if may_borrow && claim >= Claim::Untyped {
+            self.guesses.doubt(block);
+        }
+    }
+
+    /// The other root, or the other field of the owner's root, that a pointer from `source` stands for.
+    pub(super) fn rival_of(&self, owner: RowId, source: Source) -> Option<RowId> {
+        if matches!(source, Source::Unnamed(_)) || self.is_following_lost {
+            return None;
+        }
+        self.rows.branch_to(source.row(), owner)
+    }
+
+    pub(super) fn weigh(&mut self) {
+        if self.rivals.is_empty() && self.tallied.is_empty() {
+            return;
+        }
+        self.rivals.sort_unstable();
+        self.rivals.dedup();
+        let behind = self.guesses.bytes_behind(|block| self.graph.blocks.get(block).block.requested);
+        for &(block, tally) in &self.tallied {
+            self.rows.weigh(tally, behind[block as usize]);
+        }
+        for &(block, rival) in &self.rivals {
+            if let Some(row) = self.owners[block as usize] {
+                self.rows.note_rival(row, rival, behind[block as usize]);
+            }
+        }
+    }
+}
