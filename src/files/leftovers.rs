@@ -76,7 +76,9 @@ impl PrivateDirectory {
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         for_each_abandoned(parent, DIRECTORY_PREFIX, remove_tree);
         loop {
-            let outer = builder(DIRECTORY_PREFIX).tempdir_in(parent)?.keep();
+            // It may hold the environment, with its secrets.
+            let owner_only = Permissions::from_mode(OWNER_ONLY);
+            let outer = builder(DIRECTORY_PREFIX).permissions(owner_only).tempdir_in(parent)?.keep();
             match File::open(&outer) {
                 Ok(lock) if claim(&lock)? => {
                     let directory = Self { outer, _lock: lock };

@@ -499,6 +499,9 @@ impl Profiler {
     }
 
     fn has_seen_nothing(&self) -> bool {
+        if self.owners.runtimes.is_any_followed() {
+            return false;
+        }
         let books = self.account.books.borrow();
         match &books.processes {
             Some(shares) => !self.has_allocator && shares.process(self.process.space()).own_peak_bytes == 0,

@@ -109,7 +109,9 @@ fn list(directory: &Path) -> Result<Listing, String> {
         files.retain(|file, _| file.contains("massif"));
     }
     if files.is_empty() {
-        return Err(format!("{name} has no profile; write them with --json-out-file={name}/%e.json"));
+        return Err(format!(
+            "{name} has no profile; write them with --tests={name} or --json-out-file={name}/%e.json"
+        ));
     }
     Ok(files)
 }

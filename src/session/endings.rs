@@ -62,6 +62,10 @@ impl Endings<'_> {
             _ => self.kernel.finish_exit(),
         }
         self.processes.forget(pid);
+        // A runner does not wait for a daemon that its last test has left.
+        if records.options.analyses.suite.is_some() && self.kernel.has_first_process_ended() {
+            self.kernel.kill_all(&[]);
+        }
     }
 
     fn scan_at_end(&mut self, space: &SpaceRecord, profile: &ProfileRecord, threads: Vec<ThreadRoots>) {
@@ -250,7 +254,7 @@ impl Endings<'_> {
         if !has_handlers {
             self.report.has_deadlocked = true;
             self.report.has_failed = true;
-            self.kernel.kill_all();
+            self.kernel.kill_all(&[]);
         }
     }
 

@@ -68,7 +68,7 @@ impl Session {
         records.note_turn(&mut self.kernel, profile.as_deref());
     }
 
-    fn test_mark(&mut self, stop: &Stop) -> Option<String> {
+    fn test_mark(&mut self, stop: &Stop) -> Option<test_marks::Mark> {
         let may_mark = self.records.options.analyses.suite.is_some() && matches!(stop, Stop::Syscall);
         may_mark.then(|| test_marks::read(&mut self.kernel)).flatten()
     }

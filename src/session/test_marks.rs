@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use emumassif_syscalls::{Addr, Kernel};
+use emumassif_syscalls::{Addr, Kernel, Pid};
 
 use crate::analyses::tests::Suite;
 use crate::files::leftovers::remove_tree;
@@ -20,8 +20,14 @@ const PACKAGES_TIME: u64 = 1200;
 const FILE_TIME: u64 = 2400;
 const TEST_TIME: u64 = 3600;
 
-/// The words of the mark that the current thread is about to write, if it is.
-pub fn read(kernel: &mut Kernel) -> Option<String> {
+pub struct Mark {
+    writer: Pid,
+    message: String,
+}
+
+/// The mark that the current thread is about to write, if it is.
+pub fn read(kernel: &mut Kernel) -> Option<Mark> {
+    let (_, writer) = kernel.current_ids();
     let (context, memory) = kernel.running();
     let regs = &context.regs;
     if regs.rax != SYS_WRITE || !(MARK.len() as u64..LONGEST_MESSAGE).contains(&regs.rdx) {
@@ -31,13 +37,29 @@ pub fn read(kernel: &mut Kernel) -> Option<String> {
     if memory.inspect(start, MARK.len()) != MARK.as_bytes() {
         return None;
     }
-    Some(String::from_utf8_lossy(&memory.inspect(start, regs.rdx as usize)[MARK.len()..]).into_owned())
+    let bytes = memory.inspect(start, regs.rdx as usize);
+    Some(Mark { writer, message: String::from_utf8_lossy(bytes.get(MARK.len()..)?).into_owned() })
 }
 
 /// Call this once the turn that wrote the mark has been charged for. `temporary` is the run's temporary directory.
-pub fn heed(message: &str, suite: &Suite, kernel: &mut Kernel, instructions: u64, temporary: &Path) {
-    match message.split_once(' ').unwrap_or((message, "")) {
+pub fn heed(
+    Mark { writer, message }: &Mark,
+    suite: &Suite,
+    kernel: &mut Kernel,
+    instructions: u64,
+    temporary: &Path,
+) {
+    let words = message.split_once(' ').unwrap_or((message, ""));
+    // What the last test has left running would be charged to the next.
+    if matches!(words.0, "name" | "packages" | "file")
+        && let Some(mut spared) = suite.older_processes.take()
+    {
+        spared.push(*writer);
+        kernel.kill_all(&spared);
+    }
+    match words {
         ("name", name) => {
+            suite.older_processes.set(Some(kernel.process_ids()));
             suite.announce(name, instructions);
             kernel.pin_again(TEST_TIME);
             let own = temporary.join(TEST_DIRECTORY);

@@ -35,8 +35,8 @@ pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{
     Interruption, OutputStream, address_space_limit, borrow_inherited, catch_endings, die_by,
-    end_with_this_process, ending_signal, fifo, identity, interrupting_signal, is_asked_to_end,
-    open_for_output, set_engine_rescue, status_line,
+    end_with_parent, end_with_this_process, ending_signal, fifo, identity, interrupting_signal,
+    is_asked_to_end, open_for_output, set_engine_rescue, signal_child, status_line,
 };
 pub use inputs::InputRequest;
 pub use memory::{

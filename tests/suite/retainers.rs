@@ -240,7 +240,7 @@ fn the_scan_repeats_and_changes_no_requested_byte() {
 #[test]
 fn modes_where_it_cannot_work_are_refused() {
     let scratch = Scratch::with("retainers");
-    for option in ["--pages-as-heap=yes", "--heap=no", "--go=yes"] {
+    for option in ["--pages-as-heap=yes", "--heap=no"] {
         let refused = scratch.emumassif(&format!("--retainers=yes {option} echo ran"));
         assert_eq!(refused.behaviour(), (1, ""));
         refused.assert_said("--retainers");

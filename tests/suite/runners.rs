@@ -241,3 +241,49 @@ fn an_unknown_command_and_a_directory_with_other_files_are_refused() {
     foreign.assert_said("mine/package.json is not from --tests");
     assert!(scratch.path("mine/package.json").exists());
 }
+
+#[test]
+fn a_test_that_crashes_after_its_result_fails_and_a_daemon_ends_with_its_test() {
+    let set_up =
+        "mkdir src '../sp ace'; cp ../odd.rs src/lib.rs; printf '[package]\\nname = \"odd\"\\n' >Cargo.toml";
+    let project = Project::new(set_up, "src/lib.rs", "export TMPDIR=$PWD/../sp\\ ace;", "");
+    let run = project.run_in("one", &format!("{EMUMASSIF} --tests=../new cargo test --lib"));
+    assert_eq!(run.status, 101, "{}", run.stderr);
+    assert!(run.stdout.contains("FAILED. 2 passed; 1 failed;"), "{}", run.stdout);
+    assert_eq!(peaks(&project.scratch.path("new"))["b_only_sleeps"], 0);
+}
+
+#[test]
+fn a_go_test_is_found_whatever_test_main_does_and_may_allocate_nothing() {
+    let set_up = "cp ../odd_test.go .; printf 'module example.com/odd\\ngo 1.19\\n' >go.mod";
+    let project = Project::new(set_up, "odd_test.go", "", "go test -vet=off -run 'Test(No|Any)thing$'");
+    assert_eq!(Vec::from_iter(project.profile("one", "new")), [("TestNothing".to_owned(), 0)]);
+    let check = project.check("--baseline=new");
+    assert_eq!(check.status, 0, "{}", check.stderr);
+    let covered = project.run_in("one", &format!("{EMUMASSIF} --tests=../new go test -cover"));
+    assert_eq!(covered.status, 1);
+    covered.assert_said("cannot serve -cover");
+}
+
+#[test]
+fn pytest_reports_each_test_once_however_it_ends() {
+    let project =
+        Project::new("cp ../test_odd.py .; cp ../odd_conftest.py conftest.py", "test_odd.py", "", "");
+    let run = project.run_in("one", &format!("{EMUMASSIF} --tests=../new /usr/bin/python3 -m pytest"));
+    assert_eq!(run.status, 7, "{}{}", run.stdout, run.stderr);
+    let reports = fs::read_to_string(project.scratch.path("one/reports")).unwrap();
+    assert_eq!(reports, "test_odd.py::test_words passed\ntest_odd.py::test_leaves failed\n");
+    assert!(peaks(&project.scratch.path("new"))["test_odd.py::test_words"] > 300_000);
+}
+
+#[test]
+fn ctest_keeps_its_variables_its_fixtures_its_reports_and_namesakes_apart() {
+    let set_up =
+        "cp ../odd.cmake CMakeLists.txt; mkdir part; echo 'add_test(unit true)' >part/CMakeLists.txt";
+    let build = "cmake -B build >/dev/null; export MODE=ci;";
+    let project = Project::new(set_up, "", build, "ctest --test-dir build --output-junit ../junit.xml");
+    assert_eq!(Vec::from_iter(project.profile("one", "new").into_keys()), ["unit"]);
+    assert!(project.scratch.path("one/junit.xml").exists());
+    let check = project.check("--baseline=new");
+    assert!(check.stdout.contains("Tests: 2 compared"), "{}{}", check.stdout, check.stderr);
+}

@@ -47,6 +47,7 @@ pub struct Tests {
     undecided: Option<NewBlock>,
     /// The live blocks that are not in the ledger.
     excused: FxHashSet<BlockId>,
+    names: python::Names,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +71,7 @@ impl Tests {
             subtests: FxHashMap::default(),
             undecided: None,
             excused: FxHashSet::default(),
+            names: python::Names::default(),
         }
     }
 
@@ -93,7 +95,10 @@ impl Tests {
         let Some(name) = self.suite.current() else { return ScopeSet::EMPTY };
         match &self.recent {
             Some((recent, scope)) if Rc::ptr_eq(recent, &name) => *scope,
-            _ => self.recent.insert((name.clone(), self.sets.named(&name, None))).1,
+            _ => {
+                self.names = python::Names::default();
+                self.recent.insert((name.clone(), self.sets.named(&name, None))).1
+            }
         }
     }
 
@@ -116,7 +121,7 @@ impl Tests {
         self.enter_undecided();
         if own_space == space
             && self.excused.len() < python::MOST_CACHED_NAMES
-            && python::is_name(&live, next.memory)
+            && self.names.admit(&live, next.memory)
         {
             self.ledger.remove(live.id, live.block, false);
             self.excused.insert(live.id);

@@ -5,13 +5,16 @@
 //! that has been looked up until another lands on its slot, which depends on the addresses of both.
 
 use emumassif_syscalls::Memory;
+use rustc_hash::FxHashSet;
 
 use crate::heap::LiveBlock;
 use crate::heap::graph::{peek, word_at};
 
-/// The cache of methods has half as many slots. A test that holds more names than this has them for itself.
-pub const MOST_CACHED_NAMES: usize = 8192;
-const LONGEST_CACHED_NAME: usize = 100;
+/// The cache of methods has 4,096 slots. A test that holds many more names has them for itself.
+pub const MOST_CACHED_NAMES: usize = 4352;
+/// Code makes a few names again and again, as in `getattr(self, "visit_" + kind)`. More are data.
+const MOST_DIFFERENT_NAMES: usize = 256;
+const LONGEST_NAME: usize = 40;
 const STRING_LENGTH: u64 = 16;
 const STRING_STATE: u64 = 32;
 const IS_COMPACT_ASCII: u64 = 0x60;
@@ -35,16 +38,25 @@ pub fn is_table_size(bytes: u64) -> bool {
     })
 }
 
-/// Whether a block is a `str` that may be an attribute's name. Data often has digits, which few names do.
-pub fn is_name(live: &LiveBlock, memory: &Memory) -> bool {
-    let length = word_at(live.address + STRING_LENGTH, memory);
-    let header = live.block.requested.wrapping_sub(length).wrapping_sub(1);
-    let mut buffer = [0; LONGEST_CACHED_NAME];
-    let Some(text) = buffer.get_mut(..length as usize).filter(|_| STRING_HEADER_BYTES.contains(&header))
-    else {
-        return false;
-    };
-    peek(live.address + header, text, memory);
-    word_at(live.address + STRING_STATE, memory) & IS_COMPACT_ASCII == IS_COMPACT_ASCII
-        && text.iter().all(|&letter| letter.is_ascii_alphabetic() || letter == b'_')
+/// The names that one test has made.
+#[derive(Clone, Default)]
+pub struct Names(FxHashSet<Box<[u8]>>);
+
+impl Names {
+    /// Whether a block is a `str` that may be an attribute's name. Data often has digits, which few names do.
+    pub fn admit(&mut self, live: &LiveBlock, memory: &Memory) -> bool {
+        let length = word_at(live.address + STRING_LENGTH, memory);
+        let header = live.block.requested.wrapping_sub(length).wrapping_sub(1);
+        let mut buffer = [0; LONGEST_NAME];
+        let Some(text) = buffer.get_mut(..length as usize).filter(|_| STRING_HEADER_BYTES.contains(&header))
+        else {
+            return false;
+        };
+        peek(live.address + header, text, memory);
+        let is_name = word_at(live.address + STRING_STATE, memory) & IS_COMPACT_ASCII == IS_COMPACT_ASCII
+            && text.iter().all(|&letter| letter.is_ascii_alphabetic() || letter == b'_');
+        is_name
+            && (self.0.contains(&*text)
+                || self.0.len() < MOST_DIFFERENT_NAMES && self.0.insert((*text).into()))
+    }
 }

@@ -10,6 +10,10 @@ const PYTEST_PACKAGES: [&str; 2] = ["/_pytest/", "/pluggy/"];
 /// These call a test or a fixture, which may be a library's.
 const PYTEST_CALLERS: [&str; 4] =
     ["call_fixture_func", "_teardown_yield_fixture", "pytest_pyfunc_call", "runtest"];
+/// The first compiles the harness's filters. The others deepen a `sync.Map` whose keys' hashes collide, and the
+/// standard library's keys are the addresses of types.
+const GOS_OWN: [&str; 3] =
+    ["testing/internal/", "internal/sync.newIndirectNode", "internal/concurrent.newIndirectNode"];
 
 #[derive(PartialEq)]
 enum Author {
@@ -40,8 +44,8 @@ fn is_rusts_own(frames: &Frames, stack: &[FrameId]) -> bool {
     deciding.unwrap_or(false)
 }
 
-/// The innermost frame that is no library's decides. To keep files small, only the first and the last of the library's
-/// frames before it stay, and after it only the user's.
+/// The innermost frame that is no library's decides. To keep files small, only the user's frames stay, and the one
+/// at which they enter a library.
 fn cut(stack: &[FrameId], author: impl Fn(FrameId) -> Author) -> Option<Vec<FrameId>> {
     let libraries = stack.iter().take_while(|&&frame| author(frame) == Author::Library).count();
     let (inner, outer) = stack.split_at(libraries);
@@ -49,9 +53,9 @@ fn cut(stack: &[FrameId], author: impl Fn(FrameId) -> Author) -> Option<Vec<Fram
         Some(Author::Caller) => !inner.is_empty(),
         deciding => deciding != Some(Author::Harness),
     };
-    let mut kept = Vec::from_iter(inner.first().into_iter().chain(inner.iter().skip(1).next_back()).copied());
-    kept.extend(outer.iter().filter(|&&frame| author(frame) == Author::User));
-    is_tests.then_some(kept)
+    let users = Vec::from_iter(outer.iter().filter(|&&frame| author(frame) == Author::User));
+    let library = if users.is_empty() { inner.first() } else { inner.last() };
+    is_tests.then(|| library.into_iter().chain(users).copied().collect())
 }
 
 fn author_outside_harness(frames: &Frames, frame: FrameId) -> Author {
@@ -74,6 +78,10 @@ fn pytests_author(frames: &Frames, frame: FrameId) -> Author {
 }
 
 fn gos_author(frames: &Frames, frame: FrameId) -> Author {
+    let mut names = frames.calls(frame).iter().filter_map(|call| call.function.as_deref());
+    if names.any(|name| GOS_OWN.iter().any(|prefix| name.starts_with(prefix))) {
+        return Author::Harness;
+    }
     match frames.function(frame).and_then(|name| name.strip_prefix("testing.")) {
         // The function that `go test` writes to call the harness is no library's.
         _ if frames.function(frame) == Some("main.main") => Author::Library,

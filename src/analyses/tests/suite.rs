@@ -3,11 +3,12 @@
 //! A suite's tests run one after the other, each in a process of its own. So whatever any process allocates while a test
 //! is open is that test's.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use emumassif_syscalls::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::heap::CountingSwitch;
@@ -45,12 +46,19 @@ struct Progress {
 pub struct Suite {
     pub plan: SuitePlan,
     pub switch: CountingSwitch,
+    /// The processes that were there when the latest test was announced.
+    pub older_processes: Cell<Option<Vec<Pid>>>,
     progress: RefCell<Progress>,
 }
 
 impl Suite {
     pub fn new(plan: SuitePlan) -> Self {
-        Self { plan, switch: CountingSwitch::default(), progress: RefCell::default() }
+        Self {
+            plan,
+            switch: CountingSwitch::default(),
+            older_processes: Cell::default(),
+            progress: RefCell::default(),
+        }
     }
 
     /// This test comes next.

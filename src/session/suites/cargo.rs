@@ -22,6 +22,18 @@ const OPTIONS_WITH_VALUES: [&str; 7] =
     ["--skip", "--test-threads", "--format", "--color", "--logfile", "--shuffle-seed", "-Z"];
 /// Only the standard harness has this text, which stripping leaves.
 const HARNESS_TEXT: &str = "RUST_TEST_NOCAPTURE";
+/// The name that rustdoc gives to each doctest's program.
+const DOCTEST: &str = "rust_out";
+/// With more threads, the harness's own would wake up to warn of a slow test. Cargo sets the other variables, even if the
+/// user's shell has the same values.
+const PINS: [&str; 6] = [
+    "--env=RUST_TEST_THREADS=1",
+    "--env=CARGO",
+    "--env=CARGO_MANIFEST_*",
+    "--env=CARGO_PKG_*",
+    "--env=CARGO_BIN_EXE_*",
+    "--env=OUT_DIR",
+];
 
 pub fn prepare(command: &mut Command, arguments: &[OsString], plan: &Plan) {
     command.args(arguments).envs(RUNNER_VARIABLES.map(|name| (name, plan.launcher())));
@@ -33,6 +45,12 @@ fn suite_name(program: &Path) -> Option<String> {
     let rule = dependencies.lines().find(|line| !line.starts_with('#'))?;
     let source = shlex::Shlex::new(rule.split_once(": ")?.1).next()?;
     Some(format!("{} {source}", std::env::var("CARGO_PKG_NAME").ok()?))
+}
+
+/// An archive of nextest's has the programs alone.
+fn name_without_hash(program: &Path) -> String {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    name.rsplit_once('-').map_or(&*name, |(target, _)| target).to_owned()
 }
 
 fn harness_of(program: &Path) -> io::Result<Harness> {
@@ -74,13 +92,13 @@ pub fn launch(plan: &Plan, program: &Path, arguments: &[OsString]) -> io::Result
     let mut native = Command::new(program);
     native.args(arguments);
     let runs_nothing = words.iter().any(|word| ["--list", "--help", "-h"].contains(&word.as_str()));
-    // A doctest has no such file, and its name would change with every line that is added above it.
-    let Some(name) = suite_name(program).filter(|_| !runs_nothing) else {
+    // A doctest's name would change with every line that is added above it.
+    if runs_nothing || program.file_name() == Some(DOCTEST.as_ref()) {
         return become_command(&mut native);
-    };
+    }
+    let name = suite_name(program).unwrap_or_else(|| name_without_hash(program));
     let suite = SuitePlan { name, harness: harness_of(program)?, program: program.to_owned() };
-    // With more threads, the harness's own would wake up to warn of a slow test.
-    let profiler = |title: &str| profiler(plan, &suite, title, &["--env=RUST_TEST_THREADS=1"]);
+    let profiler = |title: &str| profiler(plan, &suite, title, &PINS);
     let (filters, options) = split_arguments(&words);
     if plan.runner == Runner::Nextest || suite.harness == Harness::None {
         let test = filters.first().copied().filter(|_| plan.runner == Runner::Nextest).unwrap_or("main");
@@ -94,7 +112,15 @@ pub fn launch(plan: &Plan, program: &Path, arguments: &[OsString]) -> io::Result
         )));
     }
 
-    let listing = shell::listing(Command::new(program).args(arguments).arg("--list"))?.unwrap_or_default();
+    let listing = shell::listing(Command::new(program).args(arguments).arg("--list"))?;
+    if !listing.status.success() {
+        io::stderr().write_all(&listing.stderr)?;
+        return Err(io::Error::other(format!(
+            "{} could not list its tests, for the reason above",
+            suite.name
+        )));
+    }
+    let listing = String::from_utf8_lossy(&listing.stdout);
     let names = listing
         .lines()
         .filter_map(|line| line.strip_suffix(": test").or_else(|| line.strip_suffix(": benchmark")));

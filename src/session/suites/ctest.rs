@@ -1,6 +1,9 @@
 //! `ctest`, which has no way to wrap its tests. So it is shown a stand-in for the build directory, whose list of tests
 //! defines `add_test` anew and then reads the real one.
 
+mod properties;
+
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +11,10 @@ use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 use std::{fs, os};
 
-use super::launcher::profiler;
+use properties::Properties;
+use serde::{Deserialize, Serialize};
+
+use super::launcher::{become_command, profiler};
 use super::plan::Plan;
 use super::{googletest, shell};
 use crate::analyses::tests::{Harness, SuitePlan};
@@ -17,13 +23,15 @@ const LIST: &str = "CTestTestfile.cmake";
 /// CTest keeps its logs here, and the last run's failures.
 const RECORDS: &str = "Testing";
 const DIRECTORY_OPTION: &str = "--test-dir";
+const JUNIT_OPTION: &str = "--output-junit";
+const LOG_OPTIONS: [&str; 2] = ["-O", "--output-log"];
 
 /// Each argument is passed on in brackets, since a list would lose those that are empty or have semicolons.
 const WRAPPER: &str = r#"
 function(add_test name program)
   set(call "_add_test([==[${name}]==]")
   if(NOT program MATCHES "NOT_(AVAILABLE|BUILT)")
-    string(APPEND call " [==[${LAUNCHER}]==] [==[${name}]==]")
+    string(APPEND call " [==[${LAUNCHER}]==] [==[${name}]==] [==[${CMAKE_CURRENT_LIST_DIR}]==]")
   endif()
   math(EXPR last "${ARGC} - 1")
   foreach(index RANGE 1 ${last})
@@ -33,6 +41,13 @@ function(add_test name program)
 endfunction()
 subdirs("${BUILD}")
 "#;
+
+#[derive(Serialize, Deserialize)]
+pub struct Build {
+    directory: PathBuf,
+    /// By the tests' names.
+    properties: BTreeMap<String, Properties>,
+}
 
 fn stand_in(plan: &Plan) -> PathBuf {
     plan.directory.join("build")
@@ -45,6 +60,7 @@ pub fn prepare(command: &mut Command, arguments: &[OsString], plan: &mut Plan) -
         .iter()
         .position(|word| word == DIRECTORY_OPTION)
         .and_then(|index| arguments.get_mut(index + 1));
+    let is_named = named.is_some();
     let build = match named {
         Some(directory) => PathBuf::from(std::mem::replace(directory, stand_in.clone().into())),
         None => {
@@ -60,6 +76,13 @@ pub fn prepare(command: &mut Command, arguments: &[OsString], plan: &mut Plan) -
         )));
     }
     let build = build.canonicalize()?;
+    // These files must not go to the stand-in. CTest opens its log before it enters a directory that it is given.
+    for index in 1..arguments.len() {
+        let option = &arguments[index - 1];
+        if option == JUNIT_OPTION || (!is_named && LOG_OPTIONS.iter().any(|name| option == name)) {
+            arguments[index] = build.join(&arguments[index]).into();
+        }
+    }
     fs::create_dir_all(build.join(RECORDS))?;
     fs::create_dir(&stand_in)?;
     for entry in build.read_dir()? {
@@ -78,8 +101,9 @@ pub fn prepare(command: &mut Command, arguments: &[OsString], plan: &mut Plan) -
     if !io::stdout().is_terminal() {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
     }
+    let properties = properties::of_tests(command.get_program(), &arguments, &build)?;
     command.args(arguments);
-    plan.build = Some(build);
+    plan.build = Some(Build { directory: build, properties });
     Ok(())
 }
 
@@ -96,7 +120,7 @@ fn relay_stream(
     plan: &Plan,
 ) -> JoinHandle<io::Result<()>> {
     let stand_in = stand_in(plan).display().to_string();
-    let build = plan.build.clone().unwrap_or_default().display().to_string();
+    let build = plan.build.as_ref().map(|build| build.directory.display().to_string()).unwrap_or_default();
     std::thread::spawn(move || {
         for line in BufReader::new(from).split(b'\n') {
             writeln!(to, "{}", String::from_utf8_lossy(&line?).replace(&stand_in, &build))?;
@@ -105,41 +129,33 @@ fn relay_stream(
     })
 }
 
-/// CTest writes reports such as `--output-junit` into what it takes for the build directory.
-pub fn hand_back_files(plan: &Plan) -> io::Result<()> {
-    plan.build.as_ref().map_or(Ok(()), |build| {
-        fs::remove_file(stand_in(plan).join(LIST))?;
-        copy_new_files(&stand_in(plan), build)
-    })
+/// Tests of different directories may have one name.
+fn suite_name(directory: &Path, build: &Build) -> String {
+    let directory = directory.canonicalize().unwrap_or_default();
+    let within = directory.strip_prefix(&build.directory).unwrap_or("".as_ref());
+    format!("ctest {}", within.display()).trim_end().to_owned()
 }
 
-fn copy_new_files(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in from.read_dir()? {
-        let entry = entry?;
-        let copy = to.join(entry.file_name());
-        match entry.file_type()? {
-            kind if kind.is_dir() => copy_new_files(&entry.path(), &copy)?,
-            kind if kind.is_file() => _ = fs::copy(entry.path(), copy)?,
-            _ => {}
-        }
+pub fn launch(plan: &Plan, name: &str, words: &[OsString]) -> io::Result<u8> {
+    let (Some(build), [directory, program, arguments @ ..]) = (&plan.build, words) else {
+        return Err(io::Error::other(format!("{name} has no command")));
+    };
+    let properties = build.properties.get(name).cloned().unwrap_or_default();
+    // A server that it starts must outlive it.
+    if properties.is_fixture {
+        return become_command(Command::new(program).args(arguments));
     }
-    Ok(())
-}
-
-pub fn launch(plan: &Plan, name: &str, command: &[OsString]) -> io::Result<u8> {
-    let (program, arguments) =
-        command.split_first().ok_or_else(|| io::Error::other(format!("{name} has no command")))?;
     // CTest looks in the working directory first, and the guest's PATH is not the user's.
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let directories = std::iter::once(std::env::current_dir()?).chain(std::env::split_paths(&search_path));
     let found = directories.map(|directory| directory.join(program)).find(|path| path.is_file());
     let program = found.unwrap_or_else(|| program.into());
     let harness = if googletest::is_linked_into(&program) { Harness::GoogleTest } else { Harness::None };
-    let suite = SuitePlan { name: "ctest".to_owned(), harness, program };
-    let profiler = profiler(plan, &suite, name, &[])?;
+    let suite = SuitePlan { name: suite_name(directory.as_ref(), build), harness, program };
+    let variables = Vec::from_iter(properties.variables.iter().map(|name| format!("--env={name}")));
+    let profiler = profiler(plan, &suite, name, &Vec::from_iter(variables.iter().map(String::as_str)))?;
     if harness == Harness::GoogleTest
-        && let Some(cases) = googletest::cases(&suite.program, arguments)?
+        && let Some(cases) = googletest::cases(&suite.program, arguments, &plan.directory)?
     {
         return googletest::run_each(profiler, name, &cases, &suite.program, arguments);
     }

@@ -40,6 +40,10 @@ START = "import json, os; exec(json.loads(os.read(0, int(os.read(0, 10))))); run
 LENGTH_DIGITS = 10
 # This starts each of its answers. The rest of its output is what tests print under -s.
 ANSWER = "\x02emumassif-answer "
+# A test's process ends with this status, since the test itself may end it with 0.
+FINISHED = 99
+# The user's pytest calls these hooks, so the worker calls only its own.
+REPORTING_HOOKS = ["pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish"]
 
 Message = dict[str, Any]
 
@@ -66,19 +70,24 @@ def take_first(variable: str, separator: str) -> str:
 
 @functools.cache
 def leading_packages(path: Path) -> list[str]:
-    """The packages that a file imports before it does anything else, but for its neighbours and the standard ones."""
+    """The packages that a file imports first, but for the standard ones. A neighbour's import may prepare for the rest."""
     if path.suffix != ".py":
         return []
-    names = set()
+    names: list[str] = []
     for statement in ast.parse(path.read_bytes()).body:
         if isinstance(statement, ast.Import):
-            names |= {alias.name for alias in statement.names}
-        elif isinstance(statement, ast.ImportFrom):
-            names |= {statement.module} if statement.module and not statement.level else set()
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            names.append(statement.module)
         elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
             break
-    packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"pytest"}
-    return sorted(name for name in packages if not any(path.with_name(own).exists() for own in [name, name + ".py"]))
+    packages = []
+    for package in dict.fromkeys(name.partition(".")[0] for name in names):
+        if any(path.with_name(own).exists() for own in [package, package + ".py"]):
+            break
+        if package not in sys.stdlib_module_names | {"pytest"}:
+            packages.append(package)
+    return packages
 
 
 class Controller:
@@ -155,6 +164,8 @@ class Controller:
                 path, *rest = report.longrepr
                 report.longrepr = (path.replace(GUEST_DIRECTORY, self.directory), *rest)
             item.ihook.pytest_runtest_logreport(report=report)
+        elif "exit" in answer:
+            pytest.exit(answer["exit"], answer["status"])
         else:
             category = type(answer["category"], (Warning,), {})
             file = answer["file"].replace(GUEST_DIRECTORY, self.directory)
@@ -214,7 +225,7 @@ class Server(NamedTuple):
         os.waitpid(self.pid, 0)
 
 
-def in_child(work: Callable[[], object]) -> int:
+def in_child(work: Callable[[], object], status: int = 0) -> int:
     if pid := os.fork():
         return pid
     try:
@@ -224,7 +235,7 @@ def in_child(work: Callable[[], object]) -> int:
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)
-    os._exit(0)
+    os._exit(status)
 
 
 class Worker:
@@ -331,6 +342,11 @@ class Worker:
         os.write(self.marks, MARK + b"file")
         self.session.perform_collect([file])
         items = {item.nodeid: item for item in self.session.items}
+        for name in REPORTING_HOOKS:
+            hook = getattr(self.session.config.hook, name)
+            for other in hook.get_hookimpls():
+                if other.plugin is not self:
+                    hook._remove_plugin(other.plugin)
         # The collector then starts afresh in each test, and passes over all that is older.
         gc.collect()
         gc.freeze()
@@ -341,10 +357,10 @@ class Worker:
             if request["test"] not in items:
                 cause = "its name depends on the date, the environment or another file; --env passes a variable on"
                 return "under emumassif, the test was not collected: " + ("\n".join(self.collection_errors) or cause)
-            child = in_child(functools.partial(self.run_test, items[request["test"]]))
+            child = in_child(functools.partial(self.run_test, items[request["test"]]), FINISHED)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             os.write(self.marks, CLOSE)
-            return f"the test's process ended with status {status}" if status else ""
+            return f"the test's process ended with status {status}" if status != FINISHED else ""
 
         return answer
 
@@ -354,7 +370,10 @@ class Worker:
         if "random" in sys.modules:
             sys.modules["random"].seed()
         gc.collect()
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        try:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        except pytest.exit.Exception as request:
+            send(self.answers, {"exit": request.msg, "status": request.returncode}, ANSWER)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None]:

@@ -5,10 +5,28 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 
+use serde::Deserialize;
+
 use super::shell;
 use crate::analyses::tests::GOOGLE_TEST;
 
 const FILTER: &str = "--gtest_filter=";
+
+#[derive(Deserialize)]
+struct Listing {
+    testsuites: Vec<ListedSuite>,
+}
+
+#[derive(Deserialize)]
+struct ListedSuite {
+    name: String,
+    testsuite: Vec<ListedCase>,
+}
+
+#[derive(Deserialize)]
+struct ListedCase {
+    name: String,
+}
 
 pub fn is_linked_into(program: &Path) -> bool {
     let bytes = std::fs::read(program).unwrap_or_default();
@@ -19,7 +37,8 @@ pub fn is_linked_into(program: &Path) -> bool {
 }
 
 /// Returns `None` if the program must run as it is: its arguments name one case, or it writes one report of all.
-pub fn cases(program: &Path, arguments: &[OsString]) -> io::Result<Option<Vec<String>>> {
+/// The list goes through a file in `directory`.
+pub fn cases(program: &Path, arguments: &[OsString], directory: &Path) -> io::Result<Option<Vec<String>>> {
     let words = shell::as_text(arguments);
     let filter = words.iter().rev().find_map(|word| word.strip_prefix(FILTER));
     let has_report = words.iter().any(|word| word.starts_with("--gtest_output"))
@@ -27,18 +46,14 @@ pub fn cases(program: &Path, arguments: &[OsString]) -> io::Result<Option<Vec<St
     if has_report || filter.is_some_and(|filter| !filter.contains(['*', '?', ':', '-'])) {
         return Ok(None);
     }
-    let listing =
-        shell::listing(Command::new(program).args(arguments).arg("--gtest_list_tests"))?.unwrap_or_default();
-    // A suite's name ends in a dot, and its cases follow it, indented. Either may have a comment.
+    // The program may print anything around the list that it prints.
+    let file = tempfile::Builder::new().suffix(".json").tempfile_in(directory)?;
+    let output = format!("--gtest_output=json:{}", file.path().display());
+    shell::listing(Command::new(program).args(arguments).args(["--gtest_list_tests", &output]))?;
+    let Ok(listing) = serde_json::from_slice::<Listing>(&std::fs::read(&file)?) else { return Ok(None) };
     let mut cases = Vec::new();
-    let mut suite = None;
-    for line in listing.lines() {
-        let name = line.split_whitespace().next().unwrap_or_default();
-        if line.starts_with(' ') {
-            cases.extend(suite.map(|suite| format!("{suite}{name}")));
-        } else {
-            suite = name.ends_with('.').then_some(name);
-        }
+    for suite in &listing.testsuites {
+        cases.extend(suite.testsuite.iter().map(|case| format!("{}.{}", suite.name, case.name)));
     }
     Ok((!cases.is_empty()).then_some(cases))
 }

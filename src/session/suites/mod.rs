@@ -20,7 +20,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
-use emumassif_syscalls::{Signal, catch_endings, end_with_this_process, ending_signal};
+use emumassif_syscalls::{Signal, catch_endings, end_with_this_process, ending_signal, signal_child};
 pub use launcher::launch_if_asked;
 use plan::{Plan, Runner};
 
@@ -62,9 +62,13 @@ pub fn run(options: &Options, target: &Path) -> Result<RunOutcome, SetupError> {
     let log = Log::open(options, &options.run_label()).map_err(SetupError::Other)?;
     let old_files = directory::list_old(target).map_err(SetupError::Other)?;
     catch_endings();
-    let private = PrivateDirectory::new_in(&std::env::temp_dir()).map_err(|error| {
-        SetupError::Other(format!("cannot make a temporary directory: {error}; check TMPDIR"))
-    })?;
+    // Cargo and Go divide their launcher's path at white space.
+    let parent =
+        Some(std::env::temp_dir()).filter(|path| !path.to_string_lossy().contains(char::is_whitespace));
+    let private =
+        PrivateDirectory::new_in(parent.as_deref().unwrap_or("/tmp".as_ref())).map_err(|error| {
+            SetupError::Other(format!("cannot make a temporary directory: {error}; check TMPDIR"))
+        })?;
     let mut plan = Plan::new(runner, options, private.path());
     let mut child =
         start(&mut plan, &options.command).map_err(|error| SetupError::Other(error.to_string()))?;
@@ -80,7 +84,6 @@ pub fn run(options: &Options, target: &Path) -> Result<RunOutcome, SetupError> {
         for relay in relays {
             let _ = relay.join();
         }
-        ctest::hand_back_files(&plan)?;
         if ending_signal().is_some() || status.signal().is_some() {
             log.warn(&format!("the tests were cut short, so {} has no profiles", target.display()));
         } else if directory::publish(&plan.staging(), target)? == 0 {
@@ -107,7 +110,7 @@ fn start(plan: &mut Plan, words: &[OsString]) -> io::Result<Child> {
     let arguments = &words[1..];
     match plan.runner {
         Runner::Cargo | Runner::Nextest => cargo::prepare(&mut command, arguments, plan),
-        Runner::Go => go::prepare(&mut command, arguments, plan),
+        Runner::Go => go::prepare(&mut command, arguments, plan)?,
         Runner::Pytest => pytest::prepare(&mut command, arguments, plan)?,
         Runner::Ctest => ctest::prepare(&mut command, arguments, plan)?,
     }
@@ -120,12 +123,14 @@ fn start(plan: &mut Plan, words: &[OsString]) -> io::Result<Child> {
 
 /// A terminal's Ctrl-C reaches the command itself, which then ends in its own way.
 fn wait(child: &mut Child) -> io::Result<ExitStatus> {
+    let mut is_told = false;
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        if ending_signal().is_some_and(|signal| signal != Signal::INT) {
-            child.kill()?;
+        if let Some(signal) = ending_signal().filter(|&signal| signal != Signal::INT && !is_told) {
+            signal_child(child, signal);
+            is_told = true;
         }
         std::thread::sleep(POLL_INTERVAL);
     }

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::ctest::Build;
 use crate::options::Options;
 
 pub const LAUNCHER: &str = "emumassif-launcher";
@@ -28,8 +29,7 @@ pub struct Plan {
     pub directory: PathBuf,
     /// The user's own options, for each profiled run.
     pub options: Vec<OsString>,
-    /// CTest's build directory.
-    pub build: Option<PathBuf>,
+    pub build: Option<Build>,
     /// The command's environment. Whatever its runner adds is meant for the tests.
     environment: Vec<(OsString, OsString)>,
 }

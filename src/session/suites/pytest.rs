@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
+use emumassif_syscalls::end_with_parent;
+
 use super::launcher::{become_command, profiler};
 use super::plan::Plan;
 use crate::analyses::tests::{Harness, SuitePlan};
@@ -28,5 +30,7 @@ pub fn prepare(command: &mut Command, arguments: &[OsString], plan: &Plan) -> io
 
 pub fn launch(plan: &Plan, python: &Path, arguments: &[OsString]) -> io::Result<u8> {
     let suite = SuitePlan { name: "pytest".to_owned(), harness: Harness::Pytest, program: python.to_owned() };
+    // A test would have ended with the pytest that ran it.
+    end_with_parent();
     become_command(profiler(plan, &suite, &suite.name, &PINS)?.arg(python).args(arguments))
 }

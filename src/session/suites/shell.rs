@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use emumassif_syscalls::end_with_this_process;
 use emumassif_syscalls::hermetic::TEMPORARY_DIRECTORY;
@@ -89,8 +89,7 @@ pub fn as_text(words: &[OsString]) -> Vec<String> {
     words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
-/// What a harness prints when it is asked for its tests. It runs none, so it needs no profiler.
-pub fn listing(command: &mut Command) -> io::Result<Option<String>> {
-    let output = command.stdin(Stdio::null()).output()?;
-    Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
+/// Asks a harness for its tests. It runs none, so it needs no profiler.
+pub fn listing(command: &mut Command) -> io::Result<Output> {
+    command.stdin(Stdio::null()).output()
 }

@@ -32,12 +32,13 @@ pub use output_stream::{OutputStream, open_for_output};
 pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{
-    Identity, address_space_limit, borrow_inherited, date, end_with_this_process, fill_random, identity,
-    inherited_descriptors, physical_memory, take_limits, test_process, umask, with_umask,
+    Identity, address_space_limit, borrow_inherited, date, end_with_parent, end_with_this_process,
+    fill_random, identity, inherited_descriptors, physical_memory, take_limits, test_process, umask,
+    with_umask,
 };
 pub use signals::{
-    catch_endings, catch_signals, die_by, ending_signal, is_asked_to_end, signal_arrived, stop_self,
-    take_signals,
+    catch_endings, catch_signals, die_by, ending_signal, is_asked_to_end, signal_arrived, signal_child,
+    stop_self, take_signals,
 };
 pub use watch::HostEvent;
 

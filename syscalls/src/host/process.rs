@@ -58,6 +58,12 @@ pub fn end_with_this_process(command: &mut Command) {
     }
 }
 
+/// Has the host kill this process when the thread that started it ends. Only Linux can.
+pub fn end_with_parent() {
+    #[cfg(target_os = "linux")]
+    let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
+}
+
 pub fn umask() -> u32 {
     let mask = process::umask(Mode::empty());
     process::umask(mask);

@@ -221,6 +221,14 @@ pub fn stop_self() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
 }
 
+/// Passes a signal on to a child of the profiler's own.
+pub fn signal_child(child: &std::process::Child, signal: Signal) {
+    if let Some(signal) = host_number(signal).and_then(rustix::process::Signal::from_named_raw) {
+        // It fails only if the child has ended.
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(child), signal);
+    }
+}
+
 /// Ends the profiler as `signal` ended the guest.
 pub fn die_by(signal: Signal) -> ! {
     // A core of the profiler would tell nothing about the guest.

@@ -53,11 +53,19 @@ impl Kernel {
         std::mem::take(&mut self.process_mut().final_contexts)
     }
 
-    /// Ends every process as SIGKILL would.
-    pub fn kill_all(&mut self) {
-        for pid in self.processes.keys().copied().collect::<Vec<_>>() {
+    pub fn process_ids(&self) -> Vec<Pid> {
+        self.processes.keys().copied().collect()
+    }
+
+    /// Ends every process but the `spared` as SIGKILL would.
+    pub fn kill_all(&mut self, spared: &[Pid]) {
+        for pid in self.process_ids().into_iter().filter(|pid| !spared.contains(pid)) {
             self.send_to_process(pid, SigInfo::new(Signal::KILL, SigInfo::KERNEL));
         }
+    }
+
+    pub fn has_first_process_ended(&self) -> bool {
+        self.scheduler.first_status.is_some()
     }
 
     /// Lets the ending process run one of its functions. However that ends, the `Ending` turn comes again.

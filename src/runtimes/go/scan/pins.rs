@@ -18,6 +18,7 @@ use crate::symbols::Module;
 const KEY_MAKER: &[u8] = b"runtime.getRandomData";
 const LARGEST_SEED: usize = 256;
 const HARNESS: &[u8] = b"testing.(*M).Run";
+const TEST_RUNNER: &[u8] = b"testing.tRunner";
 /// A release has the first of these, or the others.
 const SEEDS: [&str; 4] = ["fastrand", "cheaprand", "chacha8.buf", "chacha8.seed"];
 /// With these, ChaCha8 gives the first 28 words of its buffer, and then makes the second block from its seed.
@@ -27,6 +28,7 @@ const COUNTERS: [(&str, u32); 3] = [("chacha8.i", 0), ("chacha8.n", 28), ("chach
 pub struct TestPins {
     module: Module,
     harness: Addr,
+    test_runner: Option<Addr>,
     key_maker: Option<Addr>,
     /// The address that the maker of a key will return to, and the key.
     key: Option<(Addr, Range<Addr>)>,
@@ -43,6 +45,7 @@ impl TestPins {
         Some(Self {
             module,
             harness: entry(HARNESS)?,
+            test_runner: entry(TEST_RUNNER),
             key_maker: entry(KEY_MAKER),
             key: None,
             generator: None,
@@ -50,7 +53,7 @@ impl TestPins {
     }
 
     pub fn watched(&self) -> impl Iterator<Item = Addr> {
-        self.key_maker.into_iter().chain([self.harness])
+        self.key_maker.into_iter().chain(self.test_runner).chain([self.harness])
     }
 
     /// Where a write fails, the guest's own access will too.
@@ -63,7 +66,10 @@ impl TestPins {
     ) {
         let here = Addr(regs.rip);
         if here == self.harness {
-            self.generator = Generator::begin(self.module, regs, memory);
+            self.generator = Generator::find(self.module, memory);
+        }
+        if here == self.harness || self.test_runner == Some(here) {
+            let _ = self.generator.as_ref().map(|generator| generator.leave_shared_slot(regs, memory));
         } else if self.key_maker == Some(here) {
             let return_address = Addr(word_at(Addr(regs.rsp), memory));
             self.key = Some((return_address, Addr(regs.rax)..Addr(regs.rax) + regs.rbx));
@@ -91,32 +97,39 @@ struct Generator {
     /// These are offsets in an `m`, each with a size or a value.
     seeds: Vec<(u64, u64)>,
     counters: Vec<(u64, u32)>,
+    /// The offsets that lead from a `g` to its processor's cache, and that of the slot for tiny objects there.
+    way_to_cache: [u64; 3],
+    shared_slot: u64,
     allocations: u64,
 }
 
 impl Generator {
-    /// A goroutine, which R14 points to, has entered the harness.
-    fn begin(module: Module, regs: &Registers, memory: &mut Memory) -> Option<Self> {
+    fn find(module: Module, memory: &mut Memory) -> Option<Self> {
         let image = Image { memory, module, file: module.object.elf()? };
         let types = Types::new(image);
         let record = |name| Record::named(name, &types, image);
         let thread = record("m")?;
-        let pins = Self {
-            thread: record("g")?.offset("m")?,
+        let thread_offset = record("g")?.offset("m")?;
+        Some(Self {
+            thread: thread_offset,
             seeds: SEEDS.iter().filter_map(|name| thread.place(name)).collect(),
             counters: COUNTERS
                 .iter()
                 .filter_map(|&(name, value)| Some((thread.offset(name)?, value)))
                 .collect(),
+            way_to_cache: [thread_offset, thread.offset("p")?, record("p")?.offset("mcache")?],
+            shared_slot: record("mcache")?.offset("tiny")?,
             allocations: 0,
-        };
-        // The smallest objects share slots, and the test must not find one half full.
-        let way = [pins.thread, thread.offset("p")?, record("p")?.offset("mcache")?];
-        let cache =
-            way.into_iter().fold(Addr(regs.r14), |record, offset| Addr(word_at(record + offset, memory)));
-        let shared_slot = cache + record("mcache")?.offset("tiny")?;
-        memory.write(shared_slot.into(), 0_u64).ok()?;
-        Some(pins)
+        })
+    }
+
+    /// The smallest objects share slots, and a test must not find one half full. R14 points to the goroutine.
+    fn leave_shared_slot(&self, regs: &Registers, memory: &mut Memory) -> Result<(), Errno> {
+        let cache = self
+            .way_to_cache
+            .iter()
+            .fold(Addr(regs.r14), |record, &offset| Addr(word_at(record + offset, memory)));
+        memory.write((cache + self.shared_slot).into(), 0_u64)
     }
 
     fn seed_again(&mut self, regs: &Registers, memory: &mut Memory) -> Result<(), Errno> {

@@ -7,6 +7,7 @@ use crate::session::suites::shell::Ending;
 
 const HEADING: &str = "\nrunning 1 test\n";
 const RESULT: &str = "\ntest result: ";
+const NOTHING_RAN: &str = "ok. 0 passed; 0 failed; 0 ignored; 0 measured";
 const FIGURES: [&str; 5] = ["passed", "failed", "ignored", "measured", "filtered out"];
 const FAILED: usize = 1;
 const FILTERED_OUT: usize = 4;
@@ -72,7 +73,11 @@ impl Report {
     /// Returns what is to be printed at once.
     pub fn add(&mut self, name: &str, Ending { output, status }: &Ending) -> String {
         let output = output.replacen(HEADING, "", 1);
-        let Some((report, result)) = output.rsplit_once(RESULT) else {
+        // A process may still crash after its result, and a name that it does not know runs nothing.
+        let is_whole = |&(_, result): &(&str, &str)| {
+            (*status == 0 || result.starts_with("FAILED")) && !result.starts_with(NOTHING_RAN)
+        };
+        let Some((report, result)) = output.rsplit_once(RESULT).filter(is_whole) else {
             self.figures[FAILED] += 1;
             self.failures.is_shown = true;
             self.failures.names.push(name.to_owned());

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.19)
+project(odd NONE)
+enable_testing()
+add_test(NAME serve COMMAND sh -c "date +%Y >year")
+set_tests_properties(serve PROPERTIES FIXTURES_SETUP server)
+add_test(NAME unit COMMAND sh -c "test $MODE = ci && test $(cat year) != $(date +%Y)")
+set_tests_properties(unit PROPERTIES ENVIRONMENT MODE=ci FIXTURES_REQUIRED server)
+add_subdirectory(part)
