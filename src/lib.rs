@@ -19,6 +19,7 @@ mod cpu;
 mod files;
 mod glob;
 mod heap;
+mod image;
 mod live;
 mod naming;
 mod options;

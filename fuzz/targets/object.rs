@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     std::fs::write(&path, bytes).unwrap();
     let file = Rc::new(MappedFile::open(path.as_bytes()).unwrap());
     std::fs::remove_file(&path).unwrap();
-    let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
+    let mut objects = Objects::new(DebugPlaces::default());
     let Some(module) = objects.module(file, 0, START) else { return };
     let mut modules = Modules::default();
     let mut frames = Frames::new(Naming::default());

@@ -76,6 +76,11 @@ const CONFLICTS: &[Conflict] = &[
         ],
         reason: "it makes each test's blocks a scope, in profiles of its own",
     },
+    Conflict {
+        these: &[("--image", |o| o.image.is_some())],
+        those: &[("--sysroot", |o| o.sysroot.is_some()), ("--tests", |o| o.tests.is_some())],
+        reason: "the image has all the files and programs",
+    },
     Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
     Conflict {
         these: &[("--stop-after", |o| o.live.stop_after.is_some())],

@@ -15,6 +15,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use emumassif_syscalls::container::Volume;
 use emumassif_syscalls::{ClockChoice, CpuLevel};
 pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
@@ -42,7 +43,10 @@ pub enum Verbosity {
 }
 
 pub struct Options {
+    /// Under `--image` it may be empty, until the session has read the image's.
     pub command: Vec<OsString>,
+    /// The words of the command line that come before the program.
+    pub words: Vec<OsString>,
     /// Massif's own options as they were given, for the profile's `desc:` line.
     pub described: Vec<String>,
     /// These are said as soon as there is a log.
@@ -63,6 +67,9 @@ pub struct Options {
     pub json_file: Option<Pattern>,
     pub is_hermetic: bool,
     pub sysroot: Option<PathBuf>,
+    /// A path, perhaps with a tag.
+    pub image: Option<String>,
+    pub volumes: Vec<Volume>,
     pub debug_directories: Vec<PathBuf>,
     pub asks_debuginfod: bool,
     pub analyses: AnalysisOptions,
@@ -116,6 +123,7 @@ impl Options {
         let guest = emumassif_syscalls::Config::default();
         Ok(Self {
             command: Vec::new(),
+            words: Vec::new(),
             described: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
@@ -131,7 +139,9 @@ impl Options {
             memory_limit: None,
             json_file: None,
             is_hermetic: false,
-            sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
+            sysroot: None,
+            image: None,
+            volumes: Vec::new(),
             debug_directories: Vec::new(),
             asks_debuginfod: true,
             analyses: AnalysisOptions::default(),
@@ -257,6 +267,11 @@ impl Options {
         if needs_real_allocator && self.allocators.policy == Policy::Auto {
             self.allocators.policy = Policy::Observe;
         }
+        if self.image.is_none() && self.sysroot.is_none() {
+            self.sysroot = std::env::var_os("EMUMASSIF_SYSROOT").map(PathBuf::from);
+        }
+        // An empty one turns the variable's off.
+        self.sysroot.take_if(|path| path.as_os_str().is_empty());
         self.reconcile_sweep();
         if let Some(plan) =
             std::env::var(SUITE_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok())
@@ -296,6 +311,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
     }
     let mut arguments = arguments.into_iter().peekable();
     while let Some(argument) = arguments.next_if(|argument| argument.as_encoded_bytes().starts_with(b"-")) {
+        options.words.push(argument.clone());
         let Some(argument) = argument.to_str() else {
             return Err(format!("bad option {}: it is not UTF-8", argument.display()));
         };
@@ -307,7 +323,10 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
         }
     }
     options.command = arguments.collect();
-    if options.command.is_empty() {
+    if options.image.is_none() && !options.volumes.is_empty() {
+        return Err("--volume needs --image; without one, the program sees all your files".to_owned());
+    }
+    if options.command.is_empty() && options.image.is_none() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
     options.reconcile();

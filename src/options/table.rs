@@ -127,8 +127,11 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.analyses.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
         o.suppression_files.push(value.into());
-    "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" =>
-        o.sysroot = if value.is_empty() { None } else { Some(value.into()) };
+    "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" => o.sysroot = Some(value.into());
+    "--image=PATH[:TAG]" "run in this saved container image; with no program, run its own command" =>
+        o.image = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name an archive or a directory")?.into());
+    "--volume=HOST:GUEST" "show a file or a directory of yours within the image; repeatable" =>
+        o.volumes.push(super::values::volume(value)?);
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
     "--enable-debuginfod=yes|no" "ask the servers in $DEBUGINFOD_URLS for debug files [yes]" => o.asks_debuginfod = boolean(value)?;
     "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);

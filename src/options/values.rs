@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use emumassif_syscalls::container::Volume;
+
 use crate::heap::{CustomFunction, Signature};
 
 pub fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
@@ -122,4 +124,18 @@ pub(super) fn directory(value: &str) -> Result<PathBuf, String> {
         Ok(_) => Ok(value.into()),
         Err(error) => Err(format!("{error}; name a directory")),
     }
+}
+
+pub(super) fn volume(value: &str) -> Result<Volume, String> {
+    let Some((host, guest)) = value.rsplit_once(":/").filter(|(host, _)| !host.is_empty()) else {
+        return Err("write it as HOST:GUEST, with an absolute path in the image, as in data:/data".to_owned());
+    };
+    if guest.contains(':') {
+        return Err(
+            "a volume has no options, and the program may write to it; give it a copy if it must not"
+                .to_owned(),
+        );
+    }
+    let host = std::fs::canonicalize(host).map_err(|error| format!("{host}: {error}; check the path"))?;
+    Ok(Volume { host, guest: format!("/{guest}").into() })
 }

@@ -13,9 +13,48 @@ use super::SetupError;
 use crate::analyses::tests::Harness;
 use crate::files::leftovers::{self, PrivateDirectory};
 use crate::glob::glob_matches;
+use crate::image::Image;
 use crate::options::{Options, RUN_VARIABLE, SUITE_VARIABLE};
+use crate::symbols::DebugPlaces;
 
-pub fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
+pub struct Guest {
+    pub kernel: Kernel,
+    pub debug_places: DebugPlaces,
+    pub temporary_directory: Option<PrivateDirectory>,
+}
+
+/// Also gives the options the image's command, if they have none.
+pub fn open_image(options: &mut Options) -> Result<Option<Image>, SetupError> {
+    let Some(name) = &options.image else { return Ok(None) };
+    let image = Image::open(name).map_err(SetupError::Other)?;
+    if options.command.is_empty() {
+        options.command.clone_from(&image.command);
+    }
+    if options.command.is_empty() {
+        return Err(SetupError::Other(format!(
+            "the image {name} has no command; name a program after the options"
+        )));
+    }
+    Ok(Some(image))
+}
+
+pub fn start_in_image(options: &Options, image: Image) -> Result<Guest, SetupError> {
+    let variables = with_users_variables(image.environment.clone(), options);
+    let (container, directory) = image.into_container(options.volumes.clone()).map_err(SetupError::Other)?;
+    let container = Some(Rc::new(container));
+    let hermetic = options.is_hermetic.then(Hermetic::default);
+    let kernel = Kernel::start(
+        Config { hermetic, container: container.clone(), ..config(options) },
+        options.program(),
+        options.command.iter().cloned().map(OsString::into_vec).collect(),
+        variables.into_iter().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=')).collect(),
+    )?;
+    let debug_places =
+        DebugPlaces { sysroot: None, container, directories: options.debug_directories.clone() };
+    Ok(Guest { kernel, debug_places, temporary_directory: Some(directory) })
+}
+
+fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
     let Some(root) = &options.sysroot else { return Ok(None) };
     let beside_program =
         Path::new(&options.command[0]).parent().and_then(|parent| parent.canonicalize().ok());
@@ -52,11 +91,8 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
     Ok(Isolation { hermetic, directory, program })
 }
 
-/// Returns the kernel, and a hermetic run's temporary directory.
-pub fn start(
-    options: &Options,
-    sysroot: Option<Sysroot>,
-) -> Result<(Kernel, Option<PrivateDirectory>), SetupError> {
+pub fn start_on_host(options: &Options) -> Result<Guest, SetupError> {
+    let sysroot = sysroot(options)?;
     let mut hermetic = None;
     let mut temporary = None;
     let mut program = options.command[0].clone();
@@ -82,7 +118,20 @@ pub fn start(
         .into_iter()
         .map(|(name, value)| [name.into_vec(), for_guest(value)].join(&b'='))
         .collect();
-    let config = Config {
+    let config = Config { hermetic, sysroot: sysroot.clone(), ..config(options) };
+    Ok(Guest {
+        kernel: Kernel::start(config, &name, arguments, environment)?,
+        debug_places: DebugPlaces {
+            sysroot,
+            container: None,
+            directories: options.debug_directories.clone(),
+        },
+        temporary_directory: temporary,
+    })
+}
+
+fn config(options: &Options) -> Config {
+    Config {
         time_slice: options.time_slice.unwrap_or(Config::default().time_slice),
         trace: options.strace,
         own_files: own_files(options),
@@ -99,10 +148,8 @@ pub fn start(
         cpus: options.cpus,
         cpu_level: options.cpu_level,
         clock: options.clock(),
-        hermetic,
-        sysroot,
-    };
-    Ok((Kernel::start(config, &name, arguments, environment)?, temporary))
+        ..Config::default()
+    }
 }
 
 fn find_program(name: &Path, sysroot: Option<&Sysroot>) -> Option<PathBuf> {
@@ -133,8 +180,11 @@ fn virtual_environment(program: &Path) -> Option<PathBuf> {
     (is_in_path && is_environment).then(|| programs.canonicalize().ok()).flatten()
 }
 
+fn inherited() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE && name != SUITE_VARIABLE)
+}
+
 fn environment(options: &Options, python_environment: Option<&Path>) -> Vec<(OsString, OsString)> {
-    let inherited = || std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE && name != SUITE_VARIABLE);
     let mut variables: Vec<(OsString, OsString)> = if options.is_hermetic {
         hermetic::ENVIRONMENT.iter().map(|&(name, value)| (name.into(), value.into())).collect()
     } else {
@@ -145,6 +195,14 @@ fn environment(options: &Options, python_environment: Option<&Path>) -> Vec<(OsS
     {
         *path = [programs.as_os_str(), path].join(":".as_ref());
     }
+    with_users_variables(variables, options)
+}
+
+/// Applies each `--env`.
+fn with_users_variables(
+    mut variables: Vec<(OsString, OsString)>,
+    options: &Options,
+) -> Vec<(OsString, OsString)> {
     for (name, value) in &options.variables {
         let mut added: Vec<(OsString, OsString)> = match value {
             Some(value) => vec![(name.into(), value.into())],

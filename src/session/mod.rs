@@ -25,16 +25,17 @@ mod warnings;
 
 use std::time::Instant;
 
-use emumassif_syscalls::{ExitStatus, Kernel, StartError, Sysroot, Turn};
+use emumassif_syscalls::{ExitStatus, Kernel, StartError, Turn};
 
 use crate::cpu::Cpu;
 use crate::files::leftovers::PrivateDirectory;
 use crate::files::{output, staged};
 use crate::options::Options;
-use crate::symbols::{DebugPlaces, Objects};
+use crate::symbols::Objects;
 use clients::{Attendant, Clients};
 use endings::Endings;
 use events::Events;
+use guest::Guest;
 pub use last_resort::Allocator;
 use log::Log;
 use processes::Processes;
@@ -75,11 +76,12 @@ struct Session {
     report: RunReport,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
-    /// A hermetic run has one, which is removed when the run ends.
+    /// A hermetic run and one in an image have one, which is removed when the run ends.
     temporary_directory: Option<PrivateDirectory>,
 }
 
-pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
+pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
+    let image = guest::open_image(&mut options)?;
     if let Some(seeds) = options.sweep.seeds.clone() {
         return sweep::run(&options, seeds);
     }
@@ -96,10 +98,12 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     if !staged::is_active() {
         output::prepare(&options.first_files(&host_pid)).map_err(SetupError::Other)?;
     }
-    let sysroot = guest::sysroot(&options)?;
-    let (kernel, temporary_directory) = guest::start(&options, sysroot.clone())?;
+    let guest = match image {
+        Some(image) => guest::start_in_image(&options, image)?,
+        None => guest::start_on_host(&options)?,
+    };
     let log = inherited_log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?;
-    if let (Some(sysroot), Ok(here)) = (&sysroot, std::env::current_dir())
+    if let (Some(sysroot), Ok(here)) = (&guest.debug_places.sysroot, std::env::current_dir())
         && sysroot.owns(&here)
     {
         log.warn(
@@ -109,23 +113,18 @@ pub fn run(options: Options) -> Result<RunOutcome, SetupError> {
     namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
     let records = Box::leak(Box::new(Records::new(options, log)));
-    let mut session = Session::new(kernel, records, sysroot, temporary_directory)?;
+    let mut session = Session::new(guest, records)?;
     let _guard = last_resort::Guard::new(session.records, session.kernel.memory());
     Ok(session.run())
 }
 
 impl Session {
-    fn new(
-        mut kernel: Kernel,
-        records: &'static Records,
-        sysroot: Option<Sysroot>,
-        temporary_directory: Option<PrivateDirectory>,
-    ) -> Result<Self, SetupError> {
+    fn new(guest: Guest, records: &'static Records) -> Result<Self, SetupError> {
+        let Guest { mut kernel, debug_places, temporary_directory } = guest;
         let options = &records.options;
         let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?;
-        let mut objects =
-            Objects::new(DebugPlaces { sysroot, directories: options.debug_directories.clone() });
+        let mut objects = Objects::new(debug_places);
         if options.asks_debuginfod && !options.is_hermetic {
             objects.ask_debuginfod();
         }

@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn reading_the_code_agrees_with_the_tables() {
         let file = Rc::new(MappedFile::open(b"/usr/lib/x86_64-linux-gnu/libc.so.6").unwrap());
-        let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
+        let mut objects = Objects::new(DebugPlaces::default());
         let object = objects.module(file, 0x8_0000, Addr(0x8_0000)).unwrap().object;
         let elf = object.elf().unwrap();
         let mut cfi = Cfi::new(object, elf);

@@ -7,8 +7,10 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use emumassif_syscalls::Sysroot;
+use emumassif_syscalls::container::Container;
 
 use super::elf::{self, until_nul};
 use super::{ElfFile, debuginfod};
@@ -43,8 +45,10 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+#[derive(Default)]
 pub struct DebugPlaces {
     pub sysroot: Option<Sysroot>,
+    pub container: Option<Rc<Container>>,
     /// Host directories, which are searched before the system's.
     pub directories: Vec<PathBuf>,
 }
@@ -52,10 +56,18 @@ pub struct DebugPlaces {
 impl DebugPlaces {
     /// The host's path to a file of the guest's system.
     fn in_system(&self, path: PathBuf) -> Option<PathBuf> {
-        match &self.sysroot {
-            Some(sysroot) if sysroot.owns(&path) => sysroot.resolve(&path),
+        match (&self.container, &self.sysroot) {
+            (Some(container), _) => container.resolve(&path),
+            (None, Some(sysroot)) if sysroot.owns(&path) => sysroot.resolve(&path),
             _ => Some(path),
         }
+    }
+
+    /// Readies a host path that was made from an object's. An image's files are there only once they are asked for.
+    fn near_object(&self, path: PathBuf) -> PathBuf {
+        let in_image =
+            self.container.as_ref().and_then(|container| container.resolve(&container.guest_path(&path)?));
+        in_image.unwrap_or(path)
     }
 
     /// The host's paths to a relative path below each root.
@@ -73,8 +85,11 @@ impl DebugPlaces {
     /// Where the file may be that the object at the host's `path` names in its `.gnu_debuglink`.
     fn for_debug_link(&self, name: &Path, path: &Path) -> Vec<PathBuf> {
         let Some(beside) = path.parent() else { return Vec::new() };
-        let mut paths = vec![beside.join(name), beside.join(".debug").join(name)];
-        let installed = self.sysroot.as_ref().and_then(|sysroot| sysroot.guest_path(beside));
+        let mut paths = Vec::from(
+            [beside.join(name), beside.join(".debug").join(name)].map(|path| self.near_object(path)),
+        );
+        let in_sysroot = self.sysroot.as_ref().and_then(|sysroot| sysroot.guest_path(beside));
+        let installed = in_sysroot.or_else(|| self.container.as_ref()?.guest_path(beside));
         if let Ok(mirrored) = installed.as_deref().unwrap_or(beside).strip_prefix("/") {
             paths.extend(self.below_roots(&mirrored.join(name)));
         }
@@ -88,7 +103,7 @@ impl DebugPlaces {
         if name.is_absolute() {
             paths.extend(self.in_system(name.to_owned()));
         } else if let Ok(real) = path.canonicalize() {
-            paths.extend(real.parent().map(|beside| beside.join(name)));
+            paths.extend(real.parent().map(|beside| self.near_object(beside.join(name))));
         }
         if let Ok(below_root) = name.strip_prefix(DEBUG_ROOT) {
             paths.extend(self.below_roots(below_root));
@@ -183,6 +198,15 @@ impl DebugSearch {
             asks_debuginfod: Cell::new(false),
             warnings: RefCell::default(),
         }
+    }
+
+    /// The host's path to a file that the compiler has named.
+    pub fn as_compiled(&self, path: &Path) -> Option<PathBuf> {
+        self.places.container.as_ref().map_or(Some(path.to_owned()), |container| container.resolve(path))
+    }
+
+    pub fn near_object(&self, path: PathBuf) -> PathBuf {
+        self.places.near_object(path)
     }
 
     pub fn warn(&self, warning: String) {

@@ -24,8 +24,8 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, MappedFile, RangeMap};
 
-pub use debug_file::DebugPlaces;
 use debug_file::DebugSearch;
+pub use debug_file::{DebugPlaces, hex};
 pub use demangle::{UNNUMBERED_CLOSURE, demangle};
 pub use dwarf::{
     FrameValues, GoDebugInfo, GoLocal, LocalVariable, Member, Record, TypeId, TypeKind, Types, VariableValue,

@@ -37,6 +37,8 @@ struct Alias {
     replaces_host_path: bool,
 }
 
+/// In a container, whose paths are fixed already, it has no aliases.
+#[derive(Default)]
 pub struct Hermetic {
     aliases: Vec<Alias>,
 }
@@ -50,7 +52,7 @@ impl Hermetic {
             !directory.starts_with(&working)
                 && !SYSTEM_DIRECTORIES.iter().any(|system| directory.starts_with(system))
         };
-        let mut hermetic = Self { aliases: Vec::new() };
+        let mut hermetic = Self::default();
         hermetic.add(TEMPORARY_DIRECTORY, &temporary.canonicalize()?);
         hermetic.add(WORKING_DIRECTORY, &working);
         if let Some(directory) = beside_program
@@ -141,7 +143,7 @@ mod tests {
 
     #[test]
     fn only_whole_paths_are_rewritten() {
-        let mut hermetic = Hermetic { aliases: Vec::new() };
+        let mut hermetic = Hermetic::default();
         hermetic.add(WORKING_DIRECTORY, Path::new("/ci/job"));
         assert_eq!(hermetic.rewrite(b"--in=/ci/job/a:/ci/job"), b"--in=/hermetic/cwd/a:/hermetic/cwd");
         assert_eq!(hermetic.rewrite(b"/ci/jobs /x/ci/job /ci"), b"/ci/jobs /x/ci/job /ci");

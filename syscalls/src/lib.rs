@@ -5,6 +5,7 @@
 //! An internal crate of emumassif, with no stable API.
 
 mod abi;
+pub mod container;
 mod cpu_model;
 mod files;
 pub mod hermetic;
@@ -79,6 +80,8 @@ pub struct Config {
     pub waits_for_input: bool,
     pub hermetic: Option<hermetic::Hermetic>,
     pub sysroot: Option<Sysroot>,
+    /// With one, the guest has no sysroot, and a hermetic run no aliases.
+    pub container: Option<Rc<container::Container>>,
 }
 
 impl Config {
@@ -105,6 +108,7 @@ impl Default for Config {
             waits_for_input: false,
             hermetic: None,
             sysroot: None,
+            container: None,
         }
     }
 }
@@ -225,6 +229,7 @@ impl Kernel {
     ) -> Result<Self, StartError> {
         let clock = time::Clock::new(config.clock);
         let host_name = match config.hermetic {
+            _ if config.container.is_some() => container::HOST_NAME.into(),
             Some(_) => hermetic::HOST_NAME.into(),
             None => host::identity().host_name,
         };
@@ -250,6 +255,7 @@ impl Kernel {
         };
         kernel.memory.configure(&kernel.config);
         kernel.create_first_process(&arguments);
+        kernel.enter_container()?;
         kernel.execute_first(name, arguments, environment)?;
         Ok(kernel)
     }

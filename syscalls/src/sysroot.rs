@@ -13,6 +13,35 @@ const SYSTEM: [&str; 10] =
     ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt", "/sbin", "/usr"];
 /// These directories never come from the sysroot, since an image has only mount points there.
 const LIVE: [&str; 4] = ["/dev", "/proc", "/sys", "/tmp"];
+const PROGRAM_DIRECTORIES: [&str; 6] =
+    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+fn is_live(path: &Path) -> bool {
+    LIVE.iter().any(|live| path.starts_with(live))
+}
+
+/// An absolute path without its links, in a tree whose links `target_of` reads.
+pub(crate) fn follow_links(path: &Path, target_of: impl Fn(&Path) -> Option<PathBuf>) -> Option<PathBuf> {
+    let mut reached = PathBuf::from("/");
+    let mut ahead = path.to_owned();
+    let mut links = 0;
+    while links <= LINK_LIMIT {
+        let mut rest = ahead.components();
+        match rest.next() {
+            None => return Some(reached),
+            Some(Component::ParentDir) => drop(reached.pop()),
+            Some(Component::CurDir) => {}
+            Some(step) => reached.push(step),
+        }
+        ahead = rest.as_path().to_owned();
+        if let Some(target) = target_of(&reached) {
+            reached.pop();
+            ahead = target.join(ahead);
+            links += 1;
+        }
+    }
+    None
+}
 
 #[derive(Clone)]
 pub struct Sysroot {
@@ -68,24 +97,20 @@ impl Sysroot {
 
     /// The host's path to a file of the sysroot, with links followed as if it were the root.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        let mut reached = PathBuf::from("/");
-        let mut ahead = path.to_owned();
-        let mut links = 0;
-        while links <= LINK_LIMIT {
-            let mut rest = ahead.components();
-            match rest.next() {
-                None => return Some(self.inside(&reached)),
-                Some(Component::ParentDir) => drop(reached.pop()),
-                Some(step) => reached.push(step),
-            }
-            ahead = rest.as_path().to_owned();
-            if let Ok(target) = self.inside(&reached).read_link() {
-                reached.pop();
-                ahead = target.join(ahead);
-                links += 1;
-            }
-        }
-        None
+        follow_links(path, |path| self.inside(path).read_link().ok()).map(|real| self.inside(&real))
+    }
+
+    /// The guest's path to the system's program of this name.
+    pub(crate) fn program_named(&self, name: &OsStr) -> Option<PathBuf> {
+        let mut paths = PROGRAM_DIRECTORIES.iter().map(|directory| Path::new(directory).join(name));
+        paths.find(|path| self.resolve(path).is_some_and(|file| file.is_file()))
+    }
+
+    /// Whether the guest's `path`, which the host has at `host`, is a file of the sysroot's too.
+    pub(crate) fn is_hidden(&self, path: &Path, host: &Path) -> bool {
+        !is_live(path)
+            && !host.starts_with(&self.root)
+            && self.resolve(path).is_some_and(|inside| inside.is_file())
     }
 
     /// Says where the guest's `path` is on the host.
@@ -99,12 +124,11 @@ impl Sysroot {
     ) -> Redirection {
         let path = Path::new(OsStr::from_bytes(path));
         let is_inside = || self.inside(path).symlink_metadata().is_ok();
-        let is_live = LIVE.iter().any(|live| path.starts_with(live));
         if path.parent().is_none() || self.kept.iter().any(|kept| kept == path) {
             Redirection::Moved(path.to_owned())
         } else if self.kept.iter().any(|kept| kept.starts_with(path)) && !is_inside() {
             Redirection::Passage
-        } else if self.owns(path) || (!is_live && (is_confined || (is_inside() && host_lacks()))) {
+        } else if self.owns(path) || (!is_live(path) && (is_confined || (is_inside() && host_lacks()))) {
             Redirection::Moved(self.inside(path))
         } else {
             Redirection::Unchanged

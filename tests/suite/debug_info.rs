@@ -37,7 +37,7 @@ const CODE: Addr = Addr(1 << 30);
 /// Maps an object's code at [`CODE`].
 fn load(path: &Path) -> Option<Modules> {
     let file = Rc::new(MappedFile::open(path.as_os_str().as_bytes()).unwrap());
-    let mut objects = Objects::new(DebugPlaces { sysroot: None, directories: Vec::new() });
+    let mut objects = Objects::new(DebugPlaces::default());
     let mut pages = (0..path.metadata().unwrap().len()).step_by(PAGE_SIZE as usize);
     let module = pages.find_map(|offset| objects.module(file.clone(), offset, CODE))?;
     let mut modules = Modules::default();

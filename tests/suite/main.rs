@@ -13,6 +13,7 @@ mod gate_tests;
 mod go;
 mod harness;
 mod holders;
+mod images;
 mod instructions;
 mod leaks;
 mod linux;

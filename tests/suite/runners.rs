@@ -179,7 +179,7 @@ fn nextests_tests_are_gated_each_on_its_own() {
 fn gos_tests_are_gated_each_on_its_own() {
     let set_up = "cp ../gate_test.go .; printf 'module example.com/gate\\ngo 1.19\\n' >go.mod";
     let mut project = Project::new(set_up, "gate_test.go", "", "go test -vet=off ./...");
-    let planted = ["TestBig", "TestCases/small", "TestGoroutines"];
+    let planted = ["TestBig", "TestCases/small", "TestGoroutines", "TestTiny"];
     let peaks = project.check_gate("//", "func TestAdded(t *testing.T) { load() }", &planted);
     assert_peaks(
         &peaks,

@@ -109,10 +109,12 @@ impl Attendant<'_> {
             relay += &format!(" --vgdb-prefix={}", quoted(&options.live.prefix().path()));
         }
         let program = self.kernel.executable_of(process).unwrap_or_default();
-        let sysroot = options.sysroot.as_deref().and_then(|root| std::path::absolute(root).ok());
+        let root = self.kernel.container_root().or(options.sysroot.as_deref());
+        let sysroot = root.and_then(|root| std::path::absolute(root).ok());
         let mut commands = vec![format!("set sysroot {}", sysroot.unwrap_or("/".into()).display())];
         // The guest knows these two directories by names that the host lacks.
         if options.is_hermetic
+            && options.image.is_none()
             && let (Some(beside_program), Ok(here)) = (program.parent(), std::env::current_dir())
         {
             commands.push(format!("set solib-search-path {}:{}", beside_program.display(), here.display()));

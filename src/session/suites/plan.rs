@@ -36,8 +36,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(runner: Runner, options: &Options, directory: PathBuf) -> Self {
-        let mut own = Vec::from_iter(std::env::args_os().skip(1));
-        own.truncate(own.len() - options.command.len());
+        let mut own = options.words.clone();
         // These concern this process, whose log the runs must not overwrite.
         let is_ours = |option: &OsStr| {
             let name = option.to_str().and_then(|option| option.split('=').next());

@@ -41,8 +41,11 @@ impl<'a> Launcher<'a> {
     /// Our own arguments, with `run_options` where `--seeds` stood, so that `desc:` is as the user would make it.
     fn arguments_with(&self, run_options: &[String]) -> Vec<OsString> {
         let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-        let ours = &arguments[..arguments.len() - self.options.command.len()];
-        let place = ours.iter().position(|argument| argument.as_encoded_bytes().starts_with(b"--seeds="));
+        let place = self
+            .options
+            .words
+            .iter()
+            .position(|argument| argument.as_encoded_bytes().starts_with(b"--seeds="));
         let place = place.unwrap_or(0);
         arguments.splice(place..place, run_options.iter().map(OsString::from));
         arguments

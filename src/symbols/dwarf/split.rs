@@ -34,11 +34,11 @@ impl SplitFiles {
         }
         let name = PathBuf::from(text(skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?));
         let as_compiled = Path::new(&skeleton.comp_dir.map(text).unwrap_or_default()).join(&name);
-        let mut paths = vec![as_compiled.clone()];
+        let mut paths = Vec::from_iter(self.search.as_compiled(&as_compiled));
         // The build's directory may have been moved since.
         paths.extend(self.object.parent().map(|beside| beside.join(&name)));
         paths.extend(name.file_name().map(|name| self.object.with_file_name(name)));
-        let read = |path| read_dwo(path, skeleton, id);
+        let read = |path| read_dwo(self.search.near_object(path), skeleton, id);
         let unit =
             paths.into_iter().find_map(read).or_else(|| self.search.listed_with_name(&name).find_map(read));
         if unit.is_none() && !self.has_warned.replace(true) {
@@ -55,7 +55,7 @@ impl SplitFiles {
     /// Opens each file that has the object's name with `.dwp` added, beside it or below a `--debug-dir`.
     fn open_packages(&self) -> Vec<DwarfPackage<SectionReader>> {
         let beside = self.object.with_added_extension("dwp");
-        let mut paths = vec![beside.clone()];
+        let mut paths = vec![self.search.near_object(beside.clone())];
         paths.extend(self.search.listed_with_name(&beside));
         let load = |path| {
             let file = debug_file::open(path)?;

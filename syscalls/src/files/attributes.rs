@@ -2,6 +2,7 @@
 
 use super::{AtFlags, Location, PathPtr, shown};
 use crate::abi::{Addr, Errno, Fd, FileKind, Ptr, Stat, Timespec, Timeval};
+use crate::container::Owner;
 use crate::host::{Target, TimeChange};
 use crate::table::Argument;
 use crate::tasks::capabilities::Capability;
@@ -63,16 +64,18 @@ fn own_status<'a>(k: &'a mut Kernel, location: &Location) -> Result<Option<&'a m
 
 fn set_permissions(k: &mut Kernel, location: &Location, permissions: u32) -> Sys<()> {
     const S_IALLUGO: u32 = 0o7777;
+    let mut on_host = permissions;
     if let Some(target) = location.target() {
         let before = target.metadata()?;
         if let Some(memfd) = k.memfd(before.key) {
             memfd.check_permissions(before.permissions, permissions)?;
         }
+        on_host = k.keep_permissions(before, permissions & S_IALLUGO);
     } else if let Some(stat) = own_status(k, location)? {
         stat.mode = stat.kind().mode(permissions & S_IALLUGO);
         return Ok(());
     }
-    change(k, location, |target| target.set_permissions(permissions))
+    change(k, location, |target| target.set_permissions(on_host))
 }
 
 pub fn chmod<S: FileArgument>(k: &mut Kernel, file: S, permissions: u32) -> Sys<()> {
@@ -89,17 +92,25 @@ fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()>
     const UNCHANGED: u32 = u32::MAX;
     let may_give_away = k.is_capable(Capability::CHOWN);
     let credentials = k.process().inherited.credentials.clone();
-    if let Some(stat) = own_status(k, location)? {
+    let new_owner = |stat: &Stat| {
         let uid = if uid == UNCHANGED { stat.uid } else { uid };
         let gid = if gid == UNCHANGED { stat.gid } else { gid };
         let is_own_group =
             gid == stat.gid || gid == credentials.group.effective || credentials.groups.contains(&gid);
-        if !may_give_away && (uid != stat.uid || !is_own_group) {
-            return Err(Errno::EPERM.into());
+        if may_give_away || (uid == stat.uid && is_own_group) {
+            Ok(Owner { uid, gid })
+        } else {
+            Err(Errno::EPERM)
         }
-        stat.uid = uid;
-        stat.gid = gid;
+    };
+    if let Some(stat) = own_status(k, location)? {
+        Owner { uid: stat.uid, gid: stat.gid } = new_owner(stat)?;
         return Ok(());
+    }
+    if let Some(target) = location.target().filter(|_| k.config.container.is_some()) {
+        let owner = new_owner(&k.stat(location)?)?;
+        k.keep_owner(target.metadata()?.key, owner);
+        return change(k, location, |_| Ok(()));
     }
     // In a hermetic run every file already shows as the fixed user's.
     let is_hermetic = k.config.hermetic.is_some();

@@ -53,6 +53,7 @@ impl Directory {
 
     fn list(&self, k: &mut Kernel) -> Result<Vec<Listed>, Errno> {
         let Some(fd) = &self.place.host else { return self.list_own(k) };
+        k.fill_directory(&HostPath { start: Some(fd.clone()), path: b".".to_vec() })?;
         let directory = fd.metadata()?.key;
         let mut entries = fd.list()?;
         entries.retain(|entry| !k.files.inodes.is_own_file(directory, &entry.name));
@@ -143,10 +144,17 @@ pub fn getcwd(k: &mut Kernel, out: Addr, room: usize) -> Sys<usize> {
 }
 
 pub fn chdir(k: &mut Kernel, path: PathPtr) -> Sys<()> {
-    let location = k.locate_guest(Fd::CWD, path, AtFlags::empty())?;
-    let flags = OpenFlags::PATH | OpenFlags::DIRECTORY;
-    let directory = OpenFile::new(k.open(location, flags, 0)?, flags);
-    enter(k, &directory)
+    let path = path.read(k)?;
+    k.change_directory(&path)
+}
+
+impl Kernel {
+    pub(crate) fn change_directory(&mut self, path: &[u8]) -> Sys<()> {
+        let location = self.locate(Fd::CWD, path, AtFlags::empty())?;
+        let flags = OpenFlags::PATH | OpenFlags::DIRECTORY;
+        let directory = OpenFile::new(self.open(location, flags, 0)?, flags);
+        enter(self, &directory)
+    }
 }
 
 pub fn fchdir(k: &mut Kernel, fd: Fd) -> Sys<()> {

@@ -36,7 +36,10 @@ impl Kernel {
     }
 
     fn shows_holes(&self, file: Metadata) -> bool {
-        file.may_have_holes && file.kind == FileKind::Regular && self.config.hermetic.is_none()
+        file.may_have_holes
+            && !self.is_unfilled(file.key)
+            && file.kind == FileKind::Regular
+            && self.config.hermetic.is_none()
     }
 }
 

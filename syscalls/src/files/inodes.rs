@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::times::FileTimes;
 use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat};
+use crate::container::Container;
 use crate::host::{FileKey, HostPath, Metadata};
 use crate::{Config, Kernel, hermetic};
 
@@ -40,6 +41,7 @@ pub(super) struct Inodes {
     last_number: u64,
     /// In a hermetic run all files show one owner and one device.
     is_hermetic: bool,
+    container: Option<Rc<Container>>,
     pub times: FileTimes,
     own_files: Vec<(FileKey, NameTest)>,
     /// The status of the pipes, sockets and terminals whose attributes were changed, by number.
@@ -55,6 +57,7 @@ impl Inodes {
             devices: Vec::new(),
             last_number: 100,
             is_hermetic: config.hermetic.is_some(),
+            container: config.container.clone(),
             times: FileTimes::new(config.clock),
             own_files: Vec::new(),
             altered: FxHashMap::default(),
@@ -122,7 +125,14 @@ impl Inodes {
     }
 
     /// A host file's status as the guest sees it, counting blocks as if it had no holes.
-    pub fn present(&mut self, host: Metadata) -> Stat {
+    pub fn present(&mut self, mut host: Metadata) -> Stat {
+        if let Some(container) = &self.container {
+            let was_changed = self.times.was_changed(host.key);
+            container.disguise(&mut host, was_changed, self.is_hermetic);
+        } else if self.is_hermetic {
+            host.uid = hermetic::USER_ID;
+            host.gid = hermetic::USER_ID;
+        }
         let times = self.times.show(host);
         let (size, links) = match host.kind {
             // One link says that subdirectories are not counted, as on btrfs.
@@ -135,8 +145,8 @@ impl Inodes {
             inode: self.number(host.key),
             links,
             mode: host.kind.mode(host.permissions),
-            uid: if self.is_hermetic { hermetic::USER_ID } else { host.uid },
-            gid: if self.is_hermetic { hermetic::USER_ID } else { host.gid },
+            uid: host.uid,
+            gid: host.gid,
             represented_device: device_number(host.represents),
             size,
             block_size: PAGE_SIZE,

@@ -303,6 +303,7 @@ pub fn inotify_add_watch(k: &mut Kernel, fd: Fd, path: PathPtr, mask: u32) -> Sy
         let what = format!("watching {} with inotify", shown(&location.path));
         return Err(k.unsupported(what, Errno::EACCES).into());
     };
+    k.fill_for_watch(&host_path)?;
     let key = target.metadata()?.key;
 
     // The host's watch only ever widens and never ends by itself, since we pick the guest's events from it.

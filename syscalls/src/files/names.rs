@@ -2,20 +2,17 @@
 
 use super::inodes::device_parts;
 use super::pipe::Pipe;
-use super::{AtFlags, Node, PathPtr, shown};
+use super::{AtFlags, Location, Node, PathPtr, shown};
 use crate::abi::{Errno, Fd, FileKind};
-use crate::host::{self, HostPath};
+use crate::host::{self, HostPath, Target};
 use crate::{Kernel, Sys};
 
-impl Kernel {
-    /// The host path of a name to change. `refusal` is the error if the name is one of our own.
-    fn name_at(&mut self, directory: Fd, path: PathPtr, refusal: Errno) -> Result<HostPath, Errno> {
-        match self.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?.node {
-            Node::Host(path) => Ok(path),
-            _ => Err(refusal),
-        }
-    }
+/// The host path of a name to change. `refusal` is the error if the name is one of our own.
+fn host_name(location: &Location, refusal: Errno) -> Result<&HostPath, Errno> {
+    if let Node::Host(path) = &location.node { Ok(path) } else { Err(refusal) }
+}
 
+impl Kernel {
     fn after_changing_name(&mut self, path: &HostPath) {
         if let Ok(directory) = path.parent().metadata() {
             self.files.inodes.times.modified(directory.key, self.clock.date());
@@ -23,6 +20,7 @@ impl Kernel {
     }
 
     pub(crate) fn after_creating(&mut self, path: &HostPath) {
+        self.own_new_file(Target::Path(path), &path.parent());
         if let Ok(created) = path.metadata() {
             self.files.inodes.created(created.key, self.clock.date());
             self.files.fifos.remove(&created.key);
@@ -41,7 +39,7 @@ impl Kernel {
         must_be_new: bool,
         make: impl FnOnce(&HostPath) -> Result<(), Errno>,
     ) -> Sys<()> {
-        let location = self.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?;
+        let location = self.locate_name(directory, path)?;
         let Node::Host(host) = location.node else { return Err(Errno::EEXIST.into()) };
         let made = host::with_umask(self.process().inherited.umask, || make(&host));
         if must_be_new {
@@ -101,9 +99,11 @@ pub fn linkat(
 ) -> Sys<()> {
     flags.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
     let old = k.locate_guest(old_directory, old, flags)?;
-    let new = k.name_at(directory, new, Errno::EEXIST)?;
+    let location = k.locate_name(directory, new)?;
+    let new = host_name(&location, Errno::EEXIST)?;
+    k.check_same_mount(&old, &location)?;
     new.link_to(&old.host_path().ok_or(Errno::EXDEV)?, matches!(old.node, Node::Open(_)))?;
-    k.after_changing_name(&new);
+    k.after_changing_name(new);
     Ok(())
 }
 
@@ -119,8 +119,12 @@ pub fn unlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: AtFlags) ->
     if !AtFlags::REMOVEDIR.contains(flags) {
         return Err(Errno::EINVAL.into());
     }
-    let location = k.locate_guest(directory, path, AtFlags::SYMLINK_NOFOLLOW)?;
-    let Node::Host(host) = &location.node else { return Err(Errno::EPERM.into()) };
+    let location = k.locate_name(directory, path)?;
+    let host = host_name(&location, Errno::EPERM)?;
+    k.check_no_mount(&location.path)?;
+    if !flags.is_empty() {
+        k.fill_directory(host)?;
+    }
     let was_seen_as_old = k.clock.is_virtual()
         && host.metadata().is_ok_and(|file| k.files.inodes.times.was_seen_as_old(file.key));
     host.remove(!flags.is_empty())?;
@@ -152,10 +156,16 @@ pub fn renameat2(
     if !matches!(flags, 0 | RENAME_NOREPLACE | RENAME_EXCHANGE) {
         return Err(Errno::EINVAL.into());
     }
-    let old = k.name_at(old_directory, old, Errno::EXDEV)?;
-    let new = k.name_at(directory, new, Errno::EXDEV)?;
-    old.rename(&new, flags == RENAME_NOREPLACE, flags == RENAME_EXCHANGE)?;
-    k.after_changing_name(&old);
-    k.after_changing_name(&new);
+    let from = k.locate_name(old_directory, old)?;
+    let to = k.locate_name(directory, new)?;
+    let old = host_name(&from, Errno::EXDEV)?;
+    let new = host_name(&to, Errno::EXDEV)?;
+    k.check_no_mount(&from.path)?;
+    k.check_no_mount(&to.path)?;
+    k.check_same_mount(&from, &to)?;
+    k.fill_directory(new)?;
+    old.rename(new, flags == RENAME_NOREPLACE, flags == RENAME_EXCHANGE)?;
+    k.after_changing_name(old);
+    k.after_changing_name(new);
     Ok(())
 }

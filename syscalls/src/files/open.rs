@@ -12,7 +12,7 @@ use super::regular::Regular;
 use super::stream::Stream;
 use super::{AtFlags, File, Location, Node, OpenFile, PathPtr, Place};
 use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags};
-use crate::host::{self, HostFd, HostPath, Metadata};
+use crate::host::{self, HostFd, HostPath, Metadata, Target};
 use crate::procfs::Entry;
 use crate::tasks::Wait;
 use crate::{CpuLevel, Kernel, Sys};
@@ -117,6 +117,9 @@ impl Kernel {
             let name = FifoName { path, stat: self.files.inodes.present(metadata) };
             return Ok(pipe::open_fifo(self, fifo, name, flags)?);
         }
+        if !flags.intersects(OpenFlags::PATH | OpenFlags::DIRECTORY) {
+            self.fill_file(host)?;
+        }
         let umask = self.process().inherited.umask;
         let open = || host.open(flags, permissions);
         let opened = if may_change { host::with_umask(umask, open) } else { open() };
@@ -134,6 +137,9 @@ impl Kernel {
             Err(errno) => return Err(errno.into()),
         };
         if may_change {
+            if flags.contains(OpenFlags::TMPFILE) {
+                self.own_new_file(Target::Open(&fd), host);
+            }
             self.after_opening(host, fd.metadata()?, flags, before.is_some());
         }
         self.check_library(&fd, &path);

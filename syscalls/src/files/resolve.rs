@@ -7,9 +7,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::OpenFile;
 use super::directory::Directory;
 use super::pty::TerminalName;
+use super::{OpenFile, shown};
 use crate::Kernel;
 use crate::abi::{Addr, Errno, Fd, OpenFlags};
 use crate::host::{HostFd, HostPath, Target};
@@ -62,10 +62,11 @@ impl Place {
 
     /// Where the directory is now.
     pub fn current_path(&self, k: &Kernel) -> Result<Vec<u8>, Errno> {
-        match &self.host {
-            Some(fd) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
+        match (&self.host, &k.config.container) {
+            (Some(fd), _) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
+            (Some(fd), Some(container)) => container.path_of(fd),
             // The host's name for it would undo the aliases, or show where the sysroot lies.
-            Some(fd) if k.config.hermetic.is_none() && k.config.sysroot.is_none() => fd.path(),
+            (Some(fd), None) if k.config.hermetic.is_none() && k.config.sysroot.is_none() => fd.path(),
             _ => Ok(self.path.clone()),
         }
     }
@@ -172,20 +173,65 @@ impl Kernel {
     }
 
     pub(crate) fn locate(&mut self, directory: Fd, path: &[u8], flags: AtFlags) -> Result<Location, Errno> {
-        let start = match path {
-            [] if !flags.contains(AtFlags::EMPTY_PATH) => return Err(Errno::ENOENT),
-            [] if directory != Fd::CWD => return Ok(Location::of(self.file_or_path(directory)?)),
-            [b'/', ..] => Place::root(),
-            _ if directory == Fd::CWD => self.process().inherited.directory.clone(),
-            _ => place_of(&*self.file_or_path(directory)?)?,
-        };
-        self.walk(start, path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
+        if path.is_empty() && !flags.contains(AtFlags::EMPTY_PATH) {
+            return Err(Errno::ENOENT);
+        }
+        if path.is_empty() && directory != Fd::CWD {
+            return Ok(Location::of(self.file_or_path(directory)?));
+        }
+        // A slash makes Linux follow the link before it, and the host would follow it out of a container or a sysroot.
+        let follow_last = !flags.contains(AtFlags::SYMLINK_NOFOLLOW) || path.ends_with(b"/");
+        let start = self.start_of(directory, path)?;
+        self.walk(start, path, follow_last)
+    }
+
+    /// A name that is to be made, moved or removed. Those calls never follow its link.
+    pub(crate) fn locate_name(&mut self, directory: Fd, path: PathPtr) -> Result<Location, Errno> {
+        let path = path.read(self)?;
+        if path.is_empty() {
+            return Err(Errno::ENOENT);
+        }
+        let start = self.start_of(directory, &path)?;
+        let mut location = self.walk(start, &path, false)?;
+        // The host refuses these, but a container's paths have lost them.
+        if let (Node::Host(host), Some(last)) = (&mut location.node, components(&path).next())
+            && self.config.container.is_some()
+            && [&b"."[..], b".."].contains(&&last[..])
+        {
+            host.path.extend(b"/.");
+        }
+        Ok(location)
+    }
+
+    fn start_of(&mut self, directory: Fd, path: &[u8]) -> Result<Place, Errno> {
+        match path {
+            [b'/', ..] => Ok(Place::root()),
+            _ if directory == Fd::CWD => Ok(self.process().inherited.directory.clone()),
+            _ => place_of(&*self.file_or_path(directory)?),
+        }
+    }
+
+    /// In a container the guest's path alone says where a walk is, so that `..` cannot lead out.
+    fn cursor_at(&self, place: Place) -> Result<PathCursor, Errno> {
+        let Some(container) = &self.config.container else { return Ok(PathCursor::at(place)) };
+        let path = place.current_path(self)?;
+        Ok(PathCursor { host: container.host_path(&path), path })
     }
 
     /// Moves on by one name, through any alias and into or out of the sysroot.
     ///
     /// Returns false if the place reached exists only as the way to another.
-    fn step(&self, cursor: &mut PathCursor, name: &[u8], is_confined: bool) -> bool {
+    fn step(&self, cursor: &mut PathCursor, name: &[u8], is_confined: bool) -> Result<bool, Errno> {
+        if let Some(container) = &self.config.container {
+            if [&b"."[..], b".."].contains(&name) && !self.is_own(&cursor.path) {
+                // Only a directory has these.
+                cursor.descend(b".");
+                cursor.host.metadata()?;
+            }
+            cursor.descend(name);
+            cursor.host = container.look_up(&cursor.path)?;
+            return Ok(true);
+        }
         let was_own = self.is_own(&cursor.path);
         // Above an alias's topmost directory there is only the host's own path.
         if name == b".."
@@ -204,7 +250,7 @@ impl Kernel {
         if was_own {
             cursor.host = HostPath::absolute(cursor.path.clone());
         }
-        self.apply_sysroot(cursor, is_confined)
+        Ok(self.apply_sysroot(cursor, is_confined))
     }
 
     /// The guest's and the host's names for `path`, if it is a directory that `--hermetic` renames.
@@ -250,7 +296,8 @@ impl Kernel {
     ///
     /// If a directory on the way is missing, the host says so when the file is used.
     fn leap(&self, start: &Place, path: &[u8], follow_last: bool) -> Option<PathCursor> {
-        if !path.contains(&b'/') || self.config.sysroot.is_some() || self.is_own(&start.path) {
+        let has_other_root = self.config.sysroot.is_some() || self.config.container.is_some();
+        if !path.contains(&b'/') || has_other_root || self.is_own(&start.path) {
             return None;
         }
         let mut cursor = PathCursor::at(start.clone());
@@ -268,14 +315,14 @@ impl Kernel {
         if let Some(cursor) = self.leap(&start, path, follow_last) {
             return self.arrive(cursor, wants_directory);
         }
-        let mut cursor = PathCursor::at(start);
+        let mut cursor = self.cursor_at(start)?;
         let mut ahead: Vec<_> = components(path).collect();
         let mut links = 0;
         // Once a link of the sysroot's has been followed, the walk stays in the sysroot.
         let mut is_confined = false;
         while let Some(name) = ahead.pop() {
             let is_last = ahead.is_empty();
-            if !self.step(&mut cursor, &name, is_confined) && !is_last {
+            if !self.step(&mut cursor, &name, is_confined)? && !is_last {
                 continue;
             }
             let target = if self.is_own(&cursor.path) {
@@ -287,7 +334,7 @@ impl Kernel {
                     Entry::Link(target) => target,
                     Entry::Descriptor(file) if is_last => return Ok(Location::of(file)),
                     Entry::Descriptor(file) => {
-                        cursor = PathCursor::at(place_of(&file)?);
+                        cursor = self.cursor_at(place_of(&file)?)?;
                         continue;
                     }
                     _ if is_last && !wants_directory => break,
@@ -310,13 +357,25 @@ impl Kernel {
             }
             is_confined |= self.is_link_of_sysroot(&cursor, &target);
             if target.starts_with(b"/") {
-                cursor = PathCursor::at(Place::root());
+                cursor = self.cursor_at(Place::root())?;
             } else {
                 cursor.ascend();
             }
             ahead.extend(components(&target));
         }
         self.arrive(cursor, wants_directory)
+    }
+
+    fn warn_of_hidden_file(&mut self, cursor: &PathCursor) {
+        if let Some(sysroot) = &self.config.sysroot
+            && !sysroot.owns(as_path(&cursor.path))
+            && cursor.host.whole().is_ok_and(|host| sysroot.is_hidden(as_path(&cursor.path), as_path(&host)))
+        {
+            self.warn(format!(
+                "the host's {} hides the sysroot's; --image shows a program an image's files alone",
+                shown(&cursor.path)
+            ));
+        }
     }
 
     fn arrive(&mut self, mut cursor: PathCursor, wants_directory: bool) -> Result<Location, Errno> {
@@ -330,6 +389,7 @@ impl Kernel {
                 Ok(Location { node: Node::Terminal(name), path: cursor.path })
             };
         }
+        self.warn_of_hidden_file(&cursor);
         if wants_directory {
             cursor.host.path.push(b'/');
         }

@@ -42,9 +42,9 @@ impl Kernel {
             path = [directory, format!("#{} (deleted)", self.files.inodes.number(metadata.key)).as_bytes()]
                 .concat();
         }
-        if let Some(sysroot) = &self.config.sysroot
-            && let Some(within) = sysroot.guest_path(OsStr::from_bytes(&path).as_ref())
-        {
+        let on_host = OsStr::from_bytes(&path).as_ref();
+        let in_sysroot = self.config.sysroot.as_ref().and_then(|sysroot| sysroot.guest_path(on_host));
+        if let Some(within) = in_sysroot.or_else(|| self.config.container.as_ref()?.guest_path(on_host)) {
             return within.into_os_string().into_vec();
         }
         match &self.config.hermetic {

@@ -118,6 +118,10 @@ impl HostFd {
         Ok(Self(self.0.try_clone()?))
     }
 
+    pub fn into_file(self) -> std::fs::File {
+        self.0.into()
+    }
+
     pub fn metadata(&self) -> Result<Metadata, Errno> {
         Ok(fs::fstat(self)?.into())
     }

@@ -33,7 +33,7 @@ pub use paths::{HostPath, Target, TimeChange};
 pub use poll::{HostWait, wait};
 pub use process::{
     Identity, address_space_limit, borrow_inherited, date, end_with_parent, end_with_this_process,
-    fill_random, identity, inherited_descriptors, physical_memory, take_limits, test_process, umask,
+    fill_random, identity, inherited_descriptors, physical_memory, take_limits, test_process, umask, user_id,
     with_umask,
 };
 pub use signals::{

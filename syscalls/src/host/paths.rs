@@ -72,6 +72,11 @@ impl HostPath {
         Ok(fs::statat(self.start(), &self.path[..], NOFOLLOW)?.into())
     }
 
+    /// The status of what `open` would reach.
+    pub fn metadata_of_target(&self) -> Result<Metadata, Errno> {
+        Ok(fs::statat(self.start(), &self.path[..], AtFlags::empty())?.into())
+    }
+
     /// When the file was made or, if its file system does not record that, when it was last modified.
     pub fn born(&self) -> Option<SystemTime> {
         let metadata = std::fs::symlink_metadata(OsStr::from_bytes(&self.whole().ok()?)).ok()?;

@@ -27,6 +27,10 @@ pub fn identity() -> Identity {
     }
 }
 
+pub fn user_id() -> u32 {
+    process::geteuid().as_raw()
+}
+
 pub fn date() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
 }

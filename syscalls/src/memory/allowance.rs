@@ -8,33 +8,48 @@ use super::shared::ALL_PAGES;
 use crate::RangeMap;
 use crate::abi::Addr;
 
-/// How many more pages all processes together may use. Its clones share the count.
+/// The pages that all processes together use, and may use. Its clones share the counts.
 #[derive(Clone)]
-pub(super) struct Allowance(Rc<Cell<i64>>);
+pub(super) struct Allowance(Rc<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    limit: Cell<u64>,
+    used: Cell<u64>,
+    most_used: Cell<u64>,
+}
 
 impl Allowance {
     pub fn new(pages: u64) -> Self {
-        Self(Rc::new(Cell::new(pages as i64)))
+        Self(Rc::new(Counts { limit: Cell::new(pages), ..Counts::default() }))
     }
 
-    /// Call before any page is charged.
     pub fn lower_to(&self, pages: u64) {
-        self.0.set(self.0.get().min(pages as i64));
+        self.0.limit.update(|limit| limit.min(pages));
     }
 
     #[inline]
     pub fn charge(&self, pages: u64) {
-        self.0.set(self.0.get().wrapping_sub_unsigned(pages));
+        self.0.used.update(|used| used.wrapping_add(pages));
+        self.0.most_used.update(|most| most.max(self.0.used.get()));
     }
 
     #[inline]
     pub fn refund(&self, pages: u64) {
-        self.0.set(self.0.get().wrapping_add_unsigned(pages));
+        self.0.used.update(|used| used.wrapping_sub(pages));
     }
 
     #[inline]
     pub fn is_exceeded(&self) -> bool {
-        self.0.get() < 0
+        self.0.used.get() > self.0.limit.get()
+    }
+
+    pub fn used(&self) -> u64 {
+        self.0.used.get()
+    }
+
+    pub fn most_used(&self) -> u64 {
+        self.0.most_used.get()
     }
 }
 

@@ -131,6 +131,15 @@ impl Memory {
         self.frames.allowance.is_exceeded()
     }
 
+    /// The bytes that count against the limit.
+    pub(crate) fn charged_bytes(&self) -> u64 {
+        self.frames.allowance.used() * PAGE_SIZE
+    }
+
+    pub(crate) fn most_charged_bytes(&self) -> u64 {
+        self.frames.allowance.most_used() * PAGE_SIZE
+    }
+
     pub fn current(&self) -> SpaceId {
         self.space.id
     }

@@ -38,7 +38,7 @@ impl Entry {
 }
 
 /// The links in /dev, and their targets.
-const DEV_LINKS: [(&str, &str); 4] = [
+pub(crate) const DEV_LINKS: [(&str, &str); 4] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
@@ -108,6 +108,7 @@ impl Kernel {
     /// A file of our own in a directory of the host's.
     fn lone_entry(&self, path: &[u8]) -> Option<Entry> {
         if self.config.hermetic.is_some()
+            && self.config.container.is_none()
             && let Some(&(_, text)) = hermetic::FILES.iter().find(|(known, _)| known.as_bytes() == path)
         {
             return Some(Entry::text(text));

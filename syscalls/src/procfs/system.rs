@@ -61,8 +61,14 @@ const FILES: &[(&str, Contents)] = &[
     ("/sys/fs/cgroup/cgroup.controllers", Fixed("cpuset cpu memory\n")),
     ("/sys/fs/cgroup/cpu.max", Fixed("max 100000\n")),
     ("/sys/fs/cgroup/cpuset.cpus.effective", Made(|k| cpu_ranges(machine::all_cpus(k)) + "\n")),
+    ("/sys/fs/cgroup/memory.current", Made(|k| format!("{}\n", k.memory.charged_bytes()))),
     ("/sys/fs/cgroup/memory.high", Fixed("max\n")),
-    ("/sys/fs/cgroup/memory.max", Fixed("max\n")),
+    ("/sys/fs/cgroup/memory.low", Fixed("0\n")),
+    ("/sys/fs/cgroup/memory.max", Made(memory_max)),
+    ("/sys/fs/cgroup/memory.peak", Made(|k| format!("{}\n", k.memory.most_charged_bytes()))),
+    ("/sys/fs/cgroup/memory.stat", Made(memory_stat)),
+    ("/sys/fs/cgroup/memory.swap.current", Fixed("0\n")),
+    ("/sys/fs/cgroup/memory.swap.max", Fixed("0\n")),
     ("/sys/kernel/mm/transparent_hugepage/enabled", Fixed("always madvise [never]\n")),
     ("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", Fixed("2097152\n")),
 ];
@@ -85,6 +91,19 @@ pub(super) fn entry(k: &mut Kernel, path: &str) -> Option<Entry> {
         names.extend(k.processes.keys().map(ToString::to_string));
     }
     if names.is_empty() { None } else { Some(Entry::Directory(names)) }
+}
+
+/// Linux keeps the limit in whole pages.
+fn memory_max(k: &mut Kernel) -> String {
+    k.config.memory_limit.map_or("max\n".to_owned(), |bytes| format!("{}\n", bytes / PAGE_SIZE * PAGE_SIZE))
+}
+
+/// Files' pages are not charged. Programs subtract them to learn what cannot be reclaimed.
+fn memory_stat(k: &mut Kernel) -> String {
+    let anonymous = k.memory.charged_bytes();
+    format!(
+        "anon {anonymous}\nfile 0\ninactive_anon 0\nactive_anon {anonymous}\ninactive_file 0\nactive_file 0\n"
+    )
 }
 
 /// The memory is shown as all free, so that no program sizes itself by what the others happen to use.

@@ -1,5 +1,9 @@
 //! `execve`, and the start of the first program.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use emumassif_loader::Executable;
 
 use super::image::{self, Binary, ParsedBinary};
@@ -89,15 +93,18 @@ impl Kernel {
         environment: Vec<Vec<u8>>,
     ) -> Result<(), StartError> {
         let shown = String::from_utf8_lossy(name).into_owned();
-        let path = self.search_path(name, &environment).ok_or_else(|| {
-            StartError::NotFound(format!(
-                "{shown}: command not found; for a file in this directory, write ./{shown}"
-            ))
-        })?;
+        let cure = match self.config.container {
+            Some(_) => "it is not in the image's PATH; --volume brings a file of yours in".to_owned(),
+            None => format!("for a file in this directory, write ./{shown}"),
+        };
+        let path = self
+            .search_path(name, &environment)
+            .ok_or_else(|| StartError::NotFound(format!("{shown}: command not found; {cure}")))?;
+        let place = if self.config.container.is_some() { "in the image, " } else { "" };
         self.execute(Fd::CWD, &path, AtFlags::empty(), arguments, &environment).map_err(|refusal| {
             let kind =
                 if refusal.errno == Errno::ENOENT { StartError::NotFound } else { StartError::NotExecutable };
-            kind(format!("{shown} {}", refusal.reason))
+            kind(format!("{place}{shown} {}", refusal.reason))
         })
     }
 
@@ -109,10 +116,8 @@ impl Kernel {
         if name.is_empty() {
             return None;
         }
-        let list =
-            environment.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(b"/bin:/usr/bin");
         let mut forbidden = None;
-        for directory in list.split(|&byte| byte == b':') {
+        for directory in search_directories(environment) {
             let directory = if directory.is_empty() { b"." } else { directory };
             let path = [directory, b"/", name].concat();
             match Binary::find(self, Fd::CWD, &path, AtFlags::empty()) {
@@ -122,6 +127,25 @@ impl Kernel {
             }
         }
         forbidden
+    }
+
+    /// Warns if a search has found a program of the host's at `path`, where the sysroot has one of that name.
+    fn warn_of_hidden_program(&mut self, path: &[u8], arguments: &[Vec<u8>], environment: &[Vec<u8>]) {
+        let Some(sysroot) = &self.config.sysroot else { return };
+        let path = Path::new(OsStr::from_bytes(path));
+        let is_in_search_path = search_directories(environment)
+            .any(|directory| path.parent() == Some(OsStr::from_bytes(directory).as_ref()));
+        let was_searched = is_in_search_path || arguments.first().is_some_and(|name| !name.contains(&b'/'));
+        if was_searched
+            && !sysroot.owns(path)
+            && let Some(hidden) = path.file_name().and_then(|name| sysroot.program_named(name))
+        {
+            self.warn(format!(
+                "the host's {} hides the sysroot's {}; give that path, or use --image",
+                path.display(),
+                hidden.display()
+            ));
+        }
     }
 
     /// Replaces the current process's program. A failure leaves the process as it was.
@@ -135,6 +159,7 @@ impl Kernel {
     ) -> Result<(), Refusal> {
         let binary = Binary::find(self, directory, path, flags)?;
         let path = openable_name(directory, path);
+        self.warn_of_hidden_program(&path, &arguments, environment);
         let given_arguments = arguments.clone();
         let main = self.follow_scripts(binary, &path, &mut arguments)?;
         let linker = self.linker_of(&main)?;
@@ -285,6 +310,11 @@ impl Kernel {
             self.current = pid;
         }
     }
+}
+
+fn search_directories(environment: &[Vec<u8>]) -> impl Iterator<Item = &[u8]> {
+    let list = environment.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(b"/bin:/usr/bin");
+    list.split(|&byte| byte == b':')
 }
 
 /// A name by which a script's interpreter can open what `execveat` was given.

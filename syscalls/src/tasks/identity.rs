@@ -100,7 +100,7 @@ pub fn set_all<const OF_USER: bool>(k: &mut Kernel, real: u32, effective: u32, s
         effective: pick(effective, old.effective),
         saved: pick(saved, old.saved),
     };
-    if new.effective != old.effective {
+    if new.effective != old.effective && k.config.container.is_none() {
         k.warn("the program changed its user or group id, but files are still accessed with yours");
     }
     *ids::<OF_USER>(k) = new;

@@ -33,6 +33,7 @@ impl Binary {
         }
         let host = location.host_path().ok_or(Errno::EACCES)?;
         host.check_access(HostPath::X_OK)?;
+        k.fill_file(&host)?;
         let fd = host.open(OpenFlags::RDONLY, 0)?;
         Ok(Self { fd, path: location.path })
     }

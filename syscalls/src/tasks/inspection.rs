@@ -68,6 +68,9 @@ impl Kernel {
         let guest_path = &self.processes.get(&pid)?.inherited.executable;
         let unaliased = self.config.hermetic.as_ref().and_then(|hermetic| hermetic.unaliased(guest_path));
         let path = PathBuf::from(OsString::from_vec(unaliased.unwrap_or_else(|| guest_path.clone())));
+        if let Some(container) = &self.config.container {
+            return container.resolve(&path);
+        }
         match &self.config.sysroot {
             Some(sysroot) if sysroot.owns(&path) || !path.exists() => sysroot.resolve(&path),
             _ => Some(path),

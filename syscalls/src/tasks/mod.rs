@@ -36,6 +36,7 @@ pub use wait::{Probe, Restart, Wait};
 
 use crate::Kernel;
 use crate::abi::{Addr, Context, Errno, Nanos, Pid, SigAction, Signal};
+use crate::container::ContainerStart;
 use crate::files::{Descriptors, Place};
 use crate::memory::SpaceId;
 use crate::signals::{ProcessSignals, TaskSignals};
@@ -269,6 +270,23 @@ impl Kernel {
             inherited.directory.path = hermetic::Hermetic::working_directory();
         }
         inherited
+    }
+
+    /// Gives the first process the image's user and working directory.
+    pub(crate) fn enter_container(&mut self) -> Result<(), StartError> {
+        let Some(container) = self.config.container.clone() else { return Ok(()) };
+        let ContainerStart { user, groups, directory } = &container.start;
+        let identity =
+            host::Identity { uid: user.uid, gid: user.gid, groups: groups.clone(), host_name: Vec::new() };
+        let inherited = &mut self.process_mut().inherited;
+        inherited.credentials = identity.into();
+        inherited.umask = hermetic::UMASK;
+        self.change_directory(directory).map_err(|_| {
+            StartError::NotFound(format!(
+                "the image's working directory {} is no directory; check the volumes that hide it",
+                directory.escape_ascii()
+            ))
+        })
     }
 
     fn add_task(&mut self, tid: Pid, task: Task) {

@@ -30,6 +30,10 @@ func TestBig(t *testing.T) {
 	kept[0] = make([]byte, 4_997_120 /* PLANT */)
 }
 
+func TestTiny(t *testing.T) {
+	kept[0] = make([]byte, 0 /* PLANT */)
+}
+
 func TestGoroutines(t *testing.T) {
 	t.Parallel()
 	var group sync.WaitGroup

@@ -18,7 +18,6 @@ use crate::symbols::Module;
 const KEY_MAKER: &[u8] = b"runtime.getRandomData";
 const LARGEST_SEED: usize = 256;
 const HARNESS: &[u8] = b"testing.(*M).Run";
-const TEST_RUNNER: &[u8] = b"testing.tRunner";
 /// A release has the first of these, or the others.
 const SEEDS: [&str; 4] = ["fastrand", "cheaprand", "chacha8.buf", "chacha8.seed"];
 /// With these, ChaCha8 gives the first 28 words of its buffer, and then makes the second block from its seed.
@@ -28,7 +27,6 @@ const COUNTERS: [(&str, u32); 3] = [("chacha8.i", 0), ("chacha8.n", 28), ("chach
 pub struct TestPins {
     module: Module,
     harness: Addr,
-    test_runner: Option<Addr>,
     key_maker: Option<Addr>,
     /// The address that the maker of a key will return to, and the key.
     key: Option<(Addr, Range<Addr>)>,
@@ -45,7 +43,6 @@ impl TestPins {
         Some(Self {
             module,
             harness: entry(HARNESS)?,
-            test_runner: entry(TEST_RUNNER),
             key_maker: entry(KEY_MAKER),
             key: None,
             generator: None,
@@ -53,7 +50,7 @@ impl TestPins {
     }
 
     pub fn watched(&self) -> impl Iterator<Item = Addr> {
-        self.key_maker.into_iter().chain(self.test_runner).chain([self.harness])
+        self.key_maker.into_iter().chain([self.harness])
     }
 
     /// Where a write fails, the guest's own access will too.
@@ -67,8 +64,6 @@ impl TestPins {
         let here = Addr(regs.rip);
         if here == self.harness {
             self.generator = Generator::find(self.module, memory);
-        }
-        if here == self.harness || self.test_runner == Some(here) {
             let _ = self.generator.as_ref().map(|generator| generator.leave_shared_slot(regs, memory));
         } else if self.key_maker == Some(here) {
             let return_address = Addr(word_at(Addr(regs.rsp), memory));
@@ -77,7 +72,7 @@ impl TestPins {
         } else if let Some((_, key)) = self.key.take_if(|(return_address, _)| *return_address == here) {
             let _ = fill(key, &mut Random::new(0), memory);
         } else if let Some(generator) = self.generator.as_mut().filter(|_| has_allocated) {
-            let _ = generator.seed_again(regs, memory);
+            let _ = generator.seed_again(regs, memory).and(generator.leave_shared_slot(regs, memory));
         }
     }
 }
@@ -123,7 +118,7 @@ impl Generator {
         })
     }
 
-    /// The smallest objects share slots, and a test must not find one half full. R14 points to the goroutine.
+    /// The smallest objects share slots, and a test would get the rest of the harness's for nothing. R14 points to the goroutine.
     fn leave_shared_slot(&self, regs: &Registers, memory: &mut Memory) -> Result<(), Errno> {
         let cache = self
             .way_to_cache
