@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use super::Fault;
 use super::compression::Compression;
 use super::digest::Hashing;
-use super::layer::Room;
+use super::entries::Room;
 use super::manifest::Layer;
 use super::store::Store;
 use crate::files::leftovers::{self, PrivateDirectory};
@@ -52,12 +52,12 @@ impl Cache {
     }
 
     /// Copies a tar file into one that is removed when it is dropped. One too large is refused at its headers.
-    pub fn copy_tar(&self, source: impl Read, mut room: Room) -> Result<NamedTempFile, Fault> {
+    pub fn copy_tar(&self, source: impl Read, room: Room) -> Result<NamedTempFile, Fault> {
         let file =
             leftovers::new_file(&self.directory, OWNER_ONLY_FILE).map_err(|error| self.fault(error))?;
         let copy = BufWriter::with_capacity(BUFFER_BYTES, file.as_file());
         let mut copying = Copying { source, copy, failure: None };
-        let read = read_tar(&mut copying, &mut room);
+        let read = read_tar(&mut copying, room);
         let written = copying.failure.take().map_or_else(|| copying.copy.flush(), Err);
         drop(copying);
         written.map_err(|error| self.fault(error))?;
@@ -89,14 +89,9 @@ fn keep(file: NamedTempFile, path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-fn read_tar(source: &mut impl Read, room: &mut Room) -> Result<(), Fault> {
-    let mut archive = tar::Archive::new(source);
-    for entry in archive.entries().map_err(Fault::damaged)? {
-        let entry = entry.map_err(Fault::damaged)?;
-        room.take(entry.size())?;
-    }
-    let rest =
-        io::copy(&mut archive.into_inner().take(MOST_PADDING), &mut io::sink()).map_err(Fault::damaged)?;
+fn read_tar(mut source: impl Read, room: Room) -> Result<(), Fault> {
+    room.read_through(&mut source)?;
+    let rest = io::copy(&mut source.take(MOST_PADDING), &mut io::sink()).map_err(Fault::damaged)?;
     if rest < MOST_PADDING { Ok(()) } else { Err(Fault::damaged("a tar file in it goes on after its end")) }
 }
 

@@ -1,48 +1,21 @@
 //! Lays one layer over the tree of those below it, as the OCI image specification says.
 
 use std::fs::File;
-use std::io::{BufReader, Seek};
 use std::rc::Rc;
 
 use emumassif_syscalls::container::{Contents, ImageFile, ImageTree, Owner};
 use tar::EntryType;
 
 use super::Fault;
+use super::entries::{MOST_FILES, Room, too_large};
 
-const MOST_GIGABYTES: u64 = 32;
-const MOST_FILES: u64 = 2_000_000;
+const LONGEST_PATH: usize = 4095;
 const LONGEST_NAME: usize = 255;
 const PERMISSION_BITS: u32 = 0o7777;
 /// A file with this before its name removes the lower layers' file of that name.
 const WHITEOUT: &[u8] = b".wh.";
 /// This one removes all that the lower layers have in its directory.
 const OPAQUE: &[u8] = b".wh..wh..opq";
-
-/// What an image's layers may still hold.
-#[derive(Clone, Copy)]
-pub struct Room {
-    bytes: u64,
-    files: u64,
-}
-
-impl Default for Room {
-    fn default() -> Self {
-        Self { bytes: MOST_GIGABYTES << 30, files: MOST_FILES }
-    }
-}
-
-impl Room {
-    /// Counts one file.
-    pub fn take(&mut self, bytes: u64) -> Result<(), Fault> {
-        let (Some(bytes), Some(files)) = (self.bytes.checked_sub(bytes), self.files.checked_sub(1)) else {
-            return Err(Fault::Refused(format!(
-                "unpacks to more than {MOST_GIGABYTES} GiB or {MOST_FILES} files; move its data into a --volume"
-            )));
-        };
-        *self = Self { bytes, files };
-        Ok(())
-    }
-}
 
 enum Change {
     File(ImageFile),
@@ -67,23 +40,36 @@ fn divide(path: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
+fn is_possible(path: &[u8]) -> bool {
+    let mut names = path.split(|&byte| byte == b'/');
+    path.len() <= LONGEST_PATH && !path.contains(&0) && names.all(|name| name.len() <= LONGEST_NAME)
+}
+
 fn bad_entry(path: &[u8], fault: &str) -> Fault {
     Fault::Damaged(format!("a layer's {} {fault}", path.escape_ascii()))
 }
 
 fn read_entries(layer: File, room: &mut Room) -> Result<Vec<Entry>, Fault> {
     let layer = Rc::new(layer);
-    let mut reader = BufReader::with_capacity(size_of::<tar::Header>(), &*layer);
-    reader.rewind().map_err(Fault::Unreadable)?;
     let mut entries = Vec::new();
-    for entry in tar::Archive::new(reader).entries_with_seek().map_err(Fault::damaged)? {
-        let entry = entry.map_err(Fault::damaged)?;
-        room.take(entry.size())?;
+    room.visit(&*layer, |mut entry| {
         let path = entry.path_bytes().into_owned();
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-        if path.contains(&0) || path.split(|&byte| byte == b'/').any(|name| name.len() > LONGEST_NAME) {
-            return Err(bad_entry(&path, "has a name that Linux cannot have"));
+        if !is_possible(&path) || !is_possible(&target) {
+            return Err(bad_entry(
+                &path[..path.len().min(LONGEST_NAME)],
+                "has a name that Linux cannot have",
+            ));
         }
+        let is_global = entry.header().entry_type() == EntryType::XGlobalHeader;
+        let is_sparse = !is_global
+            && entry
+                .pax_extensions()
+                .map_err(Fault::damaged)?
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."));
         let header = entry.header();
         let file = |contents| {
             let id = |id: std::io::Result<u64>| id.unwrap_or(0) as u32;
@@ -97,18 +83,19 @@ fn read_entries(layer: File, room: &mut Room) -> Result<Vec<Entry>, Fault> {
         let start = entry.raw_file_position();
         let change = match header.entry_type() {
             EntryType::Directory => file(ImageFile::implied_directory().contents),
-            EntryType::Regular | EntryType::Continuous => {
+            EntryType::Regular | EntryType::Continuous if !is_sparse => {
                 file(Contents::InLayer(layer.clone(), start..start + entry.size()))
             }
-            EntryType::Symlink if !target.is_empty() && !target.contains(&0) => file(Contents::Link(target)),
+            EntryType::Symlink if !target.is_empty() => file(Contents::Link(target)),
             EntryType::Fifo => file(Contents::Fifo),
             EntryType::Link => Change::HardLink(target),
             EntryType::Char | EntryType::Block => Change::Device,
-            EntryType::XGlobalHeader => continue,
+            EntryType::XGlobalHeader => return Ok(()),
             _ => return Err(bad_entry(&path, "is sparse, or no kind of file that a layer may have")),
         };
         entries.push(Entry { path, change });
-    }
+        Ok(())
+    })?;
     Ok(entries)
 }
 
@@ -138,10 +125,16 @@ fn remove_hidden(entry: &Entry, tree: &mut ImageTree) {
 
 fn add(Entry { path, change }: Entry, tree: &mut ImageTree) -> Result<(), Fault> {
     let (directory, name) = divide(&path);
+    if name.starts_with(WHITEOUT) {
+        return Ok(());
+    }
+    // The directories that paths imply count too.
+    if tree.file_count() > MOST_FILES {
+        return Err(too_large());
+    }
     let directory =
         tree.make_directories(directory).ok_or_else(|| bad_entry(&path, "lies in no directory"))?;
     match change {
-        _ if name.starts_with(WHITEOUT) => {}
         Change::File(file) if name.is_empty() => tree.describe(directory, &file),
         Change::File(file) => drop(tree.put(directory, name, file)),
         Change::HardLink(target) => {

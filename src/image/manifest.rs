@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Fault;
 use super::digest::Digest;
@@ -11,6 +12,8 @@ use super::store::{HOW_TO_SAVE, Store};
 
 const OCI_INDEX: &str = "index.json";
 const DOCKER_LIST: &str = "manifest.json";
+/// The directory of skopeo's `dir:` has this file, and a manifest of another kind.
+const SKOPEOS_MARK: &str = "version";
 const TAG_ANNOTATIONS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
 const OUR_PLATFORM: &str = "linux/amd64";
 /// An attestation is listed as an image of this platform.
@@ -82,6 +85,7 @@ pub struct Settings {
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
     pub working_dir: Option<String>,
+    pub volumes: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 pub struct Layer {
@@ -178,7 +182,7 @@ fn prefer(candidates: &mut Vec<Candidate>, is_preferred: impl Fn(&Candidate) -> 
 
 pub fn choose(store: &Store, tag: Option<&str>) -> Result<Description, Fault> {
     let mut candidates = if store.has(OCI_INDEX.as_ref()) { in_oci_layout(store)? } else { Vec::new() };
-    if candidates.is_empty() && store.has(DOCKER_LIST.as_ref()) {
+    if candidates.is_empty() && store.has(DOCKER_LIST.as_ref()) && !store.has(SKOPEOS_MARK.as_ref()) {
         candidates = in_docker_archive(store)?;
     }
     if candidates.is_empty() {

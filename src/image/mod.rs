@@ -3,6 +3,7 @@
 mod cache;
 mod compression;
 mod digest;
+mod entries;
 mod layer;
 mod manifest;
 mod store;
@@ -68,12 +69,15 @@ impl Image {
         let store = Store::open(path, &cache)?;
         let description = manifest::choose(&store, tag)?;
         let mut tree = ImageTree::default();
-        let mut room = layer::Room::default();
+        let mut room = entries::Room::default();
         for layer in &description.layers {
             layer::apply(cache.unpacked(layer, &store, room)?, &mut tree, &mut room)?;
         }
 
-        let Settings { user, env, entrypoint, cmd, working_dir } = description.settings;
+        let Settings { user, env, entrypoint, cmd, working_dir, volumes } = description.settings;
+        for volume in volumes.unwrap_or_default().keys() {
+            tree.make_directories(volume.as_bytes());
+        }
         let account = user::look_up(&user.unwrap_or_default(), &mut tree)?;
         let directory = format!("/{}", working_dir.unwrap_or_default().trim_start_matches('/')).into_bytes();
         Ok(Self {

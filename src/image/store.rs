@@ -12,7 +12,7 @@ use super::Fault;
 use super::cache::Cache;
 use super::compression::Compression;
 use super::digest::{Digest, Hashing};
-use super::layer::Room;
+use super::entries::Room;
 
 const LARGEST_JSON: u64 = 16 << 20;
 pub const HOW_TO_SAVE: &str = "make one with `docker save -o FILE IMAGE` or `podman save -o FILE IMAGE`";
@@ -102,16 +102,13 @@ impl Store {
     }
 }
 
-fn list(mut file: &File) -> Result<BTreeMap<PathBuf, Range<u64>>, Fault> {
+fn list(file: &File) -> Result<BTreeMap<PathBuf, Range<u64>>, Fault> {
     let length = file.metadata().map_err(Fault::Unreadable)?.len();
-    file.rewind().map_err(Fault::Unreadable)?;
     let mut parts = BTreeMap::new();
     let mut links = Vec::new();
-    for entry in tar::Archive::new(file).entries_with_seek().map_err(Fault::damaged)? {
-        let entry = entry.map_err(|error| match parts.is_empty() {
-            true => Fault::Refused(format!("is no tar file, whether plain, gzip or zstd; {HOW_TO_SAVE}")),
-            false => Fault::damaged(error),
-        })?;
+    let mut has_entries = false;
+    let listed = Room::default().visit(file, |entry| {
+        has_entries = true;
         let name = plain(&entry.path().map_err(Fault::damaged)?);
         let start = entry.raw_file_position();
         if entry.size() > length.saturating_sub(start) {
@@ -125,7 +122,12 @@ fn list(mut file: &File) -> Result<BTreeMap<PathBuf, Range<u64>>, Fault> {
             (tar::EntryType::Link, Some(target)) => links.push((plain(&target), name)),
             _ => drop(parts.insert(name, start..start + entry.size())),
         }
+        Ok(())
+    });
+    if !has_entries {
+        return Err(Fault::Refused(format!("is no tar file, whether plain, gzip or zstd; {HOW_TO_SAVE}")));
     }
+    listed?;
     for (target, name) in links {
         parts.extend(parts.get(&target).cloned().map(|place| (name, place)));
     }

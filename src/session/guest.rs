@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -26,6 +26,12 @@ pub struct Guest {
 /// Also gives the options the image's command, if they have none.
 pub fn open_image(options: &mut Options) -> Result<Option<Image>, SetupError> {
     let Some(name) = &options.image else { return Ok(None) };
+    if options.sweep.seeds.is_some() && std::fs::metadata(name).is_ok_and(|image| image.file_type().is_fifo())
+    {
+        return Err(SetupError::Other(format!(
+            "each run of --seeds reads the image, and {name} is a pipe; save it to a file"
+        )));
+    }
     let image = Image::open(name).map_err(SetupError::Other)?;
     if options.command.is_empty() {
         options.command.clone_from(&image.command);

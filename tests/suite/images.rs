@@ -80,15 +80,19 @@ fn a_bad_image_is_refused_with_its_cause_and_leaves_nothing_in_the_cache() {
     let scratch = with_images(&format!(
         "{SMALL}; copy oci:oci:small docker-archive:docker.tar; head -c 500000 docker.tar >cut.tar
         sed 's/now a file/now a fake/' docker.tar >changed.tar
-        image huge huge.tar; image bare lower.tar; image arm lower.tar; umoci config --image oci:arm --architecture arm64"
+        image huge huge.tar; image bare lower.tar; image deep deep.tar; truncate -s 1M holes; tar -cSf sparse.tar --format=pax holes
+        image sparse sparse.tar; image arm lower.tar; umoci config --image oci:arm --architecture arm64"
     ));
     for (options, text) in [
         ("--image=cut.tar", "is damaged: it ends within"),
         ("--image=changed.tar", "does not match that digest"),
         ("--image=oci:huge", "more than 32 GiB"),
+        ("--image=oci:deep", "a name that Linux cannot have"),
+        ("--image=oci:sparse", "is sparse"),
+        ("--image=oci:small --volume=oci:/data --volume=oci:/data/missing/inner", "make that first"),
         ("--image=oci:arm", "is for linux/arm64, and not for linux/amd64"),
         ("--image=oci:bare", "has no command"),
-        ("--image=oci", "Its tags are bare, huge, small"),
+        ("--image=oci", "Its tags are bare, deep, huge, small, sparse"),
         ("--image=oci:other", "has no tag other"),
         ("--image=debian:12", "docker save"),
         ("--image=layers.py", "is no tar file"),
@@ -100,9 +104,38 @@ fn a_bad_image_is_refused_with_its_cause_and_leaves_nothing_in_the_cache() {
         assert_refused(scratch.emumassif(options), text);
     }
     assert_eq!(
-        scratch.prepare("cd .cache/emumassif/images; ls -A | wc -l; grep -l 'now a fake' * || true"),
-        "2\n"
+        scratch.prepare(
+            "cd .cache/emumassif/images; ls -A | grep -cv tar$ || true; grep -l 'now a fake' * || true"
+        ),
+        "0\n"
     );
+}
+
+#[test]
+fn a_removed_files_number_passes_nothing_on_to_another_file() {
+    let scratch = with_images(&format!("{SMALL}; mkdir data"));
+    let script = "rm -r /many; touch /tmp/new; rm /tmp/new; stat -c %Y /app/first; touch /data/removed; read line; cat /data/[0-9]* | uniq";
+    let mut run =
+        scratch.start_emumassif(&format!("--hermetic --image=oci --volume=data:/data sh -c '{script}'"));
+    run.wait_until("the image's files are removed", |_| scratch.path("data/removed").exists());
+    scratch.prepare("for number in $(seq 200); do echo mine >data/$number; done");
+    run.send("\n");
+    assert_eq!(run.finish().stdout, "1000000000\nmine\n");
+}
+
+#[test]
+fn overlapping_volumes_stay_apart_and_gnu_tools_keep_modes_in_what_umoci_has_inserted() {
+    let scratch = with_images(
+        "tar -chf gnu.tar $(with_libraries /usr/bin/sed /usr/bin/cp) 2>/dev/null; image small lower.tar gnu.tar
+        umoci insert --image oci:small service.py /app/kept; umoci config --image oci:small --config.volume /declared
+        mkdir -p project/out other",
+    );
+    let script = "cd /old; echo >written; cd /declared; /usr/bin/sed -i s/l/L/ /app/first; /usr/bin/cp -p /app/first copy
+        stat -c %a /app/first copy; head -1 /app/kept >/proc/1/fd/1";
+    let volumes = "--volume=project/out:/old --volume=project:/src --volume=other:/src/out";
+    let run = scratch.emumassif(&format!("--image=oci {volumes} sh -c '{script}'"));
+    assert_eq!(run.stdout, "755\n755\nimport getpass\n", "{}", run.stderr);
+    assert_eq!(scratch.prepare("find . -name written"), "./project/out/written\n");
 }
 
 #[test]

@@ -4,16 +4,26 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use super::private::{Attributes, permissions_on_host};
-use super::{Container, Owner, as_path};
+use super::{Container, Owner, joined};
 use crate::Kernel;
 use crate::abi::{Errno, FileKind, OpenFlags};
-use crate::files::Location;
+use crate::files::{Location, as_path};
 use crate::host::{self, FileKey, HostFd, HostPath, Metadata, Target};
 
+const SET_USER: u32 = 0o4000;
+const SET_GROUP: u32 = 0o2000;
+const GROUP_EXECUTES: u32 = 0o010;
+
 impl Container {
-    /// Where the guest finds an open file now.
-    pub(crate) fn path_of(&self, fd: &HostFd) -> Result<Vec<u8>, Errno> {
-        Ok(self.guest_path(as_path(&fd.path()?)).ok_or(Errno::ENOENT)?.into_os_string().into_vec())
+    /// Where the guest finds an open directory now. It is still in the volume, or outside all, as it was at `opened_as`.
+    pub(crate) fn path_of(&self, fd: &HostFd, opened_as: &[u8]) -> Result<Vec<u8>, Errno> {
+        let (on_host, in_guest) = match self.volume_at(as_path(opened_as)) {
+            Some(volume) => (&*volume.host, &*volume.guest),
+            None => (&*self.root, Path::new("/")),
+        };
+        let path = fd.path()?;
+        let rest = as_path(&path).strip_prefix(on_host).or(Err(Errno::ENOENT))?;
+        Ok(joined(in_guest, rest).into_os_string().into_vec())
     }
 
     /// The user's own files belong to the image's user, and in a hermetic run all of a volume's do.
@@ -49,7 +59,7 @@ impl Kernel {
         self.container().is_some_and(|container| container.copy.borrow().is_unfilled(key))
     }
 
-    /// Call this before a directory is listed, removed or replaced.
+    /// Call this before a directory is listed.
     pub(crate) fn fill_directory(&self, path: &HostPath) -> Result<(), Errno> {
         self.container().map_or(Ok(()), |container| container.copy.borrow_mut().reveal(path, None))
     }
@@ -71,19 +81,67 @@ impl Kernel {
         Ok(())
     }
 
-    /// The guest has made a file in `directory`.
-    pub(crate) fn own_new_file(&self, target: Target, directory: &HostPath) {
-        let (Some(container), Ok(file)) = (self.container(), target.metadata()) else { return };
-        let is_private = directory.metadata().is_ok_and(|directory| container.is_private(directory.key));
-        if is_private && matches!(file.kind, FileKind::Regular | FileKind::Directory) {
-            // It is ours, so this cannot fail.
-            let _ = target.set_permissions(permissions_on_host(file.kind, file.permissions));
+    /// Call this before the guest sees a file that has just appeared.
+    pub(crate) fn notice_fresh_files(&mut self) {
+        let Some(container) = self.container() else { return };
+        let fresh = std::mem::take(&mut container.copy.borrow_mut().fresh);
+        fresh.into_iter().for_each(|key| self.forget_file(key));
+    }
+
+    /// Runs `remove`, which takes the name `path` away from its file.
+    pub(crate) fn removing(
+        &self,
+        path: &HostPath,
+        remove: impl FnOnce() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        let Some(container) = self.container() else { return remove() };
+        let Ok(before) = path.metadata() else { return remove() };
+        // A directory must have all its names, or it would seem empty.
+        container.copy.borrow_mut().reveal(path, None)?;
+        remove()?;
+        let was_last = before.kind == FileKind::Directory || before.links == 1;
+        // Renaming a file to its own name removes nothing.
+        if was_last && !path.metadata().is_ok_and(|after| after.key == before.key) {
+            container.copy.borrow_mut().forget(before.key);
         }
-        let credentials = &self.process().inherited.credentials;
-        let owner = Owner { uid: credentials.user.effective, gid: credentials.group.effective };
+        Ok(())
+    }
+
+    /// The guest has made a file.
+    pub(crate) fn own_new_file(&self, path: &HostPath) {
+        let Some(container) = self.container() else { return };
+        let (Ok(file), Ok(directory)) = (path.metadata(), path.parent().metadata()) else { return };
         let copy = &mut *container.copy.borrow_mut();
-        copy.forget(file.key);
-        copy.attributes.insert(file.key, Attributes::new(owner, is_private.then_some(file.permissions)));
+        let credentials = &self.process().inherited.credentials;
+        let mut owner = Owner { uid: credentials.user.effective, gid: credentials.group.effective };
+        let mut permissions = None;
+        if let Some(&Attributes { owner: directorys, permissions: Some(shown), .. }) =
+            copy.attributes.get(&directory.key)
+        {
+            let passes_group_on = shown & SET_GROUP != 0;
+            if passes_group_on {
+                owner.gid = directorys.gid;
+            }
+            let inherited = if passes_group_on && file.kind == FileKind::Directory { SET_GROUP } else { 0 };
+            permissions = Some(file.permissions | inherited);
+            if matches!(file.kind, FileKind::Regular | FileKind::Directory) {
+                // It is ours, so this cannot fail.
+                let _ = Target::Path(path).set_permissions(permissions_on_host(file.kind, file.permissions));
+            }
+        }
+        copy.attributes.insert(file.key, Attributes::new(owner, permissions));
+    }
+
+    /// An access list would change the host's permissions behind ours. Without any, programs call `chmod`.
+    pub(crate) fn check_attribute(&self, file: Option<Target>, name: &[u8]) -> Result<(), Errno> {
+        match (self.container(), file) {
+            (Some(container), Some(file))
+                if name.starts_with(b"system.posix_acl_") && container.is_private(file.metadata()?.key) =>
+            {
+                Err(Errno::EOPNOTSUPP)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Notes a file's new permissions, and returns those that the host's file must get.
@@ -97,10 +155,16 @@ impl Kernel {
     }
 
     /// No file of the host's changes hands, not even in a volume.
-    pub(crate) fn keep_owner(&self, key: FileKey, owner: Owner) {
-        if let Some(container) = self.container() {
-            container.copy.borrow_mut().attributes.entry(key).or_insert(Attributes::new(owner, None)).owner =
-                owner;
+    pub(crate) fn keep_owner(&self, file: Metadata, owner: Owner) {
+        let Some(container) = self.container() else { return };
+        let all = &mut container.copy.borrow_mut().attributes;
+        let attributes = all.entry(file.key).or_insert(Attributes::new(owner, None));
+        attributes.owner = owner;
+        // chown(2) takes a program's special rights away.
+        if let Some(permissions) =
+            attributes.permissions.as_mut().filter(|_| file.kind != FileKind::Directory)
+        {
+            *permissions &= !if *permissions & GROUP_EXECUTES != 0 { SET_USER | SET_GROUP } else { SET_USER };
         }
     }
 

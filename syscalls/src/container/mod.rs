@@ -8,7 +8,7 @@ mod private;
 mod tree;
 
 use std::cell::RefCell;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use private::PrivateCopy;
 pub use tree::{Contents, FileId, ImageFile, ImageTree, Owner};
 
 use crate::abi::{Errno, OpenFlags};
-use crate::files::Device;
+use crate::files::{Device, as_path};
 use crate::host::{HostFd, HostPath};
 use crate::procfs::DEV_LINKS;
 use crate::sysroot::follow_links;
@@ -53,10 +53,6 @@ pub struct Container {
     copy: RefCell<PrivateCopy>,
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 fn absolute(path: &Path) -> HostPath {
     HostPath::absolute(path.as_os_str().as_bytes())
 }
@@ -89,6 +85,23 @@ fn add_runtimes_files(tree: &mut ImageTree) {
     }
 }
 
+/// We make nothing in a directory of the user's, so the way to an inner volume must be there.
+fn check_nesting(volumes: &[Volume]) -> io::Result<()> {
+    for inner in volumes {
+        let way = inner.guest.parent().unwrap_or(&inner.guest);
+        let on_host =
+            volumes.iter().find_map(|outer| Some(joined(&outer.host, way.strip_prefix(&outer.guest).ok()?)));
+        if let Some(missing) = on_host.filter(|way| !way.symlink_metadata().is_ok_and(|way| way.is_dir())) {
+            return Err(io::Error::other(format!(
+                "the volume at {} lies within another, which has no directory {}; make that first",
+                inner.guest.display(),
+                missing.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Container {
     /// `directory` is an empty one for this run alone.
     pub fn new(
@@ -115,12 +128,13 @@ impl Container {
         }
         volumes.sort_by_key(|volume| volume.guest.components().count());
         volumes.reverse();
+        check_nesting(&volumes)?;
         tree.make_directories(&start.directory);
 
         let root = directory.canonicalize()?.join("root");
         let failed =
             |errno: Errno| io::Error::other(format!("cannot write in {}: {errno}", directory.display()));
-        let copy = PrivateCopy::new(tree, &absolute(&root), directory.join("linked")).map_err(failed)?;
+        let copy = PrivateCopy::new(tree, &absolute(&root), root.with_file_name("linked")).map_err(failed)?;
         let root_fd = absolute(&root).open(OpenFlags::PATH | OpenFlags::DIRECTORY, 0).map_err(failed)?;
         Ok(Self { start, root, root_fd: Rc::new(root_fd), volumes, copy: RefCell::new(copy) })
     }

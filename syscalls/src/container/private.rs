@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::tree::{Contents, FileId, ImageTree, Names, Owner};
 use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
+use crate::files::as_path;
 use crate::host::{FileKey, HostPath, Metadata, Target, TimeChange};
 
 /// What a file on the host still lacks.
@@ -43,6 +44,8 @@ pub(super) struct PrivateCopy {
     linked: FxHashMap<FileId, HostPath>,
     lacks: FxHashMap<FileKey, Lack>,
     pub attributes: FxHashMap<FileKey, Attributes>,
+    /// The files that have appeared since the kernel last looked. They may have the numbers of removed ones.
+    pub fresh: Vec<FileKey>,
 }
 
 /// We may always read and write the host's file, and nobody gains rights by running it.
@@ -60,7 +63,7 @@ fn child(directory: &HostPath, name: &[u8]) -> HostPath {
 }
 
 impl PrivateCopy {
-    /// `root` and `link_directory` must not exist yet.
+    /// `root` and `link_directory` lie side by side, have no links, and must not exist yet.
     pub fn new(tree: ImageTree, root: &HostPath, link_directory: PathBuf) -> Result<Self, Errno> {
         fs::create_dir(&link_directory)?;
         let mut copy = Self {
@@ -70,6 +73,7 @@ impl PrivateCopy {
             linked: FxHashMap::default(),
             lacks: FxHashMap::default(),
             attributes: FxHashMap::default(),
+            fresh: Vec::new(),
         };
         copy.make(ImageTree::ROOT, root)?;
         Ok(copy)
@@ -97,7 +101,7 @@ impl PrivateCopy {
         set_time(Target::Path(path), Timespec { seconds: file.modified as i64, nanos: 0 })?;
         let key = path.metadata()?.key;
         let attributes = Attributes::new(file.owner, Some(file.permissions));
-        self.forget(key);
+        self.fresh.push(key);
         self.attributes.insert(key, attributes);
         self.lacks.extend(lack.map(|lack| (key, lack)));
         Ok(key)
@@ -117,10 +121,16 @@ impl PrivateCopy {
         Ok(())
     }
 
-    /// The host has given this number to a new file.
+    /// Call this when a file loses its last name. The host may then give its number to any file, even one in a volume.
     pub fn forget(&mut self, key: FileKey) {
         self.lacks.remove(&key);
         self.attributes.remove(&key);
+    }
+
+    /// Somebody may have deleted our files, and then a number that we know may be one of the user's.
+    fn holds(&self, file: &HostPath) -> Result<bool, Errno> {
+        let path = file.open(OpenFlags::PATH, 0)?.path()?;
+        Ok(self.link_directory.parent().is_some_and(|ours| as_path(&path).starts_with(ours)))
     }
 
     /// Makes the image's file of this name appear, or with `None` all of a directory's, unless they have before.
@@ -132,19 +142,25 @@ impl PrivateCopy {
             Some(name) => names.get(name).map(|&id| (name.to_vec(), id)).into_iter().collect(),
             None => names.clone().into_iter().collect(),
         };
+        if wanted.is_empty() || !self.holds(directory)? {
+            return Ok(());
+        }
         for (name, id) in &wanted {
             self.make_or_link(*id, &child(directory, name))?;
             if let Some(Lack::Names(names)) = self.lacks.get_mut(&before.key) {
                 names.remove(name);
             }
         }
-        if wanted.is_empty() { Ok(()) } else { set_time(Target::Path(directory), before.modified) }
+        set_time(Target::Path(directory), before.modified)
     }
 
     /// Gives a file its bytes, if it lacks them. The path may be a link to an open file.
     pub fn fill(&mut self, path: &HostPath) -> Result<(), Errno> {
         let Ok(before) = path.metadata_of_target() else { return Ok(()) };
         let Some(&Lack::Bytes(id)) = self.lacks.get(&before.key) else { return Ok(()) };
+        if !self.holds(path)? {
+            return Ok(());
+        }
         let fd = path.open(OpenFlags::WRONLY, 0)?;
         self.tree.file(id).contents.write_to(&mut fd.duplicate()?.into_file())?;
         self.lacks.remove(&before.key);

@@ -93,6 +93,11 @@ struct Reached {
 impl ImageTree {
     pub const ROOT: FileId = FileId(0);
 
+    /// It counts those that have been removed or replaced too.
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
     pub fn file(&self, id: FileId) -> &ImageFile {
         &self.files[id.0]
     }

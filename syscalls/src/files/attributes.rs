@@ -109,7 +109,7 @@ fn set_owner(k: &mut Kernel, location: &Location, uid: u32, gid: u32) -> Sys<()>
     }
     if let Some(target) = location.target().filter(|_| k.config.container.is_some()) {
         let owner = new_owner(&k.stat(location)?)?;
-        k.keep_owner(target.metadata()?.key, owner);
+        k.keep_owner(target.metadata()?, owner);
         return change(k, location, |_| Ok(()));
     }
     // In a hermetic run every file already shows as the fixed user's.
@@ -244,6 +244,7 @@ pub fn setxattr<S: FileArgument>(
     let location = file.locate(k)?;
     let name = attribute_name(k, name)?;
     let value = k.memory.read_array(value, length)?;
+    k.check_attribute(location.target(), &name)?;
     change(k, &location, |target| {
         target.set_attribute(&name, &value, flags & XATTR_CREATE != 0, flags & XATTR_REPLACE != 0)
     })

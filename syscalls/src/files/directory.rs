@@ -54,6 +54,7 @@ impl Directory {
     fn list(&self, k: &mut Kernel) -> Result<Vec<Listed>, Errno> {
         let Some(fd) = &self.place.host else { return self.list_own(k) };
         k.fill_directory(&HostPath { start: Some(fd.clone()), path: b".".to_vec() })?;
+        k.notice_fresh_files();
         let directory = fd.metadata()?.key;
         let mut entries = fd.list()?;
         entries.retain(|entry| !k.files.inodes.is_own_file(directory, &entry.name));

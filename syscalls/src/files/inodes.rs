@@ -194,6 +194,13 @@ impl Kernel {
         self.files.inodes.times.knows_time_after(date)
     }
 
+    /// The host has given a removed file's number to one that the guest has not made.
+    pub(crate) fn forget_file(&mut self, key: FileKey) {
+        self.files.inodes.numbers.remove(&key);
+        self.files.inodes.times.forget(key);
+        self.files.fifos.remove(&key);
+    }
+
     pub(crate) fn new_inode(&mut self) -> u64 {
         self.files.inodes.fresh_number()
     }

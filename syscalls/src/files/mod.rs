@@ -46,7 +46,7 @@ pub use descriptors::Descriptors;
 pub use device::Device;
 pub use edges::{Bell, Edges};
 pub use inodes::{OwnFiles, device_parts};
-pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place};
+pub use resolve::{AtFlags, LINK_LIMIT, Location, Node, PathPtr, Place, as_path};
 
 use crate::abi::{Addr, Errno, Events, Nanos, OpenFlags, Pid, Stat};
 use crate::host::{FileKey, HostFd};

@@ -4,7 +4,7 @@ use super::inodes::device_parts;
 use super::pipe::Pipe;
 use super::{AtFlags, Location, Node, PathPtr, shown};
 use crate::abi::{Errno, Fd, FileKind};
-use crate::host::{self, HostPath, Target};
+use crate::host::{self, HostPath};
 use crate::{Kernel, Sys};
 
 /// The host path of a name to change. `refusal` is the error if the name is one of our own.
@@ -20,7 +20,7 @@ impl Kernel {
     }
 
     pub(crate) fn after_creating(&mut self, path: &HostPath) {
-        self.own_new_file(Target::Path(path), &path.parent());
+        self.own_new_file(path);
         if let Ok(created) = path.metadata() {
             self.files.inodes.created(created.key, self.clock.date());
             self.files.fifos.remove(&created.key);
@@ -122,12 +122,9 @@ pub fn unlinkat(k: &mut Kernel, directory: Fd, path: PathPtr, flags: AtFlags) ->
     let location = k.locate_name(directory, path)?;
     let host = host_name(&location, Errno::EPERM)?;
     k.check_no_mount(&location.path)?;
-    if !flags.is_empty() {
-        k.fill_directory(host)?;
-    }
     let was_seen_as_old = k.clock.is_virtual()
         && host.metadata().is_ok_and(|file| k.files.inodes.times.was_seen_as_old(file.key));
-    host.remove(!flags.is_empty())?;
+    k.removing(host, || host.remove(!flags.is_empty()))?;
     k.after_changing_name(host);
     if was_seen_as_old {
         k.note_removal_by_age(shown(&location.path));
@@ -163,8 +160,11 @@ pub fn renameat2(
     k.check_no_mount(&from.path)?;
     k.check_no_mount(&to.path)?;
     k.check_same_mount(&from, &to)?;
-    k.fill_directory(new)?;
-    old.rename(new, flags == RENAME_NOREPLACE, flags == RENAME_EXCHANGE)?;
+    if flags == 0 {
+        k.removing(new, || old.rename(new, false, false))?;
+    } else {
+        old.rename(new, flags == RENAME_NOREPLACE, flags == RENAME_EXCHANGE)?;
+    }
     k.after_changing_name(old);
     k.after_changing_name(new);
     Ok(())

@@ -12,7 +12,7 @@ use super::regular::Regular;
 use super::stream::Stream;
 use super::{AtFlags, File, Location, Node, OpenFile, PathPtr, Place};
 use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags};
-use crate::host::{self, HostFd, HostPath, Metadata, Target};
+use crate::host::{self, HostFd, HostPath, Metadata};
 use crate::procfs::Entry;
 use crate::tasks::Wait;
 use crate::{CpuLevel, Kernel, Sys};
@@ -137,9 +137,6 @@ impl Kernel {
             Err(errno) => return Err(errno.into()),
         };
         if may_change {
-            if flags.contains(OpenFlags::TMPFILE) {
-                self.own_new_file(Target::Open(&fd), host);
-            }
             self.after_opening(host, fd.metadata()?, flags, before.is_some());
         }
         self.check_library(&fd, &path);

@@ -64,7 +64,7 @@ impl Place {
     pub fn current_path(&self, k: &Kernel) -> Result<Vec<u8>, Errno> {
         match (&self.host, &k.config.container) {
             (Some(fd), _) if fd.metadata()?.links == 0 => Err(Errno::ENOENT),
-            (Some(fd), Some(container)) => container.path_of(fd),
+            (Some(fd), Some(container)) => container.path_of(fd, &self.path),
             // The host's name for it would undo the aliases, or show where the sysroot lies.
             (Some(fd), None) if k.config.hermetic.is_none() && k.config.sysroot.is_none() => fd.path(),
             _ => Ok(self.path.clone()),
@@ -147,7 +147,7 @@ impl PathCursor {
     }
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
@@ -179,8 +179,9 @@ impl Kernel {
         if path.is_empty() && directory != Fd::CWD {
             return Ok(Location::of(self.file_or_path(directory)?));
         }
-        // A slash makes Linux follow the link before it, and the host would follow it out of a container or a sysroot.
-        let follow_last = !flags.contains(AtFlags::SYMLINK_NOFOLLOW) || path.ends_with(b"/");
+        // A slash makes Linux follow the link before it, and the host would follow it out of a container.
+        let slash_follows = path.ends_with(b"/") && self.config.container.is_some();
+        let follow_last = !flags.contains(AtFlags::SYMLINK_NOFOLLOW) || slash_follows;
         let start = self.start_of(directory, path)?;
         self.walk(start, path, follow_last)
     }
@@ -214,7 +215,8 @@ impl Kernel {
     /// In a container the guest's path alone says where a walk is, so that `..` cannot lead out.
     fn cursor_at(&self, place: Place) -> Result<PathCursor, Errno> {
         let Some(container) = &self.config.container else { return Ok(PathCursor::at(place)) };
-        let path = place.current_path(self)?;
+        // Only `.` and `..` are left in a directory that has been removed.
+        let Ok(path) = place.current_path(self) else { return Ok(PathCursor::at(place)) };
         Ok(PathCursor { host: container.host_path(&path), path })
     }
 
@@ -228,8 +230,10 @@ impl Kernel {
                 cursor.descend(b".");
                 cursor.host.metadata()?;
             }
-            cursor.descend(name);
-            cursor.host = container.look_up(&cursor.path)?;
+            if name != b"." {
+                cursor.descend(name);
+                cursor.host = container.look_up(&cursor.path)?;
+            }
             return Ok(true);
         }
         let was_own = self.is_own(&cursor.path);
@@ -379,6 +383,7 @@ impl Kernel {
     }
 
     fn arrive(&mut self, mut cursor: PathCursor, wants_directory: bool) -> Result<Location, Errno> {
+        self.notice_fresh_files();
         if self.is_own(&cursor.path) {
             return Ok(Location { node: Node::Own(self.own_entry(&cursor.path)?), path: cursor.path });
         }

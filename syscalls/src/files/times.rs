@@ -72,6 +72,11 @@ impl FileTimes {
         *self.change(key, date) = Times::all(date.into());
     }
 
+    pub fn forget(&mut self, key: FileKey) {
+        self.own.remove(&key);
+        self.seen_as_old.remove(&key);
+    }
+
     /// The virtual times of a file whose attributes have just been changed. `before` is how it was.
     pub fn touch(&mut self, before: Metadata, date: Nanos) -> &mut Times {
         self.own.entry(before.key).or_insert(Times::all(before.modified));

@@ -17,6 +17,7 @@ pub use settings::{ProcSetting, WrittenSettings};
 use crate::abi::{Errno, Pid};
 use crate::files::{Device, OpenFile};
 use crate::host::HostPath;
+use crate::tasks::FIRST_PID;
 use crate::{Event, Kernel, hermetic};
 
 /// What one of our own paths holds at the moment.
@@ -126,6 +127,8 @@ impl Kernel {
         let components: Vec<&str> = path.split('/').skip(1).collect();
         match components[..] {
             ["proc", "self"] => Ok(Entry::Link(pid.to_string().into())),
+            // Images log to the streams of their first process.
+            ["proc", "1"] if self.config.container.is_some() => Ok(Entry::Link(FIRST_PID.to_string().into())),
             ["proc", "thread-self"] => Ok(Entry::Link(format!("{pid}/task/{tid}").into())),
             ["proc", id, ref rest @ ..] if id.starts_with(|first: char| first.is_ascii_digit()) => {
                 process::entry(self, Pid(number_in_path(id)?), rest)

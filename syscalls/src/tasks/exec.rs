@@ -94,7 +94,9 @@ impl Kernel {
     ) -> Result<(), StartError> {
         let shown = String::from_utf8_lossy(name).into_owned();
         let cure = match self.config.container {
-            Some(_) => "it is not in the image's PATH; --volume brings a file of yours in".to_owned(),
+            Some(_) => {
+                "the image's PATH lacks it. Arguments for its entry point follow the name of that".to_owned()
+            }
             None => format!("for a file in this directory, write ./{shown}"),
         };
         let path = self

@@ -11,6 +11,10 @@ mv kept moved
 rm opaque/new
 cat opaque/new 2>&1
 chmod 604 secret
+mkdir shared
+chmod 2775 shared
+mkdir shared/inner
+stat -c %a shared/inner
 truncate -s 3 was-directory
 cat was-directory
 list

@@ -37,6 +37,7 @@ write("lower.tar", [
     ("app/kept/file", FILE, b"kept\n"),
     ("app/was-link", LINK, "kept"),
     ("app/was-directory/file", FILE, b"hidden\n"),
+    *[(f"many/{number}", FILE, b"the image's\n") for number in range(100)],
     ("app/root", LINK, "/"),
     ("app/" + "long" * 40, FILE, b"long\n"),
 ])
@@ -54,6 +55,7 @@ write("hostile.tar", [
     ("out", LINK, os.getcwd()),
     ("out/through-link", FILE, b"link\n"),
 ])
+write("deep.tar", [("a/" * 100_000 + "file", FILE, b"")])
 with open("huge.tar", "wb") as huge:
     entry = tarfile.TarInfo("huge")
     entry.size = 1 << 40
