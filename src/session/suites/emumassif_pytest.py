@@ -70,7 +70,7 @@ def take_first(variable: str, separator: str) -> str:
 
 @functools.cache
 def leading_packages(path: Path) -> list[str]:
-    """The packages that a file imports first, but for the standard ones. A neighbour's import may prepare for the rest."""
+    """The packages that a file imports first, but for the standard ones. A neighbour may prepare for the rest."""
     if path.suffix != ".py":
         return []
     names: list[str] = []
