@@ -8,6 +8,10 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use super::{HostPage, LostPage};
 use crate::abi::{Errno, PAGE_SIZE};
 
+/// An address far from where hosts put anything. Left to itself, Linux would put the arena just below a static
+/// build's code, where the engine's translation buffer must lie to call that code directly.
+const PREFERRED_START: usize = 0x1234 << 32;
+
 /// Zero-filled memory that costs nothing until it is touched.
 ///
 /// The engine also reaches it, through [`Arena::as_ptr`], but never while a slice from here is alive:
@@ -19,8 +23,9 @@ pub struct Arena {
 
 impl Arena {
     pub fn reserve(length: usize) -> Result<Self, Errno> {
-        // SAFETY: the host chooses the address, so no existing memory is replaced.
-        let start = unsafe { map(std::ptr::null_mut(), length, MapFlags::empty()) }?;
+        let hint = std::ptr::without_provenance_mut(PREFERRED_START);
+        // SAFETY: the host takes the address only if it is free, so no existing memory is replaced.
+        let start = unsafe { map(hint, length, MapFlags::empty()) }?;
         Ok(Self { start, length })
     }
 
