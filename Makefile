@@ -8,8 +8,11 @@ TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium clang curl debug
 PAGE_TOOLS = tests/browser/node_modules/.bin
 PYTHON_LINTERS = ruff==0.17.8 mypy==2.5.0 pytest==8.4.2
 PYTHON_SCRIPTS = $(sort $(wildcard scripts/*.py src/session/suites/*.py) $(shell grep -l '^.!/usr/bin/env python3' scripts/*))
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci packaging scripts)
+WORKFLOW_LINTERS = actionlint=1.7.12 shellcheck=0.11.0
+WORKFLOW_TOOLS = target/workflow-linters/bin
 
-.PHONY: build demo test lint lint-python lint-page bench docs build-packages page-tools
+.PHONY: build demo dist test lint lint-python lint-workflows lint-page bench docs build-packages bench-packages page-tools
 
 build: build-packages
 	cargo build --release --locked
@@ -18,13 +21,17 @@ demo: build
 	c++ -g tests/guests/page/catalog.cpp -o target/demo
 	target/release/emumassif --massif-out-file=target/demo.massif target/demo
 
+dist: build-packages
+	@scripts/install-packages git python3 python3-venv
+	scripts/dist
+
 test: build-packages page-tools
 	@scripts/install-packages $(TEST_PACKAGES)
 	@scripts/install-python 3.14 >/dev/null
 	@command -v cargo-nextest >/dev/null || cargo install --locked cargo-nextest
 	cargo test --workspace --locked
 
-lint: build-packages lint-python lint-page
+lint: build-packages lint-python lint-page lint-workflows
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/check-licences
@@ -41,9 +48,14 @@ lint-python:
 	target/linters/bin/ruff check $(PYTHON_SCRIPTS)
 	target/linters/bin/mypy --strict --scripts-are-modules --cache-dir=target/linters/mypy-cache $(PYTHON_SCRIPTS)
 
-bench: build
-	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-pytest python3-venv ripgrep time \
-		xz-utils zlib1g-dev
+# actionlint reads action.yml through the workflow that uses it, but not its steps, so those are scripts for ShellCheck.
+lint-workflows:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches actionlint from conda-forge." >&2; exit 1; }
+	@[ -x $(WORKFLOW_TOOLS)/actionlint ] || micromamba create -q -y -p $(CURDIR)/$(dir $(WORKFLOW_TOOLS)) -c conda-forge $(WORKFLOW_LINTERS)
+	$(WORKFLOW_TOOLS)/actionlint -shellcheck=$(WORKFLOW_TOOLS)/shellcheck .github/workflows/*.yml
+	$(WORKFLOW_TOOLS)/shellcheck $(SHELL_SCRIPTS)
+
+bench: build bench-packages
 	@[ -x target/memray/bin/memray ] || { /usr/bin/python3 -m venv target/memray && target/memray/bin/pip install --quiet memray; }
 	scripts/benchmark
 	scripts/benchmark-analyses
@@ -54,6 +66,10 @@ docs: build-packages
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
+
+bench-packages:
+	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-pytest python3-venv ripgrep time \
+		xz-utils zlib1g-dev
 
 page-tools: $(PAGE_TOOLS)/tsc
 
