@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::ctest::Build;
 use crate::options::Options;
 
 pub const LAUNCHER: &str = "emumassif-launcher";
@@ -28,16 +29,14 @@ pub struct Plan {
     pub directory: PathBuf,
     /// The user's own options, for each profiled run.
     pub options: Vec<OsString>,
-    /// CTest's build directory.
-    pub build: Option<PathBuf>,
+    pub build: Option<Build>,
     /// The command's environment. Whatever its runner adds is meant for the tests.
     environment: Vec<(OsString, OsString)>,
 }
 
 impl Plan {
     pub fn new(runner: Runner, options: &Options, directory: PathBuf) -> Self {
-        let mut own = Vec::from_iter(std::env::args_os().skip(1));
-        own.truncate(own.len() - options.command.len());
+        let mut own = options.words.clone();
         // These concern this process, whose log the runs must not overwrite.
         let is_ours = |option: &OsStr| {
             let name = option.to_str().and_then(|option| option.split('=').next());
