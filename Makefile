@@ -53,7 +53,7 @@ lint-workflows:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches actionlint from conda-forge." >&2; exit 1; }
 	@[ -x $(WORKFLOW_TOOLS)/actionlint ] || micromamba create -q -y -p $(CURDIR)/$(dir $(WORKFLOW_TOOLS)) -c conda-forge $(WORKFLOW_LINTERS)
 	$(WORKFLOW_TOOLS)/actionlint -shellcheck=$(WORKFLOW_TOOLS)/shellcheck .github/workflows/*.yml
-	$(WORKFLOW_TOOLS)/shellcheck $(SHELL_SCRIPTS)
+	$(WORKFLOW_TOOLS)/shellcheck --external-sources $(SHELL_SCRIPTS)
 
 bench: build bench-packages
 	@[ -x target/memray/bin/memray ] || { /usr/bin/python3 -m venv target/memray && target/memray/bin/pip install --quiet memray; }

@@ -24,9 +24,11 @@ Copyright {year} the authors of emumassif. {notices}.gz names the others.
 The licences are in /usr/share/common-licenses/GPL-2 and
 /usr/share/common-licenses/LGPL-2.1.
 """
-X86_64_LINTIAN_OVERRIDES = b"""\
-# These are static, position-independent programs, which lintian takes for libraries.
-emumassif: shared-library-lacks-prerequisites [usr/bin/emumassif*]
+# The x86-64 programs are also position-independent, so lintian takes them for libraries.
+LINTIAN_TAGS_FOR_STATIC = {"x86_64": "shared-library-lacks-prerequisites", "aarch64": "statically-linked-binary"}
+LINTIAN_OVERRIDES = """\
+# The programs are static, so that one package serves every release.
+emumassif: {tag} [usr/bin/emumassif*]
 """
 
 
@@ -141,8 +143,8 @@ def write_deb(release: Release, contents: Contents, scratch: Path, out: Path) ->
     copy_commands(contents, tree / "usr/bin")
     copy_manuals(contents, tree / "usr/share", is_debian=True)
     write_debian_documents(release, contents, tree / "usr/share/doc/emumassif")
-    if contents.machine == "x86_64":
-        write(tree / "usr/share/lintian/overrides/emumassif", X86_64_LINTIAN_OVERRIDES)
+    overrides = LINTIAN_OVERRIDES.format(tag=LINTIAN_TAGS_FOR_STATIC[contents.machine])
+    write(tree / "usr/share/lintian/overrides/emumassif", overrides.encode())
 
     files = sorted(file for file in tree.rglob("*") if file.is_file())
     write(tree / "DEBIAN/md5sums",

@@ -11,7 +11,10 @@ jobs:
   build:
     runs-on: ubuntu-latest
     # The packages take their C library and their C++ demangler from this system, so it is the one that CI tests on.
-    container: rust:1.95-bookworm
+    container:
+      image: rust:1.95-bookworm
+      # scripts/check-install mounts /proc in the trees that it enters.
+      options: --privileged
     timeout-minutes: 60
     env:
       PACKAGER: ${{ vars.PACKAGER }}
