@@ -1,6 +1,7 @@
 """Finds out whose code is in the packaged programs, for scripts/dist."""
 import re
 import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -40,17 +41,30 @@ def linked_crates(vendored: Path) -> dict[Path, str]:
     return {vendored / f"{name}-{version}": licence for name, version, licence in sorted(crates)}
 
 
+def mit_licence(holders: str, rust: Path) -> str:
+    """Fills in the blank form that comes with a Rust toolchain."""
+    return (rust / "share/doc/rust/licenses/MIT.txt").read_text().strip().replace("<year> <copyright holders>", holders)
+
+
+def licence_texts(crate: Path, licence: str, rust: Path) -> list[str]:
+    files = [file for file in sorted(crate.iterdir()) if file.is_file() and LICENCE_FILE.match(file.name)]
+    if files:
+        return [file.read_text().strip() for file in files]
+    # iced-x86 is published with no licence file, and names its holders in each source file.
+    holders = re.search(r"Copyright \(C\) (.+)", (crate / "src/lib.rs").read_text())
+    if licence != "MIT" or not holders:
+        sys.exit(f"dist: {crate.name} has no licence file; teach scripts/notices.py where its notice is")
+    return [mit_licence(holders[1], rust)]
+
+
 def third_party_notices(vendored: Path, rust: Path) -> str:
     """Returns the list of linked crates, and then each licence text once, with the names of all that have it."""
     crates = linked_crates(vendored)
     owners = defaultdict(list)
-    for crate in crates:
-        for file in sorted(crate.iterdir()):
-            if file.is_file() and LICENCE_FILE.match(file.name):
-                owners[file.read_text().strip()].append(crate.name)
-    blank_mit = (rust / "share/doc/rust/licenses/MIT.txt").read_text().strip()
-    rusts_mit = blank_mit.replace("<year> <copyright holders>", "The Rust Project Developers")
-    owners[rusts_mit].append("Rust's standard library")
+    for crate, licence in crates.items():
+        for text in licence_texts(crate, licence, rust):
+            owners[text].append(crate.name)
+    owners[mit_licence("The Rust Project Developers", rust)].append("Rust's standard library")
     owners[Path("/usr/share/doc/libc6/copyright").read_text().strip()].append("The GNU C Library")
 
     listed = "".join(f"  {crate.name}: {licence}\n" for crate, licence in crates.items())
