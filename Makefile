@@ -58,6 +58,7 @@ lint-workflows:
 bench: build bench-packages
 	@[ -x target/memray/bin/memray ] || { /usr/bin/python3 -m venv target/memray && target/memray/bin/pip install --quiet memray; }
 	scripts/benchmark
+	scripts/benchmark-options
 	scripts/benchmark-analyses
 	scripts/scale
 
@@ -68,8 +69,8 @@ build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
 bench-packages:
-	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-pytest python3-venv ripgrep time \
-		xz-utils zlib1g-dev
+	@scripts/install-packages $(BENCH_PACKAGES) bzip2 ffmpeg golang-go heaptrack jq lua5.4 python3-pytest python3-toolz python3-venv \
+		ripgrep time xz-utils zlib1g-dev
 
 page-tools: $(PAGE_TOOLS)/tsc
 

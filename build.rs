@@ -1,8 +1,15 @@
 //! Compiles the C in src/cpu/unicorn against the private headers of the Unicorn that was just built.
 
+#[path = "build/patch.rs"]
+mod patch;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
+
+const SOURCES: &str = "src/cpu/unicorn";
+/// These are for an x86-64 Linux host alone.
+const NATIVE_SOURCES: &str = "src/cpu/unicorn/native";
 
 /// Turns the list in `shared_with_c.rs` into assertions in C.
 macro_rules! shared_with_c {
@@ -44,23 +51,24 @@ fn write_layout_checks() -> PathBuf {
     directory
 }
 
-fn main() {
-    let source_named = |name| format!("src/cpu/unicorn/{name}");
-    let sources = [
-        "blocks.c",
-        "engine.c",
-        "entries.c",
-        "exits.c",
-        "host_frames.c",
-        "instructions.c",
-        "jumps.c",
-        "lookups.c",
-        "tlb.c",
-    ]
-    .map(source_named);
-    for path in sources.iter().chain(&["engine.h", "ops.h"].map(source_named)) {
-        println!("cargo::rerun-if-changed={path}");
+/// Writes `patched_tcg.c` into `directory`.
+fn write_patched_code_generator(unicorn: &Path, directory: &Path) -> Result<(), String> {
+    let original = fs::read_to_string(unicorn.join("qemu/tcg/tcg.c")).map_err(|error| error.to_string())?;
+    fs::write(directory.join("patched_tcg.c"), patch::apply(original)?).map_err(|error| error.to_string())
+}
+
+fn sources_in(directory: &str, extension: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).expect("the package has its sources");
+    let mut sources = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+    sources.retain(|path| path.extension().is_some_and(|own| own == extension));
+    sources.sort();
+    for path in &sources {
+        println!("cargo::rerun-if-changed={}", path.display());
     }
+    sources
+}
+
+fn main() {
     // This library has `__cxa_demangle`. In GCC's, that is one small object file, which we link statically.
     let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
     println!("cargo::rustc-link-lib={}", if is_apple { "c++abi" } else { "static:-bundle=supc++" });
@@ -83,11 +91,22 @@ fn main() {
         ["glib_compat", "include", "qemu", "qemu/include", "qemu/tcg", "qemu/target/i386", &backend];
 
     // The definitions are those of the engine's own x86-64 sources, so that struct layouts agree.
-    cc::Build::new()
-        .files(sources)
+    let generated = write_layout_checks();
+    let mut engine = cc::Build::new();
+    if backend == "qemu/tcg/i386" && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        if let Err(error) = write_patched_code_generator(&source, &generated) {
+            println!("cargo::error={error}");
+            return;
+        }
+        engine.files(sources_in(NATIVE_SOURCES, "c")).define("IS_NATIVE", None);
+    }
+    sources_in(SOURCES, "h");
+    sources_in(NATIVE_SOURCES, "h");
+    engine
+        .files(sources_in(SOURCES, "c"))
         .includes(headers.map(|directory| source.join(directory)))
         .includes([build.join("x86_64-softmmu"), build])
-        .include(write_layout_checks())
+        .include(generated)
         .flags(["-std=gnu11", "-include", "x86_64.h", "-Wall"])
         .define("NEED_CPU_H", None)
         .define("NDEBUG", None)

@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "benches/workloads"
 GUESTS = ROOT / "tests/guests"
 RELEASE = ROOT / "target/release/emumassif"
-MASSIF = "valgrind --tool=massif -q --massif-out-file=profile"
+MASSIF = "valgrind --tool=massif -q --massif-out-file=profile.%p"
 
 
 class Cost(NamedTuple):

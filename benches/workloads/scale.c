@@ -26,6 +26,12 @@ static void list(long count) {
     }
 }
 
+static struct node *recursion(long depth) {
+    struct node *volatile node = malloc(sizeof *node);
+    node->next = depth ? recursion(depth - 1) : NULL;
+    return node;
+}
+
 /* Each bit of the number chooses a function, so stacks are 41 frames deep and share few of their inner ones. */
 static void *branch(long number, int bits);
 #define BRANCH(name) \
@@ -93,5 +99,5 @@ static void libraries(long count) {
 
 int main(int argc, char **argv) {
 #define JOB(name) if (!strcmp(argv[1], #name)) name(atol(argv[2]));
-    JOB(blocks) JOB(list) JOB(branches) JOB(processes) JOB(stacks) JOB(large) JOB(steps) JOB(libraries)
+    JOB(blocks) JOB(list) JOB(recursion) JOB(branches) JOB(processes) JOB(stacks) JOB(large) JOB(steps) JOB(libraries)
 }

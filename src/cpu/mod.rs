@@ -8,10 +8,12 @@ mod interpreter;
 mod run;
 mod traps;
 mod unicorn;
+mod window;
 
 pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
 pub use traps::{Trap, Traps};
+pub use window::PATH_VARIABLE;
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 

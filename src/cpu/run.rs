@@ -10,12 +10,14 @@ use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, RE
 use super::interpreter::{Operation, OrFault};
 use super::traps::{Tail, Trap, TrappedTurn, Traps};
 use super::unicorn::{ArenaStart, Continuation, Engine, EngineExit};
+use super::window::WindowKeeper;
 use super::{Reaction, StackMovement, Watcher, decode};
 
 pub struct Cpu {
     pub(super) engine: Engine,
     arena: ArenaStart,
     pub(super) planner: Planner,
+    window: WindowKeeper,
     /// The source of the numbers that `rdrand` and `rdseed` give.
     random: RandomSource,
     warning: Option<&'static str>,
@@ -37,11 +39,12 @@ pub struct TurnLimits {
 impl Cpu {
     /// Makes the process's one CPU, for use with `memory` only.
     pub fn new(memory: &Memory, measures_stacks: bool, seed: Option<u64>) -> Result<Self, String> {
-        let (engine, arena) = Engine::open(memory, measures_stacks)?;
+        let (mut engine, arena) = Engine::open(memory, measures_stacks)?;
+        let window = WindowKeeper::new(&mut engine);
         // The seed is inverted so that these numbers are not the ones that the kernel draws.
         let random = RandomSource::new(seed.map(|seed| !seed));
         let planner = Planner::new(measures_stacks);
-        Ok(Self { engine, arena, planner, random, warning: None, traps: None, suspended: None })
+        Ok(Self { engine, arena, planner, window, random, warning: None, traps: None, suspended: None })
     }
 
     /// From now on, tells the watcher whenever a block starts at `address`.
@@ -70,12 +73,15 @@ impl Cpu {
         if let Some(traps) = self.traps.take() {
             return self.run_to_trap((context, memory), turn, watcher, traps);
         }
+        self.window.before_turn(&mut self.engine, memory);
         let (mut run, arena) = self.prepare_run(memory, turn, watcher);
         run.update_floor();
         let exit = Engine::run(&mut run, arena, context);
         let stop = run.conclude(exit, Addr(context.regs.rip));
         run.report_stack(&context.regs, 0);
-        (run.executed(), stop)
+        let executed = run.executed();
+        self.window.after_turn(executed, memory);
+        (executed, stop)
     }
 
     #[inline]

@@ -390,7 +390,7 @@ impl Profiler {
     pub fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, scene: Scene) {
         let before = self.stack_usage.total;
         if let Some(at_high_water) =
-            self.stack_usage.update(scene.thread.id, Addr(regs.rsp), movement, memory)
+            self.stack_usage.update(scene.thread.id, Addr(regs.rsp), movement, scene.now, memory)
         {
             at_high_water.deepest = scene.backtrace(memory, Cursor::new(regs));
         }
@@ -424,7 +424,7 @@ impl Profiler {
             return budget;
         }
         // Stacks move all the time, and are looked at when a turn ends. So one ends when a snapshot is due.
-        books.profile.instructions_until_due(scene.now).clamp(1, budget)
+        self.stack_usage.turn_length(books.profile.instructions_until_due(scene.now), scene.now, budget)
     }
 
     pub fn end_turn(&mut self, regs: &Registers, scene: Scene) {

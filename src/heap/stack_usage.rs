@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use emumassif_syscalls::{Addr, Memory, Pid};
 
 use crate::cpu::StackMovement;
-use crate::profile::FrameId;
+use crate::profile::{FrameId, ProgramTime};
+
+/// While the stacks stand still, a turn is at least the time for which they have done so, divided by this.
+const STILLNESS_PER_TURN: u64 = 64;
 
 /// This is more than any stack holds, and small enough for sums.
 const MOST_USAGE: u64 = 1 << 40;
@@ -57,6 +60,8 @@ impl ThreadStack {
 pub struct StackUsage {
     pub threads: BTreeMap<Pid, ThreadStack>,
     pub total: u64,
+    /// The count of instructions at which the total was last seen to change.
+    changed_at: u64,
 }
 
 impl StackUsage {
@@ -66,17 +71,29 @@ impl StackUsage {
         thread: Pid,
         pointer: Addr,
         movement: StackMovement,
+        now: ProgramTime,
         memory: &Memory,
     ) -> Option<&mut ThreadStack> {
         let stack = self.threads.entry(thread).or_insert_with(|| ThreadStack::new(pointer));
-        self.total -= stack.usage();
+        let before = stack.usage();
         stack.follow(pointer, movement, memory);
+        if stack.usage() != before {
+            self.changed_at = now.instructions;
+        }
+        self.total -= before;
         self.total += stack.usage();
         if stack.usage() <= stack.high_water {
             return None;
         }
         stack.high_water = stack.usage();
         Some(stack)
+    }
+
+    /// How long a turn may be, if a snapshot is due after `until_due` instructions. A snapshot waits for a change, so the
+    /// turns grow while there is none.
+    pub fn turn_length(&self, until_due: u64, now: ProgramTime, budget: u64) -> u64 {
+        let stillness = now.instructions.saturating_sub(self.changed_at);
+        until_due.max(stillness / STILLNESS_PER_TURN).clamp(1, budget)
     }
 
     /// How low a thread's stack pointer can go without a new high-water mark, or using more than `headroom`.

@@ -11,6 +11,7 @@ use emumassif_syscalls::{Config, Kernel, OwnFiles, Sysroot};
 
 use super::SetupError;
 use crate::analyses::tests::Harness;
+use crate::cpu::PATH_VARIABLE;
 use crate::files::leftovers::{self, PrivateDirectory};
 use crate::glob::glob_matches;
 use crate::image::Image;
@@ -187,7 +188,8 @@ fn virtual_environment(program: &Path) -> Option<PathBuf> {
 }
 
 fn inherited() -> impl Iterator<Item = (OsString, OsString)> {
-    std::env::vars_os().filter(|(name, _)| name != RUN_VARIABLE && name != SUITE_VARIABLE)
+    std::env::vars_os()
+        .filter(|(name, _)| ![RUN_VARIABLE, SUITE_VARIABLE, PATH_VARIABLE].iter().any(|ours| name == ours))
 }
 
 fn environment(options: &Options, python_environment: Option<&Path>) -> Vec<(OsString, OsString)> {

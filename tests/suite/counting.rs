@@ -1,20 +1,23 @@
 //! Instruction counts against Valgrind's Lackey.
 
-use crate::harness::{Scratch, number_after};
+use crate::harness::{MEMORY_PATHS, Scratch, number_after};
 
 /// `uncounted` is the number of instructions that fault, which Lackey counts though they never complete.
 fn assert_count_equals_lackeys(define: &str, uncounted: u64) {
     let scratch = Scratch::built("cpu", &format!("gcc -nostdlib -static -Wl,-N {define} counted.S -o guest"));
     let lackey =
         scratch.native("valgrind --tool=lackey --smc-check=all --px-default=allregs-at-each-insn ./guest");
-    for slice in [1, 2, 7, 1000, 100_000] {
-        let run = scratch.emumassif(&format!("-v --time-slice={slice} ./guest"));
-        assert_eq!(run.status, scratch.native("./guest").status);
-        assert_eq!(
-            number_after(&run.stderr, "Instructions:") + uncounted,
-            number_after(&lackey.stderr, "guest instrs:"),
-            "slice {slice}"
-        );
+    let status = scratch.native("./guest").status;
+    for path in MEMORY_PATHS {
+        for options in ["1", "2", "7", "1000", "100000", "7 --stacks=yes", "100000 --stacks=yes"] {
+            let run = scratch.emumassif_by(path, &format!("-v --time-slice={options} ./guest"));
+            assert_eq!(run.status, status);
+            assert_eq!(
+                number_after(&run.stderr, "Instructions:") + uncounted,
+                number_after(&lackey.stderr, "guest instrs:"),
+                "{path}, slice {options}"
+            );
+        }
     }
 }
 

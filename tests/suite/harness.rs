@@ -18,6 +18,7 @@ pub const EMUMASSIF: &str = env!("CARGO_BIN_EXE_emumassif");
 pub const REPORT: &str = env!("CARGO_BIN_EXE_emumassif-report");
 /// The options for a guest that takes the date or secure bytes, and must repeat all the same.
 pub const PINNED: &str = "--clock=virtual --seed=0";
+pub const MEMORY_PATHS: [&str; 2] = ["window", "tlb"];
 
 /// A temporary directory, in which all of a test's commands run.
 pub struct Scratch(tempfile::TempDir);
@@ -180,6 +181,24 @@ impl Scratch {
         self.native(&format!("$EMUMASSIF --massif-out-file=out/massif.%p {line}"))
     }
 
+    /// The same, with every process taking one of the [`MEMORY_PATHS`].
+    #[track_caller]
+    pub fn emumassif_by(&self, path: &str, line: &str) -> Run {
+        self.shell(&format!(
+            "EMUMASSIF_MEMORY_PATH={path} exec $EMUMASSIF --massif-out-file=out/massif.%p {line}"
+        ))
+    }
+
+    /// Checks that both paths to memory give the same output, status and profiles, and returns the first run.
+    #[track_caller]
+    pub fn emumassif_by_both_paths(&self, line: &str) -> Run {
+        let [first, second] = MEMORY_PATHS.map(|path| self.emumassif_by(path, line));
+        assert_same_lines(&first.stdout, &second.stdout, "between the paths' outputs");
+        assert_eq!(first.status, second.status, "{}{}", first.stderr, second.stderr);
+        assert_same_lines(&first.profiles.concat(), &second.profiles.concat(), "between the paths' profiles");
+        first
+    }
+
     #[track_caller]
     pub fn report(&self, line: &str) -> Run {
         self.native(&format!("{REPORT} {line}"))
@@ -192,26 +211,33 @@ impl Scratch {
         run
     }
 
-    /// Checks that a command behaves under the profiler as it does natively, and returns the profiled run.
-    #[track_caller]
-    pub fn assert_native_behaviour(&self, line: &str) -> Run {
-        let native = self.native(line);
-        let emulated = self.emumassif(line);
-        assert!(!native.stdout.is_empty(), "it printed nothing natively: {}", native.stderr);
-        assert_same_lines(&native.stdout, &emulated.stdout, &emulated.stderr);
-        assert_eq!(native.status, emulated.status, "{}", emulated.stderr);
-        emulated
-    }
-
-    /// Checks that a command behaves as it does natively, gets no warning, and gives the same profiles twice.
+    /// Checks that a command behaves under the profiler as it does natively, by both paths to memory.
     /// Returns the first profiled run.
     #[track_caller]
+    pub fn assert_native_behaviour(&self, line: &str) -> Run {
+        let [first, _] = self.compare_with_native(line);
+        first
+    }
+
+    #[track_caller]
+    fn compare_with_native(&self, line: &str) -> [Run; 2] {
+        let native = self.native(line);
+        assert!(!native.stdout.is_empty(), "it printed nothing natively: {}", native.stderr);
+        MEMORY_PATHS.map(|path| {
+            let emulated = self.emumassif_by(path, line);
+            assert_same_lines(&native.stdout, &emulated.stdout, &format!("{path}: {}", emulated.stderr));
+            assert_eq!(native.status, emulated.status, "{path}: {}", emulated.stderr);
+            emulated
+        })
+    }
+
+    /// The same, and checks that it gets no warning, and gives the same profiles by both paths.
+    #[track_caller]
     pub fn assert_like_linux(&self, line: &str) -> Run {
-        let first = self.assert_native_behaviour(line);
+        let [first, second] = self.compare_with_native(line);
         first.assert_no_warning();
         assert!(!first.profiles.is_empty(), "it wrote no profile: {}", first.stderr);
-        let second = self.emumassif(line);
-        assert_same_lines(&first.profiles.concat(), &second.profiles.concat(), "between two runs' profiles");
+        assert_same_lines(&first.profiles.concat(), &second.profiles.concat(), "between the paths' profiles");
         first
     }
 }

@@ -46,7 +46,7 @@ fn every_form_agrees_with_the_real_cpu() {
     let scratch = build_isa();
     // scripts/cross-host runs this copy.
     fs::copy(scratch.path("isa"), concat!(env!("CARGO_TARGET_TMPDIR"), "/isa")).unwrap();
-    let emulated = scratch.emumassif("-q ./isa");
+    let emulated = scratch.emumassif_by_both_paths("-q ./isa");
     assert_eq!((emulated.status, &*emulated.stderr), (0, ""));
     assert!(emulated.stdout.lines().count() > 8000);
     if host_can_judge() {
@@ -72,7 +72,7 @@ fn chains_shortcuts_and_each_processs_tlb_change_no_result() {
     let scratch = Scratch::with("cpu");
     for (guest, lines) in [("chains", 1501), ("directed", 8), ("extended", 12), ("spaces", 3)] {
         scratch.prepare(&format!("gcc -O1 -w -fno-math-errno {guest}.c -o guest -lm"));
-        let emulated = scratch.emumassif("-q ./guest");
+        let emulated = scratch.emumassif_by_both_paths("-q ./guest");
         assert_eq!((emulated.status, emulated.stdout.lines().count()), (0, lines), "{}", emulated.stderr);
         assert_same_lines(&scratch.native("./guest").stdout, &emulated.stdout, guest);
     }
@@ -86,7 +86,7 @@ fn cases(scratch: &Scratch, test: &str) -> Vec<[Vec<u64>; 3]> {
         output.lines().filter_map(|line| line.strip_prefix(label)).map(parse).collect()
     };
     let native_text = scratch.native(&format!("./isa {test}")).stdout;
-    let emulated_text = scratch.emumassif(&format!("./isa {test}")).stdout;
+    let emulated_text = scratch.emumassif_by_both_paths(&format!("./isa {test}")).stdout;
     let inputs = words(&native_text, "in ");
     let native = words(&native_text, "out ");
     let emulated = words(&emulated_text, "out ");
@@ -183,7 +183,7 @@ fn ymm_state_survives_and_faults_are_precise() {
          gcc -O1 -mavx2 -pthread ymm_state.c -o guest -L. -llanes -Wl,-z,lazy,-rpath,'$ORIGIN'",
     );
     for level in ["v2", "v3"] {
-        let run = scratch.emumassif(&format!("--cpu=x86-64-{level} ./guest"));
+        let run = scratch.emumassif_by_both_paths(&format!("--cpu=x86-64-{level} ./guest"));
         let start = "lazy binding 1111\nthread 300000\nthread 600000\nthread 900000\n\
                      signal 70, in the frame 70\nsignal 71, in the frame 70\nfork 33 33\n";
         assert!(run.stdout.starts_with(start), "{}{}", run.stdout, run.stderr);
@@ -199,7 +199,7 @@ fn libm_sees_exceptions_and_rounding_as_it_does_natively() {
     let native = scratch.native("./guest").stdout;
     assert!(native.ends_with("trapped with code 3\n"));
     for level in ["v2", "v3"] {
-        let run = scratch.emumassif(&format!("-q --cpu=x86-64-{level} ./guest"));
+        let run = scratch.emumassif_by_both_paths(&format!("-q --cpu=x86-64-{level} ./guest"));
         assert_same_lines(&native, &run.stdout, "");
         assert_eq!(run.stderr, "");
     }
@@ -230,7 +230,7 @@ fn programs_built_for_v3_give_native_output_and_massifs_peak() {
         let massif = scratch.valgrind(program);
         assert!(!native.stdout.is_empty());
         for level in ["v2", "v3"] {
-            let run = scratch.emumassif(&format!("--cpu=x86-64-{level} {program}"));
+            let run = scratch.emumassif_by_both_paths(&format!("--cpu=x86-64-{level} {program}"));
             assert_eq!(run.behaviour(), native.behaviour(), "{program}: {}", run.stderr);
             assert_eq!(peak(run.profile()), peak(massif.profile()), "{program}");
         }
@@ -272,7 +272,7 @@ fn every_leaf_describes_the_same_caches() {
                     leaf 0x80000005: empty\n\
                     leaf 0x8000001d: absent\n";
     for level in ["v2", "v3"] {
-        let run = scratch.emumassif(&format!("-q --cpu=x86-64-{level} ./guest"));
+        let run = scratch.emumassif_by_both_paths(&format!("-q --cpu=x86-64-{level} ./guest"));
         assert_same_lines(expected, &run.stdout, &run.stderr);
     }
 }
@@ -331,12 +331,12 @@ fn an_unsupported_instruction_never_runs_but_all_before_it_do() {
             "cpu",
             &format!("gcc -g -O1 -fno-builtin '-DINSTRUCTION=\"{instruction}\"' unsupported.c -o guest"),
         );
-        let run = scratch.emumassif("-q ./guest");
+        let run = scratch.emumassif_by_both_paths("-q ./guest");
         assert_eq!((run.status, run.profiles.len()), (-4, 1));
         run.assert_said(described);
         run.assert_said(
             "in use_extension is not supported, so the program gets SIGILL; build it for x86-64-v3",
         );
-        assert_eq!(scratch.emumassif("./guest catch").status, 41);
+        assert_eq!(scratch.emumassif_by_both_paths("./guest catch").status, 41);
     }
 }

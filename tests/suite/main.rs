@@ -50,3 +50,4 @@ mod sysroot;
 mod together;
 mod whole_tree;
 mod whole_tree_pages;
+mod window;

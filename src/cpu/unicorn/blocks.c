@@ -47,7 +47,10 @@ static struct step add_block(TCGContext *s, struct chain *chain, bool was_flushe
     struct step step = { 0 };
 
     /* A store into running code ends its block early, and that must not depend on how the block was entered. */
-    chain->is_careful |= callbacks.begin_block(address, chain->is_partial, was_flushed);
+    if (callbacks.begin_block(address, chain->is_partial, was_flushed)) {
+        chain->is_careful = true;
+        base->tb->cflags |= MAY_BE_REWRITTEN;
+    }
     while (base->is_jmp == DISAS_NEXT && base->num_insns - first < chain->longest_block) {
         step = callbacks.plan_step(base->pc_next);
         if (step.traits & ENDS_BEFORE)
@@ -63,8 +66,9 @@ static struct step add_block(TCGContext *s, struct chain *chain, bool was_flushe
     /* A detour's block has been counted. */
     if (!(base->tb->cflags & DETOUR)) {
         TCGOp *body = before ? QTAILQ_NEXT(before, link) : QTAILQ_FIRST(&s->ops);
+        struct entry *entry = &chain->entries[chain->entry_count++];
 
-        chain->entries[chain->entry_count++] = entries_add(s, body, address, callbacks.end_block());
+        *entry = entries_add(s, body, address, callbacks.end_block(), chain->is_careful, entry > chain->entries ? entry - 1 : NULL);
     }
     return step;
 }
@@ -102,7 +106,7 @@ static void add_blocks(TCGContext *s, struct chain *chain, bool was_flushed)
         base->is_jmp = DISAS_TOO_MANY;
     if (base->is_jmp == DISAS_NEXT) {
         store_flags_operation(s, chain->decoder);
-        exits_add_jump(s, base->tb, next);
+        exits_add_jump(s, base->tb, next, NULL);
     } else {
         chain->x86->tb_stop(base, cpu);
     }
@@ -119,6 +123,7 @@ static bool notice_flush(TCGContext *s)
     translations_made = 0;
     dropped_before = s->tb_phys_invalidate_count;
     jumps_forget();
+    links_drop_all();
     return true;
 }
 

@@ -82,6 +82,19 @@ void engine_forget_code(uint64_t offset, uint64_t length)
 {
     tb_invalidate_phys_range(uc, offset, offset + length);
     jumps_forget();
+    links_undo(offset);
+}
+
+/* Some address no longer leads to this frame. */
+void engine_forget_way_to(uint64_t frame_offset)
+{
+    jumps_forget();
+    links_undo_far(frame_offset);
+}
+
+bool engine_open_window(void)
+{
+    return window_open();
 }
 
 static void QEMU_NORETURN raise_at(int vector, uintptr_t host_pc)
@@ -184,8 +197,9 @@ const char *engine_open(void *arena, uint64_t size, uint32_t buffer_size, bool w
         .x87_values = env->fpregs,
     };
     jumps_open(size);
-    tlb_open(arena);
+    tlb_open();
     budget_variable = tcg_global_mem_new_i64(uc->tcg_ctx, uc->tcg_ctx->cpu_env, COUNTER_OFFSET, "budget");
+    pins_open(uc->tcg_ctx);
     /* We stop only between blocks, so the engine need not ask whether to after every load and store. */
     uc->no_exit_request = true;
     /* Without this hook, invalid opcodes arrive like any other exception. */
@@ -299,16 +313,21 @@ int engine_run(struct context *context)
     return stop_reason;
 }
 
-/* Tells the translate callback which instruction made the access, since RIP is only kept between blocks. */
-uint64_t engine_accessing_instruction(void)
+uint64_t engine_instruction_at(uintptr_t place)
 {
     uint64_t rip = env->eip;
     uint32_t flags_operation = env->cc_op;
     uint64_t found;
 
-    cpu_restore_state(cpu, filling_for, false);
+    cpu_restore_state(cpu, place, false);
     found = env->eip;
     env->eip = rip;
     env->cc_op = flags_operation;
     return found;
+}
+
+/* Tells the translate callback which instruction made the access, since RIP is only kept between blocks. */
+uint64_t engine_accessing_instruction(void)
+{
+    return engine_instruction_at(filling_for);
 }

@@ -2,6 +2,8 @@
    in docs/architecture.md; mod.rs declares the same interface for Rust, and shared_with_c.rs lists the layouts
    and values that both sides are checked against. */
 
+#pragma once
+
 #include "qemu/osdep.h"
 #include "cpu.h"
 #include "exec/exec-all.h"
@@ -71,6 +73,15 @@ struct callbacks {
 /* In these states of the CPU, the engine has work of its own to do after each instruction. */
 #define STEPPING_FLAGS (HF_TF_MASK | HF_RF_MASK | HF_INHIBIT_IRQ_MASK)
 
+/* The CPU has this flag, which the engine does not know, while it runs the space that has the window. So that space has
+   translations of its own. */
+#define IN_WINDOW (1 << 30)
+/* A translation has this among its `cflags`, which the engine does not know either, if a store could change its code. */
+#define MAY_BE_REWRITTEN (CF_PARALLEL << 1)
+
+/* The engine's translations call this to go on at RIP. */
+void *helper_lookup_tb_ptr(CPUX86State *env);
+
 /* There is one engine per process, so its state is global. */
 #pragma GCC visibility push(hidden)
 extern uc_engine *uc;
@@ -90,13 +101,18 @@ void QEMU_NORETURN engine_leave(enum continuation continuation);
 enum { STOPPED_BY_CALLBACK = -1, STOPPED_BY_SYSCALL = -2, STOPPED_BY_LOST_PAGE = -3, ENGINE_FAILED = -4 };
 extern int stop_reason;
 
+/* Finds the guest's instruction whose translated code ends at or holds `place`. */
+uint64_t engine_instruction_at(uintptr_t place);
+/* Drops the translations of some bytes in one frame. */
+void engine_forget_code(uint64_t offset, uint64_t length);
+
 /* In blocks.c. Drops all translations if most of them are out of date. */
 void blocks_collect_garbage(void);
 /* This is the translation that is being made, or NULL. */
 extern const TranslationBlock *translating;
 
 /* In tlb.c. mod.rs declares the rest. */
-void tlb_open(void *arena);
+void tlb_open(void);
 void tlb_forget_all(void);
 /* Says whether some page of the current space leads to a host's address. */
 bool tlb_leads_to(const void *host);
@@ -120,6 +136,8 @@ void host_frames_name_code(uint8_t *host, uint64_t frame_offset);
 /* The rest is the cache of jump targets, in jumps.c. */
 #define JUMP_SLOT_BITS 14
 #define JUMP_SLOTS (1 << JUMP_SLOT_BITS)
+/* A slot's number is the highest bits of the product of this and the address, in 32 bits. */
+#define JUMP_MULTIPLIER 0x9e3779b1u
 struct jump {
     uint64_t address;
     void *code;
@@ -130,7 +148,27 @@ void jumps_open(uint64_t arena_size);
 void jumps_forget(void);
 void jumps_note_self_modifying(uint64_t frame_offset);
 /* Translated code calls this for a target that is not in its slot. It returns the target's host code. */
-void *jumps_find(uint64_t address);
+void *jumps_find_rip(void);
 /* This does the same for a detour, given its key. */
 void *jumps_find_detour(uint64_t key);
+/* Finds or makes the translation that has these `cflags`. */
+TranslationBlock *jumps_translation(uint64_t address, uint32_t cflags);
+bool jumps_may_be_cached(const TranslationBlock *block);
 #pragma GCC visibility pop
+
+/* Packs a block as `RunningBlock` in blocks.rs does. */
+static inline uint32_t as_running(uint64_t address, int instructions)
+{
+    return (uint16_t)address | instructions << RUNNING_INSTRUCTIONS_SHIFT;
+}
+
+/* The last argument of a guest access has this bit if it goes through the window, and from the next bit up its block's
+   `running`. The engine reads only the bits below. */
+#define THROUGH_WINDOW (1ull << 32)
+#define ACCESS_RUNNING_SHIFT 33
+
+#ifdef IS_NATIVE
+#include "native/native.h"
+#else
+#include "foreign.h"
+#endif

@@ -2,8 +2,6 @@
 
 #include "ops.h"
 
-void *helper_lookup_tb_ptr(CPUX86State *env);
-
 /* The engine can link this many of a translation's exits straight to their targets. */
 #define LINKS (TB_EXIT_IDXMAX + 1)
 
@@ -24,13 +22,15 @@ void exits_begin(TCGContext *s)
     s->tcg_op_defs[INDEX_op_brcond_i64].flags = TCG_OPF_SIDE_EFFECTS | TCG_OPF_64BIT;
 }
 
-/* A loop that a chain goes round several times leaves to the same place each time. */
 static TCGLabel *side_exit_to(TCGContext *s, uint64_t target)
 {
+#ifndef IS_NATIVE
+    /* A loop that a chain goes round several times leaves to the same place each time, and links are scarce. */
     for (int i = 0; i < side_exit_count; i++) {
         if (side_exits[i].target == target)
             return side_exits[i].label;
     }
+#endif
     side_exits[side_exit_count] = (struct side_exit){ gen_new_label(s), target };
     return side_exits[side_exit_count++].label;
 }
@@ -60,16 +60,19 @@ bool exits_take_branch(TCGContext *s, TCGOp *jump, uint64_t target, uint64_t *ne
     return true;
 }
 
-/* Goes straight to `target` if its slot in the jump cache has it, and otherwise carries on. */
+/* Adds a jump through the cache of jump targets. */
 static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
 {
+#ifdef IS_NATIVE
+    tcg_gen_op1i(s, INDEX_op_goto_ptr, tcgv_i64_arg(s, target));
+#else
     TCGv_i64 slot = tcg_temp_new_i64(s);
     TCGv_i64 found = tcg_temp_new_i64(s);
     TCGLabel *missing = gen_new_label(s);
 
-    tcg_gen_shri_i64(s, slot, target, JUMP_SLOT_BITS);
-    tcg_gen_xor_i64(s, slot, slot, target);
-    tcg_gen_andi_i64(s, slot, slot, JUMP_SLOTS - 1);
+    tcg_gen_st_i64(s, target, s->cpu_env, offsetof(CPUX86State, eip));
+    tcg_gen_muli_i64(s, slot, target, JUMP_MULTIPLIER);
+    tcg_gen_extract_i64(s, slot, slot, 32 - JUMP_SLOT_BITS, JUMP_SLOT_BITS);
     tcg_gen_muli_i64(s, slot, slot, sizeof(struct jump));
     tcg_gen_addi_i64(s, slot, slot, (uintptr_t)jumps);
     tcg_gen_ld_i64(s, found, as_pointer(slot), offsetof(struct jump, address));
@@ -77,19 +80,39 @@ static void add_jump_lookup(TCGContext *s, TCGv_i64 target)
     tcg_gen_ld_i64(s, found, as_pointer(slot), offsetof(struct jump, code));
     tcg_gen_op1i(s, INDEX_op_goto_ptr, tcgv_i64_arg(s, found));
     gen_set_label(s, missing);
+    add_jump_through(s, jumps_find_rip, 0);
     tcg_temp_free_i64(s, found);
     tcg_temp_free_i64(s, slot);
+#endif
+}
+
+/* The engine never links to an instruction that reaches into the next page. */
+static bool is_near(const TranslationBlock *tb, uint64_t target)
+{
+    return target >= (tb->pc & TARGET_PAGE_MASK) && target <= last_whole_step(tb);
+}
+
+/* Adds a jump that we will link ourselves, and says whether it could. Only the engine hears of stores into code. */
+static bool add_own_link(TCGContext *s, const TranslationBlock *tb, uint64_t target, TCGLabel *label)
+{
+#ifdef IS_NATIVE
+    if (!(tb->cflags & MAY_BE_REWRITTEN) && !(tb->flags & STEPPING_FLAGS) && (is_near(tb, target) || (tb->flags & IN_WINDOW))) {
+        add_escape(s, is_near(tb, target) ? ESCAPE_NEAR_JUMP : ESCAPE_FAR_JUMP, target, label);
+        return true;
+    }
+#endif
+    return false;
 }
 
 /* Adds a jump to an address that is known now. The engine's own way to end a block that has no jump goes through
    its main loop every time. */
-void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target)
+void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target, TCGLabel *label)
 {
-    /* The engine never links to an instruction that reaches into the next page. */
-    bool is_in_page = target >= (tb->pc & TARGET_PAGE_MASK) && target <= last_whole_step(tb);
     TCGv_i64 rip;
 
-    if (is_in_page && links_used < LINKS) {
+    if (add_own_link(s, tb, target, label))
+        return;
+    if (is_near(tb, target) && links_used < LINKS) {
         tcg_gen_goto_tb(s, links_used);
         rip = tcg_const_i64(s, target);
         tcg_gen_st_i64(s, rip, s->cpu_env, offsetof(CPUX86State, eip));
@@ -97,7 +120,6 @@ void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target)
     } else {
         rip = tcg_const_i64(s, target);
         add_jump_lookup(s, rip);
-        add_jump_through(s, jumps_find, target);
     }
     tcg_temp_free_i64(s, rip);
 }
@@ -108,14 +130,18 @@ static bool is_store_to_rip(TCGContext *s, const TCGOp *op)
            op->args[HOST_ACCESS_OFFSET] == offsetof(CPUX86State, eip);
 }
 
-/* Translated code calls this where the engine would look into its own cache. */
-static void *find_rip(CPUX86State *state)
+/* Says whether a store of RIP has a constant, as that of a direct jump or call to another page does. */
+static bool stores_constant(TCGOp *store, uint64_t *value)
 {
-    return jumps_find(state->eip);
+    const TCGOp *before = QTAILQ_PREV(store, link);
+
+    *value = before->args[1];
+    return before->opc == INDEX_op_movi_i64 && before->args[0] == store->args[HOST_ACCESS_VALUE];
 }
 
-/* Puts a look into our jump cache before each call with which the engine would look into its own. */
-static void use_our_jump_cache(TCGContext *s)
+/* Puts a link, or a look into our jump cache, before each call with which the engine would look into its own. The engine
+   then drops that call, which nothing reaches. */
+static void use_our_jump_cache(TCGContext *s, const TranslationBlock *tb)
 {
     TCGv_i64 target = tcg_temp_new_i64(s);
     TCGOp *last_store = NULL;
@@ -123,6 +149,7 @@ static void use_our_jump_cache(TCGContext *s)
 
     QTAILQ_FOREACH(op, &s->ops, link) {
         TCGOp *end = tcg_last_op(s);
+        uint64_t constant;
 
         if (is_store_to_rip(s, op))
             last_store = op;
@@ -130,16 +157,19 @@ static void use_our_jump_cache(TCGContext *s)
             last_store = NULL;
         if (!is_call_to(op, helper_lookup_tb_ptr))
             continue;
-        if (last_store) {
-            /* Take the target from where RIP was set, so that the slot of a constant target is a constant. */
+        if (!last_store) {
+            tcg_gen_ld_i64(s, target, s->cpu_env, offsetof(CPUX86State, eip));
+            add_jump_lookup(s, target);
+        } else if (!stores_constant(last_store, &constant) || !add_own_link(s, tb, constant, NULL)) {
+            /* Take the target from where RIP was set, since its temporary may be used again. */
             tcg_gen_mov_i64(s, target, operand(s, last_store, HOST_ACCESS_VALUE));
             move_before(s, last_store, end);
-        } else {
-            tcg_gen_ld_i64(s, target, s->cpu_env, offsetof(CPUX86State, eip));
+            add_jump_lookup(s, target);
         }
-        add_jump_lookup(s, target);
         move_before(s, op, end);
-        *callee(op) = (TCGArg)find_rip;
+        if (last_store)
+            tcg_op_remove(s, last_store);
+        last_store = NULL;
     }
 }
 
@@ -155,10 +185,10 @@ static void count_links(TCGContext *s)
 
 void exits_finish(TCGContext *s, const TranslationBlock *tb)
 {
-    use_our_jump_cache(s);
+    use_our_jump_cache(s, tb);
     count_links(s);
     for (int i = 0; i < side_exit_count; i++) {
         gen_set_label(s, side_exits[i].label);
-        exits_add_jump(s, tb, side_exits[i].target);
+        exits_add_jump(s, tb, side_exits[i].target, side_exits[i].label);
     }
 }

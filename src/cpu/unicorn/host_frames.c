@@ -47,27 +47,27 @@ static _Unwind_Reason_Code find_translated_code(struct _Unwind_Context *frame, v
 
     if (place - (uintptr_t)uc->tcg_ctx->code_gen_buffer >= uc->tcg_ctx->code_gen_buffer_size)
         return _URC_NO_REASON;
+#ifdef IS_NATIVE
+    /* DWARF has the same numbers for these registers as the engine. */
+    for (int i = 0; i < ARRAY_SIZE(pins) && is_interrupted; i++)
+        *(uint64_t *)((uint8_t *)env + pins[i].offset) = _Unwind_GetGR(frame, pins[i].host);
+#endif
     *(uintptr_t *)found = is_interrupted ? place + GETPC_ADJ : place;
     return _URC_END_OF_STACK;
 }
 
 /* An access that misses the TLB or crosses a page calls the engine from a stub at its translation's end. Given the place
-   after that call, this finds the place after the access, which the stub passes to the engine and then jumps to. */
+   after that call, if the walk has found one, this finds the place after the access. */
 static uintptr_t place_after_access(uintptr_t in_stub)
 {
-#if defined(__x86_64__)
-    /* The place is put into RCX just before the call, which is at least this long. */
-    static const uint8_t lea_rcx[] = { 0x48, 0x8d, 0x0d };
-    const int shortest_call = 5;
-    const uint8_t *lea = (const uint8_t *)in_stub - shortest_call - sizeof(int32_t) - sizeof lea_rcx;
-
-    while (memcmp(lea, lea_rcx, sizeof lea_rcx) != 0)
-        lea--;
-    return (uintptr_t)lea + sizeof lea_rcx + sizeof(int32_t) + ldl_le_p(lea + sizeof lea_rcx);
+#if defined(IS_NATIVE)
+    return escapes_access;
 #elif defined(__aarch64__)
     const uint32_t branch_opcode = 0x05, offset_bits = 26;
     const uint32_t *branch = (const uint32_t *)in_stub;
 
+    if (!branch)
+        return 0;
     while (*branch >> offset_bits != branch_opcode)
         branch++;
     return (uintptr_t)(branch + sextract32(*branch, 0, offset_bits));
@@ -83,8 +83,6 @@ static bool restore_state(void)
     uintptr_t place = 0;
 
     _Unwind_Backtrace(find_translated_code, &place);
-    if (!place)
-        return false;
     env->eip = no_address;
     cpu_restore_state(cpu, place, true);
     if (env->eip == no_address)

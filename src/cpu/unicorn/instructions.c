@@ -84,6 +84,8 @@ static void mend(TCGContext *s, TCGOp *start, unsigned traits)
         if (is_guest_access(op)) {
             if ((traits & ALIGNED) && !has_accessed_memory)
                 require_alignment(op);
+            if ((env->hflags & IN_WINDOW) && window_suits(start->args[INSN_START_ADDRESS]))
+                op->args[GUEST_ACCESS_MEMOP] |= THROUGH_WINDOW;
             has_accessed_memory = true;
         } else if (op->opc == INDEX_op_call && (traits & ONLY_VECTORS)) {
             speed_up_vector_call(op);

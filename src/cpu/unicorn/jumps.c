@@ -4,9 +4,7 @@
 #include "engine.h"
 #include "exec/tb-hash.h"
 
-void *helper_lookup_tb_ptr(CPUX86State *env);
-
-/* An empty slot has this address, and a block that lies in one frame has it for its second. */
+/* A block that lies in one frame has this for its second. */
 #define NO_ADDRESS ((uint64_t)-1)
 
 struct jump jumps[JUMP_SLOTS];
@@ -17,30 +15,38 @@ static size_t filled_count;
    not cached, since we would not hear of it. */
 static unsigned long *self_modifying;
 
-/* Should the guest jump to NO_ADDRESS itself, the epilogue leads to the engine's main loop, which deals with it. */
-static struct jump empty_slot(void)
+/* Translated code works out the same slot. */
+static struct jump *slot_for(uint64_t key)
 {
-    return (struct jump){ NO_ADDRESS, uc->tcg_ctx->code_gen_epilogue };
+    return &jumps[(uint32_t)key * JUMP_MULTIPLIER >> (32 - JUMP_SLOT_BITS)];
+}
+
+/* Its address belongs in another slot, so no jump finds it. */
+static void empty(struct jump *slot)
+{
+    *slot = (struct jump){ .address = slot == slot_for(0) };
 }
 
 void jumps_open(uint64_t arena_size)
 {
     self_modifying = g_new0(unsigned long, BITS_TO_LONGS(arena_size >> TARGET_PAGE_BITS));
     for (size_t i = 0; i < JUMP_SLOTS; i++)
-        jumps[i] = empty_slot();
+        empty(&jumps[i]);
 }
 
 void jumps_forget(void)
 {
     while (filled_count > 0)
-        jumps[filled[--filled_count]] = empty_slot();
+        empty(&jumps[filled[--filled_count]]);
     cpu_tb_jmp_cache_clear(cpu);
 }
 
 void jumps_note_self_modifying(uint64_t frame_offset)
 {
-    if (!test_and_set_bit(frame_offset >> TARGET_PAGE_BITS, self_modifying))
+    if (!test_and_set_bit(frame_offset >> TARGET_PAGE_BITS, self_modifying)) {
         jumps_forget();
+        links_undo(frame_offset);
+    }
 }
 
 static bool may_change(tb_page_addr_t frame)
@@ -48,32 +54,26 @@ static bool may_change(tb_page_addr_t frame)
     return frame != NO_ADDRESS && test_bit(frame >> TARGET_PAGE_BITS, self_modifying);
 }
 
-static bool may_be_cached(const TranslationBlock *block)
+bool jumps_may_be_cached(const TranslationBlock *block)
 {
     return !(block->flags & STEPPING_FLAGS) && !may_change(block->page_addr[0]) && !may_change(block->page_addr[1]);
 }
 
-/* `add_jump_lookup` in exits.c works out the same slot. */
-static struct jump *slot_for(uint64_t key)
-{
-    return &jumps[(key ^ key >> JUMP_SLOT_BITS) % JUMP_SLOTS];
-}
-
 static void remember(struct jump *slot, uint64_t key, const TranslationBlock *block)
 {
-    if (!may_be_cached(block))
+    if (!jumps_may_be_cached(block))
         return;
-    if (slot->address == NO_ADDRESS)
+    if (!slot->code)
         filled[filled_count++] = slot - jumps;
     *slot = (struct jump){ key, block->tc.ptr };
 }
 
-void *jumps_find(uint64_t address)
+void *jumps_find_rip(void)
 {
+    const uint64_t address = env->eip;
     uint8_t *code;
     TranslationBlock *block;
 
-    env->eip = address;
     code = helper_lookup_tb_ptr(env);
     block = cpu->tb_jmp_cache[tb_jmp_cache_hash_func(uc, address)];
     if (block && block->tc.ptr == code)
@@ -81,26 +81,38 @@ void *jumps_find(uint64_t address)
     return code;
 }
 
+TranslationBlock *jumps_translation(uint64_t address, uint32_t cflags)
+{
+    target_ulong cs_base;
+    uint32_t flags;
+    TranslationBlock *block;
+
+    env->eip = address;
+    cflags |= (uint32_t)cpu->cluster_index << CF_CLUSTER_SHIFT;
+    cpu_get_tb_cpu_state(env, &address, &cs_base, &flags);
+    block = tb_htable_lookup(cpu, address, cs_base, flags, cflags);
+    if (!block) {
+        /* If the buffer is full, the engine empties it and goes to its main loop, which must then make a detour too. */
+        if (cflags & DETOUR)
+            cpu->cflags_next_tb = cflags;
+        block = tb_gen_code(cpu, address, cs_base, flags, cflags);
+        cpu->cflags_next_tb = -1;
+    }
+    return block;
+}
+
 void *jumps_find_detour(uint64_t key)
 {
     /* A guest that jumps to a key, as if it were an address, looks in another slot. */
     struct jump *slot = slot_for(key ^ 1);
-    uint32_t cflags = DETOUR | key >> DETOUR_LENGTH_SHIFT | (uint32_t)cpu->cluster_index << CF_CLUSTER_SHIFT;
-    target_ulong address, cs_base;
-    uint32_t flags;
-    TranslationBlock *block;
+    const uint64_t address = extract64(key, 0, DETOUR_LENGTH_SHIFT);
+    const int instructions = key >> DETOUR_LENGTH_SHIFT;
+    const TranslationBlock *block;
 
-    if (slot->address == key)
+    COUNTER->running = as_running(address, instructions);
+    if (slot->address == key && slot->code)
         return slot->code;
-    env->eip = extract64(key, 0, DETOUR_LENGTH_SHIFT);
-    cpu_get_tb_cpu_state(env, &address, &cs_base, &flags);
-    block = tb_htable_lookup(cpu, address, cs_base, flags, cflags);
-    if (!block) {
-        /* If the buffer is full, the engine empties it and goes to its main loop, which must then make the detour. */
-        cpu->cflags_next_tb = cflags;
-        block = tb_gen_code(cpu, address, cs_base, flags, cflags);
-        cpu->cflags_next_tb = -1;
-    }
+    block = jumps_translation(address, DETOUR | instructions);
     remember(slot, key, block);
     return block->tc.ptr;
 }

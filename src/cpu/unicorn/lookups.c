@@ -24,7 +24,7 @@ struct group {
     /* This is the first member's address. The other places here are relative to it. */
     struct value address;
     int64_t start, end, aligned_place;
-    bool writes, is_aligned, is_closed;
+    bool writes, is_aligned, is_closed, uses_window;
     /* These say where the detour starts, and how many instructions it has. */
     const TCGOp *instruction;
     int instructions_left, block;
@@ -93,11 +93,6 @@ static struct value combine(TCGOpcode operation, struct value left, struct value
     return (struct value){ base_of_term(operation, left.base, right.offset), left.offset << right.offset };
 }
 
-static int output_count(TCGContext *s, const TCGOp *op)
-{
-    return op->opc == INDEX_op_call ? TCGOP_CALLO(op) : s->tcg_op_defs[op->opc].nb_oargs;
-}
-
 static void follow_values(TCGContext *s, TCGOp *op)
 {
     switch (op->opc) {
@@ -155,6 +150,8 @@ static bool join(struct group *group, TCGOp *access, struct value address, int b
 
     if (group->is_closed || group->size == MOST_MEMBERS || address.base != group->address.base)
         return false;
+    if (group->size > 0 && group->uses_window != uses_window(access))
+        return false;
     if (place < -WIDEST_GROUP || place > WIDEST_GROUP)
         return false;
     start = MIN(group->start, place);
@@ -168,6 +165,7 @@ static bool join(struct group *group, TCGOp *access, struct value address, int b
     if (is_aligned && group->is_aligned && (place - group->aligned_place) % VECTOR_ALIGNMENT != 0)
         return false;
 
+    group->uses_window = uses_window(access);
     group->start = start;
     group->end = end;
     group->writes |= is_guest_store(access);
@@ -269,6 +267,27 @@ static void find_groups(TCGContext *s, const uint8_t *left)
     }
 }
 
+#ifdef IS_NATIVE
+/* Does what `add_guard` does, by the window's limits. */
+static TCGv_i64 add_window_guard(TCGContext *s, const struct group *group, TCGLabel *detour)
+{
+    TCGv_i64 address = operand(s, group->members[0].op, GUEST_ACCESS_ADDRESS);
+    struct window_guard *guard = tcg_malloc(s, sizeof *guard);
+    TCGv_i64 host = tcg_temp_new_i64(s);
+
+    *guard = (struct window_guard){ group->start, MAX(group->start, group->end - WIDEST_ACCESS), group->writes, detour };
+    if (group->is_aligned) {
+        tcg_gen_addi_i64(s, host, address, group->aligned_place);
+        tcg_gen_andi_i64(s, host, host, VECTOR_ALIGNMENT - 1);
+        tcg_gen_brcondi_i64(s, TCG_COND_NE, host, 0, detour);
+    }
+    tcg_gen_op4(s, INDEX_op_qemu_st_i64, tcgv_i64_arg(s, address), tcgv_i64_arg(s, address), GUARD_MARK, (TCGArg)guard);
+    detour->refs++;
+    tcg_gen_mov_i64(s, host, address);
+    return host;
+}
+#endif
+
 /* Branches to `detour` unless the TLB lets the group go ahead, and returns the host's address of its first member. */
 static TCGv_i64 add_guard(TCGContext *s, const struct group *group, TCGLabel *detour)
 {
@@ -336,10 +355,13 @@ static TCGOpcode host_access(const TCGOp *access)
 static void share_lookup(TCGContext *s, const struct group *group)
 {
     CCOp flags_operation = group->instruction->args[INSN_START_FLAGS_OPERATION];
-    uint64_t rip = group->instruction->args[INSN_START_ADDRESS];
     TCGLabel *detour = gen_new_label(s);
     TCGOp *end = tcg_last_op(s);
+#ifdef IS_NATIVE
+    TCGv_i64 host = group->uses_window ? add_window_guard(s, group, detour) : add_guard(s, group, detour);
+#else
     TCGv_i64 host = add_guard(s, group, detour);
+#endif
 
     move_before(s, group->members[0].op, end);
     for (const struct member *member = group->members; member < group->members + group->size; member++) {
@@ -350,7 +372,7 @@ static void share_lookup(TCGContext *s, const struct group *group)
     gen_set_label(s, detour);
     if (flags_operation != CC_OP_DYNAMIC)
         tcg_gen_movi_i32(s, s->cpu_cc_op, flags_operation);
-    add_jump_through(s, jumps_find_detour, rip | (uint64_t)group->instructions_left << DETOUR_LENGTH_SHIFT);
+    add_detour(s, group->instruction->args[INSN_START_ADDRESS], group->instructions_left);
 }
 
 void lookups_share(TCGContext *s, const uint8_t *left)

@@ -77,7 +77,7 @@ pub enum Continuation {
 pub struct Counter {
     /// Instructions left in this run. The last block may take it below zero.
     pub budget: i64,
-    /// The block that is running, which has been counted in full.
+    /// The block that is running, which has been counted in full. It is up to date at a call or a fault.
     pub running: RunningBlock,
     /// A block that may take RSP below this asks first. It and the next two fields only serve to measure stacks.
     pub stack_floor: Addr,
@@ -139,7 +139,18 @@ unsafe extern "C" {
     ) -> *const c_char;
     fn engine_run(context: &mut Context) -> c_int;
     fn engine_leave(continuation: Continuation) -> !;
-    fn tlb_remember_page(address: Addr, grant: u64, host: *mut u8);
+    fn tlb_remember_page(
+        address: Addr,
+        allowed: u32,
+        arena_offset: u64,
+        bytes: *mut u8,
+        is_host_frame: bool,
+        is_in_window: bool,
+    );
+    safe fn engine_open_window() -> bool;
+    safe fn tlb_give_window(space: SpaceId);
+    safe fn tlb_forget_page_everywhere(address: Addr);
+    safe fn engine_forget_way_to(arena_offset: u64);
     safe fn host_frames_rescue(address: *mut c_void);
     safe fn blocks_keep_accesses_in_order();
     safe fn tlb_enter_space(space: SpaceId);
@@ -343,8 +354,14 @@ impl Engine {
         if stale.is_empty() {
             return;
         }
-        for frame in stale.code.drain(..) {
-            engine_forget_code(frame.offset(), PAGE_SIZE);
+        for offset in stale.code.drain(..) {
+            engine_forget_code(offset, PAGE_SIZE);
+        }
+        for offset in stale.ways_to_code.drain(..) {
+            engine_forget_way_to(offset);
+        }
+        for page in stale.moved_pages.drain(..) {
+            tlb_forget_page_everywhere(page);
         }
         if std::mem::take(&mut stale.all_pages) {
             tlb_forget_all();
@@ -365,6 +382,17 @@ impl Engine {
         blocks_keep_accesses_in_order();
     }
 
+    /// Says whether this host can have a window.
+    pub fn open_window(&mut self) -> bool {
+        engine_open_window()
+    }
+
+    /// Gives the window to the current space. Call between runs.
+    pub fn take_window(&mut self, memory: &mut Memory) {
+        memory.take_window();
+        tlb_give_window(memory.current());
+    }
+
     /// Readies the engine to run in the space that is current in `memory`.
     pub fn enter_space(&mut self, memory: &mut Memory) {
         self.forget_stale(memory);
@@ -374,14 +402,14 @@ impl Engine {
     /// Drops the translations that hold the byte at `address`.
     pub fn forget_code_at(&mut self, memory: &mut Memory, address: Addr) {
         if let Ok(grant) = memory.translate(address, Access::Execute) {
-            engine_forget_code(grant.frame.offset() + address.page_offset() as u64, 1);
+            engine_forget_code(grant.arena_offset + address.page_offset() as u64, 1);
         }
     }
 
     /// The same, without touching the page.
     pub fn forget_existing_code_at(&mut self, memory: &Memory, address: Addr) {
-        if let Some(frame) = memory.existing_frame(address) {
-            engine_forget_code(frame.offset() + address.page_offset() as u64, 1);
+        if let Some(offset) = memory.arena_offset_of(address) {
+            engine_forget_code(offset + address.page_offset() as u64, 1);
         }
     }
 }
@@ -393,9 +421,11 @@ impl CpuRun<'_> {
     /// Puts a page into the TLB.
     pub fn remember_page(&mut self, address: Addr, grant: Grant) {
         // The engine's permission bits have the values of the guest's.
-        let packed = grant.frame.offset() | u64::from(grant.allowed.bits());
+        let Grant { allowed, arena_offset, bytes, is_host_frame, is_in_window } = grant;
         // SAFETY: only `Memory` makes grants, and it has the TLB forget a page before its bytes go.
-        unsafe { tlb_remember_page(address, packed, grant.host) }
+        unsafe {
+            tlb_remember_page(address, allowed.bits(), arena_offset, bytes, is_host_frame, is_in_window)
+        }
     }
 
     /// Guest bytes, if the TLB allows `access` to them without more ado. Only callbacks may ask.

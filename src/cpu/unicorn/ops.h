@@ -64,6 +64,26 @@ static inline void add_jump_through(TCGContext *s, void *function, uint64_t argu
     tcg_temp_free_i64(s, code);
 }
 
+#ifdef IS_NATIVE
+/* `label` is the one that has just been set, if a single branch leads to it. */
+static inline void add_escape(TCGContext *s, enum escape_kind kind, uint64_t address, TCGLabel *label)
+{
+    tcg_gen_op4(s, INDEX_op_exit_tb, ESCAPE_MARK, kind, address, label_arg(label));
+}
+#endif
+
+/* Adds a jump to the rest of a block that has been counted. */
+static inline void add_detour(TCGContext *s, uint64_t address, int instructions)
+{
+    const uint64_t key = address | (uint64_t)instructions << DETOUR_LENGTH_SHIFT;
+
+#ifdef IS_NATIVE
+    add_escape(s, ESCAPE_DETOUR, key, NULL);
+#else
+    add_jump_through(s, jumps_find_detour, key);
+#endif
+}
+
 /* Ops can only be added at the end. This moves those that came after `old_end` to where they belong. */
 static inline void move_before(TCGContext *s, TCGOp *place, TCGOp *old_end)
 {
@@ -94,9 +114,19 @@ static inline bool is_call_to(TCGOp *op, void *function)
     return op->opc == INDEX_op_call && *callee(op) == (TCGArg)function;
 }
 
+static inline int output_count(TCGContext *s, const TCGOp *op)
+{
+    return op->opc == INDEX_op_call ? TCGOP_CALLO(op) : s->tcg_op_defs[op->opc].nb_oargs;
+}
+
 static inline bool is_guest_access(const TCGOp *op)
 {
     return op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64;
+}
+
+static inline bool uses_window(const TCGOp *access)
+{
+    return access->args[GUEST_ACCESS_MEMOP] & THROUGH_WINDOW;
 }
 
 static inline bool is_branch(const TCGOp *op)
@@ -133,8 +163,11 @@ static inline void store_flags_operation(TCGContext *s, struct decoder *decoder)
 /* A block that is not to run branches to its label. */
 struct entry {
     uint64_t address;
+    union summary summary;
     TCGLabel *elsewhere;
-    bool is_plain;
+    /* If stacks are measured, a plain block that would go below the floor branches here. */
+    TCGLabel *too_deep;
+    bool is_plain, may_move_stack;
 };
 
 #pragma GCC visibility push(hidden)
@@ -142,14 +175,15 @@ struct entry {
 TCGOp *instructions_add(TCGContext *s, const TranslatorOps *x86, struct decoder *decoder, struct step step);
 void instructions_recall_flags(TCGContext *s, struct decoder *decoder, TCGOp *jump);
 
-/* In entries.c. `body` is the block's first op. */
-struct entry entries_add(TCGContext *s, TCGOp *body, uint64_t address, union summary summary);
+/* In entries.c. `body` is the block's first op, and `previous` the entry of the block before it in its chain, or NULL. */
+struct entry entries_add(TCGContext *s, TCGOp *body, uint64_t address, union summary summary, bool is_careful,
+                         const struct entry *previous);
 void entries_add_way_out(TCGContext *s, struct entry entry);
 
 /* In exits.c. */
 void exits_begin(TCGContext *s);
 bool exits_take_branch(TCGContext *s, TCGOp *jump, uint64_t target, uint64_t *next);
-void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target);
+void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target, TCGLabel *label);
 void exits_finish(TCGContext *s, const TranslationBlock *tb);
 
 /* In lookups.c. `left` has, for each instruction, how many its block has from there on. */

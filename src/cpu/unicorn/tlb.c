@@ -12,6 +12,7 @@
 #define MANY_ENTRIES (1 << 15)
 /* So many cover 16 GiB, and take 256 MiB. */
 #define MOST_ENTRIES (1 << 22)
+#define NO_SPACE UINT64_MAX
 #define GROWTH 4
 #define NO_PAGE ((target_ulong)-1)
 
@@ -27,7 +28,8 @@ static struct table {
     unsigned long *is_filled;
 } tables[TABLES];
 static struct table *current = tables;
-static uint8_t *arena;
+/* This is the space that has the window. */
+static uint64_t window_space = NO_SPACE;
 
 /* The engine keeps a few evicted entries here, and swaps them back by itself. */
 static CPUTLBDesc *victims(void)
@@ -150,9 +152,8 @@ static void evict(size_t index)
     current->evictions++;
 }
 
-void tlb_open(void *given_arena)
+void tlb_open(void)
 {
-    arena = given_arena;
     if (!allocate(current, FEWEST_ENTRIES))
         abort();
     /* The engine flushes and frees only tables that it has marked here, and it never fills ours. */
@@ -160,30 +161,31 @@ void tlb_open(void *given_arena)
     lend_current();
 }
 
-/* `grant` is a frame's offset, with the PAGE_* bits that it allows. `host` is where a host frame's bytes lie, or NULL. */
-void tlb_remember_page(uint64_t address, uint64_t grant, uint8_t *host)
+/* `Grant` in the syscalls crate explains these. `allowed` has the PAGE_* bits. */
+void tlb_remember_page(uint64_t address, int allowed, uint64_t frame, uint8_t *bytes, bool is_host_frame, bool is_in_window)
 {
     uint64_t page = address & TARGET_PAGE_MASK;
-    uint64_t frame = grant & TARGET_PAGE_MASK;
     CPUTLBEntry entry = {
         .addr_read = page,
-        .addr_write = grant & PAGE_WRITE ? page : NO_PAGE,
-        .addr_code = grant & PAGE_EXEC ? page : NO_PAGE,
+        .addr_write = allowed & PAGE_WRITE ? page : NO_PAGE,
+        .addr_code = allowed & PAGE_EXEC ? page : NO_PAGE,
         .paddr = frame,
-        .addend = (uintptr_t)(host ?: arena + frame) - page,
+        .addend = (uintptr_t)bytes - page,
     };
     struct guarded_pages guarded = { NO_PAGE, NO_PAGE };
     size_t index;
 
     /* Only a page that can be executed holds code, so only its stores need the engine's check. */
-    if ((grant & PAGE_WRITE) && (grant & PAGE_EXEC)) {
+    if ((allowed & PAGE_WRITE) && (allowed & PAGE_EXEC)) {
         entry.addr_write |= TLB_NOTDIRTY;
         jumps_note_self_modifying(frame);
     }
-    if (!host)
+    if (current->space == window_space)
+        window_set_page(page, is_in_window ? allowed : 0);
+    if (!is_host_frame)
         guarded = (struct guarded_pages){ entry.addr_read, entry.addr_write };
-    else if (grant & PAGE_EXEC)
-        host_frames_name_code(host, frame);
+    else if (allowed & PAGE_EXEC)
+        host_frames_name_code(bytes, frame);
     memcpy(entry.dummy + GUARDED_PAGES_OFFSET, &guarded, sizeof guarded);
     grow_if_thrashing();
     forget_victim(page);
@@ -236,6 +238,7 @@ void tlb_enter_space(uint64_t space)
 {
     static uint64_t uses;
 
+    env->hflags = space == window_space ? env->hflags | IN_WINDOW : env->hflags & ~IN_WINDOW;
     if (current->space == space)
         return;
     current = table_of(space) ?: spare_table();
@@ -249,6 +252,7 @@ void tlb_forget_all(void)
 {
     for (struct table *table = tables; table < tables + TABLES; table++)
         empty(table);
+    window_forget_pages();
     cpu_tb_jmp_cache_clear(cpu);
 }
 
@@ -256,6 +260,8 @@ void tlb_forget_space(uint64_t space)
 {
     struct table *table = table_of(space);
 
+    if (space == window_space)
+        window_forget_pages();
     if (!table)
         return;
     empty(table);
@@ -263,14 +269,41 @@ void tlb_forget_space(uint64_t space)
     table->last_use = table == current ? table->last_use : 0;
 }
 
-void tlb_forget_page(uint64_t space, uint64_t page)
+/* Call this between runs. */
+void tlb_give_window(uint64_t space)
 {
-    struct table *table = current->space == space ? current : table_of(space);
+    window_forget_pages();
+    window_space = space;
+    /* Only a fill opens a page in the window. */
+    tlb_forget_space(space);
+    links_undo_all_far();
+    jumps_forget();
+}
 
-    if (!table)
-        return;
+static void forget_page(struct table *table, uint64_t page)
+{
     if (page_in(&table->entries[index_of(table, page)]) == page)
         memset(&table->entries[index_of(table, page)], -1, sizeof(CPUTLBEntry));
     if (table == current)
         forget_victim(page);
+}
+
+void tlb_forget_page(uint64_t space, uint64_t page)
+{
+    struct table *table = current->space == space ? current : table_of(space);
+
+    if (space == window_space)
+        window_set_page(page, 0);
+    if (table)
+        forget_page(table, page);
+}
+
+void tlb_forget_page_everywhere(uint64_t page)
+{
+    if (window_space != NO_SPACE)
+        window_set_page(page, 0);
+    for (struct table *table = tables; table < tables + TABLES; table++) {
+        if (table->entries)
+            forget_page(table, page);
+    }
 }

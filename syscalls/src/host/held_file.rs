@@ -1,7 +1,7 @@
 //! Keeps a mapped file within reach after the guest has closed it, and perhaps renamed or deleted it.
 //!
 //! A program may map far more files than it may have open. So once our own descriptors run short, a file is
-//! held by a view of all of it instead, which we call a window.
+//! held by a view of all of it instead.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub struct HeldFile(Hold);
 
 enum Hold {
     Descriptor(Descriptor),
-    Window(Window),
+    View(WholeView),
 }
 
 /// Whether a descriptor is among the first quarter of those that we may have. The rest are for open files.
@@ -37,9 +37,9 @@ impl HeldFile {
     pub fn new(fd: &HostFd, is_writable: bool) -> Result<Self, Errno> {
         let duplicate = fd.duplicate();
         if !duplicate.as_ref().is_ok_and(is_affordable)
-            && let Ok(window) = Window::new(fd, is_writable)
+            && let Ok(whole) = WholeView::new(fd, is_writable)
         {
-            return Ok(Self(Hold::Window(window)));
+            return Ok(Self(Hold::View(whole)));
         }
         Ok(Self(Hold::Descriptor(Descriptor { fd: duplicate?, is_writable, pieces: RefCell::default() })))
     }
@@ -47,15 +47,15 @@ impl HeldFile {
     pub fn is_writable(&self) -> bool {
         match &self.0 {
             Hold::Descriptor(held) => held.is_writable,
-            Hold::Window(window) => window.view.borrow().is_writable(),
+            Hold::View(whole) => whole.view.borrow().is_writable(),
         }
     }
 
-    /// A file that is held by a window shows no more changes once it has lost its name.
+    /// A file that is held by a view shows no more changes once it has lost its name.
     pub fn metadata(&self) -> Result<Metadata, Errno> {
         match &self.0 {
             Hold::Descriptor(held) => held.fd.metadata(),
-            Hold::Window(window) => Ok(window.current_metadata().unwrap_or(window.last_seen.get())),
+            Hold::View(whole) => Ok(whole.current_metadata().unwrap_or(whole.last_seen.get())),
         }
     }
 
@@ -63,7 +63,7 @@ impl HeldFile {
     pub fn path(&self) -> Option<Vec<u8>> {
         match &self.0 {
             Hold::Descriptor(held) => held.fd.path().ok(),
-            Hold::Window(window) => window.path.borrow().clone(),
+            Hold::View(whole) => whole.path.borrow().clone(),
         }
     }
 
@@ -85,9 +85,9 @@ impl HeldFile {
                 let size = held.fd.metadata()?.size;
                 if size <= offset { Ok(None) } else { held.page(offset, size).map(Some) }
             }
-            Hold::Window(window) => {
-                let is_too_short = window.current_metadata().is_some_and(|metadata| metadata.size <= offset);
-                if is_too_short { Ok(None) } else { window.page(offset).map(Some) }
+            Hold::View(whole) => {
+                let is_too_short = whole.current_metadata().is_some_and(|metadata| metadata.size <= offset);
+                if is_too_short { Ok(None) } else { whole.page(offset).map(Some) }
             }
         }
     }
@@ -105,7 +105,7 @@ impl HeldFile {
     pub fn sync(&self) -> Result<(), Errno> {
         match &self.0 {
             Hold::Descriptor(held) => held.fd.sync(),
-            Hold::Window(window) => window.view.borrow().sync(),
+            Hold::View(whole) => whole.view.borrow().sync(),
         }
     }
 
@@ -152,7 +152,7 @@ impl Descriptor {
     }
 }
 
-struct Window {
+struct WholeView {
     /// This shows the file from its start, and gives way to a longer one when the file outgrows it.
     view: RefCell<Rc<View>>,
     /// The path is forgotten once it stops leading to the file.
@@ -160,7 +160,7 @@ struct Window {
     last_seen: Cell<Metadata>,
 }
 
-impl Window {
+impl WholeView {
     fn new(fd: &HostFd, is_writable: bool) -> Result<Self, Errno> {
         let metadata = fd.metadata()?;
         let view = View::new(fd, 0, metadata.size.max(1).next_multiple_of(PAGE_SIZE), is_writable)?;

@@ -19,6 +19,7 @@ pub mod status_line;
 pub mod terminal;
 mod view;
 mod watch;
+mod window;
 
 pub use arena::Arena;
 pub use file_systems::{HostFileSystem, sync_file_systems};
@@ -41,6 +42,7 @@ pub use signals::{
     stop_self, take_signals,
 };
 pub use watch::HostEvent;
+pub use window::{WindowPage, WindowPart};
 
 use crate::abi::Errno;
 

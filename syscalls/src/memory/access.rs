@@ -235,8 +235,8 @@ impl Memory {
                 let target_frame = self.entry(target.address, Access::Write)?.frame;
                 let source_frame = self.entry(source.address, Access::Read)?.frame;
                 let first = source.address.page_offset() + target.position;
-                self.frames.forget_code(target_frame);
-                self.frames.copy(
+                self.frames.before_change(target_frame);
+                self.frames.storage.copy(
                     source_frame,
                     first..first + target.size,
                     target_frame,

@@ -24,7 +24,7 @@ impl Memory {
         if let Some(page) = self.frames.host_page_of(entry) {
             if address.page_offset() % ATOMIC_SIZE + size <= ATOMIC_SIZE {
                 let old = self.update_in_host(page, address, size, change);
-                self.frames.forget_code(entry.frame);
+                self.frames.before_change(entry.frame);
                 return old;
             }
             self.warn_of_split_update(address);

@@ -1,21 +1,13 @@
-//! Hands out the 4 KiB pieces of the arena to page tables and shared pages, and counts their references.
-
-use std::ops::Range;
+//! Hands out frames to page tables and shared pages, and counts their references. `storage` has their bytes.
 
 use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
 use super::residency::PageChanges;
+use super::storage::Storage;
 use super::{PageChange, SpaceId, Stale};
-use crate::abi::{Addr, Errno, PAGE_SIZE};
-use crate::host::{self, Arena, HostPage, LostPage};
-
-const SIZE: usize = PAGE_SIZE as usize;
-/// This many freed frames are kept for reuse before the host gets them back.
-const SPARE_LIMIT: usize = 16384;
-const SMALLEST_ARENA: usize = 16 << 20;
-/// The size of the host's huge pages, which back the arena where they can.
-const HUGE_PAGE_SIZE: u64 = 2 << 20;
+use crate::abi::{Addr, Errno};
+use crate::host::HostPage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PageFrame(pub(super) u32);
@@ -24,13 +16,8 @@ impl PageFrame {
     /// This frame stands for every anonymous page that was read but never written.
     pub(super) const ZERO: Self = Self(0);
 
-    /// Where the frame starts in the arena.
-    pub fn offset(self) -> u64 {
-        u64::from(self.0) * PAGE_SIZE
-    }
-
-    fn range(self) -> Range<usize> {
-        self.offset() as usize..self.offset() as usize + SIZE
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
     }
 }
 
@@ -60,13 +47,10 @@ pub(super) struct FrameState {
 }
 
 pub(super) struct PageFrames {
-    arena: Arena,
+    pub storage: Storage,
     states: Vec<FrameState>,
     pub host_pages: FxHashMap<PageFrame, HostPage>,
-    /// These frames are free, and still have their old contents.
-    spare: Vec<PageFrame>,
-    /// These frames are free, and hold zeros.
-    clean: Vec<PageFrame>,
+    unused: Vec<PageFrame>,
     /// A process that exceeds this is killed. The arena holds more, so that a syscall can finish.
     pub allowance: Allowance,
     pub stale: Stale,
@@ -76,34 +60,16 @@ pub(super) struct PageFrames {
     peak_resident: u64,
 }
 
-/// Reserves as large an arena as the host could fill, or else as it allows.
-fn reserve_arena() -> Result<Arena, Errno> {
-    // Twice the host's memory leaves room for its swap.
-    let mut wanted = (2 * host::physical_memory()).clamp(4 << 30, 1 << 43).next_power_of_two();
-    if let Some(limit) = host::address_space_limit() {
-        // Under `ulimit -v`, the profiler and the engine need the other half.
-        wanted = wanted.min(limit / 2 / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE);
-    }
-    let mut size = wanted as usize;
-    loop {
-        match Arena::reserve(size) {
-            Err(_) if size > SMALLEST_ARENA => size /= 2,
-            result => return result,
-        }
-    }
-}
-
 impl PageFrames {
     pub fn new() -> Result<Self, Errno> {
-        let arena = reserve_arena()?;
-        let capacity = (arena.len() / SIZE) as u64;
+        let storage = Storage::new()?;
+        let capacity = storage.capacity() as u64;
         let zero_frame = FrameState { references: 1, ..FrameState::default() };
         Ok(Self {
-            arena,
+            storage,
             states: vec![zero_frame],
             host_pages: FxHashMap::default(),
-            spare: Vec::new(),
-            clean: Vec::new(),
+            unused: Vec::new(),
             allowance: Allowance::new(capacity / 8 * 7),
             stale: Stale::default(),
             changes: PageChanges::default(),
@@ -112,37 +78,34 @@ impl PageFrames {
         })
     }
 
-    pub fn arena(&self) -> (*mut u8, usize) {
-        (self.arena.as_ptr(), self.arena.len())
-    }
-
-    /// A zeroed frame with one reference, unless the arena is full.
-    pub fn allocate(&mut self) -> Option<PageFrame> {
-        if let Some(frame) = self.spare.last() {
-            self.arena.bytes_mut(frame.range()).fill(0);
-        }
-        self.allocate_uncleared()
-    }
-
-    /// A spare frame comes first, with its old contents.
-    pub fn allocate_uncleared(&mut self) -> Option<PageFrame> {
-        let frame = if let Some(frame) = self.spare.pop().or_else(|| self.clean.pop()) {
+    /// A frame with one reference and the bytes of `original`, unless the arena is full.
+    fn create(&mut self, original: PageFrame, in_window: Option<Addr>) -> Option<PageFrame> {
+        let frame = if let Some(frame) = self.unused.pop() {
             frame
-        } else if self.states.len() < self.arena.len() / SIZE {
+        } else if self.states.len() < self.storage.capacity() {
             self.states.push(FrameState::default());
             PageFrame(self.states.len() as u32 - 1)
         } else {
             return None;
         };
         *self.state_mut(frame) = FrameState { references: 1, ..FrameState::default() };
+        self.storage.create(frame, original, in_window, &mut self.stale);
         Some(frame)
+    }
+
+    fn destroy(&mut self, frame: PageFrame) {
+        self.storage.destroy(frame);
+        self.unused.push(frame);
+    }
+
+    /// A zeroed frame.
+    pub fn allocate(&mut self) -> Option<PageFrame> {
+        self.create(PageFrame::ZERO, None)
     }
 
     /// A zeroed frame that counts towards the limit.
     pub fn allocate_anonymous(&mut self) -> Option<PageFrame> {
-        let frame = self.allocate()?;
-        self.charge(frame);
-        Some(frame)
+        self.duplicate(PageFrame::ZERO, None)
     }
 
     fn charge(&mut self, frame: PageFrame) {
@@ -150,22 +113,11 @@ impl PageFrames {
         self.allowance.charge(1);
     }
 
-    /// Makes a copy for a process to write to.
-    pub fn duplicate(&mut self, original: PageFrame) -> Option<PageFrame> {
-        if original == PageFrame::ZERO {
-            return self.allocate_anonymous();
-        }
-        let copy = self.allocate_uncleared()?;
+    /// Makes a copy for a process to write to. `in_window` is its page if that process has the window.
+    pub fn duplicate(&mut self, original: PageFrame, in_window: Option<Addr>) -> Option<PageFrame> {
+        let copy = self.create(original, in_window)?;
         self.charge(copy);
-        self.copy(original, 0..SIZE, copy, 0);
         Some(copy)
-    }
-
-    pub fn copy(&mut self, from: PageFrame, bytes: Range<usize>, to: PageFrame, at: usize) {
-        let start = from.offset() as usize;
-        let source = start + bytes.start..start + bytes.end;
-        let whole_arena = self.arena.bytes_mut(0..self.arena.len());
-        whole_arena.copy_within(source, to.offset() as usize + at);
     }
 
     pub fn retain(&mut self, frame: PageFrame) {
@@ -182,7 +134,7 @@ impl PageFrames {
         self.state_mut(frame).references -= 1;
         if self.state(frame).references == 0 {
             if std::mem::take(&mut self.state_mut(frame).code) {
-                self.stale.code.push(frame);
+                self.stale.code.extend(self.storage.arena_offset(frame));
             }
             match self.state(frame).contents {
                 Contents::Copy => {}
@@ -194,7 +146,7 @@ impl PageFrames {
                 self.changes.record(SpaceId::EMPTY, PageChange::FrameFreed(frame));
             }
             if self.state(frame).pins == 0 {
-                self.spare.push(frame);
+                self.destroy(frame);
             }
         }
     }
@@ -205,9 +157,9 @@ impl PageFrames {
         self.state_mut(frame).contents = Contents::Copy;
         if let Some(page) = self.host_pages.remove(&frame)
             && self.state(frame).pins > 0
-            && page.read(0, self.arena.bytes_mut(frame.range())).is_err()
+            && page.read(0, self.storage.bytes_mut(frame)).is_err()
         {
-            self.arena.bytes_mut(frame.range()).fill(0);
+            self.storage.bytes_mut(frame).fill(0);
         }
     }
 
@@ -224,7 +176,7 @@ impl PageFrames {
         let state = self.state_mut(frame);
         state.pins -= 1;
         if state.pins == 0 && state.references == 0 {
-            self.spare.push(frame);
+            self.destroy(frame);
         }
     }
 
@@ -242,20 +194,8 @@ impl PageFrames {
         self.peak_resident
     }
 
-    /// Returns freed frames to the host, once there are enough to be worth it.
     pub fn trim(&mut self) {
-        if self.spare.len() >= SPARE_LIMIT {
-            self.give_back_spare();
-        }
-    }
-
-    pub fn give_back_spare(&mut self) {
-        self.spare.sort_unstable();
-        for run in self.spare.chunk_by(|first, next| first.0 + 1 == next.0) {
-            self.arena.discard(run[0].range().start..run[run.len() - 1].range().end);
-        }
-        // The frames are stacked in reverse, so that they are handed out upwards again.
-        self.clean.extend(self.spare.drain(..).rev());
+        self.storage.trim();
     }
 
     /// Whether only one page leads to the frame, which may then be written in place.
@@ -285,14 +225,15 @@ impl PageFrames {
     /// Call before the CPU may store into a frame without checking for instructions.
     #[inline]
     pub fn mark_as_written(&mut self, frame: PageFrame) {
-        self.forget_code(frame);
+        self.before_change(frame);
         self.state_mut(frame).written = true;
     }
 
     /// Call before changing a frame in a way that the CPU will not check.
-    pub fn forget_code(&mut self, frame: PageFrame) {
+    pub fn before_change(&mut self, frame: PageFrame) {
+        self.storage.forget_copies(frame, &mut self.stale);
         if std::mem::take(&mut self.state_mut(frame).code) {
-            self.stale.code.push(frame);
+            self.stale.code.extend(self.storage.arena_offset(frame));
             // Any mapping of it must ask again before executing, so that we mark it again.
             self.stale.all_pages = true;
         }
@@ -300,29 +241,20 @@ impl PageFrames {
 
     /// Call before a page stops leading to `frame`, or changes its protection.
     pub fn forget_page(&mut self, page: Addr, frame: PageFrame) {
-        self.stale.code_has_moved |= self.state(frame).code;
+        if self.state(frame).code {
+            self.stale.ways_to_code.extend(self.storage.arena_offset(frame));
+        }
         self.stale.forget_page(page);
     }
 
-    /// Copies some of a host frame's bytes to its place in the arena.
-    #[cold]
-    pub fn copy_from_host(
-        &self,
-        page: &HostPage,
-        frame: PageFrame,
-        bytes: Range<usize>,
-    ) -> Result<(), LostPage> {
-        let start = frame.offset() as usize;
-        self.arena.refresh(start + bytes.start..start + bytes.end, page)
-    }
-
-    /// The frame's place in the arena, which for a host frame is only a copy.
+    /// For a host frame this is only a copy.
+    #[inline]
     pub fn bytes(&self, frame: PageFrame) -> &[u8] {
-        self.arena.bytes(frame.range())
+        self.storage.bytes(frame)
     }
 
     pub fn bytes_mut(&mut self, frame: PageFrame) -> &mut [u8] {
-        self.forget_code(frame);
-        self.arena.bytes_mut(frame.range())
+        self.before_change(frame);
+        self.storage.bytes_mut(frame)
     }
 }

@@ -16,6 +16,7 @@ impl PageFrames {
     pub fn share(&mut self, frame: PageFrame, page: HostPage) {
         // The CPU may know where the frame's bytes were before.
         self.stale.all_pages |= self.state(frame).references > 1;
+        self.storage.keep_out_of_window(frame, &mut self.stale);
         self.state_mut(frame).contents = Contents::Host;
         self.host_pages.insert(frame, page);
     }
@@ -35,7 +36,7 @@ impl PageFrames {
     #[inline]
     pub fn look_at(&self, entry: PageEntry, bytes: Range<usize>) -> Result<&[u8], LostPage> {
         if let Some(page) = self.host_page_of(entry) {
-            self.copy_from_host(page, entry.frame, bytes.clone())?;
+            self.storage.copy_from_host(page, entry.frame, bytes.clone())?;
         }
         Ok(&self.bytes(entry.frame)[bytes])
     }
@@ -53,7 +54,7 @@ impl PageFrames {
     pub fn write(&mut self, entry: PageEntry, at: usize, bytes: &[u8]) -> Result<(), LostPage> {
         if let Some(page) = self.host_page_of(entry) {
             let written = page.write(at, bytes);
-            self.forget_code(entry.frame);
+            self.before_change(entry.frame);
             return written;
         }
         self.bytes_mut(entry.frame)[at..at + bytes.len()].copy_from_slice(bytes);

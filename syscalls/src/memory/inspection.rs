@@ -7,13 +7,18 @@ type Page = [u8; PAGE_SIZE as usize];
 
 impl Memory {
     /// The frame that the guest has at `address`, or would get from another process that maps the same file.
-    pub fn existing_frame(&self, address: Addr) -> Option<PageFrame> {
+    fn existing_frame(&self, address: Addr) -> Option<PageFrame> {
         if let Some(entry) = self.space.table.get(address) {
             return Some(entry.frame);
         }
         let (_, mapping) = self.space.mappings.get(address)?;
         let source = mapping.source.as_ref()?;
         source.pages.existing_frame(source.page_of(address))
+    }
+
+    /// Where in the arena that frame lies, if it does, as all code does.
+    pub fn arena_offset_of(&self, address: Addr) -> Option<u64> {
+        self.frames.storage.arena_offset(self.existing_frame(address)?)
     }
 
     /// Reads up to `length` bytes, whatever their protection. It stops at the first page that is not mapped.

@@ -28,6 +28,8 @@ pub(crate) mod segments;
 mod shared;
 mod space;
 mod stale;
+mod storage;
+mod window;
 
 use std::collections::BTreeMap;
 
@@ -82,6 +84,7 @@ pub struct Memory {
     files: FileCache,
     /// The RLIMIT_AS of the process that runs, which binds the profiler's allocator too.
     address_space_limit: u64,
+    window_owner: Option<SpaceId>,
 }
 
 impl Memory {
@@ -95,17 +98,37 @@ impl Memory {
             borrowers: BTreeMap::new(),
             files: FileCache::default(),
             address_space_limit: u64::MAX,
+            window_owner: None,
         })
     }
 
-    /// The host memory that holds every frame, for the CPU to use directly.
+    /// The host memory that holds all code, and every other frame that is not in the window.
     pub fn arena(&self) -> (*mut u8, usize) {
-        self.frames.arena()
+        self.frames.storage.arena()
     }
 
     /// Gives the frames that are free back to the host.
     pub(crate) fn give_back_spare(&mut self) {
-        self.frames.give_back_spare();
+        self.frames.storage.give_back_spare();
+    }
+
+    /// The space whose pages go to their own addresses as it uses them.
+    pub fn window_owner(&self) -> Option<SpaceId> {
+        self.window_owner
+    }
+
+    pub fn take_window(&mut self) {
+        self.window_owner = Some(self.space.id);
+    }
+
+    /// About how many pages would have to move if the current space took the window, and the owner took it back.
+    pub fn window_cost(&self) -> u64 {
+        let owner = self.window_owner.map(|owner| self.space_with(owner));
+        owner.into_iter().chain([&self.space]).map(|space| space.residency.private_pages).sum()
+    }
+
+    fn owns_window(&self) -> bool {
+        self.window_owner == Some(self.space.id)
     }
 
     pub fn stale(&mut self) -> &mut Stale {
@@ -201,6 +224,7 @@ impl Memory {
             self.switch_to(SpaceId::EMPTY);
         }
         self.other_spaces.remove(&id);
+        self.window_owner.take_if(|owner| *owner == id);
         self.frames.stale.forget_space(id);
     }
 }

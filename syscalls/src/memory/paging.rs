@@ -2,7 +2,9 @@
 //!
 //! The CPU calls [`Memory::translate`] at every miss in its TLB, so this is a hot path.
 
+use super::frames::PageFrames;
 use super::page_table::{PageEntry, Sharing};
+use super::storage::Use;
 use super::{Memory, PageChange, PageFrame};
 use crate::abi::{Access, Addr, PAGE_SIZE, Prot};
 
@@ -16,14 +18,18 @@ pub enum PageFault {
     OutOfMemory,
 }
 
-/// A page's frame, and the accesses for which the CPU need not ask again.
+/// Where a page's bytes lie, and the accesses for which the CPU need not ask again.
 #[derive(Debug, PartialEq)]
 pub struct Grant {
-    pub frame: PageFrame,
     /// With both `WRITE` and `EXEC`, the CPU must itself check each store for overwritten code.
     pub allowed: Prot,
-    /// Where the bytes of a host frame lie. For any other frame this is null, and they lie in the arena.
-    pub host: *mut u8,
+    /// The engine knows code by this. It is 0 for a frame that lies in the window.
+    pub arena_offset: u64,
+    pub bytes: *mut u8,
+    /// The bytes lie in the host's mapping of a file, which may lose them.
+    pub is_host_frame: bool,
+    /// The CPU may also use the bytes at the page's own address.
+    pub is_in_window: bool,
 }
 
 impl Memory {
@@ -36,10 +42,10 @@ impl Memory {
             return Err(PageFault::OutOfMemory);
         }
         let frame = entry.frame;
-        let mut host = std::ptr::null_mut();
+        let mut host = None;
         if let Some(page) = self.frames.host_page_of(entry) {
             self.try_host_page(page, address, access)?;
-            host = page.as_ptr();
+            host = Some(page.as_ptr());
         }
         let holds_code = self.frames.state(frame).code;
         let allowed = if access == Access::Execute || (holds_code && entry.prot().contains(Prot::EXEC)) {
@@ -51,7 +57,26 @@ impl Memory {
         } else {
             Prot::READ
         };
-        Ok(Grant { frame, allowed, host })
+        let state = self.frames.state(frame);
+        let is_shared = matches!(entry.sharing, Sharing::SharedFile | Sharing::SharedMemory);
+        let usage = if host.is_some() || is_shared || (state.code && entry.prot().contains(Prot::WRITE)) {
+            Use::Volatile
+        } else if state.code {
+            Use::Code
+        } else {
+            Use::Data
+        };
+        let is_owner = self.owns_window();
+        let PageFrames { storage, stale, .. } = &mut self.frames;
+        let is_in_window =
+            storage.lend(frame, address.page_start(), usage, state.references == 1, is_owner, stale);
+        Ok(Grant {
+            allowed,
+            arena_offset: storage.arena_offset(frame).unwrap_or(0),
+            bytes: host.unwrap_or_else(|| storage.pointer(frame)),
+            is_host_frame: host.is_some(),
+            is_in_window,
+        })
     }
 
     /// Whether a store by the guest could change the page at `address`, through this mapping or another.
@@ -125,7 +150,10 @@ impl Memory {
         if self.frames.look_at(entry, 0..PAGE_SIZE as usize).is_err() {
             return Err(self.on_lost_page(address));
         }
-        let frame = self.frames.duplicate(entry.frame).ok_or(PageFault::OutOfMemory)?;
+        let frame = self
+            .frames
+            .duplicate(entry.frame, self.owns_window().then_some(page))
+            .ok_or(PageFault::OutOfMemory)?;
         let copy = PageEntry::new(frame, entry.prot(), Sharing::Anonymous);
         self.frames.forget_page(page, entry.frame);
         self.frames.release(entry.frame);

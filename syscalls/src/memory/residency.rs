@@ -12,7 +12,7 @@ use crate::abi::{Addr, PAGE_SIZE};
 /// The count of one address space's resident pages.
 #[derive(Clone, Default)]
 pub(super) struct Residency {
-    private_pages: u64,
+    pub private_pages: u64,
     shared_pages: u64,
     /// The highest count before a release. It is not kept up at page faults, which are hot.
     high_water: u64,

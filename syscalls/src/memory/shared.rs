@@ -149,7 +149,7 @@ impl SharedPages {
         let host = self.host_page(page)?;
         // The file's size may be unknown, and then only an access tells.
         host.read(0, &mut [0]).or(Err(PageFault::BeyondFile))?;
-        let frame = existing.or_else(|| frames.allocate_uncleared()).ok_or(PageFault::OutOfMemory)?;
+        let frame = existing.or_else(|| frames.allocate()).ok_or(PageFault::OutOfMemory)?;
         frames.share(frame, host);
         Ok(frame)
     }
@@ -210,7 +210,7 @@ impl SharedPages {
         let Some(file) = self.file() else { return };
         for (&page, &frame) in self.frames.borrow().range(pages) {
             if frames.host_page(frame).is_some() {
-                frames.forget_code(frame);
+                frames.before_change(frame);
                 continue;
             }
             let bytes = frames.bytes_mut(frame);

@@ -139,7 +139,7 @@ impl Memory {
                     self.frames.forget_page(page, entry.frame);
                     // The CPU translates code with more care if it can rewrite itself.
                     if mapping.prot.contains(Prot::WRITE | Prot::EXEC) {
-                        self.frames.forget_code(entry.frame);
+                        self.frames.before_change(entry.frame);
                     }
                 }
                 Some(PageEntry::new(entry.frame, mapping.prot, entry.sharing))

@@ -1,6 +1,6 @@
 //! What the CPU must forget before it runs the guest again. It keeps the pages of several spaces at once.
 
-use super::{PageFrame, SpaceId};
+use super::SpaceId;
 use crate::abi::Addr;
 
 /// Beyond this many pages it is cheaper to forget a whole space.
@@ -16,17 +16,31 @@ pub struct Stale {
     pub spaces: Vec<SpaceId>,
     /// It must forget the translations of these pages.
     pub pages: Vec<(SpaceId, Addr)>,
+    /// It must forget the translations of these pages in every space.
+    pub moved_pages: Vec<Addr>,
     /// It must forget which code lies at which address.
     pub code_has_moved: bool,
-    /// It must forget the instructions that it decoded from these frames.
-    pub code: Vec<PageFrame>,
+    /// It must forget at which addresses the code lies that is at these offsets in the arena.
+    pub ways_to_code: Vec<u64>,
+    /// It must forget the instructions that it decoded from the frames at these offsets.
+    pub code: Vec<u64>,
     pub(super) current: SpaceId,
 }
 
 impl Stale {
     pub fn is_empty(&self) -> bool {
         let has_pages = self.all_pages || !self.spaces.is_empty() || !self.pages.is_empty();
-        !has_pages && !self.code_has_moved && self.code.is_empty()
+        let has_code = self.code_has_moved || !self.ways_to_code.is_empty() || !self.code.is_empty();
+        !has_pages && self.moved_pages.is_empty() && !has_code
+    }
+
+    /// A null page stands for none.
+    pub(super) fn forget_page_everywhere(&mut self, page: Addr) {
+        if self.moved_pages.len() == MOST_PAGES {
+            self.all_pages = true;
+        } else if !page.is_null() {
+            self.moved_pages.push(page);
+        }
     }
 
     pub(super) fn forget_page(&mut self, page: Addr) {

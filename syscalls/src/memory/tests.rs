@@ -41,13 +41,13 @@ fn rewriting_code_makes_it_stale() {
     let page = start..start + PAGE_SIZE;
     memory.write_bytes(start, &[0xc3]).unwrap();
     memory.change_mappings(page.clone(), |mapping| mapping.prot = Prot::READ | Prot::EXEC);
-    let frame = memory.translate(start, Access::Execute).unwrap().frame;
+    let offset = memory.translate(start, Access::Execute).unwrap().arena_offset;
     memory.change_mappings(page, |mapping| mapping.prot = Prot::READ_WRITE);
 
     assert_eq!(memory.translate(start, Access::Read).unwrap().allowed, Prot::READ);
     assert!(memory.stale().code.is_empty());
     assert_eq!(memory.translate(start, Access::Write).unwrap().allowed, Prot::READ_WRITE);
-    assert_eq!(memory.stale().code, [frame]);
+    assert_eq!(memory.stale().code, [offset]);
 }
 
 #[derive(Clone, Copy)]
