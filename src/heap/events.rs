@@ -59,6 +59,9 @@ pub trait Analysis: Any {
     /// A runtime has put some whole pages of its heap's mappings to another use.
     fn pages_repurposed(&mut self, pages: &Range<Addr>, usage: PageUse, context: &Context) {}
 
+    /// The process is about to give the contents of these pages back to the kernel, and to keep their addresses.
+    fn giving_back(&mut self, pages: &Range<Addr>, memory: &Memory, context: &Context) {}
+
     /// No process holds a frame any more.
     fn frame_freed(&mut self, frame: PageFrame) {}
 

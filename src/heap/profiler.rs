@@ -359,6 +359,12 @@ impl Profiler {
         self.enter_pages(now, |pages, entry| pages.unmap(entry, range.clone()));
     }
 
+    pub fn giving_back(&self, pages: &Range<Addr>, memory: &Memory, scene: Scene) {
+        self.tell(Interests::empty(), scene, |analysis, context| {
+            analysis.giving_back(pages, memory, context)
+        });
+    }
+
     pub fn page_changed(&mut self, change: PageChange, origin: Origin, scene: Scene) {
         if let PageChange::FrameFreed(frame) = change {
             self.account.free_frame(frame, scene.now);

@@ -52,6 +52,8 @@ pub struct ReportFrame {
     /// The function, as massif.out spells it.
     symbol: String,
     file_and_line: Option<(String, u64)>,
+    /// In a comparison of two builds, this follows the line's number and says what else the frame stands for.
+    line_remark: Option<Box<str>>,
     source_path: Option<String>,
     defined_in: Option<String>,
     object: Option<String>,
@@ -133,6 +135,7 @@ impl ReportFrame {
             address: facts.address.map(String::from),
             symbol: symbol.to_owned(),
             file_and_line: facts.file_and_line.map(|(file, line)| (file.to_owned(), line)),
+            line_remark: None,
             source_path: facts.source_path(),
             defined_in: facts.defined_in.map(String::from),
             object: facts.object.map(String::from),
@@ -150,10 +153,21 @@ impl ReportFrame {
             address: None,
             symbol: label.to_owned(),
             file_and_line: None,
+            line_remark: None,
             source_path: None,
             defined_in: None,
             object: None,
         }
+    }
+
+    /// The same call on another line of its file.
+    pub fn on_line(&self, line: u64, remark: &str) -> Self {
+        let file_and_line = self.file_and_line.as_ref().map(|(file, _)| (file.clone(), line));
+        Self { file_and_line, line_remark: Some(remark.into()), ..self.clone() }
+    }
+
+    pub fn line_remark(&self) -> &str {
+        self.line_remark.as_deref().unwrap_or_default()
     }
 
     /// It is a thread or a process. Those come after all of a stack's functions.
@@ -210,6 +224,7 @@ impl PartialEq for ByLine {
         self.0.name == other.0.name
             && self.0.place() == other.0.place()
             && self.0.defined_in == other.0.defined_in
+            && self.0.source_path == other.0.source_path
     }
 }
 

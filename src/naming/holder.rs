@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::frame::{BELOW_THRESHOLD, FramePlace, ReportFrame, UNNAMED};
-use super::library::{EXCEPTION_POOL_INITIALISER, is_named_like_a_runtime};
+use super::library::{EXCEPTION_POOL_INITIALISER, is_named_like_a_runtime, is_programs_own_library};
 use super::names::{FunctionPath, object_name};
 use super::wrappers::MemoryRole;
 use crate::profile::FrameKind;
@@ -59,7 +59,7 @@ impl Holder {
             }
         }
         match own {
-            Some(position) => Self::at(&frames, position),
+            Some(own) => Self::at(&frames, in_own_library(&frames, own).unwrap_or(own)),
             None => Self::without_named_own_code(&frames),
         }
     }
@@ -79,22 +79,35 @@ impl Holder {
         if let Some(position) = frames.iter().position(|frame| frame.kind == FrameKind::Python) {
             return Self { frame: frames[position].clone(), position, via: None };
         }
-        let last_wrapper = frames.iter().rposition(|frame| frame.role != MemoryRole::Ordinary);
-        let first = last_wrapper.map_or(0, |position| position + 1);
+        let first = after_wrappers(frames);
         if first == frames.len() {
             // `--depth` has cut the stack short of the wrapper's caller.
-            return last_wrapper.map_or(Self::stand_in(UNNAMED), |position| Self::at(frames, position));
+            return first
+                .checked_sub(1)
+                .map_or(Self::stand_in(UNNAMED), |position| Self::at(frames, position));
         }
         // Valgrind's stacks can end in words that are no addresses, and those lie in no object.
         let is_own = |frame: &ReportFrame| !frame.is_library && frame.place() != FramePlace::Unknown;
         let Some(own) = (first..frames.len()).find(|&position| is_own(&frames[position])) else {
-            return Self::in_library_code(frames, first);
+            return Self::under_false_wrapper(frames).unwrap_or_else(|| Self::in_library_code(frames, first));
         };
+        if let Some(position) = in_own_library(frames, own) {
+            return Self::at(frames, position);
+        }
         // In a stripped program, the library function that it called says more.
         if let Some(callee) = (first..own).rfind(|&position| is_telling(&frames[position])) {
             return Self::at(frames, callee);
         }
         Self::initialiser(frames).unwrap_or_else(|| Self::at(frames, own))
+    }
+
+    /// A function of the user's that only library code calls, such as a thread's, wraps nothing whatever its name.
+    fn under_false_wrapper(frames: &[Rc<ReportFrame>]) -> Option<Self> {
+        let outermost =
+            frames.iter().rposition(|frame| !frame.is_library && frame.role == MemoryRole::Wrapper)?;
+        let mut callees = after_wrappers(&frames[..outermost])..outermost;
+        let own = callees.find(|&position| !frames[position].is_library && is_telling(&frames[position]));
+        Some(Self::at(frames, own.unwrap_or(outermost)))
     }
 
     /// `first` is the position of the innermost frame beyond the wrappers.
@@ -129,6 +142,23 @@ impl Holder {
             _ => None,
         }
     }
+}
+
+/// The position of the innermost frame beyond all wrappers.
+fn after_wrappers(frames: &[Rc<ReportFrame>]) -> usize {
+    frames.iter().rposition(|frame| frame.role != MemoryRole::Ordinary).map_or(0, |position| position + 1)
+}
+
+/// An installed program may only start its own library, whose innermost function is then the one to change. `own` is
+/// the position of the program's innermost frame.
+fn in_own_library(frames: &[Rc<ReportFrame>], own: usize) -> Option<usize> {
+    let program = frames[own].object()?;
+    (after_wrappers(&frames[..own])..own).find(|&position| {
+        let frame = &frames[position];
+        frame.object().is_some_and(|library| library != program && is_programs_own_library(program, library))
+            && is_telling(frame)
+            && !is_named_like_a_runtime(&FunctionPath::of(&frame.name))
+    })
 }
 
 /// A stack's holder with its line, and then its nearest callers.
@@ -207,11 +237,15 @@ mod tests {
 
     /// Frames are separated by spaces, innermost first. Those that start with `lib:` are in a system library.
     fn charged(stack: &str) -> String {
+        charged_in("/opt/shell", "/usr/lib/libdb.so", stack)
+    }
+
+    fn charged_in(program: &str, library: &str, stack: &str) -> String {
         let frames = stack.split_whitespace().map(|word| {
             let in_library = word.strip_prefix("lib:");
             Rc::new(ReportFrame::new(FrameFacts {
                 symbol: Some(in_library.unwrap_or(word)),
-                object: Some(if in_library.is_some() { "/usr/lib/libdb.so" } else { "/opt/shell" }),
+                object: Some(if in_library.is_some() { library } else { program }),
                 is_library: in_library.is_some(),
                 ..FrameFacts::default()
             }))
@@ -228,6 +262,35 @@ mod tests {
         assert_eq!(charged("finaliser a b c xmalloc main"), "finaliser");
         assert_eq!(charged("xmalloc"), "xmalloc");
         assert_eq!(charged(""), "???");
+    }
+
+    #[test]
+    fn a_function_that_only_library_code_calls_is_no_wrapper() {
+        assert_eq!(charged("take run_with_malloc lib:invoke lib:start_thread"), "take");
+        assert_eq!(charged("xmalloc run_with_malloc lib:start_thread"), "run_with_malloc via xmalloc");
+        assert_eq!(charged("my_zalloc lib:deflate main"), "main via deflate");
+    }
+
+    #[test]
+    fn an_installed_program_is_its_own_library() {
+        for (program, library, holder) in [
+            ("/usr/bin/fetcher", "/usr/lib/libfetch.so.1", "grow"),
+            ("/usr/bin/apt-get", "/usr/lib/libapt-pkg.so.6", "grow"),
+            ("/usr/bin/mail", "/usr/lib/mail/libcore.so", "grow"),
+            ("/usr/bin/fetcher", "/usr/lib/libtoolkit.so.4", "tick"),
+            ("/usr/bin/make", "/usr/lib/libm.so.6", "tick"),
+            ("/home/me/fetcher", "/usr/lib/libfetch.so.1", "tick"),
+        ] {
+            assert_eq!(
+                charged_in(program, library, "lib:std::fill lib:grow lib:tick ???"),
+                holder,
+                "{library}"
+            );
+        }
+        assert_eq!(
+            charged_in("/usr/bin/fetcher", "/usr/lib/libfetch.so.1", "lib:grow lib:tick main"),
+            "grow"
+        );
     }
 
     #[test]

@@ -22,6 +22,17 @@ const LIBC_FUNCTIONS: [&str; 11] = [
     "strdup", "strndup", "fopen", "getdelim", "asprintf", "vasprintf", "mmap", "mremap", "brk", "sbrk", "call_init",
 ];
 
+/// The functions that start a thread, with their files. Their names alone are free for the user's own.
+const THREAD_STARTERS: [(&str, &str); 4] = [
+    ("start_thread", "pthread_create.c"),
+    ("clone", "clone.S"),
+    ("clone3", "clone3.S"),
+    ("execute_native_thread_routine", "thread.cc"),
+];
+const PROGRAM_DIRECTORIES: [&str; 3] = ["/usr/", "/bin/", "/sbin/"];
+/// A program and a library whose names share fewer letters than this do so by chance.
+const SHORTEST_SHARED_NAME: usize = 3;
+
 /// The top-level packages of Go's standard library.
 #[rustfmt::skip]
 const GO_STANDARD_LIBRARY: [&str; 45] = [
@@ -48,7 +59,31 @@ pub fn is_library(facts: &FrameFacts, function: &FunctionPath) -> bool {
     if is_placeless_go && is_named_like_gos_library(function) {
         return true;
     }
-    !facts.is_judged_by_source && is_named_like_a_runtime(function)
+    !facts.is_judged_by_source && (is_named_like_a_runtime(function) || starts_a_thread(facts, function))
+}
+
+fn starts_a_thread(facts: &FrameFacts, function: &FunctionPath) -> bool {
+    let file = facts.file_and_line.and_then(|(path, _)| path.rsplit('/').next());
+    file.is_some_and(|file| THREAD_STARTERS.contains(&(&function.path, file)))
+}
+
+/// Whether an installed program has its code in this library. It is named after the program, as `libaria2` is after
+/// `aria2c`, or lies in a directory that is.
+pub fn is_programs_own_library(program: &str, library: &str) -> bool {
+    if !PROGRAM_DIRECTORIES.iter().any(|directory| program.starts_with(directory))
+        || is_runtime_object(library)
+    {
+        return false;
+    }
+    let program = object_name(program);
+    let words = [program, object_name(library).trim_start_matches("lib")].map(first_word);
+    let [shorter, longer] = if words[0].len() <= words[1].len() { words } else { [words[1], words[0]] };
+    let is_named_alike = shorter.len() >= SHORTEST_SHARED_NAME && longer.starts_with(shorter);
+    is_named_alike || library.rsplit('/').nth(1) == Some(program)
+}
+
+fn first_word(name: &str) -> &str {
+    name.split(|character: char| !character.is_alphabetic()).next().unwrap_or_default()
 }
 
 pub fn is_runtime_object(path: &str) -> bool {

@@ -52,7 +52,7 @@ fn report_frames(id: FrameId, names: &Frames) -> Vec<Rc<ReportFrame>> {
             symbol: call.function.as_deref(),
             full_name: call.whole_name.as_deref(),
             file_and_line: file.as_deref().zip(line),
-            directory: None,
+            directory: call.source.as_ref().map(|source| source.directory.as_str()),
             defined_in: call.declared_in.as_deref(),
             object: object.as_deref(),
             is_library: names.is_library(id, call),

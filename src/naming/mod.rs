@@ -7,6 +7,7 @@ pub mod holder;
 pub mod library;
 mod live;
 pub mod names;
+pub mod paths;
 pub mod wrappers;
 
 pub use live::{FrameCache, own_function};

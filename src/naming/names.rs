@@ -3,6 +3,8 @@
 
 use std::borrow::Cow;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 /// What compilers add, after a dot, to the name of a copy that they make. A number may follow after another dot.
 const COPY_MARKS: [&str; 8] =
     ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq"];
@@ -53,6 +55,17 @@ pub fn shorten(name: &str) -> String {
     }
     // Brackets that do not pair up were not template arguments after all.
     if depth == 0 { short } else { name.to_owned() }
+}
+
+/// Shortens each name of a table, unless it would then read like another, as two instances of a template do.
+pub fn shorten_all<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let pairs = Vec::from_iter(names.map(|name| (name, shorten(name))));
+    let mut meanings: FxHashMap<&str, FxHashSet<&str>> = FxHashMap::default();
+    for (name, short) in &pairs {
+        meanings.entry(short).or_default().insert(name);
+    }
+    let chosen = pairs.iter().map(|(name, short)| if meanings[&**short].len() == 1 { short } else { *name });
+    chosen.map(String::from).collect()
 }
 
 /// A function's name without template arguments, parameters or return type.

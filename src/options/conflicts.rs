@@ -73,6 +73,7 @@ const CONFLICTS: &[Conflict] = &[
             RESIDENT,
             XTREE,
             ("--json-out-file", |o| o.json_file.is_some()),
+            ("--html-out-file", |o| o.html_file.is_some()),
         ],
         reason: "it makes each test's blocks a scope, in profiles of its own",
     },

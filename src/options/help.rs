@@ -8,7 +8,7 @@ const PURPOSE: &str = "Says what holds the memory of an x86-64 Linux program, an
 const QUESTIONS: [(&str, &str); 7] = [
     (
         "What holds the peak? With no option, the summary says",
-        "--massif-out-file --json-out-file --separate-threads",
+        "--massif-out-file --html-out-file --json-out-file --separate-threads",
     ),
     (
         "Why is it still held, and what was lost?",
@@ -35,6 +35,7 @@ const QUESTIONS: [(&str, &str); 7] = [
 
 const EXAMPLES: &str = "Examples:
   emumassif ./prog input                              what holds the peak; writes massif.out.PID
+  emumassif --html-out-file=page.html ./prog          the same, as a page to explore
   emumassif --retainers=yes ./prog                    which variables keep it
   emumassif --whole-tree=yes make -j2                 one profile for every process
   emumassif --hermetic --json-out-file=p.json ./prog  a profile for `emumassif-report check`

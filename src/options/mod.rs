@@ -61,6 +61,7 @@ pub struct Options {
     pub stack_size: Option<u64>,
     pub memory_limit: Option<u64>,
     pub json_file: Option<Pattern>,
+    pub html_file: Option<Pattern>,
     pub is_hermetic: bool,
     pub sysroot: Option<PathBuf>,
     pub debug_directories: Vec<PathBuf>,
@@ -130,6 +131,7 @@ impl Options {
             stack_size: None,
             memory_limit: None,
             json_file: None,
+            html_file: None,
             is_hermetic: false,
             sysroot: std::env::var_os("EMUMASSIF_SYSROOT").filter(|path| !path.is_empty()).map(PathBuf::from),
             debug_directories: Vec::new(),
@@ -223,10 +225,16 @@ impl Options {
         }
     }
 
+    /// Whether an output is made from the JSON profile.
+    pub fn needs_json(&self) -> bool {
+        self.json_file.is_some() || self.html_file.is_some()
+    }
+
     /// The files that each profiled process writes.
     pub fn outputs(&self) -> impl Iterator<Item = &Pattern> {
         let mut outputs = vec![&self.out_file];
         outputs.extend(&self.json_file);
+        outputs.extend(&self.html_file);
         if self.analyses.xtree.is_some() {
             outputs.push(&self.xtree_file);
         }

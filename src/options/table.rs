@@ -107,6 +107,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--html-out-file=PATTERN" "also write a page to explore in a browser" => o.html_file = Some(Pattern::new(value)?);
     "--tests=DIRECTORY" "run cargo test, cargo nextest, go test, pytest or ctest, and profile each test there, for a gate" =>
         o.tests = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name a directory")?.into());
     "--scope=GLOB" "measure the peak below each function whose whole name matches; repeatable" =>

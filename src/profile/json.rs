@@ -23,6 +23,9 @@ pub struct JsonProfile {
     pub options: Vec<String>,
     pub mode: JsonMode,
     pub finished: bool,
+    /// A client asked for it while the program ran, so it is whole although it is not finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requested: bool,
     /// It is a snapshot of processes whose common past is unknown, so its peak stands for that instant.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_now: bool,
@@ -75,6 +78,11 @@ pub struct JsonProfile {
 }
 
 impl JsonProfile {
+    /// Whether it is only what was saved of a run that never got to write its profile.
+    pub fn is_cut_off(&self) -> bool {
+        !self.finished && !self.requested
+    }
+
     /// Why another run may give other figures, if it may.
     pub fn cause_of_variation(&self) -> Option<&str> {
         let cause = self.outside_influence.as_deref().or(self.real_inputs.explanation());

@@ -13,11 +13,16 @@ use crate::naming::frame::ReportFrame;
 use crate::naming::holder::Holder;
 use crate::profile::one_line;
 
+/// A spreadsheet would run a cell that starts with one of these.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
 pub struct Export<'a> {
     profile: &'a StoredProfile,
     choice: MomentChoice,
     moment: &'a Moment,
-    groups: Option<Groups>,
+    /// They are by function unless the user has chosen others.
+    groups: Groups,
+    is_grouped: bool,
 }
 
 impl<'a> Export<'a> {
@@ -26,50 +31,54 @@ impl<'a> Export<'a> {
         choice: MomentChoice,
         grouping: Option<Grouping>,
     ) -> Result<Self, String> {
-        let groups = grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?;
-        Ok(Self { profile, choice, moment: profile.moment(choice)?, groups })
+        let groups = Groups::new(&[profile], grouping.unwrap_or(Grouping::Function))?;
+        Ok(Self { profile, choice, moment: profile.moment(choice)?, groups, is_grouped: grouping.is_some() })
     }
 
     /// The format that flamegraph.pl, inferno and speedscope read.
     pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Some(groups) = self.groups_of_calls() else {
-            for stack in self.moment.stacks_in_tree_order() {
-                writeln!(out, "{} {}", fold(&stack.frames), stack.bytes)?;
-            }
-            return Ok(());
-        };
-        let mut sums: BTreeMap<String, u64> = BTreeMap::new();
+        if self.groups.grouping == Grouping::Function {
+            let mut stacks = self.moment.stacks_in_tree_order().into_iter();
+            return stacks.try_for_each(|stack| write_folded(out, self.titles(&stack.frames), stack.bytes));
+        }
+        let mut sums: BTreeMap<Vec<Rc<str>>, u64> = BTreeMap::new();
         for stack in self.moment.stacks() {
-            let sum = sums.entry(fold(&regrouped(&stack.frames, groups))).or_default();
+            let sum = sums.entry(self.groups.chain(&stack.frames).into_iter().rev().collect()).or_default();
             *sum = sum.saturating_add(stack.bytes);
         }
-        sums.iter().try_for_each(|(stack, bytes)| writeln!(out, "{stack} {bytes}"))
+        sums.into_iter().try_for_each(|(groups, bytes)| write_folded(out, groups, bytes))
     }
 
     /// A row for each stack, or else for each group.
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        if let Some(groups) = &self.groups {
-            writeln!(out, "bytes,{}", groups.grouping.noun())?;
-            let sums = groups.sums_at(self.profile, self.choice);
+        if self.is_grouped {
+            writeln!(out, "bytes,{}", self.groups.grouping.noun())?;
+            let sums = self.groups.sums_at(self.profile, self.choice);
             return sums.iter().try_for_each(|(group, bytes)| writeln!(out, "{bytes},{}", csv_cell(group)));
         }
         writeln!(out, "bytes,holder,place,stack")?;
         for stack in self.moment.stacks_in_tree_order() {
             let holder = Holder::of(stack.frames.iter().cloned()).frame;
-            let name = csv_cell(&holder.name);
+            let name = csv_cell(&self.groups.of_frame(&holder));
             let place = csv_cell(&holder.place().to_string());
-            writeln!(out, "{},{name},{place},{}", stack.bytes, csv_cell(&fold(&stack.frames)))?;
+            writeln!(
+                out,
+                "{},{name},{place},{}",
+                stack.bytes,
+                csv_cell(&joined(self.titles(&stack.frames)))
+            )?;
         }
         Ok(())
     }
 
     /// `inuse_space` is the moment. A JSON profile adds the allocations of the whole run.
     pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
-        let shown = |stack: &CallStack| match self.groups_of_calls() {
-            Some(groups) => regrouped(stack, groups),
-            None => stack.clone(),
+        let shown = |stack: &CallStack| match self.groups.grouping {
+            Grouping::Function => stack.clone(),
+            _ => regrouped(stack, &self.groups),
         };
-        let mut writer = PprofWriter::new();
+        let title = |frame: &ReportFrame| self.groups.titles.of(frame);
+        let mut writer = PprofWriter::new(&title);
         if let Some(run) = &self.profile.run {
             writer.sample_type("alloc_objects", "count");
             writer.sample_type("alloc_space", "bytes");
@@ -88,9 +97,9 @@ impl<'a> Export<'a> {
         writer.write_packed(out)
     }
 
-    /// The groups that stand in for a stack's calls. Calls are functions already.
-    fn groups_of_calls(&self) -> Option<&Groups> {
-        self.groups.as_ref().filter(|groups| groups.grouping != Grouping::Function)
+    /// Other tools add up the frames of one name, so namesakes must have their files in theirs. The outermost is first.
+    fn titles(&self, stack: &[Rc<ReportFrame>]) -> Vec<Rc<str>> {
+        stack.iter().rev().map(|frame| self.groups.titles.of(frame)).collect()
     }
 }
 
@@ -126,16 +135,18 @@ impl RetainersExport {
     }
 
     pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.0.iter().try_for_each(|(path, bytes)| writeln!(out, "{} {bytes}", fold(path)))
+        self.0.iter().try_for_each(|(path, bytes)| write_folded(out, steps(path), *bytes))
     }
 
     pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "bytes,path")?;
-        self.0.iter().try_for_each(|(path, bytes)| writeln!(out, "{bytes},{}", csv_cell(&fold(path))))
+        self.0
+            .iter()
+            .try_for_each(|(path, bytes)| writeln!(out, "{bytes},{}", csv_cell(&joined(steps(path)))))
     }
 
     pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut writer = PprofWriter::new();
+        let mut writer = PprofWriter::new(&|step| step.name.clone());
         writer.sample_type("inuse_space", "bytes");
         for (path, bytes) in &self.0 {
             writer.sample(path, &[*bytes]);
@@ -149,15 +160,38 @@ fn regrouped(stack: &[Rc<ReportFrame>], groups: &Groups) -> CallStack {
     groups.chain(stack).iter().map(|name| Rc::new(ReportFrame::stand_in(name, name, false))).collect()
 }
 
-/// Joins the names, outermost first, with semicolons, which no name may then hold.
-fn fold(stack: &[Rc<ReportFrame>]) -> String {
-    let names: Vec<String> =
-        stack.iter().rev().map(|frame| one_line(&frame.name).replace(';', ",")).collect();
-    names.join(";")
+/// The names along a retainer's path, from its root.
+fn steps(path: &[Rc<ReportFrame>]) -> Vec<Rc<str>> {
+    path.iter().rev().map(|step| step.name.clone()).collect()
 }
 
+/// Joins the names with semicolons, which no name may then hold.
+fn joined(names: impl IntoIterator<Item = Rc<str>>) -> String {
+    Vec::from_iter(names.into_iter().map(|name| one_line(&name).replace(';', ","))).join(";")
+}
+
+fn write_folded(out: &mut dyn Write, names: Vec<Rc<str>>, bytes: u64) -> io::Result<()> {
+    writeln!(out, "{} {bytes}", joined(names.into_iter().map(without_final_number)))
+}
+
+/// A flame graph tool reads two numbers at the end of a line as two runs' counts. So `rows 7` becomes `rows #7`.
+fn without_final_number(name: Rc<str>) -> Rc<str> {
+    let is_number = |word: &str| {
+        word.starts_with(|first: char| first.is_ascii_digit())
+            && word.chars().all(|character| character.is_ascii_digit() || character == '.')
+    };
+    match name.trim_end().rsplit_once(char::is_whitespace) {
+        Some((start, last)) if is_number(last) => format!("{start} #{last}").into(),
+        _ => name,
+    }
+}
+
+/// Where `;` separates cells, as it does in much of Europe, each part of a cell between two is a cell of its own.
 fn csv_cell(text: &str) -> String {
-    // A spreadsheet would run a cell that starts like a formula.
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", one_line(text).replace('"', "\"\""))
+    let guarded = |part: &str| {
+        let start = part.trim_start_matches(|character: char| character.is_whitespace() || character == '"');
+        let guard = if start.starts_with(FORMULA_STARTS) { "'" } else { "" };
+        format!("{guard}{}", part.replace('"', "\"\""))
+    };
+    format!("\"{}\"", Vec::from_iter(one_line(text).split(';').map(guarded)).join(";"))
 }

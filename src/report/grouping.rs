@@ -1,5 +1,5 @@
 //! `--by`: charges each stack to a function, a file, a package, a thread or a process. `overview`, `diff`,
-//! `export` and the page all ask here, so their rows agree.
+//! `export` and the page all ask here for each stack, and only add up what they are told, so their rows agree.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -51,13 +51,19 @@ impl Grouping {
     fn lack(self, profile: &StoredProfile) -> Option<&'static str> {
         let has = |kind| profile.frames.iter().any(|frame| frame.kind == kind);
         let has_lines = || profile.frames.iter().any(|frame| frame.source_path().is_some());
+        // A massif.out names a frame's object only where it has no line. A runtime's lines would never be charged.
+        let is_of_unknown_package = |frame: &Rc<ReportFrame>| {
+            frame.source_path().is_some() && (!frame.is_library || frame.kind == FrameKind::Python)
+        };
         match self {
             Self::File if !has_lines() => {
                 Some("names no source file; build the program with -g, or use --by=package")
             }
-            Self::Package if profile.run.is_none() => Some(
-                "is a massif.out, which does not say where a source file is from; profile with --json-out-file",
-            ),
+            Self::Package if profile.run.is_none() && profile.frames.iter().any(is_of_unknown_package) => {
+                Some(
+                    "is a massif.out, which does not say where a source file is from; profile with --json-out-file",
+                )
+            }
             Self::Thread if !has(FrameKind::Thread) => {
                 Some("does not tell threads apart; profile with --separate-threads=yes")
             }
@@ -146,7 +152,10 @@ impl Groups {
             _ if self.grouping != Grouping::Process || processes.is_empty() => return None,
             MomentChoice::Peak => |process| process.peak_bytes,
             MomentChoice::End => |process| process.at_exit_bytes,
-            MomentChoice::Snapshot(_) => return None,
+            // An empty heap is shared out in any way that the other side of a comparison is.
+            MomentChoice::Snapshot(_) => {
+                return (profile.moment(choice).ok()?.totals.heap == 0).then(Vec::new);
+            }
         };
         let label = |process: &JsonProcess| process.label().into();
         let holding = processes.iter().filter(|process| bytes_of(process) > 0);
@@ -162,7 +171,7 @@ impl Groups {
     }
 
     /// The frame whose group is charged, and its position in the stack.
-    fn charged(&self, stack: &[Rc<ReportFrame>]) -> (Rc<ReportFrame>, usize) {
+    pub(super) fn charged(&self, stack: &[Rc<ReportFrame>]) -> (Rc<ReportFrame>, usize) {
         let position = match self.grouping {
             Grouping::Function | Grouping::File => {
                 let holder = Holder::of(stack.iter().cloned());

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::section::{RowLimit, share_rows};
 use crate::naming::frame::{ByLine, FramePlace, ReportFrame};
 use crate::naming::holder::{Holder, with_via};
-use crate::naming::names::shorten;
+use crate::naming::names::{shorten, shorten_all};
+use crate::naming::paths::{PathEnds, longer_end};
 
 /// A holder on one line of its code.
 #[derive(PartialEq, Eq, Hash)]
@@ -40,7 +41,7 @@ impl HolderTable {
             _ if amount > total / 2 => "mostly ",
             _ => "partly ",
         };
-        Some(format!("{share}by {}", row.short_label()))
+        Some(format!("{share}by {}", shorten(&row.full_label())))
     }
 
     /// A line for each of the largest, with its share.
@@ -51,16 +52,8 @@ impl HolderTable {
             (Reverse(amount), row.full_label(), row.line.0.defined_in())
         });
         rows.truncate(limit.count());
-        let mut uses: FxHashMap<String, usize> = FxHashMap::default();
-        for (row, _) in &rows {
-            *uses.entry(row.short_label()).or_default() += 1;
-        }
-        let labelled = rows.iter().map(|&(row, amount)| {
-            // Two instances of a template differ only in what the short label leaves out.
-            let short = row.short_label();
-            (if uses[&short] == 1 { short } else { row.full_label() }, amount)
-        });
-        share_rows(labelled, total, limit, unit)
+        let labels = HolderRow::labels(&Vec::from_iter(rows.iter().map(|&(row, _)| row)));
+        share_rows(labels.into_iter().zip(rows.iter().map(|&(_, amount)| amount)), total, limit, unit)
     }
 }
 
@@ -70,23 +63,45 @@ impl HolderRow {
         Self { line: ByLine(frame), via }
     }
 
-    /// Template arguments are left out.
-    pub fn short_label(&self) -> String {
-        self.label(&shorten(&self.line.0.name))
-    }
-
-    pub fn full_label(&self) -> String {
-        self.label(&self.line.0.name)
-    }
-
-    fn label(&self, name: &str) -> String {
-        let frame = &self.line.0;
-        let name = with_via(name, self.via.as_deref());
-        match frame.place() {
-            FramePlace::Unknown => name,
-            // The name of such a frame already says which object it is in.
-            FramePlace::Object(_) if !frame.is_named() => name,
-            place => format!("{name} ({place})"),
+    /// The labels of one table's rows. Each is as short as it can be without reading like another.
+    pub fn labels(rows: &[&Self]) -> Vec<String> {
+        let mut alike: FxHashMap<String, Vec<usize>> = FxHashMap::default();
+        for (index, row) in rows.iter().enumerate() {
+            alike.entry(row.full_label()).or_default().push(index);
         }
+        let mut labels = vec![String::new(); rows.len()];
+        for indices in alike.values() {
+            let path = |index: usize| rows[index].line.0.source_path().unwrap_or_default();
+            let mut ends = PathEnds::default();
+            ends.tell_apart(indices.iter().map(|&index| path(index)));
+            for &index in indices {
+                let HolderRow { line: ByLine(frame), via } = rows[index];
+                labels[index] =
+                    label(&frame.name, via.as_deref(), &place_text(frame, &ends.end_of(path(index))));
+            }
+        }
+        shorten_all(labels.iter().map(String::as_str))
+    }
+
+    fn full_label(&self) -> String {
+        label(&self.line.0.name, self.via.as_deref(), &place_text(&self.line.0, ""))
+    }
+}
+
+/// As in `load via xmalloc (db.c:9)`.
+pub fn label(name: &str, via: Option<&str>, place: &str) -> String {
+    let name = with_via(name, via);
+    if place.is_empty() { name } else { format!("{name} ({place})") }
+}
+
+/// Where a frame is. `path_end` replaces its file's name if it has more of the same path.
+pub fn place_text(frame: &ReportFrame, path_end: &str) -> String {
+    match frame.place() {
+        FramePlace::Line(file, line) => {
+            format!("{}:{line}{}", longer_end(file, path_end), frame.line_remark())
+        }
+        // The name of such a frame already says which object it is in.
+        FramePlace::Object(_) if !frame.is_named() => String::new(),
+        place => place.to_string(),
     }
 }

@@ -28,7 +28,7 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
     let options = if json.options.is_empty() { "(none)".to_owned() } else { json.options.join(" ") };
     Ok(StoredProfile {
         name: name.to_owned(),
-        warning: (!json.finished).then(|| format!("{name} was saved before its program ended")),
+        warning: json.is_cut_off().then(|| format!("{name} was saved before its program ended")),
         descriptions: vec![format!(" {options}")],
         command: json.command.join(" "),
         time_unit: json.time_unit.clone(),

@@ -66,7 +66,8 @@ pub fn read(name: &str, text: &str) -> Result<StoredProfile, String> {
         }
     };
     let mut profile = reader.profile;
-    profile.frames = reader.frames_by_label.into_values().collect();
+    profile.frames =
+        reader.frames_by_label.into_values().chain(reader.library_copies.into_values()).collect();
     let count = profile.snapshots.len();
     if count == 0 {
         return Err("ends before its first snapshot does; copy it again".to_owned());

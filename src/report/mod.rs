@@ -17,6 +17,7 @@ mod json_reader;
 mod markdown;
 mod massif_reader;
 pub mod model;
+mod moved_lines;
 pub mod overview;
 mod package;
 mod pairing;

@@ -1,6 +1,7 @@
 //! A stored profile, whichever kind of file it came from. The two readers make it, and every report reads it.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
@@ -177,6 +178,25 @@ impl StoredProfile {
             Some(moment) if moment.is_detailed() || moment.totals.heap == 0 => Ok(moment),
             _ => Err(self.lack_of_stacks(choice)),
         }
+    }
+
+    /// The same, but a massif.out without a single tree still has its snapshots' totals.
+    pub fn moment_or_totals(&self, choice: MomentChoice) -> Result<&Moment, String> {
+        if self.run.is_some() || self.snapshots.iter().any(Moment::is_detailed) {
+            return self.moment(choice);
+        }
+        let moment = match choice {
+            MomentChoice::Peak => self.snapshots.iter().min_by_key(|snapshot| Reverse(snapshot.totals.heap)),
+            MomentChoice::Snapshot(number) => Some(self.snapshot(number)?),
+            MomentChoice::End => self.end(),
+        };
+        moment.ok_or_else(|| self.lack_of_stacks(choice))
+    }
+
+    /// The first snapshot at which the threads' stacks were largest, if they were measured.
+    pub fn peak_of_stacks(&self) -> Option<&Moment> {
+        let measured = self.snapshots.iter().filter(|snapshot| snapshot.totals.stacks > 0);
+        measured.min_by_key(|snapshot| Reverse(snapshot.totals.stacks))
     }
 
     /// The end, whether or not it has its call stacks.

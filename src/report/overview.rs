@@ -11,6 +11,8 @@ const GRAPH_WIDTH: usize = 72;
 const GRAPH_HEIGHT: usize = 8;
 /// How many holders are listed for the chosen moment.
 const MAIN_ROWS: usize = 8;
+const NO_TREE: &str =
+    "  The file has no call stacks; profile the program again with --detailed-freq=1 to see the holders";
 const BOLD_CYAN: &str = "\x1b[1;36m";
 const PLAIN: &str = "\x1b[0m";
 
@@ -29,14 +31,18 @@ pub fn overview(
     views: &[AnalysisView],
 ) -> Result<String, String> {
     let choice = profile.known_moment(layout.moment);
-    let moment = profile.moment(choice)?;
+    let moment = profile.moment_or_totals(choice)?;
     let tables = Tables {
         groups: layout.grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?,
         main_limit: layout.top.map_or(RowLimit::Notable(MAIN_ROWS), RowLimit::Top),
         minor_limit: layout.top.map_or(RowLimit::Notable(MINOR_ROWS), RowLimit::Top),
     };
     let heading = heading(profile, choice, moment);
-    let rows = tables.chosen(profile, choice, tables.main_limit);
+    let rows = if moment.is_detailed() || moment.totals.heap == 0 {
+        tables.chosen(profile, choice, tables.main_limit)
+    } else {
+        vec![NO_TREE.to_owned()]
+    };
     let mut sections = vec![Section::new(heading, rows)];
     if choice != MomentChoice::End {
         sections.extend(end_section(profile, &tables));
@@ -68,18 +74,27 @@ fn heading(profile: &StoredProfile, choice: MomentChoice, moment: &Moment) -> St
     let title = match (choice, &profile.run) {
         // The file does not record the overhead at its end.
         (MomentChoice::End, Some(run)) => return end_heading(run),
+        (MomentChoice::Peak, _) if !moment.is_detailed() => "No peak is marked. Largest snapshot".to_owned(),
         (MomentChoice::Peak, _) if !moment.is_peak => {
             "No peak is marked. Largest detailed snapshot".to_owned()
         }
         _ => choice.title(),
     };
-    format!(
-        "{title}: {} B, plus {} B of overhead, at {} {}",
-        with_commas(moment.totals.heap),
-        with_commas(moment.totals.extra),
-        with_commas(moment.time),
-        profile.time_unit
-    )
+    let when = |moment: &Moment| format!("at {} {}", with_commas(moment.time), profile.time_unit);
+    let [heap, extra, stacks] =
+        [moment.totals.heap, moment.totals.extra, moment.totals.stacks].map(with_commas);
+    let heading = format!("{title}: {heap} B, plus {extra} B of overhead");
+    match profile.peak_of_stacks() {
+        None => format!("{heading}, {}", when(moment)),
+        // The stacks have a peak of their own, which may be all that there is to see.
+        Some(deepest) if choice == MomentChoice::Peak => format!(
+            "{heading}, {}; the stacks reach {} B, {}",
+            when(moment),
+            with_commas(deepest.totals.stacks),
+            when(deepest)
+        ),
+        Some(_) => format!("{heading} and {stacks} B of stacks, {}", when(moment)),
+    }
 }
 
 fn end_heading(run: &RunRecord) -> String {

@@ -58,16 +58,21 @@ impl ProtoMessage {
     }
 }
 
-pub struct PprofWriter {
+pub struct PprofWriter<'a> {
+    name_of: &'a dyn Fn(&ReportFrame) -> Rc<str>,
     profile: ProtoMessage,
     string_count: u64,
     location_ids: FxHashMap<ByLine, u64>,
 }
 
-impl PprofWriter {
-    pub fn new() -> Self {
-        let mut writer =
-            Self { profile: ProtoMessage::default(), string_count: 0, location_ids: FxHashMap::default() };
+impl<'a> PprofWriter<'a> {
+    pub fn new(name_of: &'a dyn Fn(&ReportFrame) -> Rc<str>) -> Self {
+        let mut writer = Self {
+            name_of,
+            profile: ProtoMessage::default(),
+            string_count: 0,
+            location_ids: FxHashMap::default(),
+        };
         // The format requires the first string to be empty.
         writer.string("");
         writer
@@ -116,13 +121,13 @@ impl PprofWriter {
         let id = self.location_ids.len() as u64 + 1;
         self.location_ids.insert(key, id);
         let (file, line_number) = match frame.place() {
-            FramePlace::Line(file, line) => (file, line),
+            FramePlace::Line(file, line) => (frame.source_path().unwrap_or(file), line),
             FramePlace::Object(_) | FramePlace::Unknown => ("", 0),
         };
 
         let mut function = ProtoMessage::default();
         function.number(field::FUNCTION_ID, id);
-        function.number(field::FUNCTION_NAME, self.string(&frame.name));
+        function.number(field::FUNCTION_NAME, self.string(&(self.name_of)(frame)));
         function.number(field::FUNCTION_FILENAME, self.string(file));
         self.profile.bytes(field::PROFILE_FUNCTION, &function.0);
 

@@ -10,6 +10,7 @@ use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
 use crate::naming::frame::ReportFrame;
 use crate::naming::holder::call_chain;
+use crate::naming::names::shorten_all;
 use crate::profile::json::JsonProfile;
 use crate::profile::one_line;
 use crate::profile::retainers::StackBytes;
@@ -187,7 +188,8 @@ pub(super) fn grouped_rows(
 
 pub(super) fn rows_of_sums(sums: Vec<(Rc<str>, u64)>, limit: RowLimit, unit: &str) -> Vec<String> {
     let total = sums.iter().map(|&(_, amount)| amount).fold(0, u64::saturating_add);
-    share_rows(sums.into_iter().map(|(group, amount)| (group.to_string(), amount)), total, limit, unit)
+    let labels = shorten_all(sums.iter().take(limit.count()).map(|(group, _)| &**group));
+    share_rows(labels.into_iter().zip(sums.iter().map(|&(_, amount)| amount)), total, limit, unit)
 }
 
 /// A row for some bytes and their share of a total. Rows of one total line up.

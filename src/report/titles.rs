@@ -1,125 +1,111 @@
-//! Tells functions apart without their lines, for `diff` and the page. A function's title is its name, and
-//! where several functions share the name, the end of its file's path too: `init (net.c)`. A file's title is
-//! as much of the end of its path as tells it from the others.
+//! Tells functions apart without their lines, for every report. A function's title is its name, and where several
+//! functions share the name, the end of its file's path too: `init (net.c)`. A file's title is as much of the end of
+//! its path as tells it from the others.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::model::StoredProfile;
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::names::object_name;
+use crate::naming::paths::PathEnds;
 
 pub struct Titles {
     /// Every profile has inlined functions' whole paths. If one does not, all are read as if they did not.
     pub uses_full_names: bool,
-    /// For each shared name, how many components of a path it takes to tell its functions apart.
-    components_needed: FxHashMap<Rc<str>, usize>,
-    /// The same for each name that several of the user's files have.
-    file_components_needed: FxHashMap<String, usize>,
+    /// The files of each name that several functions have.
+    namesakes: FxHashMap<Rc<str>, PathEnds>,
+    files: PathEnds,
 }
 
 impl Titles {
     /// A function gets the same title in each of these profiles, even if they were built in different places.
     pub fn new(profiles: &[&StoredProfile]) -> Self {
         let uses_full_names = profiles.iter().all(|profile| profile.has_full_names);
-        let mut titles = Self {
-            uses_full_names,
-            components_needed: FxHashMap::default(),
-            file_components_needed: FxHashMap::default(),
-        };
+        let mut titles =
+            Self { uses_full_names, namesakes: FxHashMap::default(), files: PathEnds::default() };
         for profile in profiles {
-            titles.note_files(profile);
-            let mut homes: FxHashMap<&Rc<str>, BTreeSet<Vec<&str>>> = FxHashMap::default();
-            for frame in profile.frames.iter().filter(|frame| !frame.is_library && frame.is_named()) {
-                homes.entry(titles.name(frame)).or_default().insert(titles.home(frame));
-            }
-            for (name, homes) in homes.into_iter().filter(|(_, homes)| homes.len() > 1) {
-                let needed = titles.components_needed.entry(name.clone()).or_default();
-                *needed = components_that_differ(&homes).max(*needed);
-            }
+            titles.note_namesakes(profile);
+        }
+        // A profile that has only the end of a path must still find its counterpart in one that has more.
+        if !uses_full_names {
+            titles.allow_for_short_paths(profiles);
         }
         titles
     }
 
-    fn note_files(&mut self, profile: &StoredProfile) {
-        let mut paths: FxHashMap<&str, BTreeSet<Vec<&str>>> = FxHashMap::default();
-        let own_frames = profile.frames.iter().filter(|frame| !frame.is_library);
-        for path in own_frames.filter_map(|frame| self.file_components(frame)) {
-            if let Some(&name) = path.first() {
-                paths.entry(name).or_default().insert(path);
+    fn note_namesakes(&mut self, profile: &StoredProfile) {
+        for (name, homes) in self.homes_by_name(profile).into_iter().filter(|(_, homes)| homes.len() > 1) {
+            self.namesakes.entry(name.clone()).or_default().tell_apart(homes);
+        }
+        let files = self.shortened_files(profile);
+        self.files.tell_apart(files);
+    }
+
+    fn allow_for_short_paths(&mut self, profiles: &[&StoredProfile]) {
+        for profile in profiles {
+            for (name, homes) in self.homes_by_name(profile) {
+                if let Some(ends) = self.namesakes.get_mut(name) {
+                    ends.stop_at(homes);
+                }
             }
-        }
-        for (name, paths) in paths.into_iter().filter(|(_, paths)| paths.len() > 1) {
-            let needed = self.file_components_needed.entry(name.to_owned()).or_default();
-            *needed = components_that_differ(&paths).max(*needed);
+            let files = self.shortened_files(profile);
+            self.files.stop_at(files);
         }
     }
 
-    /// The title of the file that a frame's line is in. A library's file keeps its whole path.
+    fn homes_by_name<'a>(&self, profile: &'a StoredProfile) -> FxHashMap<&'a Rc<str>, FxHashSet<&'a str>> {
+        let mut homes: FxHashMap<&Rc<str>, FxHashSet<&str>> = FxHashMap::default();
+        for frame in &profile.frames {
+            homes.entry(self.name(frame)).or_default().insert(self.home(frame));
+        }
+        homes
+    }
+
+    fn shortened_files<'a>(&self, profile: &'a StoredProfile) -> FxHashSet<&'a str> {
+        let frames = profile.frames.iter().filter(|frame| !self.keeps_whole_path(frame));
+        frames.filter_map(|frame| self.file(frame)).collect()
+    }
+
+    /// A library lies in the same place in every run, and its path says which library it is.
+    fn keeps_whole_path(&self, frame: &ReportFrame) -> bool {
+        frame.is_library && self.uses_full_names
+    }
+
+    /// The title of the file that a frame's line is in.
     pub fn of_file(&self, frame: &ReportFrame) -> Option<Rc<str>> {
-        if frame.is_library && self.uses_full_names {
-            return frame.source_path().map(Rc::from);
-        }
-        let mut path = self.file_components(frame)?;
-        path.truncate(self.file_components_needed.get(*path.first()?).copied().unwrap_or(1));
-        path.reverse();
-        Some(path.join("/").into())
-    }
-
-    /// The components of the path of a line's file, last first, as far as all of the profiles have them.
-    fn file_components<'a>(&self, frame: &'a ReportFrame) -> Option<Vec<&'a str>> {
-        let mut components = components_from_the_end(frame.source_path()?);
-        if !self.uses_full_names {
-            components.truncate(1);
-        }
-        Some(components)
+        let path = self.file(frame)?;
+        Some(if self.keeps_whole_path(frame) { path.into() } else { self.files.end_of(path).into() })
     }
 
     pub fn of(&self, frame: &ReportFrame) -> Rc<str> {
         let name = self.name(frame);
-        let Some(&needed) = self.components_needed.get(name) else { return name.clone() };
-        let mut end_of_path = self.home(frame);
-        end_of_path.truncate(needed);
-        end_of_path.reverse();
-        format!("{name} ({})", end_of_path.join("/")).into()
+        self.qualifier(frame).map_or_else(|| name.clone(), |home| format!("{name} ({home})").into())
     }
 
-    fn name<'a>(&self, frame: &'a ReportFrame) -> &'a Rc<str> {
+    /// The part of a title before its qualifier.
+    pub fn name<'a>(&self, frame: &'a ReportFrame) -> &'a Rc<str> {
         if self.uses_full_names { &frame.name } else { &frame.massif_name }
     }
 
-    /// The components of the path of a function's file, last first. Without a file, its object stands in.
-    fn home<'a>(&self, frame: &'a ReportFrame) -> Vec<&'a str> {
-        match (frame.defined_in(), frame.place()) {
-            (Some(path), _) if self.uses_full_names => components_from_the_end(path),
-            // How much of the path a line has depends on the options and the kind of file.
-            (_, FramePlace::Line(file, _)) => file.rsplit('/').take(1).collect(),
-            (_, FramePlace::Object(path)) => vec![object_name(path)],
-            (_, FramePlace::Unknown) => Vec::new(),
+    /// The end of the path that tells a function from its namesakes, if it has any.
+    pub fn qualifier(&self, frame: &ReportFrame) -> Option<String> {
+        let end = self.namesakes.get(self.name(frame))?.end_of(self.home(frame));
+        (!end.is_empty()).then_some(end)
+    }
+
+    /// The path of a line's file, as far as every kind of profile in hand can have it.
+    fn file<'a>(&self, frame: &'a ReportFrame) -> Option<&'a str> {
+        match frame.place() {
+            FramePlace::Line(file, _) if !self.uses_full_names => Some(file),
+            _ => frame.source_path(),
         }
     }
-}
 
-/// `.` and `..` are resolved, since two units may reach one header by different ways.
-fn components_from_the_end(path: &str) -> Vec<&str> {
-    let mut components = Vec::new();
-    for component in path.split('/') {
-        match component {
-            "" | "." => {}
-            ".." => _ = components.pop(),
-            _ => components.push(component),
-        }
+    /// The path of a function's file. Without a file, its object stands in.
+    fn home<'a>(&self, frame: &'a ReportFrame) -> &'a str {
+        let defined_in = frame.defined_in().filter(|_| self.uses_full_names);
+        defined_in.or(self.file(frame)).or(frame.object().map(object_name)).unwrap_or_default()
     }
-    components.reverse();
-    components
-}
-
-/// How many leading components make all of these paths differ. In sorted order, neighbours share the most.
-fn components_that_differ(paths: &BTreeSet<Vec<&str>>) -> usize {
-    let neighbours = paths.iter().zip(paths.iter().skip(1));
-    let shared =
-        neighbours.map(|(first, second)| first.iter().zip(second).take_while(|(a, b)| a == b).count());
-    shared.max().unwrap_or(0) + 1
 }

@@ -4,6 +4,7 @@
 mod clients;
 mod endings;
 mod events;
+mod given_back;
 mod guest;
 mod json;
 mod last_resort;

@@ -1,24 +1,27 @@
-//! Writes a profile's massif.out, JSON and xtree: at its end, for a save, or on request.
+//! Writes a profile's massif.out, JSON, page and xtree: at its end, for a save, or on request.
 
 use std::cell::Cell;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::json::{self, Subject};
 use super::records::Records;
 use super::space::ProfileRecord;
+use crate::analyses::VIEWS;
 use crate::analyses::xtree::XTree;
 use crate::files::output::write_file;
 use crate::heap::MonitorCommand;
 use crate::options::Pattern;
 use crate::profile::{Draft, Header, LiveSnapshot, ProgramTime};
+use crate::report::{html, input};
 use crate::symbols::Object;
 
 impl Records {
-    /// Returns a line for the user about each file, or an error. A run that writes JSON must give its `draft`.
+    /// Returns a line for the user about each file, or an error. A run that needs JSON must give its `draft`.
     pub fn write_final_files(
         &self,
         profile: &ProfileRecord,
-        draft: Option<&mut Draft>,
+        mut draft: Option<&mut Draft>,
     ) -> Vec<Result<String, String>> {
         let books = profile.books();
         let snapshots = books.profile.snapshots();
@@ -29,10 +32,16 @@ impl Records {
             written.map(|()| format!("Profile of {}: {}", profile.owner.program_path(), path.display())),
         ];
         let mut paths = vec![path];
-        if let (Some(pattern), Some(draft)) = (&self.options.json_file, draft) {
+        if let (Some(pattern), Some(draft)) = (&self.options.json_file, draft.as_deref_mut()) {
             let path = profile.next_file(pattern, &profile.names_counted);
             let written = self.write_json(&path, draft, &profile.objects, snapshots);
             results.push(written.map(|()| format!("JSON profile: {}", path.display())));
+            paths.push(path);
+        }
+        if let (Some(pattern), Some(draft)) = (&self.options.html_file, draft) {
+            let path = profile.next_file(pattern, &profile.names_counted);
+            let written = self.write_page(&path, draft, &profile.objects, snapshots);
+            results.push(written.map(|()| format!("Page: {}", path.display())));
             paths.push(path);
         }
         self.saves.borrow_mut().withdraw(profile.id, &paths);
@@ -100,6 +109,22 @@ impl Records {
         snapshots: &[LiveSnapshot],
     ) -> Result<(), String> {
         write_file(path, |out| json::write(out, draft, objects, snapshots, &self.frames.borrow()))
+    }
+
+    /// The page is read from the JSON's own bytes, so it is the one that `emumassif-report html` would make of them.
+    pub fn write_page(
+        &self,
+        path: &Path,
+        draft: &mut Draft,
+        objects: &[&'static Object],
+        snapshots: &[LiveSnapshot],
+    ) -> Result<(), String> {
+        write_file(path, |out| {
+            let mut text = Vec::new();
+            json::write(&mut text, draft, objects, snapshots, &self.frames.borrow())?;
+            let page = input::parse("", &text).and_then(|stored| html::page(&stored, None, VIEWS));
+            out.write_all(page.map_err(io::Error::other)?.as_bytes())
+        })
     }
 
     fn write_xtree(&self, path: &Path, profile: &ProfileRecord, now: ProgramTime) -> Result<(), String> {

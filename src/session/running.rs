@@ -7,7 +7,7 @@ use super::processes::Processes;
 use super::records::Records;
 use super::runtime_requests::Requester;
 use super::space::{ProfileId, SpaceRecord};
-use super::{Session, test_marks};
+use super::{Session, given_back, test_marks};
 use crate::cpu::{self, Cpu, Reaction, StackMovement, TurnLimits, Watcher};
 use crate::heap::events::Occasion;
 use crate::heap::{Duty, Origin, Profiler, Scene};
@@ -30,7 +30,10 @@ impl Session {
         }
         match stop {
             Stop::Fault(fault) => self.explain_fault(fault),
-            Stop::Syscall => self.identify_requester(),
+            Stop::Syscall => {
+                self.identify_requester();
+                self.announce_giving_back(id);
+            }
             Stop::OutOfBudget => {}
         }
         let mark = self.test_mark(&stop);
@@ -85,6 +88,15 @@ impl Session {
         {
             self.kernel.serve_for_runtime();
         }
+    }
+
+    /// Afterwards, nothing would tell such pages from ones that were never written.
+    fn announce_giving_back(&mut self, id: SpaceId) {
+        let Some(pages) = given_back::pages(&self.kernel.running().0.regs) else { return };
+        let Some(profiler) = self.processes.profilers.get(&id) else { return };
+        let space = self.records.space(id);
+        let scene = self.records.scene(&space, self.kernel.now());
+        profiler.giving_back(&pages, self.kernel.memory(), scene);
     }
 
     /// Warns of a fault that is due to our CPU rather than to the program.

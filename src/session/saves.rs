@@ -34,6 +34,7 @@ struct Prices {
 
 const MASSIF_PRICES: Prices = Prices { per_process: 200_000, per_node: 100, per_node_of_each_tree: 3 };
 const JSON_PRICES: Prices = Prices { per_process: 200_000, per_node: 600, per_node_of_each_tree: 30 };
+const PAGE_PRICES: Prices = Prices { per_process: 1_000_000, per_node: 3000, per_node_of_each_tree: 100 };
 
 pub struct Saves {
     began: Instant,
@@ -156,18 +157,31 @@ impl Records {
         {
             results.push(self.write_massif(&path, profile, &snapshots).map(|()| path));
         }
-        if let Some(pattern) = &self.options.json_file
-            && let Some(path) = saves.claim(pattern, &self.options, profile, &mut names_counted, kind)
-        {
-            let end_time = snapshots.last().map_or(0, |snapshot| snapshot.time);
-            let mut draft = self.draft(&Subject::of(profile, &books, now, end_time), profile);
+        let mut claim = |pattern: &Option<Pattern>| {
+            saves.claim(pattern.as_ref()?, &self.options, profile, &mut names_counted, kind)
+        };
+        let json_path = claim(&self.options.json_file);
+        let page_path = claim(&self.options.html_file);
+        if json_path.is_none() && page_path.is_none() {
+            return results;
+        }
+        let end_time = snapshots.last().map_or(0, |snapshot| snapshot.time);
+        let mut draft = self.draft(&Subject::of(profile, &books, now, end_time), profile);
+        if let Some(path) = json_path {
             results.push(self.write_json(&path, &mut draft, &profile.objects, &snapshots).map(|()| path));
+        }
+        if let Some(path) = page_path {
+            results.push(self.write_page(&path, &mut draft, &profile.objects, &snapshots).map(|()| path));
         }
         results
     }
 
     fn likely_cost(&self, changed: &[&ProfileRecord]) -> Duration {
-        let prices = if self.options.json_file.is_some() { JSON_PRICES } else { MASSIF_PRICES };
+        let prices = match (&self.options.html_file, &self.options.json_file) {
+            (Some(_), _) => PAGE_PRICES,
+            (None, Some(_)) => JSON_PRICES,
+            (None, None) => MASSIF_PRICES,
+        };
         let mut nanoseconds = 0;
         for books in changed.iter().map(|profile| profile.books()) {
             let (nodes, trees) = books.profile.extent();

@@ -42,7 +42,7 @@ impl<'a> FinishedProfile<'a> {
     ) -> Self {
         let conclusions = profile.account.conclude();
         let mut finished = Self { records, profile, is_silent, draft: None, conclusions, files: Vec::new() };
-        if finished.is_shown() || records.options.json_file.is_some() {
+        if finished.is_shown() || records.options.needs_json() {
             let books = profile.books();
             let now = profile.time_at(records.now.get());
             let subject = Subject {
@@ -51,7 +51,7 @@ impl<'a> FinishedProfile<'a> {
             };
             finished.draft = Some(records.draft(&subject, profile));
         }
-        if records.options.json_file.is_some() {
+        if records.options.needs_json() {
             finished.store_warnings(pending);
         }
         finished.files = records.write_final_files(profile, finished.draft.as_mut());

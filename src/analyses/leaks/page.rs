@@ -17,7 +17,8 @@ fn parts(run: &RunRecord) -> Vec<Part> {
     let mut rows = Vec::new();
     for kind in LeakKind::ALL {
         let (name, note) = explained(kind);
-        rows.push(kind_row(run, name, note, leaks, |leaks| leaks.of(kind)));
+        let starts_open = Some(kind == LeakKind::Definite);
+        rows.push(Row { starts_open, ..kind_row(run, name, note, leaks, |leaks| leaks.of(kind)) });
     }
     if leaks.suppressed.blocks > 0 {
         rows.push(kind_row(run, "Suppressed", "they match a suppression", leaks, |leaks| leaks.suppressed));
@@ -67,7 +68,12 @@ fn explained(kind: LeakKind) -> (&'static str, &'static str) {
 fn kind_row(run: &RunRecord, name: &str, note: &str, totals: &Leaks, kind: impl Fn(&Leaks) -> Amount) -> Row {
     let figures = |leaks: &Leaks| [kind(leaks).bytes, kind(leaks).blocks];
     let stacks = run.stacks().filter_map(|(frames, stack)| Some((frames, figures(stack.leaks.as_ref()?))));
-    Row { note: note.to_owned(), children: holder_rows(stacks), ..Row::new(name, figures(totals)) }
+    Row {
+        note: note.to_owned(),
+        children: holder_rows(stacks),
+        starts_open: Some(false),
+        ..Row::new(name, figures(totals))
+    }
 }
 
 pub fn measures(run: &RunRecord) -> Vec<SiteMeasure> {

@@ -8,6 +8,7 @@ mod containers;
 mod contents;
 mod erased;
 mod evidence;
+mod given_back;
 mod globals;
 mod goroutines;
 mod lost;
@@ -27,10 +28,12 @@ mod views;
 mod waste;
 mod waste_page;
 
-use emumassif_syscalls::{Memory, Registers, SpaceId};
+use std::ops::Range;
+
+use emumassif_syscalls::{Addr, Memory, Registers, SpaceId};
 use peak::PeakWatch;
 use results::Results;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use search::{Search, SiteNames};
 
 use crate::heap::BlockId;
@@ -73,6 +76,10 @@ impl Analysis for Retainers {
 
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {
         self.peak.note_change(change, context);
+    }
+
+    fn giving_back(&mut self, pages: &Range<Addr>, memory: &Memory, context: &Context) {
+        self.peak.given_back(context).note(pages, context.process.next_id(), memory);
     }
 
     fn occasion(
@@ -129,7 +136,9 @@ impl Analysis for Retainers {
         self.is_present_the_peak =
             self.peak.results().is_none() && profile.totals().heap == profile.peak().totals.heap;
         if self.is_present_the_peak {
-            self.present.add_waste(waste::find(&search, findings.unreferred, &FxHashMap::default()));
+            let unwritten =
+                self.peak.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
+            self.present.add_waste(waste::find(&search, findings.unreferred, &unwritten));
         }
     }
 

@@ -7,10 +7,11 @@
 use emumassif_syscalls::{Addr, FreezeCost, Interruption, Memory, PAGE_SIZE, Registers, SpaceId};
 use rustc_hash::FxHashMap;
 
+use super::given_back::GivenBack;
 use super::orphans::Orphans;
 use super::results::Results;
 use super::search::{Growth, Search, SiteNames, unscanned};
-use super::waste::{self, unwritten_bytes};
+use super::waste;
 use crate::heap::events::{BlockChange, Context, Occasion, PerProcess, ProcessEvent, ProcessHeap};
 use crate::heap::graph::{Graph, Pause, Roots, ThreadRoots};
 use crate::heap::{BlockId, LiveBlock, LiveBlocks};
@@ -110,6 +111,7 @@ struct ProcessWatch {
     /// It is `None` if the process began after that moment, or has been scanned.
     frozen: Option<Frozen>,
     latest: LatestBlocks,
+    given_back: GivenBack,
     /// `main` has returned, so its variables would be missing from a later moment.
     is_exiting: bool,
 }
@@ -266,10 +268,14 @@ impl PeakWatch {
         if let Occasion::BeforeRelease(address) = occasion
             && let Some(live) = heap.block_at(address).filter(|live| live.block.requested >= PAGE_SIZE)
             && self.moment.as_ref().is_some_and(|moment| live.id < moment.first_newer)
-            && let Some(frozen) = &mut self.processes.of(context.space()).frozen
+            && let ProcessWatch { frozen: Some(frozen), given_back, .. } = self.processes.of(context.space())
         {
-            frozen.left_unwritten.insert(address, unwritten_bytes(&live, memory));
+            frozen.left_unwritten.insert(address, given_back.unwritten_bytes(&live, memory));
         }
+    }
+
+    pub fn given_back(&mut self, context: &Context) -> &mut GivenBack {
+        &mut self.processes.of(context.space()).given_back
     }
 
     fn take_moment(&mut self, quality: Quality, was_optional: bool, context: &Context) {
@@ -387,9 +393,7 @@ impl PeakWatch {
         let released = gone.first().copied();
         let mut blocks = heap.list_blocks();
         blocks.retain(|live| live.id < moment.first_newer);
-        for live in blocks.iter().filter(|live| live.block.requested >= PAGE_SIZE) {
-            left_unwritten.insert(live.address, unwritten_bytes(live, memory));
-        }
+        left_unwritten.extend(own.given_back.unwritten_by_block(blocks.iter(), memory));
         blocks.extend(gone);
         let blocks = LiveBlocks::new(blocks);
         memory.with_frozen(|memory| {
@@ -410,7 +414,8 @@ impl PeakWatch {
     pub fn scan_if_unchanged(&mut self, graph: &Graph, context: &Context) {
         if std::mem::replace(&mut self.processes.of(context.space()).moment, self.number) != self.number {
             self.processes.of(context.space()).frozen = None;
-            self.search(graph, None, &FxHashMap::default(), context);
+            let unwritten = self.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
+            self.search(graph, None, &unwritten, context);
         }
     }
 

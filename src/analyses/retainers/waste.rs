@@ -33,7 +33,7 @@ pub fn find(
             break;
         }
         let bytes =
-            unwritten_bytes(live, memory).min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
+            untouched_bytes(live, memory).min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
         if bytes > 0 {
             *unwritten.entry(live.block.site).or_default() += bytes;
         }
@@ -48,7 +48,7 @@ pub fn find(
         for live in alike.iter().map(|&(_, index)| graph.blocks.get(index as usize)) {
             if originals.iter().any(|original| are_equal(original, live, memory, &mut buffers)) {
                 *duplicate.entry(live.block.site).or_default() +=
-                    live.block.requested - unwritten_bytes(live, memory);
+                    live.block.requested - untouched_bytes(live, memory);
             } else {
                 originals.push(live);
             }
@@ -61,7 +61,7 @@ pub fn find(
     Waste { unwritten: wasted(unwritten), duplicate: wasted(duplicate), unreferred: wasted(unreferred) }
 }
 
-pub fn unwritten_bytes(live: &LiveBlock, memory: &Memory) -> u64 {
+pub fn untouched_bytes(live: &LiveBlock, memory: &Memory) -> u64 {
     let parts = memory.touched_parts(live.address..live.address + live.block.requested);
     let written = parts.filter(|part| !memory.is_untouched(part.start)).map(|part| part.end - part.start);
     live.block.requested - written.sum::<u64>()

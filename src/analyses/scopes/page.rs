@@ -8,13 +8,31 @@ use crate::report::html::data::{SiteMeasure, Unit};
 use crate::report::html::tabs::{Column, Link, Part, Row, Tab, holder_rows};
 use crate::report::model::RunRecord;
 
+struct Wording {
+    tab: &'static str,
+    row_title: &'static str,
+    explanation: &'static str,
+}
+
+/// In a profile of `--tests`, the scopes are the tests.
+fn wording(run: &RunRecord) -> Wording {
+    if run.json.suite.is_some() {
+        let explanation =
+            "A test's figures cover all that it and the threads and processes that it started allocated.";
+        return Wording { tab: "Tests", row_title: "Test", explanation };
+    }
+    let explanation = "A scope is a function that --scope named. Its figures cover all that it, its callees and the \
+                       threads that it started allocated.";
+    Wording { tab: "Scopes", row_title: "Scope", explanation }
+}
+
 /// A scope has the same id in the baseline, so that the two can be compared.
 fn measure_id(scope: &str) -> String {
     format!("scope:{scope}")
 }
 
 pub fn tabs(run: &RunRecord, baseline: Option<&RunRecord>) -> Vec<Tab> {
-    vec![Tab { id: "scopes", title: "Scopes", parts: parts(run, baseline) }]
+    vec![Tab { id: "scopes", title: wording(run).tab, parts: parts(run, baseline) }]
 }
 
 fn parts(run: &RunRecord, baseline: Option<&RunRecord>) -> Vec<Part> {
@@ -31,11 +49,14 @@ fn parts(run: &RunRecord, baseline: Option<&RunRecord>) -> Vec<Part> {
         columns.push(Column::bytes("In the baseline"));
     }
     columns.extend([Column::count("Allocations"), Column::bytes("Allocated"), Column::bytes("Never freed")]);
+    let has_instructions = scopes.iter().any(|scope| scope.instructions.is_some());
+    columns.extend(has_instructions.then(|| Column::count("Instructions")));
 
     let mut rows = Vec::new();
     for scope in scopes {
         let figures = [scope.peak_bytes, scope.allocations, scope.allocated_bytes, scope.at_exit_bytes];
         let mut row = Row::new(&scope.name, figures);
+        row.figures.push(scope.instructions);
         if !old_peaks.is_empty() {
             row.figures.insert(1, old_peaks.get(&*scope.name).copied());
         }
@@ -43,12 +64,11 @@ fn parts(run: &RunRecord, baseline: Option<&RunRecord>) -> Vec<Part> {
         row.link = (scope.peak_bytes > 0).then(|| Link::to_measure(&measure_id(&scope.name)));
         rows.push(row);
     }
+    let Wording { row_title, explanation, .. } = wording(run);
     vec![Part {
-        heading: "Each scope at its own peak".to_owned(),
-        text: "A scope is a function that --scope named. Its figures cover all that it, its callees and the threads \
-               that it started allocated. Open one to see its holders."
-            .to_owned(),
-        row_title: "Scope",
+        heading: format!("Each {} at its own peak", row_title.to_lowercase()),
+        text: format!("{explanation} Open one to see its holders."),
+        row_title,
         columns,
         rows,
         ..Part::default()

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::heap::events::AccountState;
 use crate::naming::FrameCache;
 use crate::naming::holder::with_via;
-use crate::naming::names::shorten;
+use crate::naming::names::{shorten, shorten_all};
 use crate::profile::SiteId;
 use crate::profile::json::JsonProfile;
 use crate::profile::json_scopes::{JsonScope, JsonScopeHolder};
@@ -30,11 +30,12 @@ pub fn add_holders(scopes: &mut [JsonScope], sites: &[SiteId], account: &Account
             let holder = holders.entry(stack).or_insert_with(|| {
                 cache.holder(account.books.profile.stack_of(sites[stack]), account.frames)
             });
-            *held.entry((holder.frame.name.clone(), holder.via.clone())).or_default() += bytes;
+            let file = holder.frame.defined_in().map(String::from);
+            *held.entry((holder.frame.name.clone(), holder.via.clone(), file)).or_default() += bytes;
         }
         let mut largest = Vec::from_iter(held);
         largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        for ((function, via), bytes) in largest.into_iter().take(HOLDERS_STORED) {
+        for ((function, via, _), bytes) in largest.into_iter().take(HOLDERS_STORED) {
             let via = via.as_deref().map(String::from);
             scope.holders.push(JsonScopeHolder { function: function.to_string(), via, bytes });
         }
@@ -52,7 +53,8 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     shown.truncate(view.rows.max(LEAST_ROWS));
 
     let mut table = vec![(HEADINGS.map(String::from), "Function".to_owned())];
-    table.extend(shown.iter().map(|scope| (figures(scope), label(scope, &shown))));
+    let names = shorten_all(shown.iter().map(|scope| scope.name.as_str()));
+    table.extend(shown.iter().zip(names).map(|(scope, name)| (figures(scope), with_holder(name, scope))));
     let width = |column: usize| table.iter().map(|(cells, _)| cells[column].len()).max().unwrap_or(0);
     let widths = [0, 1, 2].map(width);
     let mut lines = Vec::new();
@@ -76,15 +78,8 @@ fn figures(scope: &JsonScope) -> [String; 3] {
     [bytes(scope.peak_bytes), with_commas(scope.allocations), bytes(scope.at_exit_bytes)]
 }
 
-/// A scope's name, and its largest holder if that is another function.
-fn label(scope: &JsonScope, shown: &[&JsonScope]) -> String {
-    let mut label = shorten(&scope.name);
-    // Two instances of a template differ only in what the short name leaves out.
-    if label != scope.name
-        && shown.iter().any(|other| other.name != scope.name && shorten(&other.name) == label)
-    {
-        label.clone_from(&scope.name);
-    }
+/// Adds a scope's largest holder to its label, if that is another function.
+fn with_holder(mut label: String, scope: &JsonScope) -> String {
     if let Some(holder) = scope.holders.first().filter(|holder| holder.function != scope.name) {
         let percent = 100.0 * holder.bytes as f64 / scope.peak_bytes.max(1) as f64;
         label +=

@@ -1,20 +1,24 @@
 //! The options of `emumassif-report export`.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use emumassif::internal::export::{Export, RetainersExport};
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::MomentChoice;
+use emumassif::internal::write_file;
 
-use crate::output::{read, to_stdout};
+use crate::output::{read, refuse_to_replace, to_stdout};
 
 #[derive(Args)]
 pub struct ExportArguments {
     file: PathBuf,
     #[arg(long)]
     format: ExportFormat,
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// The moment to export: the peak, the end, or a detailed snapshot by its number
     #[arg(long, value_name = "peak|end|N", default_value = "peak")]
     at: MomentChoice,
@@ -34,22 +38,34 @@ enum ExportFormat {
 }
 
 pub fn run(given: &ExportArguments) -> Result<(), String> {
-    let profile = read(&given.file)?;
-    if matches!(given.format, ExportFormat::Pprof) && io::stdout().is_terminal() {
-        return Err("pprof's format is binary; redirect it to a file".to_owned());
+    if let Some(output) = &given.output {
+        refuse_to_replace(&given.file, output)?;
+    } else if matches!(given.format, ExportFormat::Pprof) && io::stdout().is_terminal() {
+        return Err("pprof's format is binary; name a file with -o".to_owned());
     }
+    let profile = read(&given.file)?;
     if given.retainers {
         let export = RetainersExport::new(&profile, given.at)?;
-        return to_stdout(|out| match given.format {
+        return deliver(given, |out| match given.format {
             ExportFormat::Folded => export.folded(out),
             ExportFormat::Pprof => export.pprof(out),
             ExportFormat::Csv => export.csv(out),
         });
     }
     let export = Export::new(&profile, given.at, given.by)?;
-    to_stdout(|out| match given.format {
+    deliver(given, |out| match given.format {
         ExportFormat::Folded => export.folded(out),
         ExportFormat::Pprof => export.pprof(out),
         ExportFormat::Csv => export.csv(out),
     })
+}
+
+fn deliver(
+    given: &ExportArguments,
+    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), String> {
+    match &given.output {
+        Some(path) => write_file(path, contents),
+        None => to_stdout(contents),
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use emumassif::internal::{VIEWS, html, write_file};
 
-use crate::output::read;
+use crate::output::{read, refuse_to_replace};
 
 #[derive(Args)]
 pub struct HtmlArguments {
@@ -21,11 +21,7 @@ pub struct HtmlArguments {
 pub fn run(given: &HtmlArguments) -> Result<(), String> {
     let HtmlArguments { file, output, baseline } = given;
     for input in std::iter::once(file).chain(baseline) {
-        if let (Ok(real_input), Ok(real_output)) = (input.canonicalize(), output.canonicalize())
-            && real_input == real_output
-        {
-            return Err(format!("{} is the profile itself; give the page another name", output.display()));
-        }
+        refuse_to_replace(input, output)?;
     }
     let profile = read(file)?;
     let baseline = baseline.as_deref().map(read).transpose()?;

@@ -21,7 +21,7 @@ const EXAMPLES: &str = "Examples:
   emumassif-report summary profile.json --at=end --by=package
   emumassif-report html profile.json -o profile.html
   emumassif-report print --peak massif.out.4711
-  emumassif-report export profile.json --format=pprof > heap.pb.gz
+  emumassif-report export profile.json --format=pprof -o heap.pb.gz
   emumassif-report diff profile.json --from=peak --to=end
   emumassif-report snapshot 4711 -o now.json --retainers
   emumassif-report check new.json --baseline=old.json";
@@ -39,7 +39,7 @@ enum ReportCommand {
     Html(html::HtmlArguments),
     /// Prints what Valgrind's ms_print does
     Print(print::PrintArguments),
-    /// Writes one moment's call stacks to standard output, for other tools
+    /// Writes one moment's call stacks, for other tools
     Export(export::ExportArguments),
     /// Writes both commands' man pages, and their completions for bash, zsh and fish
     Manuals { directory: PathBuf },

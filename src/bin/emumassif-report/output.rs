@@ -23,6 +23,15 @@ pub fn read(path: &Path) -> Result<StoredProfile, String> {
     Ok(profile)
 }
 
+pub fn refuse_to_replace(input: &Path, output: &Path) -> Result<(), String> {
+    if let (Ok(real_input), Ok(real_output)) = (input.canonicalize(), output.canonicalize())
+        && real_input == real_output
+    {
+        return Err(format!("{} is the profile itself; give the output another name", output.display()));
+    }
+    Ok(())
+}
+
 pub fn to_stdout(contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     match contents(&mut out).and_then(|()| out.flush()) {

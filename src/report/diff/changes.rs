@@ -1,4 +1,4 @@
-//! Matches the stacks of two moments, and sums what changed by group. `diff` and `check` both name growth so.
+//! Sums what changed between two moments, by group. `diff` and `check` both name growth so.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,10 +8,13 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::{Holder, with_via};
+use crate::naming::names::{shorten, shorten_all};
 use crate::profile::one_line;
 use crate::report::figures::{Figure, Measured, Unit};
 use crate::report::grouping::{Grouping, Groups};
+use crate::report::holder_table::{label, place_text};
 use crate::report::model::{CallStack, Moment};
+use crate::report::moved_lines::{MovedLines, Side};
 use crate::report::{markdown, with_commas};
 
 const CALLERS_SHOWN: usize = 3;
@@ -102,13 +105,15 @@ pub fn markdown_heading_in(unit: Unit, subject: &str, detail: &str) -> String {
 pub struct Change {
     grouping: Grouping,
     name: Rc<str>,
+    /// The name as text shows it.
+    label: String,
     pub bytes: Bytes,
     unit: Unit,
     /// The callers in the stack that changed most.
     callers: Vec<Rc<str>>,
     /// The wrapper in that stack.
     via: Option<Rc<str>>,
-    /// The holder's line in that stack.
+    /// The holder's line, if all of the change is on one.
     place: Option<String>,
 }
 
@@ -119,36 +124,57 @@ pub struct Changes {
     pub may_hide_some: bool,
 }
 
-/// The stacks in either moment that have the same functions, whatever their lines and addresses.
-struct MatchedStacks {
-    /// The last of them stands for all.
-    frames: CallStack,
-    bytes: Bytes,
+/// What a function's change is divided into.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    ByGroup,
+    ByLine,
 }
 
-/// One group's stacks so far.
-struct GroupSum<'a> {
+/// The stacks of one row so far.
+#[derive(Default)]
+struct RowSum {
     bytes: Bytes,
-    most_changed: &'a MatchedStacks,
+    by_place: BTreeMap<Option<String>, Bytes>,
+    /// The stacks that have the same functions, whatever their lines, with one that stands for them.
+    by_chain: FxHashMap<Vec<u32>, (CallStack, Bytes)>,
 }
 
 impl Changes {
     /// Without an old moment, all that the new one holds is growth.
     pub fn between(old: Option<&Moment>, new: &Moment, groups: &Groups) -> Self {
-        let matched = match_stacks(old, new, groups);
-        let mut sums: BTreeMap<Rc<str>, GroupSum> = BTreeMap::new();
-        for stacks in &matched {
-            let empty = GroupSum { bytes: Bytes::default(), most_changed: stacks };
-            let sum = sums.entry(groups.of_stack(&stacks.frames)).or_insert(empty);
-            sum.bytes.add(stacks.bytes);
-            if stacks.outranks(sum.most_changed, groups) {
-                sum.most_changed = stacks;
-            }
-        }
+        Self::across(old, new, groups, &MovedLines::default(), Rows::ByGroup)
+    }
+
+    /// Each stack is charged by itself, just as a summary charges it.
+    pub fn across(
+        old: Option<&Moment>,
+        new: &Moment,
+        groups: &Groups,
+        lines: &MovedLines,
+        rows: Rows,
+    ) -> Self {
+        let old_stacks = old.into_iter().flat_map(Moment::stacks);
+        let old_stacks =
+            old_stacks.map(|held| (lines.in_common(Side::Old, &held.frames), Bytes::before(held.bytes)));
+        let new_stacks =
+            new.stacks().map(|held| (lines.in_common(Side::New, &held.frames), Bytes::after(held.bytes)));
         let has_bare_names = groups.grouping == Grouping::Function && !groups.titles.uses_full_names;
-        let may_hide_some = has_bare_names && matched.iter().any(|stacks| may_have_namesakes(&stacks.frames));
+        let mut may_hide_some = false;
+        let mut numbers = TitleNumbers::default();
+        let mut sums: BTreeMap<(Rc<str>, Option<String>), RowSum> = BTreeMap::new();
+        for (stack, bytes) in old_stacks.chain(new_stacks) {
+            may_hide_some |= has_bare_names && may_have_namesakes(&stack);
+            let place = holders_line(&stack, groups);
+            let key = (groups.of_stack(&stack), place.clone().filter(|_| rows == Rows::ByLine));
+            let chain = stack.iter().map(|frame| numbers.of_frame(frame, groups)).collect();
+            let sum = sums.entry(key).or_default();
+            sum.bytes.add(bytes);
+            sum.by_place.entry(place).or_default().add(bytes);
+            sum.by_chain.entry(chain).or_insert((stack, Bytes::default())).1.add(bytes);
+        }
         let changed = sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0);
-        Self::sorted(changed.map(|(name, sum)| Change::new(name, &sum, groups)).collect(), may_hide_some)
+        Self::sorted(changed.map(|((name, _), sum)| Change::new(name, &sum, groups)).collect(), may_hide_some)
     }
 
     /// There are none if either side does not have the figure by stack.
@@ -178,6 +204,10 @@ impl Changes {
 
     fn sorted(mut list: Vec<Change>, may_hide_some: bool) -> Self {
         list.sort_by_key(|change| -change.bytes.change());
+        let labels = shorten_all(list.iter().map(|change| &*change.name));
+        for (change, label) in list.iter_mut().zip(labels) {
+            change.label = label;
+        }
         Self { list, may_hide_some }
     }
 
@@ -186,16 +216,30 @@ impl Changes {
     }
 }
 
-impl MatchedStacks {
-    /// Of two that changed as much, the titles decide, so that both kinds of file give one answer.
-    fn outranks(&self, other: &Self, groups: &Groups) -> bool {
-        let titles =
-            |stacks: &Self| stacks.frames.iter().map(|frame| groups.titles.of(frame)).collect::<Vec<_>>();
-        let own_change = self.bytes.change().abs();
-        let other_change = other.bytes.change().abs();
-        own_change > other_change
-            || (own_change == other_change && own_change > 0 && titles(self) < titles(other))
+impl RowSum {
+    /// The stack that did most for the row's change. Among equals the titles decide, so that both kinds of file give
+    /// one answer.
+    fn most_changed(&self, groups: &Groups) -> Option<&CallStack> {
+        let help = |bytes: &Bytes| bytes.change() * self.bytes.change().signum();
+        let most = self.by_chain.values().map(|(_, bytes)| help(bytes)).max()?;
+        let equals = self.by_chain.values().filter(|(_, bytes)| help(bytes) == most).map(|(stack, _)| stack);
+        equals.min_by_key(|stack| Vec::from_iter(stack.iter().map(|frame| groups.titles.of(frame))))
     }
+
+    fn only_changed_place(&self) -> Option<String> {
+        let mut changed = self.by_place.iter().filter(|(_, bytes)| bytes.change() != 0);
+        let (place, _) = changed.next()?;
+        place.clone().filter(|_| changed.next().is_none())
+    }
+}
+
+/// Only a grouping by function has lines.
+fn holders_line(stack: &[Rc<ReportFrame>], groups: &Groups) -> Option<String> {
+    if groups.grouping != Grouping::Function {
+        return None;
+    }
+    let holder = Holder::of(stack.iter().cloned()).frame;
+    matches!(holder.place(), FramePlace::Line(..)).then(|| place_text(&holder, ""))
 }
 
 /// Whether the holder is inlined, in a language that lets one file have several functions of one name.
@@ -217,53 +261,23 @@ struct TitleNumbers {
 }
 
 impl TitleNumbers {
-    fn of_title(&mut self, title: Rc<str>) -> u32 {
-        let next = self.by_title.len() as u32;
-        *self.by_title.entry(title).or_insert(next)
-    }
-
     fn of_frame(&mut self, frame: &Rc<ReportFrame>, groups: &Groups) -> u32 {
-        if let Some(&number) = self.by_frame.get(&Rc::as_ptr(frame)) {
-            return number;
-        }
-        let number = self.of_title(groups.titles.of(frame));
-        self.by_frame.insert(Rc::as_ptr(frame), number);
-        number
+        *self.by_frame.entry(Rc::as_ptr(frame)).or_insert_with(|| {
+            let next = self.by_title.len() as u32;
+            *self.by_title.entry(groups.titles.of(frame)).or_insert(next)
+        })
     }
-}
-
-fn match_stacks(old: Option<&Moment>, new: &Moment, groups: &Groups) -> Vec<MatchedStacks> {
-    let old_stacks =
-        old.into_iter().flat_map(Moment::stacks).map(|held| (held.frames, Bytes::before(held.bytes)));
-    let new_stacks = new.stacks().map(|held| (held.frames, Bytes::after(held.bytes)));
-    let mut numbers = TitleNumbers::default();
-    let mut indices: FxHashMap<Vec<u32>, usize> = FxHashMap::default();
-    let mut matched = Vec::new();
-    for (frames, bytes) in old_stacks.chain(new_stacks) {
-        let mut key: Vec<u32> = frames.iter().map(|frame| numbers.of_frame(frame, groups)).collect();
-        // A function may have moved to another file or package.
-        if groups.grouping != Grouping::Function {
-            key.push(numbers.of_title(groups.of_stack(&frames)));
-        }
-        let index = *indices.entry(key).or_insert(matched.len());
-        if index == matched.len() {
-            matched.push(MatchedStacks { frames, bytes });
-        } else {
-            matched[index].frames = frames;
-            matched[index].bytes.add(bytes);
-        }
-    }
-    matched
 }
 
 impl Change {
     fn bare(grouping: Grouping, name: Rc<str>, bytes: Bytes) -> Self {
-        Self { grouping, name, bytes, unit: Unit::Bytes, callers: Vec::new(), via: None, place: None }
+        let label = name.to_string();
+        Self { grouping, name, label, bytes, unit: Unit::Bytes, callers: Vec::new(), via: None, place: None }
     }
 
-    fn new(name: Rc<str>, sum: &GroupSum, groups: &Groups) -> Self {
+    fn new(name: Rc<str>, sum: &RowSum, groups: &Groups) -> Self {
         let mut change = Self::bare(groups.grouping, name, sum.bytes);
-        let stack = &sum.most_changed.frames;
+        let Some(stack) = sum.most_changed(groups) else { return change };
         if groups.grouping != Grouping::Function {
             change.callers = groups.chain(stack).into_iter().skip(1).take(CALLERS_SHOWN).collect();
             return change;
@@ -272,39 +286,47 @@ impl Change {
         let callers = stack.iter().skip(holder.position + 1);
         let own = callers.filter(|frame| !frame.is_library && frame.is_named());
         change.callers = own.take(CALLERS_SHOWN).map(|frame| groups.titles.of(frame)).collect();
-        if let place @ FramePlace::Line(..) = holder.frame.place() {
-            change.place = Some(place.to_string());
-        }
+        change.place = sum.only_changed_place();
         change.via = holder.via;
         change
     }
 
     /// The group, with its wrapper.
     pub fn subject(&self) -> String {
-        with_via(&self.name, self.via.as_deref())
+        with_via(&self.label, self.via.as_deref())
     }
 
     pub fn line(&self) -> String {
         self.bytes.line_in(self.unit, &self.with_callers(self.subject()))
     }
 
-    /// The same, with the holder's file and line.
-    pub fn placed_line(&self) -> String {
-        let Some(place) = &self.place else { return self.line() };
-        self.bytes.line_in(self.unit, &self.with_callers(format!("{} ({place})", self.subject())))
+    /// The group with its wrapper, its line and its callers.
+    pub fn placed_text(&self) -> String {
+        self.with_callers(label(&self.label, self.via.as_deref(), self.place.as_deref().unwrap_or_default()))
     }
 
     fn with_callers(&self, mut text: String) -> String {
         for caller in &self.callers {
-            text += &format!(" <- {caller}");
+            text += &format!(" <- {}", shorten(caller));
         }
         text
     }
 
     pub fn markdown_row(&self) -> String {
-        let callers: Vec<String> = self.callers.iter().map(|name| markdown::code(name)).collect();
+        self.markdown_row_with("")
+    }
+
+    /// The same, with the holder's line and a remark of our own.
+    pub fn placed_markdown_row(&self, remark: &str) -> String {
+        let place = self.place.as_deref().map(|place| format!(" at {}", markdown::code(place)));
+        self.markdown_row_with(&format!("{}, {remark}", place.unwrap_or_default()))
+    }
+
+    fn markdown_row_with(&self, after_name: &str) -> String {
+        let callers: Vec<String> = self.callers.iter().map(|name| markdown::code(&shorten(name))).collect();
         let via = self.via.as_deref().map(markdown::code);
-        self.bytes.markdown_row(&with_via(&markdown::code(&self.name), via.as_deref()), &callers.join(" ← "))
+        let subject = with_via(&markdown::code(&self.label), via.as_deref()) + after_name;
+        self.bytes.markdown_row(&subject, &callers.join(" ← "))
     }
 }
 

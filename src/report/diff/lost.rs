@@ -2,29 +2,63 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::changes::{Bytes, Change, Changes};
-use super::markdown_table;
+use super::changes::{Bytes, Change, Changes, Rows};
+use super::heading_of_changes;
+use crate::profile::LeakKind;
 use crate::report::figures::Unit;
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::model::{RunRecord, end_phrase};
+use crate::report::model::{Moment, RunRecord, end_phrase};
+use crate::report::moved_lines::MovedLines;
 use crate::report::with_commas;
+
+/// The kinds of lost block, with their names in JSON. Mending the first also frees the second.
+const LOST_KINDS: [(LeakKind, &str); 2] =
+    [(LeakKind::Definite, "definite"), (LeakKind::Indirect, "indirect")];
 
 /// The bytes that are definitely or indirectly lost at each end.
 pub struct LostDiff {
     bytes: Bytes,
-    changes: Vec<Change>,
+    changes: Vec<LostChange>,
     grouping: Grouping,
     is_finished: bool,
 }
 
+/// How one kind of leak changed on one line.
+#[derive(serde::Serialize)]
+struct LostChange {
+    #[serde(flatten)]
+    change: Change,
+    kind: &'static str,
+    #[serde(skip)]
+    phrase: &'static str,
+}
+
+fn lost_as(kind: LeakKind, run: &RunRecord) -> Option<Moment> {
+    let shares = run.json.stacks.iter().map(|stack| stack.leaks.map_or(0, |leaks| leaks.of(kind).bytes));
+    run.end.with_shares(run.json.leaks?.of(kind).bytes, shares.enumerate().collect())
+}
+
 impl LostDiff {
     /// Returns `None` unless both runs have a leak check.
-    pub fn between(old: &RunRecord, new: &RunRecord, groups: &Groups) -> Option<Self> {
-        let old_lost = &old.leak_check.as_ref()?.lost;
-        let new_lost = &new.leak_check.as_ref()?.lost;
+    pub fn between(old: &RunRecord, new: &RunRecord, groups: &Groups, lines: &MovedLines) -> Option<Self> {
+        let mut changes = Vec::new();
+        for (kind, name) in LOST_KINDS {
+            let of_kind = Changes::across(
+                Some(&lost_as(kind, old)?),
+                &lost_as(kind, new)?,
+                groups,
+                lines,
+                Rows::ByLine,
+            );
+            changes.extend(of_kind.list.into_iter().map(|change| LostChange {
+                change,
+                kind: name,
+                phrase: kind.phrase(),
+            }));
+        }
         Some(Self {
-            bytes: Bytes { old: old_lost.totals.heap, new: new_lost.totals.heap },
-            changes: Changes::between(Some(old_lost), new_lost, groups).list,
+            bytes: Bytes { old: old.json.leaks?.lost_bytes(), new: new.json.leaks?.lost_bytes() },
+            changes,
             grouping: groups.grouping,
             is_finished: new.json.finished,
         })
@@ -40,12 +74,19 @@ impl LostDiff {
 
     pub fn text(&self) -> String {
         let mut text = format!("\n{}\n", self.heading());
-        text.extend(self.changes.iter().map(Change::placed_line));
+        for LostChange { change, phrase, .. } in &self.changes {
+            text += &change.bytes.line(&format!("{}, {phrase}", change.placed_text()));
+        }
         text
     }
 
     pub fn markdown(&self) -> String {
-        format!("\n**{}**\n{}", self.heading(), markdown_table(&self.changes, self.grouping, Unit::Bytes))
+        let mut text = format!("\n**{}**\n", self.heading());
+        if !self.changes.is_empty() {
+            text += &heading_of_changes(self.grouping, Unit::Bytes);
+        }
+        text.extend(self.changes.iter().map(|lost| lost.change.placed_markdown_row(lost.phrase)));
+        text
     }
 }
 

@@ -16,7 +16,7 @@ use std::ptr;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use self::changes::{Bytes, Change, Changes, markdown_heading_in, signed};
+use self::changes::{Bytes, Change, Changes, Rows, markdown_heading_in, signed};
 use self::lost::LostDiff;
 use self::processes::ProcessesDiff;
 use self::scopes::ScopesDiff;
@@ -27,6 +27,7 @@ use self::variables::VariablesDiff;
 use super::figures::{Figure, Unit};
 use super::grouping::{Grouping, Groups};
 use super::model::{MomentChoice, StoredProfile};
+use super::moved_lines::MovedLines;
 use super::{markdown, with_commas};
 
 pub(super) const BARE_NAMES: &str = "a massif.out or an early JSON profile gives inlined functions no paths, so \
@@ -94,9 +95,10 @@ impl Diff {
         let old_moment = old.moment(request.from)?;
         let new_moment = new.moment(request.to)?;
         let groups = Groups::new(&[old, new], request.grouping)?;
+        let lines = MovedLines::between(old, new, &groups.titles);
         let changes = match (groups.process_sums(old, request.from), groups.process_sums(new, request.to)) {
             (Some(old_sums), Some(new_sums)) => Changes::between_sums(old_sums, new_sums, request.grouping),
-            _ => Changes::between(Some(old_moment), new_moment, &groups),
+            _ => Changes::across(Some(old_moment), new_moment, &groups, &lines, Rows::ByGroup),
         };
         let mut warnings = Vec::new();
         if old.run.is_some() != new.run.is_some() {
@@ -137,7 +139,7 @@ impl Diff {
                 .filter(|_| request.grouping != Grouping::Process)
                 .and_then(|(old, new)| ProcessesDiff::between((old, request.from), (new, request.to))),
             variables,
-            lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups)),
+            lost: two_runs.and_then(|(old, new)| LostDiff::between(old, new, &groups, &lines)),
             scopes: if two_runs.is_some() {
                 ScopesDiff::between(old, new, Figure::Peak, &groups)?
             } else {
@@ -237,10 +239,14 @@ fn markdown_table(changes: &[Change], grouping: Grouping, unit: Unit) -> String 
     if changes.is_empty() {
         return String::new();
     }
-    let (initial, rest) = grouping.noun().split_at(1);
-    let mut table = markdown_heading_in(unit, &(initial.to_uppercase() + rest), "Mostly called from");
+    let mut table = heading_of_changes(grouping, unit);
     table.extend(changes.iter().map(Change::markdown_row));
     table
+}
+
+fn heading_of_changes(grouping: Grouping, unit: Unit) -> String {
+    let (initial, rest) = grouping.noun().split_at(1);
+    markdown_heading_in(unit, &(initial.to_uppercase() + rest), "Mostly called from")
 }
 
 fn as_json(report: &impl Serialize) -> String {

@@ -7,7 +7,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::changes::{Bytes, markdown_heading};
 use crate::naming::holder::Holder;
-use crate::naming::names::shorten;
+use crate::naming::names::{shorten, shorten_all};
 use crate::profile::processes::JsonProcess;
 use crate::profile::retainers::Retainer;
 use crate::report::grouping::Groups;
@@ -31,7 +31,10 @@ pub struct VariablesDiff {
 struct VariableChange {
     /// A root, and the fields that lead on from it.
     path: Vec<String>,
+    /// Its type in the new build, unless it keeps nothing there.
     type_name: Option<String>,
+    /// The type that kept the old bytes, if that is another.
+    old_type: Option<String>,
     bytes: Bytes,
     /// The holder whose blocks did most for the change.
     allocated_by: Option<Rc<str>>,
@@ -39,7 +42,9 @@ struct VariableChange {
 
 #[derive(Default)]
 struct PathSum<'a> {
-    type_name: Option<&'a str>,
+    /// Each side has a type only if the path keeps bytes there.
+    old_type: Option<&'a str>,
+    new_type: Option<&'a str>,
     bytes: Bytes,
     by_holder: BTreeMap<Rc<str>, Bytes>,
 }
@@ -59,8 +64,10 @@ impl<'a> PathSums<'a> {
             let path = [parent, &[row.name.as_str()]].concat();
             self.add(run, &path, &row.children, on_side);
             let sum = self.sums.entry(path).or_default();
-            sum.type_name = row.type_name.as_deref().or(sum.type_name);
-            sum.bytes.add(on_side(row.own_bytes()));
+            let own = on_side(row.own_bytes());
+            sum.old_type = row.type_name.as_deref().filter(|_| own.old > 0).or(sum.old_type);
+            sum.new_type = row.type_name.as_deref().filter(|_| own.new > 0).or(sum.new_type);
+            sum.bytes.add(own);
             for held in &row.allocated_at {
                 let holder = Holder::of(run.sites[held.stack].iter().cloned());
                 sum.by_holder
@@ -92,9 +99,11 @@ impl VariablesDiff {
         for (path, sum) in if has_processes { over_processes(changed) } else { changed.collect() } {
             let direction = sum.bytes.change().signum();
             let helping = sum.by_holder.into_iter().filter(|(_, bytes)| bytes.change().signum() == direction);
+            let type_name = if sum.bytes.new == 0 { sum.old_type } else { sum.new_type };
             changes.push(VariableChange {
                 path,
-                type_name: sum.type_name.map(String::from),
+                type_name: type_name.map(String::from),
+                old_type: sum.old_type.filter(|&old| Some(old) != type_name).map(String::from),
                 bytes: sum.bytes,
                 allocated_by: helping.max_by_key(|(_, bytes)| bytes.change().abs()).map(|(holder, _)| holder),
             });
@@ -114,10 +123,10 @@ impl VariablesDiff {
         for change in &self.changes {
             let mut subject = change.label();
             // A row that has no variable may be named after that very function.
-            if let Some(holder) = change.allocated_by.as_deref()
+            if let Some(holder) = change.allocated_by.as_deref().map(shorten)
                 && !subject.ends_with(&format!(" {holder})"))
             {
-                subject += &format!(", allocated by {}", shorten(holder));
+                subject += &format!(", allocated by {holder}");
             }
             text += &change.bytes.line(&subject);
         }
@@ -130,7 +139,7 @@ impl VariablesDiff {
             text += &markdown_heading("Variable", "Mostly allocated by");
         }
         for change in &self.changes {
-            let holder = change.allocated_by.as_deref().map(markdown::code);
+            let holder = change.allocated_by.as_deref().map(|holder| markdown::code(&shorten(holder)));
             text += &change.bytes.markdown_row(&markdown::code(&change.label()), &holder.unwrap_or_default());
         }
         text
@@ -154,7 +163,8 @@ fn over_processes<'a>(changed: impl Iterator<Item = PathChange<'a>>) -> Vec<Path
         let path = [vec![format!("({} processes)", parts.len())], within].concat();
         let mut total = PathSum::default();
         for (_, sum) in parts {
-            total.type_name = sum.type_name.or(total.type_name);
+            total.old_type = sum.old_type.or(total.old_type);
+            total.new_type = sum.new_type.or(total.new_type);
             total.bytes.add(sum.bytes);
             for (holder, bytes) in sum.by_holder {
                 total.by_holder.entry(holder).or_default().add(bytes);
@@ -173,11 +183,14 @@ fn is_near_peak(run: &RunRecord, choice: MomentChoice) -> bool {
 impl VariableChange {
     /// As in `server (global) -> sessions: std::map<…>`.
     fn label(&self) -> String {
-        let path = self.path.join(" -> ");
-        match &self.type_name {
-            Some(type_name) => format!("{path}: {}", shorten(type_name)),
-            None => path,
+        let mut label = Vec::from_iter(self.path.iter().map(|step| shorten(step))).join(" -> ");
+        let mut types =
+            shorten_all(self.type_name.iter().chain(&self.old_type).map(String::as_str)).into_iter();
+        if self.type_name.is_some() {
+            label.extend(types.next().map(|type_name| format!(": {type_name}")));
         }
+        label.extend(types.next().map(|old_type| format!(" (was {old_type})")));
+        label
     }
 }
 
@@ -186,6 +199,9 @@ impl Serialize for VariableChange {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("path", &self.path)?;
         object.serialize_entry("type", &self.type_name)?;
+        if let Some(old_type) = &self.old_type {
+            object.serialize_entry("old_type", old_type)?;
+        }
         self.bytes.serialize_into(&mut object)?;
         object.serialize_entry("allocated_by", &self.allocated_by.as_deref())?;
         object.end()

@@ -8,6 +8,7 @@ use super::tabs::{self, Tab};
 use crate::profile::Measure;
 use crate::report::AnalysisView;
 use crate::report::model::{Moment, MomentChoice, StoredProfile};
+use crate::report::moved_lines::Side;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,12 +20,19 @@ pub struct PageData<'a> {
     time_unit: &'a str,
     has_one_clock: bool,
     is_only_now: bool,
+    peak_of_stacks: Option<PeakOfStacks>,
     #[serde(flatten)]
     stacks: StackTableData,
     run: PageRun,
     baseline: Option<PageRun>,
     sections: Vec<Tab>,
     unrecorded: Vec<Unrecorded>,
+}
+
+#[derive(Serialize)]
+struct PeakOfStacks {
+    bytes: u64,
+    time: u64,
 }
 
 #[derive(Serialize)]
@@ -127,10 +135,10 @@ impl<'a> PageData<'a> {
         baseline: Option<&StoredProfile>,
         views: &[AnalysisView],
     ) -> Result<Self, String> {
-        let profiles: Vec<&StoredProfile> = std::iter::once(profile).chain(baseline).collect();
-        let mut table = StackTable::new(&profiles)?;
-        let run = PageRun::new(profile, views, &mut table)?;
-        let baseline_run = baseline.map(|baseline| PageRun::new(baseline, views, &mut table)).transpose()?;
+        let mut table = StackTable::new(profile, baseline)?;
+        let run = PageRun::new(profile, Side::New, views, &mut table)?;
+        let baseline_run =
+            baseline.map(|baseline| PageRun::new(baseline, Side::Old, views, &mut table)).transpose()?;
         Ok(Self {
             command: &profile.command,
             facts: notices::facts(profile, baseline),
@@ -139,6 +147,9 @@ impl<'a> PageData<'a> {
             time_unit: &profile.time_unit,
             has_one_clock: baseline.is_none_or(|baseline| baseline.time_unit == profile.time_unit),
             is_only_now: profile.is_only_now(),
+            peak_of_stacks: profile
+                .peak_of_stacks()
+                .map(|moment| PeakOfStacks { bytes: moment.totals.stacks, time: moment.time }),
             stacks: table.finish(),
             run,
             baseline: baseline_run,
@@ -161,15 +172,20 @@ pub fn subject(profile: &StoredProfile) -> &'static str {
 }
 
 impl PageRun {
-    fn new(profile: &StoredProfile, views: &[AnalysisView], table: &mut StackTable) -> Result<Self, String> {
+    fn new(
+        profile: &StoredProfile,
+        side: Side,
+        views: &[AnalysisView],
+        table: &mut StackTable,
+    ) -> Result<Self, String> {
         let sites = profile.run.as_ref().map_or(&[][..], |run| &run.sites);
-        let stack_of_site: Vec<usize> = sites.iter().map(|frames| table.index_of(frames)).collect();
+        let stack_of_site: Vec<usize> = sites.iter().map(|frames| table.index_of(side, frames)).collect();
 
         let mut moments = Vec::new();
         for (choice, moment) in timeline(profile)? {
             let held = moment.stacks().map(|stack| match stack.site {
                 Some(site) => (stack_of_site[site], stack.bytes),
-                None => (table.index_of(&stack.frames), stack.bytes),
+                None => (table.index_of(side, &stack.frames), stack.bytes),
             });
             // An empty heap has no stacks to miss.
             let figures = (moment.is_detailed() || moment.totals.heap == 0).then(|| Figures::new(held));

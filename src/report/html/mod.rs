@@ -1,7 +1,7 @@
 //! `emumassif-report html`: one self-contained page, which has the profile as JSON beside its script and style.
 //!
-//! Rust decides whatever the summary also says: holders, titles, packages and the sections' figures. The script
-//! only adds up the stacks that the reader chooses, so the two cannot disagree.
+//! Rust decides whatever the summary also says: holders, titles, packages, which lines of two runs are the same, and the
+//! sections' figures. The script only adds up and subtracts the stacks that the reader chooses, so the two cannot disagree.
 
 pub mod data;
 pub(super) mod notices;
@@ -13,18 +13,22 @@ use super::model::StoredProfile;
 use data::PageData;
 
 /// Each module comes after those that it imports.
-const SCRIPT_MODULES: [&str; 21] = [
+const SCRIPT_MODULES: [&str; 26] = [
     include_str!("script/data.js"),
     include_str!("script/dom.js"),
     include_str!("script/format.js"),
+    include_str!("script/zoom_keys.js"),
     include_str!("script/view.js"),
     include_str!("script/amounts.js"),
     include_str!("script/stacks.js"),
+    include_str!("script/places.js"),
+    include_str!("script/chosen_holder.js"),
     include_str!("script/search.js"),
     include_str!("script/tree.js"),
     include_str!("script/holders.js"),
     include_str!("script/keyboard.js"),
     include_str!("script/chart.js"),
+    include_str!("script/estimates.js"),
     include_str!("script/timeline.js"),
     include_str!("script/overview.js"),
     include_str!("script/controls.js"),
@@ -34,6 +38,7 @@ const SCRIPT_MODULES: [&str; 21] = [
     include_str!("script/flat_table.js"),
     include_str!("script/tree_table.js"),
     include_str!("script/sections.js"),
+    include_str!("script/links.js"),
     include_str!("script/main.js"),
 ];
 

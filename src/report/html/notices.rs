@@ -23,10 +23,12 @@ fn file_name(profile: &StoredProfile) -> String {
 }
 
 pub fn facts(profile: &StoredProfile, baseline: Option<&StoredProfile>) -> Vec<String> {
-    let mut facts = vec![file_name(profile)];
+    // A page that a run writes itself is of no stored profile.
+    let mut facts = Vec::from_iter(Some(file_name(profile)).filter(|name| !name.is_empty()));
     facts.extend(baseline.map(|baseline| format!("baseline: {}", file_name(baseline))));
     if let Some(run) = &profile.run {
         let json = &run.json;
+        facts.extend(json.requested.then(|| "a snapshot of the running program".to_owned()));
         facts.extend(json.exit.status.map(|status| format!("exit status {status}")));
         facts.push(format!("{} instructions", with_commas(json.instructions)));
         if !json.mode.allocators.is_empty() {
@@ -89,7 +91,7 @@ fn warnings_about(profile: &StoredProfile, name: &str) -> Vec<String> {
             "{name} is one instant of several processes, and that stands for its peak. A run with --whole-tree=yes has \
              their real peak and timeline."
         ));
-    } else if !json.finished {
+    } else if json.is_cut_off() {
         warnings.push(format!(
             "{name} is unfinished: it was saved while the program was still running. Its peak is the peak so far."
         ));
@@ -103,6 +105,10 @@ fn warnings_about(profile: &StoredProfile, name: &str) -> Vec<String> {
     if json.mode.measure == Measure::Nothing {
         warnings.push(format!("{name} was made with --heap=no, so it has no heap."));
     }
+    warnings.extend(json.blind.iter().map(|cause| format!("{name} cannot have seen the heap: {cause}.")));
+    warnings.extend(
+        json.warnings.iter().map(|warning| format!("{name} has this warning from its run: {warning}")),
+    );
     warnings
 }
 

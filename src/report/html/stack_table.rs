@@ -1,6 +1,7 @@
 //! Numbers the call stacks of a page's profiles, with their frames, holders and groups. Every stack is kept, so
 //! that each total on the page is exact. They are stored as a prefix tree, since most share their outer frames.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -9,18 +10,25 @@ use serde::Serialize;
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::Holder;
 use crate::naming::names::shorten;
+use crate::naming::paths::longer_end;
 use crate::profile::FrameKind;
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::holder_table::HolderRow;
-use crate::report::model::StoredProfile;
+use crate::report::holder_table::{label, place_text};
+use crate::report::model::{CallStack, StoredProfile};
+use crate::report::moved_lines::{MovedLines, Side};
+use crate::report::titles::Titles;
 
 /// An index into one of the page's arrays, or `NONE`.
 type Link = i64;
 const NONE: Link = -1;
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct StackTableData {
     frames: Vec<PageFrame>,
+    /// The source files' whole paths, for a search. Two builds may have one frame under different ones.
+    paths: Vec<String>,
+    path_of_frame: Vec<Link>,
     holders: Vec<PageHolder>,
     groupings: Vec<PageGrouping>,
     calls: Calls,
@@ -31,6 +39,8 @@ pub struct StackTableData {
 struct PageFrame {
     place: String,
     line: Option<u64>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    remark: String,
     kind: PageFrameKind,
 }
 
@@ -59,6 +69,7 @@ struct PageGrouping {
     id: &'static str,
     names: Vec<String>,
     full_names: Vec<String>,
+    qualifiers: Vec<String>,
     of_frame: Vec<Link>,
     of_stack: Vec<Link>,
 }
@@ -73,8 +84,8 @@ struct Calls {
 struct Stacks {
     calls: Vec<Link>,
     holders: Vec<usize>,
-    /// The first stack that has the same functions, whatever their lines. A comparison matches stacks by this.
-    chains: Vec<usize>,
+    /// For each stack with a line that has moved since the baseline, the one that stands for it in a comparison.
+    moved: BTreeMap<usize, usize>,
 }
 
 /// Numbers the groups of one grouping.
@@ -94,10 +105,15 @@ impl GroupTable {
         Self { groups, indices: FxHashMap::default(), data: PageGrouping { id, ..PageGrouping::default() } }
     }
 
-    fn index_of(&mut self, name: Rc<str>) -> Link {
-        *self.indices.entry(name).or_insert_with_key(|name| {
+    /// The group that a frame is charged as.
+    fn index_of(&mut self, frame: &ReportFrame) -> Link {
+        *self.indices.entry(self.groups.of_frame(frame)).or_insert_with_key(|title| {
+            let titles = &self.groups.titles;
+            let qualifier = titles.qualifier(frame).filter(|_| self.groups.grouping == Grouping::Function);
+            let name = if qualifier.is_some() { titles.name(frame) } else { title };
             self.data.names.push(shorten(name));
             self.data.full_names.push(name.to_string());
+            self.data.qualifiers.push(qualifier.unwrap_or_default());
             self.data.names.len() as Link - 1
         })
     }
@@ -106,8 +122,13 @@ impl GroupTable {
         match self.groups.grouping {
             Grouping::Thread if frame.kind != FrameKind::Thread => NONE,
             Grouping::Process if frame.kind != FrameKind::Process => NONE,
-            _ => self.index_of(self.groups.of_frame(frame)),
+            _ => self.index_of(frame),
         }
+    }
+
+    fn of_stack(&mut self, stack: &[Rc<ReportFrame>]) -> Link {
+        let (charged, _) = self.groups.charged(stack);
+        self.index_of(&charged)
     }
 }
 
@@ -120,27 +141,27 @@ pub struct StackTable {
     frames_by_address: FxHashMap<*const ReportFrame, (Rc<ReportFrame>, usize)>,
     /// Frames with the same place and the same groups are one.
     frames: FxHashMap<(PageFrame, Vec<Link>), usize>,
-    holders: FxHashMap<HolderRow, usize>,
+    paths: FxHashMap<String, Link>,
+    /// A holder's key is its function and its label.
+    holders: FxHashMap<(Link, String), usize>,
     /// A call's key is its caller and its frame.
     calls: FxHashMap<(Link, usize), Link>,
-    /// A stack's key is its innermost call.
-    stacks: FxHashMap<Link, usize>,
-    /// For each call, the first call that has the same functions from the outermost to itself.
-    like_calls: Vec<Link>,
-    /// The key is the caller's entry in `like_calls`, and the function.
-    first_calls: FxHashMap<(Link, Link), Link>,
-    /// The key is the innermost call's entry in `like_calls`.
-    first_stacks: FxHashMap<Link, usize>,
+    /// A stack's key is its innermost call and its holder.
+    stacks: FxHashMap<(Link, usize), usize>,
+    moved_lines: MovedLines,
 }
 
 impl StackTable {
-    /// It has each grouping that all of the profiles can give.
-    pub fn new(profiles: &[&StoredProfile]) -> Result<Self, String> {
-        let mut group_tables = vec![GroupTable::new(Groups::new(profiles, Grouping::Function)?)];
+    /// It has each grouping that both profiles can give.
+    pub fn new(profile: &StoredProfile, baseline: Option<&StoredProfile>) -> Result<Self, String> {
+        let profiles = Vec::from_iter(std::iter::once(profile).chain(baseline));
+        let functions = Groups::new(&profiles, Grouping::Function)?;
+        let moved_lines = MovedLines::between(baseline.unwrap_or(profile), profile, &functions.titles);
+        let mut group_tables = vec![GroupTable::new(functions)];
         for grouping in [Grouping::File, Grouping::Package, Grouping::Thread, Grouping::Process] {
-            group_tables.extend(Groups::new(profiles, grouping).map(GroupTable::new));
+            group_tables.extend(Groups::new(&profiles, grouping).map(GroupTable::new));
         }
-        Ok(Self { group_tables, ..Self::default() })
+        Ok(Self { group_tables, moved_lines, ..Self::default() })
     }
 
     pub fn finish(self) -> StackTableData {
@@ -150,32 +171,42 @@ impl StackTable {
         }
     }
 
+    fn titles(&self) -> &Titles {
+        &self.group_tables[0].groups.titles
+    }
+
+    /// The index for a stack's figures. The baseline's are only ever compared, so they go straight to the stack that
+    /// stands for theirs in a comparison.
+    pub fn index_of(&mut self, side: Side, stack: &CallStack) -> usize {
+        let in_common = self.moved_lines.in_common(side, stack);
+        if matches!(side, Side::Old) || Rc::ptr_eq(&in_common, stack) {
+            return self.stack_index(&in_common);
+        }
+        let own = self.stack_index(stack);
+        let compared = self.stack_index(&in_common);
+        self.data.stacks.moved.insert(own, compared);
+        own
+    }
+
     /// `stack` starts with the innermost frame.
-    pub fn index_of(&mut self, stack: &[Rc<ReportFrame>]) -> usize {
+    fn stack_index(&mut self, stack: &[Rc<ReportFrame>]) -> usize {
         let mut call = NONE;
         for frame in stack.iter().rev() {
             let frame = self.frame_index(frame);
             call = self.call_index(call, frame);
         }
-        if let Some(&index) = self.stacks.get(&call) {
-            return index;
-        }
-        let index = self.stacks.len();
-        self.stacks.insert(call, index);
         let holder = self.holder_index(stack);
-        let chain = *self.first_stacks.entry(self.like_call(call)).or_insert(index);
-        self.data.stacks.calls.push(call);
-        self.data.stacks.holders.push(holder);
-        self.data.stacks.chains.push(chain);
-        for table in &mut self.group_tables {
-            let group = table.index_of(table.groups.of_stack(stack));
-            table.data.of_stack.push(group);
+        let next = self.stacks.len();
+        let index = *self.stacks.entry((call, holder)).or_insert(next);
+        if index == next {
+            self.data.stacks.calls.push(call);
+            self.data.stacks.holders.push(holder);
+            for table in &mut self.group_tables {
+                let group = table.of_stack(stack);
+                table.data.of_stack.push(group);
+            }
         }
         index
-    }
-
-    fn like_call(&self, call: Link) -> Link {
-        if call == NONE { NONE } else { self.like_calls[call as usize] }
     }
 
     fn call_index(&mut self, caller: Link, frame: usize) -> Link {
@@ -184,9 +215,6 @@ impl StackTable {
         if call == next {
             self.data.calls.callers.push(caller);
             self.data.calls.frames.push(frame);
-            let function = self.group_tables[0].data.of_frame[frame];
-            let like_call = *self.first_calls.entry((self.like_call(caller), function)).or_insert(call);
-            self.like_calls.push(like_call);
         }
         call
     }
@@ -196,11 +224,18 @@ impl StackTable {
             return index;
         }
         let groups: Vec<Link> = self.group_tables.iter_mut().map(|table| table.of_frame(frame)).collect();
-        let key = (PageFrame::new(frame), groups);
+        let key = (PageFrame::new(frame, self.titles()), groups);
         let index = *self.frames.entry(key).or_insert_with_key(|(page_frame, groups)| {
             for (table, &group) in self.group_tables.iter_mut().zip(groups) {
                 table.data.of_frame.push(group);
             }
+            let path = frame.source_path().map_or(NONE, |path| {
+                *self.paths.entry(path.to_owned()).or_insert_with(|| {
+                    self.data.paths.push(path.to_owned());
+                    self.data.paths.len() as Link - 1
+                })
+            });
+            self.data.path_of_frame.push(path);
             self.data.frames.push(page_frame.clone());
             self.data.frames.len() - 1
         });
@@ -209,31 +244,34 @@ impl StackTable {
     }
 
     fn holder_index(&mut self, stack: &[Rc<ReportFrame>]) -> usize {
-        let row = HolderRow::of(stack.iter().cloned());
-        if let Some(&index) = self.holders.get(&row) {
+        let holder = Holder::of(stack.iter().cloned());
+        let function = self.group_tables[0].of_frame(&holder.frame);
+        let place = place_text(&holder.frame, &self.titles().qualifier(&holder.frame).unwrap_or_default());
+        let full_label = label(self.titles().name(&holder.frame), holder.via.as_deref(), &place);
+        let key = (function, full_label);
+        if let Some(&index) = self.holders.get(&key) {
             return index;
         }
-        let frame = self.frame_index(&Holder::of(stack.iter().cloned()).frame);
+        let frame = self.frame_index(&holder.frame);
         let index = self.holders.len();
-        self.data.holders.push(PageHolder { frame, label: row.short_label(), full_label: row.full_label() });
-        self.holders.insert(row, index);
+        self.data.holders.push(PageHolder { frame, label: shorten(&key.1), full_label: key.1.clone() });
+        self.holders.insert(key, index);
         index
     }
 }
 
 impl PageFrame {
-    fn new(frame: &ReportFrame) -> Self {
+    fn new(frame: &ReportFrame, titles: &Titles) -> Self {
         let kind = match frame.kind {
             FrameKind::Thread | FrameKind::Process => PageFrameKind::Context,
             _ if frame.is_library => PageFrameKind::Library,
             _ if frame.is_named() => PageFrameKind::Own,
             _ => PageFrameKind::Unnamed,
         };
-        match frame.place() {
-            FramePlace::Line(file, line) => Self { place: file.to_owned(), line: Some(line), kind },
-            // The name of such a frame already says which object it is in.
-            FramePlace::Object(_) if !frame.is_named() => Self { place: String::new(), line: None, kind },
-            place => Self { place: place.to_string(), line: None, kind },
-        }
+        let FramePlace::Line(file, line) = frame.place() else {
+            return Self { place: place_text(frame, ""), line: None, remark: String::new(), kind };
+        };
+        let place = longer_end(file, &titles.qualifier(frame).unwrap_or_default()).to_owned();
+        Self { place, line: Some(line), remark: frame.line_remark().to_owned(), kind }
     }
 }

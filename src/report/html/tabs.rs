@@ -55,12 +55,15 @@ pub struct Column {
 }
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
     pub note: String,
     /// There may be fewer of these than columns.
     pub figures: Vec<Option<u64>>,
     pub children: Vec<Row>,
+    /// Without a choice here, a row starts open if it is a large part of the whole.
+    pub starts_open: Option<bool>,
     pub link: Option<Link>,
 }
 
@@ -127,16 +130,10 @@ pub fn holder_rows<'a, const FIGURES: usize>(
             *sum = sum.saturating_add(figure);
         }
     }
-    let mut uses: FxHashMap<String, usize> = FxHashMap::default();
-    for holder in sums.keys() {
-        *uses.entry(holder.short_label()).or_default() += 1;
-    }
-    let mut rows = Vec::new();
-    for (holder, figures) in sums {
-        // Two instances of a template differ only in what the short label leaves out.
-        let short = holder.short_label();
-        rows.push(Row::new(if uses[&short] == 1 { short } else { holder.full_label() }, figures));
-    }
+    let labels = HolderRow::labels(&Vec::from_iter(sums.keys()));
+    let mut rows = Vec::from_iter(
+        labels.into_iter().zip(sums.values()).map(|(label, &figures)| Row::new(label, figures)),
+    );
     rows.sort_by_cached_key(|row| (Reverse(row.figures[0]), row.name.clone(), row.figures.clone()));
     rows
 }

@@ -64,6 +64,7 @@ impl<'a> Snapshots<'a> {
         let snapshots = books.profile.snapshots_until(now);
         let subject = Subject::of(profile, &books, now, end_time(&snapshots));
         let mut draft = records.draft(&subject, profile);
+        draft.json.requested = true;
         if records.whole_tree().is_none() {
             let listing = profile.owner.listing();
             draft.json.snapshot_of = Some(JsonProcess {
@@ -116,6 +117,7 @@ impl<'a> Snapshots<'a> {
         let snapshots = [books.profile.snapshot(now, true)];
         let subject = Subject::of(&merged, books, now, end_time(&snapshots));
         let mut draft = json::begin(&subject, records);
+        draft.json.requested = true;
         draft.json.only_now = true;
         if self.scans {
             let analyses = records.options.analyses.for_snapshot(None);

@@ -15,37 +15,20 @@ import { cachedBy } from "./view.js";
  * @property {Unit} unit
  * @property {Float64Array} now
  * @property {Float64Array} before These are zero unless there is a comparison.
- * @property {Float64Array} change Of the stacks that differ only in their lines, one has the change of all.
+ * @property {Float64Array} change
  * @property {number[]} stacks Those that have a figure on either side.
  * @property {Sum} total
  */
 
 /** @typedef {{now: number, before: number, weight: number}} Sum Growth and shrinkage both add to the weight. */
 
-/** @param {Figures | null | undefined} figures */
-function spread(figures) {
+/** @param {Figures | null | undefined} figures @param {typeof data.stacks.moved} standIns */
+function spread(figures, standIns) {
   const amounts = new Float64Array(stackCount);
   forEachFigure(figures, (stack, amount) => {
-    amounts[stack] = amount;
+    amounts[standIns[stack] ?? stack] += amount;
   });
   return amounts;
-}
-
-/**
- * An edit moves lines, which must not show as one stack that vanished and another that appeared.
- * @param {number[]} stacks @param {Float64Array} now @param {Float64Array} before
- */
-function netChanges(stacks, now, before) {
-  const { chains } = data.stacks;
-  const representatives = new Int32Array(stackCount).fill(-1);
-  for (const stack of stacks) {
-    const other = representatives[chains[stack]];
-    const isBetter = other < 0 || now[stack] - before[stack] > now[other] - before[other];
-    if (isBetter) representatives[chains[stack]] = stack;
-  }
-  const change = new Float64Array(stackCount);
-  for (const stack of stacks) change[representatives[chains[stack]]] += now[stack] - before[stack];
-  return change;
 }
 
 /** @param {View} view */
@@ -71,13 +54,13 @@ function chosenSides(view) {
 /** @param {View} view @returns {Amounts} */
 export function computeAmounts(view) {
   const { title, when, unit, figures, oldFigures, comparedWith } = chosenSides(view);
-  const now = spread(figures);
-  const before = spread(oldFigures);
+  const now = spread(figures, view.from.startsWith(BASELINE_PREFIX) ? data.stacks.moved : {});
+  const before = spread(oldFigures, {});
   const stacks = [];
   for (let stack = 0; stack < stackCount; stack++) {
     if (now[stack] > 0 || before[stack] > 0) stacks.push(stack);
   }
-  const change = comparedWith === null ? now : netChanges(stacks, now, before);
+  const change = now.map((amount, stack) => amount - before[stack]);
   const total = sumOf({ now, before, change }, stacks);
   return { title, when, comparedWith, unit, now, before, change, stacks, total };
 }

@@ -11,7 +11,6 @@ import { BYTE_SCALE, roundTicks, timeAxis } from "./format.js";
  * @property {number[]} times
  * @property {{colour: string, bytes: number[]}[]} bands The lowest comes first.
  * @property {{time: number, bytes: number}[]} line A dashed line over the bands, if it has points.
- * @property {(index: number) => Content[]} describe The tooltip for one of the times.
  */
 
 const CHART_HEIGHT = 250;
@@ -43,7 +42,6 @@ export class Chart {
 
     this.svg = makeSvg("svg", { width, height: CHART_HEIGHT, "aria-hidden": true });
     this.svg.append(...this.#axes(), ...this.#bands());
-    this.#describeOnHover();
   }
 
   /** @param {number} time */
@@ -107,14 +105,13 @@ export class Chart {
     return `${this.xOf(time).toFixed(1)},${this.yOf(bytes).toFixed(1)}`;
   }
 
-  #describeOnHover() {
-    const { times, describe } = this.source;
-    const tops = this.edges[this.edges.length - 1];
-    const points = times.map((time, index) => ({ time, bytes: tops[index] }));
+  /** Shows a tooltip for the nearest of some points.
+   * @param {{time: number, bytes: number}[]} points @param {(index: number) => Content[]} describe */
+  describeOnHover(points, describe) {
     const cursor = makeSvg("line", { class: "cursor", y1: CHART_MARGIN.top, y2: this.bottom });
     this.svg.addEventListener("pointermove", (event) => {
       const index = this.nearestTo(event, points);
-      cursor.setAttribute("transform", `translate(${this.xOf(times[index])})`);
+      cursor.setAttribute("transform", `translate(${this.xOf(points[index].time)})`);
       this.svg.append(cursor);
       showTooltip(event.clientX, event.clientY, describe(index));
     });

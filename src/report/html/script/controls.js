@@ -5,11 +5,12 @@ import { byId, make } from "./dom.js";
 import { capitalised, sizeText, timeText } from "./format.js";
 import {
   amendView,
-  changesForMoment,
+  changesKeepingComparison,
   currentView,
   fragmentOf,
   goTo,
   HELD,
+  isZoomed,
   NO_ZOOM,
   STACKS_SECTION,
 } from "./view.js";
@@ -98,6 +99,8 @@ export function drawControls(view) {
   setMenu("by", groupings, view.by);
   controlOf("library").checked = view.library === "folded";
   controlOf("first").checked = view.first === "holders";
+  byId("zoom-out").hidden = !isZoomed(view);
+  byId("all-holders").hidden = view.holder === "";
   // Setting it to what it has would move the caret.
   if (controlOf("search").value !== view.search) controlOf("search").value = view.search;
 }
@@ -108,21 +111,19 @@ function toggleTheme() {
   style.colorScheme = (style.colorScheme || preferred) === "dark" ? "light" : "dark";
 }
 
-/** Escape undoes the zoom, or else the search, wherever the focus is. @param {KeyboardEvent} event */
+/** Escape undoes the zoom, or else the search or the choice of a holder, wherever the focus is. @param {KeyboardEvent} event */
 function backOut(event) {
   if (event.key !== "Escape") return;
   // Browsers would also empty the search box.
   event.preventDefault();
-  const view = currentView();
-  const isZoomed = view.zoom !== NO_ZOOM.zoom || view.skip !== NO_ZOOM.skip;
-  goTo(isZoomed ? NO_ZOOM : { search: "" });
+  goTo(isZoomed(currentView()) ? NO_ZOOM : { search: "", holder: "" });
 }
 
 export function listenToControls() {
   /** @type {Record<string, (control: HTMLInputElement) => Partial<View>>} */
   const changesFor = {
     measure: ({ value }) => ({ measure: value }),
-    at: ({ value }) => changesForMoment(value),
+    at: ({ value }) => changesKeepingComparison(value),
     from: ({ value }) => ({ from: value }),
     by: ({ value }) => ({ by: value, ...NO_ZOOM }),
     library: ({ checked }) => ({ library: checked ? "folded" : "shown", ...NO_ZOOM }),
@@ -134,8 +135,10 @@ export function listenToControls() {
   byId("search").addEventListener("input", () => {
     // A search is one step of the history, however many keys it took.
     const change = currentView().search === "" ? goTo : amendView;
-    change({ search: controlOf("search").value });
+    change({ search: controlOf("search").value, holder: "" });
   });
+  byId("zoom-out").addEventListener("click", () => goTo(NO_ZOOM));
+  byId("all-holders").addEventListener("click", () => goTo({ holder: "" }));
   byId("theme").addEventListener("click", toggleTheme);
   addEventListener("keydown", backOut);
 }

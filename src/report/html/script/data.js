@@ -9,12 +9,16 @@
  * @property {string} timeUnit
  * @property {boolean} isOnlyNow The profile is one instant, which stands for its peak.
  * @property {boolean} hasOneClock The baseline, if any, has the same unit of time.
+ * @property {{bytes: number, time: number} | null} peakOfStacks The threads' stacks at their largest.
  * @property {Frame[]} frames
+ * @property {string[]} paths The source files' whole paths.
+ * @property {number[]} pathOfFrame An index into `paths`, or -1.
  * @property {Holder[]} holders
  * @property {Grouping[]} groupings The first is by function.
  * @property {{callers: number[], frames: number[]}} calls The stacks as a prefix tree. A root's caller is -1.
- * @property {{calls: number[], holders: number[], chains: number[]}} stacks For each stack: its innermost
- *   call or -1, its holder, and a number shared by the stacks that have the same functions on any lines.
+ * @property {{calls: number[], holders: number[], moved: Record<number, number | undefined>}} stacks For each
+ *   stack: its innermost call or -1, its holder, and the stack that stands for it against the baseline, if that is
+ *   another.
  * @property {Run} run
  * @property {Run | null} baseline
  * @property {Section[]} sections
@@ -25,6 +29,7 @@
  * @typedef {object} Frame
  * @property {string} place A file, or "in" and an object, or nothing.
  * @property {number | null} line
+ * @property {string} [remark] It follows a line that has moved since the baseline, as in ", was 12".
  * @property {"own" | "unnamed" | "library" | "context"} kind A process or a thread is a context.
  */
 
@@ -35,6 +40,7 @@
  * @property {string} id
  * @property {string[]} names
  * @property {string[]} fullNames These keep their template arguments.
+ * @property {string[]} qualifiers The file that tells a function from its namesakes, or nothing.
  * @property {number[]} ofFrame Each frame's own group, or -1.
  * @property {number[]} ofStack The group that each stack is charged to.
  */
@@ -87,6 +93,7 @@
  * @property {string} note
  * @property {(number | null)[]} figures
  * @property {SectionRow[]} children
+ * @property {boolean | null} startsOpen
  * @property {SectionLink | null} link
  */
 
@@ -130,10 +137,15 @@ export function forEachFigure(figures, visit) {
 
 /** A frame's file and line, as the summary writes them. @param {Frame} frame */
 export function placeOf(frame) {
-  return frame.line === null ? frame.place : `${frame.place}:${frame.line}`;
+  return frame.line === null ? frame.place : `${frame.place}:${frame.line}${frame.remark ?? ""}`;
 }
 
 /** @param {string} name @param {string} place */
 export function withPlace(name, place) {
   return place === "" ? name : `${name} (${place})`;
+}
+
+/** A group's name as the other reports have it. @param {Grouping} grouping @param {number} group */
+export function titleOf(grouping, group, names = grouping.fullNames) {
+  return withPlace(names[group], grouping.qualifiers[group]);
 }

@@ -1,11 +1,13 @@
 // What the page says of one frame or row: its whole name, what it holds on each line, and its largest call
 // chains, which can be copied.
 
-import { figureText, sumOf, sumText } from "./amounts.js";
-import { data, functions, placeOf, withPlace } from "./data.js";
+import { amountsOf, figureText, sumOf, sumText } from "./amounts.js";
+import { data, functions, placeOf, titleOf, withPlace } from "./data.js";
 import { make, makeButton } from "./dom.js";
 import { exactText } from "./format.js";
+import { listedStacksOf } from "./search.js";
 import { framesOf, holderFrameOf } from "./stacks.js";
+import { groupingOf } from "./view.js";
 
 /** @import { Amounts } from "./amounts.js" */
 /** @import { View } from "./view.js" */
@@ -93,31 +95,60 @@ function holderList(stacks, amounts) {
   );
 }
 
-/** @param {number[]} stacks @param {Amounts} amounts @param {View} view */
-function chainList(stacks, amounts, view) {
+/** @param {string} heading @param {number[]} stacks @param {View} view @param {boolean} startsOpen */
+function chainList(heading, stacks, view, startsOpen) {
+  if (stacks.length === 0) return [];
+  const amounts = amountsOf(view);
   const largest = largestOf(stacks, CHAINS_DETAILED, (stack) => Math.abs(amounts.change[stack]));
   const chains = largest.map((stack, rank) => {
     const list = make("ol", { class: "chain" }, ...chainItems(stack, view));
     const label = `${figureText(amounts, amounts.change[stack])} ${data.holders[data.stacks.holders[stack]].label}`;
     return make(
       "details",
-      { open: rank === 0 ? "" : undefined },
+      { open: startsOpen && rank === 0 ? "" : undefined },
       make("summary", {}, label),
       list,
       copyButton(stack, list),
     );
   });
-  const ofAll = stacks.length > largest.length ? ` of ${exactText(stacks.length, "count")}` : "";
-  return make("div", {}, make("h4", {}, `Largest call chains${ofAll}, innermost frame first`), ...chains);
+  const ofAll =
+    stacks.length > largest.length ? ` (the largest of ${exactText(stacks.length, "count")})` : "";
+  return [make("h4", {}, `${heading}${ofAll}, innermost frame first`), ...chains];
 }
 
-/** @param {string} name @param {number[]} stacks @param {Amounts} amounts @param {View} view */
-export function makeDetails(name, stacks, amounts, view) {
+/** Its own chains come first, since those of the holders that it calls may be far larger.
+ * @param {string} name @param {number[]} stacks @param {(stack: number) => boolean} isOwn @param {View} view */
+function makeDetails(name, stacks, isOwn, view) {
+  const amounts = amountsOf(view);
+  const changed = stacks.filter((stack) => amounts.change[stack] !== 0);
+  const own = changed.filter(isOwn);
+  const others = changed.filter((stack) => !isOwn(stack));
+  const chains = [
+    ...chainList("Its own call chains", own, view, true),
+    ...chainList("Other holders’ call chains through it", others, view, own.length === 0),
+  ];
+  const sum = sumText(amounts, sumOf(amounts, stacks));
   return make(
     "div",
     { class: "details" },
     make("h3", {}, name),
-    make("p", { class: "faint" }, `With all that it calls: ${sumText(amounts, sumOf(amounts, stacks))}`),
-    make("div", { class: "columns" }, holderList(stacks, amounts), chainList(stacks, amounts, view)),
+    make(
+      "p",
+      { class: "faint" },
+      stacks.every(isOwn) ? `As holder: ${sum}` : `With other holders’ chains: ${sum}`,
+    ),
+    make("div", { class: "columns" }, holderList(stacks, amounts), make("div", {}, ...chains)),
   );
+}
+
+/** @param {number} group @param {number[]} stacks They pass through it. @param {View} view */
+export function groupDetails(group, stacks, view) {
+  const grouping = groupingOf(view);
+  return makeDetails(titleOf(grouping, group), stacks, (stack) => grouping.ofStack[stack] === group, view);
+}
+
+/** The details of the holder that the reader has clicked, if it has any stacks in this view. @param {View} view */
+export function holderDetails(view) {
+  const stacks = view.holder === "" ? [] : listedStacksOf(view);
+  return stacks.length === 0 ? [] : [makeDetails(view.holder, stacks, () => true, view)];
 }

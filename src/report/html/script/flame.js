@@ -2,14 +2,14 @@
 
 import { amountsOf, figureText, sumOf, sumText } from "./amounts.js";
 import { functions, withPlace } from "./data.js";
-import { makeDetails } from "./details.js";
+import { groupDetails } from "./details.js";
 import { byId, hideTooltip, make, makeButton, showTooltip } from "./dom.js";
 import { briefText, exactText } from "./format.js";
 import { colourOfFunction } from "./holders.js";
 import { moveWithArrows, replaceItems } from "./keyboard.js";
 import { matchesOf } from "./search.js";
-import { zoomedBranch } from "./tree.js";
-import { goTo } from "./view.js";
+import { isZoomFound, zoomedBranch } from "./tree.js";
+import { goTo, isZoomed } from "./view.js";
 
 /** @import { Branch } from "./tree.js" */
 /** @import { View } from "./view.js" */
@@ -20,6 +20,7 @@ import { goTo } from "./view.js";
  * @property {number} row
  * @property {number} left
  * @property {number} width
+ * @property {number} [callers] The cell stands for the branch and those above it, this many in all.
  * @property {number} [skip] The cell stands for the branch's children after this many, which are too narrow.
  */
 
@@ -39,14 +40,14 @@ function weightOf(branches) {
 /**
  * The cells of a cell's children. On the first row under the zoomed frame, one child is always named, and
  * some are even if they are narrow, so that every frame can be reached.
- * @param {FlameCell} parent @param {number} skip @param {boolean} isZoomed @returns {FlameCell[]}
+ * @param {FlameCell} parent @param {number} skip @param {boolean} isFirstRow @returns {FlameCell[]}
  */
-function childCells({ branch, row, left, width }, skip, isZoomed) {
+function childCells({ branch, row, left, width }, skip, isFirstRow) {
   const children = branch.children.slice(skip);
   const scale = width / (skip > 0 ? weightOf(children) : branch.sum.weight);
   const firstNarrow = children.findIndex((child) => child.sum.weight * scale < NARROWEST_NAMED_CELL);
   let count = firstNarrow < 0 ? children.length : firstNarrow;
-  if (isZoomed && count === 0) count = Math.ceil(width / NARROWEST_NAMED_CELL);
+  if (isFirstRow && count === 0) count = Math.ceil(width / NARROWEST_NAMED_CELL);
   const isLastAlone = count === children.length - 1;
   if (isLastAlone && children[count].sum.weight * scale >= NARROWEST_CELL) count += 1;
   const cells = [];
@@ -57,14 +58,17 @@ function childCells({ branch, row, left, width }, skip, isZoomed) {
   }
   const restWidth = weightOf(children.slice(count)) * scale;
   if (restWidth > 0) cells.push({ branch, row: row + 1, left: edge, width: restWidth, skip: skip + count });
-  return cells.filter((cell) => cell.width >= NARROWEST_CELL || (isZoomed && cell.skip !== undefined));
+  return cells.filter((cell) => cell.width >= NARROWEST_CELL || (isFirstRow && cell.skip !== undefined));
 }
 
 /** The cells, row by row and from left to right. @param {Branch} zoomed @param {number} skip @param {number} width */
 function layOutFlame(zoomed, skip, width) {
-  const above = zoomed.lineage.filter(({ depth }) => depth === 0 || depth >= zoomed.depth - ANCESTORS_SHOWN);
+  const [root, ...above] = zoomed.lineage;
+  // The last of the frames that are left out stands for them all.
+  const leftOut = Math.max(above.length - 1 - ANCESTORS_SHOWN, 1);
   /** @type {FlameCell[]} */
-  const cells = above.map((branch, row) => ({ branch, row, left: 0, width }));
+  const cells = [root, ...above.slice(leftOut - 1)].map((branch, row) => ({ branch, row, left: 0, width }));
+  if (leftOut > 1) cells[1].callers = leftOut;
   let level = childCells(cells[cells.length - 1], skip, true);
   for (let rows = 0; level.length > 0 && rows < MOST_FLAME_ROWS; rows++) {
     cells.push(...level);
@@ -86,11 +90,22 @@ function cellColour(branch) {
 }
 
 /** What a cell says, and where it leads. @param {FlameCell} cell @param {View} view */
-function cellContents({ branch, skip }, view) {
+function cellContents({ branch, skip, callers }, view) {
   const matches = matchesOf(view);
+  if (callers !== undefined) {
+    const hidden = branch.lineage.slice(1);
+    return {
+      name: `… ${exactText(callers, "count")} more frames`,
+      fullName: `The frames from ${hidden[0].title} to ${branch.title}`,
+      place: "",
+      sum: branch.sum,
+      colour: "var(--overhead)",
+      mark: hidden.some((each) => each.markFor(matches) !== "") ? "folded-match" : "",
+    };
+  }
   if (skip === undefined) {
-    const { name, fullName, place, sum } = branch;
-    return { name, fullName, place, sum, colour: cellColour(branch), mark: branch.markFor(matches) };
+    const { title, fullName, place, sum } = branch;
+    return { name: title, fullName, place, sum, colour: cellColour(branch), mark: branch.markFor(matches) };
   }
   const rest = branch.children.slice(skip);
   const stacks = rest.flatMap((child) => child.stacks);
@@ -101,7 +116,7 @@ function cellContents({ branch, skip }, view) {
   return {
     name: `${count} more`,
     fullName:
-      rest.length === 1 ? rest[0].fullName : `${rest[0].name} and other small frames, ${count} in all`,
+      rest.length === 1 ? rest[0].fullTitle : `${rest[0].title} and other small frames, ${count} in all`,
     place: "",
     sum: sumOf(branch.source.amounts, stacks),
     colour: "var(--overhead)",
@@ -115,14 +130,17 @@ function flameButton(cell, view) {
   const { amounts } = branch.source;
   const { name, fullName, place, sum, colour, mark } = cellContents(cell, view);
   const figure = figureText(amounts, sum.now - sum.before, briefText);
+  // A namesake's title has its file already.
+  const hasFile = branch.title !== branch.name && skip === undefined;
+  const note = hasFile ? place.replace(/^.*:(?=\d)/, "line ") : place;
   const attributes = {
     class: mark,
     style: `--row:${row};--colour:${colour};left:${left}px;width:${Math.max(width, NARROWEST_CELL)}px`,
     "data-item": skip === undefined ? branch.id : `${branch.id}+${skip}`,
     "data-row": row,
-    "aria-label": `${withPlace(name, place)}, ${figure}`,
+    "aria-label": `${withPlace(name, note)}, ${figure}`,
   };
-  const label = [make("b", {}, name), " ", make("span", {}, figure), " ", make("span", {}, place)];
+  const label = [make("b", {}, name), " ", make("span", {}, figure), " ", make("span", {}, note)];
   const zoomIn = () => goTo({ zoom: branch.id, skip: String(skip ?? 0) });
   const button = makeButton(attributes, zoomIn, ...(width < NARROWEST_NAMED_CELL ? [] : label));
   const description = () => [
@@ -139,20 +157,19 @@ function flameButton(cell, view) {
   return button;
 }
 
-/** @param {View} view @param {Branch} zoomed @param {boolean} isCut */
-function flameHint(view, zoomed, isCut) {
+/** @param {View} view @param {boolean} isCut */
+function flameHint(view, isCut) {
   const amounts = amountsOf(view);
   if (amounts.total.weight === 0)
     return amounts.comparedWith === null ? "There are none." : "Nothing changed.";
   const sentences = [];
-  if (zoomed.id !== view.zoom) sentences.push("The frame that you zoomed in on has nothing here.");
   if (amounts.comparedWith !== null)
     sentences.push("Width shows how much changed: red grew, and blue shrank.");
   sentences.push(
     view.first === "holders" ? "Each frame is above its callers." : "Each frame is above those it calls.",
   );
   sentences.push(isCut ? "Choose a frame to zoom in and see deeper calls." : "Choose a frame to zoom in.");
-  if (zoomed.depth > 0 || view.skip !== "0") sentences.push("Escape zooms out.");
+  if (isZoomed(view)) sentences.push("Escape zooms out.");
   return sentences.join(" ");
 }
 
@@ -160,14 +177,13 @@ function flameHint(view, zoomed, isCut) {
 export function drawFlame(view) {
   const host = byId("flame");
   const zoomed = zoomedBranch(view);
-  const canSkip = zoomed.id === view.zoom && Number(view.skip) < zoomed.children.length;
+  const canSkip = isZoomFound(view) && Number(view.skip) < zoomed.children.length;
   const { cells, isCut } = layOutFlame(zoomed, canSkip ? Number(view.skip) : 0, host.clientWidth);
   const buttons = cells.map((cell) => flameButton(cell, view));
   host.style.setProperty("--rows", String(cells[cells.length - 1].row + 1));
   replaceItems(host, buttons, zoomed.id);
-  byId("flame-hint").textContent = flameHint(view, zoomed, isCut);
-  const details =
-    zoomed.depth === 0 ? [] : [makeDetails(zoomed.fullName, zoomed.stacks, amountsOf(view), view)];
+  byId("flame-hint").textContent = flameHint(view, isCut);
+  const details = zoomed.depth === 0 ? [] : [groupDetails(zoomed.group, zoomed.stacks, view)];
   byId("zoomed").replaceChildren(...details);
 }
 

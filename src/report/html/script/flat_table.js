@@ -1,11 +1,12 @@
 // The flat table: one row for each function, file or package, with exact totals over all of its stacks.
+// A search leaves only the stacks that match.
 
 import { amountsOf, figureText } from "./amounts.js";
-import { data, functions } from "./data.js";
-import { makeDetails } from "./details.js";
+import { data, functions, titleOf } from "./data.js";
+import { groupDetails } from "./details.js";
 import { capitalised, exactText, shareText } from "./format.js";
 import { colourOfFunction } from "./holders.js";
-import { matchesOf } from "./search.js";
+import { listedStacksOf, matchesOf } from "./search.js";
 import { framesOf, holderFrameOf, placesText, stackFrames, stackStarts } from "./stacks.js";
 import { rowList } from "./table.js";
 import { cachedBy, goTo, groupingOf } from "./view.js";
@@ -21,17 +22,20 @@ function computeGroupSums(view) {
   const now = new Float64Array(names.length);
   const before = new Float64Array(names.length);
   const total = new Float64Array(names.length);
+  // Growth on one line may make up for shrinkage on another, and is still worth a row.
+  const weight = new Float64Array(names.length);
   // A recursive function is in a stack many times, and counts once.
   const lastStack = new Int32Array(names.length).fill(-1);
-  /** A frame has 1 if it is in a stack with a figure now, and 2 if it is that stack's holder. */
+  /** A frame has 1 if it is in a stack with a figure, and 2 if it is that stack's holder. */
   const frameRoles = new Uint8Array(data.frames.length);
-  for (const stack of amounts.stacks) {
+  for (const stack of listedStacksOf(view)) {
     const charged = ofStack[stack];
-    const figure = amounts.now[stack] - amounts.before[stack];
-    const isPresent = amounts.now[stack] > 0;
+    const figure = amounts.change[stack];
+    const isPresent = figure !== 0;
     now[charged] += amounts.now[stack];
     before[charged] += amounts.before[stack];
     total[charged] += figure;
+    weight[charged] += Math.abs(figure);
     lastStack[charged] = stack;
     if (isPresent) frameRoles[holderFrameOf(stack)] = 2;
     for (let at = stackStarts[stack]; at < stackStarts[stack + 1]; at++) {
@@ -43,10 +47,10 @@ function computeGroupSums(view) {
       total[group] += figure;
     }
   }
-  return { now, before, own: now.map((figure, group) => figure - before[group]), total, frameRoles };
+  return { now, before, own: now.map((figure, group) => figure - before[group]), total, weight, frameRoles };
 }
 
-const groupSumsOf = cachedBy(["measure", "at", "from", "by"], computeGroupSums);
+const groupSumsOf = cachedBy(["measure", "at", "from", "by", "search", "holder"], computeGroupSums);
 
 /** Each group's frames. @param {View} view */
 function computeGroupFrames(view) {
@@ -64,7 +68,7 @@ function matchedGroups(view) {
   if (matches === null) return null;
   const { ofFrame, ofStack } = groupingOf(view);
   const groups = new Set(ofFrame.filter((_, frame) => matches.frames[frame]));
-  for (const stack of amountsOf(view).stacks) {
+  for (const stack of listedStacksOf(view)) {
     if (matches.holders[data.stacks.holders[stack]]) groups.add(ofStack[stack]);
   }
   return groups;
@@ -77,9 +81,9 @@ function listedGroups(view) {
   const groupFrames = groupFramesOf(view);
   const matched = matchedGroups(view);
   const groups = [...names.keys()].filter((group) => {
-    if (sums.own[group] === 0 && sums.total[group] === 0) return false;
+    if (sums.weight[group] === 0 && sums.total[group] === 0) return false;
     if (matched !== null) return matched.has(group);
-    if (sums.own[group] !== 0 || view.library === "shown") return true;
+    if (sums.weight[group] !== 0 || view.library === "shown") return true;
     return groupFrames[group].some((frame) => data.frames[frame].kind !== "library");
   });
   const column = /** @type {"own" | "total" | "now" | "before" | "name"} */ (view.sort.replace("-", ""));
@@ -89,7 +93,10 @@ function listedGroups(view) {
   } else {
     const sizes = sums[column].map(Math.abs);
     const totals = sums.total.map(Math.abs);
-    groups.sort((one, other) => sizes[other] - sizes[one] || totals[other] - totals[one]);
+    const { weight } = sums;
+    groups.sort(
+      (one, other) => sizes[other] - sizes[one] || weight[other] - weight[one] || totals[other] - totals[one],
+    );
   }
   return view.sort.startsWith("-") ? groups.reverse() : groups;
 }
@@ -98,7 +105,9 @@ function listedGroups(view) {
  * @param {number} title @param {View} view */
 function linesOfFunction(title, view) {
   const { frameRoles } = groupSumsOf(view);
-  const frames = groupFramesOf(view)[title];
+  const all = groupFramesOf(view)[title];
+  const matched = all.filter((frame) => matchesOf(view)?.frames[frame]);
+  const frames = matched.length > 0 ? matched : all;
   const bestRole = frames.reduce((best, frame) => Math.max(best, frameRoles[frame]), 0);
   return placesText(frames.filter((frame) => frameRoles[frame] === bestRole));
 }
@@ -122,15 +131,15 @@ function flatRow(group, view) {
   return {
     id: `${grouping.id}:${group}`,
     name: grouping.names[group],
-    fullName: grouping.fullNames[group],
+    fullName: titleOf(grouping, group),
     note: place === "" ? "" : `(${place})`,
     figures: [figureText(amounts, own[group]), ...middle, figureText(amounts, total[group])],
     bar: own[group] / (amounts.total.weight || 1),
     colour: grouping === functions ? (colourOfFunction(group) ?? "transparent") : undefined,
     mark: matchesOf(view) === null ? undefined : "match",
     details: () => {
-      const stacks = amounts.stacks.filter((stack) => passesThrough(stack, grouping, group));
-      return makeDetails(grouping.fullNames[group], stacks, amounts, view);
+      const stacks = listedStacksOf(view).filter((stack) => passesThrough(stack, grouping, group));
+      return groupDetails(group, stacks, view);
     },
   };
 }

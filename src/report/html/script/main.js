@@ -2,10 +2,12 @@
 
 import { amountsOf, figureText } from "./amounts.js";
 import { drawControls, listenToControls } from "./controls.js";
+import { holderDetails } from "./details.js";
 import { byId, hideTooltip } from "./dom.js";
 import { drawFlame, listenToFlame } from "./flame.js";
 import { drawFlatTable } from "./flat_table.js";
 import { exactText } from "./format.js";
+import { drawNotFound, followLink, revealSharedView } from "./links.js";
 import { drawOverview } from "./overview.js";
 import { searchReport } from "./search.js";
 import { drawSection } from "./sections.js";
@@ -33,6 +35,7 @@ function stacksHeading(view) {
 function drawStacks(view) {
   byId("heading").textContent = stacksHeading(view);
   byId("matches").textContent = searchReport(view);
+  byId("holder").replaceChildren(...holderDetails(view));
   byId("stacks").classList.toggle("comparison", amountsOf(view).comparedWith !== null);
   drawFlame(view);
   if (view.table === "tree") drawTreeTable(stacksTable, view);
@@ -47,22 +50,11 @@ function drawPage() {
   byId("stacks").hidden = !showsStacks;
   byId("section").hidden = showsStacks;
   drawControls(view);
+  drawNotFound(view);
   drawTimeline(view);
   if (showsStacks) drawStacks(view);
   else drawSection(view);
-}
-
-/** A browser would scroll to the top for an empty fragment, so links go through the history as controls do.
- * @param {MouseEvent} event */
-function followLink(event) {
-  const link = event.target instanceof Element ? event.target.closest("a") : null;
-  if (link === null || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  if (link.hash !== location.hash) history.pushState(null, "", link.href);
-  drawPage();
-  // On a small screen, what a link in the overview changes is out of sight.
-  const isOutOfSight = byId("flame").getBoundingClientRect().top > innerHeight;
-  if (link.dataset.reveals !== undefined && isOutOfSight) byId("sections").scrollIntoView();
+  revealSharedView();
 }
 
 drawOverview();

@@ -1,7 +1,7 @@
 // The first screen: the run, any warnings, the peak with its holders, and a card for each common question.
 
 import { computeAmounts, figureText } from "./amounts.js";
-import { BASELINE_PREFIX, data, findMeasure, findMoment, functions, peak } from "./data.js";
+import { BASELINE_PREFIX, data, findMeasure, findMoment, functions, peak, titleOf } from "./data.js";
 import { byId, make, makeSwatch } from "./dom.js";
 import { briefText, capitalised, exactText, shareText, sizeText, timeText } from "./format.js";
 import { colourOfHolder, largestHolders, laterHolders, peakHolders, sumByHolder } from "./holders.js";
@@ -29,18 +29,27 @@ function legendRow(colour, share, bytes, name) {
 
 /** @param {RankedHolder} ranked @param {string} share @param {Partial<View>} view */
 function holderRow({ holder, amount, label }, share, view) {
-  const href = fragmentOf({ ...view, from: "", search: label });
+  const href = fragmentOf({ ...view, from: "", holder: data.holders[holder].fullLabel });
   const link = make("a", { href, title: data.holders[holder].fullLabel, "data-reveals": "" }, label);
   return legendRow(colourOfHolder(holder) ?? OTHER_HOLDERS_COLOUR, share, amount, link);
 }
 
-function drawPeak() {
+function drawHeadline() {
+  const stacks = data.peakOfStacks;
+  const isOfStacks = stacks !== null && peak.heap === 0;
+  const subject = isOfStacks ? "The stacks" : capitalised(data.subject);
   byId("headline").replaceChildren(
-    `${capitalised(data.subject)} ${data.isOnlyNow ? "is now" : "peaked at"} `,
-    make("strong", {}, sizeText(peak.heap)),
+    `${subject} ${data.isOnlyNow ? "is now" : "peaked at"} `,
+    make("strong", {}, sizeText(isOfStacks ? stacks.bytes : peak.heap)),
   );
-  byId("peak").textContent =
-    `${exactText(peak.heap, "bytes")}${overheadText(peak)}, after ${timeText(peak.time)}.`;
+  const ofHeap = `${exactText(peak.heap, "bytes")}${overheadText(peak)}, after ${timeText(peak.time)}.`;
+  const sentences = [isOfStacks ? "The heap held nothing." : ofHeap];
+  if (stacks)
+    sentences.push(`The stacks reached ${exactText(stacks.bytes, "bytes")}, after ${timeText(stacks.time)}.`);
+  byId("peak").textContent = sentences.join(" ");
+}
+
+function drawPeak() {
   byId("holders").replaceChildren(
     ...peakHolders.map((row) => holderRow(row, shareText(row.amount, peak.heap), {})),
   );
@@ -87,8 +96,7 @@ function totalCard(title, figures, unit, view) {
 function changeCard(title, at, from) {
   const amounts = computeAmounts({ ...currentView(), measure: HELD, at, from });
   const changes = new Float64Array(functions.names.length);
-  for (const stack of amounts.stacks)
-    changes[functions.ofStack[stack]] += amounts.now[stack] - amounts.before[stack];
+  for (const stack of amounts.stacks) changes[functions.ofStack[stack]] += amounts.change[stack];
   const change = amounts.total.now - amounts.total.before;
   const direction = change < 0 ? -1 : 1;
   const most = changes.reduce(
@@ -96,7 +104,7 @@ function changeCard(title, at, from) {
     0,
   );
   const detail = changes[most]
-    ? `${figureText(amounts, changes[most], briefText)} ${functions.names[most]}`
+    ? `${figureText(amounts, changes[most], briefText)} ${titleOf(functions, most, functions.names)}`
     : "";
   return makeCard(title, figureText(amounts, change), detail, { at, from });
 }
@@ -130,6 +138,7 @@ export function drawOverview() {
     ...data.warnings.map((warning) => make("p", { class: "warning" }, warning)),
   );
   byId("baseline-hint").hidden = data.baseline === null || !data.hasOneClock;
+  drawHeadline();
   drawPeak();
   drawCards();
   drawUnrecorded();

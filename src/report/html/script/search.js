@@ -1,7 +1,9 @@
 // Finds the frames and stacks that the reader's search names, folded or not, and says what was found.
 
 import { amountsOf, sumOf, sumText } from "./amounts.js";
-import { data, functions, placeOf, stackCount, withPlace } from "./data.js";
+import { findHolders } from "./chosen_holder.js";
+import { data, functions, placeOf, stackCount, titleOf, withPlace } from "./data.js";
+import { isAtPlace, placeQueryOf } from "./places.js";
 import { stackFrames, stackStarts } from "./stacks.js";
 import { cachedBy } from "./view.js";
 
@@ -12,6 +14,7 @@ import { cachedBy } from "./view.js";
  * @property {Uint8Array} frames
  * @property {Uint8Array} holders
  * @property {Uint8Array} stacks
+ * @property {string} remark What the reader must know about how well they match.
  */
 
 /** A suggestion needs at most one edit for this many characters. */
@@ -34,42 +37,67 @@ function spellingsOf(index) {
   const place = placeOf(data.frames[index]);
   const title = functions.ofFrame[index];
   const spellings = [withPlace(functions.names[title], place), withPlace(functions.fullNames[title], place)];
+  if (functions.qualifiers[title] !== "")
+    spellings.push(titleOf(functions, title, functions.names), titleOf(functions, title));
   for (const grouping of data.groupings.slice(1))
     spellings.push(grouping.fullNames[grouping.ofFrame[index]] ?? "");
   return spellings.map(plainWords).join("\n");
 }
 
-/** Makes the test of a text for a search. Line 14 is not line 140, and "a.c:3, 9" means either line.
- * @param {string} search @returns {(text: string) => boolean} */
-function matcherFor(search) {
-  const words = plainWords(search).replace(/, …$/, "");
-  const withLines = /^(.*:)(\d+(?:, ?\d+)*)$/.exec(words);
-  if (withLines === null) return (text) => text.includes(words);
-  const endings = withLines[2].split(",").map((line) => `${withLines[1]}${line.trim()}\n`);
-  return (text) => endings.some((ending) => `${text}\n`.includes(ending));
-}
-
-/** @param {View} view @returns {Matches | null} */
-function computeMatches(view) {
-  if (plainWords(view.search) === "") return null;
+/** @param {string} search @returns {Omit<Matches, "stacks">} */
+function matchSearch(search) {
   searchTexts ??= {
     frames: data.frames.map((_, index) => spellingsOf(index)),
     holders: data.holders.map((holder) => `${plainWords(holder.label)}\n${plainWords(holder.fullLabel)}`),
   };
-  const isMatch = matcherFor(view.search);
-  const frames = Uint8Array.from(searchTexts.frames, (text) => Number(isMatch(text)));
-  const holders = Uint8Array.from(searchTexts.holders, (text) => Number(isMatch(text)));
+  const place = placeQueryOf(search);
+  const words = plainWords(place?.name ?? search);
+  const isMatch = (/** @type {string} */ text, /** @type {number} */ frame) =>
+    Number(text.includes(words) && (place === null || isAtPlace(frame, place)));
+  return {
+    frames: Uint8Array.from(searchTexts.frames, isMatch),
+    holders: Uint8Array.from(searchTexts.holders, (text, holder) =>
+      isMatch(text, data.holders[holder].frame),
+    ),
+    remark: place?.remark ?? "",
+  };
+}
+
+/** A holder's line may also call others, whose stacks are not its own. So no frame matches.
+ * @param {string} label @returns {Omit<Matches, "stacks">} */
+function matchHolder(label) {
+  const found = findHolders(label);
+  const holders = new Uint8Array(data.holders.length);
+  for (const holder of found.holders) holders[holder] = 1;
+  return { frames: new Uint8Array(data.frames.length), holders, remark: found.remark };
+}
+
+/** @param {View} view @returns {Matches | null} */
+function computeMatches(view) {
+  if (view.holder === "" && plainWords(view.search) === "") return null;
+  const { frames, holders, remark } =
+    view.holder === "" ? matchSearch(view.search.trim()) : matchHolder(view.holder);
   const stacks = new Uint8Array(stackCount);
   for (let stack = 0; stack < stackCount; stack++) {
     let matches = holders[data.stacks.holders[stack]];
     for (let at = stackStarts[stack]; !matches && at < stackStarts[stack + 1]; at++)
       matches = frames[stackFrames[at]];
-    stacks[stack] = matches;
+    stacks[stack] |= matches;
+    stacks[data.stacks.moved[stack] ?? stack] |= matches;
   }
-  return { frames, holders, stacks };
+  return { frames, holders, stacks, remark };
 }
 
-export const matchesOf = cachedBy(["search"], computeMatches);
+export const matchesOf = cachedBy(["search", "holder"], computeMatches);
+
+/** The stacks that the tables add up: those that match, or all without a search. @param {View} view */
+function computeListedStacks(view) {
+  const matches = matchesOf(view);
+  const { stacks } = amountsOf(view);
+  return matches === null ? stacks : stacks.filter((stack) => matches.stacks[stack]);
+}
+
+export const listedStacksOf = cachedBy(["measure", "at", "from", "search", "holder"], computeListedStacks);
 
 /** The fewest characters to insert, delete or replace. @param {string} one @param {string} other */
 function editDistance(one, other) {
@@ -108,17 +136,18 @@ function nearestWord(search) {
 export function searchReport(view) {
   const matches = matchesOf(view);
   if (matches === null) return "";
-  const quoted = `“${view.search.trim()}”`;
+  const quoted = `“${view.holder || view.search.trim()}”`;
   if (!matches.stacks.includes(1)) {
-    const word = nearestWord(view.search);
+    const word = view.holder === "" ? nearestWord(view.search) : null;
     return `Nothing in this profile matches ${quoted}.${word === null ? "" : ` Did you mean “${word}”?`}`;
   }
   const amounts = amountsOf(view);
-  const stacks = amounts.stacks.filter((stack) => matches.stacks[stack]);
+  const stacks = listedStacksOf(view);
   if (stacks.length === 0) {
     return `${quoted} is in this profile, but has nothing in this view. Try another moment, or “Bytes allocated”.`;
   }
-  const report = `Call stacks that match ${quoted}: ${sumText(amounts, sumOf(amounts, stacks))}.`;
+  const subject = view.holder === "" ? `Call stacks that match ${quoted}` : "Call stacks of this holder";
+  const report = `${subject}: ${sumText(amounts, sumOf(amounts, stacks))}. ${matches.remark}`.trim();
   const hasFolded = data.frames.some((frame, index) => matches.frames[index] && frame.kind === "library");
   return hasFolded && view.library === "folded"
     ? `${report} A dashed outline means a match is folded inside.`

@@ -1,4 +1,4 @@
-// The sections that only some profiles have, such as leaks and retainers. `../sections/` has worded each and
+// The sections that only some profiles have, such as leaks and retainers. Their analyses have worded each and
 // worked out its figures, so this only lays them out.
 
 import { Chart } from "./chart.js";
@@ -21,14 +21,14 @@ const partTables = new Map();
 
 /** @param {SectionLink} link */
 function makeLink({ text, view }) {
-  return make("a", { href: fragmentOf({ ...view, from: "" }) }, text);
+  return make("a", { href: fragmentOf({ ...view, from: "" }), "data-reveals": "" }, text);
 }
 
 /** @param {SectionRow[]} rows @param {SectionPart} part @param {string} parent @returns {RowList} */
 function sectionRows(rows, part, parent) {
   const { columns, whole, chart } = part;
   const fullBar = whole ?? part.rows.reduce((most, row) => Math.max(most, row.figures[0] ?? 0), 0);
-  return rowList(rows, ({ name, note, figures, children, link }, index) => {
+  return rowList(rows, ({ name, note, figures, children, link, startsOpen }, index) => {
     const id = `${parent}.${index}`;
     const first = figures[0] ?? 0;
     const texts = columns.map(({ unit }, column) => {
@@ -46,7 +46,7 @@ function sectionRows(rows, part, parent) {
       colour: series < 0 ? undefined : seriesColour(series),
       details: link ? () => makeLink(link) : undefined,
       children: sectionRows(children, part, id),
-      startsOpen: whole !== null && first > whole * OPEN_SECTION_SHARE,
+      startsOpen: startsOpen ?? (whole !== null && first > whole * OPEN_SECTION_SHARE),
     };
   });
 }
@@ -70,7 +70,13 @@ function partChart({ times, series }, width) {
       make("div", {}, makeSwatch(seriesColour(rank)), `${exactText(bytes[index], "bytes")} ${name}`),
     ),
   ];
-  return new Chart({ times, bands, line: [], describe }, width).svg;
+  const chart = new Chart({ times, bands, line: [] }, width);
+  const tops = chart.edges[series.length];
+  chart.describeOnHover(
+    times.map((time, index) => ({ time, bytes: tops[index] })),
+    describe,
+  );
+  return chart.svg;
 }
 
 /** @param {View} view */

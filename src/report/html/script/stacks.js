@@ -1,7 +1,7 @@
 // The call stacks: all of their frames, and the steps of each that the view shows. They are kept in flat
 // arrays, since a profile may have millions of frames.
 
-import { data, functions, placeOf, stackCount } from "./data.js";
+import { data, functions, stackCount } from "./data.js";
 import { cachedBy, groupingOf } from "./view.js";
 
 /** @import { Grouping } from "./data.js" */
@@ -121,9 +121,10 @@ export function placesText(frames) {
   const placed = [...frames].map((frame) => data.frames[frame]).filter((frame) => frame.place !== "");
   if (placed.length === 0) return "";
   const [first] = placed;
-  const inFirstFile = placed.filter((frame) => frame.place === first.place);
-  const lines = [...new Set(inFirstFile.flatMap((frame) => frame.line ?? []))];
-  const shown = lines.slice(0, MOST_LINES).sort((one, other) => one - other);
-  const text = shown.length === 0 ? placeOf(first) : `${first.place}:${shown.join(", ")}`;
-  return lines.length > shown.length || placed.length > inFirstFile.length ? `${text}, …` : text;
+  const inFirstFile = placed.filter((frame) => frame.place === first.place && frame.line !== null);
+  if (inFirstFile.length === 0) return first.place;
+  inFirstFile.sort((one, other) => Number(one.line) - Number(other.line));
+  const lines = [...new Set(inFirstFile.map(({ line, remark }) => `${line}${remark ?? ""}`))];
+  const text = `${first.place}:${lines.slice(0, MOST_LINES).join(", ")}`;
+  return lines.length > MOST_LINES || placed.length > inFirstFile.length ? `${text}, …` : text;
 }

@@ -75,6 +75,7 @@ export class Table {
   show(columns, rows) {
     this.#rows = rows;
     this.#columnCount = columns.length;
+    this.element.style.setProperty("--figures", String(columns.length - 1));
     replaceItems(this.#head, columns.map(headingCell));
     for (const button of this.#head.querySelectorAll("button")) button.tabIndex = 0;
     this.#draw();

@@ -3,10 +3,11 @@
 import { Chart } from "./chart.js";
 import { data, detailedMoments, findMoment, peak } from "./data.js";
 import { byId, make, makeSvg, makeSwatch } from "./dom.js";
+import { estimateHolders } from "./estimates.js";
 import { exactText, sizeText, timeText } from "./format.js";
 import { colouredHolders, colourOfHolder, holderSumsAt, largestHolders, seriesColour } from "./holders.js";
 import { isPlainKey } from "./keyboard.js";
-import { amendView, changesForMoment, currentView, goTo, HELD } from "./view.js";
+import { amendView, changesForMoment, changesKeepingComparison, currentView, goTo, HELD } from "./view.js";
 
 /** @import { Moment } from "./data.js" */
 /** @import { View } from "./view.js" */
@@ -24,28 +25,6 @@ let timelineChart;
 /** The moments that have dots, and so can be clicked. @type {Moment[]} */
 let dottedMoments = [];
 const timelineMarks = makeSvg("g", {});
-
-/** The coloured holders' bytes at each moment. Between moments with call stacks, their shares are estimated. */
-function estimateHolders() {
-  const { moments } = data.run;
-  const estimates = [];
-  let passed = 0;
-  for (const moment of moments) {
-    if (moment.figures) passed += 1;
-    const earlier = detailedMoments[Math.max(passed - 1, 0)];
-    const later = moment.figures ? moment : (detailedMoments[passed] ?? earlier);
-    // Neither side's weight is zero, since the other side may hold nothing and so say nothing of shares.
-    const earlierWeight = Math.max(later.time - moment.time, 1);
-    const laterWeight = Math.max(moment.time - earlier.time, 1);
-    const heap = earlierWeight * earlier.heap + laterWeight * later.heap || 1;
-    const bytes = colouredHolders.map(({ holder }) => {
-      const held = earlierWeight * holderSumsAt(earlier)[holder] + laterWeight * holderSumsAt(later)[holder];
-      return (moment.heap * held) / heap;
-    });
-    estimates.push(bytes);
-  }
-  return estimates;
-}
 
 function timelineBands() {
   const { moments } = data.run;
@@ -78,9 +57,8 @@ export function overheadText({ overhead, stackBytes }) {
   return extras.length === 0 ? "" : `, plus ${extras.join(" and ")}`;
 }
 
-/** @param {number} index */
-function describeMoment(index) {
-  const moment = data.run.moments[index];
+/** @param {Moment} moment */
+function describeMoment(moment) {
   const holders = largestHolders(holderSumsAt(moment), TOOLTIP_HOLDERS).map(({ holder, amount, label }) =>
     make(
       "div",
@@ -92,7 +70,7 @@ function describeMoment(index) {
   return [
     make("strong", {}, `${moment.title}, after ${timeText(moment.time)}`),
     make("div", {}, exactText(moment.heap, "bytes") + overheadText(moment)),
-    ...(moment.figures ? holders : [make("div", { class: "faint" }, "It has no call stacks.")]),
+    ...holders,
   ];
 }
 
@@ -159,12 +137,13 @@ export function drawTimeline(view) {
   if (timelineChart?.width !== host.clientWidth) {
     const times = data.run.moments.map((moment) => moment.time);
     const line = data.hasOneClock ? (data.baseline?.moments ?? []).map(pointOf) : [];
-    timelineChart = new Chart(
-      { times, bands: timelineBands(), line, describe: describeMoment },
-      host.clientWidth,
-    );
+    timelineChart = new Chart({ times, bands: timelineBands(), line }, host.clientWidth);
     timelineChart.svg.append(timelineMarks);
     dottedMoments = chooseDots(timelineChart);
+    // The tooltip is of the moment that a click would choose.
+    timelineChart.describeOnHover(dottedMoments.map(pointOf), (index) =>
+      describeMoment(dottedMoments[index]),
+    );
     host.replaceChildren(timelineChart.svg);
   }
   const chosen = findMoment(view.at) ?? peak;
@@ -193,10 +172,10 @@ function stepThroughMoments(event) {
   const moment = detailedMoments[targets[event.key]];
   if (!moment || !isPlainKey(event)) return;
   event.preventDefault();
-  amendView(changesForMoment(moment.id));
+  amendView(changesKeepingComparison(moment.id));
 }
 
-/** A click chooses a moment, and a drag compares two. */
+/** A click chooses one moment, and a drag compares two. */
 export function listenToTimeline() {
   const host = byId("timeline");
   /** @type {PointerEvent | null} */

@@ -2,9 +2,11 @@
 // asked for them, so the work follows what is on the screen and no stack has to be left out.
 
 import { amountsOf, sumOf } from "./amounts.js";
-import { data, functions } from "./data.js";
+import { data, functions, titleOf } from "./data.js";
+import { listedStacksOf } from "./search.js";
 import { holderFrameOf, pathsOf, placesText, stackFrames } from "./stacks.js";
 import { cachedBy, groupingOf } from "./view.js";
+import { findByZoomKey, zoomKeyOf } from "./zoom_keys.js";
 
 /** @import { Amounts } from "./amounts.js" */
 /** @import { Grouping } from "./data.js" */
@@ -21,6 +23,8 @@ export class Branch {
   #children;
   /** @type {number[] | undefined} */
   #frames;
+  /** @type {string | undefined} */
+  #key;
 
   /** @param {TreeSource} source @param {Branch | null} parent @param {number} group @param {number[]} stacks */
   constructor(source, parent, group, stacks) {
@@ -37,8 +41,23 @@ export class Branch {
     return this.source.grouping.names[this.group] ?? "All";
   }
 
+  /** Its name, with its file if other functions have that name. */
+  get title() {
+    const { grouping } = this.source;
+    return this.depth === 0 ? "All" : titleOf(grouping, this.group, grouping.names);
+  }
+
   get fullName() {
     return this.source.grouping.fullNames[this.group] ?? "All";
+  }
+
+  get fullTitle() {
+    return this.depth === 0 ? "All" : titleOf(this.source.grouping, this.group);
+  }
+
+  get key() {
+    this.#key ??= zoomKeyOf(this.source.grouping, this.group);
+    return this.#key;
   }
 
   /** The branches from the root to this one. */
@@ -51,8 +70,8 @@ export class Branch {
 
   /** What the view's `zoom` calls it. */
   get id() {
-    const groups = this.lineage.slice(1).map((branch) => branch.group);
-    return groups.join(".");
+    const keys = this.lineage.slice(1).map((branch) => branch.key);
+    return keys.join(".");
   }
 
   /** A stack's step at a depth, or -1 if it is shorter. @param {number} stack @param {number} depth */
@@ -82,13 +101,13 @@ export class Branch {
     return this.#children.sort((one, other) => other.sum.weight - one.sum.weight || one.group - other.group);
   }
 
-  /** The frames that were merged into it. Those that only the older side of a comparison has are a last resort. */
+  /** The frames that were merged into it. In a comparison, only those count in which something changed. */
   get frames() {
     if (this.#frames) return this.#frames;
     const { paths, grouping, amounts } = this.source;
     const frames = new Set();
     for (const stack of this.depth === 0 ? [] : this.stacks) {
-      if (this.sum.now > 0 && amounts.now[stack] === 0) continue;
+      if (amounts.change[stack] === 0) continue;
       const step = this.#stepAt(stack, this.depth);
       for (let at = paths.spanStarts[step]; at < paths.spanEnds[step]; at++) {
         if (grouping.ofFrame[stackFrames[at]] === this.group) frames.add(stackFrames[at]);
@@ -128,27 +147,42 @@ export class Branch {
   }
 }
 
-/** @param {View} view */
-function computeRoot(view) {
-  const amounts = amountsOf(view);
+/** @param {View} view @param {number[]} stacks */
+function makeRoot(view, stacks) {
   const source = {
-    amounts,
+    amounts: amountsOf(view),
     paths: pathsOf(view),
     grouping: groupingOf(view),
     isInverted: view.first === "holders",
   };
-  return new Branch(source, null, -1, amounts.stacks);
+  return new Branch(source, null, -1, stacks);
 }
 
-export const rootOf = cachedBy(["measure", "at", "from", "by", "library", "first"], computeRoot);
+/** @type {(keyof View)[]} */
+const TREE_FIELDS = ["measure", "at", "from", "by", "library", "first"];
 
-/** The branch that the view zooms in on, or its nearest ancestor that this moment has. @param {View} view */
-export function zoomedBranch(view) {
+const rootOf = cachedBy(TREE_FIELDS, (view) => makeRoot(view, amountsOf(view).stacks));
+
+/** The tree of the stacks that match the search. */
+export const listedRootOf = cachedBy([...TREE_FIELDS, "search", "holder"], (view) =>
+  makeRoot(view, listedStacksOf(view)),
+);
+
+/** @param {View} view */
+function findZoomedBranch(view) {
+  /** @type {Branch | undefined} */
   let branch = rootOf(view);
-  for (const group of view.zoom === "" ? [] : view.zoom.split(".")) {
-    const child = branch.children.find((candidate) => candidate.group === Number(group));
-    if (!child) break;
-    branch = child;
-  }
+  for (const key of view.zoom === "" ? [] : view.zoom.split("."))
+    branch = findByZoomKey(branch?.children ?? [], key);
   return branch;
+}
+
+/** @param {View} view */
+export function isZoomFound(view) {
+  return findZoomedBranch(view) !== undefined;
+}
+
+/** The branch that the view zooms in on. No other may pass for it, so without it this is the root. @param {View} view */
+export function zoomedBranch(view) {
+  return findZoomedBranch(view) ?? rootOf(view);
 }

@@ -4,7 +4,7 @@ import { amountsOf, figureText } from "./amounts.js";
 import { capitalised, exactText, shareText } from "./format.js";
 import { matchesOf } from "./search.js";
 import { rowList } from "./table.js";
-import { rootOf } from "./tree.js";
+import { listedRootOf } from "./tree.js";
 
 /** @import { Row, RowList, Table } from "./table.js" */
 /** @import { Branch } from "./tree.js" */
@@ -13,14 +13,9 @@ import { rootOf } from "./tree.js";
 /** Without a search, a row starts open if it has over this share. */
 const OPEN_SHARE = 0.2;
 
-/** A search keeps only the branches that lead to a match or from one.
- * @param {Branch} parent @param {View} view @param {boolean} isBelowMatch @returns {RowList} */
+/** @param {Branch} parent @param {View} view @param {boolean} isBelowMatch @returns {RowList} */
 function branchRows(parent, view, isBelowMatch) {
-  const matches = matchesOf(view);
-  const children = parent.children.filter(
-    (child) => matches === null || child.stacks.some((stack) => matches.stacks[stack]),
-  );
-  return rowList(children, (child) => branchRow(child, view, isBelowMatch));
+  return rowList(parent.children, (child) => branchRow(child, view, isBelowMatch));
 }
 
 /** @param {Branch} branch @param {View} view @param {boolean} isBelowMatch @returns {Row} */
@@ -36,9 +31,9 @@ function branchRow(branch, view, isBelowMatch) {
       : [exactText(before, amounts.unit), exactText(now, amounts.unit)];
   return {
     // What the reader opened or closed lasts until the tree's shape or the search changes.
-    id: [view.by, view.library, view.first, view.search, branch.id].join(":"),
+    id: [view.by, view.library, view.first, view.search, view.holder, branch.id].join(":"),
     name: branch.name,
-    fullName: branch.fullName,
+    fullName: branch.fullTitle,
     note: branch.place === "" ? "" : `(${branch.place})`,
     figures: [figureText(amounts, now - before), ...others],
     bar: (now - before) / amounts.total.weight,
@@ -52,5 +47,5 @@ function branchRow(branch, view, isBelowMatch) {
 export function drawTreeTable(table, view) {
   const titles = amountsOf(view).comparedWith === null ? ["Total", "Share"] : ["Change", "Before", "After"];
   const columns = [capitalised(view.by), ...titles].map((title) => ({ title }));
-  table.show(columns, branchRows(rootOf(view), view, false));
+  table.show(columns, branchRows(listedRootOf(view), view, false));
 }

@@ -13,7 +13,8 @@ import { BASELINE_PREFIX, data, findMeasure, findMoment, functions } from "./dat
  * @property {string} library It is "folded" or "shown".
  * @property {string} first Whether "callers" or "holders" are at the top of the graph.
  * @property {string} search
- * @property {string} zoom The groups on the way to the frame that fills the graph, joined by dots.
+ * @property {string} holder The label of the one holder whose call stacks are shown, in place of a search.
+ * @property {string} zoom The keys of the groups on the way to the frame that fills the graph, joined by dots.
  * @property {string} skip How many of that frame's largest children are left out, to make room for the rest.
  * @property {string} table It is "flat" or "tree".
  * @property {string} sort A column of the flat table. A minus before it reverses the order.
@@ -22,6 +23,8 @@ import { BASELINE_PREFIX, data, findMeasure, findMoment, functions } from "./dat
 export const STACKS_SECTION = "stacks";
 export const HELD = "held";
 export const NO_ZOOM = { zoom: "", skip: "0" };
+/** The state of an entry in the history that the page has made or shown. A link from outside has none. */
+export const VISITED = "visited";
 
 /** @type {View} */
 const FIRST_VIEW = {
@@ -33,6 +36,7 @@ const FIRST_VIEW = {
   library: "folded",
   first: "callers",
   search: "",
+  holder: "",
   ...NO_ZOOM,
   table: "flat",
   sort: "own",
@@ -50,11 +54,30 @@ const IS_VALID = {
   library: (value) => value === "shown",
   first: (value) => value === "holders",
   search: () => true,
-  zoom: (value) => /^\d+(\.\d+)*$/.test(value),
+  holder: () => true,
+  zoom: (value) => /^[\w-]+(\.[\w-]+)*$/.test(value),
   skip: (value) => /^\d+$/.test(value),
   table: (value) => value === "tree",
   sort: (value) => /^-?(own|total|name|now|before)$/.test(value),
 };
+
+/** What to call the fields that name something which only some runs have. @type {[keyof View, string][]} */
+const FIELD_NOUNS = [
+  ["section", "section"],
+  ["measure", "measure"],
+  ["at", "moment"],
+  ["from", "moment"],
+  ["by", "grouping"],
+];
+
+/** The things that the address names and this page lacks. */
+export function fieldsNotFound() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return FIELD_NOUNS.flatMap(([field, noun]) => {
+    const value = given.get(field) ?? FIRST_VIEW[field];
+    return value === FIRST_VIEW[field] || IS_VALID[field](value) ? [] : [`${noun} “${value}”`];
+  });
+}
 
 export function currentView() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -85,23 +108,45 @@ export function fragmentOf(view) {
 export function goTo(changes) {
   const view = currentView();
   const fragment = fragmentOf({ ...view, ...changes });
-  if (fragment === fragmentOf(view)) return;
-  history.pushState(null, "", fragment);
+  if (fragment !== fragmentOf(view)) pushView(fragment);
+}
+
+/** @param {string} address */
+export function pushView(address) {
+  history.pushState(VISITED, "", address);
   dispatchEvent(new Event("hashchange"));
 }
 
 /** Changes the view in place, so that typing does not fill the history. @param {Partial<View>} changes */
 export function amendView(changes) {
-  history.replaceState(null, "", fragmentOf({ ...currentView(), ...changes }));
+  history.replaceState(VISITED, "", fragmentOf({ ...currentView(), ...changes }));
   dispatchEvent(new Event("hashchange"));
 }
 
-/** The changes that show a moment. A comparison of two peaks becomes one of two ends. @param {string} at */
-export function changesForMoment(at) {
-  const view = currentView();
+/** The baseline's peak goes with the peak, and its end with the end. Snapshots' numbers mean nothing in another run.
+ * @param {string} at */
+function counterpartOf(at) {
   const counterpart = BASELINE_PREFIX + at;
-  const follows = view.from === BASELINE_PREFIX + view.at && !/^\d/.test(at) && findMoment(counterpart);
-  return { section: STACKS_SECTION, measure: HELD, at, from: follows ? counterpart : view.from };
+  return ["peak", "end"].includes(at) && findMoment(counterpart) ? counterpart : "";
+}
+
+/** The changes that show a moment as the page would open on it. @param {string} at */
+export function changesForMoment(at) {
+  return { section: STACKS_SECTION, measure: HELD, at, from: counterpartOf(at) };
+}
+
+/** The same, but a reader who is choosing two moments from the menus keeps the other one. @param {string} at */
+export function changesKeepingComparison(at) {
+  const view = currentView();
+  const changes = changesForMoment(at);
+  const isFirstView = at === FIRST_VIEW.at && data.baseline !== null;
+  const isReadersChoice = !["", at, counterpartOf(view.at)].includes(view.from) && view.measure === HELD;
+  return isReadersChoice && !isFirstView ? { ...changes, from: view.from } : changes;
+}
+
+/** @param {View} view */
+export function isZoomed(view) {
+  return view.zoom !== NO_ZOOM.zoom || view.skip !== NO_ZOOM.skip;
 }
 
 /** @param {View} view */
