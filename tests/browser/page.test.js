@@ -3,82 +3,31 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { after, before, describe, it } from "node:test";
-import { startBrowser } from "./browsers.js";
-import { PHONE, Reader } from "./reader.js";
-import { changes, summarySection } from "./reports.js";
-
-const FLAT_ROWS = "#table > table > tbody";
-const FRAMES = "#flame button";
-const FRAME_NAMES = "#flame button b";
-
-/** @type {import("puppeteer-core").Browser} */
-let browser;
-/** @type {Reader} */
-let reader;
-
-/** A check that also fails if the page reports an error. @param {string} name @param {() => Promise<void>} body */
-function check(name, body) {
-  it(name, async () => {
-    await body();
-    assert.deepEqual(reader.errors.splice(0), []);
-  });
-}
-
-/** @param {string} text @param {string} part */
-function assertHas(text, part) {
-  assert.ok(text.includes(part), `no "${part}" in "${text}"`);
-}
-
-/** The name and the first figure of each of the flat table's rows that has one, without files and lines. */
-async function flatFigures() {
-  const rows = (await reader.rows(FLAT_ROWS)).filter(([, figure]) => !/^0( B)?$/.test(figure));
-  return rows.map(([name, figure]) => [name.replace(/ \((in |[\w.]+:).*\)$/, ""), figure]);
-}
-
-/** Holds the heading and the flat table to a section of the summary. @param {string} options @param {string} start */
-async function assertShowsSection(options, start) {
-  const { figures, rows } = summarySection(`${options} --top=100`, start);
-  assertHas(await reader.text("#heading"), `: ${figures[0]}`);
-  assert.deepEqual((await flatFigures()).sort(), rows.map(({ name, figure }) => [name, figure]).sort());
-}
-
-/** Holds the heading and the flat table to a diff. @param {string} options */
-async function assertShowsDiff(options) {
-  const { total, rows } = changes(options);
-  assertHas(await reader.text("#heading"), `: ${total}, `);
-  assert.deepEqual((await flatFigures()).sort(), rows.sort());
-}
-
-/** The rows of one of a section's tables. @param {number} part It counts from 1. */
-function sectionRows(part) {
-  return reader.rows(`#section > article:nth-child(${part}) tbody`);
-}
-
-/** @param {string[][]} rows @param {string} start */
-function rowStarting(rows, start) {
-  const row = rows.find(([name]) => name.startsWith(start));
-  assert.ok(row, `no "${start}" in ${rows.join("\n")}`);
-  return row;
-}
+import {
+  assertHas,
+  assertShowsDiff,
+  assertShowsSection,
+  check,
+  FLAT_ROWS,
+  FRAME_NAMES,
+  FRAMES,
+  flatFigures,
+  inBrowser,
+  inBytes,
+  reader,
+  rowStarting,
+  sectionRows,
+} from "./checks.js";
+import { PHONE } from "./reader.js";
+import { summarySection } from "./reports.js";
+import { figuresOutOfLine } from "./sight.js";
 
 /** @param {string} file */
 function profileIn(file) {
   return JSON.parse(readFileSync(file, "utf8"));
 }
 
-/** @param {number} bytes */
-function inBytes(bytes) {
-  return `${bytes.toLocaleString("en")} B`;
-}
-
-describe("the page", () => {
-  before(async () => {
-    browser = await startBrowser(process.env.BROWSER_NAME ?? "");
-    reader = new Reader(await browser.newPage());
-  });
-  after(() => browser.close());
-
+inBrowser("the page", () => {
   check("states the peak and its holders as the summary does", async () => {
     for (const file of ["new.json", "new.massif"]) {
       await reader.open(`${file}.html`);
@@ -131,6 +80,10 @@ describe("the page", () => {
     await assertShowsDiff("old.json new.json");
     await reader.page.select("#at", "end");
     await assertShowsDiff("old.json new.json --at=end");
+    // The older program has another name, which is no change to any function, but is one to its package.
+    assert.ok(!(await reader.text(FRAME_NAMES)).includes("forget_receipts"));
+    await reader.page.select("#by", "package");
+    await assertShowsDiff("old.json new.json --at=end --by=package", "package");
   });
 
   check("folds library frames until it is asked not to", async () => {
@@ -277,6 +230,7 @@ describe("the page", () => {
     }));
     assert.ok(overflow <= 0, String(overflow));
     assert.ok(narrowestName >= 150, String(narrowestName));
+    assert.deepEqual(await figuresOutOfLine(), []);
   });
 
   check("warns of a profile that is cut off, unfinished or not reproducible", async () => {
@@ -285,6 +239,50 @@ describe("the page", () => {
     await reader.open("unfinished.json.html");
     assertHas(await reader.text("#warnings"), "This profile is unfinished");
     assertHas(await reader.text("#warnings"), "This profile is not reproducible");
+  });
+
+  check("repeats what the run warned of, and has no warning for a snapshot that was asked for", async () => {
+    await reader.open("launcher.json.html");
+    assertHas(await reader.text("#warnings"), "This profile cannot have seen the heap: only ");
+    await reader.open("warned.json.html");
+    assertHas(await reader.text("#warnings"), "has this warning from its run: a syscall was refused");
+    await reader.open("requested.json.html");
+    assert.equal(await reader.text("#warnings"), "");
+    assertHas(await reader.text("#facts"), "a snapshot of the running program");
+  });
+
+  check("gives the peak of a program that has only stacks", async () => {
+    await reader.open("stacks.json.html");
+    const { timeline } = profileIn("stacks.json");
+    const most = Math.max(...timeline.map((/** @type {{stack_bytes: number}} */ each) => each.stack_bytes));
+    assertHas(await reader.text("#headline"), "The stacks peaked at 3.8");
+    assertHas(await reader.text("#peak"), inBytes(most));
+  });
+
+  check("draws no holder as growing back after it was freed", async () => {
+    await reader.open("regrowth.massif.html");
+    const heights = await reader.page.$eval("#timeline polygon", ({ points }) => {
+      const ys = [...points].map((point) => point.y);
+      return ys.slice(0, ys.length / 2).map((y) => Math.round(ys[ys.length - 1] - y));
+    });
+    assert.ok(heights[0] > 100, String(heights));
+    assert.deepEqual(heights.slice(1), [0, 0, 0]);
+  });
+
+  check("gives each line its own change, within a run and between two of one build", async () => {
+    await reader.open("new.json.html", "#at=end&from=peak");
+    await reader.click("#table tbody button", "main (catalog.cpp:49, 50)");
+    const own = (await reader.rows("#table .legend")).filter(([, name]) => name.startsWith("main"));
+    assert.deepEqual(own, [
+      ["−250,000 B", "main (catalog.cpp:50)"],
+      ["−150,000 B", "main (catalog.cpp:49)"],
+    ]);
+    await reader.open("swapped.html");
+    await reader.click("#table tbody button", "fill (two_sizes.c:7, 8)");
+    assert.deepEqual((await reader.rows("#table .legend")).sort(), [
+      ["+700 B", "fill (two_sizes.c:7)"],
+      ["−700 B", "fill (two_sizes.c:8)"],
+    ]);
   });
 
   check("keeps the program's text as text", async () => {
@@ -299,7 +297,7 @@ describe("the page", () => {
   check("shows leaks", async () => {
     await reader.open("new.json.html");
     await reader.click("#sections a", "Leaks");
-    await reader.click("#section button", "Definitely lost");
+    assert.deepEqual(await reader.texts("#section [aria-expanded=true] > :first-child"), ["Definitely lost"]);
     assert.deepEqual((await sectionRows(1)).slice(0, 2), [
       ["Definitely lost nothing points to them", "10,000 B", "0.8%", "10"],
       ["forget_receipts() (catalog.cpp:44)", "10,000 B", "0.8%", "10"],
@@ -310,10 +308,24 @@ describe("the page", () => {
     await reader.open("compared.html");
     await reader.click("#sections a", "Scopes");
     const row = rowStarting(await sectionRows(1), "load_products");
-    assert.deepEqual(row.slice(1), ["797,000 B", "637,600 B", "3,000", "797,000 B", "797,000 B"]);
+    const instructions = profileIn("new.json").scopes[0].instructions.toLocaleString("en");
+    assert.deepEqual(row.slice(1), [
+      "797,000 B",
+      "637,600 B",
+      "3,000",
+      "797,000 B",
+      "797,000 B",
+      instructions,
+    ]);
     await reader.click("#section button", "load_products");
     await reader.click("#section a", "See the call stacks");
     assert.deepEqual(await flatFigures(), [["load_products(int)", "797,000 B"]]);
+  });
+
+  check("calls the scopes of a suite its tests", async () => {
+    await reader.open("suite.json.html");
+    await reader.click("#sections a", "Tests");
+    assert.equal(await reader.text("#section h2"), "Each test at its own peak");
   });
 
   check("shows the parts of resident memory", async () => {

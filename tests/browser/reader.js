@@ -7,6 +7,7 @@ import { DEADLINE_MS } from "./browsers.js";
 /** @import { KeyInput, Page } from "puppeteer-core" */
 
 export const DESKTOP = { width: 1280, height: 1400 };
+export const LAPTOP = { width: 1280, height: 600 };
 export const PHONE = { width: 390, height: 844 };
 
 export class Reader {
@@ -28,6 +29,17 @@ export class Reader {
     await this.page.goto("about:blank");
     await this.page.setViewport(size);
     await this.page.goto(pathToFileURL(resolve(file)) + fragment);
+  }
+
+  /** Goes to a view of the page that is open. @param {Record<string, string>} view */
+  show(view) {
+    return this.page.evaluate(
+      (fragment) => {
+        history.replaceState(history.state, "", fragment);
+        dispatchEvent(new Event("hashchange"));
+      },
+      `#${new URLSearchParams(view)}`,
+    );
   }
 
   /** @param {string} selector */

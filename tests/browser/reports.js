@@ -3,9 +3,14 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 
+const LONGEST_REPORT = 1 << 26;
+
 /** @param {string} line */
 export function report(line) {
-  return execFileSync(process.env.REPORT ?? "emumassif-report", line.split(" "), { encoding: "utf8" });
+  return execFileSync(process.env.REPORT ?? "emumassif-report", line.split(" "), {
+    encoding: "utf8",
+    maxBuffer: LONGEST_REPORT,
+  });
 }
 
 /** The section of a summary whose heading starts like this. It must have rows.
@@ -26,13 +31,13 @@ export function summarySection(options, start) {
   return { figures, rows };
 }
 
-/** The total change in a diff, and then each function's, with the page's minus sign. @param {string} options */
-export function changes(options) {
-  const [section] = report(`diff ${options}`)
-    .replace(/-(?=\d)/g, "−")
-    .split("\n\n");
-  const total = /\(([+−][\d,]+ B)\)/.exec(section)?.[1];
-  const rows = [...section.matchAll(/^ +([+−][\d,]+ B) {2}(.*?)(?: <- .*)?$/gm)];
-  assert.ok(total && rows.length > 0, section);
-  return { total, rows: rows.map(([, figure, name]) => [name, figure]) };
+/** The total change in a diff, and each group's. @param {string} options @param {string} by Its grouping. */
+export function changes(options, by = "function") {
+  /** @type {{change_bytes: number, changes: Record<string, string | number>[]}} */
+  const diff = JSON.parse(report(`diff ${options} --format=json`));
+  const rows = diff.changes.map((change) => ({
+    name: String(change[by]),
+    bytes: Number(change.change_bytes),
+  }));
+  return { total: diff.change_bytes, rows };
 }

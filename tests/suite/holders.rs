@@ -175,6 +175,15 @@ fn static_functions_of_one_name_stay_apart_in_a_diff() {
         ));
         profile(&scratch, side, &format!("{side}/guest"));
     }
+    let rows = ["init (net/namesake.c:", "init (disk/namesake.c:"];
+    let at_end = profile(&scratch, "new", "--fullpath-after=new/ new/guest");
+    for summary in [at_end, summary(&scratch, "new.json")] {
+        assert!(holders(&summary).iter().zip(rows).all(|(row, start)| row.starts_with(start)), "{summary}");
+    }
+    assert_eq!(
+        holders(&scratch.report("summary new.massif --by=function").stdout),
+        ["init (net/namesake.c)", "init (disk/namesake.c)"]
+    );
     assert_eq!(
         changes(&scratch, "old.json new.json"),
         [
@@ -195,4 +204,65 @@ fn a_path_with_parentheses_changes_nothing() {
         let diff = scratch.report(&format!("diff old.{kind} new.{kind}")).stdout;
         assert!(diff.starts_with("No change"), "{diff}");
     }
+}
+
+#[test]
+fn a_threads_function_is_no_wrapper() {
+    let scratch = Scratch::built("holders", "g++ -g -pthread thread_function.cpp -o guest");
+    let at_end = profile(&scratch, "p", "./guest");
+    for summary in [at_end, summary(&scratch, "p.json"), summary(&scratch, "p.massif")] {
+        assert_eq!(holders(&summary)[0], "make_buffer() (thread_function.cpp:5)");
+    }
+}
+
+#[test]
+fn an_installed_programs_own_library_holds_its_memory() {
+    let scratch = Scratch::with("holders");
+    assert_eq!(holders(&summary(&scratch, "installed.massif")), ["Queue::grow() (in /usr/lib/libplay.so.2)"]);
+    assert_eq!(holders(&scratch.report("summary installed.massif --by=package").stdout), ["libplay"]);
+}
+
+#[test]
+fn a_diff_gives_lost_bytes_their_own_line_and_kind() {
+    let scratch = Scratch::built("holders", "gcc -g records.c -o guest");
+    profile(&scratch, "old", "--leak-check=summary ./guest 10");
+    profile(&scratch, "new", "--leak-check=summary ./guest 30");
+    scratch.prepare("(echo; cat records.c) > moved; mv moved records.c; gcc -g records.c -o guest");
+    profile(&scratch, "moved", "--leak-check=summary ./guest 30");
+    assert_eq!(
+        changes(&scratch, "old.json new.json")[3..],
+        ["+2,000 B  main (records.c:6), definitely lost", "+4,000 B  main (records.c:7), indirectly lost"]
+    );
+    assert_eq!(
+        changes(&scratch, "old.json moved.json")[3..],
+        [
+            "+2,000 B  main (records.c:7, was 6), definitely lost",
+            "+4,000 B  main (records.c:8, was 7), indirectly lost"
+        ]
+    );
+    assert_eq!(changes(&scratch, "new.json moved.json"), ["", "Lost at exit: 9,000 B, as before"]);
+    let query = "[.changes[0].place, (.lost.changes[] | .kind, .place, .change_bytes)]";
+    assert_eq!(
+        scratch.prepare(&format!("{REPORT} diff old.json new.json --format=json | jq -cj '{query}'")),
+        r#"[null,"definite","records.c:6",2000,"indirect","records.c:7",4000]"#
+    );
+}
+
+#[test]
+fn a_diff_gives_vanished_bytes_their_old_type_and_shortens_templates() {
+    let scratch = Scratch::with("holders");
+    for (side, cache, bytes) in
+        [("old", "std::vector<char>", 9000), ("less", "std::string", 999), ("none", "std::string", 1)]
+    {
+        scratch.prepare(&format!("g++ -g '-DCACHE={cache}' -DBYTES={bytes} retyped.cpp -o guest"));
+        profile(&scratch, side, "--retainers=yes ./guest");
+    }
+    let vanished = changes(&scratch, "old.json none.json");
+    assert_eq!(vanished[0], "-9,000 B  void fill<…>(std::vector<…>&) <- main");
+    assert!(
+        vanished[3].starts_with("-9,000 B  cache (global): std::vector<…>, allocated by"),
+        "{vanished:?}"
+    );
+    let shrunk = changes(&scratch, "old.json less.json").join("\n");
+    assert!(shrunk.contains("-8,000 B  cache (global): std::string (was std::vector<…>)"), "{shrunk}");
 }

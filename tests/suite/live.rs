@@ -276,10 +276,12 @@ fn two_snapshots_and_a_diff_diagnose_a_server() {
         "+4,000,000 B  remember <- serve <- main",
         "+4,000,000 B  cache (global): entry*, allocated by remember",
         "Lost now: 204,000 B, from 4,000 B (+200,000 B)",
-        "+200,000 B  is_valid (server.c:35) <- serve <- main",
+        "+200,000 B  is_valid (server.c:35) <- serve <- main, definitely lost",
     ] {
         assert!(diff.contains(row), "{diff}");
     }
+    let summary = client(&scratch, &format!("{REPORT} summary after.json 2>&1"));
+    assert!(summary.contains("Still held now") && !summary.contains("warning"), "{summary}");
     let of_peaks = client(&scratch, &format!("{REPORT} diff before.json after.json"));
     assert!(of_peaks.contains("--at=end"), "{of_peaks}");
     assert!(snapshot(&scratch, "")["leaks"].is_null());

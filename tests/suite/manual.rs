@@ -21,7 +21,7 @@ fn every_command_in_the_readme_runs() {
     let setting = format!("export PATH={ours}:$PATH TMPDIR=$PWD/tmp");
     let mut server = scratch.start(&format!("{setting}; exec emumassif sh -c 'echo ready; read -r line'"));
     assert_eq!(server.next_line().trim(), "ready");
-    assert_eq!(readme_commands().count(), 15);
+    assert_eq!(readme_commands().count(), 16);
     for command in readme_commands() {
         let run = scratch.shell(&format!("{setting}; {command}"));
         assert_eq!(run.status, 0, "{command}: {}", run.stderr);

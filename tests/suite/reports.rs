@@ -1,6 +1,6 @@
 //! `summary`, `print`, `html` and `export`. massif.rs holds `print` against the real ms_print.
 
-use crate::harness::{REPORT, Scratch};
+use crate::harness::{REPORT, Scratch, number_after};
 
 /// Leaves p.json and p.massif.
 fn profiled(build: &str, line: &str) -> Scratch {
@@ -100,6 +100,64 @@ fn exports_hold_the_peak() {
             .stdout
             .contains("\n20480,\"'=run(\"\"x\"\")\",\"tree.c:4\",")
     );
+}
+
+#[test]
+fn pprof_finds_the_source_from_anywhere() {
+    let scratch = profiled("mkdir src; mv tree.c src; gcc -g -w -fno-builtin src/tree.c -o guest", "./guest");
+    let listing = scratch.prepare(&format!(
+        "{REPORT} export p.json --format=pprof -o heap; export GOCACHE=$PWD/cache; heap=$PWD/heap
+        cd /; go tool pprof -unit=B -list '^page$' $heap"
+    ));
+    assert!(listing.lines().any(|line| line.contains("32768B") && line.contains("malloc(")), "{listing}");
+    let run = scratch.report("export p.json --format=csv -o ./p.json");
+    assert_eq!(run.status, 2);
+    run.assert_said("is the profile itself");
+}
+
+#[test]
+fn exported_names_stay_names() {
+    let scratch = tree();
+    scratch.prepare("sed 's/: page/: =1+2/' p.massif > formula; sed 's/: page/: rows 7/' p.massif > number");
+    let cells = scratch.prepare(&format!(
+        r#"{REPORT} export formula --format=csv -o rows.csv
+        python3 -c 'import csv; print(*(cell for row in csv.reader(open("rows.csv"), delimiter=";") for cell in row), sep="\n")'"#
+    ));
+    assert!(cells.contains("\n'=1+2") && !cells.contains("\n="), "{cells}");
+    let folded = scratch.report("export number --format=folded").stdout;
+    assert!(folded.starts_with("main;chapter;rows #7 20480\n"), "{folded}");
+}
+
+#[test]
+fn a_summary_gives_the_peak_of_the_stacks() {
+    let scratch = Scratch::built("page", "gcc -g deep_stack.c -o guest");
+    scratch.emumassif("--stacks=yes --json-out-file=p.json --massif-out-file=p.massif ./guest");
+    std::fs::write(scratch.path("theirs"), scratch.valgrind("--stacks=yes ./guest").profile()).unwrap();
+    for file in ["p.json", "p.massif", "theirs"] {
+        let bytes = number_after(&scratch.report(&format!("summary {file}")).stdout, "the stacks reach ");
+        assert!((3_900_000..4_200_000).contains(&bytes), "{file}: {bytes}");
+    }
+}
+
+#[test]
+fn a_file_without_a_tree_has_a_timeline_and_totals() {
+    let scratch = tree();
+    scratch.prepare(r"sed -E '/^ *n[0-9]+:/d; s/^heap_tree=.*/heap_tree=empty/' p.massif > bare");
+    let run = scratch.report("summary bare");
+    for text in ["^", "Largest snapshot: 41,319 B", "--detailed-freq=1", "Held at the last snapshot"] {
+        assert!(run.status == 0 && run.stdout.contains(text), "{run:?}");
+    }
+}
+
+#[test]
+fn a_diff_from_an_empty_heap_has_the_summarys_processes() {
+    let scratch = Scratch::built("page", "gcc -g two_sizes.c -o guest");
+    scratch.emumassif("--whole-tree=yes --json-out-file=p.json sh -c './guest 500000 1; true'");
+    let row = |command: &str| {
+        let text = scratch.report(&format!("{command} p.json --by=process")).stdout;
+        text.lines().find_map(|line| Some(line.split_once("500,001 B  ")?.1.to_owned())).expect(&text)
+    };
+    assert_eq!(row("diff --from=0 --to=peak"), row("summary"));
 }
 
 #[test]

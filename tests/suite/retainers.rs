@@ -203,6 +203,14 @@ fn each_kind_of_root_has_its_name() {
 }
 
 #[test]
+fn a_page_that_was_given_back_has_been_written() {
+    let scratch = Scratch::built("retainers", "gcc -g -fno-builtin given_back.c -o guest");
+    let waste = &Retained::of(&scratch, "./guest").json["waste"]["unwritten"]["stacks"];
+    let unwritten = waste.as_array().unwrap().iter().map(|held| held["bytes"].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(unwritten.filter(|&bytes| bytes > 100)), [128 * 4096; 2]);
+}
+
+#[test]
 fn cursors_and_views_of_text_give_way_to_owners() {
     let scratch = Scratch::built("retainers", "gcc -g borrowed.c -o guest");
     let retained = Retained::of(&scratch, "./guest");

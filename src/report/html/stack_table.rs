@@ -86,6 +86,9 @@ struct Stacks {
     holders: Vec<usize>,
     /// For each stack with a line that has moved since the baseline, the one that stands for it in a comparison.
     moved: BTreeMap<usize, usize>,
+    /// For a stack of the baseline's, an earlier one with the same functions on the same lines. They differ only in
+    /// where they were built, or in what the program was called.
+    twins: BTreeMap<usize, usize>,
 }
 
 /// Numbers the groups of one grouping.
@@ -149,6 +152,12 @@ pub struct StackTable {
     /// A stack's key is its innermost call and its holder.
     stacks: FxHashMap<(Link, usize), usize>,
     moved_lines: MovedLines,
+    /// For each call, the first call that has the same functions and lines from the outermost to itself.
+    like_calls: Vec<Link>,
+    /// The key is the caller's entry in `like_calls`, the function, and the line with its remark.
+    first_calls: FxHashMap<(Link, Link, Option<u64>, String), Link>,
+    /// The key is the innermost call's entry in `like_calls`, and the holder's position.
+    first_stacks: FxHashMap<(Link, usize), usize>,
 }
 
 impl StackTable {
@@ -180,22 +189,23 @@ impl StackTable {
     pub fn index_of(&mut self, side: Side, stack: &CallStack) -> usize {
         let in_common = self.moved_lines.in_common(side, stack);
         if matches!(side, Side::Old) || Rc::ptr_eq(&in_common, stack) {
-            return self.stack_index(&in_common);
+            return self.stack_index(side, &in_common);
         }
-        let own = self.stack_index(stack);
-        let compared = self.stack_index(&in_common);
+        let own = self.stack_index(side, stack);
+        let compared = self.stack_index(side, &in_common);
         self.data.stacks.moved.insert(own, compared);
         own
     }
 
     /// `stack` starts with the innermost frame.
-    fn stack_index(&mut self, stack: &[Rc<ReportFrame>]) -> usize {
+    fn stack_index(&mut self, side: Side, stack: &[Rc<ReportFrame>]) -> usize {
         let mut call = NONE;
         for frame in stack.iter().rev() {
             let frame = self.frame_index(frame);
             call = self.call_index(call, frame);
         }
-        let holder = self.holder_index(stack);
+        let charged = Holder::of(stack.iter().cloned());
+        let holder = self.holder_index(&charged);
         let next = self.stacks.len();
         let index = *self.stacks.entry((call, holder)).or_insert(next);
         if index == next {
@@ -205,8 +215,16 @@ impl StackTable {
                 let group = table.of_stack(stack);
                 table.data.of_stack.push(group);
             }
+            let twin = *self.first_stacks.entry((self.like_call(call), charged.position)).or_insert(index);
+            if twin != index && matches!(side, Side::Old) {
+                self.data.stacks.twins.insert(index, twin);
+            }
         }
         index
+    }
+
+    fn like_call(&self, call: Link) -> Link {
+        if call == NONE { NONE } else { self.like_calls[call as usize] }
     }
 
     fn call_index(&mut self, caller: Link, frame: usize) -> Link {
@@ -215,6 +233,10 @@ impl StackTable {
         if call == next {
             self.data.calls.callers.push(caller);
             self.data.calls.frames.push(frame);
+            let PageFrame { line, remark, .. } = &self.data.frames[frame];
+            let key =
+                (self.like_call(caller), self.group_tables[0].data.of_frame[frame], *line, remark.clone());
+            self.like_calls.push(*self.first_calls.entry(key).or_insert(call));
         }
         call
     }
@@ -243,8 +265,7 @@ impl StackTable {
         index
     }
 
-    fn holder_index(&mut self, stack: &[Rc<ReportFrame>]) -> usize {
-        let holder = Holder::of(stack.iter().cloned());
+    fn holder_index(&mut self, holder: &Holder) -> usize {
         let function = self.group_tables[0].of_frame(&holder.frame);
         let place = place_text(&holder.frame, &self.titles().qualifier(&holder.frame).unwrap_or_default());
         let full_label = label(self.titles().name(&holder.frame), holder.via.as_deref(), &place);

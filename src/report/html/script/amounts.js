@@ -2,9 +2,10 @@
 
 import { BASELINE_PREFIX, data, findMeasure, findMoment, forEachFigure, peak, stackCount } from "./data.js";
 import { briefText, exactText, shareText, signedText } from "./format.js";
-import { cachedBy } from "./view.js";
+import { framesOf } from "./stacks.js";
+import { cachedBy, groupingOf } from "./view.js";
 
-/** @import { Figures, Unit } from "./data.js" */
+/** @import { Figures, Grouping, Unit } from "./data.js" */
 /** @import { View } from "./view.js" */
 
 /**
@@ -22,13 +23,22 @@ import { cachedBy } from "./view.js";
 
 /** @typedef {{now: number, before: number, weight: number}} Sum Growth and shrinkage both add to the weight. */
 
-/** @param {Figures | null | undefined} figures @param {typeof data.stacks.moved} standIns */
-function spread(figures, standIns) {
+/** @param {Figures | null | undefined} figures @param {(stack: number) => number | undefined} standInOf */
+function spread(figures, standInOf) {
   const amounts = new Float64Array(stackCount);
   forEachFigure(figures, (stack, amount) => {
-    amounts[standIns[stack] ?? stack] += amount;
+    amounts[standInOf(stack) ?? stack] += amount;
   });
   return amounts;
+}
+
+/** A twin stands for a stack only if that moves no bytes between the groups on show, as a renamed program's would
+ * between packages. @param {number} stack @param {Grouping} grouping */
+function twinOf(stack, { ofStack, ofFrame }) {
+  const twin = data.stacks.twins[stack];
+  if (twin === undefined || ofStack[twin] !== ofStack[stack]) return undefined;
+  const twinFrames = framesOf(twin);
+  return framesOf(stack).every((frame, at) => ofFrame[frame] === ofFrame[twinFrames[at]]) ? twin : undefined;
 }
 
 /** @param {View} view */
@@ -54,8 +64,10 @@ function chosenSides(view) {
 /** @param {View} view @returns {Amounts} */
 export function computeAmounts(view) {
   const { title, when, unit, figures, oldFigures, comparedWith } = chosenSides(view);
-  const now = spread(figures, view.from.startsWith(BASELINE_PREFIX) ? data.stacks.moved : {});
-  const before = spread(oldFigures, {});
+  const isAcrossRuns = view.from.startsWith(BASELINE_PREFIX);
+  const grouping = groupingOf(view);
+  const now = spread(figures, (stack) => (isAcrossRuns ? data.stacks.moved[stack] : stack));
+  const before = spread(oldFigures, (stack) => twinOf(stack, grouping));
   const stacks = [];
   for (let stack = 0; stack < stackCount; stack++) {
     if (now[stack] > 0 || before[stack] > 0) stacks.push(stack);
@@ -65,7 +77,7 @@ export function computeAmounts(view) {
   return { title, when, comparedWith, unit, now, before, change, stacks, total };
 }
 
-export const amountsOf = cachedBy(["measure", "at", "from"], computeAmounts);
+export const amountsOf = cachedBy(["measure", "at", "from", "by"], computeAmounts);
 
 /** @param {Pick<Amounts, "now" | "before" | "change">} amounts @param {number[]} stacks @returns {Sum} */
 export function sumOf({ now, before, change }, stacks) {

@@ -16,13 +16,21 @@
  * @property {Holder[]} holders
  * @property {Grouping[]} groupings The first is by function.
  * @property {{callers: number[], frames: number[]}} calls The stacks as a prefix tree. A root's caller is -1.
- * @property {{calls: number[], holders: number[], moved: Record<number, number | undefined>}} stacks For each
- *   stack: its innermost call or -1, its holder, and the stack that stands for it against the baseline, if that is
- *   another.
+ * @property {Stacks} stacks
  * @property {Run} run
  * @property {Run | null} baseline
  * @property {Section[]} sections
  * @property {{question: string, option: string}[]} unrecorded
+ */
+
+/**
+ * @typedef {object} Stacks
+ * @property {number[]} calls Each stack's innermost call, or -1.
+ * @property {number[]} holders
+ * @property {Record<number, number | undefined>} moved For a stack whose lines have moved, the one that stands for it
+ *   against the baseline.
+ * @property {Record<number, number | undefined>} twins For a stack of the baseline's, another with the same functions
+ *   and lines.
  */
 
 /**

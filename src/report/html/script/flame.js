@@ -132,7 +132,7 @@ function flameButton(cell, view) {
   const figure = figureText(amounts, sum.now - sum.before, briefText);
   // A namesake's title has its file already.
   const hasFile = branch.title !== branch.name && skip === undefined;
-  const note = hasFile ? place.replace(/^.*:(?=\d)/, "line ") : place;
+  const note = hasFile ? place.replace(/^.*:(?=\d)/, place.includes(", ") ? "lines " : "line ") : place;
   const attributes = {
     class: mark,
     style: `--row:${row};--colour:${colour};left:${left}px;width:${Math.max(width, NARROWEST_CELL)}px`,

@@ -94,7 +94,7 @@ function totalCard(title, figures, unit, view) {
 /** A change, and the function that changed most in the same direction.
  * @param {string} title @param {string} at @param {string} from */
 function changeCard(title, at, from) {
-  const amounts = computeAmounts({ ...currentView(), measure: HELD, at, from });
+  const amounts = computeAmounts({ ...currentView(), measure: HELD, by: functions.id, at, from });
   const changes = new Float64Array(functions.names.length);
   for (const stack of amounts.stacks) changes[functions.ofStack[stack]] += amounts.change[stack];
   const change = amounts.total.now - amounts.total.before;

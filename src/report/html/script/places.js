@@ -11,7 +11,7 @@ import { data } from "./data.js";
  */
 
 /** The lines may be followed by a compiler's column and message, or by the page's own endings. */
-const FILE_AND_LINES = /^(.+?):(\d+(?:, ?\d+)*)(?::.*|, …\)?|\))?$/;
+const FILE_AND_LINES = /^(.+?):(\d+(?:, ?\d+)*)(?::.*|, (?:…|was [\d to]+)\)?|\))?$/;
 const PYTHON_TRACEBACK = /^File "(.+)", line (\d+)/;
 const PATHS_NAMED = 3;
 
@@ -65,8 +65,10 @@ export function placeQueryOf(search) {
   return queries.find((query) => query.paths.size > 0) ?? queries[0];
 }
 
-/** @param {number} frame @param {PlaceQuery} query */
+/** The numbers are this run's, so a frame with a remark about the baseline's is not on any of them.
+ * @param {number} frame @param {PlaceQuery} query */
 export function isAtPlace(frame, { paths, lines }) {
-  const { line } = data.frames[frame];
-  return paths.has(data.pathOfFrame[frame]) && (lines.length === 0 || lines.includes(line ?? -1));
+  const { line, remark } = data.frames[frame];
+  if (!paths.has(data.pathOfFrame[frame])) return false;
+  return lines.length === 0 || (remark === undefined && lines.includes(line ?? -1));
 }

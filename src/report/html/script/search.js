@@ -4,7 +4,7 @@ import { amountsOf, sumOf, sumText } from "./amounts.js";
 import { findHolders } from "./chosen_holder.js";
 import { data, functions, placeOf, stackCount, titleOf, withPlace } from "./data.js";
 import { isAtPlace, placeQueryOf } from "./places.js";
-import { stackFrames, stackStarts } from "./stacks.js";
+import { framesOf, stackFrames, stackStarts } from "./stacks.js";
 import { cachedBy } from "./view.js";
 
 /** @import { View } from "./view.js" */
@@ -72,18 +72,38 @@ function matchHolder(label) {
   return { frames: new Uint8Array(data.frames.length), holders, remark: found.remark };
 }
 
+/** What stands for a match in a comparison with the baseline matches too.
+ * @param {Uint8Array} frames @param {Uint8Array} holders */
+function matchStandIns(frames, holders) {
+  const keyOf = (/** @type {number} */ frame) => `${functions.ofFrame[frame]} ${placeOf(data.frames[frame])}`;
+  const standIns = new Set();
+  for (const [key, standIn = 0] of Object.entries(data.stacks.moved)) {
+    const stack = Number(key);
+    holders[data.stacks.holders[standIn]] |= holders[data.stacks.holders[stack]];
+    const standInFrames = framesOf(standIn);
+    for (const [at, frame] of framesOf(stack).entries()) {
+      if (frames[frame]) standIns.add(standInFrames[at]);
+    }
+  }
+  // The baseline has frames of its own for them if its program had another name.
+  const keys = new Set([...standIns].map(keyOf));
+  for (const [frame, { remark }] of data.frames.entries()) {
+    if (remark && keys.has(keyOf(frame))) frames[frame] = 1;
+  }
+}
+
 /** @param {View} view @returns {Matches | null} */
 function computeMatches(view) {
   if (view.holder === "" && plainWords(view.search) === "") return null;
   const { frames, holders, remark } =
     view.holder === "" ? matchSearch(view.search.trim()) : matchHolder(view.holder);
+  matchStandIns(frames, holders);
   const stacks = new Uint8Array(stackCount);
   for (let stack = 0; stack < stackCount; stack++) {
     let matches = holders[data.stacks.holders[stack]];
     for (let at = stackStarts[stack]; !matches && at < stackStarts[stack + 1]; at++)
       matches = frames[stackFrames[at]];
-    stacks[stack] |= matches;
-    stacks[data.stacks.moved[stack] ?? stack] |= matches;
+    stacks[stack] = matches;
   }
   return { frames, holders, stacks, remark };
 }
@@ -97,7 +117,10 @@ function computeListedStacks(view) {
   return matches === null ? stacks : stacks.filter((stack) => matches.stacks[stack]);
 }
 
-export const listedStacksOf = cachedBy(["measure", "at", "from", "search", "holder"], computeListedStacks);
+export const listedStacksOf = cachedBy(
+  ["measure", "at", "from", "by", "search", "holder"],
+  computeListedStacks,
+);
 
 /** The fewest characters to insert, delete or replace. @param {string} one @param {string} other */
 function editDistance(one, other) {

@@ -125,6 +125,7 @@ export function placesText(frames) {
   if (inFirstFile.length === 0) return first.place;
   inFirstFile.sort((one, other) => Number(one.line) - Number(other.line));
   const lines = [...new Set(inFirstFile.map(({ line, remark }) => `${line}${remark ?? ""}`))];
-  const text = `${first.place}:${lines.slice(0, MOST_LINES).join(", ")}`;
+  const separator = inFirstFile.some(({ remark }) => remark) ? "; " : ", ";
+  const text = `${first.place}:${lines.slice(0, MOST_LINES).join(separator)}`;
   return lines.length > MOST_LINES || placed.length > inFirstFile.length ? `${text}, …` : text;
 }

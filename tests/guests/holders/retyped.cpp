@@ -1,0 +1,9 @@
+// `cache` has the type that -DCACHE gives it, and holds -DBYTES.
+#include <string>
+#include <vector>
+
+CACHE cache;
+
+template <typename Cache> void fill(Cache &filled) { filled.resize(BYTES); }
+
+int main() { fill(cache); }
