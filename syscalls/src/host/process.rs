@@ -27,6 +27,10 @@ pub fn identity() -> Identity {
     }
 }
 
+pub fn user_id() -> u32 {
+    process::geteuid().as_raw()
+}
+
 pub fn date() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
 }
@@ -56,6 +60,12 @@ pub fn end_with_this_process(command: &mut Command) {
         // SAFETY: between `fork` and `exec` it only makes two system calls.
         unsafe { std::os::unix::process::CommandExt::pre_exec(command, tie) };
     }
+}
+
+/// Has the host kill this process when the thread that started it ends. Only Linux can.
+pub fn end_with_parent() {
+    #[cfg(target_os = "linux")]
+    let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
 }
 
 pub fn umask() -> u32 {

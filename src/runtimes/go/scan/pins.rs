@@ -63,7 +63,8 @@ impl TestPins {
     ) {
         let here = Addr(regs.rip);
         if here == self.harness {
-            self.generator = Generator::begin(self.module, regs, memory);
+            self.generator = Generator::find(self.module, memory);
+            let _ = self.generator.as_ref().map(|generator| generator.leave_shared_slot(regs, memory));
         } else if self.key_maker == Some(here) {
             let return_address = Addr(word_at(Addr(regs.rsp), memory));
             self.key = Some((return_address, Addr(regs.rax)..Addr(regs.rax) + regs.rbx));
@@ -71,7 +72,7 @@ impl TestPins {
         } else if let Some((_, key)) = self.key.take_if(|(return_address, _)| *return_address == here) {
             let _ = fill(key, &mut Random::new(0), memory);
         } else if let Some(generator) = self.generator.as_mut().filter(|_| has_allocated) {
-            let _ = generator.seed_again(regs, memory);
+            let _ = generator.seed_again(regs, memory).and(generator.leave_shared_slot(regs, memory));
         }
     }
 }
@@ -91,32 +92,39 @@ struct Generator {
     /// These are offsets in an `m`, each with a size or a value.
     seeds: Vec<(u64, u64)>,
     counters: Vec<(u64, u32)>,
+    /// The offsets that lead from a `g` to its processor's cache, and that of the slot for tiny objects there.
+    way_to_cache: [u64; 3],
+    shared_slot: u64,
     allocations: u64,
 }
 
 impl Generator {
-    /// A goroutine, which R14 points to, has entered the harness.
-    fn begin(module: Module, regs: &Registers, memory: &mut Memory) -> Option<Self> {
+    fn find(module: Module, memory: &mut Memory) -> Option<Self> {
         let image = Image { memory, module, file: module.object.elf()? };
         let types = Types::new(image);
         let record = |name| Record::named(name, &types, image);
         let thread = record("m")?;
-        let pins = Self {
-            thread: record("g")?.offset("m")?,
+        let thread_offset = record("g")?.offset("m")?;
+        Some(Self {
+            thread: thread_offset,
             seeds: SEEDS.iter().filter_map(|name| thread.place(name)).collect(),
             counters: COUNTERS
                 .iter()
                 .filter_map(|&(name, value)| Some((thread.offset(name)?, value)))
                 .collect(),
+            way_to_cache: [thread_offset, thread.offset("p")?, record("p")?.offset("mcache")?],
+            shared_slot: record("mcache")?.offset("tiny")?,
             allocations: 0,
-        };
-        // The smallest objects share slots, and the test must not find one half full.
-        let way = [pins.thread, thread.offset("p")?, record("p")?.offset("mcache")?];
-        let cache =
-            way.into_iter().fold(Addr(regs.r14), |record, offset| Addr(word_at(record + offset, memory)));
-        let shared_slot = cache + record("mcache")?.offset("tiny")?;
-        memory.write(shared_slot.into(), 0_u64).ok()?;
-        Some(pins)
+        })
+    }
+
+    /// The smallest objects share slots, and a test would get the rest of the harness's for nothing. R14 points to the goroutine.
+    fn leave_shared_slot(&self, regs: &Registers, memory: &mut Memory) -> Result<(), Errno> {
+        let cache = self
+            .way_to_cache
+            .iter()
+            .fold(Addr(regs.r14), |record, &offset| Addr(word_at(record + offset, memory)));
+        memory.write((cache + self.shared_slot).into(), 0_u64)
     }
 
     fn seed_again(&mut self, regs: &Registers, memory: &mut Memory) -> Result<(), Errno> {
