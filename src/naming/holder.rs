@@ -103,6 +103,10 @@ impl Holder {
 
     /// A function of the user's that only library code calls, such as a thread's, wraps nothing whatever its name.
     fn under_false_wrapper(frames: &[Rc<ReportFrame>]) -> Option<Self> {
+        // The callers that a massif.out has collapsed may well be the user's.
+        if &*frames.last()?.name == BELOW_THRESHOLD {
+            return None;
+        }
         let outermost =
             frames.iter().rposition(|frame| !frame.is_library && frame.role == MemoryRole::Wrapper)?;
         let mut callees = after_wrappers(&frames[..outermost])..outermost;

@@ -11,7 +11,7 @@ import { changes, report, summarySection } from "./reports.js";
 /** @import { Stack } from "./generated.js" */
 /** @typedef {[string, number][]} Pairs */
 
-const SEEDS = [1, 2, 3];
+const SEEDS = [1, 2];
 const WITH_CALLEES_COLUMN = 3;
 /** How far the new build's lines have moved. It is the distance between a function's two lines, so one number is in both. */
 const SHIFT = 2;

@@ -231,6 +231,8 @@ inBrowser("the page", () => {
     assert.ok(overflow <= 0, String(overflow));
     assert.ok(narrowestName >= 150, String(narrowestName));
     assert.deepEqual(await figuresOutOfLine(), []);
+    await reader.open("compared.html", "#section=scopes", PHONE);
+    assert.deepEqual(await figuresOutOfLine(), []);
   });
 
   check("warns of a profile that is cut off, unfinished or not reproducible", async () => {

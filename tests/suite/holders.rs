@@ -175,10 +175,10 @@ fn static_functions_of_one_name_stay_apart_in_a_diff() {
         ));
         profile(&scratch, side, &format!("{side}/guest"));
     }
-    let rows = ["init (net/namesake.c:", "init (disk/namesake.c:"];
-    let at_end = profile(&scratch, "new", "--fullpath-after=new/ new/guest");
+    let rows = ["init (net/namesake.c", "init (disk/namesake.c"];
+    let at_end = profile(&scratch, "new", "--detailed-freq=1 --fullpath-after=new/ new/guest");
     for summary in [at_end, summary(&scratch, "new.json")] {
-        assert!(holders(&summary).iter().zip(rows).all(|(row, start)| row.starts_with(start)), "{summary}");
+        assert_eq!(Vec::from_iter(holders(&summary).iter().map(|row| row.split(':').next().unwrap())), rows);
     }
     assert_eq!(
         holders(&scratch.report("summary new.massif --by=function").stdout),
@@ -257,12 +257,12 @@ fn a_diff_gives_vanished_bytes_their_old_type_and_shortens_templates() {
         scratch.prepare(&format!("g++ -g '-DCACHE={cache}' -DBYTES={bytes} retyped.cpp -o guest"));
         profile(&scratch, side, "--retainers=yes ./guest");
     }
-    let vanished = changes(&scratch, "old.json none.json");
+    let vanished = changes(&scratch, "--at=end old.json none.json");
     assert_eq!(vanished[0], "-9,000 B  void fill<…>(std::vector<…>&) <- main");
     assert!(
         vanished[3].starts_with("-9,000 B  cache (global): std::vector<…>, allocated by"),
         "{vanished:?}"
     );
-    let shrunk = changes(&scratch, "old.json less.json").join("\n");
+    let shrunk = changes(&scratch, "--at=end old.json less.json").join("\n");
     assert!(shrunk.contains("-8,000 B  cache (global): std::string (was std::vector<…>)"), "{shrunk}");
 }

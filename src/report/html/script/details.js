@@ -125,7 +125,7 @@ function makeDetails(name, stacks, isOwn, view) {
   const others = changed.filter((stack) => !isOwn(stack));
   const chains = [
     ...chainList("Its own call chains", own, view, true),
-    ...chainList("Other holders’ call chains through it", others, view, own.length === 0),
+    ...chainList("Call chains that only pass through it", others, view, own.length === 0),
   ];
   const sum = sumText(amounts, sumOf(amounts, stacks));
   return make(
@@ -135,7 +135,7 @@ function makeDetails(name, stacks, isOwn, view) {
     make(
       "p",
       { class: "faint" },
-      stacks.every(isOwn) ? `As holder: ${sum}` : `With other holders’ chains: ${sum}`,
+      stacks.every(isOwn) ? `As holder: ${sum}` : `With all that it calls: ${sum}`,
     ),
     make("div", { class: "columns" }, holderList(stacks, amounts), make("div", {}, ...chains)),
   );

@@ -30,6 +30,8 @@ const FURTHER_ROWS = 100;
 const LONG_TABLE = 150;
 /** Deeper rows are indented no further, or their names would have no room. */
 const DEEPEST_INDENT = 24;
+/** More figures than this take two lines there, and so do their headings. */
+const MOST_FIGURES_ON_A_PHONE = 4;
 
 /** @template Item @param {Item[]} items @param {(item: Item, index: number) => Row} rowOf @returns {RowList} */
 export function rowList(items, rowOf) {
@@ -75,7 +77,9 @@ export class Table {
   show(columns, rows) {
     this.#rows = rows;
     this.#columnCount = columns.length;
-    this.element.style.setProperty("--figures", String(columns.length - 1));
+    const figures = columns.length - 1;
+    const across = figures > MOST_FIGURES_ON_A_PHONE ? Math.ceil(figures / 2) : figures;
+    this.element.style.setProperty("--figures", String(across));
     replaceItems(this.#head, columns.map(headingCell));
     for (const button of this.#head.querySelectorAll("button")) button.tabIndex = 0;
     this.#draw();
