@@ -6,6 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::library;
+use super::line_match::LineMatch;
 use super::names::{self, FunctionPath};
 use super::wrappers::MemoryRole;
 use crate::profile::FrameKind;
@@ -52,8 +53,8 @@ pub struct ReportFrame {
     /// The function, as massif.out spells it.
     symbol: String,
     file_and_line: Option<(String, u64)>,
-    /// In a comparison of two builds, this follows the line's number and says what else the frame stands for.
-    line_remark: Option<Box<str>>,
+    /// In a comparison of two builds, this says what the line stands for, unless it is the same in both.
+    line_match: Option<Box<LineMatch>>,
     source_path: Option<String>,
     defined_in: Option<String>,
     object: Option<String>,
@@ -135,7 +136,7 @@ impl ReportFrame {
             address: facts.address.map(String::from),
             symbol: symbol.to_owned(),
             file_and_line: facts.file_and_line.map(|(file, line)| (file.to_owned(), line)),
-            line_remark: None,
+            line_match: None,
             source_path: facts.source_path(),
             defined_in: facts.defined_in.map(String::from),
             object: facts.object.map(String::from),
@@ -153,7 +154,7 @@ impl ReportFrame {
             address: None,
             symbol: label.to_owned(),
             file_and_line: None,
-            line_remark: None,
+            line_match: None,
             source_path: None,
             defined_in: None,
             object: None,
@@ -161,13 +162,18 @@ impl ReportFrame {
     }
 
     /// The same call on another line of its file.
-    pub fn on_line(&self, line: u64, remark: &str) -> Self {
+    pub fn on_line(&self, line: u64, line_match: LineMatch) -> Self {
         let file_and_line = self.file_and_line.as_ref().map(|(file, _)| (file.clone(), line));
-        Self { file_and_line, line_remark: Some(remark.into()), ..self.clone() }
+        Self { file_and_line, line_match: Some(line_match.into()), ..self.clone() }
     }
 
-    pub fn line_remark(&self) -> &str {
-        self.line_remark.as_deref().unwrap_or_default()
+    pub fn line_match(&self) -> Option<LineMatch> {
+        self.line_match.as_deref().copied()
+    }
+
+    /// What follows the line's number in a comparison.
+    pub fn line_remark(&self) -> String {
+        self.line_match().map(|line_match| line_match.to_string()).unwrap_or_default()
     }
 
     /// It is a thread or a process. Those come after all of a stack's functions.

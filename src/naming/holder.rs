@@ -154,9 +154,9 @@ fn after_wrappers(frames: &[Rc<ReportFrame>]) -> usize {
 }
 
 /// An installed program may only start its own library, whose innermost function is then the one to change. `own` is
-/// the position of the program's innermost frame.
+/// the position of the program's innermost frame. If that has a source line, it says more than a guess from names.
 fn in_own_library(frames: &[Rc<ReportFrame>], own: usize) -> Option<usize> {
-    let program = frames[own].object()?;
+    let FramePlace::Object(program) = frames[own].place() else { return None };
     (after_wrappers(&frames[..own])..own).find(|&position| {
         let frame = &frames[position];
         frame.object().is_some_and(|library| library != program && is_programs_own_library(program, library))
@@ -283,6 +283,7 @@ mod tests {
             ("/usr/bin/mail", "/usr/lib/mail/libcore.so", "grow"),
             ("/usr/bin/fetcher", "/usr/lib/libtoolkit.so.4", "tick"),
             ("/usr/bin/make", "/usr/lib/libm.so.6", "tick"),
+            ("/usr/src/app/fetcher", "/usr/lib/libfetch.so.1", "tick"),
             ("/home/me/fetcher", "/usr/lib/libfetch.so.1", "tick"),
         ] {
             assert_eq!(
@@ -295,6 +296,18 @@ mod tests {
             charged_in("/usr/bin/fetcher", "/usr/lib/libfetch.so.1", "lib:grow lib:tick main"),
             "grow"
         );
+    }
+
+    #[test]
+    fn an_installed_programs_source_line_keeps_its_bytes() {
+        let library =
+            FrameFacts { object: Some("/usr/lib/libfetch.so.1"), is_library: true, ..FrameFacts::default() };
+        let program = FrameFacts { object: Some("/usr/bin/fetcher"), ..FrameFacts::default() };
+        let stack = [
+            FrameFacts { symbol: Some("grow"), ..library },
+            FrameFacts { symbol: Some("load"), file_and_line: Some(("a.c", 3)), ..program },
+        ];
+        assert_eq!(&*Holder::of(stack.map(ReportFrame::new).map(Rc::new)).frame.name, "load");
     }
 
     #[test]

@@ -29,7 +29,11 @@ const THREAD_STARTERS: [(&str, &str); 4] = [
     ("clone3", "clone3.S"),
     ("execute_native_thread_routine", "thread.cc"),
 ];
-const PROGRAM_DIRECTORIES: [&str; 3] = ["/usr/", "/bin/", "/sbin/"];
+/// Packages install their programs here. Elsewhere, as in /usr/src/app, a program is the user's own.
+#[rustfmt::skip]
+const PROGRAM_DIRECTORIES: [&str; 7] = [
+    "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/games/", "/usr/lib/", "/usr/libexec/",
+];
 /// A program and a library whose names share fewer letters than this do so by chance.
 const SHORTEST_SHARED_NAME: usize = 3;
 

@@ -5,6 +5,7 @@
 pub mod frame;
 pub mod holder;
 pub mod library;
+pub mod line_match;
 mod live;
 pub mod names;
 pub mod paths;

@@ -45,7 +45,7 @@ pub(super) const MASSIF: &[Spec] = specs! { |o, value|
         choice(value, &[("no", Measure::Blocks), ("yes", Measure::MappedPages), ("resident", Measure::ResidentPages)])?;
     "--stacks=no|yes" "profile stacks too [no]" => o.profile.stacks = boolean(value)?;
     "--heap-admin=BYTES" "extra bytes charged to each block [8]" => o.profile.admin_bytes = integer(value, 0..=1024)?;
-    "--depth=N" "most frames kept of each call stack [30, or 200 with --python=yes]" => o.depth = Some(integer(value, 1..=200)?);
+    "--depth=N" "most frames kept of each call stack [30, or 200 for Python and Go]" => o.depth = Some(integer(value, 1..=200)?);
     "--alloc-fn=NAME" "treat this function as an allocator; repeatable" => o.allocation_functions.push(value.into());
     "--ignore-fn=NAME" "ignore what this function allocates; repeatable" => o.ignored_functions.push(value.into());
     "--threshold=PERCENT" "collapse smaller tree nodes [1.0]" => o.profile.threshold = percentage(value, 100.0)?;

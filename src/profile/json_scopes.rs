@@ -32,6 +32,9 @@ pub struct JsonScope {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JsonScopeHolder {
     pub function: String,
+    /// The end of its file's path, if another of the scope's holders has the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// The wrapper through which it got the memory.
     pub via: Option<String>,
     pub bytes: u64,

@@ -19,6 +19,7 @@ pub fn lines(profile: &LiveProfile, draft: &Draft, names: &Frames, views: &[Anal
     let stacks = DraftStacks { draft, names, cache: FrameCache::default() };
     let mut lines = vec![headline(profile)];
     lines.extend(stacks.holders_at_peak().lines(ROWS_SHOWN, " B"));
+    lines.extend(peak_of_stacks(profile));
     lines.extend(note_on_the_files_peak(profile));
     lines.extend(touched_memory(&draft.json));
     let sections = SectionView::at_end_of_run(&stacks, ROWS_SHOWN).sections(&draft.json, views);
@@ -81,6 +82,9 @@ fn headline(profile: &LiveProfile) -> String {
     let when = with_commas(peak.when.instructions);
     match profile.settings().measure {
         Measure::Nothing => "The heap was not profiled, because of --heap=no".to_owned(),
+        Measure::Blocks if peak.totals.heap == 0 && profile.settings().stacks => {
+            "Only the stacks held memory, since no allocation was seen that was not ignored".to_owned()
+        }
         Measure::Blocks if peak.totals.heap == 0 => {
             "Peak heap: 0 B, since no allocation was seen that was not ignored".to_owned()
         }
@@ -96,6 +100,12 @@ fn headline(profile: &LiveProfile) -> String {
         Measure::MappedPages => format!("Peak of mapped pages: {bytes} B, after {when} instructions"),
         Measure::ResidentPages => format!("Peak of resident pages: {bytes} B, after {when} instructions"),
     }
+}
+
+/// The threads' stacks have a peak of their own, which may be all that there is to see.
+fn peak_of_stacks(profile: &LiveProfile) -> Option<String> {
+    let most = profile.snapshots().iter().map(|snapshot| snapshot.totals.stacks).max()?;
+    (most > 0).then(|| format!("The stacks reach {} B", with_commas(most)))
 }
 
 /// Explains why massif.out's peak snapshot differs from the exact peak, if it does.

@@ -28,6 +28,11 @@ impl Titles {
         for profile in profiles {
             titles.note_namesakes(profile);
         }
+        if let [one, other] = profiles
+            && uses_full_names
+        {
+            titles.note_namesakes_across(one, other);
+        }
         // A profile that has only the end of a path must still find its counterpart in one that has more.
         if !uses_full_names {
             titles.allow_for_short_paths(profiles);
@@ -41,6 +46,21 @@ impl Titles {
         }
         let files = self.shortened_files(profile);
         self.files.tell_apart(files);
+    }
+
+    /// Each run may have used only one of two namesakes. Directories differ between builds, so only the files' names
+    /// count. Runs with no file in common are taken for copies of one program, such as `v1.c` and `v2.c`.
+    fn note_namesakes_across(&mut self, one: &StoredProfile, other: &StoredProfile) {
+        let [one, other] = [one, other].map(own_files_by_name);
+        let files: FxHashSet<&str> = one.values().copied().collect();
+        if !other.values().any(|file| files.contains(file)) {
+            return;
+        }
+        for (name, file) in one {
+            if other.get(name).is_some_and(|&other_file| other_file != file) {
+                self.namesakes.entry(name.clone()).or_default();
+            }
+        }
     }
 
     fn allow_for_short_paths(&mut self, profiles: &[&StoredProfile]) {
@@ -108,4 +128,10 @@ impl Titles {
         let defined_in = frame.defined_in().filter(|_| self.uses_full_names);
         defined_in.or(self.file(frame)).or(frame.object().map(object_name)).unwrap_or_default()
     }
+}
+
+/// For each name of the user's own functions, the last component of the path of a file that defines one.
+fn own_files_by_name(profile: &StoredProfile) -> FxHashMap<&Rc<str>, &str> {
+    let own = profile.frames.iter().filter(|frame| !frame.is_library);
+    own.filter_map(|frame| Some((&frame.name, frame.defined_in()?.rsplit('/').next()?))).collect()
 }

@@ -16,10 +16,10 @@ pub struct RuntimeChoice {
 }
 
 impl RuntimeChoice {
-    /// The `--depth` of a run that gives none. Massif's would often end within a Python library, short of the
+    /// The `--depth` of a run that gives none. Massif's would often end within a library of Python or Go, short of the
     /// user's own line.
     pub fn default_depth(self) -> usize {
-        if self.python { GREATEST_DEPTH } else { MASSIFS_DEPTH }
+        if self.python || self.go { GREATEST_DEPTH } else { MASSIFS_DEPTH }
     }
 
     pub fn known(self) -> Vec<KnownRuntime> {

@@ -5,13 +5,17 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { assertHas, check, flatFigures, inBrowser, inSignedBytes, numberIn, reader } from "./checks.js";
+import { FILE, generateEdit } from "./edits.js";
 import { GROUPINGS, generate, MOMENTS } from "./generated.js";
-import { changes, report, summarySection } from "./reports.js";
+import { changes, checkStatus, report, summarySection } from "./reports.js";
 
+/** @import { Placed } from "./edits.js" */
 /** @import { Stack } from "./generated.js" */
 /** @typedef {[string, number][]} Pairs */
+/** @typedef {(stack: Stack) => boolean} Counts */
 
 const SEEDS = [1, 2];
+const EDIT_SEEDS = [1, 2, 3, 4];
 const WITH_CALLEES_COLUMN = 3;
 /** How far the new build's lines have moved. It is the distance between a function's two lines, so one number is in both. */
 const SHIFT = 2;
@@ -123,24 +127,85 @@ async function checkComparison(older, newer, from, to) {
     await reader.show({ by: pageGrouping(by), ...moments });
     assert.deepEqual(await onPage(), expected, `page ${options}`);
   }
-  // A line has its own change, and not that of the line which had its number before.
-  const onFirstLine = (/** @type {Stack[]} */ stacks, /** @type {string} */ at) =>
-    stacks
-      .filter(({ holder, calls }) => holder.func.name === "walk" && holder.line === 10 && !isWrapped(calls))
-      .reduce((sum, stack) => sum + stack.bytes[at], 0);
-  const [before, after] = [onFirstLine(older, from), onFirstLine(newer, to)];
-  if (after === 0) return;
-  await reader.show({ holder: `walk (plug.c:${10 + SHIFT})`, ...moments });
-  assertHas(await reader.text("#matches"), `: ${inSignedBytes(after - before)}, `);
-  const throughLine = (/** @type {Stack[]} */ stacks, /** @type {string} */ at) =>
-    stacks
-      .filter(({ calls }) => calls.some((call) => call.func.file === "plug.c" && call.line === 10))
-      .reduce((sum, stack) => sum + stack.bytes[at], 0);
-  await reader.show({ search: `plug.c:${10 + SHIFT}`, ...moments });
-  assertHas(
-    await reader.text("#matches"),
-    `: ${inSignedBytes(throughLine(newer, to) - throughLine(older, from))}, `,
-  );
+  // A line has its own change. Two unrelated runs give no sign of which line is which, so the page must say so.
+  const onLines = (/** @type {Stack[]} */ stacks, /** @type {string} */ at, /** @type {Counts} */ counts) =>
+    stacks.filter(counts).reduce((sum, stack) => sum + stack.bytes[at], 0);
+  const isCounted = (/** @type {number} */ line) => older !== newer || line === 10;
+  /** @type {[Record<string, string>, Counts][]} */
+  const choices = [
+    [
+      { holder: `walk (plug.c:${10 + SHIFT})` },
+      ({ holder, calls }) => holder.func.name === "walk" && isCounted(holder.line) && !isWrapped(calls),
+    ],
+    [
+      { search: `plug.c:${10 + SHIFT}` },
+      ({ calls }) => calls.some((call) => call.func.file === "plug.c" && isCounted(call.line)),
+    ],
+  ];
+  for (const [choice, counts] of to === "0" ? [] : choices) {
+    await reader.show({ ...choice, ...moments });
+    const answer = await reader.text("#matches");
+    assertHas(answer, `: ${inSignedBytes(onLines(newer, to, counts) - onLines(older, from, counts))}, `);
+    assert.equal(answer.includes("plug.c:12 to 14 less the baseline's 10 to 12"), older !== newer, answer);
+  }
+}
+
+/** The statements that a row's label says it compares. @param {string} label @param {Placed[]} older @param {Placed[]} newer */
+function claimOf(label, older, newer) {
+  const [, name, first, last = first, remark] = /^(\w+) \(.*?:(\d+)(?: to (\d+))?(.*)\)$/.exec(label) ?? [];
+  const [, oldFirst = first, oldLast = oldFirst] = /(\d+)(?: to (\d+))?/.exec(remark) ?? [];
+  const within = (/** @type {Placed[]} */ all, /** @type {string} */ from, /** @type {string} */ to) =>
+    all.filter((each) => each.name === name && each.line >= Number(from) && each.line <= Number(to));
+  return {
+    before: remark === " in this run" ? [] : within(older, oldFirst, oldLast),
+    after: remark === " in the baseline" ? [] : within(newer, first, last),
+    isOneStatement: remark === "" || remark.startsWith(", was"),
+  };
+}
+
+/** @param {Placed[]} statements */
+function bytesOf(statements) {
+  return statements.reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+/** Every row of lost bytes must be true of the source, and the page must say the same. @param {number} seed */
+async function checkEdit(seed) {
+  const { older, newer } = generateEdit(seed);
+  writeFileSync("old.json", JSON.stringify(older.json));
+  writeFileSync("new.json", JSON.stringify(newer.json));
+  report("html new.json --baseline=old.json -o page.html");
+  await reader.open("page.html");
+  const rows = [...report("diff old.json new.json").matchAll(/^ *(\S+) B {2}(.*), definitely lost$/gm)];
+  let total = 0;
+  let followed = 0;
+  for (const [, figure, label] of rows) {
+    const { before, after, isOneStatement } = claimOf(label, older.statements, newer.statements);
+    assert.equal(numberIn(figure), bytesOf(after) - bytesOf(before), label);
+    total += numberIn(figure);
+    // A function's only line stands for the function, whatever statement it has.
+    const isOnlyLine = newer.statements.filter(({ name }) => name === after[0]?.name).length === 1;
+    if (isOneStatement && !(isOnlyLine && !label.includes("was"))) {
+      assert.equal(before[0].id, after[0].id, label);
+      followed += 1;
+    }
+    if (after.length === 0) continue;
+    await reader.show({ search: `${FILE}:${after[0].line}` });
+    assertHas(await reader.text("#matches"), `: ${inSignedBytes(numberIn(figure))}, `);
+  }
+  assert.equal(total, bytesOf(newer.statements) - bytesOf(older.statements));
+  assert.ok(followed > 0, "no line that grew was followed");
+}
+
+/** A budget counts the stacks through the namesake that it names, and no other's. @param {Stack[]} stacks */
+function checkBudgets(stacks) {
+  const titles = (/** @type {Stack} */ stack) => stack.calls.map((call) => call.func.title);
+  const expected = summed(stacks.flatMap((stack) => passingThrough(titles(stack), stack.bytes.peak)));
+  for (const [title, bytes] of Object.entries(expected)) {
+    const statuses = [bytes, bytes - 1].map((size) =>
+      checkStatus("new.json", `--max-function=${title}=${size}`),
+    );
+    assert.deepEqual(statuses, [0, 1], title);
+  }
 }
 
 /** A call through a wrapper is a holder's row of its own. @param {Stack["calls"]} calls */
@@ -149,12 +214,16 @@ function isWrapped(calls) {
 }
 
 inBrowser("every report", () => {
+  for (const seed of EDIT_SEEDS) {
+    check(`gives no line another's change after the edits of seed ${seed}`, () => checkEdit(seed));
+  }
   for (const seed of SEEDS) {
     check(`gives the right figures for seed ${seed}`, async () => {
       const older = generate(seed, "/build/old", 0);
       const newer = generate(seed + SEEDS.length, "/home/new", SHIFT);
       writeFileSync("old.json", JSON.stringify(older.json));
       writeFileSync("new.json", JSON.stringify(newer.json));
+      checkBudgets(newer.stacks);
       report("html new.json --baseline=old.json -o page.html");
       await reader.open("page.html");
       for (const to of MOMENTS) {

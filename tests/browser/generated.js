@@ -19,7 +19,7 @@ const PROCESSES = ["app", "helper"];
 const LINES = [10, 12];
 
 /** @param {string} name @param {string} file @param {number} object @param {string} qualifier @returns {Func} */
-function func(name, file, object, qualifier = "") {
+export function func(name, file, object, qualifier = "") {
   const fileTitle = object >= FIRST_SYSTEM_OBJECT ? `/usr/include/${file}` : file;
   return { name, file, object, title: qualifier === "" ? name : `${name} (${qualifier})`, fileTitle };
 }
@@ -44,7 +44,7 @@ const STRDUP = func("strdup", "strdup.c", LIBC);
 const FUNCTIONS = [...OWN, ...LIBRARY, WRAPPER, STRDUP];
 
 /** Park and Miller's generator. It returns a whole number below its argument. @param {number} seed */
-function randomFrom(seed) {
+export function randomFrom(seed) {
   let state = seed;
   return (/** @type {number} */ limit) => {
     state = (state * 48271) % 2147483647;
@@ -109,9 +109,27 @@ function outerFrame(kind, name) {
 export function generate(seed, root, shift) {
   const below = randomFrom(seed);
   const stacks = Array.from({ length: STACKS }, () => makeStack(below));
-  const codeFrames = FUNCTIONS.flatMap((each) => LINES.map((line) => jsonFrame(each, line + shift, root)));
+  const calls = FUNCTIONS.flatMap((each) => LINES.map((line) => ({ func: each, line })));
+  return { stacks, json: profileOf(stacks, calls, root, shift) };
+}
+
+/** A leak check in which all is definitely lost. @param {number} bytes */
+function allLost(bytes) {
+  const none = { bytes: 0, blocks: 0 };
+  return {
+    definite: { bytes, blocks: 1 },
+    indirect: none,
+    possible: none,
+    reachable: none,
+    suppressed: none,
+  };
+}
+
+/** @param {Stack[]} stacks @param {Call[]} known Every call that they make. @param {string} root */
+export function profileOf(stacks, known, root, shift = 0) {
+  const codeFrames = known.map((call) => jsonFrame(call.func, call.line + shift, root));
   const total = (/** @type {string} */ at) => stacks.reduce((sum, stack) => sum + stack.bytes[at], 0);
-  const json = {
+  return {
     format_version: 1,
     command: ["app"],
     options: [],
@@ -120,10 +138,11 @@ export function generate(seed, root, shift) {
     reproducible: true,
     exit: { status: 0 },
     instructions: 300,
-    allocations: STACKS,
+    allocations: stacks.length,
     allocated_bytes: total("peak"),
     peak: { bytes: total("peak"), extra_bytes: 0, instructions: 200, touched_anonymous_bytes: 0 },
     at_exit: { bytes: total("end") },
+    leaks: allLost(total("end")),
     objects: OBJECTS.map((path, index) => ({ path, system_library: index >= FIRST_SYSTEM_OBJECT })),
     frames: [
       ...codeFrames,
@@ -133,12 +152,13 @@ export function generate(seed, root, shift) {
     full_names: true,
     stacks: stacks.map(({ calls, groups, bytes }) => ({
       frames: [
-        ...calls.map((call) => FUNCTIONS.indexOf(call.func) * LINES.length + LINES.indexOf(call.line)),
+        ...calls.map((call) => known.findIndex((each) => each.func === call.func && each.line === call.line)),
         codeFrames.length + THREADS.indexOf(groups.thread),
         codeFrames.length + THREADS.length + PROCESSES.indexOf(groups.process),
       ],
       peak_bytes: bytes.peak,
       at_exit_bytes: bytes.end,
+      leaks: allLost(bytes.end),
       allocations: 1,
       allocated_bytes: bytes.peak,
     })),
@@ -152,5 +172,4 @@ export function generate(seed, root, shift) {
       tree: stacks.map((stack, index) => [index, stack.bytes[at]]),
     })),
   };
-  return { stacks, json };
 }

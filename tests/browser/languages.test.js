@@ -1,5 +1,5 @@
 // Uses the page of a Python, a Rust and a Go program. tests/suite/page.rs has profiled `new/store.*`, and an older
-// `old/store.*` whose lines lie elsewhere and whose two sizes are the other way round.
+// `old/store.*` whose lines lie elsewhere and whose first size is the larger.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
@@ -111,7 +111,10 @@ function checkFigures(language) {
     );
     await reader.click("#tables a", "Call tree");
     assert.equal(rowStarting(await reader.rows(FLAT_ROWS), fill)[1], inBytes(bytes));
-    assertHas(await reader.search(`tore.${ending}:${number}`), "Nothing in this profile matches");
+    for (const pasted of [`--> store.${ending}:${number}:9`, `store.${ending}:${number} +0x1d`])
+      assertHas(await reader.search(pasted), `: ${inBytes(bytes)}, `);
+    for (const part of [`tore.${ending}:${number}`, `tore.${ending}`])
+      assertHas(await reader.search(part), "Nothing in this profile matches");
   });
 }
 

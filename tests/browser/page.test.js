@@ -271,6 +271,27 @@ inBrowser("the page", () => {
     assert.deepEqual(heights.slice(1), [0, 0, 0]);
   });
 
+  check("draws no growth before the first allocation", async () => {
+    await reader.open("small_first.json.html");
+    const [start, next] = await reader.page.$eval("#timeline polygon:last-of-type", ({ points }) =>
+      [...points].map(({ x, y }) => ({ x, y })),
+    );
+    assert.ok(next.x > start.x + 100, String(next.x));
+    assert.equal(next.y, start.y);
+  });
+
+  check("takes a link's line for the same one only if it held the same", async () => {
+    await reader.open("small_first.json.html");
+    await reader.click("#holders a", "fill (two_sizes.c:7)");
+    const link = await reader.page.evaluate(() => location.hash);
+    await reader.open("small_first.json.html", link);
+    assert.deepEqual(await reader.rows("#holder .legend"), [["100 B", "fill (two_sizes.c:7)"]]);
+    await reader.open("large_first.json.html", link);
+    assertHas(await reader.text("#matches"), "may be another one in this run");
+    assert.equal(await reader.text("#holder h3"), "fill (two_sizes.c)");
+    assert.equal((await reader.rows("#holder .legend")).length, 2);
+  });
+
   check("gives each line its own change, within a run and between two of one build", async () => {
     await reader.open("new.json.html", "#at=end&from=peak");
     await reader.click("#table tbody button", "main (catalog.cpp:49, 50)");

@@ -1,16 +1,22 @@
 // The figures that `emumassif-report` prints, which those on the page must equal. `$REPORT` is that command.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 
+const REPORT = process.env.REPORT ?? "emumassif-report";
 const LONGEST_REPORT = 1 << 26;
 
 /** @param {string} line */
 export function report(line) {
-  return execFileSync(process.env.REPORT ?? "emumassif-report", line.split(" "), {
+  return execFileSync(REPORT, line.split(" "), {
     encoding: "utf8",
     maxBuffer: LONGEST_REPORT,
   });
+}
+
+/** The exit status of `check`. @param {string[]} words */
+export function checkStatus(...words) {
+  return spawnSync(REPORT, ["check", ...words]).status;
 }
 
 /** The section of a summary whose heading starts like this. It must have rows.

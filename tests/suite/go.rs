@@ -393,3 +393,19 @@ fn a_snapshot_at_any_instant_calls_nothing_live_garbage() {
         assert_eq!(figure(&scratch, "[.goroutines[] | select(.stuck)] | length"), 0);
     }
 }
+
+#[test]
+fn the_default_depth_reaches_the_users_line_through_a_deep_library() {
+    let scratch = built("deep_library.go", "");
+    let allocated = |depth: &str| {
+        profile(&scratch, &format!("--go=yes --clock=virtual --seed=0 {depth} ./guest"));
+        figure(
+            &scratch,
+            r#".frames as $all | [.stacks[] | select(any($all[.frames[]].calls[]; .function == "main.main"))
+               | .allocated_bytes] | add"#,
+        )
+    };
+    let whole = allocated("--depth=200");
+    assert!(allocated("--depth=30") < whole);
+    assert_eq!(allocated(""), whole);
+}

@@ -194,6 +194,58 @@ fn static_functions_of_one_name_stay_apart_in_a_diff() {
 }
 
 #[test]
+fn namesakes_stay_apart_in_budgets_scopes_and_runs_that_use_only_one() {
+    let scratch = Scratch::built(
+        "holders",
+        "cp namesake.c net.c; gcc -g -c -DENTRY=net -DBYTES=1000 net.c
+        cp namesake.c disk.c; gcc -g -c -DENTRY=disk -DBYTES=3000 disk.c
+        echo 'void *net(void), *disk(void); int main(int n, char **v) { if (n != 2) net(); if (n > 1) disk(); }' > main.c
+        gcc -g main.c net.o disk.o -o guest",
+    );
+    profile(&scratch, "net", "--leak-check=summary ./guest");
+    profile(&scratch, "disk", "./guest 1");
+    let at_end = profile(&scratch, "both", "--leak-check=summary --scope=main ./guest 1 2");
+    assert_eq!(
+        changes(&scratch, "net.json disk.json"),
+        ["+3,000 B  init (disk.c) <- disk <- main", "-1,000 B  init (net.c) <- net <- main"]
+    );
+    assert_eq!(
+        changes(&scratch, "net.json both.json").last().unwrap(),
+        "+3,000 B  init (disk.c:4) <- disk <- main, definitely lost"
+    );
+    assert_eq!(bytes_under(&scratch, "both.json", "init (net.c)"), 1000);
+    assert_eq!(bytes_under(&scratch, "both.json", "init"), 4000);
+    assert!(at_end.contains("main (75% in init (disk.c))"), "{at_end}");
+}
+
+#[test]
+fn an_edit_gives_no_line_anothers_lost_bytes() {
+    let scratch = Scratch::with("holders");
+    // The first size is on line 4, and a size of 0 is a blank line.
+    let build = |name: &str, sizes: &[u32]| {
+        let line = |&size: &u32| if size == 0 { "\n".to_owned() } else { format!("s = malloc({size});\n") };
+        let body: String = sizes.iter().map(line).collect();
+        let source = format!("#include <stdlib.h>\nvoid *volatile s;\nint main(void) {{\n{body}s = 0; }}");
+        scratch.prepare(&format!("echo '{source}' > a.c; gcc -g a.c -o guest"));
+        profile(&scratch, name, "--leak-check=summary ./guest");
+    };
+    build("old", &[1000, 20, 300]);
+    let query = "[.lost.changes[] | [.change_bytes, .place, .old_place, .line_match]]";
+    for (sizes, expected) in [
+        (&[20, 300, 5000][..], r#"[[5000,"a.c:6",null,"new_only"],[-1000,"a.c:4","a.c:4","old_only"]]"#),
+        (&[20, 300, 1000], "[]"),
+        (&[0, 1000, 25, 300], r#"[[5,"a.c:6","a.c:5","moved"]]"#),
+        (&[1000, 0, 25, 300], r#"[[5,"a.c:6","a.c:5","net"]]"#),
+        (&[1001, 21, 301], r#"[[3,null,null,"net"]]"#),
+    ] {
+        build("new", sizes);
+        let rows =
+            scratch.prepare(&format!("{REPORT} diff old.json new.json --format=json | jq -cj '{query}'"));
+        assert_eq!(rows, expected, "{sizes:?}");
+    }
+}
+
+#[test]
 fn a_path_with_parentheses_changes_nothing() {
     let scratch = Scratch::with("holders");
     build_wrapped(&scratch, 1_000_000, "");
@@ -236,8 +288,8 @@ fn a_diff_gives_lost_bytes_their_own_line_and_kind() {
     assert_eq!(
         changes(&scratch, "old.json moved.json")[3..],
         [
-            "+2,000 B  main (records.c:7, was 6), definitely lost",
-            "+4,000 B  main (records.c:8, was 7), indirectly lost"
+            "+2,000 B  main (records.c:7 to 8 less the baseline's 6 to 7), definitely lost",
+            "+4,000 B  main (records.c:7 to 8 less the baseline's 6 to 7), indirectly lost"
         ]
     );
     assert_eq!(changes(&scratch, "new.json moved.json"), ["", "Lost at exit: 9,000 B, as before"]);

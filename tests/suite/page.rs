@@ -28,14 +28,14 @@ const PROFILES: &str = r#"
     $REPORT html large_first.json --baseline=small_first.json -o swapped.html
 "#;
 
-/// One program in three languages. In its older build the lines lie further down, and the two sizes are swapped.
+/// One program in three languages. In its older build the lines lie further down, and the two sizes differ.
 const LANGUAGES: &str = r#"
     export GOCACHE=$PWD/cache
     for side in old new; do
         mkdir -p $side/{net,disk}
         for copy in s.py rows.py net/__init__.py disk/__init__.py; do cp table.py $side/$copy; done
         for file in store.*; do { [ $side = new ] || yes '' | head -7; cat $file; } > $side/$file; done
-        [ $side = old ] && sizes='1200000 400000' || sizes='400000 1200000'
+        [ $side = old ] && sizes='1100000 500000' || sizes='400000 1200000'
         cd $side
         rustc -g store.rs -o rs
         go build -o go store.go

@@ -116,6 +116,18 @@ fn pprof_finds_the_source_from_anywhere() {
 }
 
 #[test]
+fn pprof_finds_a_hermetic_runs_python_with_the_manuals_flag() {
+    let scratch =
+        Scratch::built("page", "printf 'def load():\\n    return bytes(5_000_000)\\nload()' > job.py");
+    scratch.emumassif("--hermetic --python=yes --json-out-file=p.json /usr/bin/python3 -S job.py");
+    let listing = scratch.prepare(&format!(
+        "{REPORT} export p.json --format=pprof -o heap
+        GOCACHE=$PWD/cache go tool pprof -unit=B -trim_path=/hermetic/cwd -list '^load$' heap"
+    ));
+    assert!(listing.lines().any(|line| line.contains("5000033B") && line.contains("bytes(")), "{listing}");
+}
+
+#[test]
 fn exported_names_stay_names() {
     let scratch = tree();
     scratch.prepare("sed 's/: page/: =1+2/' p.massif > formula; sed 's/: page/: rows 7/' p.massif > number");
@@ -131,7 +143,10 @@ fn exported_names_stay_names() {
 #[test]
 fn a_summary_gives_the_peak_of_the_stacks() {
     let scratch = Scratch::built("page", "gcc -g deep_stack.c -o guest");
-    scratch.emumassif("--stacks=yes --json-out-file=p.json --massif-out-file=p.massif ./guest");
+    let run = scratch.emumassif("--stacks=yes --json-out-file=p.json --massif-out-file=p.massif ./guest");
+    assert!((3_900_000..4_200_000).contains(&number_after(&run.stderr, "The stacks reach ")), "{run:?}");
+    run.assert_said("Only the stacks held memory");
+    assert!(!run.stderr.contains("Peak heap"), "{run:?}");
     std::fs::write(scratch.path("theirs"), scratch.valgrind("--stacks=yes ./guest").profile()).unwrap();
     for file in ["p.json", "p.massif", "theirs"] {
         let bytes = number_after(&scratch.report(&format!("summary {file}")).stdout, "the stacks reach ");

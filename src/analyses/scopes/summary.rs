@@ -1,17 +1,18 @@
 //! The scopes of a profile: their holders for the JSON, and their table for both summaries.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 use crate::heap::events::AccountState;
 use crate::naming::FrameCache;
-use crate::naming::holder::with_via;
 use crate::naming::names::{shorten, shorten_all};
+use crate::naming::paths::PathEnds;
 use crate::profile::SiteId;
 use crate::profile::json::JsonProfile;
 use crate::profile::json_scopes::{JsonScope, JsonScopeHolder};
+use crate::report::holder_table;
 use crate::report::section::{Section, SectionView};
 use crate::report::with_commas;
 
@@ -35,11 +36,24 @@ pub fn add_holders(scopes: &mut [JsonScope], sites: &[SiteId], account: &Account
         }
         let mut largest = Vec::from_iter(held);
         largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        for ((function, via, _), bytes) in largest.into_iter().take(HOLDERS_STORED) {
-            let via = via.as_deref().map(String::from);
-            scope.holders.push(JsonScopeHolder { function: function.to_string(), via, bytes });
+        for ((function, via, path), bytes) in largest.iter().take(HOLDERS_STORED) {
+            let namesakes = largest.iter().filter(|((name, ..), _)| name == function);
+            let paths = namesakes.filter_map(|((.., path), _)| path.as_deref()).collect();
+            scope.holders.push(JsonScopeHolder {
+                function: function.to_string(),
+                file: path.as_deref().and_then(|path| telling_end(path, paths)),
+                via: via.as_deref().map(String::from),
+                bytes: *bytes,
+            });
         }
     }
+}
+
+/// As much of a path as tells it from the others in `paths`, if there are any.
+fn telling_end(path: &str, paths: BTreeSet<&str>) -> Option<String> {
+    let mut ends = PathEnds::default();
+    ends.tell_apart(paths.iter().copied());
+    (paths.len() > 1).then(|| ends.end_of(path))
 }
 
 /// The table of the largest scopes, if there are any.
@@ -82,8 +96,9 @@ fn figures(scope: &JsonScope) -> [String; 3] {
 fn with_holder(mut label: String, scope: &JsonScope) -> String {
     if let Some(holder) = scope.holders.first().filter(|holder| holder.function != scope.name) {
         let percent = 100.0 * holder.bytes as f64 / scope.peak_bytes.max(1) as f64;
-        label +=
-            &format!(" ({percent:.0}% in {})", with_via(&shorten(&holder.function), holder.via.as_deref()));
+        let file = holder.file.as_deref().unwrap_or_default();
+        let name = holder_table::label(&shorten(&holder.function), holder.via.as_deref(), file);
+        label += &format!(" ({percent:.0}% in {name})");
     }
     label
 }

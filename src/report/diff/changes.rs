@@ -6,13 +6,15 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::place::Place;
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::{Holder, with_via};
+use crate::naming::line_match::LineMatch;
 use crate::naming::names::{shorten, shorten_all};
 use crate::profile::one_line;
 use crate::report::figures::{Figure, Measured, Unit};
 use crate::report::grouping::{Grouping, Groups};
-use crate::report::holder_table::{label, place_text};
+use crate::report::holder_table::label;
 use crate::report::model::{CallStack, Moment};
 use crate::report::moved_lines::{MovedLines, Side};
 use crate::report::{markdown, with_commas};
@@ -114,7 +116,11 @@ pub struct Change {
     /// The wrapper in that stack.
     via: Option<Rc<str>>,
     /// The holder's line, if all of the change is on one.
-    place: Option<String>,
+    place: Option<Place>,
+    /// That line held something in the old run.
+    had_place: bool,
+    /// The function without its qualifier, if the place shows that.
+    name_by_place: Option<Rc<str>>,
 }
 
 /// The changes, from the largest growth to the largest shrinkage.
@@ -135,7 +141,7 @@ pub enum Rows {
 #[derive(Default)]
 struct RowSum {
     bytes: Bytes,
-    by_place: BTreeMap<Option<String>, Bytes>,
+    by_place: BTreeMap<Option<Place>, Bytes>,
     /// The stacks that have the same functions, whatever their lines, with one that stands for them.
     by_chain: FxHashMap<Vec<u32>, (CallStack, Bytes)>,
 }
@@ -143,26 +149,29 @@ struct RowSum {
 impl Changes {
     /// Without an old moment, all that the new one holds is growth.
     pub fn between(old: Option<&Moment>, new: &Moment, groups: &Groups) -> Self {
-        Self::across(old, new, groups, &MovedLines::default(), Rows::ByGroup)
+        Self::across(old, new, groups, None, Rows::ByGroup)
     }
 
-    /// Each stack is charged by itself, just as a summary charges it.
+    /// Each stack is charged by itself, just as a summary charges it. Without `lines`, equal numbers prove nothing.
     pub fn across(
         old: Option<&Moment>,
         new: &Moment,
         groups: &Groups,
-        lines: &MovedLines,
+        lines: Option<&MovedLines>,
         rows: Rows,
     ) -> Self {
+        let in_common = |side, stack: &CallStack| {
+            lines.map_or_else(|| stack.clone(), |lines| lines.in_common(side, stack))
+        };
         let old_stacks = old.into_iter().flat_map(Moment::stacks);
         let old_stacks =
-            old_stacks.map(|held| (lines.in_common(Side::Old, &held.frames), Bytes::before(held.bytes)));
+            old_stacks.map(|held| (in_common(Side::Old, &held.frames), Bytes::before(held.bytes)));
         let new_stacks =
-            new.stacks().map(|held| (lines.in_common(Side::New, &held.frames), Bytes::after(held.bytes)));
+            new.stacks().map(|held| (in_common(Side::New, &held.frames), Bytes::after(held.bytes)));
         let has_bare_names = groups.grouping == Grouping::Function && !groups.titles.uses_full_names;
         let mut may_hide_some = false;
         let mut numbers = TitleNumbers::default();
-        let mut sums: BTreeMap<(Rc<str>, Option<String>), RowSum> = BTreeMap::new();
+        let mut sums: BTreeMap<(Rc<str>, Option<Place>), RowSum> = BTreeMap::new();
         for (stack, bytes) in old_stacks.chain(new_stacks) {
             may_hide_some |= has_bare_names && may_have_namesakes(&stack);
             let place = holders_line(&stack, groups);
@@ -174,7 +183,8 @@ impl Changes {
             sum.by_chain.entry(chain).or_insert((stack, Bytes::default())).1.add(bytes);
         }
         let changed = sums.into_iter().filter(|(_, sum)| sum.bytes.change() != 0);
-        Self::sorted(changed.map(|((name, _), sum)| Change::new(name, &sum, groups)).collect(), may_hide_some)
+        let changes = changed.map(|((name, _), sum)| Change::new(name, &sum, groups, lines.is_some()));
+        Self::sorted(changes.collect(), may_hide_some)
     }
 
     /// There are none if either side does not have the figure by stack.
@@ -226,20 +236,20 @@ impl RowSum {
         equals.min_by_key(|stack| Vec::from_iter(stack.iter().map(|frame| groups.titles.of(frame))))
     }
 
-    fn only_changed_place(&self) -> Option<String> {
-        let mut changed = self.by_place.iter().filter(|(_, bytes)| bytes.change() != 0);
-        let (place, _) = changed.next()?;
-        place.clone().filter(|_| changed.next().is_none())
+    /// A line whose figure is as before can be ruled out only if the lines have been paired.
+    fn only_changed_place(&self, are_lines_paired: bool) -> Option<(&Place, Bytes)> {
+        let mut changed = self.by_place.iter().filter(|(_, bytes)| !are_lines_paired || bytes.change() != 0);
+        let (place, &bytes) = changed.next()?;
+        Some((place.as_ref()?, bytes)).filter(|_| changed.next().is_none())
     }
 }
 
 /// Only a grouping by function has lines.
-fn holders_line(stack: &[Rc<ReportFrame>], groups: &Groups) -> Option<String> {
+fn holders_line(stack: &[Rc<ReportFrame>], groups: &Groups) -> Option<Place> {
     if groups.grouping != Grouping::Function {
         return None;
     }
-    let holder = Holder::of(stack.iter().cloned()).frame;
-    matches!(holder.place(), FramePlace::Line(..)).then(|| place_text(&holder, ""))
+    Place::of_holder(stack, &groups.titles)
 }
 
 /// Whether the holder is inlined, in a language that lets one file have several functions of one name.
@@ -272,10 +282,21 @@ impl TitleNumbers {
 impl Change {
     fn bare(grouping: Grouping, name: Rc<str>, bytes: Bytes) -> Self {
         let label = name.to_string();
-        Self { grouping, name, label, bytes, unit: Unit::Bytes, callers: Vec::new(), via: None, place: None }
+        Self {
+            grouping,
+            name,
+            label,
+            bytes,
+            unit: Unit::Bytes,
+            callers: Vec::new(),
+            via: None,
+            place: None,
+            had_place: false,
+            name_by_place: None,
+        }
     }
 
-    fn new(name: Rc<str>, sum: &RowSum, groups: &Groups) -> Self {
+    fn new(name: Rc<str>, sum: &RowSum, groups: &Groups, are_lines_paired: bool) -> Self {
         let mut change = Self::bare(groups.grouping, name, sum.bytes);
         let Some(stack) = sum.most_changed(groups) else { return change };
         if groups.grouping != Grouping::Function {
@@ -286,7 +307,12 @@ impl Change {
         let callers = stack.iter().skip(holder.position + 1);
         let own = callers.filter(|frame| !frame.is_library && frame.is_named());
         change.callers = own.take(CALLERS_SHOWN).map(|frame| groups.titles.of(frame)).collect();
-        change.place = sum.only_changed_place();
+        if let Some((place, bytes)) = sum.only_changed_place(are_lines_paired) {
+            let shown = groups.titles.qualifier(&holder.frame).filter(|qualifier| place.shows(qualifier));
+            change.name_by_place = shown.map(|_| groups.titles.name(&holder.frame).clone());
+            change.had_place = bytes.old > 0;
+            change.place = Some(place.clone());
+        }
         change.via = holder.via;
         change
     }
@@ -302,7 +328,9 @@ impl Change {
 
     /// The group with its wrapper, its line and its callers.
     pub fn placed_text(&self) -> String {
-        self.with_callers(label(&self.label, self.via.as_deref(), self.place.as_deref().unwrap_or_default()))
+        let name = self.name_by_place.as_deref().map_or_else(|| self.label.clone(), shorten);
+        let place = self.place.as_ref().map(Place::to_string).unwrap_or_default();
+        self.with_callers(label(&name, self.via.as_deref(), &place))
     }
 
     fn with_callers(&self, mut text: String) -> String {
@@ -318,7 +346,7 @@ impl Change {
 
     /// The same, with the holder's line and a remark of our own.
     pub fn placed_markdown_row(&self, remark: &str) -> String {
-        let place = self.place.as_deref().map(|place| format!(" at {}", markdown::code(place)));
+        let place = self.place.as_ref().map(|place| format!(" at {}", markdown::code(&place.to_string())));
         self.markdown_row_with(&format!("{}, {remark}", place.unwrap_or_default()))
     }
 
@@ -337,7 +365,11 @@ impl Serialize for Change {
         self.bytes.serialize_in(self.unit, &mut object)?;
         object.serialize_entry("callers", &Vec::from_iter(self.callers.iter().map(|caller| &**caller)))?;
         object.serialize_entry("via", &self.via.as_deref())?;
-        object.serialize_entry("place", &self.place)?;
+        let place = self.place.as_ref();
+        object.serialize_entry("place", &place.and_then(Place::plain))?;
+        object
+            .serialize_entry("old_place", &place.filter(|_| self.had_place).and_then(Place::plain_before))?;
+        object.serialize_entry("line_match", &place.and_then(|place| place.line_match).map(LineMatch::id))?;
         object.end()
     }
 }

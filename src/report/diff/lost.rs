@@ -47,7 +47,7 @@ impl LostDiff {
                 Some(&lost_as(kind, old)?),
                 &lost_as(kind, new)?,
                 groups,
-                lines,
+                Some(lines),
                 Rows::ByLine,
             );
             changes.extend(of_kind.list.into_iter().map(|change| LostChange {

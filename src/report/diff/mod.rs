@@ -5,6 +5,7 @@
 
 pub(super) mod changes;
 mod lost;
+mod place;
 mod processes;
 mod scopes;
 mod suite;
@@ -98,7 +99,7 @@ impl Diff {
         let lines = MovedLines::between(old, new, &groups.titles);
         let changes = match (groups.process_sums(old, request.from), groups.process_sums(new, request.to)) {
             (Some(old_sums), Some(new_sums)) => Changes::between_sums(old_sums, new_sums, request.grouping),
-            _ => Changes::across(Some(old_moment), new_moment, &groups, &lines, Rows::ByGroup),
+            _ => Changes::across(Some(old_moment), new_moment, &groups, Some(&lines), Rows::ByGroup),
         };
         let mut warnings = Vec::new();
         if old.run.is_some() != new.run.is_some() {

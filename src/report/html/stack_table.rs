@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::Holder;
+use crate::naming::line_match::LineMatch;
 use crate::naming::names::shorten;
 use crate::naming::paths::longer_end;
 use crate::profile::FrameKind;
@@ -41,6 +42,9 @@ struct PageFrame {
     line: Option<u64>,
     #[serde(skip_serializing_if = "String::is_empty")]
     remark: String,
+    /// It stands for lines that could not be paired with the baseline's.
+    #[serde(rename = "isNet", skip_serializing_if = "std::ops::Not::not")]
+    is_net: bool,
     kind: PageFrameKind,
 }
 
@@ -290,9 +294,16 @@ impl PageFrame {
             _ => PageFrameKind::Unnamed,
         };
         let FramePlace::Line(file, line) = frame.place() else {
-            return Self { place: place_text(frame, ""), line: None, remark: String::new(), kind };
+            return Self {
+                place: place_text(frame, ""),
+                line: None,
+                remark: String::new(),
+                is_net: false,
+                kind,
+            };
         };
         let place = longer_end(file, &titles.qualifier(frame).unwrap_or_default()).to_owned();
-        Self { place, line: Some(line), remark: frame.line_remark().to_owned(), kind }
+        let is_net = matches!(frame.line_match(), Some(LineMatch::Net { .. }));
+        Self { place, line: Some(line), remark: frame.line_remark(), is_net, kind }
     }
 }

@@ -91,7 +91,13 @@ export class Chart {
 
   #bands() {
     const { times, bands, line } = this.source;
-    const outlines = this.edges.map((edge) => edge.map((bytes, index) => this.#point(times[index], bytes)));
+    const totals = this.edges[this.edges.length - 1];
+    // A program may run for long before it first allocates, and a slope from zero would show growth there.
+    const outlines = this.edges.map((edge) =>
+      edge.flatMap((bytes, index) =>
+        (totals[index - 1] === 0 ? [0, bytes] : [bytes]).map((height) => this.#point(times[index], height)),
+      ),
+    );
     const areas = bands.map(({ colour }, index) => {
       const points = [...outlines[index + 1], ...[...outlines[index]].reverse()].join(" ");
       return makeSvg("polygon", { points, style: `fill:${colour}` });

@@ -37,7 +37,8 @@
  * @typedef {object} Frame
  * @property {string} place A file, or "in" and an object, or nothing.
  * @property {number | null} line
- * @property {string} [remark] It follows a line that has moved since the baseline, as in ", was 12".
+ * @property {string} [remark] It follows a line in a comparison with the baseline, as in ", was 12".
+ * @property {boolean} [isNet] It stands for lines that could not be paired with the baseline's.
  * @property {"own" | "unnamed" | "library" | "context"} kind A process or a thread is a context.
  */
 

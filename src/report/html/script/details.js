@@ -2,6 +2,7 @@
 // chains, which can be copied.
 
 import { amountsOf, figureText, sumOf, sumText } from "./amounts.js";
+import { findHolders } from "./chosen_holder.js";
 import { data, functions, placeOf, titleOf, withPlace } from "./data.js";
 import { make, makeButton } from "./dom.js";
 import { exactText } from "./format.js";
@@ -95,6 +96,17 @@ function holderList(stacks, amounts) {
   );
 }
 
+/** Chains of one holder would read alike, so each also names the library code in which it ends.
+ * @param {number} stack @param {number[]} shown */
+function chainLabel(stack, shown) {
+  const holder = data.stacks.holders[stack];
+  const { label } = data.holders[holder];
+  const innermost = framesOf(stack).at(-1);
+  const isAlone = shown.every((other) => other === stack || data.stacks.holders[other] !== holder);
+  if (isAlone || innermost === undefined || innermost === holderFrameOf(stack)) return label;
+  return `${label}, in ${frameText(innermost, functions.names)}`;
+}
+
 /** @param {string} heading @param {number[]} stacks @param {View} view @param {boolean} startsOpen */
 function chainList(heading, stacks, view, startsOpen) {
   if (stacks.length === 0) return [];
@@ -102,7 +114,7 @@ function chainList(heading, stacks, view, startsOpen) {
   const largest = largestOf(stacks, CHAINS_DETAILED, (stack) => Math.abs(amounts.change[stack]));
   const chains = largest.map((stack, rank) => {
     const list = make("ol", { class: "chain" }, ...chainItems(stack, view));
-    const label = `${figureText(amounts, amounts.change[stack])} ${data.holders[data.stacks.holders[stack]].label}`;
+    const label = `${figureText(amounts, amounts.change[stack])} ${chainLabel(stack, largest)}`;
     return make(
       "details",
       { open: startsOpen && rank === 0 ? "" : undefined },
@@ -150,5 +162,5 @@ export function groupDetails(group, stacks, view) {
 /** The details of the holder that the reader has clicked, if it has any stacks in this view. @param {View} view */
 export function holderDetails(view) {
   const stacks = view.holder === "" ? [] : listedStacksOf(view);
-  return stacks.length === 0 ? [] : [makeDetails(view.holder, stacks, () => true, view)];
+  return stacks.length === 0 ? [] : [makeDetails(findHolders(view.holder).label, stacks, () => true, view)];
 }

@@ -1,6 +1,7 @@
 // The first screen: the run, any warnings, the peak with its holders, and a card for each common question.
 
 import { computeAmounts, figureText } from "./amounts.js";
+import { holderKey } from "./chosen_holder.js";
 import { BASELINE_PREFIX, data, findMeasure, findMoment, functions, peak, titleOf } from "./data.js";
 import { byId, make, makeSwatch } from "./dom.js";
 import { briefText, capitalised, exactText, shareText, sizeText, timeText } from "./format.js";
@@ -29,7 +30,7 @@ function legendRow(colour, share, bytes, name) {
 
 /** @param {RankedHolder} ranked @param {string} share @param {Partial<View>} view */
 function holderRow({ holder, amount, label }, share, view) {
-  const href = fragmentOf({ ...view, from: "", holder: data.holders[holder].fullLabel });
+  const href = fragmentOf({ ...view, from: "", holder: holderKey(holder) });
   const link = make("a", { href, title: data.holders[holder].fullLabel, "data-reveals": "" }, label);
   return legendRow(colourOfHolder(holder) ?? OTHER_HOLDERS_COLOUR, share, amount, link);
 }

@@ -10,8 +10,9 @@ import { data } from "./data.js";
  * @property {string} remark It says so if the files fit only in part.
  */
 
-/** The lines may be followed by a compiler's column and message, or by the page's own endings. */
-const FILE_AND_LINES = /^(.+?):(\d+(?:, ?\d+)*)(?::.*|, (?:…|was [\d to]+)\)?|\))?$/;
+/** The lines may be followed by a compiler's column and message, by Go's offset, or by the page's own endings. */
+const FILE_AND_LINES =
+  /^(?:--> |at )?(.+?):(\d+(?:, ?\d+)*)(?::.*| \+0x\w+|(?:, …|, was \d+| in this run)?\)?)$/;
 const PYTHON_TRACEBACK = /^File "(.+)", line (\d+)/;
 const PATHS_NAMED = 3;
 
@@ -42,6 +43,13 @@ function bestPaths(typed) {
   return { paths: new Set(paths), remark };
 }
 
+/** Whether a word ends as some file of the profile does. So `code.py` is a file, and no part of `opcode.py`.
+ * @param {string} search */
+function hasSourceEnding(search) {
+  const ending = /^\S+(\.\w+)$/.exec(search)?.[1];
+  return ending !== undefined && data.paths.some((path) => path.endsWith(ending));
+}
+
 /** Each way to divide a text into a name and a file, both of which may hold spaces. @param {string} text */
 function divisionsOf(text) {
   const divisions = [{ name: "", file: text }];
@@ -58,7 +66,8 @@ export function placeQueryOf(search) {
   if (withLines === null) {
     const found = bestPaths(search);
     // A name without a dot is more likely a function's.
-    return found.paths.size > 0 && search.includes(".") ? { name: "", lines: [], ...found } : null;
+    const isFile = found.paths.size > 0 ? search.includes(".") : hasSourceEnding(search);
+    return isFile ? { name: "", lines: [], ...found } : null;
   }
   const lines = withLines[2].split(",").map(Number);
   const queries = divisionsOf(withLines[1]).map(({ name, file }) => ({ name, lines, ...bestPaths(file) }));

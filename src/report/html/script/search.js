@@ -4,7 +4,7 @@ import { amountsOf, sumOf, sumText } from "./amounts.js";
 import { findHolders } from "./chosen_holder.js";
 import { data, functions, placeOf, stackCount, titleOf, withPlace } from "./data.js";
 import { isAtPlace, placeQueryOf } from "./places.js";
-import { framesOf, stackFrames, stackStarts } from "./stacks.js";
+import { framesOf, holderFrameOf, stackFrames, stackStarts } from "./stacks.js";
 import { cachedBy } from "./view.js";
 
 /** @import { View } from "./view.js" */
@@ -64,9 +64,9 @@ function matchSearch(search) {
 }
 
 /** A holder's line may also call others, whose stacks are not its own. So no frame matches.
- * @param {string} label @returns {Omit<Matches, "stacks">} */
-function matchHolder(label) {
-  const found = findHolders(label);
+ * @param {string} key @returns {Omit<Matches, "stacks">} */
+function matchHolder(key) {
+  const found = findHolders(key);
   const holders = new Uint8Array(data.holders.length);
   for (const holder of found.holders) holders[holder] = 1;
   return { frames: new Uint8Array(data.frames.length), holders, remark: found.remark };
@@ -154,12 +154,29 @@ function nearestWord(search) {
   return nearest;
 }
 
+/** One line was asked for, and the figure may be that of several.
+ * @param {View} view @param {Matches} matches @param {number[]} stacks */
+function netRemark(view, matches, stacks) {
+  if (view.holder === "" && !placeQueryOf(view.search.trim())?.lines.length) return "";
+  const matching = stacks.flatMap((stack) =>
+    view.holder === "" ? [...framesOf(stack)].filter((frame) => matches.frames[frame]) : holderFrameOf(stack),
+  );
+  const places = new Set(
+    matching
+      .map((frame) => data.frames[frame])
+      .filter((frame) => frame.isNet)
+      .map(placeOf),
+  );
+  if (places.size === 0) return "";
+  return `Nothing shows which line was which in the baseline, so this counts ${[...places].join(", and ")}.`;
+}
+
 /** A name that is unknown, one with no bytes just now, and one with some each get their own words.
  * @param {View} view */
 export function searchReport(view) {
   const matches = matchesOf(view);
   if (matches === null) return "";
-  const quoted = `“${view.holder || view.search.trim()}”`;
+  const quoted = `“${view.holder === "" ? view.search.trim() : findHolders(view.holder).label}”`;
   if (!matches.stacks.includes(1)) {
     const word = view.holder === "" ? nearestWord(view.search) : null;
     return `Nothing in this profile matches ${quoted}.${word === null ? "" : ` Did you mean “${word}”?`}`;
@@ -170,7 +187,8 @@ export function searchReport(view) {
     return `${quoted} is in this profile, but has nothing in this view. Try another moment, or “Bytes allocated”.`;
   }
   const subject = view.holder === "" ? `Call stacks that match ${quoted}` : "Call stacks of this holder";
-  const report = `${subject}: ${sumText(amounts, sumOf(amounts, stacks))}. ${matches.remark}`.trim();
+  const sum = `${subject}: ${sumText(amounts, sumOf(amounts, stacks))}.`;
+  const report = [sum, matches.remark, netRemark(view, matches, stacks)].filter(Boolean).join(" ");
   const hasFolded = data.frames.some((frame, index) => matches.frames[index] && frame.kind === "library");
   return hasFolded && view.library === "folded"
     ? `${report} A dashed outline means a match is folded inside.`

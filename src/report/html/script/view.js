@@ -13,7 +13,7 @@ import { BASELINE_PREFIX, data, findMeasure, findMoment, functions } from "./dat
  * @property {string} library It is "folded" or "shown".
  * @property {string} first Whether "callers" or "holders" are at the top of the graph.
  * @property {string} search
- * @property {string} holder The label of the one holder whose call stacks are shown, in place of a search.
+ * @property {string} holder The key of the one holder whose call stacks are shown, in place of a search.
  * @property {string} zoom The keys of the groups on the way to the frame that fills the graph, joined by dots.
  * @property {string} skip How many of that frame's largest children are left out, to make room for the rest.
  * @property {string} table It is "flat" or "tree".
