@@ -3,6 +3,8 @@
 //! A profile has no source text, and neither a line's number nor its place in the order shows that it is the same
 //! statement. So a line is paired only by what it did, or by a shift that such lines prove on both sides of it.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What one run knows of one line.
@@ -34,6 +36,29 @@ pub enum Pairing<'a> {
 /// A paired line's number in the old run, and how far it has moved.
 type Landmark = (u64, i128);
 
+/// The numbers of the lines that neither their work nor a shift explains, in each run.
+#[derive(Default)]
+struct Edits {
+    old: BTreeSet<i128>,
+    new: BTreeSet<i128>,
+}
+
+impl Edits {
+    fn add(&mut self, (old, new): Lines) {
+        self.old.extend(old.iter().map(|line| i128::from(line.number)));
+        self.new.extend(new.iter().map(|line| i128::from(line.number)));
+    }
+
+    /// Both landmarks must have moved equally far.
+    fn lie_between(&self, [(first, moved), (last, _)]: [Landmark; 2]) -> bool {
+        let [first, last] = [first, last].map(i128::from);
+        let has_some = |numbers: &BTreeSet<i128>, moved| {
+            numbers.range(first + moved + 1..).next().is_some_and(|&number| number < last + moved)
+        };
+        has_some(&self.old, 0) || has_some(&self.new, moved)
+    }
+}
+
 /// Pairs the lines of each function of one file.
 pub fn pair_file<'a>(functions: &[Lines<'a>]) -> Vec<Vec<Pairing<'a>>> {
     let by_work: Vec<Vec<Pairing>> = functions.iter().map(|&lines| pair_by_work(lines)).collect();
@@ -45,8 +70,19 @@ pub fn pair_file<'a>(functions: &[Lines<'a>]) -> Vec<Vec<Pairing<'a>>> {
         }
     }
     landmarks.sort_unstable();
+    let mut edits = Edits::default();
+    for pairing in by_work.iter().flatten() {
+        if let Pairing::Unknown(lines) = *pairing
+            && landmarks_moved_alike(lines, &landmarks).is_none()
+        {
+            edits.add(lines);
+        }
+    }
+    // Two landmarks can move equally far by chance if there was an edit between them, even in another function.
+    let is_proven =
+        |lines| landmarks_moved_alike(lines, &landmarks).is_some_and(|ends| !edits.lie_between(ends));
     let by_shift = |pairing| match pairing {
-        Pairing::Unknown(lines) if has_proven_shift(lines, &landmarks) => in_order(lines),
+        Pairing::Unknown(lines) if is_proven(lines) => in_order(lines),
         _ => vec![pairing],
     };
     by_work.into_iter().map(|pairings| pairings.into_iter().flat_map(by_shift).collect()).collect()
@@ -132,16 +168,17 @@ fn without_crossings(matches: &[(usize, usize)]) -> Vec<(usize, usize)> {
     kept
 }
 
-/// Whether a stretch has moved just as far as the paired lines around it, with no sign of an edit within it.
-fn has_proven_shift((old, new): Lines, landmarks: &[Landmark]) -> bool {
+/// The paired lines around a stretch, if it has moved just as far as they have and has no sign of an edit within it.
+fn landmarks_moved_alike((old, new): Lines, landmarks: &[Landmark]) -> Option<[Landmark; 2]> {
     if old.is_empty() || !have_same_spacing((old, new)) {
-        return false;
+        return None;
     }
     let before = landmarks.partition_point(|&(number, _)| number < old[0].number).saturating_sub(1);
     let after = landmarks.partition_point(|&(number, _)| number <= old[old.len() - 1].number);
-    let Some(around) = landmarks.get(before..=after) else { return false };
-    around.iter().all(|&(_, moved)| moved == shift(&old[0], &new[0]))
-        && (old.len() == 1 || seem_in_order((old, new)))
+    let around = landmarks.get(before..=after)?;
+    let fits = around.iter().all(|&(_, moved)| moved == shift(&old[0], &new[0]))
+        && (old.len() == 1 || seem_in_order((old, new)));
+    fits.then(|| [landmarks[before], landmarks[after]])
 }
 
 /// Each line calls what its counterpart did, and none has taken over the work of another.

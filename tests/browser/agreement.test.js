@@ -15,7 +15,8 @@ import { changes, checkStatus, report, summarySection } from "./reports.js";
 /** @typedef {(stack: Stack) => boolean} Counts */
 
 const SEEDS = [1, 2];
-const EDIT_SEEDS = [1, 2, 3, 4];
+/** In the last four, edits in neighbouring functions move their lines equally far by chance. */
+const EDIT_SEEDS = [1, 2, 3, 4, 9, 16, 20, 23];
 const WITH_CALLEES_COLUMN = 3;
 /** How far the new build's lines have moved. It is the distance between a function's two lines, so one number is in both. */
 const SHIFT = 2;
@@ -175,7 +176,9 @@ async function checkEdit(seed) {
   writeFileSync("new.json", JSON.stringify(newer.json));
   report("html new.json --baseline=old.json -o page.html");
   await reader.open("page.html");
-  const rows = [...report("diff old.json new.json").matchAll(/^ *(\S+) B {2}(.*), definitely lost$/gm)];
+  const rows = [
+    ...report("diff old.json new.json").matchAll(/^ *(\S+) B {2}(.*?) <- .*, definitely lost$/gm),
+  ];
   let total = 0;
   let followed = 0;
   for (const [, figure, label] of rows) {
@@ -193,6 +196,13 @@ async function checkEdit(seed) {
     assertHas(await reader.text("#matches"), `: ${inSignedBytes(numberIn(figure))}, `);
   }
   assert.equal(total, bytesOf(newer.statements) - bytesOf(older.statements));
+  // The lines that have gone are the file's too, though the baseline was built elsewhere.
+  for (const search of [FILE, `/home/new/${FILE}`]) {
+    await reader.show({ search });
+    const answer = await reader.text("#matches");
+    assertHas(answer, `: ${inSignedBytes(total)}, `);
+    assert.ok(!answer.includes("Several files"), answer);
+  }
   assert.ok(followed > 0, "no line that grew was followed");
 }
 

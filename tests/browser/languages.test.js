@@ -279,6 +279,13 @@ inBrowser("the page of each language", () => {
     assertHas(await reader.search("src/rows.py:2"), "No file’s path ends in “src/rows.py”");
   });
 
+  check("says where each of an import's chains ends", async () => {
+    await reader.open("new/py.html", `#${new URLSearchParams({ holder: "<module> (store.py:3)" })}`);
+    const chains = await reader.texts("#holder summary");
+    assert.equal(chains.length, 3);
+    for (const chain of chains) assert.match(chain, / B <module> \(store\.py:3\), in \S+ \(.+\)$/);
+  });
+
   check("spells out Rust's lost cycle", async () => {
     await reader.open("new/rs.html", "#section=retainers");
     await reader.click("#section > article:nth-child(2) button", "(lost)");

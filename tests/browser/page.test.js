@@ -272,12 +272,16 @@ inBrowser("the page", () => {
   });
 
   check("draws no growth before the first allocation", async () => {
-    await reader.open("small_first.json.html");
-    const [start, next] = await reader.page.$eval("#timeline polygon:last-of-type", ({ points }) =>
-      [...points].map(({ x, y }) => ({ x, y })),
-    );
-    assert.ok(next.x > start.x + 100, String(next.x));
-    assert.equal(next.y, start.y);
+    await reader.open("swapped.html");
+    for (const shape of ["polygon:last-of-type", "polyline.baseline"]) {
+      const points = await reader.page.$eval(
+        `#timeline ${shape}`,
+        (each) => each.getAttribute("points") ?? "",
+      );
+      const [start, next] = points.split(" ").map((point) => point.split(",").map(Number));
+      assert.ok(next[0] > start[0] + 100, points);
+      assert.equal(next[1], start[1], shape);
+    }
   });
 
   check("takes a link's line for the same one only if it held the same", async () => {

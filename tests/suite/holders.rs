@@ -209,10 +209,9 @@ fn namesakes_stay_apart_in_budgets_scopes_and_runs_that_use_only_one() {
         changes(&scratch, "net.json disk.json"),
         ["+3,000 B  init (disk.c) <- disk <- main", "-1,000 B  init (net.c) <- net <- main"]
     );
-    assert_eq!(
-        changes(&scratch, "net.json both.json").last().unwrap(),
-        "+3,000 B  init (disk.c:4) <- disk <- main, definitely lost"
-    );
+    let mut lost = changes(&scratch, "net.json both.json");
+    lost.retain(|row| row.ends_with(" lost"));
+    assert_eq!(lost, ["+3,000 B  init (disk.c:4) <- disk <- main, definitely lost"]);
     assert_eq!(bytes_under(&scratch, "both.json", "init (net.c)"), 1000);
     assert_eq!(bytes_under(&scratch, "both.json", "init"), 4000);
     assert!(at_end.contains("main (75% in init (disk.c))"), "{at_end}");

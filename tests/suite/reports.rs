@@ -124,7 +124,10 @@ fn pprof_finds_a_hermetic_runs_python_with_the_manuals_flag() {
         "{REPORT} export p.json --format=pprof -o heap
         GOCACHE=$PWD/cache go tool pprof -unit=B -trim_path=/hermetic/cwd -list '^load$' heap"
     ));
-    assert!(listing.lines().any(|line| line.contains("5000033B") && line.contains("bytes(")), "{listing}");
+    let line = listing.lines().find(|line| line.ends_with("return bytes(5_000_000)")).expect(&listing);
+    let bytes: u64 = line.split('B').next().unwrap().trim().parse().expect(&listing);
+    // The object's header and the call's arguments depend on Python's release.
+    assert!((5_000_000..5_001_000).contains(&bytes), "{listing}");
 }
 
 #[test]

@@ -27,7 +27,7 @@ const NONE: Link = -1;
 #[serde(rename_all = "camelCase")]
 pub struct StackTableData {
     frames: Vec<PageFrame>,
-    /// The source files' whole paths, for a search. Two builds may have one frame under different ones.
+    /// The source files' whole paths, for a search.
     paths: Vec<String>,
     path_of_frame: Vec<Link>,
     holders: Vec<PageHolder>,
@@ -149,6 +149,8 @@ pub struct StackTable {
     /// Frames with the same place and the same groups are one.
     frames: FxHashMap<(PageFrame, Vec<Link>), usize>,
     paths: FxHashMap<String, Link>,
+    /// This run's path for each file that the baseline has elsewhere, so that a search takes the two for one.
+    moved_paths: FxHashMap<String, String>,
     /// A holder's key is its function and its label.
     holders: FxHashMap<(Link, String), usize>,
     /// A call's key is its caller and its frame.
@@ -170,11 +172,13 @@ impl StackTable {
         let profiles = Vec::from_iter(std::iter::once(profile).chain(baseline));
         let functions = Groups::new(&profiles, Grouping::Function)?;
         let moved_lines = MovedLines::between(baseline.unwrap_or(profile), profile, &functions.titles);
+        let moved_paths =
+            baseline.map(|old| moved_paths(old, profile, &functions.titles)).unwrap_or_default();
         let mut group_tables = vec![GroupTable::new(functions)];
         for grouping in [Grouping::File, Grouping::Package, Grouping::Thread, Grouping::Process] {
             group_tables.extend(Groups::new(&profiles, grouping).map(GroupTable::new));
         }
-        Ok(Self { group_tables, moved_lines, ..Self::default() })
+        Ok(Self { group_tables, moved_paths, moved_lines, ..Self::default() })
     }
 
     pub fn finish(self) -> StackTableData {
@@ -256,6 +260,7 @@ impl StackTable {
                 table.data.of_frame.push(group);
             }
             let path = frame.source_path().map_or(NONE, |path| {
+                let path = self.moved_paths.get(path).map_or(path, String::as_str);
                 *self.paths.entry(path.to_owned()).or_insert_with(|| {
                     self.data.paths.push(path.to_owned());
                     self.data.paths.len() as Link - 1
@@ -283,6 +288,16 @@ impl StackTable {
         self.holders.insert(key, index);
         index
     }
+}
+
+fn moved_paths(old: &StoredProfile, new: &StoredProfile, titles: &Titles) -> FxHashMap<String, String> {
+    let [old, new] = [old, new].map(|profile| {
+        let files = profile.frames.iter().filter_map(|frame| frame.source_path().zip(titles.of_file(frame)));
+        BTreeMap::from_iter(files)
+    });
+    let by_title = FxHashMap::from_iter(new.iter().map(|(&path, title)| (title, path)));
+    let gone = old.iter().filter(|(path, _)| !new.contains_key(*path));
+    gone.filter_map(|(&path, title)| Some((path.to_owned(), (*by_title.get(title)?).to_owned()))).collect()
 }
 
 impl PageFrame {

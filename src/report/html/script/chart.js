@@ -92,18 +92,23 @@ export class Chart {
   #bands() {
     const { times, bands, line } = this.source;
     const totals = this.edges[this.edges.length - 1];
-    // A program may run for long before it first allocates, and a slope from zero would show growth there.
     const outlines = this.edges.map((edge) =>
-      edge.flatMap((bytes, index) =>
-        (totals[index - 1] === 0 ? [0, bytes] : [bytes]).map((height) => this.#point(times[index], height)),
-      ),
+      edge.flatMap((bytes, index) => this.#pointsAfter(totals[index - 1], times[index], bytes)),
     );
     const areas = bands.map(({ colour }, index) => {
       const points = [...outlines[index + 1], ...[...outlines[index]].reverse()].join(" ");
       return makeSvg("polygon", { points, style: `fill:${colour}` });
     });
-    const points = line.map(({ time, bytes }) => this.#point(time, bytes)).join(" ");
-    return [...areas, makeSvg("polyline", { class: "baseline", points })];
+    const points = line.flatMap(({ time, bytes }, index) =>
+      this.#pointsAfter(line[index - 1]?.bytes, time, bytes),
+    );
+    return [...areas, makeSvg("polyline", { class: "baseline", points: points.join(" ") })];
+  }
+
+  /** A program may run for long before it first allocates, and a slope from zero would show growth there.
+   * @param {number | undefined} previousTotal @param {number} time @param {number} bytes */
+  #pointsAfter(previousTotal, time, bytes) {
+    return (previousTotal === 0 ? [0, bytes] : [bytes]).map((height) => this.#point(time, height));
   }
 
   /** @param {number} time @param {number} bytes */
