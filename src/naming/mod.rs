@@ -5,8 +5,10 @@
 pub mod frame;
 pub mod holder;
 pub mod library;
+pub mod line_match;
 mod live;
 pub mod names;
+pub mod paths;
 pub mod wrappers;
 
 pub use live::{FrameCache, own_function};

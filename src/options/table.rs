@@ -45,7 +45,7 @@ pub(super) const MASSIF: &[Spec] = specs! { |o, value|
         choice(value, &[("no", Measure::Blocks), ("yes", Measure::MappedPages), ("resident", Measure::ResidentPages)])?;
     "--stacks=no|yes" "profile stacks too [no]" => o.profile.stacks = boolean(value)?;
     "--heap-admin=BYTES" "extra bytes charged to each block [8]" => o.profile.admin_bytes = integer(value, 0..=1024)?;
-    "--depth=N" "most frames kept of each call stack [30, or 200 with --python=yes]" => o.depth = Some(integer(value, 1..=200)?);
+    "--depth=N" "most frames kept of each call stack [30, or 200 for Python and Go]" => o.depth = Some(integer(value, 1..=200)?);
     "--alloc-fn=NAME" "treat this function as an allocator; repeatable" => o.allocation_functions.push(value.into());
     "--ignore-fn=NAME" "ignore what this function allocates; repeatable" => o.ignored_functions.push(value.into());
     "--threshold=PERCENT" "collapse smaller tree nodes [1.0]" => o.profile.threshold = percentage(value, 100.0)?;
@@ -107,6 +107,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
     "--verbose" "" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
+    "--html-out-file=PATTERN" "also write a page to explore in a browser" => o.html_file = Some(Pattern::new(value)?);
     "--tests=DIRECTORY" "run cargo test, cargo nextest, go test, pytest or ctest, and profile each test there, for a gate" =>
         o.tests = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name a directory")?.into());
     "--scope=GLOB" "measure the peak below each function whose whole name matches; repeatable" =>

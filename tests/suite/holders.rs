@@ -175,6 +175,15 @@ fn static_functions_of_one_name_stay_apart_in_a_diff() {
         ));
         profile(&scratch, side, &format!("{side}/guest"));
     }
+    let rows = ["init (net/namesake.c", "init (disk/namesake.c"];
+    let at_end = profile(&scratch, "new", "--detailed-freq=1 --fullpath-after=new/ new/guest");
+    for summary in [at_end, summary(&scratch, "new.json")] {
+        assert_eq!(Vec::from_iter(holders(&summary).iter().map(|row| row.split(':').next().unwrap())), rows);
+    }
+    assert_eq!(
+        holders(&scratch.report("summary new.massif --by=function").stdout),
+        ["init (net/namesake.c)", "init (disk/namesake.c)"]
+    );
     assert_eq!(
         changes(&scratch, "old.json new.json"),
         [
@@ -182,6 +191,57 @@ fn static_functions_of_one_name_stay_apart_in_a_diff() {
             "-8,000 B  init (disk/namesake.c) <- disk <- main"
         ]
     );
+}
+
+#[test]
+fn namesakes_stay_apart_in_budgets_scopes_and_runs_that_use_only_one() {
+    let scratch = Scratch::built(
+        "holders",
+        "cp namesake.c net.c; gcc -g -c -DENTRY=net -DBYTES=1000 net.c
+        cp namesake.c disk.c; gcc -g -c -DENTRY=disk -DBYTES=3000 disk.c
+        echo 'void *net(void), *disk(void); int main(int n, char **v) { if (n != 2) net(); if (n > 1) disk(); }' > main.c
+        gcc -g main.c net.o disk.o -o guest",
+    );
+    profile(&scratch, "net", "--leak-check=summary ./guest");
+    profile(&scratch, "disk", "./guest 1");
+    let at_end = profile(&scratch, "both", "--leak-check=summary --scope=main ./guest 1 2");
+    assert_eq!(
+        changes(&scratch, "net.json disk.json"),
+        ["+3,000 B  init (disk.c) <- disk <- main", "-1,000 B  init (net.c) <- net <- main"]
+    );
+    let mut lost = changes(&scratch, "net.json both.json");
+    lost.retain(|row| row.ends_with(" lost"));
+    assert_eq!(lost, ["+3,000 B  init (disk.c:4) <- disk <- main, definitely lost"]);
+    assert_eq!(bytes_under(&scratch, "both.json", "init (net.c)"), 1000);
+    assert_eq!(bytes_under(&scratch, "both.json", "init"), 4000);
+    assert!(at_end.contains("main (75% in init (disk.c))"), "{at_end}");
+}
+
+#[test]
+fn an_edit_gives_no_line_anothers_lost_bytes() {
+    let scratch = Scratch::with("holders");
+    // The first size is on line 4, and a size of 0 is a blank line.
+    let build = |name: &str, sizes: &[u32]| {
+        let line = |&size: &u32| if size == 0 { "\n".to_owned() } else { format!("s = malloc({size});\n") };
+        let body: String = sizes.iter().map(line).collect();
+        let source = format!("#include <stdlib.h>\nvoid *volatile s;\nint main(void) {{\n{body}s = 0; }}");
+        scratch.prepare(&format!("echo '{source}' > a.c; gcc -g a.c -o guest"));
+        profile(&scratch, name, "--leak-check=summary ./guest");
+    };
+    build("old", &[1000, 20, 300]);
+    let query = "[.lost.changes[] | [.change_bytes, .place, .old_place, .line_match]]";
+    for (sizes, expected) in [
+        (&[20, 300, 5000][..], r#"[[5000,"a.c:6",null,"new_only"],[-1000,"a.c:4","a.c:4","old_only"]]"#),
+        (&[20, 300, 1000], "[]"),
+        (&[0, 1000, 25, 300], r#"[[5,"a.c:6","a.c:5","moved"]]"#),
+        (&[1000, 0, 25, 300], r#"[[5,"a.c:6","a.c:5","net"]]"#),
+        (&[1001, 21, 301], r#"[[3,null,null,"net"]]"#),
+    ] {
+        build("new", sizes);
+        let rows =
+            scratch.prepare(&format!("{REPORT} diff old.json new.json --format=json | jq -cj '{query}'"));
+        assert_eq!(rows, expected, "{sizes:?}");
+    }
 }
 
 #[test]
@@ -195,4 +255,65 @@ fn a_path_with_parentheses_changes_nothing() {
         let diff = scratch.report(&format!("diff old.{kind} new.{kind}")).stdout;
         assert!(diff.starts_with("No change"), "{diff}");
     }
+}
+
+#[test]
+fn a_threads_function_is_no_wrapper() {
+    let scratch = Scratch::built("holders", "g++ -g -pthread thread_function.cpp -o guest");
+    let at_end = profile(&scratch, "p", "./guest");
+    for summary in [at_end, summary(&scratch, "p.json"), summary(&scratch, "p.massif")] {
+        assert_eq!(holders(&summary)[0], "make_buffer() (thread_function.cpp:5)");
+    }
+}
+
+#[test]
+fn an_installed_programs_own_library_holds_its_memory() {
+    let scratch = Scratch::with("holders");
+    assert_eq!(holders(&summary(&scratch, "installed.massif")), ["Queue::grow() (in /usr/lib/libplay.so.2)"]);
+    assert_eq!(holders(&scratch.report("summary installed.massif --by=package").stdout), ["libplay"]);
+}
+
+#[test]
+fn a_diff_gives_lost_bytes_their_own_line_and_kind() {
+    let scratch = Scratch::built("holders", "gcc -g records.c -o guest");
+    profile(&scratch, "old", "--leak-check=summary ./guest 10");
+    profile(&scratch, "new", "--leak-check=summary ./guest 30");
+    scratch.prepare("(echo; cat records.c) > moved; mv moved records.c; gcc -g records.c -o guest");
+    profile(&scratch, "moved", "--leak-check=summary ./guest 30");
+    assert_eq!(
+        changes(&scratch, "old.json new.json")[3..],
+        ["+2,000 B  main (records.c:6), definitely lost", "+4,000 B  main (records.c:7), indirectly lost"]
+    );
+    assert_eq!(
+        changes(&scratch, "old.json moved.json")[3..],
+        [
+            "+2,000 B  main (records.c:7 to 8 less the baseline's 6 to 7), definitely lost",
+            "+4,000 B  main (records.c:7 to 8 less the baseline's 6 to 7), indirectly lost"
+        ]
+    );
+    assert_eq!(changes(&scratch, "new.json moved.json"), ["", "Lost at exit: 9,000 B, as before"]);
+    let query = "[.changes[0].place, (.lost.changes[] | .kind, .place, .change_bytes)]";
+    assert_eq!(
+        scratch.prepare(&format!("{REPORT} diff old.json new.json --format=json | jq -cj '{query}'")),
+        r#"[null,"definite","records.c:6",2000,"indirect","records.c:7",4000]"#
+    );
+}
+
+#[test]
+fn a_diff_gives_vanished_bytes_their_old_type_and_shortens_templates() {
+    let scratch = Scratch::with("holders");
+    for (side, cache, bytes) in
+        [("old", "std::vector<char>", 9000), ("less", "std::string", 999), ("none", "std::string", 1)]
+    {
+        scratch.prepare(&format!("g++ -g '-DCACHE={cache}' -DBYTES={bytes} retyped.cpp -o guest"));
+        profile(&scratch, side, "--retainers=yes ./guest");
+    }
+    let vanished = changes(&scratch, "--at=end old.json none.json");
+    assert_eq!(vanished[0], "-9,000 B  void fill<…>(std::vector<…>&) <- main");
+    assert!(
+        vanished[3].starts_with("-9,000 B  cache (global): std::vector<…>, allocated by"),
+        "{vanished:?}"
+    );
+    let shrunk = changes(&scratch, "--at=end old.json less.json").join("\n");
+    assert!(shrunk.contains("-8,000 B  cache (global): std::string (was std::vector<…>)"), "{shrunk}");
 }

@@ -2,9 +2,10 @@
 
 import { BASELINE_PREFIX, data, findMeasure, findMoment, forEachFigure, peak, stackCount } from "./data.js";
 import { briefText, exactText, shareText, signedText } from "./format.js";
-import { cachedBy } from "./view.js";
+import { framesOf } from "./stacks.js";
+import { cachedBy, groupingOf } from "./view.js";
 
-/** @import { Figures, Unit } from "./data.js" */
+/** @import { Figures, Grouping, Unit } from "./data.js" */
 /** @import { View } from "./view.js" */
 
 /**
@@ -15,37 +16,29 @@ import { cachedBy } from "./view.js";
  * @property {Unit} unit
  * @property {Float64Array} now
  * @property {Float64Array} before These are zero unless there is a comparison.
- * @property {Float64Array} change Of the stacks that differ only in their lines, one has the change of all.
+ * @property {Float64Array} change
  * @property {number[]} stacks Those that have a figure on either side.
  * @property {Sum} total
  */
 
 /** @typedef {{now: number, before: number, weight: number}} Sum Growth and shrinkage both add to the weight. */
 
-/** @param {Figures | null | undefined} figures */
-function spread(figures) {
+/** @param {Figures | null | undefined} figures @param {(stack: number) => number | undefined} standInOf */
+function spread(figures, standInOf) {
   const amounts = new Float64Array(stackCount);
   forEachFigure(figures, (stack, amount) => {
-    amounts[stack] = amount;
+    amounts[standInOf(stack) ?? stack] += amount;
   });
   return amounts;
 }
 
-/**
- * An edit moves lines, which must not show as one stack that vanished and another that appeared.
- * @param {number[]} stacks @param {Float64Array} now @param {Float64Array} before
- */
-function netChanges(stacks, now, before) {
-  const { chains } = data.stacks;
-  const representatives = new Int32Array(stackCount).fill(-1);
-  for (const stack of stacks) {
-    const other = representatives[chains[stack]];
-    const isBetter = other < 0 || now[stack] - before[stack] > now[other] - before[other];
-    if (isBetter) representatives[chains[stack]] = stack;
-  }
-  const change = new Float64Array(stackCount);
-  for (const stack of stacks) change[representatives[chains[stack]]] += now[stack] - before[stack];
-  return change;
+/** A twin stands for a stack only if that moves no bytes between the groups on show, as a renamed program's would
+ * between packages. @param {number} stack @param {Grouping} grouping */
+function twinOf(stack, { ofStack, ofFrame }) {
+  const twin = data.stacks.twins[stack];
+  if (twin === undefined || ofStack[twin] !== ofStack[stack]) return undefined;
+  const twinFrames = framesOf(twin);
+  return framesOf(stack).every((frame, at) => ofFrame[frame] === ofFrame[twinFrames[at]]) ? twin : undefined;
 }
 
 /** @param {View} view */
@@ -71,18 +64,20 @@ function chosenSides(view) {
 /** @param {View} view @returns {Amounts} */
 export function computeAmounts(view) {
   const { title, when, unit, figures, oldFigures, comparedWith } = chosenSides(view);
-  const now = spread(figures);
-  const before = spread(oldFigures);
+  const isAcrossRuns = view.from.startsWith(BASELINE_PREFIX);
+  const grouping = groupingOf(view);
+  const now = spread(figures, (stack) => (isAcrossRuns ? data.stacks.moved[stack] : stack));
+  const before = spread(oldFigures, (stack) => twinOf(stack, grouping));
   const stacks = [];
   for (let stack = 0; stack < stackCount; stack++) {
     if (now[stack] > 0 || before[stack] > 0) stacks.push(stack);
   }
-  const change = comparedWith === null ? now : netChanges(stacks, now, before);
+  const change = now.map((amount, stack) => amount - before[stack]);
   const total = sumOf({ now, before, change }, stacks);
   return { title, when, comparedWith, unit, now, before, change, stacks, total };
 }
 
-export const amountsOf = cachedBy(["measure", "at", "from"], computeAmounts);
+export const amountsOf = cachedBy(["measure", "at", "from", "by"], computeAmounts);
 
 /** @param {Pick<Amounts, "now" | "before" | "change">} amounts @param {number[]} stacks @returns {Sum} */
 export function sumOf({ now, before, change }, stacks) {

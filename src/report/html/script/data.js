@@ -9,12 +9,14 @@
  * @property {string} timeUnit
  * @property {boolean} isOnlyNow The profile is one instant, which stands for its peak.
  * @property {boolean} hasOneClock The baseline, if any, has the same unit of time.
+ * @property {{bytes: number, time: number} | null} peakOfStacks The threads' stacks at their largest.
  * @property {Frame[]} frames
+ * @property {string[]} paths The source files' whole paths.
+ * @property {number[]} pathOfFrame An index into `paths`, or -1.
  * @property {Holder[]} holders
  * @property {Grouping[]} groupings The first is by function.
  * @property {{callers: number[], frames: number[]}} calls The stacks as a prefix tree. A root's caller is -1.
- * @property {{calls: number[], holders: number[], chains: number[]}} stacks For each stack: its innermost
- *   call or -1, its holder, and a number shared by the stacks that have the same functions on any lines.
+ * @property {Stacks} stacks
  * @property {Run} run
  * @property {Run | null} baseline
  * @property {Section[]} sections
@@ -22,9 +24,21 @@
  */
 
 /**
+ * @typedef {object} Stacks
+ * @property {number[]} calls Each stack's innermost call, or -1.
+ * @property {number[]} holders
+ * @property {Record<number, number | undefined>} moved For a stack whose lines have moved, the one that stands for it
+ *   against the baseline.
+ * @property {Record<number, number | undefined>} twins For a stack of the baseline's, another with the same functions
+ *   and lines.
+ */
+
+/**
  * @typedef {object} Frame
  * @property {string} place A file, or "in" and an object, or nothing.
  * @property {number | null} line
+ * @property {string} [remark] It follows a line in a comparison with the baseline, as in ", was 12".
+ * @property {boolean} [isNet] It stands for lines that could not be paired with the baseline's.
  * @property {"own" | "unnamed" | "library" | "context"} kind A process or a thread is a context.
  */
 
@@ -35,6 +49,7 @@
  * @property {string} id
  * @property {string[]} names
  * @property {string[]} fullNames These keep their template arguments.
+ * @property {string[]} qualifiers The file that tells a function from its namesakes, or nothing.
  * @property {number[]} ofFrame Each frame's own group, or -1.
  * @property {number[]} ofStack The group that each stack is charged to.
  */
@@ -87,6 +102,7 @@
  * @property {string} note
  * @property {(number | null)[]} figures
  * @property {SectionRow[]} children
+ * @property {boolean | null} startsOpen
  * @property {SectionLink | null} link
  */
 
@@ -130,10 +146,15 @@ export function forEachFigure(figures, visit) {
 
 /** A frame's file and line, as the summary writes them. @param {Frame} frame */
 export function placeOf(frame) {
-  return frame.line === null ? frame.place : `${frame.place}:${frame.line}`;
+  return frame.line === null ? frame.place : `${frame.place}:${frame.line}${frame.remark ?? ""}`;
 }
 
 /** @param {string} name @param {string} place */
 export function withPlace(name, place) {
   return place === "" ? name : `${name} (${place})`;
+}
+
+/** A group's name as the other reports have it. @param {Grouping} grouping @param {number} group */
+export function titleOf(grouping, group, names = grouping.fullNames) {
+  return withPlace(names[group], grouping.qualifiers[group]);
 }
