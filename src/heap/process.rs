@@ -12,7 +12,7 @@ use super::scene::Scene;
 use super::tasks::Running;
 use super::watches::{Subscribers, Watches};
 use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
-use crate::stacks::{Cursor, Frames, InterpretedCall, NamedFrame, NativeCall, Pools, Sites, Trimming};
+use crate::stacks::{Cursor, Frames, NamedFrame, NativeCall, Pools, Sites, Trimming, WalkedStack};
 
 /// The id that the run's next block gets. All processes share it.
 pub type IdCounter = Rc<Cell<BlockId>>;
@@ -196,9 +196,16 @@ impl Process {
         scene: Scene,
         tree: &mut CallTree,
     ) -> Option<SiteId> {
-        let Scene { thread, modules, frames, .. } = scene;
+        let Scene { thread, modules, frames, now, .. } = scene;
         let sites = &mut self.caches.borrow_mut()[cache];
-        sites.find_in_thread(thread.pointer, from, memory, modules, &mut frames.borrow_mut(), tree)
+        sites.find_in_thread(
+            (thread.pointer, now.instructions),
+            from,
+            memory,
+            modules,
+            &mut frames.borrow_mut(),
+            tree,
+        )
     }
 
     #[inline(always)]
@@ -206,10 +213,19 @@ impl Process {
         self.program_frame.map_or(site, |program| tree.called_from(site, program))
     }
 
-    /// The interpreted functions that the scene's thread is in, innermost first and whatever the depth.
-    pub fn interpreted_calls(&self, memory: &Memory, scene: Scene) -> Vec<InterpretedCall> {
+    /// Shows `look` the interpreted functions that the scene's thread is in, whatever the depth.
+    #[inline(always)]
+    pub fn with_whole_stack<T>(
+        &self,
+        from: Cursor,
+        memory: &Memory,
+        scene: Scene,
+        look: impl FnOnce(WalkedStack) -> T,
+    ) -> T {
         let sites = &mut self.caches.borrow_mut()[PROFILE_CACHE];
-        sites.interpreted_calls(scene.thread.pointer, memory, &mut scene.frames.borrow_mut())
+        let at = (scene.thread.pointer, scene.now.instructions);
+        let stack = sites.whole_stack(at, from, memory, &mut scene.frames.borrow_mut());
+        look(stack)
     }
 
     /// The stack at `from` with the interpreter's own frames and nothing trimmed, in the tree of the analysis with this

@@ -57,6 +57,7 @@ struct SiteLink {
 #[derive(Clone)]
 pub struct CallTree {
     nodes: Vec<SiteLink>,
+    /// Most nodes come straight after their parents, as the rest of a new stack does. This has the others.
     ids: FxHashMap<SiteLink, SiteId>,
 }
 
@@ -74,10 +75,18 @@ impl CallTree {
     /// The site that is `callee`'s stack with one more frame outside it.
     pub fn called_from(&mut self, callee: SiteId, frame: FrameId) -> SiteId {
         let link = SiteLink { callee, frame };
-        *self.ids.entry(link).or_insert_with(|| {
-            self.nodes.push(link);
-            SiteId(self.nodes.len() as u32 - 1)
-        })
+        let successor = SiteId(callee.0 + 1);
+        match self.nodes.get(successor.index()) {
+            Some(&next) if next == link => successor,
+            Some(_) => *self.ids.entry(link).or_insert_with(|| {
+                self.nodes.push(link);
+                SiteId(self.nodes.len() as u32 - 1)
+            }),
+            None => {
+                self.nodes.push(link);
+                successor
+            }
+        }
     }
 
     pub fn node_count(&self) -> usize {

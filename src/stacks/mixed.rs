@@ -11,13 +11,14 @@ use rustc_hash::FxHashMap;
 
 use super::frames::{Frames, LONGEST_BACKTRACE};
 use super::pools::{Client, NativeCall};
+use super::trail::{LONGEST_WALK, NativeStep, Trail};
 use super::trimming::GREATEST_DEPTH;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::FrameId;
 use crate::symbols::Modules;
 
-/// No walk goes through more frames than this, whether it keeps them or not, unless it is asked to keep more.
-pub const LONGEST_WALK: usize = 4096;
+/// Frames that a program has overwritten can lead in a circle.
+const MOST_INTERPRETED_CALLS: usize = 1 << 22;
 
 /// An interpreted function that is running or waiting for a call to return.
 #[derive(Clone, Copy)]
@@ -60,12 +61,12 @@ pub trait Interpreter {
     fn fresh(&self) -> Box<dyn Interpreter>;
 }
 
-/// What is known of one native address.
-#[derive(Clone, Copy)]
-struct NativeStep {
-    frame: FrameId,
-    rule: Rule,
-    is_interpreter: bool,
+/// A thread's whole stack, with the two kinds of frame apart.
+pub struct WalkedStack<'a> {
+    /// These are innermost first.
+    pub calls: &'a [InterpretedCall],
+    /// This is `None` unless the native frames happen to be known.
+    pub native: Option<&'a Trail>,
 }
 
 pub(super) struct MixedStacks {
@@ -73,11 +74,12 @@ pub(super) struct MixedStacks {
     /// Whom the running thread may be working for.
     pub client: Option<Rc<Client>>,
     steps: FxHashMap<Addr, NativeStep>,
-    /// These two are kept only so that a walk need not allocate.
+    trail: Trail,
+    /// The thread, and its count of instructions, at which `trail` and `calls` are those of an allocation.
+    walked_at: Option<(Addr, u64)>,
     calls: Vec<InterpretedCall>,
+    has_all_calls: bool,
     stack: Vec<FrameId>,
-    /// How many frames the last walk found before it met the interpreter.
-    innermost_native: usize,
 }
 
 impl MixedStacks {
@@ -85,9 +87,11 @@ impl MixedStacks {
         Self {
             interpreter,
             client: None,
-            innermost_native: 0,
             steps: FxHashMap::default(),
+            trail: Trail::default(),
+            walked_at: None,
             calls: Vec::new(),
+            has_all_calls: false,
             stack: Vec::new(),
         }
     }
@@ -96,47 +100,71 @@ impl MixedStacks {
     pub fn walk(
         &mut self,
         thread: Addr,
-        mut cursor: Cursor,
+        cursor: Cursor,
         memory: &Memory,
         modules: &Modules,
         frames: &mut Frames,
         limit: usize,
     ) -> &[FrameId] {
         self.interpreter.list_calls(thread, memory, frames, limit, &mut self.calls);
-        self.stack.clear();
-        let mut reader = StackReader::new(memory);
-        let mut placed = 0;
-        let mut inner = Rule::AT_ENTRY;
-        let mut has_met_interpreter = false;
-        self.innermost_native = 0;
-        for _ in 0..LONGEST_WALK {
-            let step = match self.steps.get(&cursor.at) {
-                Some(&step) if inner != Rule::Signal => step,
-                _ => self.learn_step(cursor.at, inner, memory, modules, frames),
-            };
-            has_met_interpreter |= step.is_interpreter;
-            self.innermost_native += usize::from(!has_met_interpreter);
-            if !step.is_interpreter || self.calls.is_empty() {
-                self.stack.push(step.frame);
+        self.has_all_calls = self.calls.len() < limit;
+        self.walked_at = None;
+        self.trail.follow(cursor, &mut StackReader::new(memory), |address, inner| {
+            if let Some(&step) = self.steps.get(&address).filter(|_| inner != Rule::Signal) {
+                return step;
             }
-            let Some(caller) = cursor.caller(step.rule, &mut reader) else { break };
-            while step.is_interpreter
-                && let Some(call) = self.calls.get(placed)
-                && call.anchor < caller.sp
-            {
-                self.stack.push(call.frame);
-                placed += 1;
+            let step = learn_step(address, inner, &*self.interpreter, memory, modules, frames);
+            // The frame that a signal interrupted has the rule of the next address.
+            if inner != Rule::Signal {
+                self.steps.insert(address, step);
             }
-            if self.stack.len() >= limit {
-                break;
-            }
-            cursor = caller;
-            inner = step.rule;
-        }
-        // Native unwinding stops at code that was generated at run time, but the interpreter knows the rest.
-        self.stack.extend(self.calls[placed..].iter().map(|call| call.frame));
+            step
+        });
+        self.merge();
         self.stack.truncate(limit);
         &self.stack
+    }
+
+    /// Puts each call in the place of the interpreter's frame that holds its anchor.
+    fn merge(&mut self) {
+        self.stack.clear();
+        let mut calls = self.calls.iter().peekable();
+        let mut follows_interpreter = false;
+        for native in self.trail.frames() {
+            if native.step.is_interpreter && !self.calls.is_empty() {
+                follows_interpreter = true;
+                continue;
+            }
+            if std::mem::take(&mut follows_interpreter) {
+                while let Some(call) = calls.next_if(|call| call.anchor < native.cursor.sp) {
+                    self.stack.push(call.frame);
+                }
+            }
+            self.stack.push(native.step.frame);
+        }
+        // Native unwinding stops at code that was generated at run time, but the interpreter knows the rest.
+        self.stack.extend(calls.map(|call| call.frame));
+    }
+
+    /// Lets [`Self::whole_stack`] use the last walk until the thread has run on.
+    pub fn keep_walk(&mut self, thread: Addr, instructions: u64) {
+        self.walked_at = Some((thread, instructions));
+    }
+
+    /// The stack of a thread whose innermost frame is at `cursor`, whatever its depth.
+    pub fn whole_stack(
+        &mut self,
+        (thread, instructions): (Addr, u64),
+        cursor: Cursor,
+        memory: &Memory,
+        frames: &mut Frames,
+    ) -> WalkedStack<'_> {
+        let is_current = self.walked_at.take() == Some((thread, instructions));
+        if !is_current || !self.has_all_calls {
+            self.interpreter.list_calls(thread, memory, frames, MOST_INTERPRETED_CALLS, &mut self.calls);
+        }
+        let has_native = is_current && self.trail.is_whole() && self.trail.starts_at(cursor);
+        WalkedStack { calls: &self.calls, native: has_native.then_some(&self.trail) }
     }
 
     /// The stack of the last walk, and then its client's if it is a worker's.
@@ -163,7 +191,8 @@ impl MixedStacks {
         let Some(first) = self.stack.iter().position(|&frame| !frames.kind(frame).is_code()) else {
             return call;
         };
-        let inner = &self.stack[..first.min(self.innermost_native)];
+        let innermost_native = self.trail.frames().take_while(|native| !native.step.is_interpreter).count();
+        let inner = &self.stack[..first.min(innermost_native)];
         for object in inner.iter().filter_map(|&frame| frames.object(frame)) {
             call.add_library(object);
         }
@@ -200,26 +229,21 @@ impl MixedStacks {
         stack.truncate(LONGEST_BACKTRACE + first_interpreted.unwrap_or(0).min(GREATEST_DEPTH));
         stack
     }
+}
 
-    #[cold]
-    fn learn_step(
-        &mut self,
-        address: Addr,
-        inner: Rule,
-        memory: &Memory,
-        modules: &Modules,
-        frames: &mut Frames,
-    ) -> NativeStep {
-        let (frame, rule) = frames.step(modules, memory, address, inner);
-        let code = self.interpreter.classify(frames, frame);
-        if code != NativeCode::Other {
-            frames.mark_as_library(frame);
-        }
-        let step = NativeStep { frame, rule, is_interpreter: code == NativeCode::Interpreter };
-        // The frame that a signal interrupted has the rule of the next address.
-        if inner != Rule::Signal {
-            self.steps.insert(address, step);
-        }
-        step
+#[cold]
+fn learn_step(
+    address: Addr,
+    inner: Rule,
+    interpreter: &dyn Interpreter,
+    memory: &Memory,
+    modules: &Modules,
+    frames: &mut Frames,
+) -> NativeStep {
+    let (frame, rule) = frames.step(modules, memory, address, inner);
+    let code = interpreter.classify(frames, frame);
+    if code != NativeCode::Other {
+        frames.mark_as_library(frame);
     }
+    NativeStep { frame, rule, is_interpreter: code == NativeCode::Interpreter }
 }

@@ -13,7 +13,7 @@ use emumassif_syscalls::{Addr, Memory};
 use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
-use super::mixed::{InterpretedCall, Interpreter, MixedStacks};
+use super::mixed::{Interpreter, MixedStacks, WalkedStack};
 use super::pools::{Client, NativeCall};
 use super::trimming::Trimming;
 use super::unwind::{Cursor, Rule, StackReader};
@@ -22,9 +22,6 @@ use crate::symbols::Modules;
 
 /// How far past `depth` Massif looks, for allocation functions to drop and for `main`.
 const EXTRA_FRAMES: usize = 49;
-
-/// Frames that a program has overwritten can lead in a circle.
-const MOST_INTERPRETED_CALLS: usize = 1 << 22;
 
 /// The index of the node for the empty stack.
 const ROOT: u32 = 0;
@@ -156,25 +153,26 @@ impl Sites {
         }
     }
 
-    /// The interpreted functions that a thread is in, innermost first and whatever the depth.
-    pub fn interpreted_calls(
+    /// The interpreted functions that a thread is in, whatever the depth. `at` is as for [`Self::find_in_thread`].
+    pub fn whole_stack(
         &mut self,
-        thread: Addr,
+        at: (Addr, u64),
+        cursor: Cursor,
         memory: &Memory,
         frames: &mut Frames,
-    ) -> Vec<InterpretedCall> {
-        let mut calls = Vec::new();
-        if let Some(mixed) = &mut self.mixed_stacks {
-            mixed.interpreter.list_calls(thread, memory, frames, MOST_INTERPRETED_CALLS, &mut calls);
+    ) -> WalkedStack<'_> {
+        match &mut self.mixed_stacks {
+            Some(mixed) => mixed.whole_stack(at, cursor, memory, frames),
+            None => WalkedStack { calls: &[], native: None },
         }
-        calls
     }
 
-    /// As [`Self::find`], but with the interpreted functions of the thread whose thread pointer is `thread`.
+    /// As [`Self::find`], but with the interpreted functions of the thread whose thread pointer is `thread`, after so
+    /// many `instructions`.
     #[inline(always)]
     pub fn find_in_thread(
         &mut self,
-        thread: Addr,
+        (thread, instructions): (Addr, u64),
         cursor: Cursor,
         memory: &Memory,
         modules: &Modules,
@@ -185,6 +183,7 @@ impl Sites {
             return self.find(cursor, memory, modules, frames, tree);
         };
         mixed.walk(thread, cursor, memory, modules, frames, self.trimming.depth + EXTRA_FRAMES);
+        mixed.keep_walk(thread, instructions);
         let stack = mixed.with_client(thread, frames, self.trimming.depth);
         if let Some(&site) = self.mixed_sites.get(stack) {
             return site;

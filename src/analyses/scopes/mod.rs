@@ -39,7 +39,7 @@ use crate::heap::tasks::{Starter, TaskId};
 use crate::heap::{BlockId, Books, Duty, LiveBlock};
 use crate::profile::{Draft, Measure};
 use crate::report::{AnalysisView, Unrecorded};
-use crate::stacks::{Cursor, WholeStacks};
+use crate::stacks::{Cursor, Trail, WholeStacks};
 use crate::symbols::Module;
 
 pub const VIEW: AnalysisView = AnalysisView {
@@ -93,15 +93,38 @@ impl Scopes {
     /// The scopes that the scene's thread is below, if its innermost frame is at `from`.
     fn current(&mut self, from: Cursor, memory: &Memory, context: &Context) -> ScopeSet {
         let scene = context.scene;
-        let native = self.on_native_stack(from, memory, context);
-        let own = self.processes.of(context.space());
-        let inherited = own.heritage.of(scene.thread.id, context.process.running_on(scene.thread.id));
-        let mut found = self.names.sets.union(native, inherited);
-        let calls = context.process.interpreted_calls(memory, scene);
-        for call in &calls {
-            own.finder.add_own_scopes(&mut found, call.frame, Addr::NULL, scene, &mut self.names);
+        let running = context.process.running_on(scene.thread.id);
+        context.process.with_whole_stack(from, memory, scene, |stack| {
+            let native = match stack.native {
+                Some(trail) => self.on_trail(trail, context),
+                None => self.on_native_stack(from, memory, context),
+            };
+            let own = self.processes.of(context.space());
+            let mut found = self.names.sets.union(native, own.heritage.of(scene.thread.id, running));
+            for call in stack.calls {
+                own.finder.add_own_scopes(&mut found, call.frame, Addr::NULL, scene, &mut self.names);
+            }
+            let of_tasks = own.heritage.of_coroutines(stack.calls);
+            of_tasks.fold(found, |found, scopes| self.names.sets.union(found, scopes))
+        })
+    }
+
+    fn on_trail(&mut self, trail: &Trail, context: &Context) -> ScopeSet {
+        let finder = &mut self.processes.of(context.space()).finder;
+        let mut found = ScopeSet::EMPTY;
+        let mut callee = Addr::NULL;
+        for native in trail.frames() {
+            finder.add_frame(
+                &mut found,
+                native.step.frame,
+                native.cursor,
+                callee,
+                context.scene,
+                &mut self.names,
+            );
+            callee = native.cursor.at;
         }
-        own.heritage.of_coroutines(&calls).fold(found, |found, scopes| self.names.sets.union(found, scopes))
+        found
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ struct group {
     /* This is the first member's address. The other places here are relative to it. */
     struct value address;
     int64_t start, end, aligned_place;
-    bool writes, is_aligned, is_closed, uses_window;
+    bool writes, is_aligned, is_closed;
     /* These say where the detour starts, and how many instructions it has. */
     const TCGOp *instruction;
     int instructions_left, block;
@@ -150,8 +150,6 @@ static bool join(struct group *group, TCGOp *access, struct value address, int b
 
     if (group->is_closed || group->size == MOST_MEMBERS || address.base != group->address.base)
         return false;
-    if (group->size > 0 && group->uses_window != uses_window(access))
-        return false;
     if (place < -WIDEST_GROUP || place > WIDEST_GROUP)
         return false;
     start = MIN(group->start, place);
@@ -165,7 +163,6 @@ static bool join(struct group *group, TCGOp *access, struct value address, int b
     if (is_aligned && group->is_aligned && (place - group->aligned_place) % VECTOR_ALIGNMENT != 0)
         return false;
 
-    group->uses_window = uses_window(access);
     group->start = start;
     group->end = end;
     group->writes |= is_guest_store(access);
@@ -195,6 +192,9 @@ static bool is_plain_access(const TCGOp *access)
     MemOp memop = get_memop(access->args[GUEST_ACCESS_MEMOP]);
     unsigned alignment = 1 << get_alignment_bits(memop);
 
+    /* One that keeps missing the window may well use a shared file, for which no guard passes. */
+    if ((env->hflags & IN_WINDOW) && !uses_window(access))
+        return false;
     return !(memop & MO_BSWAP) && (alignment == 1 || alignment == VECTOR_ALIGNMENT);
 }
 
@@ -358,7 +358,7 @@ static void share_lookup(TCGContext *s, const struct group *group)
     TCGLabel *detour = gen_new_label(s);
     TCGOp *end = tcg_last_op(s);
 #ifdef IS_NATIVE
-    TCGv_i64 host = group->uses_window ? add_window_guard(s, group, detour) : add_guard(s, group, detour);
+    TCGv_i64 host = uses_window(group->members[0].op) ? add_window_guard(s, group, detour) : add_guard(s, group, detour);
 #else
     TCGv_i64 host = add_guard(s, group, detour);
 #endif

@@ -16,25 +16,27 @@ const LONGEST_BYTES: u64 = 1 << 26;
 pub struct Reader<'a> {
     memory: &'a Memory,
     build: &'a Build,
-    /// The page that was read last, since a thread's frames lie next to each other.
-    page: Addr,
-    page_bytes: &'a [u8],
+    /// The pages that were read last, the latest first. A walk goes to and fro between a thread's frames and its stack.
+    pages: [(Addr, &'a [u8]); 2],
 }
 
 impl<'a> Reader<'a> {
     pub fn new(memory: &'a Memory, build: &'a Build) -> Self {
-        Self { memory, build, page: Addr::NULL, page_bytes: &[] }
+        Self { memory, build, pages: [(Addr::NULL, &[]); 2] }
     }
 
     /// Some bytes from `address` on, which are at least those in its page.
     #[inline]
     fn onwards(&mut self, address: Addr) -> Option<&'a [u8]> {
-        if address.page_start() != self.page {
-            let Some(bytes) = self.memory.peek_page(address) else { return self.in_file(address) };
-            self.page = address.page_start();
-            self.page_bytes = bytes;
+        let page = address.page_start();
+        if page != self.pages[0].0 {
+            if page != self.pages[1].0 {
+                let Some(bytes) = self.memory.peek_page(address) else { return self.in_file(address) };
+                self.pages[1] = (page, bytes);
+            }
+            self.pages.swap(0, 1);
         }
-        self.page_bytes.get(address.page_offset()..)
+        self.pages[0].1.get(address.page_offset()..)
     }
 
     /// The interpreter has static objects, whose pages the process need not have touched.

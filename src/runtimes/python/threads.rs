@@ -219,38 +219,31 @@ impl FrameWalk<'_> {
     }
 
     /// Adds a frame's call, unless Python's own tracebacks would leave it out.
-    #[inline]
+    #[inline(always)]
     fn add_call(&mut self, frame: Addr, anchor: Addr) -> Option<()> {
         let layout = &self.build.layout;
         let code = Addr(self.reader.pointer(frame + layout.frame_code)?.0 & !REFERENCE_TAG);
-        let function = self.functions.at(code, self.build, &mut self.reader)?;
-        // As the innermost frame, it shows that the memory is a module's code.
-        if function.is_import_machinery && !self.calls.is_empty() {
-            return None;
-        }
         let instruction = if layout.linkage == Linkage::RecordForEachFrame {
-            u64::try_from(self.reader.integer(frame + layout.frame_instruction)?).ok()
+            u32::try_from(self.reader.integer(frame + layout.frame_instruction)?).ok()
         } else {
             let address = self.reader.pointer(frame + layout.frame_instruction)?;
-            let index =
-                address.0.checked_sub((code + layout.code_size).0).map(|bytes| bytes / INSTRUCTION_BYTES);
-            let is_in_prologue = index < Some(function.prologue_length);
-            if is_in_prologue && self.reader.byte(frame + layout.frame_owner)? != OWNED_BY_GENERATOR {
-                return None;
-            }
-            index
+            u32::try_from((address - (code + layout.code_size)) / INSTRUCTION_BYTES).ok()
         };
+        let place = self.functions.place((code, instruction), self.build, &mut self.reader, self.frames)?;
+        // As the innermost frame, it shows that the memory is a module's code.
+        if place.is_import_machinery && !self.calls.is_empty() {
+            return None;
+        }
+        if place.is_in_prologue && self.reader.byte(frame + layout.frame_owner)? != OWNED_BY_GENERATOR {
+            return None;
+        }
         let coroutine = match layout.linkage {
-            _ if !function.is_coroutine => Addr::NULL,
+            _ if !place.is_coroutine => Addr::NULL,
             Linkage::RecordForEachFrame => self.reader.pointer(frame + FRAME_GENERATOR_3_10)?,
             // The frame is part of the coroutine's object.
             _ => frame,
         };
-        self.calls.push(InterpretedCall {
-            frame: function.frame_at(instruction, self.frames),
-            anchor,
-            coroutine,
-        });
+        self.calls.push(InterpretedCall { frame: place.frame, anchor, coroutine });
         Some(())
     }
 }
