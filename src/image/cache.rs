@@ -32,7 +32,9 @@ pub struct Cache {
 impl Cache {
     pub fn open() -> Result<Self, Fault> {
         let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let Some(base) = chosen.or_else(|| Some(std::env::home_dir()?.join(".cache"))) else {
+        // Without HOME, `home_dir` would load the host's NSS modules, which crashes a static program.
+        let home = std::env::var_os("HOME").filter(|home| !home.is_empty());
+        let Some(base) = chosen.or_else(|| Some(Path::new(&home?).join(".cache"))) else {
             return Err(Fault::Refused("needs a cache; set HOME or XDG_CACHE_HOME".to_owned()));
         };
         let cache = Self { directory: base.join("emumassif/images") };

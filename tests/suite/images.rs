@@ -52,6 +52,17 @@ fn files_behave_as_in_umocis_tree_and_no_change_outlives_its_run() {
 }
 
 #[test]
+fn without_a_home_the_cache_is_not_sought_in_the_hosts_list_of_users() {
+    let scratch = with_images(SMALL);
+    for setting in ["-u HOME", "HOME="] {
+        assert_refused(
+            scratch.shell(&format!("env {setting} $EMUMASSIF --image=oci")),
+            "set HOME or XDG_CACHE_HOME",
+        );
+    }
+}
+
+#[test]
 fn the_program_sees_only_the_image_and_its_volumes() {
     let scratch =
         with_images("image small lower.tar hostile.tar; mkdir data; echo mine >data/file; ln -s .. data/up");
