@@ -18,6 +18,9 @@ pub struct JsonScope {
     /// How many instructions it and all that it started have run, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<u64>,
+    /// Whether it is a test that failed, and so may have stopped early.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
     /// The bytes that were never freed.
     pub at_exit_bytes: u64,
     /// The largest holders at its own peak, largest first.

@@ -34,16 +34,25 @@ pub struct Reading {
     scope: usize,
 }
 
-/// A test's largest reading of each figure, over all the times that it ran.
-pub struct Test([Option<Reading>; Figure::ALL.len()]);
+pub struct Test {
+    /// The largest of each figure, over all the times that it ran.
+    readings: [Option<Reading>; Figure::ALL.len()],
+    has_passed: bool,
+}
 
 impl Test {
     pub fn reading(&self, figure: Figure) -> Option<Reading> {
-        self.0[figure as usize]
+        self.readings[figure as usize]
+    }
+
+    /// A test that failed may have stopped early, so its repair would look like growth.
+    fn is_repaired_in(&self, new: &Self) -> bool {
+        !self.has_passed && new.has_passed
     }
 
     fn add_repeat(&mut self, repeat: &Self) {
-        for (known, other) in self.0.iter_mut().zip(repeat.0) {
+        self.has_passed |= repeat.has_passed;
+        for (known, other) in self.readings.iter_mut().zip(repeat.readings) {
             *known =
                 known.zip(other).map(|(known, other)| if other.total > known.total { other } else { known });
         }
@@ -94,8 +103,9 @@ impl TestRun {
         let file = self.files.len();
         for (scope, id) in ids.enumerate() {
             let measured = Measured::Scope(run, &run.json.scopes[scope]);
-            let test =
-                Test(Figure::ALL.map(|figure| Some(Reading { total: measured.total(figure)?, file, scope })));
+            let readings =
+                Figure::ALL.map(|figure| Some(Reading { total: measured.total(figure)?, file, scope }));
+            let test = Test { readings, has_passed: !run.json.scopes[scope].failed };
             self.tests.entry(id).and_modify(|known| known.add_repeat(&test)).or_insert(test);
         }
         self.note_libraries(run);
@@ -128,6 +138,14 @@ impl TestRun {
     fn missing_from<'a>(&'a self, other: &Self) -> Vec<&'a TestId> {
         self.tests.keys().filter(|id| !other.tests.contains_key(id) && !other.unjudged.contains(id)).collect()
     }
+
+    /// The tests that failed in this run, and pass in `new`.
+    fn repaired_in<'a>(&'a self, new: &Self) -> Vec<&'a TestId> {
+        let tests = self.tests.iter();
+        let repaired =
+            tests.filter(|(id, old)| new.tests.get(id).is_some_and(|test| old.is_repaired_in(test)));
+        repaired.map(|(id, _)| id).collect()
+    }
 }
 
 /// The tests of two runs, by their identities.
@@ -141,7 +159,11 @@ pub struct PairedTests<'a> {
 impl<'a> PairedTests<'a> {
     pub fn of(old: &'a TestRun, new: &'a TestRun) -> Self {
         let pairs = new.tests.iter().filter_map(|(id, test)| Some((id, old.tests.get(id)?, test)));
-        Self { pairs: pairs.collect(), new: new.missing_from(old), gone: old.missing_from(new) }
+        Self {
+            pairs: pairs.filter(|(_, old, new)| !old.is_repaired_in(new)).collect(),
+            new: [old.repaired_in(new), new.missing_from(old)].concat(),
+            gone: old.missing_from(new),
+        }
     }
 
     pub fn count(&self) -> TestCount {
@@ -154,6 +176,16 @@ pub fn warnings_of_both(old: &TestRun, new: &TestRun) -> Warnings {
     let mut warnings = Warnings::default();
     warnings.add_all(&new.warnings);
     warnings.add_all(&old.warnings);
+    if let [first, rest @ ..] = &old.repaired_in(new)[..] {
+        let others = match rest.len() {
+            0 => String::new(),
+            count => format!(" (like {} more)", with_commas(count as u64)),
+        };
+        warnings.add(format!(
+            "test {}{others} failed in {} and passes now, so it counts as new",
+            first.name, old.name
+        ));
+    }
     // A library that only one side has may well be a new test's.
     let rebuilt = new
         .libraries
@@ -184,6 +216,8 @@ impl TestCount {
     pub fn error(self) -> Option<String> {
         let cure = if self.new > 0 && self.gone > 0 {
             "none is in both runs, so make the baseline again with the same command"
+        } else if self.new > 0 {
+            "all are new, so take a baseline in which some pass"
         } else {
             "see that the command runs some"
         };

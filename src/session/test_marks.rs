@@ -69,6 +69,7 @@ pub fn heed(
         }
         ("packages", _) => kernel.pin_again(PACKAGES_TIME),
         ("file", _) => kernel.pin_again(FILE_TIME),
+        ("failed", _) => suite.note_failure(),
         ("open", _) => {
             suite.open(instructions);
             kernel.renew_slice();

@@ -90,6 +90,15 @@ impl Project {
         old
     }
 
+    /// A test that failed is no baseline for its repair. The others still are, and so is it for itself.
+    fn check_repair(&self) {
+        let repaired = self.scratch.native(&format!("{REPORT} check old --baseline=failing --tolerance=1G"));
+        assert_eq!(repaired.status, 0, "{}{}", repaired.stdout, repaired.stderr);
+        repaired.assert_said("failed in failing and passes now, so it counts as new");
+        let unchanged = self.scratch.native(&format!("{REPORT} check failing --baseline=failing"));
+        assert!(unchanged.stdout.ends_with(" 0 new, 0 gone\n"), "{}{}", unchanged.stdout, unchanged.stderr);
+    }
+
     /// With one test failing, the output and the status are the runner's own, but for times and numbers of threads.
     fn check_output(&self, is_comparable: fn(&str) -> bool) {
         let native = self.run_in("one", &format!("FAIL=1 {}", self.command));
@@ -97,6 +106,7 @@ impl Project {
             self.run_in("one", &format!("{EMUMASSIF} --tests=../failing --env=FAIL=1 {}", self.command));
         assert_ne!(native.status, 0);
         assert_eq!(profiled.status, native.status, "{}", profiled.stderr);
+        self.check_repair();
         let [native, profiled] = [native, profiled].map(|run| {
             let is_exact =
                 |line: &str| !line.contains("panicked") && !line.contains('.') || line.contains(" passed; ");
@@ -172,7 +182,12 @@ fn cargos_tests_are_gated_each_on_its_own() {
 
 #[test]
 fn nextests_tests_are_gated_each_on_its_own() {
-    check_rust("cargo nextest run");
+    let project = check_rust("cargo nextest run");
+    project.run_in(
+        "one",
+        &format!("{EMUMASSIF} --tests=../failing --env=FAIL=1 cargo nextest run --no-fail-fast"),
+    );
+    project.check_repair();
 }
 
 #[test]

@@ -180,6 +180,7 @@ impl ScopeLedger {
                     allocations: tally.allocations,
                     allocated_bytes: tally.allocated_bytes,
                     instructions: None,
+                    failed: false,
                     at_exit_bytes: tally.bytes.saturating_add(tally.abandoned_bytes),
                     holders: Vec::new(),
                     tree: tree.into_iter().collect(),

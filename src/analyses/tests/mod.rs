@@ -265,7 +265,10 @@ impl Analysis for Tests {
         }
         let mut scopes = all.ledger.figures(&all.sets, |site| draft.stack_of_site(site));
         add_holders(&mut scopes, draft.sites(), account);
+        // A run of a single test ends with that test's status. One of several ends with 0.
+        let has_run_failed = draft.json.exit.status.is_some_and(|status| status != 0);
         for scope in &mut scopes {
+            scope.failed = has_run_failed || self.suite.has_failed(&scope.name);
             // A subtest's instructions count for its test.
             scope.instructions = Some(instructions.get(scope.name.as_str()).copied().unwrap_or(0));
         }

@@ -4,7 +4,7 @@
 //! is open is that test's.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -41,6 +41,7 @@ struct Progress {
     opened_at: u64,
     /// It has each test that has been open.
     instructions: BTreeMap<Rc<str>, u64>,
+    failed: BTreeSet<Rc<str>>,
 }
 
 pub struct Suite {
@@ -89,6 +90,19 @@ impl Suite {
         {
             *total += instructions.saturating_sub(progress.opened_at);
         }
+    }
+
+    /// The latest test has failed.
+    pub fn note_failure(&self) {
+        let progress = &mut *self.progress.borrow_mut();
+        progress.failed.extend(progress.current.clone());
+    }
+
+    /// Go's subtests share their test's process, and so its outcome.
+    pub(super) fn has_failed(&self, name: &str) -> bool {
+        let test =
+            name.split_once('/').filter(|_| self.plan.harness == Harness::Go).map_or(name, |(test, _)| test);
+        self.progress.borrow().failed.contains(test)
     }
 
     /// The instructions since it was opened were not the test's after all.

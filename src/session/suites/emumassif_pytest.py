@@ -32,6 +32,7 @@ import pytest
 MARK = b"\x01emumassif-test "
 OPEN = MARK + b"open"
 CLOSE = MARK + b"close"
+FAILED = MARK + b"failed"
 GUEST_DIRECTORY = "/hermetic/cwd"
 TEST_DIRECTORY = "/hermetic-tmp/test"
 # The worker gets this file through its input, since a path to it would differ in each run.
@@ -360,7 +361,10 @@ class Worker:
             child = in_child(functools.partial(self.run_test, items[request["test"]]), FINISHED)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             os.write(self.marks, CLOSE)
-            return f"the test's process ended with status {status}" if status != FINISHED else ""
+            if status == FINISHED:
+                return ""
+            os.write(self.marks, FAILED)
+            return f"the test's process ended with status {status}"
 
         return answer
 
@@ -385,6 +389,8 @@ class Worker:
     pytest_runtest_teardown = pytest_runtest_setup
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            os.write(self.marks, FAILED)
         config = self.session.config
         send(self.answers, {"report": config.hook.pytest_report_to_serializable(config=config, report=report)}, ANSWER)
 

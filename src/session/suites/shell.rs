@@ -46,9 +46,10 @@ pub fn run_each(
     stops_at_failure: bool,
     mut ended: impl FnMut(&str, Ending) -> io::Result<()>,
 ) -> io::Result<()> {
-    let stop = if stops_at_failure { "[ $status = 0 ] || break" } else { ":" };
+    let stop = if stops_at_failure { "break" } else { ":" };
     let script = format!(
-        "for test do {}; {command}; status=$?; printf '{MARK}%s\\n' $status; {stop}; done",
+        "for test do {}; {command}; status=$?; printf '{MARK}%s\\n' $status; \
+         [ $status = 0 ] || {{ printf '{MARK}failed' >/dev/null; {stop}; }}; done",
         announcement()
     );
     profiler.args([SHELL, "-c", &script, SHELL]).args(tests).stdout(Stdio::piped());
