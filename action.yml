@@ -3,10 +3,10 @@ description: Installs emumassif, and fails if any test needs more memory than it
 
 inputs:
   tests:
-    description: The command that runs the tests, such as `cargo test`. Without it, emumassif is only installed.
+    description: The one command that runs the tests, such as `cargo test`. Without it, emumassif is only installed.
     default: ""
   prepare:
-    description: Shell commands that run before the tests of each commit, such as a build for CTest.
+    description: Shell commands that run before the tests of each commit, such as `pip install .` or a build for CTest.
     default: ""
   options:
     description: More options for `emumassif`, such as `--env=RUST_LOG`.
