@@ -1,4 +1,8 @@
-"""Lays the same programs out as an archive, a wheel and a deb, for scripts/dist. Each format's own tool packs it."""
+"""Lays the same programs out as an archive, a wheel and a deb, for scripts/dist. Each format's own tool packs it.
+
+One layout here gives all three the very same files, whereas maturin would run a build of its own, and both it and
+cargo-deb would need their own lists of the manuals and notices that are made after the build.
+"""
 import gzip
 import math
 import subprocess
