@@ -12,7 +12,8 @@ const QUESTIONS: [(&str, &str); 8] = [
     ),
     (
         "Why is it still held, and what was lost?",
-        "--retainers --leak-check --show-leak-kinds --errors-for-leak-kinds --error-exitcode --suppressions",
+        "--retainers --leak-check --show-leak-kinds --show-reachable --show-possibly-lost \
+         --errors-for-leak-kinds --error-exitcode --suppressions",
     ),
     (
         "Why does my server grow? Ask it with `emumassif-report snapshot`, or attach gdb",
@@ -44,8 +45,7 @@ const EXAMPLES: &str = "Examples:
 ";
 
 fn section<'a>(heading: &str, specs: impl Iterator<Item = &'a Spec>) -> String {
-    let shown = specs.filter(|spec| !spec.help.is_empty());
-    let rows: String = shown.map(|spec| format!("  {:38} {}\n", spec.usage, spec.help)).collect();
+    let rows: String = specs.map(|spec| format!("  {:38} {}\n", spec.usage, spec.help)).collect();
     format!("\n{heading}\n{rows}")
 }
 
@@ -78,7 +78,7 @@ pub fn as_command() -> clap::Command {
             None => argument.short(spec.name().chars().last()),
         };
         match spec.usage.split_once('=') {
-            Some((_, values)) if values.contains('|') => argument
+            Some((_, values)) if values.contains('|') || !values.contains(char::is_uppercase) => argument
                 .require_equals(true)
                 .value_name("VALUE")
                 .value_parser(Vec::from_iter(values.split('|'))),

@@ -103,9 +103,9 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
 const GENERAL: &[Spec] = specs! { |o, value|
     "--tool=massif" "accepted, so that a Valgrind command works unchanged" => choice(value, &[("massif", ())])?;
     "-q" "print only errors and warnings" => o.verbosity = Verbosity::Quiet;
-    "--quiet" "" => o.verbosity = Verbosity::Quiet;
+    "--quiet" "the same as -q" => o.verbosity = Verbosity::Quiet;
     "-v" "print more" => o.verbosity = Verbosity::Verbose;
-    "--verbose" "" => o.verbosity = Verbosity::Verbose;
+    "--verbose" "the same as -v" => o.verbosity = Verbosity::Verbose;
     "--json-out-file=PATTERN" "also write a JSON profile, for emumassif-report" => o.json_file = Some(Pattern::new(value)?);
     "--html-out-file=PATTERN" "also write a page to explore in a browser" => o.html_file = Some(Pattern::new(value)?);
     "--tests=DIRECTORY" "run cargo test, cargo nextest, go test, pytest or ctest, and profile each test there, for a gate" =>
@@ -118,8 +118,8 @@ const GENERAL: &[Spec] = specs! { |o, value|
     )?;
     "--show-leak-kinds=KIND,..." "whose call stacks a full check prints: definite, indirect, possible, reachable, all or none [definite,possible]" =>
         o.analyses.leaks.shown_kinds = LeakKind::parse_list(value)?;
-    "--show-reachable=yes|no" "" => o.analyses.leaks.show(&[LeakKind::Indirect, LeakKind::Reachable], boolean(value)?);
-    "--show-possibly-lost=yes|no" "" => o.analyses.leaks.show(&[LeakKind::Possible], boolean(value)?);
+    "--show-reachable=yes|no" "add indirect and reachable to --show-leak-kinds, or take them out" => o.analyses.leaks.show(&[LeakKind::Indirect, LeakKind::Reachable], boolean(value)?);
+    "--show-possibly-lost=yes|no" "add possible to --show-leak-kinds, or take it out" => o.analyses.leaks.show(&[LeakKind::Possible], boolean(value)?);
     "--errors-for-leak-kinds=KIND,..." "the kinds that a full check counts as errors [definite,possible]" =>
         o.analyses.leaks.failing_kinds = LeakKind::parse_list(value)?;
     "--error-exitcode=N" "the status of a process with such a leak, or a bad free; 0 keeps its own [0]" =>
@@ -135,7 +135,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.volumes.push(super::values::volume(value)?);
     "--debug-dir=DIR" "also look for debug files here; repeatable" => o.debug_directories.push(directory(value)?);
     "--enable-debuginfod=yes|no" "ask the servers in $DEBUGINFOD_URLS for debug files [yes]" => o.asks_debuginfod = boolean(value)?;
-    "--extra-debuginfo-path=DIR" "" => o.debug_directories.push(directory(value)?);
+    "--extra-debuginfo-path=DIR" "Valgrind's name for --debug-dir" => o.debug_directories.push(directory(value)?);
     "--env=NAME[=VALUE]" "set a variable for the program, or pass those that match a glob through --hermetic" => o.variables.push(variable(value)?);
     "--log-file=PATTERN" "print to this file, not to standard error" => {
         o.log_file = Some(Pattern::new(value)?);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{EMUMASSIF, Scratch};
+use crate::harness::{EMUMASSIF, REPORT, Scratch};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const README: &str = include_str!("../../README.md");
@@ -22,6 +22,8 @@ fn every_command_in_the_readme_runs() {
     let mut server = scratch.start(&format!("{setting}; exec emumassif sh -c 'echo ready; read -r line'"));
     assert_eq!(server.next_line().trim(), "ready");
     assert_eq!(readme_commands().count(), 16);
+    // Whoever has installed a package has no checkout.
+    assert!(!readme_commands().next().unwrap().contains("target/"));
     for command in readme_commands() {
         let run = scratch.shell(&format!("{setting}; {command}"));
         assert_eq!(run.status, 0, "{command}: {}", run.stderr);
@@ -66,6 +68,13 @@ fn the_help_lists_each_option_once_under_its_question() {
     for option in ["--retainers=", "--depth=", "--sysroot="] {
         assert_eq!(help.matches(&format!("\n  {option}")).count(), 1, "{help}");
     }
+}
+
+#[test]
+fn nothing_calls_what_would_load_a_library_into_the_static_programs() {
+    let loaders = r"\b(getpw|getgr[gne]|getgrouplist|initgroups|gethostby|getserv|getaddrinfo|getnameinfo|iconv|dlm?open)";
+    let command = format!("nm -Du {EMUMASSIF} {REPORT} >imports; grep -E '{loaders}' imports || test $? = 1");
+    assert_eq!(Scratch::with("page").prepare(&command), "");
 }
 
 #[test]

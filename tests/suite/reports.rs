@@ -214,8 +214,42 @@ fn progress_shows_on_a_terminal_and_gives_way_to_the_guest() {
 fn both_commands_have_man_pages_and_completions() {
     let scratch = Scratch::built("massif", &format!("{REPORT} manuals ."));
     scratch.prepare(r"grep -q 'pages\\-as\\-heap' emumassif.1; grep -q baseline emumassif-report-check.1 _emumassif-report emumassif-report.fish");
-    let completed = scratch.prepare("source ./emumassif.bash; COMP_WORDS=(emumassif --herm); COMP_CWORD=1; _emumassif emumassif --herm emumassif; echo $COMPREPLY");
-    assert_eq!(completed, "--hermetic\n");
+    for page in ["emumassif.1", "emumassif-report.1"] {
+        let text = std::fs::read_to_string(scratch.path(page)).unwrap();
+        assert!(text.contains(".SH EXAMPLES\n.nf\nemumassif") && !text.contains("EXTRA"), "{text}");
+    }
+    // An entry is `.TP`, a line with its name, and a line with its text.
+    let blank = scratch.prepare(r"awk '/^\.TP/ { at = FNR } FNR == at + 1 { name = $0 } at && FNR == at + 2 && /^(\.|$)/ { print FILENAME, name } FNR == 1 { at = 0 }' *.1");
+    assert_eq!(blank, "");
+}
+
+#[test]
+fn bash_completes_options_values_programs_and_files() {
+    let set_up =
+        format!("{REPORT} manuals .; mkdir bin; cp /bin/true bin/unusual-program; touch unique.json");
+    let scratch = Scratch::built("massif", &set_up);
+    let cases = [
+        ("emumassif --herm\tx", "--hermetic x"),
+        ("emumassif --reta\tx", "--retainers=x"),
+        ("emumassif --python=y\tx", "--python=yes x"),
+        ("emumassif --tool=\t", "--tool=massif"),
+        ("emumassif --json-out-file=uniq\t", "--json-out-file=unique.json"),
+        ("emumassif --volume=a:b --go=yes unusual-p\t", "--volume=a:b --go=yes unusual-program"),
+        ("emumassif bin/unu\t", "bin/unusual-program"),
+        ("emumassif cat uniq\t --herm\t", "cat unique.json --herm"),
+        ("emumassif-report su\tuniq\t", "summary unique.json"),
+        ("emumassif-report check x --basel\tuniq\t", "check x --baseline=unique.json"),
+        ("emumassif-report check --format=j\t", "check --format=junit"),
+        ("emumassif-report check --format j\t", "check --format junit"),
+        ("emumassif-report check --compare=peak,ins\t", "check --compare=peak,instructions"),
+    ];
+    let typed = String::from_iter(cases.map(|(line, _)| format!("{line}\n")));
+    std::fs::write(scratch.path("typed"), typed).unwrap();
+    let start = r#"PATH=$PWD/bin:$PATH; . ./emumassif.bash; . ./emumassif-report.bash
+        emumassif() { echo "$*"; }; emumassif-report() { echo "$*"; }"#;
+    std::fs::write(scratch.path("start"), start).unwrap();
+    let run = scratch.shell("INPUTRC=/dev/null setsid --wait bash --rcfile start -i <typed");
+    assert_eq!(Vec::from_iter(run.stdout.lines()), cases.map(|(_, words)| words), "{}", run.stderr);
 }
 
 #[test]

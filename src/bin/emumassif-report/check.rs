@@ -49,6 +49,7 @@ pub struct CheckArguments {
     /// How far it may be exceeded, as in 2% or 4K [default: not at all]
     #[arg(long, value_name = "PERCENT|SIZE", value_parser = tolerance, requires = "baseline")]
     tolerance: Option<Tolerance>,
+    /// The form of the report
     #[arg(long, default_value = "text")]
     format: CheckFormat,
 }

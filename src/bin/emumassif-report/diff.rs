@@ -33,6 +33,7 @@ pub struct DiffArguments {
     /// What to charge each change to
     #[arg(long, default_value = "function")]
     by: Grouping,
+    /// The form of the report
     #[arg(long, default_value = "text")]
     format: DiffFormat,
 }

@@ -13,7 +13,9 @@ use crate::output::{read, refuse_to_replace, to_stdout};
 
 #[derive(Args)]
 pub struct ExportArguments {
+    /// A JSON profile, or a massif.out
     file: PathBuf,
+    /// The form of the file
     #[arg(long)]
     format: ExportFormat,
     /// The file to write [default: standard output]

@@ -9,6 +9,7 @@ use crate::output::{read, refuse_to_replace};
 
 #[derive(Args)]
 pub struct HtmlArguments {
+    /// A JSON profile, or a massif.out
     file: PathBuf,
     /// The page to write
     #[arg(short, long, value_name = "PAGE")]

@@ -1,6 +1,7 @@
 //! The command `emumassif-report`: its subcommands, and its exit status. Each subcommand's options are in a
 //! file of its own here, and the reports are in `src/report/`.
 
+mod bash;
 mod check;
 mod diff;
 mod export;
@@ -42,7 +43,10 @@ enum ReportCommand {
     /// Writes one moment's call stacks, for other tools
     Export(export::ExportArguments),
     /// Writes both commands' man pages, and their completions for bash, zsh and fish
-    Manuals { directory: PathBuf },
+    Manuals {
+        /// Where to write them
+        directory: PathBuf,
+    },
     /// Shows what grew and shrank between two profiles, or between two moments of one
     Diff(diff::DiffArguments),
     /// Holds JSON profiles to budgets. Exits with 0 if they hold, 1 if not, and 2 for unusable input

@@ -10,6 +10,7 @@ use crate::output::{read, to_stdout};
 
 #[derive(Args)]
 pub struct PrintArguments {
+    /// A JSON profile, or a massif.out
     file: PathBuf,
     /// Hide nodes below this percentage
     #[arg(long, default_value = "1.0", value_parser = threshold)]

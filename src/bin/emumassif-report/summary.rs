@@ -14,6 +14,7 @@ use crate::output::{read, show};
 
 #[derive(Args)]
 pub struct SummaryArguments {
+    /// A JSON profile, or a massif.out
     file: PathBuf,
     /// The moment to show: the peak, the end, or a detailed snapshot by its number
     #[arg(long, value_name = "peak|end|N", default_value = "peak")]
