@@ -40,7 +40,7 @@ impl Cpu {
     /// Makes the process's one CPU, for use with `memory` only.
     pub fn new(memory: &Memory, measures_stacks: bool, seed: Option<u64>) -> Result<Self, String> {
         let (mut engine, arena) = Engine::open(memory, measures_stacks)?;
-        let window = WindowKeeper::new(&mut engine);
+        let window = WindowKeeper::new(&mut engine)?;
         // The seed is inverted so that these numbers are not the ones that the kernel draws.
         let random = RandomSource::new(seed.map(|seed| !seed));
         let planner = Planner::new(measures_stacks);

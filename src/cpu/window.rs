@@ -27,18 +27,22 @@ pub struct WindowKeeper {
 }
 
 impl WindowKeeper {
-    pub fn new(engine: &mut Engine) -> Self {
+    pub fn new(engine: &mut Engine) -> Result<Self, String> {
         let wanted = match std::env::var(PATH_VARIABLE).as_deref() {
             Ok("tlb") => Policy::Never,
             Ok("window") => Policy::Always,
             _ => Policy::Earned,
         };
         let policy = if wanted != Policy::Never && engine.open_window() { wanted } else { Policy::Never };
-        Self { policy, rival: None, lead: 0 }
+        if wanted == Policy::Always && policy != wanted {
+            return Err(format!("this host has no room for a window; unset {PATH_VARIABLE}"));
+        }
+        Ok(Self { policy, rival: None, lead: 0 })
     }
 
     /// Call this before each turn of the current space.
     pub fn before_turn(&mut self, engine: &mut Engine, memory: &mut Memory) {
+        memory.trim();
         let space = memory.current();
         let owner = memory.window_owner();
         let takes_it = match self.policy {

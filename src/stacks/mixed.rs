@@ -109,16 +109,36 @@ impl MixedStacks {
         self.interpreter.list_calls(thread, memory, frames, limit, &mut self.calls);
         self.has_all_calls = self.calls.len() < limit;
         self.walked_at = None;
-        self.trail.follow(cursor, &mut StackReader::new(memory), |address, inner| {
-            if let Some(&step) = self.steps.get(&address).filter(|_| inner != Rule::Signal) {
-                return step;
+        // Of a stack that is deeper than the limit, it is faster to find the inner part than to check the whole.
+        let last_anchor = self
+            .calls
+            .last()
+            .map(|call| call.anchor)
+            .filter(|anchor| !self.has_all_calls && !anchor.is_null());
+        if last_anchor.is_some() {
+            self.trail.forget();
+        }
+        let mut shown = 0;
+        let mut follows_interpreter = false;
+        self.trail.follow(cursor, &mut StackReader::new(memory), |cursor, inner| {
+            if shown == limit || (follows_interpreter && last_anchor.is_some_and(|anchor| anchor < cursor.sp))
+            {
+                return None;
             }
-            let step = learn_step(address, inner, &*self.interpreter, memory, modules, frames);
-            // The frame that a signal interrupted has the rule of the next address.
-            if inner != Rule::Signal {
-                self.steps.insert(address, step);
-            }
-            step
+            let step = match self.steps.get(&cursor.at) {
+                Some(&step) if inner != Rule::Signal => step,
+                _ => {
+                    let step = learn_step(cursor.at, inner, &*self.interpreter, memory, modules, frames);
+                    // The frame that a signal interrupted has the rule of the next address.
+                    if inner != Rule::Signal {
+                        self.steps.insert(cursor.at, step);
+                    }
+                    step
+                }
+            };
+            shown += usize::from(!step.is_interpreter);
+            follows_interpreter = step.is_interpreter;
+            Some(step)
         });
         self.merge();
         self.stack.truncate(limit);

@@ -1,8 +1,6 @@
 //! The native frames of the stack that was walked last. An interpreter's stacks are deep, and most of one is the same at
 //! the next allocation. Checking frames whose rules are known is several times faster than finding them.
 
-use emumassif_syscalls::Addr;
-
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::FrameId;
 
@@ -57,17 +55,21 @@ impl Trail {
             && self.frames.first().is_some_and(|last| last.step.rule == Rule::Outermost)
     }
 
+    pub(super) fn forget(&mut self) {
+        self.frames.clear();
+    }
+
     pub(super) fn starts_at(&self, cursor: Cursor) -> bool {
         self.frames.last().is_some_and(|innermost| innermost.is_at(cursor))
     }
 
-    /// Walks the stack from `cursor`. `step_at` takes an address and the rule of the frame within it.
+    /// Walks the stack from `cursor`. `step_at` takes a frame and the rule of the one within it, and may end the walk.
     #[inline(always)]
     pub(super) fn follow(
         &mut self,
         cursor: Cursor,
         reader: &mut StackReader,
-        mut step_at: impl FnMut(Addr, Rule) -> NativeStep,
+        mut step_at: impl FnMut(Cursor, Rule) -> Option<NativeStep>,
     ) {
         let mut kept = self.still_linked(reader);
         let mut next = Some(cursor);
@@ -79,7 +81,7 @@ impl Trail {
             while kept > 0 && self.frames[kept - 1].cursor.sp < cursor.sp {
                 kept -= 1;
             }
-            let step = step_at(cursor.at, inner);
+            let Some(step) = step_at(cursor, inner) else { break };
             if kept > 0 && self.frames[kept - 1].is_at(cursor) && self.frames[kept - 1].step == step {
                 self.frames.truncate(kept);
                 return self.frames.extend(self.fresh.iter().rev());

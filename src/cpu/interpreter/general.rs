@@ -2,10 +2,10 @@
 //!
 //! The engine keeps the forms of these that it gets right.
 
-use emumassif_syscalls::{Access, cpuid};
+use emumassif_syscalls::cpuid;
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::eflags::{self, AUXILIARY_CARRY, CARRY, OVERFLOW, ZERO, flag_if};
+use super::eflags::{self, AUXILIARY_CARRY, CARRY, OVERFLOW, flag_if};
 use super::operands::{MemoryOperand, Operand};
 use super::{AnyOperation, CpuRun, operation};
 
@@ -31,7 +31,8 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
         Rcl if is_in_memory => compute(instruction, |x| rotate_with_carry(x, Direction::Left)),
         Rcr if is_in_memory => compute(instruction, |x| rotate_with_carry(x, Direction::Right)),
         Cmpxchg if instruction.op1_register().size() == 4 => compare_and_exchange(instruction),
-        Cmpxchg16b => compare_and_exchange_pair(MemoryOperand::of(instruction)),
+        // The engine works these out from flags that it has not brought up to date.
+        Cmpxchg8b | Cmpxchg16b => super::locked::compare_and_exchange_pair(instruction),
         Rdrand | Rdseed => draw_random(instruction),
         Reservednop => operation(|_| Ok(())),
         Clflushopt | Clwb => flush_cache_line(MemoryOperand::of(instruction)),
@@ -287,25 +288,6 @@ fn compare_and_exchange(instruction: &Instruction) -> Option<AnyOperation> {
             run.engine.registers().rax = found;
         }
         run.engine.set_flags(subtract(expected, found, 32).flags);
-        Ok(())
-    })
-}
-
-/// `cmpxchg16b`, which changes no flag but the zero flag.
-fn compare_and_exchange_pair(memory: MemoryOperand) -> Option<AnyOperation> {
-    operation(move |run| {
-        let address = memory.address(run)?;
-        run.reach(address, size_of::<[u64; 2]>(), Access::Write)?;
-        let found = run.load::<[u64; 2]>(address)?;
-        let before = *run.engine.registers();
-        let is_equal = found == [before.rax, before.rdx];
-        if is_equal {
-            run.store(address, [before.rbx, before.rcx])?;
-        }
-        let flags = run.engine.flags();
-        let regs = run.engine.registers();
-        [regs.rax, regs.rdx] = found;
-        run.engine.set_flags((flags & !ZERO) | flag_if(ZERO, is_equal));
         Ok(())
     })
 }

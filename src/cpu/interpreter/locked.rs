@@ -173,7 +173,7 @@ fn compare_and_exchange(instruction: &Instruction) -> Option<AnyOperation> {
 }
 
 /// `cmpxchg8b` and `cmpxchg16b`, which change no flag but the zero flag.
-fn compare_and_exchange_pair(instruction: &Instruction) -> Option<AnyOperation> {
+pub(super) fn compare_and_exchange_pair(instruction: &Instruction) -> Option<AnyOperation> {
     let target = Operand::of(instruction, 0);
     let memory = MemoryOperand::of(instruction);
     let half_bits = target.bits() / 2;

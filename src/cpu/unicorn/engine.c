@@ -307,8 +307,11 @@ int engine_run(struct context *context)
     stop_reason = STOPPED_BY_CALLBACK;
     if (uc_emu_start(uc, context->regs.rip, 0, 0, 0) != UC_ERR_OK)
         stop_reason = ENGINE_FAILED;
-    /* A fault may have cut a translation short. */
+    /* A fault may have cut a translation or an access short. */
     translating = NULL;
+#ifdef IS_NATIVE
+    escapes_access = 0;
+#endif
     save(context);
     return stop_reason;
 }

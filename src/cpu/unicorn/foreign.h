@@ -12,6 +12,7 @@ static inline bool window_suits(uint64_t instruction)
 }
 static inline void window_set_page(uint64_t page, int allowed) {}
 static inline void window_forget_pages(void) {}
+static inline void window_forget_misses(void) {}
 
 static inline void links_undo(uint64_t frame_offset) {}
 static inline void links_undo_far(uint64_t frame_offset) {}

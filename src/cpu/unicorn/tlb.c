@@ -273,6 +273,7 @@ void tlb_forget_space(uint64_t space)
 void tlb_give_window(uint64_t space)
 {
     window_forget_pages();
+    window_forget_misses();
     window_space = space;
     /* Only a fill opens a page in the window. */
     tlb_forget_space(space);

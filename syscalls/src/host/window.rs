@@ -41,7 +41,7 @@ impl WindowPart {
         Some(Self { range })
     }
 
-    /// Call this before any of it is touched.
+    /// This only affects pages that are touched from now on.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn use_huge_pages(&self, is_wanted: bool) {
         #[cfg(target_os = "linux")]
@@ -63,11 +63,14 @@ impl WindowPart {
         }
     }
 
-    /// Gives pages back to the host, and says whether they are zeros now. No frame may lie there.
+    /// Gives pages back to the host, and says whether they are zeros now. `_arena` is as for [`WindowPage::bytes_mut`].
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    pub fn discard(&mut self, pages: Range<Addr>) -> bool {
+    pub fn discard(&mut self, pages: Range<Addr>, _arena: &mut super::Arena) -> bool {
         #[cfg(target_os = "linux")]
-        return self.advise(pages, mm::Advice::LinuxDontNeed);
+        return self.advise(
+            pages.start.max(self.range.start)..pages.end.min(self.range.end),
+            mm::Advice::LinuxDontNeed,
+        );
         #[cfg(not(target_os = "linux"))]
         false
     }
@@ -76,7 +79,7 @@ impl WindowPart {
     fn advise(&self, pages: Range<Addr>, advice: mm::Advice) -> bool {
         assert!(self.range.start <= pages.start && pages.end <= self.range.end);
         let start = std::ptr::with_exposed_provenance_mut(pages.start.0 as usize);
-        // SAFETY: the pages are ours. Only `discard` changes their contents, and its caller has no slice of them.
+        // SAFETY: the pages are ours. Only `discard` changes their contents, and its borrow rules out a slice of them.
         unsafe { mm::madvise(start, (pages.end - pages.start) as usize, advice) }.is_ok()
     }
 

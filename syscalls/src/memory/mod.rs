@@ -117,8 +117,14 @@ impl Memory {
         self.window_owner
     }
 
+    /// Returns freed memory to the host, once there is enough to be worth it. Moving frames frees some too.
+    pub fn trim(&mut self) {
+        self.frames.trim();
+    }
+
     pub fn take_window(&mut self) {
         self.window_owner = Some(self.space.id);
+        self.frames.storage.release_pages();
     }
 
     /// About how many pages would have to move if the current space took the window, and the owner took it back.

@@ -115,6 +115,7 @@ impl Memory {
     }
 
     pub(super) fn discard_where(&mut self, range: Range<Addr>, is_chosen: impl Fn(PageEntry) -> bool) {
+        let owns_window = self.owns_window();
         self.space.table.update(range, |page, entry| {
             if !is_chosen(entry) {
                 return Some(entry);
@@ -122,6 +123,9 @@ impl Memory {
             if entry.is_resident() {
                 self.space.residency.remove_page(entry.sharing);
                 self.frames.changes.record(self.space.id, PageChange::Released(page));
+            }
+            if owns_window {
+                self.frames.storage.release_page(page);
             }
             self.frames.forget_page(page, entry.frame);
             self.frames.release(entry.frame);

@@ -128,14 +128,19 @@ impl Storage {
 
     /// Gives a new frame the bytes of `original`. `page` is its address if it is for the window's owner.
     pub fn create(&mut self, frame: PageFrame, original: PageFrame, page: Option<Addr>, stale: &mut Stale) {
-        if let Some(page) = page
-            && let Some(place) = self.fill_window(page, Tenant::Frame(frame), original, stale)
-        {
-            return self.begin(frame, Place::Window(place), Loans { page, ..Loans::default() });
+        let mut loans = Loans::default();
+        if let Some(page) = page {
+            loans.stays_in_arena = !self.window.suits(page);
+            self.window.note_new_frame(page);
+            if !loans.stays_in_arena
+                && let Some(place) = self.fill_window(page, Tenant::Frame(frame), original, stale)
+            {
+                return self.begin(frame, Place::Window(place), Loans { page, ..loans });
+            }
         }
         let is_clean = self.spare.is_empty();
         let place = Place::Arena(self.take_slot());
-        self.begin(frame, place, Loans::default());
+        self.begin(frame, place, loans);
         if original != PageFrame::ZERO || !is_clean {
             self.copy_page(original, place);
         }
@@ -148,7 +153,7 @@ impl Storage {
     fn leave(&mut self, place: Place) {
         match place {
             Place::Arena(slot) => self.spare.push(slot),
-            Place::Window(page) => self.window.vacate(page),
+            Place::Window(page) => self.window.vacate(page.address()),
         }
     }
 
@@ -201,7 +206,7 @@ impl Storage {
     pub fn keep_out_of_window(&mut self, frame: PageFrame, stale: &mut Stale) {
         if let Place::Window(page) = self.places[frame.index()] {
             self.move_to_arena(frame, stale);
-            self.window.vacate(page);
+            self.window.vacate(page.address());
         }
     }
 
@@ -218,7 +223,9 @@ impl Storage {
         stale: &mut Stale,
     ) -> bool {
         if frame == PageFrame::ZERO {
-            return is_owner && self.fill_window(page, Tenant::Zeros, frame, stale).is_some();
+            return is_owner
+                && self.window.suits(page)
+                && self.fill_window(page, Tenant::Zeros, frame, stale).is_some();
         }
         if usage == Use::Volatile {
             self.forget_copies(frame, stale);
@@ -256,16 +263,26 @@ impl Storage {
         stale.all_pages |= std::mem::take(&mut self.loans[frame.index()].has_copies);
     }
 
+    /// The window's owner no longer has `page`.
+    pub fn release_page(&mut self, page: Addr) {
+        self.window.vacate_copy(page);
+    }
+
+    /// The window has a new owner.
+    pub fn release_pages(&mut self) {
+        self.window.vacate_copies();
+    }
+
     /// Returns freed memory to the host, once there is enough to be worth it.
     pub fn trim(&mut self) {
-        self.window.trim();
+        self.window.trim(&mut self.arena);
         if self.spare.len() >= SPARE_LIMIT {
             self.give_back_spare();
         }
     }
 
     pub fn give_back_spare(&mut self) {
-        self.window.give_back_vacant();
+        self.window.give_back_vacant(&mut self.arena);
         self.spare.sort_unstable();
         for run in self.spare.chunk_by(|first, next| first.0 + 1 == next.0) {
             self.arena.discard(run[0].range().start..run[run.len() - 1].range().end);

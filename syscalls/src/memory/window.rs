@@ -1,11 +1,11 @@
 //! What each page of the window holds. `storage` moves frames into it and out of it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::LOWEST_ADDRESS;
 use super::{ADDRESS_LIMIT, PageFrame};
 use crate::abi::{Addr, PAGE_SIZE};
-use crate::host::{WindowPage, WindowPart};
+use crate::host::{Arena, WindowPage, WindowPart};
 
 /// The window is reserved in parts of this many pages, which make one of the host's huge pages.
 const PART_PAGES: usize = 512;
@@ -16,6 +16,13 @@ const DENSE_PART: usize = PART_PAGES / 4 * 3;
 const MOST_STRETCHES: usize = 8192;
 /// This many pages are kept after their frames have gone, in case the guest uses their addresses again.
 const VACANT_LIMIT: usize = 4096;
+/// There is room for this many copies. They only save time, and a file that is mapped twice would need one of each page.
+const MOST_COPIES: usize = 8192;
+/// A new frame is *strewn* if it lies apart, in a sparse part that has some frames but has had none for this many.
+const STREWING_GAP: u64 = 16;
+const STREWING_FRAMES: usize = 8;
+/// After so many more strewn frames than others, the guest is filling a large table at random.
+const MOST_STREWN: u32 = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tenant {
@@ -27,11 +34,19 @@ pub(super) enum Tenant {
     Frame(PageFrame),
 }
 
+impl Tenant {
+    fn is_frame(self) -> bool {
+        matches!(self, Self::Frame(_))
+    }
+}
+
 struct Part {
     memory: WindowPart,
     tenants: Box<[Tenant; PART_PAGES]>,
     frames: usize,
     is_huge: bool,
+    /// The count of new frames when it last had one.
+    filled_at: u64,
 }
 
 #[derive(Default)]
@@ -40,11 +55,41 @@ pub(super) struct Window {
     parts: FxHashMap<u64, Option<Part>>,
     /// How many parts had no neighbour when they were made, or differ from it.
     stretches: usize,
-    vacated: Vec<Addr>,
+    copies: FxHashSet<Addr>,
+    /// The parts that have vacant pages, and about how many those are.
+    vacated_parts: FxHashSet<u64>,
+    vacated_pages: usize,
+    new_frames: u64,
+    strewn: u32,
+}
+
+fn part_number(page: Addr) -> u64 {
+    page.0 / PART_BYTES
 }
 
 fn slot(page: Addr) -> usize {
     (page.0 / PAGE_SIZE) as usize % PART_PAGES
+}
+
+impl Part {
+    /// A huge page also has memory for its pages of zeros, so a part that is no longer dense loses that too.
+    fn give_back(&mut self, start: Addr, arena: &mut Arena) {
+        let ends_huge_page = self.is_huge && self.frames < DENSE_PART / 2;
+        if ends_huge_page {
+            self.is_huge = false;
+            self.memory.use_huge_pages(false);
+        }
+        let is_unused =
+            |tenant: Tenant| tenant == Tenant::Nobody || (ends_huge_page && tenant == Tenant::Zeros);
+        let mut page = start;
+        for run in self.tenants.chunk_by_mut(|&first, &next| is_unused(first) == is_unused(next)) {
+            let end = page + run.len() as u64 * PAGE_SIZE;
+            if is_unused(run[0]) && self.memory.discard(page..end, arena) {
+                run.fill(Tenant::Zeros);
+            }
+            page = end;
+        }
+    }
 }
 
 impl Window {
@@ -62,12 +107,45 @@ impl Window {
         let start = Addr(number * PART_BYTES);
         let memory = WindowPart::reserve(start.max(LOWEST_ADDRESS)..ADDRESS_LIMIT.min(start + PART_BYTES))?;
         memory.use_huge_pages(is_dense);
-        Some(Part { memory, tenants: Box::new([Tenant::Zeros; PART_PAGES]), frames: 0, is_huge: is_dense })
+        let tenants = Box::new([Tenant::Zeros; PART_PAGES]);
+        Some(Part { memory, tenants, frames: 0, is_huge: is_dense, filled_at: 0 })
     }
 
-    /// Gives a page to `tenant`, and returns it with the one that it had. It fails where the host has no room.
+    fn is_strewn(&self, page: Addr) -> bool {
+        self.part(part_number(page)).is_some_and(|part| {
+            let mut neighbours = [page - PAGE_SIZE, page + PAGE_SIZE].into_iter();
+            !part.is_huge
+                && part.frames >= STREWING_FRAMES
+                && self.new_frames - part.filled_at > STREWING_GAP
+                && !neighbours.any(|neighbour| part.tenants[slot(neighbour)].is_frame())
+        })
+    }
+
+    /// Whether a page is worth having here. Here a table that is filled at random would take a fault of the host's for each
+    /// page, where the arena packs them into huge ones.
+    pub fn suits(&self, page: Addr) -> bool {
+        self.strewn <= MOST_STREWN || !self.is_strewn(page)
+    }
+
+    /// Call this for each of the owner's new frames, wherever it lies.
+    pub fn note_new_frame(&mut self, page: Addr) {
+        self.strewn = if self.is_strewn(page) {
+            (self.strewn + 1).min(2 * MOST_STREWN)
+        } else {
+            self.strewn.saturating_sub(1)
+        };
+        self.new_frames += 1;
+        if let Some(Some(part)) = self.parts.get_mut(&part_number(page)) {
+            part.filled_at = self.new_frames;
+        }
+    }
+
+    /// Gives a page to `tenant`, and returns it with the one that it had. It fails where there is no room.
     pub fn occupy(&mut self, page: Addr, tenant: Tenant) -> Option<(WindowPage, Tenant)> {
-        let number = page.0 / PART_BYTES;
+        if tenant == Tenant::Copy && self.copies.len() >= MOST_COPIES && !self.copies.contains(&page) {
+            return None;
+        }
+        let number = part_number(page);
         if !self.parts.contains_key(&number) {
             let part = self.new_part(number);
             self.parts.insert(number, part);
@@ -75,37 +153,48 @@ impl Window {
         let part = self.parts.get_mut(&number)?.as_mut()?;
         let place = part.memory.page(page)?;
         let earlier = std::mem::replace(&mut part.tenants[slot(page)], tenant);
-        part.frames += usize::from(matches!(tenant, Tenant::Frame(_)));
-        part.frames -= usize::from(matches!(earlier, Tenant::Frame(_)));
+        if tenant == Tenant::Copy {
+            self.copies.insert(page);
+        } else if earlier == Tenant::Copy {
+            self.copies.remove(&page);
+        }
+        part.frames += usize::from(tenant.is_frame());
+        part.frames -= usize::from(earlier.is_frame());
         if part.frames >= DENSE_PART && !std::mem::replace(&mut part.is_huge, true) {
             part.memory.join_into_huge_page();
         }
         Some((place, earlier))
     }
 
-    pub fn vacate(&mut self, page: WindowPage) {
-        self.occupy(page.address(), Tenant::Nobody);
-        self.vacated.push(page.address());
+    pub fn vacate(&mut self, page: Addr) {
+        self.occupy(page, Tenant::Nobody);
+        self.vacated_parts.insert(part_number(page));
+        self.vacated_pages += 1;
     }
 
-    pub fn trim(&mut self) {
-        if self.vacated.len() >= VACANT_LIMIT {
-            self.give_back_vacant();
+    pub fn vacate_copy(&mut self, page: Addr) {
+        if self.copies.contains(&page) {
+            self.vacate(page);
         }
     }
 
-    pub fn give_back_vacant(&mut self) {
-        let mut pages = std::mem::take(&mut self.vacated);
-        pages.retain(|&page| {
-            self.part(page.0 / PART_BYTES).is_some_and(|part| part.tenants[slot(page)] == Tenant::Nobody)
-        });
-        pages.sort_unstable();
-        pages.dedup();
-        for run in pages.chunk_by(|&first, &next| first + PAGE_SIZE == next && slot(next) != 0) {
-            if let Some(Some(part)) = self.parts.get_mut(&(run[0].0 / PART_BYTES))
-                && part.memory.discard(run[0]..run[0] + run.len() as u64 * PAGE_SIZE)
-            {
-                part.tenants[slot(run[0])..][..run.len()].fill(Tenant::Zeros);
+    pub fn vacate_copies(&mut self) {
+        for page in std::mem::take(&mut self.copies) {
+            self.vacate(page);
+        }
+    }
+
+    pub fn trim(&mut self, arena: &mut Arena) {
+        if self.vacated_pages >= VACANT_LIMIT {
+            self.give_back_vacant(arena);
+        }
+    }
+
+    pub fn give_back_vacant(&mut self, arena: &mut Arena) {
+        self.vacated_pages = 0;
+        for number in self.vacated_parts.drain() {
+            if let Some(Some(part)) = self.parts.get_mut(&number) {
+                part.give_back(Addr(number * PART_BYTES), arena);
             }
         }
     }

@@ -30,6 +30,8 @@ bool window_open(void);
 /* `allowed` has the PAGE_* bits, or is 0 for a page that is not in the window. */
 void window_set_page(uint64_t page, int allowed);
 void window_forget_pages(void);
+/* Another program may have other code at the same addresses. */
+void window_forget_misses(void);
 /* The access that ends at `place` in translated code has found `address` in the TLB, but not in the window. */
 void window_note_miss(uint64_t address, uintptr_t place);
 /* Says whether the instruction at this address mostly finds its data in the window. */
@@ -85,12 +87,13 @@ struct escape_frame {
     void *next;
 };
 
-/* In escapes.c. While an access is being served, `escapes_access` is the place after it, and otherwise 0. */
+/* In escapes.c. While an access is being served, `escapes_access` is the place after it. */
 void escapes_serve(struct escape_frame *frame);
 extern uintptr_t escapes_access;
 
-/* In links.c. Each takes the offset of a frame that holds the links' targets. */
+/* In links.c. */
 void links_make(struct escape *jump, const TranslationBlock *target);
+/* These two take the offset of a frame that holds the links' targets. */
 void links_undo(uint64_t frame_offset);
 void links_undo_far(uint64_t frame_offset);
 void links_undo_all_far(void);

@@ -96,6 +96,11 @@ static uint8_t *misses_of(uint64_t instruction)
     return &misses[(instruction ^ instruction / MISS_COUNTERS) % MISS_COUNTERS];
 }
 
+void window_forget_misses(void)
+{
+    memset(misses, 0, sizeof misses);
+}
+
 void window_note_miss(uint64_t address, uintptr_t place)
 {
     const TranslationBlock *block;
