@@ -8,11 +8,13 @@ mod interpreter;
 mod run;
 mod traps;
 mod unicorn;
+mod watchpoints;
 mod window;
 
 pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
 pub use traps::{Trap, Traps};
+pub use watchpoints::{WatchedAccess, Watchpoint};
 pub use window::PATH_VARIABLE;
 
 use emumassif_syscalls::{Addr, Memory, Registers};

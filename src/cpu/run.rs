@@ -10,6 +10,7 @@ use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, RE
 use super::interpreter::{Operation, OrFault};
 use super::traps::{Tail, Trap, TrappedTurn, Traps};
 use super::unicorn::{ArenaStart, Continuation, Engine, EngineExit};
+use super::watchpoints::Watchpoint;
 use super::window::WindowKeeper;
 use super::{Reaction, StackMovement, Watcher, decode};
 
@@ -17,6 +18,7 @@ pub struct Cpu {
     pub(super) engine: Engine,
     arena: ArenaStart,
     pub(super) planner: Planner,
+    pub(super) watchpoints: Vec<Watchpoint>,
     window: WindowKeeper,
     /// The source of the numbers that `rdrand` and `rdseed` give.
     random: RandomSource,
@@ -44,7 +46,17 @@ impl Cpu {
         // The seed is inverted so that these numbers are not the ones that the kernel draws.
         let random = RandomSource::new(seed.map(|seed| !seed));
         let planner = Planner::new(measures_stacks);
-        Ok(Self { engine, arena, planner, window, random, warning: None, traps: None, suspended: None })
+        Ok(Self {
+            engine,
+            arena,
+            planner,
+            watchpoints: Vec::new(),
+            window,
+            random,
+            warning: None,
+            traps: None,
+            suspended: None,
+        })
     }
 
     /// From now on, tells the watcher whenever a block starts at `address`.
@@ -70,10 +82,10 @@ impl Cpu {
         turn: TurnLimits,
         watcher: &mut dyn Watcher,
     ) -> (u64, Stop) {
+        self.window.before_turn(&mut self.engine, memory);
         if let Some(traps) = self.traps.take() {
             return self.run_to_trap((context, memory), turn, watcher, traps);
         }
-        self.window.before_turn(&mut self.engine, memory);
         let (mut run, arena) = self.prepare_run(memory, turn, watcher);
         run.update_floor();
         let exit = Engine::run(&mut run, arena, context);
@@ -91,7 +103,7 @@ impl Cpu {
         turn: TurnLimits,
         watcher: &'a mut dyn Watcher,
     ) -> (CpuRun<'a>, &'a ArenaStart) {
-        let Self { engine, arena, planner, random, warning, .. } = self;
+        let Self { engine, arena, planner, watchpoints, random, warning, .. } = self;
         if memory.may_race_with_host() && !planner.races_with_host {
             planner.races_with_host = true;
             engine.keep_accesses_in_order();
@@ -104,6 +116,7 @@ impl Cpu {
             memory,
             watcher,
             planner,
+            watchpoints,
             random,
             warning,
             turn,
@@ -125,6 +138,7 @@ pub struct CpuRun<'a> {
     pub memory: &'a mut Memory,
     watcher: &'a mut dyn Watcher,
     pub planner: &'a mut Planner,
+    pub(super) watchpoints: &'a [Watchpoint],
     pub random: &'a mut RandomSource,
     pub warning: &'a mut Option<&'static str>,
     pub turn: TurnLimits,
@@ -274,12 +288,16 @@ impl CpuRun<'_> {
         counter.running = running;
     }
 
-    /// Uncounts the rest of the running block, which got no further than `stop`.
+    /// Uncounts the rest of the running block, which got no further than `stop`. After a trap, that is yet to run.
     fn take_back_from(&mut self, stop: Addr) {
         let block = std::mem::replace(&mut self.engine.counter().running, RunningBlock::NOTHING);
         let total = block.instructions();
         let done = decode::instructions_before(self.memory, block.start(stop), total, stop).unwrap_or(total);
-        self.engine.counter().budget += i64::from(total - done);
+        if self.trap.is_some() {
+            self.tail = Some(Tail { block, instructions: total - done });
+        } else {
+            self.engine.counter().budget += i64::from(total - done);
+        }
     }
 
     /// Runs one of the interpreter's operations.
@@ -315,7 +333,7 @@ impl CpuRun<'_> {
         if last_page != start.page_start() {
             self.reach_page(last_page, access)?;
         }
-        Ok(())
+        self.pass_watchpoints(start, size as u64, access)
     }
 
     fn reach_page(&mut self, address: Addr, access: Access) -> Result<(), Fault> {

@@ -9,6 +9,7 @@ use emumassif_syscalls::{Access, Addr, Context, Fault, Memory, Stop};
 use super::blocks::{LONGEST_BLOCK, RunningBlock, TracedBlock};
 use super::run::{Cpu, CpuRun, TurnLimits};
 use super::unicorn::Engine;
+use super::watchpoints::Watchpoint;
 use super::{Watcher, decode};
 
 /// What suspends the next call to [`Cpu::run`].
@@ -16,7 +17,7 @@ use super::{Watcher, decode};
 pub struct Traps {
     /// It stops when this many of the turn's instructions have run, unless the turn is then over.
     pub limit: u64,
-    /// Breakpoints are one process's, while translations are shared by all.
+    /// Breakpoints and watchpoints are one process's, while translations are shared by all.
     pub heeds_breakpoints: bool,
 }
 
@@ -24,13 +25,15 @@ pub struct Traps {
 pub enum Trap {
     Limit,
     Breakpoint,
+    /// The next instruction would meet it.
+    Watchpoint(Watchpoint),
 }
 
 /// The part of a block that has been counted and has not run.
 #[derive(Clone, Copy)]
 pub struct Tail {
     pub block: RunningBlock,
-    instructions: u16,
+    pub instructions: u16,
 }
 
 /// A turn that has traps, between two stretches of it.
@@ -74,8 +77,10 @@ impl Cpu {
         self.planner.breakpoints.remove(&address);
     }
 
+    /// This removes the watchpoints too.
     pub fn remove_all_breakpoints(&mut self) {
         self.planner.breakpoints.clear();
+        self.watchpoints.clear();
     }
 
     #[cold]

@@ -1,6 +1,6 @@
 //! Builds the graph of a process's memory, at its end or for a snapshot, and shows it to the analyses.
 
-use emumassif_syscalls::Memory;
+use emumassif_syscalls::{Interruption, Memory};
 
 use super::account::{Account, Analyses};
 use super::books::Books;
@@ -67,6 +67,22 @@ impl<'a> Scanner<'a> {
         });
         unless_interrupted()?;
 
+        self.with_graph(threads, memory, scene, scan.interruption, |graph| {
+            analyses.tell(Interests::SCANS, place, |analysis, context| {
+                analysis.scan(scan, graph, self.owners, context)
+            });
+        });
+        unless_interrupted()
+    }
+
+    pub fn with_graph<T>(
+        &self,
+        threads: Vec<ThreadRoots>,
+        memory: &Memory,
+        scene: Scene,
+        interruption: Interruption,
+        look: impl FnOnce(&Graph) -> T,
+    ) -> T {
         let mut blocks = self.owners.list_blocks();
         if let Some(sites) = self.sites {
             for live in &mut blocks {
@@ -74,17 +90,6 @@ impl<'a> Scanner<'a> {
             }
         }
         let roots = self.owners.roots(threads);
-        let graph = Graph::new(
-            LiveBlocks::new(blocks),
-            &roots,
-            memory,
-            scene.modules,
-            scene.frames,
-            scan.interruption,
-        );
-        analyses.tell(Interests::SCANS, place, |analysis, context| {
-            analysis.scan(scan, &graph, self.owners, context)
-        });
-        unless_interrupted()
+        look(&Graph::new(LiveBlocks::new(blocks), &roots, memory, scene.modules, scene.frames, interruption))
     }
 }

@@ -173,6 +173,7 @@ impl Session {
             match turn {
                 Turn::Run { budget } => self.run_thread(budget),
                 Turn::Pause => {}
+                Turn::Signal(signal) => self.attendant().show_signal(signal),
                 Turn::Ending(status) => self.endings().on_ending(status),
                 Turn::Deadlock { has_handlers } => self.endings().on_deadlock(has_handlers),
                 Turn::Finished(status) => {

@@ -202,6 +202,7 @@ pub struct Kernel {
     /// The thread whose turn it is, and whose memory is current.
     current: Pid,
     scheduler: tasks::Scheduler,
+    signal_hold: signals::SignalHold,
     futexes: tasks::Futexes,
     clock: time::Clock,
     files: files::Files,
@@ -239,6 +240,7 @@ impl Kernel {
             processes: BTreeMap::new(),
             current: tasks::FIRST_PID,
             scheduler: tasks::Scheduler::default(),
+            signal_hold: signals::SignalHold::default(),
             futexes: tasks::Futexes::default(),
             files: files::Files::new(&config, clock.start_date()),
             clock,

@@ -112,7 +112,7 @@ static bool fill_tlb(CPUState *unused, vaddr address, int size, MMUAccessType ac
     if (mode != user_mode)
         raise_at(EXCP0D_GPF, host_pc);
     filling_for = host_pc;
-    if (callbacks.translate(address, access))
+    if (callbacks.translate(address, size, access))
         return true;
     if (!probe)
         raise_at(EXCP0E_PAGE, host_pc);

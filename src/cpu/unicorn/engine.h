@@ -66,7 +66,7 @@ struct callbacks {
     struct step (*plan_step)(uint64_t address);
     union summary (*end_block)(void);
     enum continuation (*enter_block)(uint64_t address, union summary summary);
-    bool (*translate)(uint64_t address, int access);
+    bool (*translate)(uint64_t address, uint32_t size, int access);
     bool (*checkpoint)(uint64_t address);
 };
 

@@ -55,8 +55,8 @@ struct Callbacks {
     end_block: extern "C" fn() -> BlockSummary,
     /// Decides on a block that has traits, or that may take the stack below its floor.
     enter_block: extern "C" fn(Addr, BlockSummary) -> Continuation,
-    /// Puts a page into the TLB, or gives false for a page fault.
-    translate: extern "C" fn(Addr, c_int) -> bool,
+    /// Puts the page of an access of some size into the TLB, or gives false for a page fault.
+    translate: extern "C" fn(Addr, u32, c_int) -> bool,
     /// Says whether to stop before the instruction at an address.
     checkpoint: extern "C" fn(Addr) -> bool,
 }
@@ -146,6 +146,7 @@ unsafe extern "C" {
         bytes: *mut u8,
         is_host_frame: bool,
         is_in_window: bool,
+        is_watched: bool,
     );
     safe fn engine_open_window() -> bool;
     safe fn tlb_give_window(space: SpaceId);
@@ -210,23 +211,18 @@ pub extern "C" fn on_operation<Body: Fn(&mut CpuRun) -> OrFault>(operation: &Ope
     }
 }
 
-extern "C" fn on_translate(address: Addr, access: c_int) -> bool {
+extern "C" fn on_translate(address: Addr, size: u32, access: c_int) -> bool {
     let access = match access {
         MMU_DATA_LOAD => Access::Read,
         MMU_DATA_STORE => Access::Write,
         MMU_INST_FETCH => Access::Execute,
         _ => unreachable!("the engine has three kinds of access"),
     };
-    with_run(|run| match run.translate(address, access, || Addr(engine_accessing_instruction())) {
-        Ok(grant) => {
-            run.fault = None;
-            run.remember_page(address, grant);
-            true
-        }
-        Err(fault) => {
-            run.fault = Some(fault);
-            false
-        }
+    with_run(|run| {
+        let grant = run.translate(address, access, || Addr(engine_accessing_instruction()));
+        let remembered = grant.map(|grant| run.remember_page(address, grant));
+        run.fault = remembered.and_then(|()| run.pass_watchpoints(address, size.into(), access)).err();
+        run.fault.is_none()
     })
 }
 
@@ -422,9 +418,18 @@ impl CpuRun<'_> {
     pub fn remember_page(&mut self, address: Addr, grant: Grant) {
         // The engine's permission bits have the values of the guest's.
         let Grant { allowed, arena_offset, bytes, is_host_frame, is_in_window } = grant;
+        let is_watched = self.has_watchpoint_in(address.page_start()..address.page_start() + PAGE_SIZE);
         // SAFETY: only `Memory` makes grants, and it has the TLB forget a page before its bytes go.
         unsafe {
-            tlb_remember_page(address, allowed.bits(), arena_offset, bytes, is_host_frame, is_in_window)
+            tlb_remember_page(
+                address,
+                allowed.bits(),
+                arena_offset,
+                bytes,
+                is_host_frame,
+                is_in_window,
+                is_watched,
+            )
         }
     }
 

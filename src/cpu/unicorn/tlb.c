@@ -90,7 +90,7 @@ static size_t index_of(const struct table *table, uint64_t page)
 /* Every page that we remember can be read. */
 static uint64_t page_in(const CPUTLBEntry *entry)
 {
-    return entry->addr_read;
+    return entry->addr_read == NO_PAGE ? NO_PAGE : entry->addr_read & TARGET_PAGE_MASK;
 }
 
 static void put(struct table *table, size_t index, CPUTLBEntry entry)
@@ -161,8 +161,9 @@ void tlb_open(void)
     lend_current();
 }
 
-/* `Grant` in the syscalls crate explains these. `allowed` has the PAGE_* bits. */
-void tlb_remember_page(uint64_t address, int allowed, uint64_t frame, uint8_t *bytes, bool is_host_frame, bool is_in_window)
+/* `Grant` in the syscalls crate explains these. `allowed` has the PAGE_* bits. A watched page serves one access. */
+void tlb_remember_page(uint64_t address, int allowed, uint64_t frame, uint8_t *bytes, bool is_host_frame, bool is_in_window,
+                       bool is_watched)
 {
     uint64_t page = address & TARGET_PAGE_MASK;
     CPUTLBEntry entry = {
@@ -180,8 +181,12 @@ void tlb_remember_page(uint64_t address, int allowed, uint64_t frame, uint8_t *b
         entry.addr_write |= TLB_NOTDIRTY;
         jumps_note_self_modifying(frame);
     }
+    if (is_watched) {
+        entry.addr_read |= TLB_INVALID_MASK;
+        entry.addr_write |= TLB_INVALID_MASK;
+    }
     if (current->space == window_space)
-        window_set_page(page, is_in_window ? allowed : 0);
+        window_set_page(page, is_in_window && !is_watched ? allowed : 0);
     if (!is_host_frame)
         guarded = (struct guarded_pages){ entry.addr_read, entry.addr_write };
     else if (allowed & PAGE_EXEC)

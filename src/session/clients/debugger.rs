@@ -8,7 +8,7 @@ use emumassif_syscalls::{Addr, ExitStatus, Pid, Signal, SpaceId, Stop, Turn};
 use super::Attendant;
 use super::signals::{SentSignal, number_for_gdb};
 use super::snapshots::SuspendedTurn;
-use crate::cpu::{Trap, Traps};
+use crate::cpu::{Trap, Traps, WatchedAccess, Watchpoint};
 use crate::live::packets::to_hex;
 use crate::session::running::run_cpu;
 
@@ -26,6 +26,8 @@ pub struct Debugger {
     ending: Option<ExitStatus>,
     /// Where glibc describes the field of a `link_map` that numbers its thread-local storage.
     pub module_id_descriptor: Option<Addr>,
+    /// It does not want to hear of these.
+    pub passed_signals: Vec<Signal>,
 }
 
 /// The extensions of the protocol that the debugger has offered.
@@ -51,6 +53,8 @@ pub struct Resumption {
     pub only: Option<Vec<Pid>>,
     /// The step's instruction was the last of a turn.
     pub has_stepped: bool,
+    /// The step is our own, over an instruction that meets this. The CPU too reports a watchpoint afterwards.
+    pub watchpoint: Option<Watchpoint>,
 }
 
 impl Debugger {
@@ -87,6 +91,17 @@ impl Resumption {
     fn includes(&self, thread: Pid) -> bool {
         self.only.as_ref().is_none_or(|threads| threads.contains(&thread))
     }
+
+    /// What the stop reply says once the step is done.
+    fn step_details(&self) -> String {
+        let Some(watchpoint) = self.watchpoint else { return String::new() };
+        let kind = match watchpoint.access {
+            WatchedAccess::Write => "watch",
+            WatchedAccess::Read => "rwatch",
+            WatchedAccess::Any => "awatch",
+        };
+        format!("{kind}:{:x};", watchpoint.start.0)
+    }
 }
 
 impl Attendant<'_> {
@@ -106,13 +121,16 @@ impl Attendant<'_> {
             selected: thread,
             ending: None,
             module_id_descriptor: None,
+            passed_signals: Vec::new(),
         };
+        self.kernel.hold_signals_of(Some(process));
         debugger.halt(thread, Signal::TRAP, "");
         self.clients.debugger = Some(debugger);
     }
 
     pub(super) fn detach_debugger(&mut self) {
         self.clients.debugger = None;
+        self.kernel.hold_signals_of(None);
         self.cpu.remove_all_breakpoints();
     }
 
@@ -192,7 +210,8 @@ impl Attendant<'_> {
             && resumption.has_stepped
             && threads.contains(&thread)
         {
-            self.halt(thread, Signal::TRAP, "");
+            let details = resumption.step_details();
+            self.halt(thread, Signal::TRAP, &details);
         } else {
             return;
         }
@@ -211,7 +230,27 @@ impl Attendant<'_> {
                 self.halt_anywhere(Signal::TRAP);
                 self.serve(None);
             }
-            Turn::Run { .. } | Turn::Pause => {}
+            Turn::Run { .. } | Turn::Pause | Turn::Signal(_) => {}
+        }
+    }
+
+    /// Lets a debugger look at a thread that is about to enter a handler, and decide whether it does.
+    pub(in crate::session) fn show_signal(&mut self, signal: Signal) {
+        let (thread, process) = self.kernel.current_ids();
+        let is_wanted = |debugger: &Debugger| !debugger.passed_signals.contains(&signal);
+        if !self.clients.debugger.as_ref().is_some_and(is_wanted)
+            || !self.resumption_of(process).is_some_and(|resumed| resumed.includes(thread))
+        {
+            return self.kernel.pass_held_signal();
+        }
+        self.halt(thread, signal, "");
+        self.serve(None);
+        let sent_back =
+            self.clients.sent_signal.take_if(|sent| sent.thread == thread && sent.signal == signal);
+        if sent_back.is_some() || self.clients.debugger.is_none() {
+            self.kernel.pass_held_signal();
+        } else {
+            self.kernel.drop_held_signal();
         }
     }
 
@@ -245,7 +284,8 @@ impl Attendant<'_> {
             let planned_stop = self.instructions_until_stop();
             let resumption = self.resumption_of(process);
             let is_stepping = resumption.as_ref().is_some_and(|resumed| resumed.stepping == Some(thread));
-            let heeds_breakpoints = resumption.is_some_and(|resumed| resumed.includes(thread));
+            let heeds_breakpoints =
+                resumption.is_some_and(|resumed| resumed.includes(thread) && resumed.watchpoint.is_none());
             let stretch = if is_stepping { 1 } else { LONGEST_STRETCH };
             let limit = planned_stop.unwrap_or(u64::MAX).min(position + stretch);
             self.cpu.set_traps(Traps { limit, heeds_breakpoints });
@@ -272,15 +312,23 @@ impl Attendant<'_> {
 
     /// Serves clients `position` instructions into a turn. Says whether that turn can go on afterwards.
     fn pause_turn(&mut self, position: u64, trap: Trap, has_stepped: bool, is_planned: bool) -> bool {
-        let (thread, _) = self.kernel.current_ids();
+        let (thread, process) = self.kernel.current_ids();
         let rip = self.kernel.running().0.regs.rip;
         let turn = SuspendedTurn { space: self.kernel.current_space(), instructions: position };
+        if let Trap::Watchpoint(watchpoint) = trap
+            && let Some(resumption) = self.resumption_of(process)
+        {
+            resumption.stepping = Some(thread);
+            resumption.watchpoint = Some(watchpoint);
+            return true;
+        }
         if trap == Trap::Breakpoint {
             let features =
                 self.clients.debugger.as_ref().map(|debugger| debugger.features).unwrap_or_default();
             self.halt(thread, Signal::TRAP, if features.knows_breakpoint_stops { "swbreak:;" } else { "" });
-        } else if has_stepped {
-            self.halt(thread, Signal::TRAP, "");
+        } else if has_stepped && let Some(resumption) = self.resumption_of(process) {
+            let details = resumption.step_details();
+            self.halt(thread, Signal::TRAP, &details);
         }
         if is_planned {
             self.on_planned_stop(position);

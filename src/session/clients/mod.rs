@@ -5,6 +5,7 @@
 
 mod debugger;
 mod monitor;
+mod pointers;
 mod queries;
 mod registers;
 mod requests;

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use emumassif_syscalls::{Pid, SpaceId};
 
-use super::Attendant;
 use super::requests::DONE;
 use super::snapshots::{Snapshots, SuspendedTurn, time_of};
+use super::{Attendant, pointers};
 use crate::files::leftovers;
 use crate::files::output::Destination;
 use crate::heap::MonitorCommand;
@@ -28,6 +28,8 @@ Massif's monitor commands. A relative FILE lies in the directory where the run b
   detailed_snapshot [FILE]   write the call tree of now [massif.vgdb.out]
   all_snapshots [FILE]       write the snapshots taken so far [massif.vgdb.out]
   xtmemory [FILE]            write the xtree so far; needs --xtree-memory [xtmemory.kcg.%p.%n]
+Memcheck's:
+  who_points_at ADDR [LEN]   list the words and registers that point to these bytes
 emumassif's own:
   json_snapshot FILE         write a JSON profile of now, of every process unless one is chosen
   retainers_snapshot FILE    the same, with the leaks and retainers of now
@@ -64,6 +66,7 @@ impl Attendant<'_> {
                 self.clients.conversation.process = if means_all { None } else { Some(label) };
                 self.chosen_process().map(|_| String::new())
             }
+            pointers::COMMAND => self.who_points_at(&argument.to_string_lossy()),
             JSON_SNAPSHOT => self.write_json_snapshot(Path::new(argument), false, turn),
             RETAINERS_SNAPSHOT => self.write_json_snapshot(Path::new(argument), true, turn),
             _ => {
@@ -119,7 +122,7 @@ impl Attendant<'_> {
     }
 
     /// The profile that has the chosen process.
-    fn chosen_profile(&mut self) -> Result<ProfileId, String> {
+    pub(super) fn chosen_profile(&mut self) -> Result<ProfileId, String> {
         let (_, id) = self.chosen_process()?;
         let space = self.records.space(id);
         self.records.clock_of(&space).ok_or_else(|| {

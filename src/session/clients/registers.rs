@@ -4,7 +4,7 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use emumassif_syscalls::{Context, FpuState};
+use emumassif_syscalls::{Addr, Context, FpuState};
 use zerocopy::IntoBytes;
 
 /// The selectors with which Linux runs a 64-bit program.
@@ -137,6 +137,14 @@ pub fn description() -> String {
         xml += "</feature>";
     }
     xml + "</target>"
+}
+
+/// The name and the value of each general register.
+pub fn general(context: &Context) -> impl Iterator<Item = (String, Addr)> {
+    const COUNT: usize = 16;
+    let bytes = read_all(context);
+    let values = Vec::from_iter(bytes.as_chunks().0.iter().map(|&word| Addr(u64::from_le_bytes(word))));
+    core_registers().into_iter().map(|register| register.name).zip(values).take(COUNT)
 }
 
 pub fn read_all(context: &Context) -> Vec<u8> {

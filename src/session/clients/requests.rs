@@ -6,17 +6,28 @@ use super::Attendant;
 use super::debugger::{Features, Resumption};
 use super::registers;
 use super::signals::{self, SentSignal};
+use crate::cpu::{WatchedAccess, Watchpoint};
 use crate::live::packets::{LONGEST_PACKET, from_hex, to_hex};
 
 pub const DONE: &str = "OK";
 pub const FAILED: &str = "E01";
 pub const UNSUPPORTED: &str = "";
 
-const OUR_FEATURES: &str = "QStartNoAckMode+;multiprocess+;swbreak+;exec-events+;no-resumed+;vContSupported+;\
+const SOFTWARE_BREAKPOINT: &str = "0";
+const HARDWARE_BREAKPOINT: &str = "1";
+const WRITE_WATCHPOINT: &str = "2";
+const READ_WATCHPOINT: &str = "3";
+const ACCESS_WATCHPOINT: &str = "4";
+
+const OUR_FEATURES: &str = "QStartNoAckMode+;QPassSignals+;multiprocess+;swbreak+;exec-events+;no-resumed+;vContSupported+;\
                             qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:threads:read+";
 
 pub fn number(hex: &str) -> Option<u64> {
     u64::from_str_radix(hex, 16).ok()
+}
+
+fn signal_in(hex: &str) -> Option<Signal> {
+    signals::from_gdb(number(hex)?.try_into().ok()?)
 }
 
 /// Reads `START,LENGTH`. The length is cut to what a reply holds, at two characters a byte.
@@ -57,6 +68,7 @@ impl Attendant<'_> {
         let reply = match kind {
             "?" => Some(stop_reply.to_owned()),
             "q" => return Some(self.answer_query(rest).unwrap_or(FAILED.into())),
+            "Q" if rest.starts_with("PassSignals:") => self.pass_signals(rest.split([':', ';']).skip(1)),
             "H" => self.select_thread(rest),
             "T" => self.own_thread(rest).map(|_| DONE.to_owned()),
             "g" => self.kernel.context_of(thread).map(|context| to_hex(&registers::read_all(&context))),
@@ -121,19 +133,30 @@ impl Attendant<'_> {
         Some(DONE.to_owned())
     }
 
+    /// gdb's list also has signals that Linux lacks.
+    fn pass_signals<'a>(&mut self, numbers: impl Iterator<Item = &'a str>) -> Option<String> {
+        self.clients.debugger.as_mut()?.passed_signals = numbers.filter_map(signal_in).collect();
+        Some(DONE.to_owned())
+    }
+
     fn change_breakpoint(&mut self, process: Pid, inserts: bool, request: &str) -> Option<String> {
-        const SOFTWARE: &str = "0";
-        const HARDWARE: &str = "1";
         let (kind, place) = request.split_once(',')?;
-        if kind != SOFTWARE && kind != HARDWARE {
-            return Some(UNSUPPORTED.to_owned());
-        }
-        let address = Addr(extent(place)?.0);
-        if inserts {
-            self.kernel.with_memory_of(process, |memory| self.cpu.set_breakpoint(memory, address));
-        } else {
-            self.cpu.remove_breakpoint(address);
-        }
+        let (start, length) = place.split_once(',')?;
+        let start = Addr(number(start)?);
+        let watched = match kind {
+            SOFTWARE_BREAKPOINT | HARDWARE_BREAKPOINT => None,
+            WRITE_WATCHPOINT => Some(WatchedAccess::Write),
+            READ_WATCHPOINT => Some(WatchedAccess::Read),
+            ACCESS_WATCHPOINT => Some(WatchedAccess::Any),
+            _ => return Some(UNSUPPORTED.to_owned()),
+        };
+        let length = number(length)?;
+        self.kernel.with_memory_of(process, |memory| match watched {
+            Some(access) if inserts => self.cpu.set_watchpoint(memory, Watchpoint { start, length, access }),
+            None if inserts => self.cpu.set_breakpoint(memory, start),
+            Some(access) => self.cpu.remove_watchpoint(Watchpoint { start, length, access }),
+            None => self.cpu.remove_breakpoint(start),
+        });
         Some(DONE.to_owned())
     }
 
@@ -154,8 +177,7 @@ impl Attendant<'_> {
                 resumption.stepping = Some(thread);
             }
             if !signal.is_empty() {
-                let signal = signals::from_gdb(number(signal)?.try_into().ok()?)?;
-                sent_signal = Some(SentSignal { thread, signal });
+                sent_signal = Some(SentSignal { thread, signal: signal_in(signal)? });
             }
         }
         self.resume_for_debugger(resumption, sent_signal);

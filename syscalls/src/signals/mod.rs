@@ -5,11 +5,13 @@
 pub mod calls;
 mod faults;
 pub mod frame;
+mod holding;
 mod outside;
 
 use std::collections::VecDeque;
 
 pub use faults::Fault;
+pub(crate) use holding::SignalHold;
 
 use crate::Kernel;
 use crate::abi::{AltStack, Pid, SigAction, SigInfo, SigSet, Signal};
@@ -268,6 +270,9 @@ impl Kernel {
             let signal = info.signal();
             let action = self.process().signals.actions[signal.index()];
             if action.is_handler() {
+                if self.signal_hold.offer(self.task().process, info) {
+                    return;
+                }
                 self.enter_handler(info, action);
             } else if self.process().signals.ignores(signal) {
                 continue;

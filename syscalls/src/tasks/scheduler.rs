@@ -27,6 +27,9 @@ const HARDLY_ANY_WORK: Nanos = 200_000;
 pub enum Turn {
     /// Run the current thread for about this many instructions.
     Run { budget: u64 },
+    /// The current thread is about to enter the handler of a signal, in the process given to [`Kernel::hold_signals_of`].
+    /// Answer with [`Kernel::pass_held_signal`] or [`Kernel::drop_held_signal`].
+    Signal(Signal),
     /// The current process is ending, with its memory still intact. Answer with
     /// [`Kernel::call_before_exit`] or [`Kernel::finish_exit`].
     Ending(ExitStatus),
@@ -131,7 +134,11 @@ impl Kernel {
             }
             if let Some(tid) = self.pick() {
                 self.enter(tid);
-                if self.return_to_guest() {
+                let can_run = self.return_to_guest();
+                if let Some(signal) = self.signal_hold.signal() {
+                    return Turn::Signal(signal);
+                }
+                if can_run {
                     if let Some(delay) = self.clock.delay() {
                         host::wait(&mut [], Some(self.until_pause().map_or(delay, |pause| pause.min(delay))));
                         return Turn::Pause;

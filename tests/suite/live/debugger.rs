@@ -182,3 +182,95 @@ fn a_run_that_waits_for_gdb_can_be_ended() {
     run.signal("TERM");
     assert_eq!(run.finish().status, -15);
 }
+
+#[test]
+fn watchpoints_and_signals_stop_where_they_do_natively_and_change_no_byte() {
+    let scratch = guests("gcc -g watched.c -o watched");
+    let commands = "watch state.level
+        continue
+        delete
+        rwatch state.level
+        continue
+        delete
+        awatch state.ratio
+        continue
+        continue
+        delete
+        watch state.name[20]
+        continue
+        up
+        delete
+        watch state.level
+        continue
+        continue
+        print handled
+        continue
+        continue";
+    let expected = [
+        "Old value = 0\nNew value = 5\nraise_level () at watched.c",
+        "Value = 5\n",
+        "read_level () at watched.c",
+        "Old value = 0\nNew value = 2.5\nscale () at watched.c",
+        "Value = 2.5\n",
+        "squared () at watched.c",
+        "New value = 101 'e'",
+        "rename_it (",
+        "Old value = 5\nNew value = 99\n",
+        "swap_level () at watched.c",
+        "received signal SIGUSR1",
+        "$1 = 1\n",
+        "received signal SIGUSR1",
+        "exited normally",
+    ];
+    assert_in_order(&gdb(&scratch, "./watched", &format!("start\n{commands}")), &expected);
+    for mode in ["--time-slice=1", "--stacks=yes", "--pages-as-heap=resident"] {
+        let line = format!("--json-out-file=out/json.%p {mode} ./watched");
+        let plain = start(&scratch, &line).finish();
+        let (run, _) = start_until_stop(&scratch, &format!("--vgdb-error=0 {line}"));
+        let session = format!("target remote | vgdb\nbreak main\ncontinue\n{commands}");
+        assert_in_order(&gdb(&scratch, "./watched", &session), &expected);
+        let debugged = run.finish();
+        assert!(debugged.stdout.contains("handled 3"), "{}", debugged.stdout);
+        assert_same_lines(&plain.profiles.concat(), &debugged.profiles.concat(), mode);
+    }
+}
+
+#[test]
+fn a_signal_that_gdb_keeps_back_marks_the_run() {
+    let scratch = guests("gcc -g watched.c -o watched");
+    let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./watched");
+    gdb(&scratch, "./watched", "target remote | vgdb\ncontinue\nsignal 0\ndetach");
+    let run = run.finish();
+    assert!(run.stdout.contains("handled 2"), "{}", run.stdout);
+    assert!(run.stdout.contains("not reproducible: a debugger kept"), "{}", run.stdout);
+}
+
+#[test]
+fn who_points_at_names_each_word_that_points_into_a_block() {
+    let scratch = guests("gcc -g watched.c -o watched");
+    let commands = r#"target remote | vgdb
+        break linked
+        continue
+        eval "monitor who_points_at %p 40", owner->text
+        echo NEXT
+        eval "monitor who_points_at %p", owner->text
+        monitor who_points_at text
+        continue"#;
+    for allocator in ["replace", "observe"] {
+        let (run, _) =
+            start_until_stop(&scratch, &format!("--vgdb-error=0 --allocator={allocator} ./watched"));
+        let output = gdb(&scratch, "./watched", commands);
+        let (within, at_start) = output.split_once("NEXT").unwrap();
+        for report in [within, at_start] {
+            assert_in_order(
+                report,
+                &["8 bytes inside a block of size 16 alloc'd\n   by ", "main (watched.c:40)"],
+            );
+            assert_in_order(report, &["points at 0x", "'s stack"]);
+        }
+        assert_in_order(within, &["interior points at 8 bytes", "16 bytes inside data symbol \"cursors\""]);
+        assert_in_order(within, &["register RAX interior points at 8 bytes"]);
+        assert!(!at_start.contains("cursors") && at_start.contains("give an address"), "{at_start}");
+        assert_eq!(run.finish().status, 0);
+    }
+}
