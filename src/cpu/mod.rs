@@ -14,7 +14,7 @@ mod window;
 pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
 pub use traps::{Trap, Traps};
-pub use watchpoints::{WatchedAccess, Watchpoint};
+pub use watchpoints::{WatchHit, WatchedAccess, Watchpoint};
 pub use window::PATH_VARIABLE;
 
 use emumassif_syscalls::{Addr, Memory, Registers};

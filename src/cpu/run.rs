@@ -10,7 +10,7 @@ use super::blocks::{BlockSummary, BlockTraits, Planner, REQUEST_INSTRUCTIONS, RE
 use super::interpreter::{Operation, OrFault};
 use super::traps::{Tail, Trap, TrappedTurn, Traps};
 use super::unicorn::{ArenaStart, Continuation, Engine, EngineExit};
-use super::watchpoints::Watchpoint;
+use super::watchpoints::{Watchpoint, Watchpoints};
 use super::window::WindowKeeper;
 use super::{Reaction, StackMovement, Watcher, decode};
 
@@ -18,7 +18,7 @@ pub struct Cpu {
     pub(super) engine: Engine,
     arena: ArenaStart,
     pub(super) planner: Planner,
-    pub(super) watchpoints: Vec<Watchpoint>,
+    pub(super) watchpoints: Watchpoints,
     window: WindowKeeper,
     /// The source of the numbers that `rdrand` and `rdseed` give.
     random: RandomSource,
@@ -50,7 +50,7 @@ impl Cpu {
             engine,
             arena,
             planner,
-            watchpoints: Vec::new(),
+            watchpoints: Watchpoints::default(),
             window,
             random,
             warning: None,
@@ -111,6 +111,7 @@ impl Cpu {
         engine.enter_space(memory);
         engine.counter().budget = turn.budget as i64;
         engine.counter().running = RunningBlock::NOTHING;
+        let watchpoints = watchpoints.of(memory.current());
         let run = CpuRun {
             engine,
             memory,
@@ -333,7 +334,7 @@ impl CpuRun<'_> {
         if last_page != start.page_start() {
             self.reach_page(last_page, access)?;
         }
-        self.pass_watchpoints(start, size as u64, access)
+        self.check_watchpoints(start, size as u64, access)
     }
 
     fn reach_page(&mut self, address: Addr, access: Access) -> Result<(), Fault> {

@@ -9,7 +9,7 @@ use emumassif_syscalls::{Access, Addr, Context, Fault, Memory, Stop};
 use super::blocks::{LONGEST_BLOCK, RunningBlock, TracedBlock};
 use super::run::{Cpu, CpuRun, TurnLimits};
 use super::unicorn::Engine;
-use super::watchpoints::Watchpoint;
+use super::watchpoints::{WatchHit, Watchpoints};
 use super::{Watcher, decode};
 
 /// What suspends the next call to [`Cpu::run`].
@@ -18,15 +18,15 @@ pub struct Traps {
     /// It stops when this many of the turn's instructions have run, unless the turn is then over.
     pub limit: u64,
     /// Breakpoints and watchpoints are one process's, while translations are shared by all.
-    pub heeds_breakpoints: bool,
+    pub is_debugged: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Trap {
     Limit,
     Breakpoint,
-    /// The next instruction would meet it.
-    Watchpoint(Watchpoint),
+    /// The next instruction would meet one.
+    Watchpoint(WatchHit),
 }
 
 /// The part of a block that has been counted and has not run.
@@ -77,10 +77,10 @@ impl Cpu {
         self.planner.breakpoints.remove(&address);
     }
 
-    /// This removes the watchpoints too.
-    pub fn remove_all_breakpoints(&mut self) {
+    /// Removes the breakpoints and the watchpoints.
+    pub fn remove_all_stops(&mut self) {
         self.planner.breakpoints.clear();
-        self.watchpoints.clear();
+        self.watchpoints = Watchpoints::default();
     }
 
     #[cold]
@@ -165,7 +165,7 @@ impl Cpu {
 impl CpuRun<'_> {
     #[inline]
     pub(super) fn is_at_breakpoint(&self, address: Addr) -> bool {
-        self.traps.is_some_and(|traps| traps.heeds_breakpoints) && self.planner.breakpoints.contains(&address)
+        self.traps.is_some_and(|traps| traps.is_debugged) && self.planner.breakpoints.contains(&address)
     }
 
     /// Says whether to stop before the instruction at `address`, which is in the running block.

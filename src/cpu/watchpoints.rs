@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use emumassif_syscalls::{Access, Addr, Fault, Memory, PageFault};
+use emumassif_syscalls::{Access, Addr, Fault, Memory, PageFault, SpaceId};
 
 use super::run::{Cpu, CpuRun};
 use super::traps::Trap;
@@ -23,6 +23,26 @@ pub struct Watchpoint {
     pub access: WatchedAccess,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub struct WatchHit {
+    /// It lies in the access, and in the innermost of the watchpoints that were met. gdb finds the others by it.
+    pub address: Addr,
+    pub access: WatchedAccess,
+}
+
+/// Those of one process.
+#[derive(Default)]
+pub(super) struct Watchpoints {
+    space: Option<SpaceId>,
+    all: Vec<Watchpoint>,
+}
+
+impl Watchpoints {
+    pub fn of(&self, space: SpaceId) -> &[Watchpoint] {
+        if self.space == Some(space) { &self.all } else { &[] }
+    }
+}
+
 impl Watchpoint {
     fn overlaps(&self, bytes: Range<Addr>) -> bool {
         self.start < bytes.end && bytes.start < self.start + self.length
@@ -39,13 +59,14 @@ impl Watchpoint {
 
 impl Cpu {
     pub fn set_watchpoint(&mut self, memory: &mut Memory, watchpoint: Watchpoint) {
-        self.watchpoints.push(watchpoint);
+        self.watchpoints.space = Some(memory.current());
+        self.watchpoints.all.push(watchpoint);
         memory.stale().all_pages = true;
     }
 
     pub fn remove_watchpoint(&mut self, watchpoint: Watchpoint) {
-        if let Some(index) = self.watchpoints.iter().position(|&set| set == watchpoint) {
-            self.watchpoints.remove(index);
+        if let Some(index) = self.watchpoints.all.iter().position(|&set| set == watchpoint) {
+            self.watchpoints.all.remove(index);
         }
     }
 }
@@ -58,13 +79,20 @@ impl CpuRun<'_> {
 
     /// Refuses an access that meets a watchpoint. The fault only unwinds the instruction, and the guest never sees it.
     #[inline]
-    pub(super) fn pass_watchpoints(&mut self, address: Addr, size: u64, access: Access) -> Result<(), Fault> {
+    pub(super) fn check_watchpoints(
+        &mut self,
+        address: Addr,
+        size: u64,
+        access: Access,
+    ) -> Result<(), Fault> {
         let is_met = |set: &&Watchpoint| set.is_met_by(access) && set.overlaps(address..address + size);
-        let Some(&watchpoint) = self.watchpoints.iter().find(is_met) else { return Ok(()) };
-        if !self.traps.is_some_and(|traps| traps.heeds_breakpoints) {
+        let Some(met) = self.watchpoints.iter().filter(is_met).max_by_key(|set| set.start) else {
+            return Ok(());
+        };
+        if !self.traps.is_some_and(|traps| traps.is_debugged) {
             return Ok(());
         }
-        self.trap = Some(Trap::Watchpoint(watchpoint));
+        self.trap = Some(Trap::Watchpoint(WatchHit { address: address.max(met.start), access: met.access }));
         Err(Fault::Page { address, access, cause: PageFault::Forbidden })
     }
 }

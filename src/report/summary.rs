@@ -105,7 +105,7 @@ fn headline(profile: &LiveProfile) -> String {
 /// The threads' stacks have a peak of their own, which may be all that there is to see.
 fn peak_of_stacks(profile: &LiveProfile) -> Option<String> {
     let most = profile.snapshots().iter().map(|snapshot| snapshot.totals.stacks).max()?;
-    (most > 0).then(|| format!("The stacks reach {} B", with_commas(most)))
+    (most > 0).then(|| format!("The stacks reach {} B in the snapshots", with_commas(most)))
 }
 
 /// Explains why massif.out's peak snapshot differs from the exact peak, if it does.

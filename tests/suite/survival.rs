@@ -1,6 +1,6 @@
 //! Nothing that a guest does, and no file, crashes the profiler or reaches past its walls.
 
-use crate::harness::{REPORT, Scratch, number_after};
+use crate::harness::{MEMORY_PATHS, REPORT, Scratch, number_after};
 
 #[test]
 fn a_program_that_wrecks_itself_ends_cleanly() {
@@ -27,10 +27,13 @@ fn a_fork_bomb_meets_the_limit_on_tasks() {
 
 #[test]
 fn wild_syscalls_get_errors() {
-    let line = format!("{}/scripts/wild-syscalls $EMUMASSIF 1 150", env!("CARGO_MANIFEST_DIR"));
-    let run = Scratch::with("survival").native(&line);
-    assert_eq!(run.status, 0, "{}", run.stderr);
-    assert!(number_after(&run.stdout, "Of 150 seeds,") > 30, "{}", run.stdout);
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/wild-syscalls");
+    for path in MEMORY_PATHS {
+        let run = Scratch::with("survival")
+            .shell(&format!("EMUMASSIF_MEMORY_PATH={path} {script} $EMUMASSIF 1 150"));
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        assert!(number_after(&run.stdout, "Of 150 seeds,") > 30, "{}", run.stdout);
+    }
 }
 
 #[test]

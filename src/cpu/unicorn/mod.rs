@@ -221,7 +221,7 @@ extern "C" fn on_translate(address: Addr, size: u32, access: c_int) -> bool {
     with_run(|run| {
         let grant = run.translate(address, access, || Addr(engine_accessing_instruction()));
         let remembered = grant.map(|grant| run.remember_page(address, grant));
-        run.fault = remembered.and_then(|()| run.pass_watchpoints(address, size.into(), access)).err();
+        run.fault = remembered.and_then(|()| run.check_watchpoints(address, size.into(), access)).err();
         run.fault.is_none()
     })
 }

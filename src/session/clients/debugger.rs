@@ -3,12 +3,12 @@
 //! Threads take their turns exactly as they would without it. So a step may have to wait for other threads, and a
 //! thread that gdb believes to be stopped may run, though it then passes over breakpoints.
 
-use emumassif_syscalls::{Addr, ExitStatus, Pid, Signal, SpaceId, Stop, Turn};
+use emumassif_syscalls::{Addr, ExitStatus, Pid, SigInfo, Signal, SpaceId, Stop, Turn};
 
 use super::Attendant;
-use super::signals::{SentSignal, number_for_gdb};
+use super::signals::{SentSignal, SignalChoices, number_for_gdb};
 use super::snapshots::SuspendedTurn;
-use crate::cpu::{Trap, Traps, WatchedAccess, Watchpoint};
+use crate::cpu::{Trap, Traps, WatchHit, WatchedAccess};
 use crate::live::packets::to_hex;
 use crate::session::running::run_cpu;
 
@@ -26,8 +26,7 @@ pub struct Debugger {
     ending: Option<ExitStatus>,
     /// Where glibc describes the field of a `link_map` that numbers its thread-local storage.
     pub module_id_descriptor: Option<Addr>,
-    /// It does not want to hear of these.
-    pub passed_signals: Vec<Signal>,
+    pub signals: SignalChoices,
 }
 
 /// The extensions of the protocol that the debugger has offered.
@@ -53,8 +52,8 @@ pub struct Resumption {
     pub only: Option<Vec<Pid>>,
     /// The step's instruction was the last of a turn.
     pub has_stepped: bool,
-    /// The step is our own, over an instruction that meets this. The CPU too reports a watchpoint afterwards.
-    pub watchpoint: Option<Watchpoint>,
+    /// The step is our own, over an instruction that meets a watchpoint. The CPU too reports one afterwards.
+    pub watchpoint: Option<WatchHit>,
 }
 
 impl Debugger {
@@ -64,6 +63,10 @@ impl Debugger {
 
     pub fn stop_reply(&self) -> Option<&str> {
         if let State::Halted(reply) = &self.state { Some(reply) } else { None }
+    }
+
+    pub fn fatal_signal(&self) -> Option<SigInfo> {
+        if let Some(ExitStatus::Killed(info)) = self.ending { Some(info) } else { None }
     }
 
     fn resumption(&mut self) -> Option<&mut Resumption> {
@@ -88,19 +91,19 @@ impl Debugger {
 }
 
 impl Resumption {
-    fn includes(&self, thread: Pid) -> bool {
+    pub fn includes(&self, thread: Pid) -> bool {
         self.only.as_ref().is_none_or(|threads| threads.contains(&thread))
     }
 
     /// What the stop reply says once the step is done.
     fn step_details(&self) -> String {
-        let Some(watchpoint) = self.watchpoint else { return String::new() };
-        let kind = match watchpoint.access {
+        let Some(hit) = self.watchpoint else { return String::new() };
+        let kind = match hit.access {
             WatchedAccess::Write => "watch",
             WatchedAccess::Read => "rwatch",
             WatchedAccess::Any => "awatch",
         };
-        format!("{kind}:{:x};", watchpoint.start.0)
+        format!("{kind}:{:x};", hit.address.0)
     }
 }
 
@@ -121,7 +124,7 @@ impl Attendant<'_> {
             selected: thread,
             ending: None,
             module_id_descriptor: None,
-            passed_signals: Vec::new(),
+            signals: SignalChoices::default(),
         };
         self.kernel.hold_signals_of(Some(process));
         debugger.halt(thread, Signal::TRAP, "");
@@ -129,9 +132,13 @@ impl Attendant<'_> {
     }
 
     pub(super) fn detach_debugger(&mut self) {
-        self.clients.debugger = None;
+        if let Some(debugger) = self.clients.debugger.take()
+            && self.kernel.held_signal().is_some_and(|held| !debugger.signals.lets_through(held.signal()))
+        {
+            self.kernel.drop_held_signal();
+        }
         self.kernel.hold_signals_of(None);
-        self.cpu.remove_all_breakpoints();
+        self.cpu.remove_all_stops();
     }
 
     /// The thread that the user most likely wants to see: one that is at work, or else the oldest.
@@ -142,7 +149,7 @@ impl Attendant<'_> {
     }
 
     /// Tells a debugger that waits for a stop of this one. The caller must then [`Self::serve`] it.
-    fn halt(&mut self, thread: Pid, signal: Signal, details: &str) {
+    pub(super) fn halt(&mut self, thread: Pid, signal: Signal, details: &str) {
         if let Some(debugger) = &mut self.clients.debugger
             && !debugger.is_in_control()
         {
@@ -196,7 +203,7 @@ impl Attendant<'_> {
         }
         let Some(resumption) = debugger.resumption() else { return };
         if has_executed {
-            self.cpu.remove_all_breakpoints();
+            self.cpu.remove_all_stops();
             let path = self.kernel.executable_of(process).unwrap_or_default();
             let details = format!("exec:{};", to_hex(path.as_os_str().as_encoded_bytes()));
             self.halt(threads[0], Signal::TRAP, if follows_exec { &details } else { "" });
@@ -234,26 +241,6 @@ impl Attendant<'_> {
         }
     }
 
-    /// Lets a debugger look at a thread that is about to enter a handler, and decide whether it does.
-    pub(in crate::session) fn show_signal(&mut self, signal: Signal) {
-        let (thread, process) = self.kernel.current_ids();
-        let is_wanted = |debugger: &Debugger| !debugger.passed_signals.contains(&signal);
-        if !self.clients.debugger.as_ref().is_some_and(is_wanted)
-            || !self.resumption_of(process).is_some_and(|resumed| resumed.includes(thread))
-        {
-            return self.kernel.pass_held_signal();
-        }
-        self.halt(thread, signal, "");
-        self.serve(None);
-        let sent_back =
-            self.clients.sent_signal.take_if(|sent| sent.thread == thread && sent.signal == signal);
-        if sent_back.is_some() || self.clients.debugger.is_none() {
-            self.kernel.pass_held_signal();
-        } else {
-            self.kernel.drop_held_signal();
-        }
-    }
-
     fn show_ending(&mut self, status: ExitStatus) {
         let (thread, process) = self.kernel.current_ids();
         if let Some(debugger) = &mut self.clients.debugger
@@ -284,11 +271,11 @@ impl Attendant<'_> {
             let planned_stop = self.instructions_until_stop();
             let resumption = self.resumption_of(process);
             let is_stepping = resumption.as_ref().is_some_and(|resumed| resumed.stepping == Some(thread));
-            let heeds_breakpoints =
+            let is_debugged =
                 resumption.is_some_and(|resumed| resumed.includes(thread) && resumed.watchpoint.is_none());
             let stretch = if is_stepping { 1 } else { LONGEST_STRETCH };
             let limit = planned_stop.unwrap_or(u64::MAX).min(position + stretch);
-            self.cpu.set_traps(Traps { limit, heeds_breakpoints });
+            self.cpu.set_traps(Traps { limit, is_debugged });
             let (executed, stop) = run_cpu(self.kernel, self.cpu, self.processes, budget);
             let has_stepped = is_stepping && executed > position;
             position = executed;
@@ -306,7 +293,7 @@ impl Attendant<'_> {
         }
     }
 
-    fn resumption_of(&mut self, process: Pid) -> Option<&mut Resumption> {
+    pub(super) fn resumption_of(&mut self, process: Pid) -> Option<&mut Resumption> {
         self.clients.debugger.as_mut().filter(|debugger| debugger.process == process)?.resumption()
     }
 
@@ -315,11 +302,11 @@ impl Attendant<'_> {
         let (thread, process) = self.kernel.current_ids();
         let rip = self.kernel.running().0.regs.rip;
         let turn = SuspendedTurn { space: self.kernel.current_space(), instructions: position };
-        if let Trap::Watchpoint(watchpoint) = trap
+        if let Trap::Watchpoint(hit) = trap
             && let Some(resumption) = self.resumption_of(process)
         {
             resumption.stepping = Some(thread);
-            resumption.watchpoint = Some(watchpoint);
+            resumption.watchpoint = Some(hit);
             return true;
         }
         if trap == Trap::Breakpoint {

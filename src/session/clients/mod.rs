@@ -121,6 +121,9 @@ impl Attendant<'_> {
             self.serve(None);
         }
         if let Some(sent) = self.clients.sent_signal.take() {
+            if let Some(debugger) = &mut self.clients.debugger {
+                debugger.signals.own = Some(sent);
+            }
             self.kernel.signal_for_debugger(sent.thread, sent.signal);
         }
     }

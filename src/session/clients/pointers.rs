@@ -126,7 +126,7 @@ impl Search<'_> {
             stack_pointers.filter(|(pointer, _)| mapping.contains(pointer) && *pointer - RED_ZONE <= address);
         match below.max() {
             Some((_, thread)) => format!("on thread {thread}'s stack, or in its thread-local storage"),
-            None => "in no block, stack or named variable".to_owned(),
+            None => "in no block, stack or named global; it may be thread-local".to_owned(),
         }
     }
 

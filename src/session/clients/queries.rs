@@ -1,7 +1,7 @@
 //! A debugger's questions about its process, as the GDB manual's "General Query Packets" describes them.
 
 use emumassif_syscalls::{Addr, Memory, Pid};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Attendant;
 use super::registers;
@@ -43,6 +43,10 @@ impl Attendant<'_> {
             "features" => registers::description().into(),
             "auxv" => self.kernel.auxiliary_vector_of(process)?,
             "exec-file" => self.kernel.executable_of(process)?.into_os_string().into_encoded_bytes(),
+            "siginfo" => {
+                let fatal = self.clients.debugger.as_ref()?.fatal_signal();
+                self.kernel.held_signal().or(fatal)?.as_bytes().to_vec()
+            }
             "threads" => self.thread_list(process)?.into(),
             _ => return Some(UNSUPPORTED.into()),
         };

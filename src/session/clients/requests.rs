@@ -19,7 +19,8 @@ const WRITE_WATCHPOINT: &str = "2";
 const READ_WATCHPOINT: &str = "3";
 const ACCESS_WATCHPOINT: &str = "4";
 
-const OUR_FEATURES: &str = "QStartNoAckMode+;QPassSignals+;multiprocess+;swbreak+;exec-events+;no-resumed+;vContSupported+;\
+const OUR_FEATURES: &str = "QStartNoAckMode+;QPassSignals+;QProgramSignals+;multiprocess+;swbreak+;exec-events+;\
+                            no-resumed+;vContSupported+;qXfer:siginfo:read+;\
                             qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;qXfer:threads:read+";
 
 pub fn number(hex: &str) -> Option<u64> {
@@ -68,7 +69,7 @@ impl Attendant<'_> {
         let reply = match kind {
             "?" => Some(stop_reply.to_owned()),
             "q" => return Some(self.answer_query(rest).unwrap_or(FAILED.into())),
-            "Q" if rest.starts_with("PassSignals:") => self.pass_signals(rest.split([':', ';']).skip(1)),
+            "Q" => self.choose_signals(rest),
             "H" => self.select_thread(rest),
             "T" => self.own_thread(rest).map(|_| DONE.to_owned()),
             "g" => self.kernel.context_of(thread).map(|context| to_hex(&registers::read_all(&context))),
@@ -133,9 +134,16 @@ impl Attendant<'_> {
         Some(DONE.to_owned())
     }
 
-    /// gdb's list also has signals that Linux lacks.
-    fn pass_signals<'a>(&mut self, numbers: impl Iterator<Item = &'a str>) -> Option<String> {
-        self.clients.debugger.as_mut()?.passed_signals = numbers.filter_map(signal_in).collect();
+    fn choose_signals(&mut self, request: &str) -> Option<String> {
+        let (name, numbers) = request.split_once(':').unwrap_or((request, ""));
+        // gdb's lists also have signals that Linux lacks.
+        let signals = numbers.split(';').filter_map(signal_in).collect();
+        let choices = &mut self.clients.debugger.as_mut()?.signals;
+        match name {
+            "PassSignals" => choices.unreported = signals,
+            "ProgramSignals" => choices.allowed = Some(signals),
+            _ => return Some(UNSUPPORTED.to_owned()),
+        }
         Some(DONE.to_owned())
     }
 

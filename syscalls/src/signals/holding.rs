@@ -1,7 +1,7 @@
 //! Holds a signal back before its handler is entered, so that a debugger can look at it and decide.
 
 use crate::Kernel;
-use crate::abi::{Pid, SigInfo, Signal};
+use crate::abi::{Pid, SigInfo};
 
 #[derive(Default)]
 pub(crate) struct SignalHold {
@@ -16,16 +16,16 @@ impl SignalHold {
         self.held = Some(info).filter(|_| self.process == Some(process));
         self.held.is_some()
     }
-
-    pub(crate) fn signal(&self) -> Option<Signal> {
-        self.held.map(|info| info.signal())
-    }
 }
 
 impl Kernel {
     /// From now on, a [`crate::Turn::Signal`] comes before each of this process's handlers.
     pub fn hold_signals_of(&mut self, process: Option<Pid>) {
         self.signal_hold.process = process;
+    }
+
+    pub fn held_signal(&self) -> Option<SigInfo> {
+        self.signal_hold.held
     }
 
     /// Enters the handler of the signal that is held.

@@ -135,8 +135,8 @@ impl Kernel {
             if let Some(tid) = self.pick() {
                 self.enter(tid);
                 let can_run = self.return_to_guest();
-                if let Some(signal) = self.signal_hold.signal() {
-                    return Turn::Signal(signal);
+                if let Some(info) = self.held_signal() {
+                    return Turn::Signal(info.signal());
                 }
                 if can_run {
                     if let Some(delay) = self.clock.delay() {

@@ -236,13 +236,41 @@ fn watchpoints_and_signals_stop_where_they_do_natively_and_change_no_byte() {
 }
 
 #[test]
-fn a_signal_that_gdb_keeps_back_marks_the_run() {
+fn gdb_steps_into_sends_and_keeps_back_signals_and_finds_a_watchpoint_within_another() {
     let scratch = guests("gcc -g watched.c -o watched");
+    let commands = "awatch state.name
+        ignore $bpnum 100
+        watch state.name[20]
+        continue
+        delete
+        continue
+        print $_siginfo.si_signo
+        stepi
+        print $pc == &on_signal
+        continue
+        signal 0";
+    let expected =
+        ["New value = 101", "received signal SIGUSR1", "$1 = 10\n", "$2 = 1\n", "SIGUSR1", "exited normally"];
+    assert_in_order(&gdb(&scratch, "./watched", &format!("start\n{commands}")), &expected);
     let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./watched");
-    gdb(&scratch, "./watched", "target remote | vgdb\ncontinue\nsignal 0\ndetach");
+    assert_in_order(&gdb(&scratch, "./watched", &format!("target remote | vgdb\n{commands}")), &expected);
     let run = run.finish();
-    assert!(run.stdout.contains("handled 2"), "{}", run.stdout);
-    assert!(run.stdout.contains("not reproducible: a debugger kept"), "{}", run.stdout);
+    assert_in_order(&run.stdout, &["not reproducible: a debugger kept"]);
+    assert_in_order(&run.stdout, &["handled 2"]);
+
+    for (commands, handled) in [
+        ("handle SIGUSR1 nopass\ncontinue\ndetach", "handled 2"),
+        ("continue\ndetach", "handled 3"),
+        ("handle SIGALRM stop\ncontinue\nsignal SIGUSR1\ncontinue\ncontinue", "handled 3"),
+    ] {
+        let (run, _) = start_until_stop(&scratch, "--vgdb-error=0 ./watched");
+        let output = gdb(&scratch, "./watched", &format!("target remote | vgdb\n{commands}"));
+        assert_in_order(
+            &output,
+            &[if commands.ends_with("detach") { "detached" } else { "exited normally" }],
+        );
+        assert_in_order(&run.finish().stdout, &[handled]);
+    }
 }
 
 #[test]

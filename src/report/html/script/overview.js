@@ -46,7 +46,9 @@ function drawHeadline() {
   const ofHeap = `${exactText(peak.heap, "bytes")}${overheadText(peak)}, after ${timeText(peak.time)}.`;
   const sentences = [isOfStacks ? "The heap held nothing." : ofHeap];
   if (stacks)
-    sentences.push(`The stacks reached ${exactText(stacks.bytes, "bytes")}, after ${timeText(stacks.time)}.`);
+    sentences.push(
+      `In the snapshots, the stacks reached ${exactText(stacks.bytes, "bytes")}, after ${timeText(stacks.time)}.`,
+    );
   byId("peak").textContent = sentences.join(" ");
 }
 
