@@ -238,7 +238,7 @@ fn watchpoints_and_signals_stop_where_they_do_natively_and_change_no_byte() {
 #[test]
 fn gdb_steps_into_sends_and_keeps_back_signals_and_finds_a_watchpoint_within_another() {
     let scratch = guests("gcc -g watched.c -o watched");
-    let commands = "awatch state.name
+    let commands = "awatch *(long *)&state.name[16]
         ignore $bpnum 100
         watch state.name[20]
         continue
