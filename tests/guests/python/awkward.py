@@ -50,7 +50,7 @@ def reuse_code_objects() -> None:
     addresses = []
     for number in range(6):
         source = "\n" * number + f"keep({200_000 + 10_000 * number})"
-        codes = [compile(source, f"made{number}.py", "exec") for _ in range(300)]
+        codes = [compile(source, f"made{number}.py", "exec") for _ in range(1000)]
         exec(code := max(codes, key=lambda code: id(code) in addresses))
         addresses.append(id(code))
         del code, codes

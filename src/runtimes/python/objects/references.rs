@@ -103,6 +103,10 @@ impl References<'_> {
         let live = self.heap.blocks.get(object.block);
         let mut end = live.address + live.block.requested;
         if object.is_dead {
+            // 3.10 keeps a finished frame for its function's next call, with whatever lay on its stack of values.
+            if class.kind == Kind::Frame && self.heap.census.build.minor == 10 {
+                end = self.embedded_frame(object, end).unwrap_or(end).min(end);
+            }
             return for_each_word(live.address..end, self.heap.memory, |_, pointer| self.stray(pointer));
         }
         if class.flags & HAS_MANAGED_DICT != 0 {
