@@ -57,18 +57,16 @@ fn write_patched_code_generator(unicorn: &Path, directory: &Path) -> Result<(), 
     fs::write(directory.join("patched_tcg.c"), patch::apply(original)?).map_err(|error| error.to_string())
 }
 
-fn sources_in(directory: &str, extension: &str) -> Vec<PathBuf> {
+fn c_files_in(directory: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).expect("the package has its sources");
     let mut sources = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
-    sources.retain(|path| path.extension().is_some_and(|own| own == extension));
+    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
     sources.sort();
-    for path in &sources {
-        println!("cargo::rerun-if-changed={}", path.display());
-    }
     sources
 }
 
 fn main() {
+    println!("cargo::rerun-if-changed={SOURCES}");
     // This library has `__cxa_demangle`. In GCC's, that is one small object file, which we link statically.
     let is_apple = env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple");
     println!("cargo::rustc-link-lib={}", if is_apple { "c++abi" } else { "static:-bundle=supc++" });
@@ -98,12 +96,10 @@ fn main() {
             println!("cargo::error={error}");
             return;
         }
-        engine.files(sources_in(NATIVE_SOURCES, "c")).define("IS_NATIVE", None);
+        engine.files(c_files_in(NATIVE_SOURCES)).define("IS_NATIVE", None);
     }
-    sources_in(SOURCES, "h");
-    sources_in(NATIVE_SOURCES, "h");
     engine
-        .files(sources_in(SOURCES, "c"))
+        .files(c_files_in(SOURCES))
         .includes(headers.map(|directory| source.join(directory)))
         .includes([build.join("x86_64-softmmu"), build])
         .include(generated)

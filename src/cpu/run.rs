@@ -82,6 +82,7 @@ impl Cpu {
         turn: TurnLimits,
         watcher: &mut dyn Watcher,
     ) -> (u64, Stop) {
+        memory.trim();
         self.window.before_turn(&mut self.engine, memory);
         if let Some(traps) = self.traps.take() {
             return self.run_to_trap((context, memory), turn, watcher, traps);

@@ -42,21 +42,21 @@ impl WindowKeeper {
 
     /// Call this before each turn of the current space.
     pub fn before_turn(&mut self, engine: &mut Engine, memory: &mut Memory) {
-        memory.trim();
         let space = memory.current();
         let owner = memory.window_owner();
         let takes_it = match self.policy {
             Policy::Never => false,
             Policy::Always => true,
-            Policy::Earned if self.rival == Some(space) => {
-                owner.is_none() || self.lead > memory.window_cost() * INSTRUCTIONS_PER_PAGE
-            }
-            Policy::Earned => owner.is_none(),
+            Policy::Earned => owner.is_none() || self.is_earned(memory),
         };
         if takes_it && owner != Some(space) {
             engine.take_window(memory);
             self.lead = 0;
         }
+    }
+
+    fn is_earned(&self, memory: &Memory) -> bool {
+        self.rival == Some(memory.current()) && self.lead > memory.window_cost() * INSTRUCTIONS_PER_PAGE
     }
 
     pub fn after_turn(&mut self, executed: u64, memory: &Memory) {

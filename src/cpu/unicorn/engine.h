@@ -162,6 +162,11 @@ static inline uint32_t as_running(uint64_t address, int instructions)
     return (uint16_t)address | instructions << RUNNING_INSTRUCTIONS_SHIFT;
 }
 
+static inline bool is_guest_access(const TCGOp *op)
+{
+    return op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64;
+}
+
 /* The last argument of a guest access has this bit if it goes through the window, and from the next bit up its block's
    `running`. The engine reads only the bits below. */
 #define THROUGH_WINDOW (1ull << 32)

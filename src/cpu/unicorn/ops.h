@@ -119,11 +119,6 @@ static inline int output_count(TCGContext *s, const TCGOp *op)
     return op->opc == INDEX_op_call ? TCGOP_CALLO(op) : s->tcg_op_defs[op->opc].nb_oargs;
 }
 
-static inline bool is_guest_access(const TCGOp *op)
-{
-    return op->opc >= INDEX_op_qemu_ld_i32 && op->opc <= INDEX_op_qemu_st_i64;
-}
-
 static inline bool uses_window(const TCGOp *access)
 {
     return access->args[GUEST_ACCESS_MEMOP] & THROUGH_WINDOW;

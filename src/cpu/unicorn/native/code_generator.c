@@ -219,14 +219,9 @@ static struct access {
     struct access *next;
 } *accesses;
 
-static bool is_access(TCGOpcode opcode)
-{
-    return opcode >= INDEX_op_qemu_ld_i32 && opcode <= INDEX_op_qemu_st_i64;
-}
-
 static void free_scratch_registers(TCGContext *s, const TCGOp *op, TCGRegSet inputs)
 {
-    if (!is_access(op->opc))
+    if (!is_guest_access(op))
         return;
     tcg_reg_free(s, SCRATCH, inputs);
     if (!(op->args[2] & THROUGH_WINDOW))
@@ -336,7 +331,7 @@ static void emit_op(TCGContext *s, const TCGOp *op, const TCGArg *args, const in
         emit_guard(s, args[1], (const struct window_guard *)op->args[3]);
     else if (op->opc == INDEX_op_goto_ptr)
         emit_jump_lookup(s, args[0]);
-    else if (is_access(op->opc))
+    else if (is_guest_access(op))
         emit_access(s, op->opc, args[0], args[1], args[2]);
     else if (op->opc == INDEX_op_exit_tb && args[0] == ESCAPE_MARK)
         emit_exit(s, op);
