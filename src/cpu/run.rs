@@ -22,6 +22,8 @@ pub struct Cpu {
     window: WindowKeeper,
     /// The source of the numbers that `rdrand` and `rdseed` give.
     random: RandomSource,
+    /// The last reading of the time-stamp counter. A clock that follows the host's may go slower than instructions do.
+    ticks: u64,
     warning: Option<&'static str>,
     /// These are for the next run only.
     pub(super) traps: Option<Traps>,
@@ -53,6 +55,7 @@ impl Cpu {
             watchpoints: Watchpoints::default(),
             window,
             random,
+            ticks: 0,
             warning: None,
             traps: None,
             suspended: None,
@@ -63,6 +66,10 @@ impl Cpu {
     pub fn watch(&mut self, memory: &mut Memory, address: Addr) {
         self.planner.watched.insert(address);
         self.engine.forget_code_at(memory, address);
+    }
+
+    pub fn let_time_go_back(&mut self) {
+        self.ticks = 0;
     }
 
     pub fn has_given_real_bytes(&self) -> bool {
@@ -104,7 +111,7 @@ impl Cpu {
         turn: TurnLimits,
         watcher: &'a mut dyn Watcher,
     ) -> (CpuRun<'a>, &'a ArenaStart) {
-        let Self { engine, arena, planner, watchpoints, random, warning, .. } = self;
+        let Self { engine, arena, planner, watchpoints, random, ticks, warning, .. } = self;
         if memory.may_race_with_host() && !planner.races_with_host {
             planner.races_with_host = true;
             engine.keep_accesses_in_order();
@@ -120,6 +127,7 @@ impl Cpu {
             planner,
             watchpoints,
             random,
+            ticks,
             warning,
             turn,
             may_have_switched: true,
@@ -142,6 +150,7 @@ pub struct CpuRun<'a> {
     pub planner: &'a mut Planner,
     pub(super) watchpoints: &'a [Watchpoint],
     pub random: &'a mut RandomSource,
+    pub ticks: &'a mut u64,
     pub warning: &'a mut Option<&'static str>,
     pub turn: TurnLimits,
     /// The last block loaded the stack pointer, or the kernel may have.

@@ -22,7 +22,7 @@ const BUFFER_BYTES: usize = 1 << 16;
 /// Our own copies of the descriptors that outputs name, since the guest may close the originals.
 static STREAMS: OnceLock<Vec<(PathBuf, File)>> = OnceLock::new();
 
-fn cannot_write(path: &Path, error: &io::Error) -> String {
+pub fn cannot_write(path: &Path, error: &io::Error) -> String {
     let cure = match error.kind() {
         io::ErrorKind::NotFound => "create its directory",
         io::ErrorKind::TimedOut => "start the reader first, or choose another place",

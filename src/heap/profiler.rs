@@ -41,6 +41,8 @@ pub struct ProfilerSettings {
     pub runtimes: Vec<KnownRuntime>,
     /// `--alignment`.
     pub alignment: u64,
+    /// The heap is kept as for a scan even if no analysis makes one, so that a replay can.
+    pub prepares_for_scans: bool,
     /// `--realloc-zero-bytes-frees`.
     pub zero_size_realloc_frees: bool,
     pub run_libc_freeres: bool,
@@ -93,7 +95,11 @@ impl Profiler {
                 settings.trimming.clone(),
                 account.analyses.count(),
             ),
-            owners: BlockOwners::new(program, &settings, account.wants(Interests::SCANS)),
+            owners: BlockOwners::new(
+                program,
+                &settings,
+                settings.prepares_for_scans || account.wants(Interests::SCANS),
+            ),
             helpers: Helpers::default(),
             side_calls: SideCalls::default(),
             cleanups,
@@ -440,7 +446,7 @@ impl Profiler {
         if self.process.has_interpreter() {
             self.process.pools.turn_ended(scene.thread.id, scene.thread.pointer, regs);
         }
-        if self.account.wants(Interests::SCANS)
+        if self.owners.replacement.is_prepared_for_scans()
             && let Some(resting) = self.owners.resting.get_mut(&scene.thread.id)
         {
             *resting = ThreadRoots::new(scene.thread, regs, Pause::Anywhere);

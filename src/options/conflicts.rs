@@ -82,6 +82,11 @@ const CONFLICTS: &[Conflict] = &[
         those: &[("--sysroot", |o| o.sysroot.is_some()), ("--tests", |o| o.tests.is_some())],
         reason: "the image has all the files and programs",
     },
+    Conflict {
+        these: &[("--record", |o| o.tape.record.is_some())],
+        those: &[SEEDS, ("--tests", |o| o.tests.is_some()), ("--replay", |o| o.tape.replay.is_some())],
+        reason: "it keeps one real run",
+    },
     Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
     Conflict {
         these: &[("--stop-after", |o| o.live.stop_after.is_some())],

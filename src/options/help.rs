@@ -5,7 +5,7 @@ use super::table::{MASSIF, Spec, all_specs};
 const PURPOSE: &str = "Says what holds the memory of an x86-64 Linux program, and writes Massif's profile";
 
 /// Each question, and the names of the options that answer it.
-const QUESTIONS: [(&str, &str); 8] = [
+const QUESTIONS: [(&str, &str); 9] = [
     (
         "What holds the peak? With no option, the summary says",
         "--massif-out-file --html-out-file --json-out-file --separate-threads",
@@ -19,6 +19,7 @@ const QUESTIONS: [(&str, &str); 8] = [
         "Why does my server grow? Ask it with `emumassif-report snapshot`, or attach gdb",
         "--vgdb --vgdb-prefix --vgdb-error --stop-after --stop-in",
     ),
+    ("How do I ask again, without running the program again?", "--record --replay"),
     ("Why is RSS higher than the heap?", "--explain-resident --pages-as-heap --stacks --memory-limit"),
     (
         "What do all the processes hold?",

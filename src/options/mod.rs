@@ -8,6 +8,7 @@ mod pattern;
 mod seeds;
 mod sources;
 mod table;
+mod tape;
 mod unheeded;
 mod values;
 
@@ -21,6 +22,7 @@ pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
 use seeds::SweepOptions;
+use tape::TapeOptions;
 pub use values::size;
 
 use crate::analyses::leaks::{LeakLevel, Suppressions};
@@ -43,10 +45,12 @@ pub enum Verbosity {
 }
 
 pub struct Options {
-    /// Under `--image` it may be empty, until the session has read the image's.
+    /// Under `--image` and `--replay` it may be empty, until the session has read theirs.
     pub command: Vec<OsString>,
     /// The words of the command line that come before the program.
     pub words: Vec<OsString>,
+    /// Every option that has been applied, from whichever source.
+    given: Vec<String>,
     /// Massif's own options as they were given, for the profile's `desc:` line.
     pub described: Vec<String>,
     /// These are said as soon as there is a log.
@@ -80,6 +84,7 @@ pub struct Options {
     pub variables: Vec<(String, Option<String>)>,
     seed: Option<u64>,
     pub sweep: SweepOptions,
+    pub tape: TapeOptions,
     pub streams_are_pipes: bool,
     pub cpus: u32,
     pub cpu_level: Option<CpuLevel>,
@@ -125,6 +130,7 @@ impl Options {
         Ok(Self {
             command: Vec::new(),
             words: Vec::new(),
+            given: Vec::new(),
             described: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
@@ -151,6 +157,7 @@ impl Options {
             variables: Vec::new(),
             seed: None,
             sweep: SweepOptions::new(),
+            tape: TapeOptions::default(),
             streams_are_pipes: false,
             cpus: guest.cpus,
             cpu_level: None,
@@ -254,13 +261,29 @@ impl Options {
     /// The log and the first process's files, in a run with this label.
     pub fn first_files(&self, label: &str) -> Vec<PathBuf> {
         let mut names_counted = 0;
-        let patterns = self.log_file.iter().chain(self.outputs());
+        let patterns = self.log_file.iter().chain(self.outputs()).chain(&self.tape.record);
         patterns.map(|pattern| pattern.expand(label, self.program(), &mut names_counted)).collect()
     }
 
-    /// Settles the options that depend on each other, once all have been given.
+    /// Call this once all have been given.
+    fn complete(&mut self) -> Result<(), String> {
+        self.reconcile();
+        self.refuse_conflicts()?;
+        self.prepare_leak_check()
+    }
+
+    /// Resident memory is the program's own only if its own allocator runs.
+    fn settle_policy(&mut self) {
+        let needs_real_allocator = self.analyses.explains_resident || self.memory_limit.is_some();
+        if needs_real_allocator && self.allocators.policy == Policy::Auto {
+            self.allocators.policy = Policy::Observe;
+        }
+    }
+
+    /// Settles the options that depend on each other.
     fn reconcile(&mut self) {
-        if self.is_hermetic {
+        self.tape.serves_children = self.tape.is_on() && self.may_follow_children();
+        if self.is_hermetic || self.tape.is_on() {
             self.described.retain(|option| !Self::names_a_file(option));
         }
         let settings = &mut self.profile;
@@ -270,11 +293,7 @@ impl Options {
         if matches!(settings.measure, Measure::MappedPages | Measure::ResidentPages) {
             settings.admin_bytes = 0;
         }
-        // Resident memory is the program's own only if its own allocator runs.
-        let needs_real_allocator = self.analyses.explains_resident || self.memory_limit.is_some();
-        if needs_real_allocator && self.allocators.policy == Policy::Auto {
-            self.allocators.policy = Policy::Observe;
-        }
+        self.settle_policy();
         if self.image.is_none() && self.sysroot.is_none() {
             self.sysroot = std::env::var_os("EMUMASSIF_SYSROOT").map(PathBuf::from);
         }
@@ -331,14 +350,21 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
         }
     }
     options.command = arguments.collect();
+    if options.tape.replay.is_some() {
+        // The session completes them with the recording's.
+        return match options.command.first() {
+            None => Ok(Request::Profile(Box::new(options))),
+            Some(program) => {
+                Err(format!("--replay runs the program that was recorded; drop {}", program.display()))
+            }
+        };
+    }
     if options.image.is_none() && !options.volumes.is_empty() {
         return Err("--volume needs --image; without one, the program sees all your files".to_owned());
     }
     if options.command.is_empty() && options.image.is_none() {
         return Err("no program given; usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]".to_owned());
     }
-    options.reconcile();
-    options.refuse_conflicts()?;
-    options.prepare_leak_check()?;
+    options.complete()?;
     Ok(Request::Profile(Box::new(options)))
 }

@@ -110,6 +110,9 @@ const GENERAL: &[Spec] = specs! { |o, value|
     "--html-out-file=PATTERN" "also write a page to explore in a browser" => o.html_file = Some(Pattern::new(value)?);
     "--tests=DIRECTORY" "run cargo test, cargo nextest, go test, pytest or ctest, and profile each test there, for a gate" =>
         o.tests = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name a directory")?.into());
+    "--record=PATTERN" "keep all that the run takes from the outside, for --replay" => o.tape.record = Some(Pattern::new(value)?);
+    "--replay=FILE" "run a recording again, touching nothing, with any analysis added; it takes no program" =>
+        o.tape.replay = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name a recording")?.into());
     "--scope=GLOB" "measure the peak below each function whose whole name matches; repeatable" =>
         o.scopes.push(super::values::function_glob(value)?);
     "--leak-check=no|summary|full|yes" "say at exit what is lost; full and yes add its call stacks [no]" => o.analyses.leaks.level = choice(
@@ -221,5 +224,6 @@ pub(super) fn apply(options: &mut Options, argument: &str) -> Result<(), String>
     if MASSIF.iter().chain(BEYOND_MASSIF).any(|spec| spec.name() == name) {
         options.described.push(unprefixed.clone());
     }
+    options.given.push(unprefixed);
     applied.map_err(|reason| format!("bad option {argument}: {reason}"))
 }

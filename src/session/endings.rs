@@ -1,6 +1,6 @@
 //! The end of a process, a deadlock, and the end of the run.
 
-use emumassif_syscalls::{Addr, ExitStatus, Kernel, Pid, SigInfo, Signal};
+use emumassif_syscalls::{Addr, ExitStatus, Kernel, Pid, SigInfo, Signal, tape};
 
 use super::RunOutcome;
 use super::events::acting_thread;
@@ -108,6 +108,10 @@ impl Endings<'_> {
 
     /// Lets a profiled process go. If its profile is its own, writes its files and says what they hold.
     fn finish_process(&mut self, space: &SpaceRecord, profile: &ProfileRecord, status: ExitStatus) {
+        if profile.is_muted {
+            self.change_exit_code(space, None);
+            return self.kernel.finish_exit();
+        }
         let records = self.records;
         let has_own_profile = records.whole_tree().is_none();
         let is_silent = space.is_forked && records.options.child_silent_after_fork;
@@ -128,9 +132,9 @@ impl Endings<'_> {
                 .then(|| "the process has freed what was no live block".to_owned()),
         };
         let error_status = self.error_status(status, cause);
-        if let Some((code, _)) = error_status {
-            self.kernel.change_exit_code(code);
-        }
+        let code = self.change_exit_code(space, error_status.as_ref().map(|&(code, _)| code));
+        let error_status = error_status.filter(|_| code.is_some());
+        let profiler = &self.processes.profilers[&space.id];
         // This comes first, so that reading debug information finds room where the program's memory was.
         self.kernel.finish_exit();
 
@@ -149,6 +153,12 @@ impl Endings<'_> {
         records.log.speak_for_run();
     }
 
+    /// Returns the code that the process gets. A child's is seen by its parent, so in a replay it is the recorded one.
+    fn change_exit_code(&mut self, space: &SpaceRecord, wanted: Option<u8>) -> Option<u8> {
+        let code = if space.owner.number == 0 { wanted } else { tape::ask("exit code", || wanted) };
+        code.inspect(|&code| self.kernel.change_exit_code(code))
+    }
+
     fn write_profile<'p>(
         &self,
         profile: &'p ProfileRecord,
@@ -158,7 +168,8 @@ impl Endings<'_> {
         let finished = FinishedProfile::write(self.records, profile, status, is_silent, || {
             self.warn_of_objects();
             // What holds for the whole run is known once no other profiled process is left.
-            let is_last = self.processes.profilers.len() <= 1;
+            let is_last =
+                self.records.profiles.borrow().values().filter(|other| !other.is_muted).count() <= 1;
             if is_last { self.final_warnings(profile.books().profile.peak().totals.heap) } else { Vec::new() }
         });
         // Names are read as the files are written, so only now is all known that is wrong with them.
@@ -208,6 +219,9 @@ impl Endings<'_> {
         {
             return;
         }
+        if tape::state() == tape::State::Stopped {
+            return self.say_where();
+        }
         let address = Addr(info.fields[0]);
         let cause = match (signal, info.code) {
             (Signal::SEGV, SigInfo::SEGV_MAPERR) => format!(": nothing is mapped at {address}"),
@@ -220,6 +234,15 @@ impl Endings<'_> {
             signal.number()
         ));
         self.print_backtrace();
+    }
+
+    pub(super) fn say_where(&mut self) {
+        if self.kernel.has_current_thread() {
+            let (thread, _) = self.kernel.current_ids();
+            let label = self.records.space(self.kernel.current_space()).owner.label.clone();
+            self.records.log.always(&format!("Thread {thread} of process {label} was then:"));
+            self.print_backtrace();
+        }
     }
 
     fn print_backtrace(&mut self) {
@@ -271,7 +294,7 @@ impl Endings<'_> {
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
         let causes = [self.kernel.outside_influence(), real_inputs(self.kernel).explanation()];
-        for cause in causes.into_iter().flatten() {
+        for cause in causes.into_iter().flatten().filter(|_| !records.options.tape.is_on()) {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
         self.report.has_failed |= self.records.log.has_failed();

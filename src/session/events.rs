@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, PageChange, Pid, SpaceId};
+use emumassif_syscalls::{Addr, Backing, Event, Kernel, MappedFile, OwnFiles, PageChange, Pid, SpaceId};
 
 use super::processes::Processes;
 use super::records::Records;
@@ -132,10 +132,12 @@ impl Events<'_> {
         if self.processes.programs_seen.contains(&program) {
             return;
         }
-        for pattern in self.records.options.outputs().filter(|pattern| pattern.names_program()) {
+        let patterns = self.records.options.outputs().filter(|pattern| pattern.names_program());
+        let files = patterns.map(|pattern| {
             let (directory, is_output) = pattern.directory_and_names(&program);
-            self.kernel.hide_new_file(&directory, is_output);
-        }
+            OwnFiles { directory, matches: Rc::new(is_output) }
+        });
+        self.kernel.hide_new_files(&Vec::from_iter(files));
         self.processes.programs_seen.insert(program);
     }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use emumassif_syscalls::container::Container;
 use emumassif_syscalls::hermetic::{self, Hermetic};
 use emumassif_syscalls::{Config, Kernel, OwnFiles, Sysroot};
 
@@ -22,6 +23,37 @@ pub struct Guest {
     pub kernel: Kernel,
     pub debug_places: DebugPlaces,
     pub temporary_directory: Option<PrivateDirectory>,
+}
+
+/// What the first process starts with, and where. A recording keeps it.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Launch {
+    program: Vec<u8>,
+    arguments: Vec<Vec<u8>>,
+    environment: Vec<Vec<u8>>,
+    hermetic: Option<Hermetic>,
+    sysroot: Option<Sysroot>,
+    container: Option<Rc<Container>>,
+    #[serde(skip)]
+    temporary_directory: Option<PrivateDirectory>,
+}
+
+impl Launch {
+    pub fn start(self, options: &Options) -> Result<Guest, SetupError> {
+        let Self { program, arguments, environment, hermetic, sysroot, container, temporary_directory } =
+            self;
+        let debug_places = DebugPlaces {
+            sysroot: sysroot.clone(),
+            container: container.clone(),
+            directories: options.debug_directories.clone(),
+        };
+        let config = Config { hermetic, sysroot, container, ..config(options) };
+        Ok(Guest {
+            kernel: Kernel::start(config, &program, arguments, environment)?,
+            debug_places,
+            temporary_directory,
+        })
+    }
 }
 
 /// Also gives the options the image's command, if they have none.
@@ -45,20 +77,21 @@ pub fn open_image(options: &mut Options) -> Result<Option<Image>, SetupError> {
     Ok(Some(image))
 }
 
-pub fn start_in_image(options: &Options, image: Image) -> Result<Guest, SetupError> {
+pub fn launch_in_image(options: &Options, image: Image) -> Result<Launch, SetupError> {
     let variables = with_users_variables(image.environment.clone(), options);
     let (container, directory) = image.into_container(options.volumes.clone()).map_err(SetupError::Other)?;
-    let container = Some(Rc::new(container));
-    let hermetic = options.is_hermetic.then(Hermetic::default);
-    let kernel = Kernel::start(
-        Config { hermetic, container: container.clone(), ..config(options) },
-        options.program(),
-        options.command.iter().cloned().map(OsString::into_vec).collect(),
-        variables.into_iter().map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'=')).collect(),
-    )?;
-    let debug_places =
-        DebugPlaces { sysroot: None, container, directories: options.debug_directories.clone() };
-    Ok(Guest { kernel, debug_places, temporary_directory: Some(directory) })
+    Ok(Launch {
+        program: options.program().to_vec(),
+        arguments: options.command.iter().cloned().map(OsString::into_vec).collect(),
+        environment: variables
+            .into_iter()
+            .map(|(name, value)| [name.into_vec(), value.into_vec()].join(&b'='))
+            .collect(),
+        hermetic: options.is_hermetic.then(Hermetic::default),
+        sysroot: None,
+        container: Some(Rc::new(container)),
+        temporary_directory: Some(directory),
+    })
 }
 
 fn sysroot(options: &Options) -> Result<Option<Sysroot>, SetupError> {
@@ -98,7 +131,7 @@ fn isolate(options: &Options, sysroot: Option<&Sysroot>) -> Result<Isolation, Se
     Ok(Isolation { hermetic, directory, program })
 }
 
-pub fn start_on_host(options: &Options) -> Result<Guest, SetupError> {
+pub fn launch_on_host(options: &Options) -> Result<Launch, SetupError> {
     let sysroot = sysroot(options)?;
     let mut hermetic = None;
     let mut temporary = None;
@@ -125,14 +158,13 @@ pub fn start_on_host(options: &Options) -> Result<Guest, SetupError> {
         .into_iter()
         .map(|(name, value)| [name.into_vec(), for_guest(value)].join(&b'='))
         .collect();
-    let config = Config { hermetic, sysroot: sysroot.clone(), ..config(options) };
-    Ok(Guest {
-        kernel: Kernel::start(config, &name, arguments, environment)?,
-        debug_places: DebugPlaces {
-            sysroot,
-            container: None,
-            directories: options.debug_directories.clone(),
-        },
+    Ok(Launch {
+        program: name,
+        arguments,
+        environment,
+        hermetic,
+        sysroot,
+        container: None,
         temporary_directory: temporary,
     })
 }
@@ -229,7 +261,7 @@ fn with_users_variables(
 /// The files that the guest's listings must not show, or a save would change its run.
 fn own_files(options: &Options) -> Vec<OwnFiles> {
     let mut own_files = Vec::new();
-    for pattern in options.outputs().chain(&options.log_file) {
+    for pattern in options.outputs().chain(&options.log_file).chain(&options.tape.record) {
         let (directory, is_output) = pattern.directory_and_names(options.program());
         let matches = Rc::new(move |name: &[u8]| {
             is_output(name) || name.starts_with(leftovers::FILE_PREFIX.as_bytes())

@@ -82,7 +82,7 @@ fn save_what_is_whole(records: &Records) -> Vec<String> {
     }
     let are_frames_whole = records.frames.try_borrow().is_ok();
     let mut lines = Vec::new();
-    for profile in profiles.values() {
+    for profile in profiles.values().filter(|profile| !profile.is_muted) {
         if !are_frames_whole || profile.account.books.try_borrow().is_err() {
             lines.push(INTERRUPTED.to_owned());
             lines.extend(saves.files_of(profile.id).map(|path| format!("Its last save: {}", path.display())));

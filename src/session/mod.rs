@@ -21,6 +21,7 @@ mod space;
 mod suites;
 mod summary;
 mod sweep;
+mod taping;
 mod test_marks;
 mod warnings;
 
@@ -36,7 +37,7 @@ use crate::symbols::Objects;
 use clients::{Attendant, Clients};
 use endings::Endings;
 use events::Events;
-use guest::Guest;
+use guest::{Guest, Launch};
 pub use last_resort::Allocator;
 use log::Log;
 use processes::Processes;
@@ -44,6 +45,7 @@ use progress::ProgressLine;
 use records::Records;
 pub use suites::launch_if_asked;
 use sweep::staging::RunReport;
+use taping::{NewRecording, Tape};
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
@@ -75,6 +77,7 @@ struct Session {
     progress: Option<ProgressLine>,
     clients: Clients,
     report: RunReport,
+    tape: Option<Tape>,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
     /// A hermetic run and one in an image have one, which is removed when the run ends.
@@ -82,6 +85,12 @@ struct Session {
 }
 
 pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
+    let mut replay = None;
+    if let Some(path) = options.tape.replay.clone() {
+        let (whole_options, launch, tape) = taping::open_replay(&path, options).map_err(SetupError::Other)?;
+        options = whole_options;
+        replay = Some((launch, tape));
+    }
     let image = guest::open_image(&mut options)?;
     if let Some(seeds) = options.sweep.seeds.clone() {
         return sweep::run(&options, seeds);
@@ -99,13 +108,15 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     if !staged::is_active() {
         output::prepare(&options.first_files(&host_pid)).map_err(SetupError::Other)?;
     }
-    let guest = match image {
-        Some(image) => guest::start_in_image(&options, image)?,
-        None => guest::start_on_host(&options)?,
+    let (guest, tape) = match (replay, image) {
+        (Some((launch, tape)), _) => (launch.start(&options)?, Some(tape)),
+        (None, Some(image)) => start_real_run(guest::launch_in_image(&options, image)?, &options)?,
+        (None, None) => start_real_run(guest::launch_on_host(&options)?, &options)?,
     };
     let log = inherited_log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?;
     if let (Some(sysroot), Ok(here)) = (&guest.debug_places.sysroot, std::env::current_dir())
         && sysroot.owns(&here)
+        && options.tape.replay.is_none()
     {
         log.warn(
             "the working directory is one of the system's, so the program sees the sysroot's files there",
@@ -114,13 +125,21 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
     let records = Box::leak(Box::new(Records::new(options, log)));
-    let mut session = Session::new(guest, records)?;
+    let mut session = Session::new(guest, tape, records)?;
     let _guard = last_resort::Guard::new(session.records, session.kernel.memory());
     Ok(session.run())
 }
 
+fn start_real_run(launch: Launch, options: &Options) -> Result<(Guest, Option<Tape>), SetupError> {
+    let Some(pattern) = &options.tape.record else { return Ok((launch.start(options)?, None)) };
+    let path = pattern.expand(&options.run_label(), options.program(), &mut 0);
+    let (recording, launch) = NewRecording::begin(path, options, launch).map_err(SetupError::Other)?;
+    let guest = launch.start(options)?;
+    Ok((guest, Some(recording.put_in_place().map_err(SetupError::Other)?)))
+}
+
 impl Session {
-    fn new(guest: Guest, records: &'static Records) -> Result<Self, SetupError> {
+    fn new(guest: Guest, tape: Option<Tape>, records: &'static Records) -> Result<Self, SetupError> {
         let Guest { mut kernel, debug_places, temporary_directory } = guest;
         let options = &records.options;
         let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
@@ -140,6 +159,7 @@ impl Session {
             progress: ProgressLine::new(options),
             clients: Clients::new(records).map_err(SetupError::Other)?,
             report: RunReport::default(),
+            tape,
             panics_after: panics_after.unwrap_or(u64::MAX),
             temporary_directory,
         })
@@ -166,6 +186,9 @@ impl Session {
             let now = Instant::now();
             self.records.save_if_due(&mut self.kernel, now);
             self.attendant().answer_clients(now);
+            if let Some(tape) = &mut self.tape {
+                tape.attend(&mut self.kernel, &self.records.log, self.clients.has_killed_replay);
+            }
             let next_save = self.records.saves.borrow().due;
             let turn = self.kernel.next_turn(Some(next_save));
             self.events().handle();
@@ -178,7 +201,16 @@ impl Session {
                 Turn::Deadlock { has_handlers } => self.endings().on_deadlock(has_handlers),
                 Turn::Finished(status) => {
                     self.events().handle();
-                    return self.endings().on_finished(status);
+                    let outcome = self.endings().on_finished(status);
+                    return match &self.tape {
+                        Some(tape) => tape.finish(outcome, &self.records.log),
+                        None => outcome,
+                    };
+                }
+                Turn::Departed => {
+                    self.tape.iter().for_each(|tape| tape.explain_departure(&self.records.log));
+                    self.endings().say_where();
+                    return RunOutcome::Failed;
                 }
             }
         }

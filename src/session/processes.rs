@@ -56,6 +56,7 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         allocators: options.allocators.clone(),
         runtimes: options.runtimes.known(),
         alignment: options.alignment,
+        prepares_for_scans: options.tape.is_on(),
         zero_size_realloc_frees: options.zero_size_realloc_frees,
         run_libc_freeres: options.run_libc_freeres,
         run_cxx_freeres: options.run_cxx_freeres,
@@ -118,17 +119,21 @@ impl Processes {
         now: u64,
     ) -> bool {
         let mut space = SpaceRecord::new(id, self.identify(pid, program));
-        let is_profiled = previous
-            .is_none_or(|previous| self.profilers.contains_key(&previous) && self.follows(&space.owner));
+        let is_wanted =
+            previous.is_none_or(|previous| self.is_wanted(previous) && self.follows(&space.owner));
+        let is_profiled = is_wanted || previous.is_some_and(|previous| self.serves(previous, &space.owner));
         if let Some(previous) =
-            previous.filter(|_| is_profiled && space.owner.number == 0 && self.records.whole_tree().is_none())
+            previous.filter(|_| is_wanted && space.owner.number == 0 && self.records.whole_tree().is_none())
         {
             self.note_discarded(&self.records.profile(ProfileId(previous)));
         }
         if is_profiled {
             let owner = &space.owner;
-            self.records.log.detail(&format!("Profiling process {}: {}", owner.label, owner.command()));
-            let profile = self.records.whole_tree().unwrap_or_else(|| self.begin_profile(&space, now));
+            if is_wanted {
+                self.records.log.detail(&format!("Profiling process {}: {}", owner.label, owner.command()));
+            }
+            let profile =
+                self.records.whole_tree().unwrap_or_else(|| self.begin_profile(&space, !is_wanted, now));
             let account = self.records.profile(profile).account.clone();
             let profiler = Profiler::new(self.settings.clone(), account, id, &owner.program);
             space.profile = Some(profile);
@@ -138,6 +143,26 @@ impl Processes {
         is_profiled
     }
 
+    /// Whether the user gets a profile of this space.
+    fn is_wanted(&self, id: SpaceId) -> bool {
+        let profile = self.records.spaces.borrow().get(&id).and_then(|space| space.profile);
+        profile.is_some_and(|profile| !self.records.profile(profile).is_muted)
+    }
+
+    /// Whether a program gets its blocks from us on a tape, even if its profile is not wanted.
+    fn serves(&self, previous: SpaceId, next: &Identity) -> bool {
+        self.records.options.tape.serves_children
+            && self.profilers.contains_key(&previous)
+            && !self.is_skipped(next)
+    }
+
+    fn is_skipped(&self, next: &Identity) -> bool {
+        let options = &self.records.options;
+        let mut arguments = next.program.arguments.iter().skip(1);
+        any_matches(&options.skipped_children, &next.program.path)
+            || arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument))
+    }
+
     fn note_discarded(&mut self, profile: &ProfileRecord) {
         let peak = profile.books().profile.peak().totals.heap;
         if self.discarded.as_ref().is_none_or(|&(_, largest)| peak > largest) {
@@ -145,14 +170,16 @@ impl Processes {
         }
     }
 
-    fn begin_profile(&self, space: &SpaceRecord, now: u64) -> ProfileId {
+    fn begin_profile(&self, space: &SpaceRecord, is_muted: bool, now: u64) -> ProfileId {
         let options = &self.records.options;
         let books =
             Books::new(options.profile.clone(), options.profiles_whole_tree.then(ProcessShares::default));
+        let analyses = if is_muted { Vec::new() } else { options.analyses.start(&options.profile) };
         self.records.add_profile(ProfileRecord {
             id: ProfileId(space.id),
             owner: space.owner.clone(),
-            account: Rc::new(Account::new(books, options.analyses.start(&options.profile))),
+            account: Rc::new(Account::new(books, analyses)),
+            is_muted,
             names_counted: Cell::new(self.records.log.names_counted()),
             objects: Vec::new(),
             instructions: 0,
@@ -171,9 +198,7 @@ impl Processes {
         let options = &self.records.options;
         // A wrapper script that ends in `exec` would otherwise leave no profile.
         let is_first = next.number == 0;
-        let mut arguments = next.program.arguments.iter().skip(1);
-        let is_skipped = any_matches(&options.skipped_children, &next.program.path)
-            || arguments.any(|argument| any_matches(&options.skipped_children_by_argument, argument));
+        let is_skipped = self.is_skipped(next);
         let follows = options.trace_children.unwrap_or(is_first) && !is_skipped;
         if is_first && !follows && !options.profiles_whole_tree {
             self.first_exec_was_untraced = true;

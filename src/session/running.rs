@@ -1,6 +1,6 @@
 //! One thread's turn on the CPU. What the CPU sees goes to the profiler, and the profiler's duties are done.
 
-use emumassif_syscalls::{Addr, Fault, Kernel, Memory, Registers, SpaceId, Stop};
+use emumassif_syscalls::{Addr, Fault, Kernel, Memory, Registers, SpaceId, Stop, tape};
 
 use super::events::acting_thread;
 use super::processes::Processes;
@@ -41,6 +41,7 @@ impl Session {
         if let (Some(mark), Some(suite), Some(temporary)) =
             (mark, &self.records.options.analyses.suite, &self.temporary_directory)
         {
+            self.cpu.let_time_go_back();
             test_marks::heed(
                 &mark,
                 suite,
@@ -55,12 +56,12 @@ impl Session {
         let records = self.records;
         let mut space = records.space_mut(id);
         space.instructions += executed;
-        if space.profile.is_some() {
+        let mut profile = records.clock_of(&space).map(|id| records.profile_mut(id));
+        if space.profile.is_some() && profile.as_ref().is_some_and(|profile| !profile.is_muted) {
             self.processes.profiled_instructions += executed;
         } else {
             self.processes.unprofiled_instructions += executed;
         }
-        let mut profile = records.clock_of(&space).map(|id| records.profile_mut(id));
         if let Some(profile) = &mut profile {
             profile.instructions += executed;
         }
@@ -202,8 +203,13 @@ impl Watcher for Profiled<'_> {
     fn requested(&mut self, regs: &mut Registers, memory: &mut Memory, executed: u64) {
         let scene = self.scene_after(executed);
         for duty in self.profiler.requested(regs, memory, scene) {
-            self.perform(duty, scene);
+            // A replay writes no file that the guest names.
+            if !(tape::is_replaying() && matches!(duty, Duty::Write(_))) {
+                self.perform(duty, scene);
+            }
         }
+        // The answer depends on the analyses, and a replay may have others.
+        regs.rdx = tape::ask("client request", || regs.rdx);
     }
 
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64) {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use emumassif_syscalls::{Kernel, address_space_limit};
+use emumassif_syscalls::{Kernel, address_space_limit, tape};
 
 use super::json::Subject;
 use super::records::Records;
@@ -58,6 +58,11 @@ struct SavedFile {
 pub enum SaveKind {
     Periodic,
     Last,
+}
+
+/// A sweep keeps only runs that have ended, and a replay may yet turn out to have departed.
+fn are_wanted() -> bool {
+    !staged::is_active() && !tape::is_replaying()
 }
 
 impl Saves {
@@ -199,13 +204,12 @@ impl Records {
         if start < saves.due && !is_urgent {
             return;
         }
-        // A sweep keeps only runs that have ended.
-        if staged::is_active() {
+        if !are_wanted() {
             saves.due = start + INTERVAL;
             return;
         }
         let changed: Vec<&ProfileRecord> =
-            profiles.values().filter(|profile| !saves.is_up_to_date(profile)).collect();
+            profiles.values().filter(|profile| !profile.is_muted && !saves.is_up_to_date(profile)).collect();
         let affordable = ALLOWANCE + (start - saves.began) / SHARE;
         if saves.spent + self.likely_cost(&changed) > affordable && !is_urgent {
             saves.due = start + POSTPONEMENT;
@@ -220,7 +224,7 @@ impl Records {
 
     /// No save is made during a scan, which may take longer than the program did.
     pub fn save_before_scan(&self, kernel: &mut Kernel, profile: &ProfileRecord) {
-        if !staged::is_active() {
+        if are_wanted() {
             self.save_so_far(kernel, &mut self.saves.borrow_mut(), profile);
         }
     }

@@ -93,6 +93,8 @@ pub struct ProfileRecord {
     /// The process that began it, which gives it its command and its files' names.
     pub owner: Identity,
     pub account: Rc<Account>,
+    /// Nobody has asked for it. Its program only runs as a profiled one would, for the sake of a recording.
+    pub is_muted: bool,
     /// The last number that `%n` gave.
     pub names_counted: Cell<u32>,
     /// Everything that its processes have ever had mapped as code, in order.

@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use emumassif_syscalls::Sysroot;
 use emumassif_syscalls::container::Container;
+use emumassif_syscalls::{Sysroot, tape};
 
 use super::elf::{self, until_nul};
 use super::{ElfFile, debuginfod};
@@ -35,6 +35,17 @@ fn map(path: &Path) -> Option<memmap2::Mmap> {
 
 pub(super) fn open(path: PathBuf) -> Option<DebugFile> {
     Some(DebugFile { elf: ElfFile::parse(map(&path)?)?, path })
+}
+
+/// A recording keeps the file that `find` gives, under this name, so that a replay has it on any machine.
+pub(super) fn recorded(
+    name: impl serde::Serialize,
+    find: impl FnOnce() -> Option<DebugFile>,
+) -> Option<DebugFile> {
+    if let Some((path, bytes)) = tape::attachment(&name) {
+        return Some(DebugFile { elf: ElfFile::parse(bytes)?, path });
+    }
+    find().inspect(|file| tape::attach(&name, &file.path, file.elf.bytes()))
 }
 
 pub fn hex(id: &[u8]) -> String {
@@ -255,6 +266,10 @@ impl DebugSearch {
 
     /// The file that holds what was stripped from the object at the host's `path`.
     pub fn separate(&self, object: &ElfFile, path: &Path) -> Option<DebugFile> {
+        recorded(("debug file", path.as_os_str(), object.build_id()), || self.find_separate(object, path))
+    }
+
+    fn find_separate(&self, object: &ElfFile, path: &Path) -> Option<DebugFile> {
         let id = object.build_id();
         let link = DebugLink::of(object);
         let is_of_this_build = |file: &DebugFile| {
@@ -314,6 +329,10 @@ impl DebugSearch {
     /// The supplement that the debug information in the file at the host's `path` needs, if it needs one.
     pub fn supplement(&self, debug: &ElfFile, path: &Path) -> Option<DebugFile> {
         let link = SupplementLink::gnu(debug).or_else(|| SupplementLink::standard(debug))?;
+        recorded(("supplement", link.id), || self.find_supplement(&link, path))
+    }
+
+    fn find_supplement(&self, link: &SupplementLink, path: &Path) -> Option<DebugFile> {
         let mut usual_paths = self.places.for_supplement(link.name, path);
         usual_paths.extend(self.places.for_build_id(link.id));
         let is_it = |file: &DebugFile| link.leads_to(&file.elf);

@@ -115,6 +115,10 @@ impl ElfFile {
         Some(elf)
     }
 
+    pub fn bytes(&self) -> &'static [u8] {
+        self.bytes
+    }
+
     fn loaded_segments(&self) -> impl Iterator<Item = &ProgramHeader> {
         self.segments.iter().filter(|segment| segment.p_type == PT_LOAD)
     }

@@ -30,15 +30,16 @@ pub const FILES: [(&str, &str); 3] = [
 ];
 
 /// A fixed guest path for a host directory.
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Alias {
-    guest: &'static [u8],
+    guest: Vec<u8>,
     host: Vec<u8>,
     /// Whether the host's own path to it turns into the guest's. A parent's would take in too much.
     replaces_host_path: bool,
 }
 
 /// In a container, whose paths are fixed already, it has no aliases.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Hermetic {
     aliases: Vec<Alias>,
 }
@@ -64,10 +65,10 @@ impl Hermetic {
     }
 
     /// The alias's parent stands for the directory's, so that `../data` and `$ORIGIN/../lib` work.
-    fn add(&mut self, guest: &'static str, host: &Path) {
+    fn add(&mut self, guest: &str, host: &Path) {
         let bytes = |path: &Path| path.to_owned().into_os_string().into_vec();
         self.aliases.push(Alias {
-            guest: guest.as_bytes(),
+            guest: guest.into(),
             host: bytes(host),
             replaces_host_path: host.parent().is_some(),
         });
@@ -75,7 +76,7 @@ impl Hermetic {
             && !parent.is_empty()
         {
             self.aliases.push(Alias {
-                guest: parent.as_bytes(),
+                guest: parent.into(),
                 host: bytes(host.parent().unwrap_or(host)),
                 replaces_host_path: false,
             });
@@ -92,14 +93,14 @@ impl Hermetic {
             .aliases
             .iter()
             .find(|alias| alias.guest == path || (alias.replaces_host_path && alias.host == path))?;
-        Some((alias.guest, &alias.host))
+        Some((&alias.guest, &alias.host))
     }
 
     /// The host's name for a path below an aliased directory.
     pub(crate) fn unaliased(&self, path: &[u8]) -> Option<Vec<u8>> {
         self.aliases.iter().find_map(|alias| {
             let rest = path
-                .strip_prefix(alias.guest)
+                .strip_prefix(&alias.guest[..])
                 .filter(|rest| rest.first().is_none_or(|&next| next == b'/'))?;
             Some([alias.host.strip_suffix(b"/").unwrap_or(&alias.host), rest].concat())
         })
@@ -113,7 +114,7 @@ impl Hermetic {
             if out.last().is_none_or(is_separator)
                 && let Some(alias) = self.alias_at_start(rest)
             {
-                out.extend(alias.guest);
+                out.extend(&alias.guest);
                 rest = &rest[alias.host.len()..];
             } else {
                 out.push(*first);

@@ -35,14 +35,14 @@ pub use abi::{
 pub use cpu_model::{CpuLevel, cpuid};
 pub use files::OwnFiles;
 pub use host::{
-    Interruption, OutputStream, address_space_limit, borrow_inherited, catch_endings, die_by,
-    end_with_parent, end_with_this_process, ending_signal, fifo, identity, interrupting_signal,
-    is_asked_to_end, open_for_output, set_engine_rescue, signal_child, status_line,
+    FileBytes, FileVersion, Interruption, OutputStream, address_space_limit, borrow_inherited, catch_endings,
+    die_by, end_with_parent, end_with_this_process, ending_signal, fifo, identity, interrupting_signal,
+    is_asked_to_end, open_for_output, set_engine_rescue, signal_child, status_line, tape,
 };
 pub use inputs::InputRequest;
 pub use memory::{
-    Backing, FileVersion, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange,
-    PageFault, PageFrame, SpaceId, Stale,
+    Backing, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
+    PageFrame, SpaceId, Stale,
 };
 pub use random::{Random, RandomSource};
 pub use range_map::RangeMap;
@@ -232,7 +232,7 @@ impl Kernel {
         let host_name = match config.hermetic {
             _ if config.container.is_some() => container::HOST_NAME.into(),
             Some(_) => hermetic::HOST_NAME.into(),
-            None => host::identity().host_name,
+            None => host::inherited_identity().host_name,
         };
         let mut kernel = Self {
             memory: Memory::new().map_err(StartError::NoMemory)?,
@@ -299,7 +299,7 @@ impl Kernel {
 
     /// Nanoseconds since the guest's machine booted.
     pub fn now(&self) -> u64 {
-        self.clock.now()
+        self.clock.now() + self.scheduler.unspent_time()
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -307,6 +307,9 @@ impl Kernel {
             self.warn(warning);
         }
         if let Some(cause) = self.memory.take_outside_influence() {
+            if tape::state() == tape::State::Recording {
+                self.warn_of_host(format!("a replay may stop here, since a recording lacks what others store in a mapped file: {cause}"));
+            }
             self.note_talk(cause);
         }
         std::mem::take(&mut self.events)

@@ -2,11 +2,12 @@
 //!
 //! The walk of a path asks here at each step, and the profiler asks where a debug file lies.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::files::LINK_LIMIT;
+use crate::host::{HostPath, tape};
 
 /// These directories come from the sysroot alone, even if it lacks them.
 const SYSTEM: [&str; 10] =
@@ -43,12 +44,13 @@ pub(crate) fn follow_links(path: &Path, target_of: impl Fn(&Path) -> Option<Path
     None
 }
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Sysroot {
     /// The host's absolute path to it, without links.
+    #[serde(with = "tape::any_path")]
     root: PathBuf,
     /// The user's directories that lie below system ones, as `/usr/src/app` does.
-    kept: Vec<PathBuf>,
+    kept: Vec<OsString>,
 }
 
 /// Where one step of a walk has led.
@@ -76,7 +78,7 @@ impl Sysroot {
         };
         let kept =
             users.into_iter().filter(|path| sysroot.owns(path) && !holds_libraries(path) && is_vacant(path));
-        sysroot.kept = kept.collect();
+        sysroot.kept = kept.map(OsString::from).collect();
         Ok(sysroot)
     }
 
@@ -103,14 +105,18 @@ impl Sysroot {
     /// The guest's path to the system's program of this name.
     pub(crate) fn program_named(&self, name: &OsStr) -> Option<PathBuf> {
         let mut paths = PROGRAM_DIRECTORIES.iter().map(|directory| Path::new(directory).join(name));
-        paths.find(|path| self.resolve(path).is_some_and(|file| file.is_file()))
+        paths.find(|path| self.has_file(path))
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
+        tape::ask(("sysroot has file", path.as_os_str()), || {
+            self.resolve(path).is_some_and(|file| file.is_file())
+        })
     }
 
     /// Whether the guest's `path`, which the host has at `host`, is a file of the sysroot's too.
     pub(crate) fn is_hidden(&self, path: &Path, host: &Path) -> bool {
-        !is_live(path)
-            && !host.starts_with(&self.root)
-            && self.resolve(path).is_some_and(|inside| inside.is_file())
+        !is_live(path) && !host.starts_with(&self.root) && self.has_file(path)
     }
 
     /// Says where the guest's `path` is on the host.
@@ -123,10 +129,10 @@ impl Sysroot {
         host_lacks: impl FnOnce() -> bool,
     ) -> Redirection {
         let path = Path::new(OsStr::from_bytes(path));
-        let is_inside = || self.inside(path).symlink_metadata().is_ok();
+        let is_inside = || HostPath::absolute(self.inside(path).as_os_str().as_bytes()).metadata().is_ok();
         if path.parent().is_none() || self.kept.iter().any(|kept| kept == path) {
             Redirection::Moved(path.to_owned())
-        } else if self.kept.iter().any(|kept| kept.starts_with(path)) && !is_inside() {
+        } else if self.kept.iter().any(|kept| Path::new(kept).starts_with(path)) && !is_inside() {
             Redirection::Passage
         } else if self.owns(path) || (!is_live(path) && (is_confined || (is_inside() && host_lacks()))) {
             Redirection::Moved(self.inside(path))

@@ -59,7 +59,8 @@ pub fn operation_for(instruction: &Instruction) -> Option<AnyOperation> {
 
 /// The time-stamp counter ticks once per virtual nanosecond.
 fn read_time(run: &mut CpuRun) {
-    let ticks = run.turn.now + run.executed();
+    let ticks = (run.turn.now + run.executed()).max(*run.ticks);
+    *run.ticks = ticks;
     let regs = run.engine.registers();
     regs.rax = u64::from(ticks as u32);
     regs.rdx = ticks >> 32;

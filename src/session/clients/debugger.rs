@@ -134,6 +134,7 @@ impl Attendant<'_> {
     pub(super) fn detach_debugger(&mut self) {
         if let Some(debugger) = self.clients.debugger.take()
             && self.kernel.held_signal().is_some_and(|held| !debugger.signals.lets_through(held.signal()))
+            && self.may_change_guest()
         {
             self.kernel.drop_held_signal();
         }
@@ -154,6 +155,9 @@ impl Attendant<'_> {
             && !debugger.is_in_control()
         {
             let reply = debugger.halt(thread, signal, details);
+            let process = debugger.process;
+            // It may have loaded libraries since the last halt.
+            self.unpack_files_of(process);
             self.clients.reply(reply);
         }
     }
@@ -204,7 +208,7 @@ impl Attendant<'_> {
         let Some(resumption) = debugger.resumption() else { return };
         if has_executed {
             self.cpu.remove_all_stops();
-            let path = self.kernel.executable_of(process).unwrap_or_default();
+            let path = self.executable_of(process).unwrap_or_default();
             let details = format!("exec:{};", to_hex(path.as_os_str().as_encoded_bytes()));
             self.halt(threads[0], Signal::TRAP, if follows_exec { &details } else { "" });
         } else if !self.kernel.is_alive(process) {
@@ -237,7 +241,7 @@ impl Attendant<'_> {
                 self.halt_anywhere(Signal::TRAP);
                 self.serve(None);
             }
-            Turn::Run { .. } | Turn::Pause | Turn::Signal(_) => {}
+            Turn::Run { .. } | Turn::Pause | Turn::Signal(_) | Turn::Departed => {}
         }
     }
 
@@ -321,6 +325,11 @@ impl Attendant<'_> {
             self.on_planned_stop(position);
         }
         self.serve(Some(turn));
+        if self.clients.sent_signal.is_some_and(|sent| sent.signal != Signal::KILL)
+            && !self.may_change_guest()
+        {
+            self.clients.sent_signal = None;
+        }
         self.kernel.running().0.regs.rip == rip && self.clients.sent_signal.is_none()
     }
 }

@@ -12,11 +12,12 @@ mod requests;
 mod signals;
 mod snapshots;
 mod stops;
+mod unpacked;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use emumassif_syscalls::{Kernel, fifo, is_asked_to_end, status_line};
+use emumassif_syscalls::{Kernel, Signal, fifo, is_asked_to_end, status_line, tape};
 
 use super::processes::Processes;
 use super::records::Records;
@@ -40,6 +41,8 @@ pub struct Clients {
     sent_signal: Option<signals::SentSignal>,
     /// The last number that `%n` gave in a client's file.
     names_counted: Cell<u32>,
+    unpacked: Option<unpacked::Unpacked>,
+    pub has_killed_replay: bool,
 }
 
 /// What the present client has settled.
@@ -83,6 +86,8 @@ impl Clients {
             stops,
             sent_signal: None,
             names_counted: Cell::new(0),
+            unpacked: None,
+            has_killed_replay: false,
         })
     }
 
@@ -121,11 +126,29 @@ impl Attendant<'_> {
             self.serve(None);
         }
         if let Some(sent) = self.clients.sent_signal.take() {
+            self.send_signal(sent);
+        }
+    }
+
+    fn send_signal(&mut self, sent: signals::SentSignal) {
+        if tape::is_replaying() && sent.signal == Signal::KILL {
+            self.clients.has_killed_replay = true;
+        } else if self.may_change_guest() {
             if let Some(debugger) = &mut self.clients.debugger {
                 debugger.signals.own = Some(sent);
             }
             self.kernel.signal_for_debugger(sent.thread, sent.signal);
         }
+    }
+
+    /// Says why if a debugger may not.
+    fn may_change_guest(&self) -> bool {
+        const REFUSAL: &str =
+            "a replay runs as it was recorded, so gdb cannot change its memory, its registers or its signals";
+        if tape::is_replaying() {
+            self.records.log.warn_once_of_host(REFUSAL.to_owned());
+        }
+        !tape::is_replaying()
     }
 
     /// Answers what has arrived, and goes on doing so for as long as the guest is to be held.

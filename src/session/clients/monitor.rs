@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
 
-use emumassif_syscalls::{Pid, SpaceId};
+use emumassif_syscalls::{OwnFiles, Pid, SpaceId};
 
 use super::requests::DONE;
 use super::snapshots::{Snapshots, SuspendedTurn, time_of};
@@ -148,7 +149,8 @@ impl Attendant<'_> {
             let name = name.as_bytes().to_vec();
             let matches =
                 move |found: &[u8]| found == name || found.starts_with(leftovers::FILE_PREFIX.as_bytes());
-            self.kernel.hide_new_file(directory, matches);
+            self.kernel
+                .hide_clients_file(OwnFiles { directory: directory.to_owned(), matches: Rc::new(matches) });
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Attendant<'_> {
         let whole = match arguments.split(':').next()? {
             "features" => registers::description().into(),
             "auxv" => self.kernel.auxiliary_vector_of(process)?,
-            "exec-file" => self.kernel.executable_of(process)?.into_os_string().into_encoded_bytes(),
+            "exec-file" => self.executable_of(process)?.into_os_string().into_encoded_bytes(),
             "siginfo" => {
                 let fatal = self.clients.debugger.as_ref()?.fatal_signal();
                 self.kernel.held_signal().or(fatal)?.as_bytes().to_vec()

@@ -73,6 +73,7 @@ impl Attendant<'_> {
             "H" => self.select_thread(rest),
             "T" => self.own_thread(rest).map(|_| DONE.to_owned()),
             "g" => self.kernel.context_of(thread).map(|context| to_hex(&registers::read_all(&context))),
+            "P" | "M" if !self.may_change_guest() => None,
             "P" => self.write_register(thread, rest),
             "m" => self.read_memory(process, rest),
             "M" => self.write_memory(process, rest),

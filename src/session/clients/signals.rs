@@ -62,7 +62,7 @@ impl Attendant<'_> {
     /// Lets a debugger look at a thread that is about to enter a handler, and decide whether it does.
     pub(in crate::session) fn show_signal(&mut self, signal: Signal) {
         let (thread, process) = self.kernel.current_ids();
-        if !self.is_to_be_handled(SentSignal { thread, signal }, process) {
+        if !self.is_to_be_handled(SentSignal { thread, signal }, process) && self.may_change_guest() {
             return self.kernel.drop_held_signal();
         }
         self.kernel.pass_held_signal();

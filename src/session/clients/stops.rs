@@ -5,6 +5,7 @@ use std::path::Path;
 use emumassif_syscalls::Pid;
 
 use super::Attendant;
+use super::unpacked::LIBRARIES;
 use crate::live::LiveOptions;
 use crate::report::with_commas;
 
@@ -101,19 +102,22 @@ impl Attendant<'_> {
         log.always(&format!("  {}", self.attach_command(process, &space.owner.label)));
     }
 
-    fn attach_command(&self, process: Pid, label: &str) -> String {
+    fn attach_command(&mut self, process: Pid, label: &str) -> String {
         let options = &self.records.options;
         let report = std::env::current_exe().unwrap_or_default().with_file_name("emumassif-report");
         let mut relay = format!("{} relay {label}", quoted(&report));
         if options.live.prefix.is_some() || std::env::var_os("TMPDIR").is_some() {
             relay += &format!(" --vgdb-prefix={}", quoted(&options.live.prefix().path()));
         }
-        let program = self.kernel.executable_of(process).unwrap_or_default();
-        let root = self.kernel.container_root().or(options.sysroot.as_deref());
+        let program = self.executable_of(process).unwrap_or_default();
+        let unpacked = self.unpack_files_of(process);
+        let root = unpacked.as_deref().or(self.kernel.container_root()).or(options.sysroot.as_deref());
         let sysroot = root.and_then(|root| std::path::absolute(root).ok());
         let mut commands = vec![format!("set sysroot {}", sysroot.unwrap_or("/".into()).display())];
-        // The guest knows these two directories by names that the host lacks.
-        if options.is_hermetic
+        // Under --hermetic, the guest knows two directories by names that the host lacks.
+        if let Some(root) = &unpacked {
+            commands.push(format!("set solib-search-path {}", root.join(LIBRARIES).display()));
+        } else if options.is_hermetic
             && options.image.is_none()
             && let (Some(beside_program), Ok(here)) = (program.parent(), std::env::current_dir())
         {

@@ -58,7 +58,7 @@ impl SplitFiles {
         let mut paths = vec![self.search.near_object(beside.clone())];
         paths.extend(self.search.listed_with_name(&beside));
         let load = |path| {
-            let file = debug_file::open(path)?;
+            let file = open(path)?;
             // The package's index is checked against every section, so none can be left out.
             let section = |id: SectionId| {
                 Ok::<_, gimli::Error>(id.dwo_name().map(|name| file.elf.reader(name)).unwrap_or_default())
@@ -70,7 +70,7 @@ impl SplitFiles {
 }
 
 fn read_dwo(path: PathBuf, skeleton: UnitRef<SectionReader>, id: DwoId) -> Option<DwarfUnit> {
-    let file = debug_file::open(path)?;
+    let file = open(path)?;
     let mut sections = read_sections(&file.elf, SectionId::dwo_name);
     sections.make_dwo(skeleton.dwarf);
     // With `-fdebug-types-section`, GCC gives each type a section of the same name as the unit's.
@@ -100,4 +100,8 @@ fn join(
     unit.comp_dir = skeleton.comp_dir;
     sections.debug_line_str = skeleton.dwarf.debug_line_str;
     DwarfUnit::new(Rc::new(sections), unit)
+}
+
+fn open(path: PathBuf) -> Option<debug_file::DebugFile> {
+    debug_file::recorded(("split file", path.clone().into_os_string()), || debug_file::open(path))
 }

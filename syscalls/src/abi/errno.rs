@@ -8,7 +8,7 @@ struct KnownError {
 }
 
 /// An error number as the guest knows it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Errno(pub u16);
 
 macro_rules! errnos {

@@ -39,7 +39,8 @@ bitflags::bitflags! {
     }
 
     /// What `inotify` watches for and reports, and the options of a watch.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+    #[serde(from = "u32", into = "u32")]
     pub struct WatchMask: u32 {
         const ACCESS = 0x1;
         const MODIFY = 0x2;
@@ -103,8 +104,20 @@ impl Events {
     }
 }
 
+impl From<u32> for WatchMask {
+    fn from(bits: u32) -> Self {
+        Self::from_bits_retain(bits)
+    }
+}
+
+impl From<WatchMask> for u32 {
+    fn from(mask: WatchMask) -> Self {
+        mask.bits()
+    }
+}
+
 /// The top four bits of a mode, which are also a directory entry's `d_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum FileKind {
     Unknown = 0,
     Fifo = 1,

@@ -46,6 +46,7 @@ pub(crate) use guest_struct;
 
 guest_struct! {
     /// `rlimit`.
+    #[derive(serde::Serialize, serde::Deserialize)]
     pub struct Limit {
         pub soft: u64,
         pub hard: u64,

@@ -68,7 +68,7 @@ impl fmt::Debug for Signal {
 }
 
 super::guest_struct! {
-    #[derive(PartialEq, Eq)]
+    #[derive(PartialEq, Eq, serde::Serialize, serde::Deserialize)]
     pub struct SigSet(pub u64);
 
     pub struct SigAction {

@@ -22,7 +22,7 @@ pub enum SocketKind {
     Packets = 5,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum SocketAddress {
     /// A path, or an abstract name that starts with a NUL.
     Unix(Vec<u8>),

@@ -1,6 +1,7 @@
 //! The structs and flags of termbits.h, which host terminals and the guest's pseudoterminals share.
 
 super::guest_struct! {
+    #[derive(serde::Serialize, serde::Deserialize)]
     pub struct Termios {
         pub input: u32,
         pub output: u32,
@@ -11,6 +12,7 @@ super::guest_struct! {
     }
 
     /// `Termios` with the speeds as numbers.
+    #[derive(serde::Serialize, serde::Deserialize)]
     pub struct Termios2 {
         pub basic: Termios,
         pub input_speed: u32,
@@ -25,7 +27,7 @@ super::guest_struct! {
         padding: u8,
     }
 
-    #[derive(PartialEq)]
+    #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
     pub struct WindowSize {
         pub rows: u16,
         pub columns: u16,

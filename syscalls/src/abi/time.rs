@@ -11,7 +11,7 @@ const PER_MICROSECOND: u64 = 1000;
 const LONGEST: Nanos = Nanos::MAX / 4;
 
 super::guest_struct! {
-    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    #[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
     pub struct Timespec {
         pub seconds: i64,
         pub nanos: i64,

@@ -3,12 +3,12 @@
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use super::private::{Attributes, permissions_on_host};
+use super::private::{Attributes, PrivateCopy, permissions_on_host};
 use super::{Container, Owner, joined};
 use crate::Kernel;
 use crate::abi::{Errno, FileKind, OpenFlags};
 use crate::files::{Location, as_path};
-use crate::host::{self, FileKey, HostFd, HostPath, Metadata, Target};
+use crate::host::{self, FileKey, HostFd, HostPath, Metadata, Target, tape};
 
 const SET_USER: u32 = 0o4000;
 const SET_GROUP: u32 = 0o2000;
@@ -28,14 +28,21 @@ impl Container {
 
     /// The user's own files belong to the image's user, and in a hermetic run all of a volume's do.
     pub(crate) fn disguise(&self, file: &mut Metadata, was_changed: bool, is_hermetic: bool) {
-        if !self.copy.borrow().disguise(file, was_changed) && (is_hermetic || file.uid == host::user_id()) {
-            file.uid = self.start.user.uid;
-            file.gid = self.start.user.gid;
-        }
+        let disguised = tape::attempt(("disguise", file.key), || {
+            let mut file = *file;
+            if !self.copy().disguise(&mut file, was_changed) && (is_hermetic || file.uid == host::user_id()) {
+                file.uid = self.start.user.uid;
+                file.gid = self.start.user.gid;
+            }
+            Ok(file)
+        });
+        *file = disguised.unwrap_or(*file);
     }
 
     fn is_private(&self, key: FileKey) -> bool {
-        self.copy.borrow().attributes.get(&key).is_some_and(|attributes| attributes.permissions.is_some())
+        tape::ask(("is private", key), || {
+            self.copy().attributes.get(&key).is_some_and(|attributes| attributes.permissions.is_some())
+        })
     }
 }
 
@@ -51,17 +58,18 @@ impl Kernel {
 
     /// Call this before a file is opened.
     pub(crate) fn fill_file(&self, path: &HostPath) -> Result<(), Errno> {
-        self.container().map_or(Ok(()), |container| container.copy.borrow_mut().fill(path))
+        self.container().map_or(Ok(()), |container| container.fill(path))
     }
 
     /// Its holes are not the image's.
     pub(crate) fn is_unfilled(&self, key: FileKey) -> bool {
-        self.container().is_some_and(|container| container.copy.borrow().is_unfilled(key))
+        self.container()
+            .is_some_and(|container| tape::ask(("is unfilled", key), || container.copy().is_unfilled(key)))
     }
 
     /// Call this before a directory is listed.
     pub(crate) fn fill_directory(&self, path: &HostPath) -> Result<(), Errno> {
-        self.container().map_or(Ok(()), |container| container.copy.borrow_mut().reveal(path, None))
+        self.container().map_or(Ok(()), |container| container.reveal(path, None))
     }
 
     /// Our own writes must be over before the guest watches for any.
@@ -84,7 +92,7 @@ impl Kernel {
     /// Call this before the guest sees a file that has just appeared.
     pub(crate) fn notice_fresh_files(&mut self) {
         let Some(container) = self.container() else { return };
-        let fresh = std::mem::take(&mut container.copy.borrow_mut().fresh);
+        let fresh = tape::ask("fresh files", || std::mem::take(&mut container.copy().fresh));
         fresh.into_iter().for_each(|key| self.forget_file(key));
     }
 
@@ -97,21 +105,25 @@ impl Kernel {
         let Some(container) = self.container() else { return remove() };
         let Ok(before) = path.metadata() else { return remove() };
         // A directory must have all its names, or it would seem empty.
-        container.copy.borrow_mut().reveal(path, None)?;
+        container.reveal(path, None)?;
         remove()?;
         let was_last = before.kind == FileKind::Directory || before.links == 1;
         // Renaming a file to its own name removes nothing.
         if was_last && !path.metadata().is_ok_and(|after| after.key == before.key) {
-            container.copy.borrow_mut().forget(before.key);
+            tape::ask("forget", || container.copy().forget(before.key));
         }
         Ok(())
     }
 
     /// The guest has made a file.
     pub(crate) fn own_new_file(&self, path: &HostPath) {
-        let Some(container) = self.container() else { return };
+        if let Some(container) = self.container() {
+            tape::ask("own new file", || self.give_attributes(path, &mut container.copy()));
+        }
+    }
+
+    fn give_attributes(&self, path: &HostPath, copy: &mut PrivateCopy) {
         let (Ok(file), Ok(directory)) = (path.metadata(), path.parent().metadata()) else { return };
-        let copy = &mut *container.copy.borrow_mut();
         let credentials = &self.process().inherited.credentials;
         let mut owner = Owner { uid: credentials.user.effective, gid: credentials.group.effective };
         let mut permissions = None;
@@ -149,23 +161,28 @@ impl Kernel {
         let Some(container) = self.container().filter(|container| container.is_private(file.key)) else {
             return permissions;
         };
-        let attributes = &mut container.copy.borrow_mut().attributes;
-        attributes.entry(file.key).and_modify(|attributes| attributes.permissions = Some(permissions));
+        tape::ask("keep permissions", || {
+            let attributes = &mut container.copy().attributes;
+            attributes.entry(file.key).and_modify(|attributes| attributes.permissions = Some(permissions));
+        });
         permissions_on_host(file.kind, permissions)
     }
 
     /// No file of the host's changes hands, not even in a volume.
     pub(crate) fn keep_owner(&self, file: Metadata, owner: Owner) {
         let Some(container) = self.container() else { return };
-        let all = &mut container.copy.borrow_mut().attributes;
-        let attributes = all.entry(file.key).or_insert(Attributes::new(owner, None));
-        attributes.owner = owner;
-        // chown(2) takes a program's special rights away.
-        if let Some(permissions) =
-            attributes.permissions.as_mut().filter(|_| file.kind != FileKind::Directory)
-        {
-            *permissions &= !if *permissions & GROUP_EXECUTES != 0 { SET_USER | SET_GROUP } else { SET_USER };
-        }
+        tape::ask("keep owner", || {
+            let all = &mut container.copy().attributes;
+            let attributes = all.entry(file.key).or_insert(Attributes::new(owner, None));
+            attributes.owner = owner;
+            // chown(2) takes a program's special rights away.
+            if let Some(permissions) =
+                attributes.permissions.as_mut().filter(|_| file.kind != FileKind::Directory)
+            {
+                *permissions &=
+                    !if *permissions & GROUP_EXECUTES != 0 { SET_USER | SET_GROUP } else { SET_USER };
+            }
+        });
     }
 
     /// A name cannot pass into or out of a volume, as between any two mounts.

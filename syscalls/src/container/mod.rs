@@ -7,7 +7,7 @@ mod calls;
 mod private;
 mod tree;
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -19,7 +19,7 @@ pub use tree::{Contents, FileId, ImageFile, ImageTree, Owner};
 
 use crate::abi::{Errno, OpenFlags};
 use crate::files::{Device, as_path};
-use crate::host::{HostFd, HostPath};
+use crate::host::{HostFd, HostPath, tape};
 use crate::procfs::DEV_LINKS;
 use crate::sysroot::follow_links;
 
@@ -30,27 +30,34 @@ const STICKY_FOR_ALL: u32 = 0o1777;
 const TERMINAL: &str = "/dev/tty";
 
 /// A file or a directory of the host's that the guest sees.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Volume {
     /// Both are absolute, and the host's has no links.
+    #[serde(with = "tape::any_path")]
     pub host: PathBuf,
+    #[serde(with = "tape::any_path")]
     pub guest: PathBuf,
 }
 
 /// Who the first process is, and where.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct ContainerStart {
     pub user: Owner,
     pub groups: Vec<u32>,
     pub directory: Vec<u8>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Container {
     pub(crate) start: ContainerStart,
+    #[serde(with = "tape::any_path")]
     root: PathBuf,
     root_fd: Rc<HostFd>,
     /// One that lies within another comes before it.
     volumes: Vec<Volume>,
-    copy: RefCell<PrivateCopy>,
+    /// A replay has none. The profiler fills it too, so only its answers go on the tape, and not its calls.
+    #[serde(skip)]
+    copy: Option<RefCell<PrivateCopy>>,
 }
 
 fn absolute(path: &Path) -> HostPath {
@@ -136,7 +143,20 @@ impl Container {
             |errno: Errno| io::Error::other(format!("cannot write in {}: {errno}", directory.display()));
         let copy = PrivateCopy::new(tree, &absolute(&root), root.with_file_name("linked")).map_err(failed)?;
         let root_fd = absolute(&root).open(OpenFlags::PATH | OpenFlags::DIRECTORY, 0).map_err(failed)?;
-        Ok(Self { start, root, root_fd: Rc::new(root_fd), volumes, copy: RefCell::new(copy) })
+        Ok(Self { start, root, root_fd: Rc::new(root_fd), volumes, copy: Some(RefCell::new(copy)) })
+    }
+
+    /// Use this only within a call on the tape.
+    fn copy(&self) -> RefMut<'_, PrivateCopy> {
+        self.copy.as_ref().expect("a replay makes no call on the image").borrow_mut()
+    }
+
+    fn reveal(&self, directory: &HostPath, name: Option<&[u8]>) -> Result<(), Errno> {
+        tape::attempt("reveal", || self.copy().reveal(directory, name))
+    }
+
+    fn fill(&self, file: &HostPath) -> Result<(), Errno> {
+        tape::attempt("fill", || self.copy().fill(file))
     }
 
     fn volume_at(&self, path: &Path) -> Option<&Volume> {
@@ -157,7 +177,7 @@ impl Container {
     pub(crate) fn look_up(&self, path: &[u8]) -> Result<HostPath, Errno> {
         if let (Some(directory), Some(name)) = (as_path(path).parent(), as_path(path).file_name()) {
             let directory = self.host_path(directory.as_os_str().as_bytes());
-            self.copy.borrow_mut().reveal(&directory, Some(name.as_bytes()))?;
+            self.reveal(&directory, Some(name.as_bytes()))?;
         }
         Ok(self.host_path(path))
     }
@@ -171,10 +191,15 @@ impl Container {
 
     /// The host's path to the whole file that the guest would open by this path.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        self.copy.as_ref()?;
+        tape::aside(|| self.fill_by_path(path))
+    }
+
+    fn fill_by_path(&self, path: &Path) -> Option<PathBuf> {
         let target_of = |path: &Path| self.look_up(path.as_os_str().as_bytes()).ok()?.read_link().ok();
         let real = follow_links(path, |path| Some(OsString::from_vec(target_of(path)?).into()))?;
         let host = self.host_path(real.as_os_str().as_bytes());
-        self.copy.borrow_mut().fill(&host).ok()?;
+        self.fill(&host).ok()?;
         Some(as_path(&host.whole().ok()?).components().collect())
     }
 }

@@ -14,7 +14,7 @@ use crate::files::LINK_LIMIT;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId(usize);
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,

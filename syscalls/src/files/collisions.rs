@@ -3,23 +3,21 @@
 //! Random names are the same in every run, so a run beside this one, or the leavings of an earlier one, can send
 //! the program another way. A fixed name that was there before the run is just part of its input.
 
-use std::time::SystemTime;
-
 use super::shown;
 use crate::Kernel;
-use crate::abi::Errno;
-use crate::host::HostPath;
+use crate::abi::{Errno, Nanos};
+use crate::host::{self, HostPath};
 
 pub(super) struct Collisions {
     /// The host's time when the run began.
-    began: SystemTime,
+    began: Nanos,
     /// The path that the last exclusive create found taken, if that file was there before the run.
     last_taken: Option<Vec<u8>>,
 }
 
 impl Collisions {
     pub fn new() -> Self {
-        Self { began: SystemTime::now(), last_taken: None }
+        Self { began: host::date(), last_taken: None }
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::SeekFrom;
 use super::resolve::place_of;
 use super::{AtFlags, File, OpenFile, PathPtr, Place, seek_within};
 use crate::abi::{Addr, Errno, Fd, FileKind, OpenFlags, Stat};
-use crate::host::{HostFd, HostPath};
+use crate::host::{HostFd, HostPath, tape};
 use crate::procfs::Entry;
 use crate::{Kernel, Sys};
 
@@ -56,8 +56,12 @@ impl Directory {
         k.fill_directory(&HostPath { start: Some(fd.clone()), path: b".".to_vec() })?;
         k.notice_fresh_files();
         let directory = fd.metadata()?.key;
-        let mut entries = fd.list()?;
-        entries.retain(|entry| !k.files.inodes.is_own_file(directory, &entry.name));
+        // A replay may have other files of its own.
+        let mut entries = tape::attempt(("visible entries", fd), || {
+            let mut entries = fd.list()?;
+            entries.retain(|entry| !k.files.inodes.is_own_file(directory, &entry.name));
+            Ok(entries)
+        })?;
         entries.sort_by(|first, second| first.name.cmp(&second.name));
         let listed = entries.into_iter().map(|entry| Listed {
             name: entry.name,

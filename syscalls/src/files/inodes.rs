@@ -1,7 +1,7 @@
 //! What `stat` shows of a file. Block counts are our own, since the host's would differ from run to run. So are inode
 //! and device numbers in a pinned run.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::times::FileTimes;
 use crate::abi::{FileKind, Nanos, PAGE_SIZE, Stat};
 use crate::container::Container;
-use crate::host::{FileKey, HostPath, Metadata};
+use crate::host::{FileKey, HostPath, Metadata, tape};
 use crate::{Config, Kernel, hermetic};
 
 /// The device of everything that is not a host file. Linux would give it to the last of a million mounts.
@@ -62,14 +62,25 @@ impl Inodes {
             own_files: Vec::new(),
             altered: FxHashMap::default(),
         };
-        for own in &config.own_files {
-            let directory = own.directory.join(".").into_os_string().into_encoded_bytes();
-            if let Ok(Metadata { key, .. }) = HostPath::absolute(directory).metadata() {
-                inodes.own_files.push((key, own.matches.clone()));
-                inodes.times.hold(key, (start_date - 1).into());
-            }
+        for directory in inodes.hide(&config.own_files) {
+            inodes.times.hold(directory.key, (start_date - 1).into());
         }
         inodes
+    }
+
+    /// Returns the directories that the files are in. For a replay those are the recorded run's.
+    fn hide(&mut self, files: &[OwnFiles]) -> Vec<Metadata> {
+        tape::ask("own directories", || {
+            let mut directories = Vec::new();
+            for own in files {
+                let path = own.directory.join(".").into_os_string().into_encoded_bytes();
+                if let Ok(directory) = HostPath::absolute(path).metadata() {
+                    self.own_files.push((directory.key, own.matches.clone()));
+                    directories.push(directory);
+                }
+            }
+            directories
+        })
     }
 
     pub fn is_own_file(&self, directory: FileKey, name: &[u8]) -> bool {
@@ -175,13 +186,20 @@ pub fn device_parts(number: u64) -> (u32, u32) {
 }
 
 impl Kernel {
-    /// Keeps a file that the profiler is about to create out of the guest's listings, and its directory's times as
+    /// Keeps files that the profiler is about to create out of the guest's listings, and their directories' times as
     /// they are.
-    pub fn hide_new_file(&mut self, directory: &Path, matches: impl Fn(&[u8]) -> bool + 'static) {
-        let directory = directory.join(".").into_os_string().into_encoded_bytes();
-        if let Ok(Metadata { key, modified, .. }) = HostPath::absolute(directory).metadata() {
-            self.files.inodes.own_files.push((key, Rc::new(matches)));
-            self.files.inodes.times.hold(key, modified);
+    pub fn hide_new_files(&mut self, files: &[OwnFiles]) {
+        for directory in self.files.inodes.hide(files) {
+            self.files.inodes.times.hold(directory.key, directory.modified);
+        }
+    }
+
+    /// The same at a client's request. A replay has no such client, so on a tape only listings are changed, which it keeps.
+    pub fn hide_clients_file(&mut self, file: OwnFiles) {
+        if tape::is_on() {
+            tape::aside(|| self.files.inodes.hide(&[file]));
+        } else {
+            self.hide_new_files(&[file]);
         }
     }
 

@@ -4,7 +4,6 @@
 //! buffer is full or the input ends. So the writer's pace cannot change the run.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -81,7 +80,7 @@ impl Stream {
     /// What a message calls it. An inherited pipe has no path, so it goes by the profiler's descriptor.
     pub(super) fn title(&self) -> String {
         match self.own_inode {
-            Some(_) => format!("/dev/fd/{}", self.fd.as_fd().as_raw_fd()),
+            Some(_) => format!("/dev/fd/{}", self.fd.number()),
             None => shown(&self.name).into_owned(),
         }
     }
@@ -115,13 +114,13 @@ impl Stream {
             patience = earlier.patience;
         }
         while filled < buffer.len() {
-            if host::fifo::has_knock() {
+            if host::has_knock() {
                 self.stalled_read.set(Some(StalledRead { bytes: buffer[..filled].to_vec(), patience }));
                 return Err(k.stall());
             }
             let began = Instant::now();
             if !self.becomes_ready(Events::IN, Some(patience)) {
-                if host::fifo::has_knock() && !host::signal_arrived() {
+                if host::has_knock() && !host::signal_arrived() {
                     patience = patience.saturating_sub(began.elapsed());
                     continue;
                 }

@@ -2,29 +2,41 @@
 
 use std::io::SeekFrom;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::fs::{self, FileType, OFlags};
 
-use super::{reversed, translate};
+use super::{FileBytes, reversed, tape, translate};
 use crate::abi::{Errno, FileKind, OpenFlags, Timespec};
 
 /// The unit of `st_blocks`.
 const SECTOR_SIZE: u64 = 512;
+const NOT_IN_REPLAY: &str = "a replay makes no call on the guest's files";
 
-#[derive(Debug)]
-pub struct HostFd(pub(super) OwnedFd);
+/// A replay has only its number.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct HostFd {
+    number: RawFd,
+    #[serde(skip)]
+    real: Option<OwnedFd>,
+}
+
+impl From<OwnedFd> for HostFd {
+    fn from(real: OwnedFd) -> Self {
+        Self { number: real.as_raw_fd(), real: Some(real) }
+    }
+}
 
 /// This identifies a host file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct FileKey {
     pub(crate) device: u64,
     pub(crate) inode: u64,
 }
 
 /// What we take from the host's `stat`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Metadata {
     pub key: FileKey,
     pub kind: FileKind,
@@ -62,7 +74,21 @@ impl From<fs::Stat> for Metadata {
     }
 }
 
+/// A file's size and modification time, which change when it is written or touched.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct FileVersion {
+    pub size: u64,
+    pub(super) modified: Timespec,
+}
+
+impl From<Metadata> for FileVersion {
+    fn from(metadata: Metadata) -> Self {
+        Self { size: metadata.size, modified: metadata.modified }
+    }
+}
+
 /// One name in a host directory.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct HostEntry {
     pub name: Vec<u8>,
     pub kind: FileKind,
@@ -103,55 +129,70 @@ pub(super) const OPEN_FLAGS: &[(OpenFlags, OFlags)] = &[
 impl HostFd {
     /// A regular file with no name.
     pub fn anonymous() -> Result<Self, Errno> {
-        #[cfg(target_os = "linux")]
-        return Ok(Self(fs::memfd_create("guest", fs::MemfdFlags::CLOEXEC)?));
-        #[cfg(not(target_os = "linux"))]
-        {
-            let path = std::env::temp_dir().join(format!("emumassif.{}", std::process::id()));
-            let file = fs::open(&path, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, fs::Mode::RWXU)?;
-            fs::unlink(&path)?;
-            Ok(Self(file))
-        }
+        tape::attempt("anonymous", || {
+            #[cfg(target_os = "linux")]
+            return Ok(fs::memfd_create("guest", fs::MemfdFlags::CLOEXEC)?.into());
+            #[cfg(not(target_os = "linux"))]
+            {
+                let path = std::env::temp_dir().join(format!("emumassif.{}", std::process::id()));
+                let file = fs::open(&path, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, fs::Mode::RWXU)?;
+                fs::unlink(&path)?;
+                Ok(file.into())
+            }
+        })
     }
 
     pub fn duplicate(&self) -> Result<Self, Errno> {
-        Ok(Self(self.0.try_clone()?))
+        tape::attempt(("duplicate", self), || Ok(self.as_fd().try_clone_to_owned()?.into()))
+    }
+
+    pub fn number(&self) -> RawFd {
+        self.number
     }
 
     pub fn into_file(self) -> std::fs::File {
-        self.0.into()
+        self.real.expect(NOT_IN_REPLAY).into()
     }
 
     pub fn metadata(&self) -> Result<Metadata, Errno> {
-        Ok(fs::fstat(self)?.into())
+        tape::attempt(("metadata", self), || Ok(fs::fstat(self)?.into()))
     }
 
     /// The access mode and `O_APPEND`.
     pub fn flags(&self) -> Result<OpenFlags, Errno> {
-        let flags = translate(fs::fcntl_getfl(self)?, reversed(OPEN_FLAGS.iter().copied()));
+        let bits = tape::attempt(("flags", self), || {
+            Ok(translate(fs::fcntl_getfl(self)?, reversed(OPEN_FLAGS.iter().copied())).bits())
+        });
+        let flags = OpenFlags::from_bits_retain(bits?);
         Ok(flags & (OpenFlags::WRONLY | OpenFlags::RDWR | OpenFlags::APPEND | OpenFlags::PATH))
     }
 
     pub fn set_append(&self, append: bool) -> Result<(), Errno> {
-        let mut flags = fs::fcntl_getfl(self)?;
-        flags.set(OFlags::APPEND, append);
-        Ok(fs::fcntl_setfl(self, flags)?)
+        tape::attempt(("set append", self, append), || {
+            let mut flags = fs::fcntl_getfl(self)?;
+            flags.set(OFlags::APPEND, append);
+            Ok(fs::fcntl_setfl(self, flags)?)
+        })
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize, Errno> {
-        Ok(rustix::io::read(self, buffer)?)
+        tape::fill(("read", self), buffer, |buffer| Ok(rustix::io::read(self, buffer)?), |&count| count)
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<usize, Errno> {
-        Ok(rustix::io::write(self, bytes)?)
+        tape::give(("write", self), bytes, || Ok(rustix::io::write(self, bytes)?))
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
-        Ok(rustix::io::retry_on_intr(|| rustix::io::pread(self, &mut *buffer, offset))?)
+        let read = |buffer: &mut [u8]| {
+            Ok(rustix::io::retry_on_intr(|| rustix::io::pread(self, &mut *buffer, offset))?)
+        };
+        tape::fill(("read at", self, offset), buffer, read, |&count| count)
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<usize, Errno> {
-        Ok(rustix::io::retry_on_intr(|| rustix::io::pwrite(self, bytes, offset))?)
+        let write = || Ok(rustix::io::retry_on_intr(|| rustix::io::pwrite(self, bytes, offset))?);
+        tape::give(("write at", self, offset), bytes, write)
     }
 
     pub fn seek(&self, to: SeekFrom) -> Result<u64, Errno> {
@@ -160,105 +201,118 @@ impl HostFd {
             SeekFrom::Current(offset) => fs::SeekFrom::Current(offset),
             SeekFrom::End(offset) => fs::SeekFrom::End(offset),
         };
-        Ok(fs::seek(self, to)?)
+        tape::attempt(("seek", self), || Ok(fs::seek(self, to)?))
     }
 
     /// Moves to the first byte from `offset` on that is not in a hole.
     pub fn seek_data(&self, offset: u64) -> Result<u64, Errno> {
-        Ok(fs::seek(self, fs::SeekFrom::Data(offset))?)
+        tape::attempt(("seek data", self, offset), || Ok(fs::seek(self, fs::SeekFrom::Data(offset))?))
     }
 
     /// Moves to the first hole from `offset` on. The end of the file counts as one.
     pub fn seek_hole(&self, offset: u64) -> Result<u64, Errno> {
-        Ok(fs::seek(self, fs::SeekFrom::Hole(offset))?)
+        tape::attempt(("seek hole", self, offset), || Ok(fs::seek(self, fs::SeekFrom::Hole(offset))?))
     }
 
     /// Sets disk space aside for some bytes, and grows the file to hold them.
     pub fn allocate(&self, bytes: &Range<u64>) -> Result<(), Errno> {
-        let length = bytes.end - bytes.start;
-        // The host would fill the disk before it failed, and so fail everybody else's writes too.
-        let disk = fs::fstatvfs(self)?;
-        let held = (fs::fstat(self)?.st_blocks as u64).saturating_mul(SECTOR_SIZE);
-        if disk.f_blocks > 0 && length.saturating_sub(held) > disk.f_bfree.saturating_mul(disk.f_frsize) {
-            return Err(Errno::ENOSPC);
-        }
-        Ok(fs::fallocate(self, fs::FallocateFlags::empty(), bytes.start, length)?)
+        tape::attempt(("allocate", self, bytes), || {
+            let length = bytes.end - bytes.start;
+            // The host would fill the disk before it failed, and so fail everybody else's writes too.
+            let disk = fs::fstatvfs(self)?;
+            let held = (fs::fstat(self)?.st_blocks as u64).saturating_mul(SECTOR_SIZE);
+            if disk.f_blocks > 0 && length.saturating_sub(held) > disk.f_bfree.saturating_mul(disk.f_frsize) {
+                return Err(Errno::ENOSPC);
+            }
+            Ok(fs::fallocate(self, fs::FallocateFlags::empty(), bytes.start, length)?)
+        })
     }
 
     /// Frees the space of some bytes, which then read as zeros. It gives EOPNOTSUPP where the host cannot.
     pub fn punch_hole(&self, bytes: &Range<u64>) -> Result<(), Errno> {
-        #[cfg(target_os = "linux")]
-        {
-            let mode = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
-            Ok(fs::fallocate(self, mode, bytes.start, bytes.end - bytes.start)?)
-        }
-        #[cfg(not(target_os = "linux"))]
-        {
-            let _ = bytes;
-            Err(Errno::EOPNOTSUPP)
-        }
+        tape::attempt(("punch hole", self, bytes), || {
+            #[cfg(target_os = "linux")]
+            {
+                let mode = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+                Ok(fs::fallocate(self, mode, bytes.start, bytes.end - bytes.start)?)
+            }
+            #[cfg(not(target_os = "linux"))]
+            {
+                let _ = bytes;
+                Err(Errno::EOPNOTSUPP)
+            }
+        })
     }
 
     /// The target of the link that this `O_PATH` descriptor names.
     pub fn read_link(&self) -> Result<Vec<u8>, Errno> {
-        Ok(fs::readlinkat(self, "", Vec::new())?.into_bytes())
+        tape::attempt(("read link", self), || Ok(fs::readlinkat(self, "", Vec::new())?.into_bytes()))
     }
 
     pub fn truncate(&self, size: u64) -> Result<(), Errno> {
-        Ok(fs::ftruncate(self, size)?)
+        tape::attempt(("truncate", self, size), || Ok(fs::ftruncate(self, size)?))
     }
 
     pub fn sync(&self) -> Result<(), Errno> {
-        Ok(fs::fsync(self)?)
+        tape::attempt(("sync", self), || Ok(fs::fsync(self)?))
     }
 
     pub fn bytes_waiting(&self) -> Result<u64, Errno> {
-        Ok(rustix::io::ioctl_fionread(self)?)
+        tape::attempt(("bytes waiting", self), || Ok(rustix::io::ioctl_fionread(self)?))
     }
 
     /// Every entry of a directory, in the host's order.
     pub fn list(&self) -> Result<Vec<HostEntry>, Errno> {
-        let device = self.metadata()?.key.device;
-        let mut entries = Vec::new();
-        for entry in fs::Dir::read_from(self)? {
-            let entry = entry?;
-            // Only some file systems report types, and the guest must not notice which.
-            let file_type = match entry.file_type() {
-                FileType::Unknown => fs::statat(self, entry.file_name(), fs::AtFlags::SYMLINK_NOFOLLOW)
-                    .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
-                known => known,
-            };
-            entries.push(HostEntry {
-                name: entry.file_name().to_bytes().to_vec(),
-                kind: kind(file_type),
-                key: FileKey { device, inode: entry.ino() },
-            });
-        }
-        Ok(entries)
+        tape::attempt(("list", self), || {
+            let device = self.metadata()?.key.device;
+            let mut entries = Vec::new();
+            for entry in fs::Dir::read_from(self)? {
+                let entry = entry?;
+                // Only some file systems report types, and the guest must not notice which.
+                let file_type = match entry.file_type() {
+                    FileType::Unknown => fs::statat(self, entry.file_name(), fs::AtFlags::SYMLINK_NOFOLLOW)
+                        .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+                    known => known,
+                };
+                entries.push(HostEntry {
+                    name: entry.file_name().to_bytes().to_vec(),
+                    kind: kind(file_type),
+                    key: FileKey { device, inode: entry.ino() },
+                });
+            }
+            Ok(entries)
+        })
     }
 
     /// Where the file is now, whatever was renamed since it was opened.
     pub fn path(&self) -> Result<Vec<u8>, Errno> {
-        #[cfg(target_os = "linux")]
-        return Ok(fs::readlink(self.own_link(), Vec::new())?.into_bytes());
-        #[cfg(not(target_os = "linux"))]
-        Ok(fs::getpath(self)?.into_bytes())
+        tape::attempt(("path", self), || {
+            #[cfg(target_os = "linux")]
+            return Ok(fs::readlink(self.own_link(), Vec::new())?.into_bytes());
+            #[cfg(not(target_os = "linux"))]
+            Ok(fs::getpath(self)?.into_bytes())
+        })
     }
 
     /// A path that leads to this very file, even if it has no name.
     pub(super) fn own_link(&self) -> String {
         let directory = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
-        format!("{directory}/{}", std::os::fd::AsRawFd::as_raw_fd(&self.0))
+        format!("{directory}/{}", self.number)
     }
 
     /// The whole file, read lazily.
     ///
     /// Reading bytes that were since cut off the file raises SIGBUS. So use the map at once, or check
     /// before each use that [`HostFd::metadata`] is unchanged.
+    pub fn map(&self) -> Result<FileBytes, Errno> {
+        let file = self.metadata()?;
+        tape::facts::whole(file.key, || Ok((self.map_really()?, file.into())))
+    }
+
     #[allow(unsafe_code)]
-    pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
-        // SAFETY: the guest cannot run during a use, and callers follow the rule above.
-        Ok(unsafe { memmap2::Mmap::map(&self.0) }?)
+    pub(super) fn map_really(&self) -> Result<memmap2::Mmap, Errno> {
+        // SAFETY: the guest cannot run during a use, and callers follow the rule of `map`.
+        Ok(unsafe { memmap2::Mmap::map(&self.as_fd()) }?)
     }
 }
 
@@ -286,12 +340,14 @@ static NOTE_CLOSED_STREAMS: extern "C" fn() = {
 impl HostFd {
     /// Whether this inherited descriptor is only the stand-in for a standard stream that was closed.
     pub fn was_closed_at_start(number: i32) -> bool {
-        (0..3).contains(&number) && CLOSED_AT_START.load(Ordering::Relaxed) & 1 << number != 0
+        tape::ask(("was closed", number), || {
+            (0..3).contains(&number) && CLOSED_AT_START.load(Ordering::Relaxed) & 1 << number != 0
+        })
     }
 }
 
 impl AsFd for HostFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.real.as_ref().expect(NOT_IN_REPLAY).as_fd()
     }
 }

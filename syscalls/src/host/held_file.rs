@@ -3,16 +3,16 @@
 //! A program may map far more files than it may have open. So once our own descriptors run short, a file is
 //! held by a view of all of it instead.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use memmap2::{Mmap, MmapMut};
 use rustix::process::{Resource, getrlimit};
 
+use super::tape::{self, facts};
 use super::view::{VIEW_ALIGNMENT, View};
-use super::{HostFd, HostPage, HostPath, Metadata, address_space_limit};
+use super::{FileBytes, FileKey, FileVersion, HostFd, HostPage, HostPath, Metadata, address_space_limit};
 use crate::abi::{Errno, PAGE_SIZE};
 
 /// A file is viewed in pieces of this size, so that the views that we may have cover terabytes.
@@ -20,7 +20,14 @@ const LARGEST_PIECE: u64 = 256 << 20;
 /// Under `ulimit -v`, a piece takes about this fraction of the address space.
 const PIECES_IN_LIMIT: u64 = 1 << 14;
 
-pub struct HeldFile(Hold);
+pub struct HeldFile {
+    key: FileKey,
+    is_writable: bool,
+    /// A replay has none.
+    hold: Option<Hold>,
+    /// In a replay, this takes the file's place in shared mappings.
+    stand_in: OnceCell<Descriptor>,
+}
 
 enum Hold {
     Descriptor(Descriptor),
@@ -30,89 +37,162 @@ enum Hold {
 /// Whether a descriptor is among the first quarter of those that we may have. The rest are for open files.
 fn is_affordable(fd: &HostFd) -> bool {
     // The host hands out the lowest free number, so the number says how many are in use.
-    getrlimit(Resource::Nofile).current.is_none_or(|limit| (fd.as_fd().as_raw_fd() as u64) < limit / 4)
+    getrlimit(Resource::Nofile).current.is_none_or(|limit| (fd.number() as u64) < limit / 4)
+}
+
+thread_local! {
+    /// All of a replay's shared mappings of one file must have the same stand-in.
+    static STAND_INS: RefCell<BTreeMap<FileKey, Weak<HostFd>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 impl HeldFile {
-    pub fn new(fd: &HostFd, is_writable: bool) -> Result<Self, Errno> {
-        let duplicate = fd.duplicate();
-        if !duplicate.as_ref().is_ok_and(is_affordable)
-            && let Ok(whole) = WholeView::new(fd, is_writable)
-        {
-            return Ok(Self(Hold::View(whole)));
-        }
-        Ok(Self(Hold::Descriptor(Descriptor { fd: duplicate?, is_writable, pieces: RefCell::default() })))
+    pub fn new(fd: &HostFd, key: FileKey, is_writable: bool) -> Result<Self, Errno> {
+        let mut hold = None;
+        tape::attempt(("hold", fd), || Hold::new(fd, is_writable).map(|held| hold = Some(held)))?;
+        Ok(Self { key, is_writable, hold, stand_in: OnceCell::new() })
+    }
+
+    fn hold(&self) -> Result<&Hold, Errno> {
+        self.hold.as_ref().ok_or(Errno::EIO)
     }
 
     pub fn is_writable(&self) -> bool {
-        match &self.0 {
-            Hold::Descriptor(held) => held.is_writable,
-            Hold::View(whole) => whole.view.borrow().is_writable(),
-        }
+        self.is_writable
     }
 
     /// A file that is held by a view shows no more changes once it has lost its name.
-    pub fn metadata(&self) -> Result<Metadata, Errno> {
-        match &self.0 {
-            Hold::Descriptor(held) => held.fd.metadata(),
-            Hold::View(whole) => Ok(whole.current_metadata().unwrap_or(whole.last_seen.get())),
-        }
+    pub fn version(&self) -> Option<FileVersion> {
+        facts::version(self.key, || self.hold().and_then(Hold::metadata).ok().map(FileVersion::from))
     }
 
     /// Where the host has the file.
     pub fn path(&self) -> Option<Vec<u8>> {
-        match &self.0 {
-            Hold::Descriptor(held) => held.fd.path().ok(),
-            Hold::View(whole) => whole.path.borrow().clone(),
-        }
+        facts::path(self.key, || self.hold().ok()?.path())
     }
 
     /// Makes a first view, so that the host's refusal of it comes now and not at a page fault.
     pub fn prepare_to_share(&self) -> Result<(), Errno> {
-        if let Hold::Descriptor(held) = &self.0 {
+        tape::attempt(("share", self.key), || self.hold()?.prepare_to_share())
+    }
+
+    /// One of the guest's pages in a view, unless the file is known to end before it. Before the guest gets it, call
+    /// [`Self::settle_host_page`].
+    pub fn host_page(&self, page: u64) -> Result<Option<HostPage>, Errno> {
+        let size = if tape::is_on() { self.version().map_or(0, |version| version.size) } else { 0 };
+        let offset = page * PAGE_SIZE;
+        match &self.hold {
+            Some(hold) => tape::aside(|| hold.host_page(page)),
+            None if size <= offset => Ok(None),
+            None => tape::aside(|| self.stand_in()?.page(offset, size).map(Some)),
+        }
+    }
+
+    /// Gives a replay's page the bytes that the file had here. Call it whenever those are not the guest's own stores.
+    pub fn settle_host_page(&self, page: u64) -> Result<(), Errno> {
+        if !tape::is_on() {
+            return Ok(());
+        }
+        let mut bytes = [0; PAGE_SIZE as usize];
+        self.read_page(page, &mut bytes)?;
+        if self.hold.is_none() {
+            tape::aside(|| self.stand_in()?.fd.write_at(&bytes, page * PAGE_SIZE))?;
+        }
+        Ok(())
+    }
+
+    fn stand_in(&self) -> Result<&Descriptor, Errno> {
+        if let Some(made) = self.stand_in.get() {
+            return Ok(made);
+        }
+        let fd = match STAND_INS.with_borrow(|all| all.get(&self.key)?.upgrade()) {
+            Some(fd) => fd,
+            None => Rc::new(HostFd::anonymous()?),
+        };
+        STAND_INS.with_borrow_mut(|all| all.insert(self.key, Rc::downgrade(&fd)));
+        Ok(self.stand_in.get_or_init(|| Descriptor::new(fd, self.is_writable)))
+    }
+
+    /// Reads one of the guest's pages, and returns how much of it the file has.
+    pub fn read_page(&self, page: u64, buffer: &mut [u8]) -> Result<usize, Errno> {
+        facts::page(self.key, page, buffer, |buffer| self.hold()?.read_page(page, buffer))
+    }
+
+    /// Waits until the file's changes are on the disk.
+    pub fn sync(&self) -> Result<(), Errno> {
+        tape::attempt(("sync mapped", self.key), || self.hold()?.sync())
+    }
+
+    /// The whole file, under the rule of [`HostFd::map`].
+    pub fn map(&self) -> Result<FileBytes, Errno> {
+        facts::whole(self.key, || Ok((self.hold()?.map()?, self.hold()?.metadata()?.into())))
+    }
+}
+
+impl Hold {
+    fn new(fd: &HostFd, is_writable: bool) -> Result<Self, Errno> {
+        let duplicate = fd.duplicate();
+        if !duplicate.as_ref().is_ok_and(is_affordable)
+            && let Ok(whole) = WholeView::new(fd, is_writable)
+        {
+            return Ok(Self::View(whole));
+        }
+        Ok(Self::Descriptor(Descriptor::new(Rc::new(duplicate?), is_writable)))
+    }
+
+    fn metadata(&self) -> Result<Metadata, Errno> {
+        match self {
+            Self::Descriptor(held) => held.fd.metadata(),
+            Self::View(whole) => Ok(whole.current_metadata().unwrap_or(whole.last_seen.get())),
+        }
+    }
+
+    fn path(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Descriptor(held) => held.fd.path().ok(),
+            Self::View(whole) => whole.path.borrow().clone(),
+        }
+    }
+
+    fn prepare_to_share(&self) -> Result<(), Errno> {
+        if let Self::Descriptor(held) = self {
             held.page(0, held.fd.metadata()?.size)?;
         }
         Ok(())
     }
 
-    /// One of the guest's pages in a view, unless the file is known to end before it.
-    ///
     /// The size decides, because a host with larger pages shows zeros up to the end of its own page.
-    pub fn host_page(&self, page: u64) -> Result<Option<HostPage>, Errno> {
+    fn host_page(&self, page: u64) -> Result<Option<HostPage>, Errno> {
         let offset = page * PAGE_SIZE;
-        match &self.0 {
-            Hold::Descriptor(held) => {
+        match self {
+            Self::Descriptor(held) => {
                 let size = held.fd.metadata()?.size;
                 if size <= offset { Ok(None) } else { held.page(offset, size).map(Some) }
             }
-            Hold::View(whole) => {
+            Self::View(whole) => {
                 let is_too_short = whole.current_metadata().is_some_and(|metadata| metadata.size <= offset);
                 if is_too_short { Ok(None) } else { whole.page(offset).map(Some) }
             }
         }
     }
 
-    /// Reads one of the guest's pages, and returns how much of it the file has.
-    pub fn read_page(&self, page: u64, buffer: &mut [u8]) -> Result<usize, Errno> {
-        if let Hold::Descriptor(held) = &self.0 {
+    fn read_page(&self, page: u64, buffer: &mut [u8]) -> Result<usize, Errno> {
+        if let Self::Descriptor(held) = self {
             return held.fd.read_at(buffer, page * PAGE_SIZE);
         }
         let was_read = self.host_page(page)?.is_some_and(|page| page.read(0, buffer).is_ok());
         Ok(if was_read { buffer.len() } else { 0 })
     }
 
-    /// Waits until the file's changes are on the disk.
-    pub fn sync(&self) -> Result<(), Errno> {
-        match &self.0 {
-            Hold::Descriptor(held) => held.fd.sync(),
-            Hold::View(whole) => whole.view.borrow().sync(),
+    fn sync(&self) -> Result<(), Errno> {
+        match self {
+            Self::Descriptor(held) => held.fd.sync(),
+            Self::View(whole) => whole.view.borrow().sync(),
         }
     }
 
-    /// The whole file, under the rule of [`HostFd::map`].
-    pub fn map(&self) -> Result<Mmap, Errno> {
-        if let Hold::Descriptor(held) = &self.0 {
-            return held.fd.map();
+    fn map(&self) -> Result<Mmap, Errno> {
+        if let Self::Descriptor(held) = self {
+            return held.fd.map_really();
         }
         let mut copy = MmapMut::map_anon(self.metadata()?.size as usize)?;
         for (page, bytes) in (0..).zip(copy.chunks_mut(PAGE_SIZE as usize)) {
@@ -128,13 +208,17 @@ fn view_length(bytes: u64) -> u64 {
 }
 
 struct Descriptor {
-    fd: HostFd,
+    fd: Rc<HostFd>,
     is_writable: bool,
     /// The latest view of each piece, by its offset. Pages that are in use keep any shorter one before it.
     pieces: RefCell<BTreeMap<u64, Rc<View>>>,
 }
 
 impl Descriptor {
+    fn new(fd: Rc<HostFd>, is_writable: bool) -> Self {
+        Self { fd, is_writable, pieces: RefCell::default() }
+    }
+
     fn page(&self, offset: u64, file_size: u64) -> Result<HostPage, Errno> {
         let mut pieces = self.pieces.borrow_mut();
         if let Some((&start, view)) = pieces.range(..=offset).next_back()

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Seq
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::lost_pages::{LostPage, guarded};
+use super::tape;
 use super::view::View;
 use crate::abi::PAGE_SIZE;
 
@@ -100,12 +101,14 @@ impl HostPage {
     /// Wakes up to `count` of the host's threads that wait on the futex at `at`, and says how many there were.
     #[cfg(target_os = "linux")]
     pub fn wake(&self, at: usize, bits: u32, count: usize) -> usize {
-        let word = self.locate(at..at + size_of::<u32>());
-        let count = count.min(i32::MAX as usize);
-        // SAFETY: the host only uses the address to find the waiters, and fails if the page is lost.
-        let woken =
-            unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE_BITSET, count, 0, 0, bits) };
-        woken.max(0) as usize
+        tape::ask(("wake", count), || {
+            let word = self.locate(at..at + size_of::<u32>());
+            let count = count.min(i32::MAX as usize);
+            // SAFETY: the host only uses the address to find the waiters, and fails if the page is lost.
+            let woken =
+                unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE_BITSET, count, 0, 0, bits) };
+            woken.max(0) as usize
+        })
     }
 
     /// Only Linux has futexes.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 
-use super::date;
+use super::real_date;
 use crate::abi::{Nanos, Signal};
 use crate::time::SECOND;
 
@@ -19,7 +19,7 @@ static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 /// The signal handler calls this.
 pub(super) fn note_request(signal: Signal) {
     REQUEST.store(signal.number(), Relaxed);
-    REQUESTED_AT.store(date(), Relaxed);
+    REQUESTED_AT.store(real_date(), Relaxed);
 }
 
 /// Whether to stop waiting for a reader. Any request to end counts, even one that the guest has had.
@@ -49,12 +49,12 @@ pub struct Interruption {
 
 impl Interruption {
     pub fn watch() -> Self {
-        Self { began: date(), new_after: REQUESTED_AT.load(Relaxed) + ECHO }
+        Self { began: real_date(), new_after: REQUESTED_AT.load(Relaxed) + ECHO }
     }
 
     /// Whether the work should be given up.
     #[inline]
     pub fn is_due(self) -> bool {
-        give_up_if(REQUESTED_AT.load(Relaxed) > self.new_after && date() > self.began + GRACE)
+        give_up_if(REQUESTED_AT.load(Relaxed) > self.new_after && real_date() > self.began + GRACE)
     }
 }

@@ -1,6 +1,8 @@
-//! Every call to the host. Flags, errors and structs are translated here, and never pass through.
+//! Every call to the host. Flags, errors and structs are translated here, and never pass through. Whatever a guest could
+//! learn of goes through the [`tape`].
 
 mod arena;
+mod clock;
 pub mod fifo;
 mod file_systems;
 mod files;
@@ -16,14 +18,17 @@ mod process;
 mod signals;
 mod socket;
 pub mod status_line;
+pub mod tape;
 pub mod terminal;
 mod view;
 mod watch;
 mod window;
 
 pub use arena::Arena;
+use clock::real_date;
+pub use clock::{Stopwatch, date};
 pub use file_systems::{HostFileSystem, sync_file_systems};
-pub use files::{FileKey, HostFd, Metadata};
+pub use files::{FileKey, FileVersion, HostFd, Metadata};
 pub use held_file::HeldFile;
 pub use host_page::{ATOMIC_SIZE, HostPage};
 pub use interruption::{Interruption, interrupting_signal};
@@ -31,16 +36,17 @@ pub use locks::LockKind;
 pub use lost_pages::{LostPage, set_engine_rescue};
 pub use output_stream::{OutputStream, open_for_output};
 pub use paths::{HostPath, Target, TimeChange};
-pub use poll::{HostWait, wait};
+pub use poll::{HostWait, has_knock, sleep, tell_readiness, wait};
 pub use process::{
-    Identity, address_space_limit, borrow_inherited, date, end_with_parent, end_with_this_process,
-    fill_random, identity, inherited_descriptors, physical_memory, take_limits, test_process, umask, user_id,
-    with_umask,
+    Identity, address_space_limit, borrow_inherited, end_with_parent, end_with_this_process, fill_random,
+    identity, inherited_descriptors, inherited_identity, physical_memory, take_limits, test_process, umask,
+    user_id, with_umask,
 };
 pub use signals::{
     catch_endings, catch_signals, die_by, ending_signal, is_asked_to_end, signal_arrived, signal_child,
     stop_self, take_signals,
 };
+pub use tape::facts::FileBytes;
 pub use watch::HostEvent;
 pub use window::{WindowPage, WindowPart};
 

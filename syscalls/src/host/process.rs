@@ -2,15 +2,15 @@
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::process::Command;
-use std::time::SystemTime;
 
 use rustix::fs::Mode;
 use rustix::io::FdFlags;
 use rustix::process::{self, Resource, Rlimit};
 
-use super::HostFd;
-use crate::abi::{Errno, Limit, Nanos};
+use super::{HostFd, tape};
+use crate::abi::{Errno, Limit};
 
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
@@ -18,6 +18,7 @@ pub struct Identity {
     pub host_name: Vec<u8>,
 }
 
+/// This is for the profiler's own use.
 pub fn identity() -> Identity {
     Identity {
         uid: process::geteuid().as_raw(),
@@ -27,22 +28,25 @@ pub fn identity() -> Identity {
     }
 }
 
+pub fn inherited_identity() -> Identity {
+    tape::ask("identity", identity)
+}
+
 pub fn user_id() -> u32 {
     process::geteuid().as_raw()
 }
 
-pub fn date() -> Nanos {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos
-}
-
 pub fn fill_random(buffer: &mut [u8]) -> Result<(), Errno> {
-    getrandom::fill(buffer).or(Err(Errno::EIO))
+    let length = buffer.len();
+    tape::fill("random", buffer, |buffer| getrandom::fill(buffer).or(Err(Errno::EIO)), |()| length)
 }
 
 /// Does what `kill(id, 0)` does. A negative id names a process group.
 pub fn test_process(id: i32) -> Result<(), Errno> {
-    let pid = id.checked_abs().and_then(process::Pid::from_raw).ok_or(Errno::ESRCH)?;
-    Ok(if id < 0 { process::test_kill_process_group(pid) } else { process::test_kill_process(pid) }?)
+    tape::attempt(("test process", id), || {
+        let pid = id.checked_abs().and_then(process::Pid::from_raw).ok_or(Errno::ESRCH)?;
+        Ok(if id < 0 { process::test_kill_process_group(pid) } else { process::test_kill_process(pid) }?)
+    })
 }
 
 /// Has the host kill a command's process when the calling thread ends, however that happens. Only Linux can.
@@ -69,9 +73,11 @@ pub fn end_with_parent() {
 }
 
 pub fn umask() -> u32 {
-    let mask = process::umask(Mode::empty());
-    process::umask(mask);
-    mask.bits() as _
+    tape::ask("umask", || {
+        let mask = process::umask(Mode::empty());
+        process::umask(mask);
+        mask.bits() as _
+    })
 }
 
 /// Creates files under a guest's mask. Masking the mode instead would override default ACLs.
@@ -83,6 +89,7 @@ pub fn with_umask<T>(mask: u32, create: impl FnOnce() -> T) -> T {
 }
 
 /// The limits that we were started with.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct InheritedLimits {
     pub stack: Limit,
     pub open_files: Limit,
@@ -91,18 +98,20 @@ pub struct InheritedLimits {
 
 /// Reads our limits, and then lifts the one on files, since we hold those of every guest process.
 pub fn take_limits() -> InheritedLimits {
-    let for_guest = |limit: Rlimit| Limit {
-        soft: limit.current.unwrap_or(Limit::INFINITY),
-        hard: limit.maximum.unwrap_or(Limit::INFINITY),
-    };
-    let stack = process::getrlimit(Resource::Stack);
-    let open_files = process::getrlimit(Resource::Nofile);
-    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-    InheritedLimits {
-        stack: for_guest(stack),
-        open_files: for_guest(open_files),
-        locked_memory: for_guest(process::getrlimit(Resource::Memlock)),
-    }
+    tape::ask("limits", || {
+        let for_guest = |limit: Rlimit| Limit {
+            soft: limit.current.unwrap_or(Limit::INFINITY),
+            hard: limit.maximum.unwrap_or(Limit::INFINITY),
+        };
+        let stack = process::getrlimit(Resource::Stack);
+        let open_files = process::getrlimit(Resource::Nofile);
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+        InheritedLimits {
+            stack: for_guest(stack),
+            open_files: for_guest(open_files),
+            locked_memory: for_guest(process::getrlimit(Resource::Memlock)),
+        }
+    })
 }
 
 /// `ulimit -v`, in bytes.
@@ -127,24 +136,28 @@ pub fn borrow_inherited(number: u16) -> Option<OwnedFd> {
 /// Takes over the descriptors that we were started with. Call it once.
 #[allow(unsafe_code)]
 pub fn inherited_descriptors() -> Vec<(RawFd, HostFd)> {
-    let mut numbers: Vec<RawFd> = match std::fs::read_dir("/dev/fd") {
-        Ok(entries) => entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect(),
-        Err(_) => (0..1024).collect(),
-    };
-    numbers.sort_unstable();
-    let take = |number: RawFd| {
-        // SAFETY: on a closed descriptor, such as the listing's own, the call just fails.
-        let borrowed = unsafe { BorrowedFd::borrow_raw(number) };
-        // Everything that we open ourselves is close-on-exec, and nothing inherited can be.
-        if rustix::io::fcntl_getfd(borrowed).ok()?.contains(FdFlags::CLOEXEC) {
-            return None;
-        }
-        // Standard error stays ours too, so that messages outlive the guest's closing it.
-        if number == libc::STDERR_FILENO {
-            return borrowed.try_clone_to_owned().ok();
-        }
-        // SAFETY: it is open, and nothing else in this process uses it once a guest runs.
-        Some(unsafe { OwnedFd::from_raw_fd(number) })
-    };
-    numbers.into_iter().filter_map(|number| Some((number, HostFd(take(number)?)))).collect()
+    tape::ask("descriptors", || {
+        let mut numbers: Vec<RawFd> = match std::fs::read_dir("/dev/fd") {
+            Ok(entries) => {
+                entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+            }
+            Err(_) => (0..1024).collect(),
+        };
+        numbers.sort_unstable();
+        let take = |number: RawFd| {
+            // SAFETY: on a closed descriptor, such as the listing's own, the call just fails.
+            let borrowed = unsafe { BorrowedFd::borrow_raw(number) };
+            // Everything that we open ourselves is close-on-exec, and nothing inherited can be.
+            if rustix::io::fcntl_getfd(borrowed).ok()?.contains(FdFlags::CLOEXEC) {
+                return None;
+            }
+            // Standard error stays ours too, so that messages outlive the guest's closing it.
+            if number == libc::STDERR_FILENO {
+                return borrowed.try_clone_to_owned().ok();
+            }
+            // SAFETY: it is open, and nothing else in this process uses it once a guest runs.
+            Some(unsafe { OwnedFd::from_raw_fd(number) })
+        };
+        numbers.into_iter().filter_map(|number| Some((number, take(number)?.into()))).collect()
+    })
 }

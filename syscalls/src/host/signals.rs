@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit};
 
-use super::{interruption, lost_pages};
+use super::{interruption, lost_pages, tape};
 use crate::abi::{SigSet, Signal};
 
 const ENDINGS: &[Signal] = &[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
@@ -146,23 +146,25 @@ fn is_ignored(number: i32) -> bool {
 
 /// Starts collecting signals. Returns those that we were started ignoring, as under `nohup`.
 pub fn catch_signals() -> SigSet {
-    if let Ok(doorbell) = Doorbell::new() {
-        let _ = DOORBELL.set(doorbell);
-    }
-    let mut ignored = SigSet::EMPTY;
-    // Terminal access from the background should stop the whole profiler, as it would the program.
-    let left_alone = SigSet::of(&[Signal::KILL, Signal::TTIN, Signal::TTOU]);
-    for signal in (!left_alone).signals() {
-        let Some(number) = host_number(signal) else { continue };
-        // Rust's runtime has already ignored SIGPIPE, whatever we were started with.
-        if signal != Signal::PIPE && is_ignored(number) {
-            ignored = ignored | signal.into();
+    tape::ask("ignored signals", || {
+        if let Ok(doorbell) = Doorbell::new() {
+            let _ = DOORBELL.set(doorbell);
         }
-        set_action(number, on_signal as *const () as libc::sighandler_t);
-    }
-    IGNORED.store(ignored.0, Relaxed);
-    unblock_bus_errors();
-    ignored
+        let mut ignored = SigSet::EMPTY;
+        // Terminal access from the background should stop the whole profiler, as it would the program.
+        let left_alone = SigSet::of(&[Signal::KILL, Signal::TTIN, Signal::TTOU]);
+        for signal in (!left_alone).signals() {
+            let Some(number) = host_number(signal) else { continue };
+            // Rust's runtime has already ignored SIGPIPE, whatever we were started with.
+            if signal != Signal::PIPE && is_ignored(number) {
+                ignored = ignored | signal.into();
+            }
+            set_action(number, on_signal as *const () as libc::sighandler_t);
+        }
+        IGNORED.store(ignored.0, Relaxed);
+        unblock_bus_errors();
+        ignored
+    })
 }
 
 /// If we were started with SIGBUS blocked, a lost page would end the profiler without calling the handler.
@@ -180,8 +182,13 @@ pub(super) fn doorbell() -> Option<&'static OwnedFd> {
     DOORBELL.get().map(|doorbell| &doorbell.reader)
 }
 
-pub fn signal_arrived() -> bool {
+pub(super) fn is_signal_waiting() -> bool {
     ARRIVED.load(Relaxed) != 0
+}
+
+#[inline]
+pub fn signal_arrived() -> bool {
+    tape::news("signal", || is_signal_waiting().then_some(())).is_some()
 }
 
 /// Collects only the signals with which users end a program, for a process that has no guest of its own.
@@ -200,6 +207,7 @@ pub fn is_asked_to_end() -> bool {
     ending_signal().is_some()
 }
 
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct ArrivedSignals {
     pub all: SigSet,
     /// Those among them that a terminal sent.
@@ -208,17 +216,21 @@ pub struct ArrivedSignals {
 
 /// The signals that arrived since the last call.
 pub fn take_signals() -> ArrivedSignals {
-    if let Some(doorbell) = DOORBELL.get() {
-        doorbell.silence();
-    }
-    let all = SigSet(ARRIVED.swap(0, Relaxed));
-    let from_terminal = SigSet(FROM_TERMINAL.swap(0, Relaxed));
-    ArrivedSignals { all, from_terminal }
+    tape::ask("signals", || {
+        if let Some(doorbell) = DOORBELL.get() {
+            doorbell.silence();
+        }
+        let all = SigSet(ARRIVED.swap(0, Relaxed));
+        let from_terminal = SigSet(FROM_TERMINAL.swap(0, Relaxed));
+        ArrivedSignals { all, from_terminal }
+    })
 }
 
 /// Stops the profiler until it gets SIGCONT, so that the user's shell takes the terminal back.
 pub fn stop_self() {
-    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
+    tape::ask("stop", || {
+        let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
+    })
 }
 
 /// Passes a signal on to a child of the profiler's own.

@@ -3,12 +3,12 @@
 
 use std::io::IoSliceMut;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::OFlags;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrAny, SocketAddrUnix, SocketType};
 
-use super::{HostFd, HostPath};
+use super::{HostFd, HostPath, tape};
 use crate::abi::Errno;
 use crate::abi::socket::{self as guest, Domain, SocketAddress, SocketKind, SocketOption};
 
@@ -44,6 +44,7 @@ fn host_option(option: SocketOption) -> Option<(i32, i32)> {
 }
 
 /// What one read of a host socket gave.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Arrival {
     pub copied: usize,
     /// Whether a longer message was cut short.
@@ -75,7 +76,7 @@ fn from_host(address: Option<SocketAddrAny>) -> SocketAddress {
 fn adopt(socket: OwnedFd) -> Result<HostFd, Errno> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     rustix::fs::fcntl_setfl(&socket, OFlags::NONBLOCK)?;
-    Ok(HostFd(socket))
+    Ok(socket.into())
 }
 
 impl HostPath {
@@ -94,51 +95,57 @@ impl HostPath {
 
 impl HostFd {
     pub fn socket(domain: Domain, kind: SocketKind) -> Result<Self, Errno> {
-        let family = match domain {
-            Domain::Unix => AddressFamily::UNIX,
-            Domain::Inet => AddressFamily::INET,
-            Domain::Inet6 => AddressFamily::INET6,
-            Domain::Netlink => return Err(Errno::EAFNOSUPPORT),
-        };
-        let kind = match kind {
-            SocketKind::Stream => SocketType::STREAM,
-            SocketKind::Datagram => SocketType::DGRAM,
-            SocketKind::Packets => SocketType::SEQPACKET,
-            SocketKind::Raw => return Err(Errno::EPROTONOSUPPORT),
-        };
-        adopt(net::socket(family, kind, None)?)
+        tape::attempt("socket", || {
+            let family = match domain {
+                Domain::Unix => AddressFamily::UNIX,
+                Domain::Inet => AddressFamily::INET,
+                Domain::Inet6 => AddressFamily::INET6,
+                Domain::Netlink => return Err(Errno::EAFNOSUPPORT),
+            };
+            let kind = match kind {
+                SocketKind::Stream => SocketType::STREAM,
+                SocketKind::Datagram => SocketType::DGRAM,
+                SocketKind::Packets => SocketType::SEQPACKET,
+                SocketKind::Raw => return Err(Errno::EPROTONOSUPPORT),
+            };
+            adopt(net::socket(family, kind, None)?)
+        })
     }
 
     pub fn bind(&self, address: &SocketAddress) -> Result<(), Errno> {
-        Ok(net::bind(self, &to_host(address)?)?)
+        tape::attempt(("bind", self, address), || Ok(net::bind(self, &to_host(address)?)?))
     }
 
     pub fn listen(&self, backlog: i32) -> Result<(), Errno> {
-        Ok(net::listen(self, backlog)?)
+        tape::attempt(("listen", self), || Ok(net::listen(self, backlog)?))
     }
 
     pub fn connect(&self, address: &SocketAddress) -> Result<(), Errno> {
-        Ok(net::connect(self, &to_host(address)?)?)
+        tape::attempt(("connect", self, address), || Ok(net::connect(self, &to_host(address)?)?))
     }
 
     pub fn accept(&self) -> Result<(Self, SocketAddress), Errno> {
-        let (socket, peer) = net::acceptfrom(self)?;
-        Ok((adopt(socket)?, from_host(peer)))
+        tape::attempt(("accept", self), || {
+            let (socket, peer) = net::acceptfrom(self)?;
+            Ok((adopt(socket)?, from_host(peer)))
+        })
     }
 
     pub fn local_address(&self) -> Result<SocketAddress, Errno> {
-        Ok(from_host(Some(net::getsockname(self)?)))
+        tape::attempt(("local address", self), || Ok(from_host(Some(net::getsockname(self)?))))
     }
 
     pub fn is_connected(&self) -> bool {
-        net::getpeername(self).is_ok()
+        tape::ask(("is connected", self), || net::getpeername(self).is_ok())
     }
 
     /// The user and the group of the process at the other end of a Unix socket.
     #[cfg(target_os = "linux")]
     pub fn peer_ids(&self) -> Option<(u32, u32)> {
-        let peer = net::sockopt::socket_peercred(self).ok()?;
-        Some((peer.uid.as_raw(), peer.gid.as_raw()))
+        tape::ask(("peer", self), || {
+            let peer = net::sockopt::socket_peercred(self).ok()?;
+            Some((peer.uid.as_raw(), peer.gid.as_raw()))
+        })
     }
 
     #[cfg(not(target_os = "linux"))]
@@ -148,54 +155,69 @@ impl HostFd {
 
     /// Lets a datagram socket hear from anyone again.
     pub fn disconnect(&self) -> Result<(), Errno> {
-        #[cfg(target_os = "linux")]
-        net::connect_unspec(self)?;
-        Ok(())
+        tape::attempt(("disconnect", self), || {
+            #[cfg(target_os = "linux")]
+            net::connect_unspec(self)?;
+            Ok(())
+        })
     }
 
     /// Makes closing it reset its connection.
     pub fn abort_on_close(&self) {
-        // This fails only if the connection has already gone.
-        let _ = net::sockopt::set_socket_linger(self, Some(std::time::Duration::ZERO));
+        tape::ask(("abort on close", self), || {
+            // This fails only if the connection has already gone.
+            let _ = net::sockopt::set_socket_linger(self, Some(std::time::Duration::ZERO));
+        })
     }
 
     pub fn shut_down(&self, input: bool, output: bool) -> Result<(), Errno> {
-        let how = match (input, output) {
-            (true, true) => net::Shutdown::Both,
-            (true, false) => net::Shutdown::Read,
-            (false, _) => net::Shutdown::Write,
-        };
-        Ok(net::shutdown(self, how)?)
+        tape::attempt(("shut down", self), || {
+            let how = match (input, output) {
+                (true, true) => net::Shutdown::Both,
+                (true, false) => net::Shutdown::Read,
+                (false, _) => net::Shutdown::Write,
+            };
+            Ok(net::shutdown(self, how)?)
+        })
     }
 
     pub fn send(&self, bytes: &[u8], to: Option<&SocketAddress>) -> Result<usize, Errno> {
-        Ok(match to {
-            Some(to) => net::sendto(self, bytes, SendFlags::empty(), &to_host(to)?),
-            None => net::send(self, bytes, SendFlags::empty()),
-        }?)
+        tape::give(("send", self, to), bytes, || {
+            Ok(match to {
+                Some(to) => net::sendto(self, bytes, SendFlags::empty(), &to_host(to)?),
+                None => net::send(self, bytes, SendFlags::empty()),
+            }?)
+        })
     }
 
     pub fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<Arrival, Errno> {
         let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
-        let message = net::recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut Default::default(), flags)?;
-        Ok(Arrival {
-            copied: message.bytes,
-            was_cut: message.flags.contains(net::ReturnFlags::TRUNC),
-            from: from_host(message.address),
-        })
+        let receive = |buffer: &mut [u8]| {
+            let message = net::recvmsg(self, &mut [IoSliceMut::new(buffer)], &mut Default::default(), flags)?;
+            Ok(Arrival {
+                copied: message.bytes,
+                was_cut: message.flags.contains(net::ReturnFlags::TRUNC),
+                from: from_host(message.address),
+            })
+        };
+        tape::fill(("receive", self, peek), buffer, receive, |arrival| arrival.copied)
     }
 
     /// Takes the socket's pending error.
     pub fn take_error(&self) -> Option<Errno> {
-        net::sockopt::socket_error(self).flatten().err().map(Errno::from)
+        tape::ask(("error", self), || net::sockopt::socket_error(self).flatten().err().map(Errno::from))
     }
 
     /// Passes an integer option on, if it is one that matters to the host. A refusal changes only tuning.
     #[allow(unsafe_code)]
     pub fn set_option(&self, option: SocketOption, value: i32) {
-        let Some((level, number)) = host_option(option) else { return };
-        let length = size_of::<i32>() as libc::socklen_t;
-        // SAFETY: the pointer and the length describe `value`.
-        unsafe { libc::setsockopt(self.0.as_raw_fd(), level, number, (&raw const value).cast(), length) };
+        tape::ask(("set option", self, value), || {
+            let Some((level, number)) = host_option(option) else { return };
+            let length = size_of::<i32>() as libc::socklen_t;
+            // SAFETY: the pointer and the length describe `value`.
+            unsafe {
+                libc::setsockopt(self.as_fd().as_raw_fd(), level, number, (&raw const value).cast(), length)
+            };
+        })
     }
 }

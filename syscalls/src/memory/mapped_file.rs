@@ -2,21 +2,8 @@
 
 use std::rc::Rc;
 
-use crate::abi::{Errno, OpenFlags, Timespec};
-use crate::host::{FileKey, HeldFile, HostFd, HostPath, Metadata};
-
-/// A file's size and modification time, which change when it is written or touched.
-#[derive(Clone, Copy, PartialEq)]
-pub struct FileVersion {
-    pub size: u64,
-    modified: Timespec,
-}
-
-impl From<Metadata> for FileVersion {
-    fn from(metadata: Metadata) -> Self {
-        Self { size: metadata.size, modified: metadata.modified }
-    }
-}
+use crate::abi::{Errno, OpenFlags};
+use crate::host::{FileBytes, FileKey, FileVersion, HeldFile, HostFd, HostPath, Metadata};
 
 /// A file as it was when the guest mapped it.
 pub struct MappedFile {
@@ -27,11 +14,8 @@ pub struct MappedFile {
 
 impl MappedFile {
     pub(super) fn new(fd: &HostFd, path: &[u8], writable: bool) -> Result<Self, Errno> {
-        Ok(Self {
-            held: Rc::new(HeldFile::new(fd, writable)?),
-            metadata: fd.metadata()?,
-            path: path.to_vec(),
-        })
+        let metadata = fd.metadata()?;
+        Ok(Self { held: Rc::new(HeldFile::new(fd, metadata.key, writable)?), metadata, path: path.to_vec() })
     }
 
     /// Opens a file without a guest, as the fuzzers need to.
@@ -71,11 +55,11 @@ impl MappedFile {
 
     /// The version that the file has now.
     pub fn current_version(&self) -> Option<FileVersion> {
-        self.held.metadata().ok().map(FileVersion::from)
+        self.held.version()
     }
 
     /// The whole of an ELF file. Any other is ENOEXEC, so that a JIT's huge code file is never copied.
-    pub fn map(&self) -> Result<memmap2::Mmap, Errno> {
+    pub fn map(&self) -> Result<FileBytes, Errno> {
         let mut magic = [0; 4];
         self.held.read_page(0, &mut magic)?;
         if &magic == b"\x7fELF" { self.held.map() } else { Err(Errno::ENOEXEC) }

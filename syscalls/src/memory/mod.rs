@@ -38,7 +38,7 @@ use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
 pub use frozen::FreezeCost;
-pub use mapped_file::{FileVersion, MappedFile};
+pub use mapped_file::MappedFile;
 pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
 pub(crate) use residency::RangeResidency;

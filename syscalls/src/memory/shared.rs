@@ -147,6 +147,9 @@ impl SharedPages {
             return Ok(frame);
         }
         let host = self.host_page(page)?;
+        if existing.is_none_or(|frame| frames.host_page(frame).is_none()) {
+            self.settle_host_page(page).or(Err(PageFault::OutOfMemory))?;
+        }
         // The file's size may be unknown, and then only an access tells.
         host.read(0, &mut [0]).or(Err(PageFault::BeyondFile))?;
         let frame = existing.or_else(|| frames.allocate()).ok_or(PageFault::OutOfMemory)?;
@@ -161,6 +164,10 @@ impl SharedPages {
             Some(Err(Errno::ENOMEM)) => Err(PageFault::OutOfMemory),
             _ => Err(PageFault::BeyondFile),
         }
+    }
+
+    fn settle_host_page(&self, page: u64) -> Result<(), Errno> {
+        self.viewed.borrow().as_ref().map_or(Ok(()), |viewed| viewed.settle_host_page(page))
     }
 
     /// The frame of a page that some process has already used.
@@ -199,6 +206,7 @@ impl SharedPages {
             if bytes[..length] != ZEROS[..length]
                 && let Some(host) = viewed.host_page(page)?
             {
+                self.settle_host_page(page)?;
                 host.write(0, ZEROS).or(Err(Errno::EIO))?;
             }
         }
@@ -211,6 +219,8 @@ impl SharedPages {
         for (&page, &frame) in self.frames.borrow().range(pages) {
             if frames.host_page(frame).is_some() {
                 frames.before_change(frame);
+                // The page is there already, so nothing is left to run out of.
+                let _ = self.settle_host_page(page);
                 continue;
             }
             let bytes = frames.bytes_mut(frame);

@@ -302,7 +302,7 @@ impl Socket {
             (Connection::Listening { .. }, _) => self.owner,
             (Connection::ToOutside { .. }, Some(host)) => {
                 let Some((mut user, mut group)) = host.peer_ids() else { return PeerCredentials::NOBODY };
-                if k.config.hermetic.is_some() && user == host::identity().uid {
+                if k.config.hermetic.is_some() && user == host::inherited_identity().uid {
                     user = hermetic::USER_ID;
                     group = hermetic::USER_ID;
                 }

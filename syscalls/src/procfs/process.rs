@@ -95,7 +95,7 @@ fn host_entry(k: &mut Kernel, pid: Pid, path: &[&str]) -> Result<Entry, Errno> {
     match *path {
         [] => Ok(Entry::Directory(TEXTS.into_iter().chain([PROGRAM]).map(String::from).collect())),
         [PROGRAM] => Ok(Entry::Link(HostPath::absolute(on_host(PROGRAM)).read_link()?)),
-        [name] if TEXTS.contains(&name) => Ok(Entry::Text(std::fs::read(on_host(name))?)),
+        [name] if TEXTS.contains(&name) => Ok(Entry::Text(HostPath::absolute(on_host(name)).read_all()?)),
         _ => Err(k.unsupported("looking further into a process outside the profiled run", Errno::EACCES)),
     }
 }

@@ -37,7 +37,7 @@ impl Kernel {
 
     pub fn drop_held_signal(&mut self) {
         if let Some(info) = self.signal_hold.held.take() {
-            self.note_outside(format_args!("a debugger kept {:?} from it", info.signal()));
+            self.note_debuggers_change(format_args!("a debugger kept {:?} from it", info.signal()));
         }
     }
 }

@@ -5,10 +5,11 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Life, OUTSIDE_PID, OpenSyscall};
 use crate::abi::{Addr, Context, Errno, Pid, SigInfo, Signal};
+use crate::files::as_path;
 use crate::memory::{Memory, SpaceId};
 use crate::{Kernel, table};
 
@@ -63,6 +64,10 @@ impl Kernel {
         self.with_memory_of(pid, |memory| memory.layout().auxv.clone())
     }
 
+    pub fn guest_executable_of(&self, pid: Pid) -> Option<&Path> {
+        Some(as_path(&self.processes.get(&pid)?.inherited.executable))
+    }
+
     /// Where a process's executable lies on the host.
     pub fn executable_of(&self, pid: Pid) -> Option<PathBuf> {
         let guest_path = &self.processes.get(&pid)?.inherited.executable;
@@ -78,12 +83,12 @@ impl Kernel {
     }
 
     pub fn write_for_debugger(&mut self, pid: Pid, start: Addr, bytes: &[u8]) -> Result<(), Errno> {
-        self.note_outside("a debugger changed its memory");
+        self.note_debuggers_change("a debugger changed its memory");
         self.with_memory_of(pid, |memory| memory.write_bytes(start, bytes)).ok_or(Errno::ESRCH)?
     }
 
     pub fn set_context_for_debugger(&mut self, tid: Pid, context: Context) {
-        self.note_outside("a debugger changed its registers");
+        self.note_debuggers_change("a debugger changed its registers");
         let Some(task) = self.tasks.get_mut(&tid) else { return };
         let old_rip = std::mem::replace(&mut task.context, context).regs.rip;
         if old_rip == context.regs.rip {
@@ -102,7 +107,7 @@ impl Kernel {
     /// Call this only between turns, since the signal may end threads.
     pub fn signal_for_debugger(&mut self, tid: Pid, signal: Signal) {
         if self.tasks.get(&tid).is_some_and(|task| self.is_alive(task.process)) {
-            self.note_outside(format_args!("a debugger sent it {signal:?}"));
+            self.note_debuggers_change(format_args!("a debugger sent it {signal:?}"));
             self.send_to_thread(tid, SigInfo::from_process(signal, SigInfo::USER, OUTSIDE_PID, 0));
         }
     }

@@ -255,7 +255,7 @@ impl Kernel {
             directory: Place::of_host_process(),
             umask: host::umask(),
             limits: Limits::at_start(&self.config),
-            credentials: host::identity().into(),
+            credentials: host::inherited_identity().into(),
             executable: Vec::new(),
             linker: Vec::new(),
             cpu_level: CpuLevel::V2,

@@ -1,27 +1,26 @@
 //! Decides which thread runs next, by round robin on instruction counts, and makes its syscalls.
 //!
-//! The session calls [`Kernel::next_turn`] and [`Kernel::stopped`] by turns. This is the only place that
-//! waits for the host.
+//! The session calls [`Kernel::next_turn`] and [`Kernel::stopped`] by turns.
+
+mod idle;
+mod taped;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::{ExitStatus, FIRST_PID, Life, OpenSyscall, Probe, Restart, Wait};
+use super::{ExitStatus, Life, OpenSyscall, Probe, Restart, Wait};
 use crate::abi::{Errno, Nanos, Pid, SigInfo, Signal};
+use crate::host::tape;
 use crate::random::Random;
 use crate::signals::Fault;
 use crate::time::Alarm;
 use crate::{Config, Event, Halt, Kernel, host, table};
+use idle::OutsideWait;
 
 /// What a syscall costs in virtual time. A guess at an ordinary one on real hardware.
 const SYSCALL_PRICE: Nanos = 500;
 /// Changes of task between two looks at host descriptors, while there is other work.
 const HOST_POLL_INTERVAL: u32 = 8;
-/// How often an idle scheduler looks at the futexes that host processes may release.
-const MEMORY_POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// After this many clock jumps with hardly any work between them, a guest is idling, not finishing.
-const IDLE_JUMPS: u32 = 1000;
-const HARDLY_ANY_WORK: Nanos = 200_000;
 
 /// What the caller must do next.
 pub enum Turn {
@@ -40,6 +39,18 @@ pub enum Turn {
     Pause,
     /// No process is left. This is the first one's status.
     Finished(ExitStatus),
+    /// A replay has left its recording, and cannot go on.
+    Departed,
+}
+
+/// What the scheduler was in the middle of when it gave way to its caller. Whether it does so depends on the options, so
+/// it goes on from just there.
+enum Interlude {
+    Wait(Box<OutsideWait>),
+    /// A debugger has had a look at one of the current thread's signals.
+    Delivery,
+    /// The caller has run only a part of the turn.
+    Turn,
 }
 
 /// Why the CPU stopped running a thread.
@@ -71,6 +82,10 @@ pub struct Scheduler {
     last_jump: Nanos,
     deadlock_reported: bool,
     pause_at: Option<Instant>,
+    interlude: Option<Interlude>,
+    /// The instructions that the latest turn may run, and those that it had run before its last interlude.
+    budget: u64,
+    ran_before: u64,
     /// The last wait for the outside was cut short, and how often that happens must not change the schedule.
     is_resuming_wait: bool,
     /// The thread whose read or write holds up the whole run.
@@ -97,6 +112,14 @@ impl Scheduler {
         }
     }
 
+    /// The time that has passed in an interlude, and that the clock does not show yet.
+    pub(crate) fn unspent_time(&self) -> Nanos {
+        match &self.interlude {
+            Some(Interlude::Wait(wait)) => wait.waited,
+            _ => self.ran_before,
+        }
+    }
+
     pub fn end_slice(&mut self) {
         self.slice_left = 0;
     }
@@ -115,7 +138,34 @@ impl Kernel {
     /// `pause_at` is when the caller has something of its own to do. The guest cannot tell.
     pub fn next_turn(&mut self, pause_at: Option<Instant>) -> Turn {
         self.scheduler.pause_at = pause_at;
+        let turn = self.go_on_after_interlude().unwrap_or_else(|| self.choose_turn());
+        if tape::is_on() { taped::checked(turn) } else { turn }
+    }
+
+    #[inline]
+    fn go_on_after_interlude(&mut self) -> Option<Turn> {
+        match self.scheduler.interlude.take()? {
+            Interlude::Wait(wait) => {
+                self.sit_out(*wait);
+                self.scheduler.interlude.is_some().then_some(Turn::Pause)
+            }
+            _ if !self.can_run() => {
+                self.scheduler.ran_before = 0;
+                None
+            }
+            Interlude::Delivery => {
+                self.deliver_signals();
+                self.begin_turn()
+            }
+            Interlude::Turn => Some(Turn::Run { budget: self.scheduler.budget - self.scheduler.ran_before }),
+        }
+    }
+
+    fn choose_turn(&mut self) -> Turn {
         loop {
+            if tape::state() == tape::State::Departed {
+                return Turn::Departed;
+            }
             if host::signal_arrived() {
                 self.forward_host_signals();
             }
@@ -134,18 +184,9 @@ impl Kernel {
             }
             if let Some(tid) = self.pick() {
                 self.enter(tid);
-                let can_run = self.return_to_guest();
-                if let Some(info) = self.held_signal() {
-                    return Turn::Signal(info.signal());
-                }
-                if can_run {
-                    if let Some(delay) = self.clock.delay() {
-                        host::wait(&mut [], Some(self.until_pause().map_or(delay, |pause| pause.min(delay))));
-                        return Turn::Pause;
-                    }
-                    let until_alarm =
-                        self.clock.next_alarm().map_or(u64::MAX, |at| at.saturating_sub(self.now()));
-                    return Turn::Run { budget: self.scheduler.slice_left.min(until_alarm).max(1) };
+                self.return_to_guest();
+                if let Some(turn) = self.begin_turn() {
+                    return turn;
                 }
             } else if let Some(turn) = self.idle() {
                 return turn;
@@ -153,8 +194,30 @@ impl Kernel {
         }
     }
 
+    /// The current thread's turn, if it can have one.
+    fn begin_turn(&mut self) -> Option<Turn> {
+        if let Some(info) = self.held_signal() {
+            self.scheduler.interlude = Some(Interlude::Delivery);
+            return Some(Turn::Signal(info.signal()));
+        }
+        if !self.can_run() {
+            return None;
+        }
+        if let Some(delay) = self.clock.delay() {
+            host::sleep(&mut [], Some(self.until_pause().map_or(delay, |pause| pause.min(delay))));
+            return Some(Turn::Pause);
+        }
+        let until_alarm = self.clock.next_alarm().map_or(u64::MAX, |at| at.saturating_sub(self.clock.now()));
+        self.scheduler.budget = self.scheduler.slice_left.min(until_alarm).max(1);
+        Some(Turn::Run { budget: self.scheduler.budget })
+    }
+
     /// Takes the result of a [`Turn::Run`].
     pub fn stopped(&mut self, instructions: u64, stop: Stop) {
+        let instructions = std::mem::take(&mut self.scheduler.ran_before) + instructions;
+        if tape::is_on() && !self.end_turn_on_tape(instructions, &stop) {
+            return;
+        }
         self.scheduler.slice_left = self.scheduler.slice_left.saturating_sub(instructions);
         let price = if matches!(stop, Stop::Syscall) { SYSCALL_PRICE } else { 0 };
         self.spend(instructions + price);
@@ -249,21 +312,24 @@ impl Kernel {
         scheduler.slice_left = slice_length(&self.config, scheduler.slices);
     }
 
-    /// Finishes the current task's call and delivers its signals. Says whether it can now run.
-    fn return_to_guest(&mut self) -> bool {
-        let holds_slice = |k: &Self| k.scheduler.running == Some(k.current);
+    /// Finishes the current task's call and delivers its signals.
+    fn return_to_guest(&mut self) {
         if matches!(self.process().life, Life::Stopped) {
             self.park(Wait::for_signal());
         } else if self.task().call.is_some() {
             self.attempt_call();
-            if self.is_stalled() {
-                return false;
-            }
         }
-        if holds_slice(self) {
+        if self.holds_slice() && !self.is_stalled() {
             self.deliver_signals();
         }
-        holds_slice(self) && self.task().call.is_none() && !matches!(self.process().life, Life::Stopped)
+    }
+
+    fn holds_slice(&self) -> bool {
+        self.scheduler.running == Some(self.current)
+    }
+
+    fn can_run(&self) -> bool {
+        self.holds_slice() && self.task().call.is_none() && !matches!(self.process().life, Life::Stopped)
     }
 
     /// Does what the `syscall` instruction does, and takes the call's number and arguments.
@@ -385,87 +451,6 @@ impl Kernel {
         }
         for tid in satisfied {
             self.wake(tid);
-        }
-    }
-
-    /// When no task can run, this moves the clock on, waits for the outside, or gives up.
-    fn idle(&mut self) -> Option<Turn> {
-        if self.tasks.is_empty() {
-            return Some(Turn::Finished(self.scheduler.first_status.unwrap_or(ExitStatus::Exited(0))));
-        }
-        // Choosing a task can kill a process, which then has its ending to come.
-        if !self.scheduler.ending.is_empty() {
-            return None;
-        }
-        let is_any_running = self.processes.values().any(|process| matches!(process.life, Life::Running));
-        if !is_any_running && self.processes.contains_key(&FIRST_PID) {
-            host::stop_self();
-        }
-        let mut probe = Probe::new(self.current);
-        self.wake_satisfied(&mut probe);
-        if !self.scheduler.queue.is_empty() {
-            return None;
-        }
-        let deadline = self.clock.next_alarm().into_iter().chain(probe.deadline()).min();
-        let outside = probe.involves_host() || probe.watches_memory || self.any_wait(|wait| wait.on_outside);
-        let expects_signal = || probe.expects_signal || self.any_wait(|wait| wait.expects_signal);
-        match deadline {
-            Some(deadline) if !outside => self.jump_to(deadline),
-            None if !outside && !self.scheduler.deadlock_reported && !expects_signal() => {
-                self.scheduler.deadlock_reported = true;
-                return Some(Turn::Deadlock { has_handlers: self.handles_signals_from_user() });
-            }
-            _ => self.wait_for_outside(probe, deadline),
-        }
-        let is_pause_due = self.scheduler.pause_at.is_some_and(|at| at <= Instant::now());
-        if is_pause_due || host::fifo::has_knock() { Some(Turn::Pause) } else { None }
-    }
-
-    fn any_wait(&self, test: fn(&Wait) -> bool) -> bool {
-        self.tasks.values().filter_map(|task| task.wait.as_ref()).any(test)
-    }
-
-    /// Whether any process has a handler for one of the signals that users commonly send.
-    fn handles_signals_from_user(&self) -> bool {
-        const FROM_USER: [Signal; 5] = [Signal::HUP, Signal::INT, Signal::TERM, Signal::USR1, Signal::USR2];
-        self.processes.values().any(|process| {
-            FROM_USER.iter().any(|signal| process.signals.actions[signal.index()].is_handler())
-        })
-    }
-
-    /// Moves the clock to `deadline`: at once if it is virtual, unless the guest is idling.
-    fn jump_to(&mut self, deadline: Nanos) {
-        let now = self.clock.now();
-        let scheduler = &mut self.scheduler;
-        let idling = now.abs_diff(scheduler.last_jump) < HARDLY_ANY_WORK;
-        scheduler.jumps_in_a_row = if idling { scheduler.jumps_in_a_row.saturating_add(1) } else { 0 };
-        if scheduler.jumps_in_a_row > IDLE_JUMPS || !self.clock.is_virtual() {
-            self.wait_for_outside(Probe::new(self.current), Some(deadline));
-        } else {
-            self.clock.advance(deadline.saturating_sub(now));
-        }
-        self.scheduler.last_jump = self.clock.now();
-    }
-
-    pub(super) fn until_pause(&self) -> Option<Duration> {
-        self.scheduler.pause_at.map(|at| at.saturating_duration_since(Instant::now()))
-    }
-
-    /// Lets the guest's time pass at the real rate, until `deadline` or until the host has news.
-    fn wait_for_outside(&mut self, mut probe: Probe, deadline: Option<Nanos>) {
-        // The user may be about to type, and the status line would be in the way.
-        host::status_line::clear();
-        let timeout = deadline.map(|deadline| deadline.saturating_sub(self.clock.now()));
-        let began = Instant::now();
-        let until_look = probe.watches_memory.then_some(MEMORY_POLL_INTERVAL);
-        let longest_wait =
-            [timeout.map(Duration::from_nanos), self.until_pause(), until_look].into_iter().flatten().min();
-        let ready = probe.ask_host(longest_wait);
-        let elapsed = began.elapsed().as_nanos() as Nanos;
-        self.clock.advance(timeout.map_or(elapsed, |timeout| timeout.min(elapsed)));
-        self.scheduler.is_resuming_wait = timeout.is_none_or(|timeout| elapsed < timeout);
-        if ready {
-            self.wake_satisfied(&mut probe);
         }
     }
 }

@@ -122,7 +122,17 @@ impl Probe {
 
     /// Says whether anything is ready, and so whether to check again.
     pub(super) fn ask_host(&mut self, timeout: Option<Duration>) -> bool {
-        let any = host::wait(&mut self.questions, timeout);
+        self.sleep(timeout);
+        self.take_answers()
+    }
+
+    /// The first half of [`Self::ask_host`], which may be done again. Says whether the host has news.
+    pub(super) fn sleep(&mut self, timeout: Option<Duration>) -> bool {
+        host::sleep(&mut self.questions, timeout)
+    }
+
+    pub(super) fn take_answers(&mut self) -> bool {
+        let any = host::tell_readiness(&mut self.questions);
         for question in self.questions.drain(..).filter(|question| !question.ready.is_empty()) {
             *self.answers.entry(Rc::as_ptr(&question.fd)).or_insert(Events::empty()) |= question.ready;
         }

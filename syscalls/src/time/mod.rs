@@ -98,7 +98,7 @@ impl Clock {
     /// Steps a date that lags forward to the real one. Instants stay as they are, so alarms keep their order.
     fn catch_up_date(&mut self) {
         if let Some(pace) = &self.pace {
-            self.stepped += pace.elapsed().saturating_sub(self.date() - self.start_date);
+            self.stepped += pace.stopwatch.read().saturating_sub(self.date() - self.start_date);
         }
     }
 
@@ -128,12 +128,33 @@ impl Clock {
         date.saturating_sub(self.boot_date())
     }
 
-    pub fn advance(&mut self, time: Nanos) {
-        self.now = match &self.pace {
-            // It always moves, since each syscall's changes are known by their date.
-            Some(pace) if pace.follows => (self.now + 1).max(UPTIME_AT_START + pace.elapsed() - self.stepped),
+    /// Lets `time` pass. A clock that follows the host's takes `estimate` for a guess at how much really has.
+    fn move_on(&mut self, time: Nanos, estimate: Nanos) {
+        self.now = match &mut self.pace {
+            Some(pace) if pace.follows => {
+                let estimate = (self.now + self.stepped - UPTIME_AT_START).saturating_add(estimate);
+                // It always moves, since each syscall's changes are known by their date.
+                (self.now + 1).max(UPTIME_AT_START + pace.stopwatch.read_near(estimate) - self.stepped)
+            }
             _ => self.now.saturating_add(time),
         };
+    }
+
+    /// Call this after a wait.
+    pub fn advance(&mut self, time: Nanos) {
+        self.move_on(time, time);
+    }
+
+    fn advance_by_work(&mut self, time: Nanos) {
+        /// We run no more instructions than this in a nanosecond, so the estimate is never ahead.
+        const TOP_SPEED: u64 = 4;
+        self.move_on(time, time / TOP_SPEED);
+    }
+
+    /// How far a clock that follows the host's is behind that. Use it only for how long to wait.
+    pub fn lag(&self) -> Nanos {
+        let following = self.pace.as_ref().filter(|pace| pace.follows);
+        following.map_or(0, |pace| pace.stopwatch.unrecorded().saturating_sub(self.date() - self.start_date))
     }
 
     pub fn set_alarm(&mut self, instant: Nanos, alarm: Alarm) {
@@ -172,7 +193,7 @@ impl Kernel {
 
     /// Charges running time to the current thread.
     pub(crate) fn spend(&mut self, time: Nanos) {
-        self.clock.advance(time);
+        self.clock.advance_by_work(time);
         self.task_mut().cpu_time += time;
         self.process_mut().cpu_time += time;
         self.check_cpu_timers();

@@ -3,9 +3,10 @@
 //! The clock counts instructions, so that threads keep their order, and so it may run faster or slower than the
 //! real one. It may lag until the run talks to the outside. It is never seen far ahead, since the run then waits.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::abi::Nanos;
+use crate::host::Stopwatch;
 
 /// How far ahead a clock that counts instructions may be seen by a guest that only measures time.
 const LOOSE_LEAD: Duration = Duration::from_secs(1);
@@ -13,8 +14,8 @@ const LOOSE_LEAD: Duration = Duration::from_secs(1);
 const TIGHT_LEAD: Duration = Duration::from_millis(1);
 
 pub struct RealPace {
-    /// When the real clock showed the guest's first date.
-    start: Instant,
+    /// It began when the real clock showed the guest's first date.
+    pub stopwatch: Stopwatch,
     /// Whether the guest's clock is read off the real one, and no longer counts instructions.
     pub follows: bool,
     /// The lead that the clock may have, if the guest has learnt the time since it was last within that.
@@ -23,12 +24,7 @@ pub struct RealPace {
 
 impl RealPace {
     pub fn new(follows: bool) -> Self {
-        Self { start: Instant::now(), follows, allowed_lead: None }
-    }
-
-    /// The real time since the start date.
-    pub fn elapsed(&self) -> Nanos {
-        self.start.elapsed().as_nanos() as Nanos
+        Self { stopwatch: Stopwatch::start(), follows, allowed_lead: None }
     }
 
     pub fn note_reading(&mut self) {
@@ -42,7 +38,7 @@ impl RealPace {
     /// How long the run must wait before it goes on, when its date is `elapsed` past the start date.
     pub fn delay(&mut self, elapsed: Nanos) -> Option<Duration> {
         let lead = self.allowed_lead?;
-        let delay = Duration::from_nanos(elapsed).checked_sub(self.start.elapsed() + lead);
+        let delay = self.stopwatch.time_until(elapsed.saturating_sub(lead.as_nanos() as Nanos));
         if delay.is_none() {
             self.allowed_lead = None;
         }
