@@ -1,6 +1,6 @@
 BUILD_PACKAGES = cmake libclang-dev g++ pkg-config
 BENCH_PACKAGES = valgrind libc6-dbg gzip perl python3 sqlite3
-TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium clang curl debuginfod dwz firefox-esr gdb gfortran git golang-go \
+TEST_PACKAGES = $(BENCH_PACKAGES) busybox-static bzip2 chromium clang curl debuginfod dwz firefox-esr gdb gfortran git golang-go gunicorn \
 	jq libc++-dev libc++abi-dev libgtest-dev libjemalloc-dev libmimalloc-dev libopenblas0-pthread libtcmalloc-minimal4 llvm \
 	musl-tools nginx-light ninja-build nodejs openssl python3-dev python3-lmdb python3-numpy python3-psutil python3-pytest qemu-system-x86 redis-server \
 	redis-tools skopeo strace time umoci xz-utils

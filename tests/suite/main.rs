@@ -34,6 +34,7 @@ mod profiles;
 mod programs;
 mod python;
 mod python_objects;
+mod replay;
 mod reports;
 mod reproducibility;
 mod resident;

@@ -21,7 +21,7 @@ fn every_command_in_the_readme_runs() {
     let setting = format!("export PATH={ours}:$PATH TMPDIR=$PWD/tmp");
     let mut server = scratch.start(&format!("{setting}; exec emumassif sh -c 'echo ready; read -r line'"));
     assert_eq!(server.next_line().trim(), "ready");
-    assert_eq!(readme_commands().count(), 16);
+    assert_eq!(readme_commands().count(), 18);
     // Whoever has installed a package has no checkout.
     assert!(!readme_commands().next().unwrap().contains("target/"));
     for command in readme_commands() {

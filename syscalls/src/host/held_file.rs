@@ -5,11 +5,12 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use memmap2::{Mmap, MmapMut};
 use rustix::process::{Resource, getrlimit};
 
+use super::stand_in::StandIn;
 use super::tape::{self, facts};
 use super::view::{VIEW_ALIGNMENT, View};
 use super::{FileBytes, FileKey, FileVersion, HostFd, HostPage, HostPath, Metadata, address_space_limit};
@@ -25,8 +26,7 @@ pub struct HeldFile {
     is_writable: bool,
     /// A replay has none.
     hold: Option<Hold>,
-    /// In a replay, this takes the file's place in shared mappings.
-    stand_in: OnceCell<Descriptor>,
+    stand_in: OnceCell<StandIn>,
 }
 
 enum Hold {
@@ -38,11 +38,6 @@ enum Hold {
 fn is_affordable(fd: &HostFd) -> bool {
     // The host hands out the lowest free number, so the number says how many are in use.
     getrlimit(Resource::Nofile).current.is_none_or(|limit| (fd.number() as u64) < limit / 4)
-}
-
-thread_local! {
-    /// All of a replay's shared mappings of one file must have the same stand-in.
-    static STAND_INS: RefCell<BTreeMap<FileKey, Weak<HostFd>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 impl HeldFile {
@@ -78,13 +73,17 @@ impl HeldFile {
     /// One of the guest's pages in a view, unless the file is known to end before it. Before the guest gets it, call
     /// [`Self::settle_host_page`].
     pub fn host_page(&self, page: u64) -> Result<Option<HostPage>, Errno> {
-        let size = if tape::is_on() { self.version().map_or(0, |version| version.size) } else { 0 };
-        let offset = page * PAGE_SIZE;
-        match &self.hold {
-            Some(hold) => tape::aside(|| hold.host_page(page)),
-            None if size <= offset => Ok(None),
-            None => tape::aside(|| self.stand_in()?.page(offset, size).map(Some)),
+        let Some(hold) = &self.hold else {
+            let is_there = facts::has_page(self.key, page, || false);
+            return is_there.then(|| tape::aside(|| self.stand_in()?.page(page))).transpose();
+        };
+        let host = tape::aside(|| hold.host_page(page))?;
+        if tape::is_on() {
+            facts::has_page(self.key, page, || {
+                host.as_ref().is_some_and(|host| host.read(0, &mut [0]).is_ok())
+            });
         }
+        Ok(host)
     }
 
     /// Gives a replay's page the bytes that the file had here. Call it whenever those are not the guest's own stores.
@@ -95,21 +94,17 @@ impl HeldFile {
         let mut bytes = [0; PAGE_SIZE as usize];
         self.read_page(page, &mut bytes)?;
         if self.hold.is_none() {
-            tape::aside(|| self.stand_in()?.fd.write_at(&bytes, page * PAGE_SIZE))?;
+            tape::aside(|| self.stand_in()?.set_page(page, &bytes))?;
         }
         Ok(())
     }
 
-    fn stand_in(&self) -> Result<&Descriptor, Errno> {
+    fn stand_in(&self) -> Result<&StandIn, Errno> {
         if let Some(made) = self.stand_in.get() {
             return Ok(made);
         }
-        let fd = match STAND_INS.with_borrow(|all| all.get(&self.key)?.upgrade()) {
-            Some(fd) => fd,
-            None => Rc::new(HostFd::anonymous()?),
-        };
-        STAND_INS.with_borrow_mut(|all| all.insert(self.key, Rc::downgrade(&fd)));
-        Ok(self.stand_in.get_or_init(|| Descriptor::new(fd, self.is_writable)))
+        let new = StandIn::of(self.key, self.is_writable)?;
+        Ok(self.stand_in.get_or_init(|| new))
     }
 
     /// Reads one of the guest's pages, and returns how much of it the file has.
@@ -207,7 +202,7 @@ fn view_length(bytes: u64) -> u64 {
     bytes.max(PAGE_SIZE).next_power_of_two()
 }
 
-struct Descriptor {
+pub(super) struct Descriptor {
     fd: Rc<HostFd>,
     is_writable: bool,
     /// The latest view of each piece, by its offset. Pages that are in use keep any shorter one before it.
@@ -215,11 +210,11 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    fn new(fd: Rc<HostFd>, is_writable: bool) -> Self {
+    pub fn new(fd: Rc<HostFd>, is_writable: bool) -> Self {
         Self { fd, is_writable, pieces: RefCell::default() }
     }
 
-    fn page(&self, offset: u64, file_size: u64) -> Result<HostPage, Errno> {
+    pub fn page(&self, offset: u64, file_size: u64) -> Result<HostPage, Errno> {
         let mut pieces = self.pieces.borrow_mut();
         if let Some((&start, view)) = pieces.range(..=offset).next_back()
             && offset - start < view.len()

@@ -17,6 +17,7 @@ mod poll;
 mod process;
 mod signals;
 mod socket;
+mod stand_in;
 pub mod status_line;
 pub mod tape;
 pub mod terminal;

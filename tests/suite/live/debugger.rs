@@ -302,3 +302,44 @@ fn who_points_at_names_each_word_that_points_into_a_block() {
         assert_eq!(run.finish().status, 0);
     }
 }
+
+#[test]
+fn gdb_looks_at_a_replay_whose_program_has_gone_and_cannot_change_it() {
+    let scratch = workers();
+    let recorded = scratch.emumassif("--record=tape --json-out-file=recorded.json ./workers");
+    let peak = &json(&scratch, "recorded.json")["peak"]["instructions"];
+    scratch.prepare("rm workers library.so");
+    let (run, attach) = start_until_stop(&scratch, &format!("--replay=tape --stop-after={peak}"));
+    let commands = "up
+        print size
+        set var exit_status = 9
+        break twice
+        continue
+        print library_calls > 100
+        delete
+        signal SIGUSR1";
+    let output = client(&scratch, &format!("{attach} -nx -batch {} || true", as_arguments(commands)));
+    assert_in_order(
+        &output,
+        &["= 500000", "Cannot access memory", "twice (number=", "= 1", "exited with code 03"],
+    );
+    let replayed = run.finish();
+    assert!(replayed.stdout.contains("gdb cannot change"), "{}", replayed.stdout);
+    assert_eq!((replayed.status, replayed.profiles), (3, recorded.profiles));
+}
+
+#[test]
+fn a_debuggers_change_ends_a_recording() {
+    let scratch = workers();
+    let (run, _) = start_until_stop(&scratch, "--record=tape --vgdb-error=0 ./workers");
+    gdb(
+        &scratch,
+        "workers",
+        "target remote | vgdb\n break all_done\n continue\n set var exit_status = 9\n continue",
+    );
+    let recorded = run.finish();
+    assert!(recorded.status == 9 && recorded.stdout.contains("the recording ends here"), "{recorded:?}");
+    let replayed = scratch.emumassif("--replay=tape");
+    replayed.assert_said("its recording was cut off there");
+    replayed.assert_said("Peak heap: 50");
+}

@@ -152,6 +152,10 @@ pub(in crate::host) fn path(key: FileKey, real: impl FnOnce() -> Option<Vec<u8>>
     fact(key, Part::Path, real)
 }
 
+pub(in crate::host) fn has_page(key: FileKey, page: u64, real: impl FnOnce() -> bool) -> bool {
+    fact(key, Part::HasPage(page), || real().then_some(())).is_some()
+}
+
 /// Reads the start of a page, or all of it, and returns how much of that the file has.
 pub(in crate::host) fn page(
     key: FileKey,

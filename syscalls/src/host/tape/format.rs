@@ -90,6 +90,8 @@ pub(super) enum Part {
     Path,
     Whole,
     Page(u64),
+    /// Whether a shared mapping can reach this page.
+    HasPage(u64),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
