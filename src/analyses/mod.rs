@@ -2,6 +2,7 @@
 //! part for the summary and the page. This file lists them.
 
 pub mod leaks;
+pub mod pointers;
 mod processes;
 mod resident;
 mod retainers;
@@ -12,8 +13,9 @@ pub mod xtree;
 use std::rc::Rc;
 
 use leaks::{LeakCheck, LeakOptions};
+use pointers::{Follower, Following};
 use resident::ResidentMemory;
-use retainers::Retainers;
+pub use retainers::Retainers;
 pub use scopes::ScopeGlobs;
 use scopes::Scopes;
 use tests::{Suite, Tests};
@@ -27,7 +29,7 @@ use crate::report::AnalysisView;
 
 /// Both summaries and the page show the analyses in this order.
 pub const VIEWS: &[AnalysisView] =
-    &[leaks::VIEW, retainers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW];
+    &[leaks::VIEW, retainers::VIEW, pointers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW];
 
 /// Says so if the heap is only a small part of a finished profile's memory. A profile of tests leaves out the
 /// harness's blocks on purpose, and one that explains its resident memory has the rest.
@@ -43,6 +45,10 @@ pub struct AnalysisOptions {
     pub leaks: LeakOptions,
     /// It always comes with a leak check.
     pub finds_retainers: bool,
+    /// It always comes with the retainers.
+    pub tracks_pointers: bool,
+    /// In the replay that `--track-pointers` starts, this is the only analysis.
+    pub following: Option<Rc<Following>>,
     pub scopes: Option<Rc<ScopeGlobs>>,
     /// In one of the runs that `--tests` starts.
     pub suite: Option<Rc<Suite>>,
@@ -58,7 +64,10 @@ impl AnalysisOptions {
             analyses.push(Box::new(LeakCheck::new(self.leaks.clone())));
         }
         if self.finds_retainers {
-            analyses.push(Box::new(Retainers::default()));
+            analyses.push(Box::new(Retainers::new(self.tracks_pointers)));
+        }
+        if let Some(following) = &self.following {
+            analyses.push(Box::new(Follower::new(following.clone())));
         }
         if let Some(globs) = &self.scopes {
             analyses.push(Box::new(Scopes::new(globs.clone())));

@@ -3,12 +3,15 @@
 //! `unicorn/blocks.c` calls the [`Planner`] for each instruction in turn.
 //! A block lies within one page, unless it is a single instruction. Nothing here depends on the host.
 
+use std::rc::Rc;
+
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use iced_x86::{Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
 
 use super::decode::{self, StackEffect};
 use super::interpreter::{self, AnyOperation};
+use super::tracing::TraceFilter;
 
 /// Valgrind's marker for a client request: four rotations that add up to none, and `xchg %rbx, %rbx`.
 pub const REQUEST_MARKER: &[u8; 19] =
@@ -77,12 +80,14 @@ pub struct Step {
     pub target: Addr,
     pub length: u8,
     pub traits: StepTraits,
+    /// Each store that the engine makes for it is traced.
+    pub reports_stores: bool,
 }
 
 impl Step {
     fn without_operation(length: usize, traits: StepTraits) -> Self {
         let nothing = std::ptr::null();
-        Self { entry: nothing, operation: nothing, target: Addr::NULL, length: length as u8, traits }
+        Self { entry: nothing, operation: nothing, target: Addr::NULL, length: length as u8, traits, reports_stores: false }
     }
 }
 
@@ -126,6 +131,8 @@ pub struct Planner {
     pub measures_stacks: bool,
     /// Host processes may see the guest's accesses, so locked instructions must really be atomic.
     pub races_with_host: bool,
+    /// With one, stores, calls and returns are traced.
+    pub filter: Option<Rc<TraceFilter>>,
     /// Translated code points to each of these, until the engine drops all of it.
     operations: Vec<AnyOperation>,
     /// The address of the block being planned.
@@ -190,7 +197,10 @@ impl Planner {
         if self.measures_stacks {
             self.follow_stack(&instruction);
         }
-        let (operation, mut traits) = interpreter::plan(&instruction, bytes, self.races_with_host);
+        let (mut operation, mut traits) = interpreter::plan(&instruction, bytes, self.races_with_host);
+        if self.filter.is_some() {
+            operation = interpreter::traced(&instruction, operation, traits);
+        }
         // One `enter` can be sixty accesses to memory, and a few would make the engine cut the block short.
         if instruction.mnemonic() == Mnemonic::Enter || self.tail_length() == Some(self.summary.instructions)
         {
@@ -198,6 +208,8 @@ impl Planner {
         }
         traits.set(StepTraits::CHECKPOINT, self.needs_checkpoint(address));
         let mut step = Step::without_operation(length, traits);
+        // What a push overwrites is dead, and what it stores is only saved or lent.
+        step.reports_stores = self.filter.is_some() && instruction.stack_pointer_increment() >= 0;
         if decode::is_plain_conditional_jump(&instruction, bytes) {
             step.target = Addr(instruction.near_branch_target());
         }

@@ -6,6 +6,7 @@ mod blocks;
 mod decode;
 mod interpreter;
 mod run;
+mod tracing;
 mod traps;
 mod unicorn;
 mod watchpoints;
@@ -13,6 +14,7 @@ mod window;
 
 pub use decode::unsupported_instruction;
 pub use run::{Cpu, TurnLimits};
+pub use tracing::{Jump, Mark, Trace, TraceFilter, WordChange};
 pub use traps::{Trap, Traps};
 pub use watchpoints::{WatchHit, WatchedAccess, Watchpoint};
 pub use window::PATH_VARIABLE;
@@ -36,6 +38,9 @@ pub trait Watcher {
 
     /// The instruction at RIP has left changes in [`Memory::take_page_changes`].
     fn touched(&mut self, regs: &Registers, memory: &mut Memory, executed: u64);
+
+    /// Only a CPU that has been given a filter calls this. `executed` leaves out the instruction at RIP.
+    fn traced(&mut self, _: Trace, _: &Registers, _: &Memory, _executed: u64) {}
 
     /// Only a CPU that measures stacks calls this. It does so whenever it stops or asks the watcher
     /// anything, and before a block takes the stack pointer below [`Self::stack_floor`].

@@ -146,7 +146,7 @@ impl Cpu {
 pub struct CpuRun<'a> {
     pub engine: &'a mut Engine,
     pub memory: &'a mut Memory,
-    watcher: &'a mut dyn Watcher,
+    pub(super) watcher: &'a mut dyn Watcher,
     pub planner: &'a mut Planner,
     pub(super) watchpoints: &'a [Watchpoint],
     pub random: &'a mut RandomSource,

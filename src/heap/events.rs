@@ -18,6 +18,7 @@ pub use super::requests::{Answer, Request};
 use super::scene::{Origin, Scene};
 use super::tasks::{Starter, TaskId};
 use super::watches::Subscribers;
+use crate::cpu::Trace;
 use crate::profile::{CallTree, Draft, ProgramTime, SiteId};
 use crate::stacks::{Cursor, Frames};
 use crate::symbols::Module;
@@ -33,6 +34,7 @@ bitflags::bitflags! {
         const SCANS = 8;
         const TASKS = 16;
         const TURNS = 32;
+        const TRACES = 64;
     }
 }
 
@@ -81,6 +83,9 @@ pub trait Analysis: Any {
 
     /// A thread is at an address that some analysis has given to [`Context::watch`].
     fn reached(&mut self, regs: &Registers, memory: &mut Memory, context: &Context) {}
+
+    /// The instruction at RIP has passed the CPU's filter.
+    fn traced(&mut self, trace: Trace, regs: &Registers, memory: &Memory, context: &Context) {}
 
     /// A thread has made a client request. Returns `None` if it is not one of this analysis's.
     fn requested(

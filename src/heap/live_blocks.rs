@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use emumassif_syscalls::{Addr, PAGE_SIZE};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::profile::{Block, SiteId};
 
@@ -18,7 +19,7 @@ const CHUNK_BYTES: u64 = CHUNK_PAGES as u64 * PAGE_SIZE;
 
 /// A block's identity: its place among all the allocations of the run. A resize makes a new block, and a forked
 /// child's copy keeps its id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockId(NonZeroU64);
 
 impl BlockId {

@@ -27,7 +27,7 @@ use super::scene::{ActingThread, Origin, Scene};
 use super::side_calls::SideCalls;
 use super::stack_usage::StackUsage;
 use super::watches::Subscribers;
-use crate::cpu::StackMovement;
+use crate::cpu::{StackMovement, Trace};
 use crate::profile::processes::JsonProcess;
 use crate::profile::{FrameId, Measure, ProgramTime, SiteId};
 use crate::stacks::{Cursor, Frames, Trimming};
@@ -397,6 +397,14 @@ impl Profiler {
                 self.process.in_program(tree.intern(&[nowhere]), tree)
             }
         }
+    }
+
+    pub fn traced(&self, trace: Trace, regs: &Registers, memory: &Memory, scene: Scene) {
+        // What `realloc` copies and what an allocator notes in its free blocks are not the program's pointers.
+        if self.owners.observer.is_in_known_call(scene.thread.id) {
+            return;
+        }
+        self.tell(Interests::TRACES, scene, |analysis, context| analysis.traced(trace, regs, memory, context));
     }
 
     pub fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, scene: Scene) {

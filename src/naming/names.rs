@@ -5,6 +5,8 @@ use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::symbols::{demangle, tidy};
+
 /// What compilers add, after a dot, to the name of a copy that they make. A number may follow after another dot.
 const COPY_MARKS: [&str; 8] =
     ["cold", "part", "isra", "constprop", "lto_priv", "localalias", "llvm", "__uniq"];
@@ -139,6 +141,19 @@ fn without_angle_brackets(name: &str) -> String {
 pub fn scope_spellings(name: &str) -> impl Iterator<Item = Cow<'_, str>> {
     let bare = name.contains(['(', '<']).then(|| FunctionPath::of(name).path.into());
     std::iter::once(name.into()).chain(bare)
+}
+
+/// A variable's name as its source has it. Rust's `thread_local!` hides its variable within the item that the user named.
+pub fn as_written(name: &str) -> String {
+    // The compiler may have split a variable into parts, which it numbers.
+    let name = name.split('.').next().unwrap_or(name);
+    let is_hidden = name.ends_with("VAL");
+    tidy(name.split_once("::{").filter(|_| is_hidden).map_or(name, |(item, _)| item))
+}
+
+/// The same, for a symbol.
+pub fn variable_name(symbol: &[u8]) -> String {
+    as_written(&demangle(without_copy_marks(&String::from_utf8_lossy(symbol))))
 }
 
 #[cfg(test)]

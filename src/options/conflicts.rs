@@ -19,6 +19,7 @@ const PAGES: Given =
 const NO_HEAP: Given = ("--heap=no", |o| !o.profiles_heap);
 const GO: Given = ("--go=yes", |o| o.runtimes.go);
 const RETAINERS: Given = ("--retainers", |o| o.analyses.finds_retainers);
+const POINTERS: Given = ("--track-pointers", |o| o.analyses.tracks_pointers);
 const LEAKS: Given = ("--leak-check", |o| o.analyses.leaks.is_on());
 const RESIDENT: Given = ("--explain-resident", |o| o.analyses.explains_resident);
 const SCOPES: Given = ("--scope", |o| o.analyses.scopes.is_some());
@@ -33,7 +34,7 @@ const CONFLICTS: &[Conflict] = &[
     },
     Conflict { these: &[GO], those: &[PAGES], reason: "it counts objects, not pages" },
     Conflict {
-        these: &[RETAINERS, LEAKS, RESIDENT, SCOPES, XTREE],
+        these: &[POINTERS, RETAINERS, LEAKS, RESIDENT, SCOPES, XTREE],
         those: &[PAGES, NO_HEAP],
         reason: "it is about heap blocks",
     },
@@ -86,6 +87,11 @@ const CONFLICTS: &[Conflict] = &[
         these: &[("--record", |o| o.tape.record.is_some())],
         those: &[SEEDS, ("--tests", |o| o.tests.is_some()), ("--replay", |o| o.tape.replay.is_some())],
         reason: "it keeps one real run",
+    },
+    Conflict {
+        these: &[POINTERS],
+        those: &[SEEDS, ("--tests", |o| o.tests.is_some())],
+        reason: "it records one run, and replays that",
     },
     Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
     Conflict {

@@ -22,6 +22,7 @@ pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
 use seeds::SweepOptions;
+pub use tape::PLAN_VARIABLE;
 use tape::TapeOptions;
 pub use values::size;
 
@@ -282,6 +283,8 @@ impl Options {
 
     /// Settles the options that depend on each other.
     fn reconcile(&mut self) {
+        self.tape.is_needed = self.analyses.tracks_pointers;
+        self.analyses.finds_retainers |= self.analyses.tracks_pointers;
         self.tape.serves_children = self.tape.is_on() && self.may_follow_children();
         if self.is_hermetic || self.tape.is_on() {
             self.described.retain(|option| !Self::names_a_file(option));

@@ -131,6 +131,8 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.analyses.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
         o.suppression_files.push(value.into());
+    "--track-pointers=no|yes" "add to --retainers the line that stored or lost each large row's blocks, by a replay [no]" =>
+        o.analyses.tracks_pointers = boolean(value)?;
     "--sysroot=DIR" "take the system's files from this x86-64 tree [$EMUMASSIF_SYSROOT]" => o.sysroot = Some(value.into());
     "--image=PATH[:TAG]" "run in this saved container image; with no program, run its own command" =>
         o.image = Some(Some(value).filter(|path| !path.is_empty()).ok_or("name an archive or a directory")?.into());

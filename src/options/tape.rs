@@ -2,9 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::rc::Rc;
 
-use super::{Options, Pattern, table};
+use super::{Options, Pattern, Verbosity, table};
+use crate::analyses::AnalysisOptions;
+use crate::analyses::pointers::Following;
 use crate::heap::Policy;
+use crate::live::LiveOptions;
+
+/// `--track-pointers` names the directory of its plan in this variable, for the replay that it starts.
+pub const PLAN_VARIABLE: &str = "EMUMASSIF_POINTER_PLAN";
 
 /// These only say what to make of a run. A replay starts with the recording's, and may change them.
 #[rustfmt::skip]
@@ -13,7 +20,7 @@ const OF_PROFILE: &[&str] = &[
     "--errors-for-leak-kinds", "--explain-resident", "--fullpath-after", "--heap-admin", "--ignore-fn", "--leak-check",
     "--max-snapshots", "--peak-inaccuracy", "--read-inline-info", "--retainers", "--scope", "--separate-threads",
     "--show-below-main", "--show-leak-kinds", "--show-possibly-lost", "--show-reachable", "--stacks", "--threshold",
-    "--time-unit", "--trace-children", "--whole-tree", "--xtree-compress-strings", "--xtree-memory",
+    "--time-unit", "--trace-children", "--track-pointers", "--whole-tree", "--xtree-compress-strings", "--xtree-memory",
 ];
 
 /// These name this machine's files, or are about this one command, so a recording does not keep them.
@@ -34,10 +41,17 @@ pub struct TapeOptions {
     /// A replay may ask for the profiles of programs that the recorded run has started. So they all get their blocks from
     /// us, as if they were profiled, unless the recording has ruled that out.
     pub serves_children: bool,
+    /// `--track-pointers` needs a recording even if the user has named none.
+    pub is_needed: bool,
 }
 
 impl TapeOptions {
     pub fn is_on(&self) -> bool {
+        self.is_needed || self.is_users()
+    }
+
+    /// Whether the user has a recording, and so can repeat the run.
+    pub fn is_users(&self) -> bool {
         self.record.is_some() || self.replay.is_some()
     }
 }
@@ -90,9 +104,23 @@ impl Options {
             let option = if options.profiles_whole_tree { "--whole-tree" } else { "--trace-children" };
             return Err(refusal(option, "record without --trace-children=no"));
         }
+        // The second run of `--track-pointers` gets the first one's words.
+        if std::env::var_os(PLAN_VARIABLE).is_some() {
+            options.tape.record = None;
+        }
         options.complete()?;
         options.tape.serves_children = serves_children;
         Ok(options)
+    }
+
+    /// Makes this replay the second run of `--track-pointers`, which has one analysis, writes no file and waits for nobody.
+    pub fn only_follow(&mut self, following: Rc<Following>) {
+        self.analyses = AnalysisOptions { following: Some(following), ..AnalysisOptions::default() };
+        self.live = LiveOptions { is_refused: true, ..LiveOptions::default() };
+        self.profile.stacks = false;
+        self.verbosity = Verbosity::Quiet;
+        self.strace = false;
+        (self.json_file, self.html_file, self.log_file, self.log_fd) = (None, None, None, None);
     }
 
     pub(super) fn may_follow_children(&self) -> bool {

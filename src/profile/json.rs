@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::resident::Resident;
+use super::pointers::PointerHistory;
 use super::retainers::Retention;
 use super::{DEEPEST_TREE, HiddenLeaks, Leaks, Measure, RealInputs};
 
@@ -54,6 +55,8 @@ pub struct JsonProfile {
     pub hidden_leaks: Option<HiddenLeaks>,
     #[serde(flatten)]
     pub retention: Retention,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pointers: Option<Vec<PointerHistory>>,
     /// Only a whole tree's profile has these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<JsonProcess>,

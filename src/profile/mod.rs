@@ -10,6 +10,7 @@ pub mod json_scopes;
 mod leaks;
 mod ledger;
 mod massif_file;
+pub mod pointers;
 pub mod processes;
 mod real_inputs;
 pub mod resident;

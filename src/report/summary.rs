@@ -22,10 +22,14 @@ pub fn lines(profile: &LiveProfile, draft: &Draft, names: &Frames, views: &[Anal
     lines.extend(peak_of_stacks(profile));
     lines.extend(note_on_the_files_peak(profile));
     lines.extend(touched_memory(&draft.json));
-    let sections = SectionView::at_end_of_run(&stacks, ROWS_SHOWN).sections(&draft.json, views);
-    lines.extend(sections.iter().flat_map(Section::lines));
+    lines.extend(stacks.section_lines(views));
     lines.extend(draft.hints.iter().cloned());
     lines
+}
+
+/// Only the sections of some analyses.
+pub fn section_lines(draft: &Draft, names: &Frames, views: &[AnalysisView]) -> Vec<String> {
+    DraftStacks { draft, names, cache: FrameCache::default() }.section_lines(views)
 }
 
 /// Names only the frames that are asked for, since looking a name up is slow.
@@ -36,6 +40,11 @@ struct DraftStacks<'a> {
 }
 
 impl DraftStacks<'_> {
+    fn section_lines(&self, views: &[AnalysisView]) -> Vec<String> {
+        let sections = SectionView::at_end_of_run(self, ROWS_SHOWN).sections(&self.draft.json, views);
+        sections.iter().flat_map(Section::lines).collect()
+    }
+
     fn frame_ids(&self, numbers: &[usize]) -> Vec<FrameId> {
         numbers.iter().map(|&number| self.draft.frames()[number]).collect()
     }

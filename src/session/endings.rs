@@ -294,7 +294,7 @@ impl Endings<'_> {
         self.point_out_unprofiled_work();
         self.point_out_whole_tree();
         let causes = [self.kernel.outside_influence(), real_inputs(self.kernel).explanation()];
-        for cause in causes.into_iter().flatten().filter(|_| !records.options.tape.is_on()) {
+        for cause in causes.into_iter().flatten().filter(|_| !records.options.tape.is_users()) {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
         self.report.has_failed |= self.records.log.has_failed();

@@ -149,7 +149,7 @@ mod tests {
         let Ok(Request::Profile(options)) = parse(arguments) else { panic!("the options are good") };
         let label = std::process::id().to_string();
         let log = Log::open(&options, &label).unwrap();
-        let records = &*Box::leak(Box::new(Records::new(*options, log)));
+        let records = &*Box::leak(Box::new(Records::new(*options, log, None)));
         let id = Memory::new().unwrap().current();
         let program = Program {
             path: b"program".to_vec(),

@@ -23,8 +23,10 @@ mod summary;
 mod sweep;
 mod taping;
 mod test_marks;
+mod tracking;
 mod warnings;
 
+use std::path::Path;
 use std::time::Instant;
 
 use emumassif_syscalls::{ExitStatus, Kernel, StartError, Turn};
@@ -46,6 +48,7 @@ use records::Records;
 pub use suites::launch_if_asked;
 use sweep::staging::RunReport;
 use taping::{NewRecording, Tape};
+use tracking::Tracking;
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
@@ -91,6 +94,10 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
         options = whole_options;
         replay = Some((launch, tape));
     }
+    let second_run = tracking::Replay::of_this_process()?;
+    if let Some(second_run) = &second_run {
+        options.only_follow(second_run.following.clone());
+    }
     let image = guest::open_image(&mut options)?;
     if let Some(seeds) = options.sweep.seeds.clone() {
         return sweep::run(&options, seeds);
@@ -108,10 +115,12 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     if !staged::is_active() {
         output::prepare(&options.first_files(&host_pid)).map_err(SetupError::Other)?;
     }
+    let tracking = Tracking::new(&options)?;
+    let start_real_run = |launch| start_real_run(launch, &options, tracking.as_ref());
     let (guest, tape) = match (replay, image) {
         (Some((launch, tape)), _) => (launch.start(&options)?, Some(tape)),
-        (None, Some(image)) => start_real_run(guest::launch_in_image(&options, image)?, &options)?,
-        (None, None) => start_real_run(guest::launch_on_host(&options)?, &options)?,
+        (None, Some(image)) => start_real_run(guest::launch_in_image(&options, image)?)?,
+        (None, None) => start_real_run(guest::launch_on_host(&options)?)?,
     };
     let log = inherited_log.unwrap_or_else(|| Log::open(&options, &host_pid)).map_err(SetupError::Other)?;
     if let (Some(sysroot), Ok(here)) = (&guest.debug_places.sysroot, std::env::current_dir())
@@ -124,15 +133,26 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     }
     namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
-    let records = Box::leak(Box::new(Records::new(options, log)));
+    let records = Box::leak(Box::new(Records::new(options, log, tracking)));
     let mut session = Session::new(guest, tape, records)?;
-    let _guard = last_resort::Guard::new(session.records, session.kernel.memory());
-    Ok(session.run())
+    let guard = last_resort::Guard::new(session.records, session.kernel.memory());
+    let outcome = session.run();
+    let recording = session.tape.as_ref().and_then(Tape::whole_recording);
+    if let Some(second_run) = second_run.filter(|_| recording.is_some()) {
+        second_run.answer()?;
+    }
+    let recording = recording.map(Path::to_owned);
+    // The replay needs the room that the guest has had, and nobody can reach the run any more.
+    drop((guard, session));
+    Ok(match &records.tracking {
+        Some(tracking) => tracking.finish(records, recording.as_deref(), outcome),
+        None => outcome,
+    })
 }
 
-fn start_real_run(launch: Launch, options: &Options) -> Result<(Guest, Option<Tape>), SetupError> {
-    let Some(pattern) = &options.tape.record else { return Ok((launch.start(options)?, None)) };
-    let path = pattern.expand(&options.run_label(), options.program(), &mut 0);
+fn start_real_run(launch: Launch, options: &Options, tracking: Option<&Tracking>) -> Result<(Guest, Option<Tape>), SetupError> {
+    let named = options.tape.record.as_ref().map(|pattern| pattern.expand(&options.run_label(), options.program(), &mut 0));
+    let Some(path) = named.or(tracking.map(Tracking::own_recording)) else { return Ok((launch.start(options)?, None)) };
     let (recording, launch) = NewRecording::begin(path, options, launch).map_err(SetupError::Other)?;
     let guest = launch.start(options)?;
     Ok((guest, Some(recording.put_in_place().map_err(SetupError::Other)?)))
@@ -142,8 +162,11 @@ impl Session {
     fn new(guest: Guest, tape: Option<Tape>, records: &'static Records) -> Result<Self, SetupError> {
         let Guest { mut kernel, debug_places, temporary_directory } = guest;
         let options = &records.options;
-        let cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
+        let mut cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
             .map_err(|error| SetupError::Other(format!("cannot start the CPU: {error}")))?;
+        if let Some(following) = &options.analyses.following {
+            cpu.trace(following.filter.clone());
+        }
         let mut objects = Objects::new(debug_places);
         if options.asks_debuginfod && !options.is_hermetic {
             objects.ask_debuginfod();
@@ -202,8 +225,8 @@ impl Session {
                 Turn::Finished(status) => {
                     self.events().handle();
                     let outcome = self.endings().on_finished(status);
-                    return match &self.tape {
-                        Some(tape) => tape.finish(outcome, &self.records.log),
+                    return match &mut self.tape {
+                        Some(tape) => tape.finish(outcome, self.records),
                         None => outcome,
                     };
                 }

@@ -9,46 +9,72 @@ use super::records::Records;
 use super::space::ProfileRecord;
 use crate::analyses::VIEWS;
 use crate::analyses::xtree::XTree;
-use crate::files::output::write_file;
+use crate::files::output::{Destination, write_file};
 use crate::heap::MonitorCommand;
 use crate::options::Pattern;
 use crate::profile::{Draft, Header, LiveSnapshot, ProgramTime};
 use crate::report::{html, input};
 use crate::symbols::Object;
 
+/// The paths of a profile's JSON and page.
+#[derive(Default)]
+pub struct DraftFiles {
+    json: Option<PathBuf>,
+    page: Option<PathBuf>,
+}
+
+impl DraftFiles {
+    /// Pipes and devices can be written only once.
+    fn rewritable(&self) -> Self {
+        let if_regular = |path: &Option<PathBuf>| path.clone().filter(|path| matches!(Destination::of(path), Destination::File(_)));
+        Self { json: if_regular(&self.json), page: if_regular(&self.page) }
+    }
+}
+
 impl Records {
     /// Returns a line for the user about each file, or an error. A run that needs JSON must give its `draft`.
     pub fn write_final_files(
         &self,
         profile: &ProfileRecord,
-        mut draft: Option<&mut Draft>,
-    ) -> Vec<Result<String, String>> {
-        let books = profile.books();
-        let snapshots = books.profile.snapshots();
-
-        let path = profile.next_file(&self.options.out_file, &profile.names_counted);
-        let written = self.write_massif(&path, profile, snapshots);
+        draft: Option<&mut Draft>,
+    ) -> (Vec<Result<String, String>>, DraftFiles) {
+        let next_file = |pattern| profile.next_file(pattern, &profile.names_counted);
+        let path = next_file(&self.options.out_file);
+        let written = self.write_massif(&path, profile, profile.books().profile.snapshots());
         let mut results = vec![
             written.map(|()| format!("Profile of {}: {}", profile.owner.program_path(), path.display())),
         ];
-        let mut paths = vec![path];
-        if let (Some(pattern), Some(draft)) = (&self.options.json_file, draft.as_deref_mut()) {
-            let path = profile.next_file(pattern, &profile.names_counted);
-            let written = self.write_json(&path, draft, &profile.objects, snapshots);
-            results.push(written.map(|()| format!("JSON profile: {}", path.display())));
-            paths.push(path);
+        let files = DraftFiles {
+            json: self.options.json_file.as_ref().map(next_file),
+            page: self.options.html_file.as_ref().map(next_file),
+        };
+        match draft {
+            // They are written again with the pointers' histories, and are there meanwhile in case that is cut short.
+            Some(draft) if self.tracking.is_some() => _ = self.write_draft(&files.rewritable(), draft, profile),
+            Some(draft) => results.extend(self.write_draft(&files, draft, profile)),
+            None => {}
         }
-        if let (Some(pattern), Some(draft)) = (&self.options.html_file, draft) {
-            let path = profile.next_file(pattern, &profile.names_counted);
-            let written = self.write_page(&path, draft, &profile.objects, snapshots);
-            results.push(written.map(|()| format!("Page: {}", path.display())));
-            paths.push(path);
-        }
+        let paths = Vec::from_iter([path].into_iter().chain(files.json.clone()).chain(files.page.clone()));
         self.saves.borrow_mut().withdraw(profile.id, &paths);
         if self.options.analyses.xtree.is_some() {
-            let path = profile.next_file(&self.options.xtree_file, &profile.names_counted);
+            let path = next_file(&self.options.xtree_file);
             let written = self.write_xtree(&path, profile, profile.time_at(self.now.get()));
             results.push(written.map(|()| format!("xtree memory report: {}", path.display())));
+        }
+        (results, files)
+    }
+
+    pub fn write_draft(&self, files: &DraftFiles, draft: &mut Draft, profile: &ProfileRecord) -> Vec<Result<String, String>> {
+        let books = profile.books();
+        let snapshots = books.profile.snapshots();
+        let mut results = Vec::new();
+        if let Some(path) = &files.json {
+            let written = self.write_json(path, draft, &profile.objects, snapshots);
+            results.push(written.map(|()| format!("JSON profile: {}", path.display())));
+        }
+        if let Some(path) = &files.page {
+            let written = self.write_page(path, draft, &profile.objects, snapshots);
+            results.push(written.map(|()| format!("Page: {}", path.display())));
         }
         results
     }

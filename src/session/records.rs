@@ -11,6 +11,7 @@ use emumassif_syscalls::{Kernel, SpaceId};
 use super::log::Log;
 use super::saves::Saves;
 use super::space::{ProfileId, ProfileRecord, SpaceRecord};
+use super::tracking::Tracking;
 use super::warnings::UnprofiledPrograms;
 use crate::heap::{ActingThread, Duty, Scene};
 use crate::options::Options;
@@ -20,6 +21,7 @@ use crate::stacks::Frames;
 pub struct Records {
     pub options: Options,
     pub log: Log,
+    pub tracking: Option<Tracking>,
     pub frames: RefCell<Frames>,
     pub spaces: RefCell<BTreeMap<SpaceId, SpaceRecord>>,
     pub profiles: RefCell<BTreeMap<ProfileId, ProfileRecord>>,
@@ -38,13 +40,14 @@ pub fn real_inputs(kernel: &Kernel) -> RealInputs {
 }
 
 impl Records {
-    pub fn new(options: Options, log: Log) -> Self {
+    pub fn new(options: Options, log: Log, tracking: Option<Tracking>) -> Self {
         Self {
             frames: RefCell::new(Frames::new(options.naming.clone())),
             whole_tree: Cell::new(None),
             profiles: RefCell::default(),
             options,
             log,
+            tracking,
             spaces: RefCell::default(),
             saves: RefCell::new(Saves::new()),
             now: Cell::new(0),

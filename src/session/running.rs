@@ -8,7 +8,7 @@ use super::records::Records;
 use super::runtime_requests::Requester;
 use super::space::{ProfileId, SpaceRecord};
 use super::{Session, given_back, test_marks};
-use crate::cpu::{self, Cpu, Reaction, StackMovement, TurnLimits, Watcher};
+use crate::cpu::{self, Cpu, Reaction, StackMovement, Trace, TurnLimits, Watcher};
 use crate::heap::events::Occasion;
 use crate::heap::{Duty, Origin, Profiler, Scene};
 use crate::stacks::Cursor;
@@ -222,6 +222,10 @@ impl Watcher for Profiled<'_> {
             );
         }
         self.profiler.account().settle_pages(memory);
+    }
+
+    fn traced(&mut self, trace: Trace, regs: &Registers, memory: &Memory, executed: u64) {
+        self.profiler.traced(trace, regs, memory, self.scene_after(executed));
     }
 
     fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, executed: u64) {

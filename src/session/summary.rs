@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use emumassif_syscalls::ExitStatus;
 
 use super::json::Subject;
+use super::profile_files::DraftFiles;
 use super::records::Records;
 use super::space::ProfileRecord;
 use super::warnings;
@@ -29,6 +30,7 @@ pub struct FinishedProfile<'a> {
     conclusions: Vec<Duty>,
     /// A line about each file that was written, and an error for each that was not.
     files: Vec<Result<String, String>>,
+    draft_files: DraftFiles,
 }
 
 impl<'a> FinishedProfile<'a> {
@@ -41,7 +43,11 @@ impl<'a> FinishedProfile<'a> {
         pending: impl FnOnce() -> Vec<String>,
     ) -> Self {
         let conclusions = profile.account.conclude();
-        let mut finished = Self { records, profile, is_silent, draft: None, conclusions, files: Vec::new() };
+        let mut finished = Self { records, profile, is_silent, draft: None, conclusions, files: Vec::new(), draft_files: DraftFiles::default() };
+        // The replay that follows pointers has no results but those.
+        if records.options.analyses.following.is_some() {
+            return finished;
+        }
         if finished.is_shown() || records.options.needs_json() {
             let books = profile.books();
             let now = profile.time_at(records.now.get());
@@ -54,7 +60,7 @@ impl<'a> FinishedProfile<'a> {
         if records.options.needs_json() {
             finished.store_warnings(pending);
         }
-        finished.files = records.write_final_files(profile, finished.draft.as_mut());
+        (finished.files, finished.draft_files) = records.write_final_files(profile, finished.draft.as_mut());
         finished
     }
 
@@ -94,6 +100,10 @@ impl<'a> FinishedProfile<'a> {
                 Ok(_) => {}
                 Err(message) => log.error(message),
             }
+        }
+        let is_shown = self.is_shown();
+        if let (Some(tracking), Some(draft)) = (&self.records.tracking, self.draft) {
+            tracking.keep(self.profile, draft, self.draft_files, is_shown);
         }
         self.files.iter().all(Result::is_ok)
     }

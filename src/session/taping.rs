@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use super::RunOutcome;
 use super::guest::Launch;
 use super::log::Log;
+use super::records::Records;
 use crate::files::leftovers;
 use crate::files::output::{Destination, cannot_write};
 use crate::options::Options;
@@ -60,7 +61,7 @@ impl NewRecording {
 
     pub fn put_in_place(self) -> Result<Tape, String> {
         self.file.persist(self.real_path).map_err(|refused| cannot_write(&self.path, &refused.error))?;
-        Ok(Tape::Recording { path: self.path, has_failed: false })
+        Ok(Tape::Recording { path: self.path, has_failed: false, is_whole: false })
     }
 }
 
@@ -97,12 +98,12 @@ pub fn open_replay(path: &Path, options: Options) -> Result<(Options, Launch, Ta
         ));
     }
     catch_endings();
-    Ok((options, launch, Tape::Replay { release, stop: None }))
+    Ok((options, launch, Tape::Replay { path: path.to_owned(), release, stop: None }))
 }
 
 pub enum Tape {
-    Recording { path: PathBuf, has_failed: bool },
-    Replay { release: String, stop: Option<EarlyStop> },
+    Recording { path: PathBuf, has_failed: bool, is_whole: bool },
+    Replay { path: PathBuf, release: String, stop: Option<EarlyStop> },
 }
 
 /// Why a replay has ended before its program did.
@@ -124,7 +125,7 @@ impl Tape {
     /// Call this between turns. `is_killed` says that a debugger wants the program ended.
     pub fn attend(&mut self, kernel: &mut Kernel, log: &Log, is_killed: bool) {
         match self {
-            Self::Recording { path, has_failed } if tape::has_recording_failed() => {
+            Self::Recording { path, has_failed, .. } if tape::has_recording_failed() => {
                 *has_failed = !finish_recording(path, false, log);
             }
             Self::Replay { stop: stop @ None, .. } => {
@@ -149,6 +150,15 @@ impl Tape {
         }
     }
 
+    /// The file that has all of this run, once that has ended.
+    pub fn whole_recording(&self) -> Option<&Path> {
+        match self {
+            Self::Recording { path, is_whole, .. } => is_whole.then_some(path),
+            Self::Replay { stop: Some(EarlyStop::Signal(_)), .. } => None,
+            Self::Replay { path, .. } => (tape::state() != State::Departed).then_some(path),
+        }
+    }
+
     /// The lines before the stack at which a replay has departed.
     pub fn explain_departure(&self, log: &Log) {
         let (agreed, now) = tape::replayed_instructions();
@@ -169,13 +179,19 @@ impl Tape {
     }
 
     /// Call this when the run has ended with `outcome`, and its files are written.
-    pub fn finish(&self, outcome: RunOutcome, log: &Log) -> RunOutcome {
+    pub fn finish(&mut self, outcome: RunOutcome, records: &Records) -> RunOutcome {
+        let log = &records.log;
         match (self, outcome) {
-            (Self::Recording { path, has_failed }, outcome) => {
+            (Self::Recording { path, has_failed, is_whole }, outcome) => {
+                // A debugger's change has ended it already.
+                let has_lasted = tape::state() == State::Recording;
                 if *has_failed || !finish_recording(path, true, log) {
                     return RunOutcome::Failed;
                 }
-                log.normal(&format!("Recording: {}; --replay runs it again", path.display()));
+                *is_whole = has_lasted;
+                if records.options.tape.record.is_some() {
+                    log.normal(&format!("Recording: {}; --replay runs it again", path.display()));
+                }
                 outcome
             }
             (Self::Replay { stop: Some(EarlyStop::Signal(signal)), .. }, RunOutcome::Ended(_)) => {

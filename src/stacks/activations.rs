@@ -2,12 +2,11 @@
 
 use emumassif_syscalls::{Addr, Memory, Registers};
 use gimli::X86_64;
-use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
 use super::unwind::{Cursor, Rule, StackReader};
 use crate::profile::FrameId;
-use crate::symbols::Modules;
+use crate::symbols::{FrameValues, Modules};
 
 /// A damaged stack may lead round in a circle. One of 8 MiB holds half this many of the smallest frames.
 const MOST_ACTIVATIONS: usize = 1 << 20;
@@ -28,6 +27,35 @@ pub struct Activation {
     pub registers: [Option<u64>; GENERAL_REGISTERS],
 }
 
+impl Activation {
+    pub fn cursor(&self) -> Cursor {
+        let value = |register: gimli::Register| Addr(self.registers[usize::from(register.0)].unwrap_or(0));
+        Cursor { at: self.at, sp: self.stack_pointer, bp: value(X86_64::RBP), r11: value(X86_64::R11), r14: value(X86_64::R14) }
+    }
+
+    /// What the locations of its variables may ask.
+    pub fn values<'a>(&'a self, memory: &'a Memory) -> impl FrameValues {
+        CallValues(self, memory)
+    }
+}
+
+struct CallValues<'a>(&'a Activation, &'a Memory);
+
+impl FrameValues for CallValues<'_> {
+    fn register(&self, number: u16) -> Option<u64> {
+        *self.0.registers.get(usize::from(number))?
+    }
+
+    fn cfa(&self) -> Option<Addr> {
+        self.0.cfa
+    }
+
+    fn word(&self, address: Addr) -> u64 {
+        let byte = |offset| self.1.peek_in_page(address + offset as u64).map_or(0, u8::from_le_bytes);
+        u64::from_le_bytes(self.1.peek_in_page(address).unwrap_or_else(|| std::array::from_fn(byte)))
+    }
+}
+
 fn in_dwarf_order(regs: &Registers) -> [u64; GENERAL_REGISTERS] {
     let Registers { rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, .. } =
         *regs;
@@ -37,22 +65,25 @@ fn in_dwarf_order(regs: &Registers) -> [u64; GENERAL_REGISTERS] {
 impl Frames {
     /// The innermost comes first.
     pub fn activations(&mut self, modules: &Modules, memory: &Memory, regs: &Registers) -> Vec<Activation> {
+        self.innermost_activations(MOST_ACTIVATIONS, modules, memory, regs)
+    }
+
+    pub fn innermost_activations(&mut self, most: usize, modules: &Modules, memory: &Memory, regs: &Registers) -> Vec<Activation> {
         let mut stack = StackReader::new(memory);
         let mut cursor = Cursor::new(regs);
         let mut registers = in_dwarf_order(regs).map(Some);
         let mut rule = Rule::Outermost;
-        let mut saved_by_frame = FxHashMap::default();
         let mut activations = Vec::new();
-        while activations.len() < MOST_ACTIVATIONS {
+        loop {
             let frame;
             (frame, rule) = self.step(modules, memory, cursor.at, rule);
             let caller = cursor.caller(rule, &mut stack);
             let cfa = caller.map(|caller| caller.sp);
             activations.push(Activation { frame, at: cursor.at, stack_pointer: cursor.sp, cfa, registers });
-            let Some(caller) = caller else { break };
+            let Some(caller) = caller.filter(|_| activations.len() < most) else { break };
 
             let inner = std::mem::take(&mut registers);
-            let saved = saved_by_frame.entry(frame).or_insert_with(|| self.saved_registers(frame));
+            let saved = self.saved_registers(frame);
             if let Some(saved) = saved.as_ref().filter(|_| rule != Rule::Signal) {
                 for register in PRESERVED {
                     let index = usize::from(register.0);

@@ -102,6 +102,7 @@ struct KnownFrame {
     address: Addr,
     module: Option<Module>,
     rule: OnceCell<Rule>,
+    saved_registers: OnceCell<Option<Vec<(gimli::Register, i64)>>>,
     function: OnceCell<Option<String>>,
     calls: OnceCell<Vec<SourceFrame>>,
 }
@@ -161,6 +162,7 @@ impl Frames {
                 address,
                 module,
                 rule: OnceCell::new(),
+                saved_registers: OnceCell::new(),
                 function: OnceCell::new(),
                 calls: OnceCell::new(),
             });
@@ -176,6 +178,7 @@ impl Frames {
                 address: Addr::NULL,
                 module: None,
                 rule: Rule::Outermost.into(),
+                saved_registers: OnceCell::new(),
                 function: Some(frame.name.clone()).into(),
                 calls: vec![frame.call()].into(),
             });
@@ -220,9 +223,11 @@ impl Frames {
     }
 
     /// The registers that a frame has pushed, if its object's tables say. Call this after [`Self::step`].
-    pub(super) fn saved_registers(&self, id: FrameId) -> Option<Vec<(gimli::Register, i64)>> {
-        let (object, address) = self.frames[id.index()].linked()?;
-        self.cfi.get(&std::ptr::from_ref(object))?.saved_registers(address)
+    pub(super) fn saved_registers(&self, id: FrameId) -> Option<&[(gimli::Register, i64)]> {
+        let frame = &self.frames[id.index()];
+        let (object, address) = frame.linked()?;
+        let cfi = self.cfi.get(&std::ptr::from_ref(object))?;
+        frame.saved_registers.get_or_init(|| cfi.saved_registers(address)).as_deref()
     }
 
     /// A thread's stack for people to read: its innermost frames, and none below `main`.

@@ -59,10 +59,15 @@ impl Guesses {
         bytes
     }
 
-    pub fn by_block(mut self) -> Vec<bool> {
-        for (block, from) in self.taken {
-            self.is_weak[block as usize] |= from.is_some_and(|from| self.is_weak[from as usize]);
+    pub fn taken(&self) -> &[(u32, Option<u32>)] {
+        &self.taken
+    }
+
+    pub fn by_block(&self) -> Vec<bool> {
+        let mut is_guess = self.is_weak.clone();
+        for &(block, from) in &self.taken {
+            is_guess[block as usize] |= from.is_some_and(|from| is_guess[from as usize]);
         }
-        self.is_weak
+        is_guess
     }
 }

@@ -9,8 +9,8 @@ use super::owners::{Owners, Source};
 use super::slots::Claim;
 use super::threads::Threads;
 use crate::heap::graph::{Graph, word_at};
-use crate::naming::names::{object_name, without_copy_marks};
-use crate::symbols::{Module, Modules, Storage, TypeId, Types, demangle, tidy};
+use crate::naming::names::{as_written, object_name, variable_name};
+use crate::symbols::{Module, Modules, Storage, TypeId, Types};
 
 pub fn module_extents(modules: &Modules) -> RangeMap<Module> {
     let mut extents = RangeMap::default();
@@ -61,7 +61,7 @@ impl DataArea {
         let Some(symbol) = object.variable_at(storage, address - self.base) else {
             return Variable { name: None, start: address, size: 0, type_id: None };
         };
-        let name = as_written(&demangle(without_copy_marks(&String::from_utf8_lossy(symbol.name()))));
+        let name = variable_name(symbol.name());
         Variable { name: Some(name), start: self.base + symbol.address, size: symbol.size, type_id: None }
     }
 
@@ -76,14 +76,6 @@ impl DataArea {
             (None, Some(thread)) => format!("(unnamed thread-local in {object}, thread {thread})"),
         }
     }
-}
-
-/// Rust's `thread_local!` hides its variable within the item that the user named.
-fn as_written(name: &str) -> String {
-    // The compiler may have split a variable into parts, which it numbers.
-    let name = name.split('.').next().unwrap_or(name);
-    let is_hidden = name.ends_with("VAL");
-    tidy(name.split_once("::{").filter(|_| is_hidden).map_or(name, |(item, _)| item))
 }
 
 /// Offers the words, and hands out what they own. A larger variable is more likely a container, so it goes first.

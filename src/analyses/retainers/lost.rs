@@ -1,5 +1,8 @@
 //! Finds the lost blocks that all the other lost ones hang from.
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::analyses::pointers::plan::LostCycle;
 use crate::heap::graph::Graph;
 
 /// `lost` are in the order in which they should be preferred. Of a cycle, only the first is among those returned.
@@ -24,4 +27,40 @@ pub fn leaders(graph: &Graph, lost: &[usize]) -> Vec<usize> {
     // No start leads to a later one, so one that has no owner when its turn comes in this order hangs from none.
     starts.reverse();
     starts
+}
+
+/// Finds the cycles of lost blocks, for `--track-pointers`.
+pub struct LostCycles<'a> {
+    graph: &'a Graph<'a>,
+    /// The other lost blocks that point to each.
+    sources: FxHashMap<usize, Vec<usize>>,
+}
+
+impl<'a> LostCycles<'a> {
+    pub fn new(graph: &'a Graph<'a>, is_lost: impl Fn(usize) -> bool) -> Self {
+        let mut sources: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+        for source in (0..graph.blocks.count()).filter(|&block| is_lost(block)) {
+            graph.for_each_successor(source, |block, _, _| {
+                if block != source && is_lost(block) {
+                    sources.entry(block).or_default().push(source);
+                }
+            });
+        }
+        Self { graph, sources }
+    }
+
+    /// All that leads to one of the [`leaders`] is in its cycle, since it hangs from no other block.
+    pub fn through(&self, leader: usize) -> LostCycle {
+        const MOST_BLOCKS: usize = 1000;
+        let mut members = vec![leader];
+        let mut is_member = FxHashSet::from_iter([leader]);
+        let mut next = 0;
+        while next < members.len() && members.len() <= MOST_BLOCKS {
+            let sources = self.sources.get(&members[next]).into_iter().flatten();
+            members.extend(sources.filter(|&&source| is_member.insert(source)));
+            next += 1;
+        }
+        let blocks = members.iter().take(MOST_BLOCKS).map(|&block| self.graph.blocks.get(block).id);
+        LostCycle { blocks: blocks.collect(), is_whole: members.len() <= MOST_BLOCKS }
+    }
 }

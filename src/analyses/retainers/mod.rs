@@ -16,9 +16,11 @@ mod orphans;
 mod owners;
 mod page;
 mod peak;
+mod places;
 mod receivers;
 mod results;
 mod rows;
+mod samples;
 mod search;
 mod slices;
 mod slots;
@@ -36,11 +38,13 @@ use results::Results;
 use rustc_hash::FxHashSet;
 use search::{Search, SiteNames};
 
+use super::pointers::plan::Plan;
 use crate::heap::BlockId;
 use crate::heap::events::{
     AccountState, Analysis, BlockChange, Context, Interests, Occasion, ProcessEvent, ProcessHeap, Scan,
 };
 use crate::heap::graph::{Graph, ThreadRoots};
+use crate::profile::pointers::RowMoment;
 use crate::profile::{Draft, Measure};
 use crate::report::{AnalysisView, Unrecorded};
 
@@ -63,6 +67,20 @@ pub struct Retainers {
     common: FxHashSet<BlockId>,
     /// No moment was kept, but the present is the peak.
     is_present_the_peak: bool,
+}
+
+impl Retainers {
+    pub fn new(takes_samples: bool) -> Self {
+        let mut retainers = Self::default();
+        retainers.peak.takes_samples = takes_samples;
+        retainers
+    }
+
+    /// The blocks that `--track-pointers` should follow, once the account has ended.
+    pub fn plan(&self) -> Plan {
+        let at_peak = self.peak.results().into_iter().flat_map(|(results, _)| &results.plan);
+        at_peak.chain(&self.present.plan).cloned().collect()
+    }
 }
 
 impl Analysis for Retainers {
@@ -126,9 +144,11 @@ impl Analysis for Retainers {
         // A snapshot scans the oldest process first, so an inherited block counts for its oldest holder.
         let is_new = |id| !scan.is_snapshot || !context.process.may_share(id) || self.common.insert(id);
         let is_counted = Vec::from_iter(graph.blocks.iter().map(|live| live.id).map(is_new));
-        let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted };
+        let samples_for = (self.peak.takes_samples && !scan.is_snapshot).then_some(RowMoment::Exit);
+        let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted, samples_for };
         let findings = search.run();
         self.present.add_roots(findings.roots, context);
+        self.present.add_plan(findings.planned, context.scene.now.instructions, context);
         self.present
             .add_tasks(graph.runtimes.iter().flat_map(|objects| objects.tasks(graph)).collect(), context);
 

@@ -16,6 +16,7 @@ use crate::heap::events::{BlockChange, Context, Occasion, PerProcess, ProcessEve
 use crate::heap::graph::{Graph, Pause, Roots, ThreadRoots};
 use crate::heap::{BlockId, LiveBlock, LiveBlocks};
 use crate::profile::FrameId;
+use crate::profile::pointers::RowMoment;
 use crate::stacks::Cursor;
 use crate::symbols::Modules;
 
@@ -118,6 +119,8 @@ struct ProcessWatch {
 
 #[derive(Clone, Default)]
 pub struct PeakWatch {
+    /// Each search chooses blocks for `--track-pointers`.
+    pub takes_samples: bool,
     moment: Option<Moment>,
     number: MomentNumber,
     processes: PerProcess<ProcessWatch>,
@@ -429,9 +432,11 @@ impl PeakWatch {
         let Some(moment) = &mut self.moment else { return };
         let is_counted =
             Vec::from_iter(graph.blocks.iter().map(|live| self.orphans.claim(live.id, self.number, context)));
-        let search = Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted };
+        let samples_for = self.takes_samples.then_some(RowMoment::Peak);
+        let search = Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted, samples_for };
         let findings = search.run();
         moment.results.add_roots(findings.roots, context);
+        moment.results.add_plan(findings.planned, moment.instructions, context);
         moment.results.add_waste(waste::find(&search, findings.unreferred, left_unwritten));
     }
 }

@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::analyses::pointers::plan::{Plan, PlannedRow};
 use crate::heap::events::Context;
 use crate::profile::retainers::{GraphMoment, Retainer, Retention, StackBytes, Waste, WastedBytes};
 use crate::profile::tasks::TaskGroup;
@@ -15,6 +16,7 @@ pub struct Results {
     roots: Vec<Retainer>,
     waste: Waste,
     tasks: Vec<TaskGroup>,
+    pub plan: Plan,
 }
 
 impl Results {
@@ -33,6 +35,16 @@ impl Results {
             children: roots,
             ..Retainer::default()
         });
+    }
+
+    pub fn add_plan(&mut self, plan: Plan, instructions: u64, context: &Context) {
+        let process = context.books.processes.as_ref().map(|shares| shares.process(context.space()).root_name());
+        for mut row in plan {
+            if !row.path.is_empty() {
+                row.path.splice(..0, process.clone());
+            }
+            self.plan.push(PlannedRow { space: context.space().into(), instructions, ..row });
+        }
     }
 
     pub fn add_waste(&mut self, waste: Waste) {

@@ -215,10 +215,14 @@ impl Rows {
         branch.filter(|_| own != row)
     }
 
-    fn path_of(&self, row: RowId) -> String {
-        let mut names = Vec::from_iter(self.upwards(row).map(|row| &*self.rows[row.index()].name));
+    pub fn name_of(&self, row: RowId) -> Rc<str> {
+        self.rows[row.index()].name.clone()
+    }
+
+    pub fn names_to(&self, row: RowId) -> Vec<String> {
+        let mut names = Vec::from_iter(self.upwards(row).map(|row| self.name_of(row).to_string()));
         names.reverse();
-        names.join(" -> ")
+        names
     }
 
     pub fn note_rival(&mut self, row: RowId, rival: RowId, bytes: u64) {
@@ -284,7 +288,7 @@ impl Rows {
             tallies[tally.row.index()].push(tally);
         }
         for (&(row, rival), &bytes) in &self.rivals {
-            retainers[row.index()].also_held_by.push(Rival { name: self.path_of(rival), bytes });
+            retainers[row.index()].also_held_by.push(Rival { name: self.names_to(rival).join(" -> "), bytes });
         }
 
         for (index, row) in self.rows.into_iter().enumerate().skip(1).rev() {

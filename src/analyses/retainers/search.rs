@@ -16,11 +16,13 @@ use super::owners::{Owners, Source};
 use super::rows::{OwnedBlock, RowId, Rows};
 use super::slots::Claim;
 use super::threads::Threads;
+use crate::analyses::pointers::plan::Plan;
 use crate::heap::LiveBlock;
 use crate::heap::events::Context;
 use crate::heap::graph::Graph;
 use crate::naming::FrameCache;
 use crate::naming::names::shorten;
+use crate::profile::pointers::RowMoment;
 use crate::profile::retainers::{Retainer, StackBytes};
 use crate::profile::{FrameId, LiveProfile, SiteId};
 use crate::stacks::Frames;
@@ -103,6 +105,8 @@ pub struct Findings {
     pub roots: Vec<Retainer>,
     /// The bytes that lie outside the small slices that keep their blocks.
     pub unreferred: FxHashMap<SiteId, u64>,
+    /// The blocks that `--track-pointers` should follow.
+    pub planned: Plan,
 }
 
 pub struct Search<'a> {
@@ -111,6 +115,8 @@ pub struct Search<'a> {
     pub growth: Option<Growth>,
     /// For each block, whether this process answers for it. Pointers are followed through the others too.
     pub is_counted: &'a [bool],
+    /// Under `--track-pointers`, the moment that is searched.
+    pub samples_for: Option<RowMoment>,
 }
 
 impl Search<'_> {

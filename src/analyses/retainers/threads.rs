@@ -18,7 +18,7 @@ use crate::naming::names::FunctionPath;
 use crate::naming::own_function;
 use crate::profile::FrameId;
 use crate::stacks::{Activation, Frames};
-use crate::symbols::{FrameValues, LocalVariable, TypeId, VariableValue};
+use crate::symbols::{LocalVariable, TypeId, VariableValue};
 
 /// No real local is larger, and a damaged file must not make us scan for ever.
 const LARGEST_LOCAL: u64 = 1 << 30;
@@ -49,22 +49,6 @@ struct Local {
     value: VariableValue,
     /// Each pointer has its offset in the variable.
     pointers: Vec<(u64, Addr)>,
-}
-
-struct CallValues<'a>(&'a Activation, &'a Memory);
-
-impl FrameValues for CallValues<'_> {
-    fn register(&self, number: u16) -> Option<u64> {
-        *self.0.registers.get(usize::from(number))?
-    }
-
-    fn cfa(&self) -> Option<Addr> {
-        self.0.cfa
-    }
-
-    fn word(&self, address: Addr) -> u64 {
-        word_at(address, self.1)
-    }
 }
 
 fn word_in(value: &VariableValue, offset: u64, memory: &Memory) -> u64 {
@@ -234,7 +218,7 @@ impl<'a> Threads<'a> {
     ) -> Option<Local> {
         let memory = self.graph.memory;
         let size = owners.types().get(variable.type_id).size.min(LARGEST_LOCAL);
-        let value = variable.value(size, &CallValues(call, memory))?;
+        let value = variable.value(size, &call.values(memory))?;
         let mut pointers = Vec::new();
         match &value {
             &VariableValue::At(start) => {
@@ -253,8 +237,12 @@ impl<'a> Threads<'a> {
         }
         let function = FunctionPath::of(&variable.function).path;
         let name = format!("{} (local in {function}, thread {thread})", variable.name);
+        let row = owners.root(&name, Some(variable.type_id));
+        if let VariableValue::At(start) = value {
+            pointers.iter().for_each(|&(offset, pointer)| owners.note_local_word(row, start + offset, pointer));
+        }
         Some(Local {
-            row: owners.root(&name, Some(variable.type_id)),
+            row,
             type_id: variable.type_id,
             is_rust: variable.is_rust,
             value,

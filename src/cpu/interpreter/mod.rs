@@ -24,6 +24,7 @@ mod rounding;
 mod short_real;
 mod state;
 mod text;
+mod traced;
 mod vector;
 mod x87;
 mod x87_basic;
@@ -34,6 +35,7 @@ use std::any::Any;
 use emumassif_syscalls::{Addr, Fault};
 use iced_x86::{CpuidFeature, EncodingKind, Instruction, Mnemonic, RflagsBits};
 pub use lanes::Vector;
+pub use traced::traced;
 
 use super::blocks::StepTraits;
 use super::run::CpuRun;

@@ -45,6 +45,7 @@ static struct step add_block(TCGContext *s, struct chain *chain, bool was_flushe
     uint64_t address = base->pc_next;
     int first = base->num_insns;
     struct step step = { 0 };
+    TCGOp *reporting[LONGEST_BLOCK];
 
     /* A store into running code ends its block early, and that must not depend on how the block was entered. */
     if (callbacks.begin_block(address, chain->is_partial, was_flushed)) {
@@ -57,9 +58,11 @@ static struct step add_block(TCGContext *s, struct chain *chain, bool was_flushe
             break;
         chain->is_careful |= step.traits & CHECKPOINT;
         *last = instructions_add(s, chain->x86, chain->decoder, step);
+        reporting[base->num_insns - first - 1] = step.reports_stores ? *last : NULL;
         if (step.traits & ENDS_AFTER)
             break;
     }
+    stores_report(s, reporting, base->num_insns - first);
     chain->end = MAX(chain->end, base->pc_next);
     for (int i = first; i < base->num_insns; i++)
         chain->left[i] = base->num_insns - i;

@@ -45,6 +45,7 @@ struct step {
     const void *operation;
     uint64_t target;
     uint8_t length, traits;
+    bool reports_stores;
 };
 enum {
     ENDS_BEFORE = 1,
@@ -55,6 +56,14 @@ enum {
     ALIGNED = 32,
     ONLY_VECTORS = 64,
     CHECKPOINT = 128,
+};
+
+/* This is `StoreSite` in tracing.rs. Translated code passes it as one 64-bit constant. */
+union store_site {
+    struct {
+        uint64_t address : 48, instructions_left : 8, size : 8;
+    };
+    uint64_t bits;
 };
 
 /* This says where the guest goes after a callback, as `Continuation` in mod.rs does. */
@@ -68,6 +77,7 @@ struct callbacks {
     enum continuation (*enter_block)(uint64_t address, union summary summary);
     bool (*translate)(uint64_t address, uint32_t size, int access);
     bool (*checkpoint)(uint64_t address);
+    void (*stored)(uint64_t address, uint64_t value, union store_site site);
 };
 
 /* In these states of the CPU, the engine has work of its own to do after each instruction. */

@@ -121,11 +121,6 @@ static void follow_values(TCGContext *s, TCGOp *op)
         *value_of(s, op->args[i]) = unknown();
 }
 
-static bool is_guest_store(const TCGOp *op)
-{
-    return op->opc == INDEX_op_qemu_st_i32 || op->opc == INDEX_op_qemu_st_i64;
-}
-
 /* Whether an instruction that has got past this op can still be run again from its start. */
 static bool can_be_repeated(TCGContext *s, const TCGOp *op)
 {

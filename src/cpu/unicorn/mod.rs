@@ -28,6 +28,7 @@ pub use x87_registers::X87Value;
 use super::blocks::{BlockSummary, RunningBlock, Step};
 use super::interpreter::{Operation, OrFault};
 use super::run::CpuRun;
+use super::tracing::StoreSite;
 
 const MIB: u64 = 1 << 20;
 /// The size of the buffer for translations. When it is full, the engine drops them all.
@@ -59,6 +60,8 @@ struct Callbacks {
     translate: extern "C" fn(Addr, u32, c_int) -> bool,
     /// Says whether to stop before the instruction at an address.
     checkpoint: extern "C" fn(Addr) -> bool,
+    /// An instruction whose stores are traced is about to make one, at an address and of a value.
+    stored: extern "C" fn(Addr, Addr, StoreSite),
 }
 
 /// Where the guest goes after a callback.
@@ -202,6 +205,10 @@ extern "C" fn on_checkpoint(address: Addr) -> bool {
     with_run(|run| run.checkpoint(address))
 }
 
+extern "C" fn on_stored(address: Addr, value: Addr, site: StoreSite) {
+    with_run(|run| run.trace_store(address, value, site))
+}
+
 /// What translated code calls for an operation. Each kind has its own, so the call is direct and its body inlined.
 pub extern "C" fn on_operation<Body: Fn(&mut CpuRun) -> OrFault>(operation: &Operation<Body>) {
     let continuation = with_run(|run| run.interpret(operation));
@@ -263,6 +270,7 @@ impl Engine {
             enter_block: on_enter_block,
             translate: on_translate,
             checkpoint: on_checkpoint,
+            stored: on_stored,
         };
         let buffer_size = buffer_size()?;
         // SAFETY: the arena is touched only within `run`, which checks that it is still there.

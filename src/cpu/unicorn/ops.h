@@ -124,6 +124,11 @@ static inline bool uses_window(const TCGOp *access)
     return access->args[GUEST_ACCESS_MEMOP] & THROUGH_WINDOW;
 }
 
+static inline bool is_guest_store(const TCGOp *op)
+{
+    return op->opc == INDEX_op_qemu_st_i32 || op->opc == INDEX_op_qemu_st_i64;
+}
+
 static inline bool is_branch(const TCGOp *op)
 {
     return op->opc == INDEX_op_brcond_i32 || op->opc == INDEX_op_brcond_i64;
@@ -180,6 +185,9 @@ void exits_begin(TCGContext *s);
 bool exits_take_branch(TCGContext *s, TCGOp *jump, uint64_t target, uint64_t *next);
 void exits_add_jump(TCGContext *s, const TranslationBlock *tb, uint64_t target, TCGLabel *label);
 void exits_finish(TCGContext *s, const TranslationBlock *tb);
+
+/* In stores.c. `starts` has the first op of each of a block's instructions, or NULL if its stores are not wanted. */
+void stores_report(TCGContext *s, TCGOp *const *starts, int count);
 
 /* In lookups.c. `left` has, for each instruction, how many its block has from there on. */
 void lookups_share(TCGContext *s, const uint8_t *left);

@@ -22,14 +22,16 @@ shared_with_c! {
             target: 16..24,
             length: 24..25,
             traits: 25..26,
+            reports_stores: 26..27,
         }
-        Callbacks = "struct callbacks", 48 bytes {
+        Callbacks = "struct callbacks", 56 bytes {
             begin_block: 0..8,
             plan_step: 8..16,
             end_block: 16..24,
             enter_block: 24..32,
             translate: 32..40,
             checkpoint: 40..48,
+            stored: 48..56,
         }
         Parts = "struct parts", 80 bytes {
             registers: 0..8,

@@ -74,6 +74,20 @@ impl Types {
         }
         search.found
     }
+
+    /// The size of what the real function at a linked address returns, if the debug information has types.
+    pub fn returned_bytes(&mut self, object: &'static Object, address: u64) -> Option<u64> {
+        let function = object.variable_info()?.function_at(address)?;
+        if let Some(returned) = function.declared_type() {
+            let type_id = self.intern(returned);
+            return Some(self.get(type_id).size);
+        }
+        // With line tables alone, every function seems to return nothing.
+        let is_typed = |entry: &DebugEntry| entry.tag() == gimli::DW_TAG_base_type || entry.declared_type().is_some();
+        let has_types = |scope: &DebugEntry| scope.children().iter().any(is_typed);
+        let unit = function.neighbour(function.unit.raw().header.root_offset())?;
+        (has_types(&function) || has_types(&unit)).then_some(0)
+    }
 }
 
 fn is_rusts_drop(function: &str) -> bool {

@@ -60,6 +60,12 @@ pub(crate) const MEMORY_SIZE: u64 = 64 << 30;
 #[repr(transparent)]
 pub struct SpaceId(u64);
 
+impl From<SpaceId> for u64 {
+    fn from(id: SpaceId) -> Self {
+        id.0
+    }
+}
+
 impl SpaceId {
     /// This space has no mappings, and is current when no process's space is.
     pub(crate) const EMPTY: Self = Self(0);

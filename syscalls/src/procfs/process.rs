@@ -68,8 +68,9 @@ const FILES: &[(&str, MakeEntry)] = &[
 pub(super) fn entry(k: &mut Kernel, id: Pid, path: &[&str]) -> Result<Entry, Errno> {
     let pid = k.tasks.get(&id).map_or(id, |task| task.process);
     let Some(process) = k.processes.get(&pid) else { return host_entry(k, pid, path) };
+    let names = || FILES.iter().map(|&(name, _)| name.to_owned());
     match *path {
-        [] => Ok(Entry::Directory(FILES.iter().map(|&(name, _)| name.to_owned()).collect())),
+        [] => Ok(Entry::Directory(names().collect())),
         [name] => file(k, Described { pid, id }, name),
         ["fd", number] => {
             let file = process.descriptors.get(Fd(number_in_path(number)?)).or(Err(Errno::ENOENT))?;
@@ -78,7 +79,13 @@ pub(super) fn entry(k: &mut Kernel, id: Pid, path: &[&str]) -> Result<Entry, Err
         ["fdinfo", number] => fdinfo(k, pid, Fd(number_in_path(number)?)),
         ["task", number, ref rest @ ..] => {
             let tid = Pid(number_in_path(number)?);
-            if process.threads.contains(&tid) { entry(k, tid, rest) } else { Err(Errno::ENOENT) }
+            // A thread has no threads, or `find` would never end.
+            match rest {
+                _ if !process.threads.contains(&tid) => Err(Errno::ENOENT),
+                [] => Ok(Entry::Directory(names().filter(|name| name != "task").collect())),
+                ["task", ..] => Err(Errno::ENOENT),
+                _ => entry(k, tid, rest),
+            }
         }
         _ => Err(Errno::ENOENT),
     }

@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
     SHOW(entries("/proc/self/fd") + entries("/dev/fd/"));
     pthread_create(&thread, NULL, idle, NULL);
     SHOW(entries("/proc/self/task") + field("/proc/self/status", "Threads:"));
+    SHOW(access("/proc/thread-self/task", F_OK));
     SHOW(field("/proc/self/status", "\nPid:") == getpid() && atol(contents("/proc/self/stat")) == getpid());
     SHOW(occurrences(contents("/proc/self/stat"), " ") > 50);
 

@@ -6,6 +6,7 @@ use super::{Owners, Source};
 use crate::analyses::retainers::contents::Contents;
 use crate::analyses::retainers::lost;
 use crate::analyses::retainers::rows::{OwnedBlock, RowId};
+use crate::analyses::retainers::samples::{self, Ownership};
 use crate::analyses::retainers::search::Findings;
 use crate::analyses::retainers::slots::{Claim, Slot};
 use crate::analyses::retainers::views::View;
@@ -31,6 +32,16 @@ impl Owners<'_> {
         }
         self.weigh();
         let guessed = self.guesses.by_block();
+        let ownership = Ownership {
+            search: self.search,
+            rows: &self.rows,
+            owners: &self.owners,
+            taken: self.guesses.taken(),
+            is_guess: &guessed,
+            lost_row,
+            local_words: &self.local_words,
+        };
+        let planned = self.search.samples_for.map(|moment| samples::choose(&ownership, moment)).unwrap_or_default();
         let mut unreferred = FxHashMap::default();
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
             let cover = self.slices.small_cover(block, live);
@@ -39,7 +50,7 @@ impl Owners<'_> {
             }
             Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
         });
-        Findings { roots: self.rows.into_retainers(owned), unreferred }
+        Findings { roots: self.rows.into_retainers(owned), unreferred, planned }
     }
 
     fn follow_lost(&mut self, block: usize, lost_row: RowId) {

@@ -108,6 +108,8 @@ pub struct Owners<'a> {
     growing: Option<[usize; 2]>,
     grown_from: Option<Edge>,
     last_source: Option<(usize, Rc<str>)>,
+    /// See `Ownership::local_words`.
+    local_words: Vec<(RowId, Addr, Addr)>,
 }
 
 impl<'a> Owners<'a> {
@@ -145,6 +147,7 @@ impl<'a> Owners<'a> {
             growing,
             grown_from: None,
             last_source: None,
+            local_words: Vec::new(),
         }
     }
 
@@ -164,6 +167,12 @@ impl<'a> Owners<'a> {
     /// Whether it points to a block that has no owner yet.
     pub fn is_unclaimed(&self, pointer: Addr) -> bool {
         self.graph.block_behind(pointer).is_some_and(|block| self.owners[block].is_none())
+    }
+
+    pub fn note_local_word(&mut self, row: RowId, address: Addr, pointer: Addr) {
+        if self.search.samples_for.is_some() {
+            self.local_words.push((row, address, pointer));
+        }
     }
 
     /// Offers a root's word that has no type.

@@ -1,0 +1,73 @@
+//! Makes one event of what is known of a sample's blocks, at the moment that its row is about.
+
+use super::keepers::KeeperKind;
+use super::links::Link;
+use super::plan::{Hop, LostCycle, PlannedRow, Sample};
+use super::tracks::Followed;
+use crate::heap::BlockId;
+use crate::profile::pointers::{EventKind, PointerEvent};
+
+pub type Lookup<'a> = &'a dyn Fn(BlockId) -> Option<&'a Followed>;
+
+pub fn of_row(row: &PlannedRow, followed: Lookup) -> Vec<PointerEvent> {
+    let cycles = Vec::from_iter(row.cycles.iter().map(|cycle| loss_of_cycle(cycle, followed)));
+    let answer = |sample: &Sample| match sample.cycle {
+        Some(cycle) => loss(sample, cycles[cycle].as_ref(), followed),
+        None => stored(sample, followed),
+    };
+    row.samples.iter().map(|sample| answer(sample).unwrap_or_default()).collect()
+}
+
+/// A cycle is lost with the last pointer from outside to any of its blocks.
+fn loss_of_cycle(cycle: &LostCycle, followed: Lookup) -> Option<PointerEvent> {
+    let members = Vec::from_iter(cycle.blocks.iter().filter_map(|&block| followed(block)));
+    let is_outer = |link: &Link| link.store.keeper.block().is_none_or(|keeper| !cycle.blocks.contains(&keeper));
+    // Such a link has gone unseen, as under a `read` or with its mapping.
+    if cycle.is_whole && members.iter().any(|member| member.links.live.iter().any(is_outer)) {
+        return None;
+    }
+    let last = members.iter().rev().filter_map(|member| member.loss.as_ref()).max_by_key(|loss| loss.instructions)?;
+    Some(PointerEvent { is_guess: last.is_guess || !cycle.is_whole, ..last.clone() })
+}
+
+/// A block is lost with what it hangs from, unless another pointer has kept it for longer.
+fn loss(sample: &Sample, of_cycle: Option<&PointerEvent>, followed: Lookup) -> Option<PointerEvent> {
+    let own = sample.hops.iter().filter_map(|hop| followed(hop.block)?.loss.as_ref());
+    own.chain([of_cycle?]).max_by_key(|loss| loss.instructions).cloned()
+}
+
+fn link_of<'a>(hop: &Hop, followed: Lookup<'a>) -> Option<&'a Link> {
+    let block = followed(hop.block)?;
+    match (hop.slot, &block.links.live[..]) {
+        (Some(slot), links) => links.iter().find(|link| link.place.0 == slot),
+        (None, [only]) if block.has_all_links() => Some(only),
+        (None, _) => None,
+    }
+}
+
+/// The last of the stores that the way from the root to the block was made by.
+fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
+    let mut below = link_of(sample.hops.first()?, followed)?;
+    let own = &below.origin;
+    let mut last = own;
+    for (index, hop) in sample.hops.iter().enumerate().skip(1) {
+        let Some(link) = link_of(hop, followed) else { break };
+        let origin = &link.origin;
+        // What lies between has been put into the container later, as a list's newer nodes are.
+        let is_passed = match last.keeper.kind {
+            KeeperKind::Block { live, .. } => sample.hops[index + 1..].iter().any(|hop| hop.block == live.id),
+            _ => true,
+        };
+        let has_carried = hop.block < last.first_newer && origin.stamp.instructions > last.stamp.instructions;
+        // A container that has grown takes the place of its old block. One that is stored whole takes an empty place.
+        let moved = &below.store.stamp;
+        let is_stored_whole =
+            origin.old_value.is_null() && origin.stamp.instructions > moved.instructions && origin.stamp.line() != moved.line();
+        if !is_passed && !origin.stamp.at.is_rearranging && (has_carried || is_stored_whole) {
+            last = origin;
+        }
+        below = link;
+    }
+    let earlier = own.stamp.line().filter(|_| own.stamp.function() != last.stamp.function());
+    Some(PointerEvent { earlier: earlier.cloned(), ..last.stamp.event(EventKind::Stored, None) })
+}

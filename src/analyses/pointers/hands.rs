@@ -1,0 +1,251 @@
+//! Follows a block that may be only in a thread's registers and locals, until that thread lets go of it.
+//!
+//! Stacks and registers are full of stale copies, so only a variable that debug information names counts, and a
+//! function's result. They are looked at whenever the function that has the block calls, jumps or returns.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Registers};
+
+use super::locals::{Holding, Locals};
+use super::stamps::{Stamp, Stamps};
+use crate::cpu::{Jump, Mark, TraceFilter};
+use crate::heap::events::Context;
+use crate::heap::graph::{WORD_BYTES, word_at};
+use crate::profile::pointers::{EventKind, PointerEvent};
+use crate::stacks::Activation;
+use crate::symbols::LocalVariable;
+
+/// After this many looks at a function, only its return is awaited.
+const MOST_LOOKS: u32 = 100;
+const MOST_OUTPUTS: usize = 8;
+
+/// A thread that is about to call, jump or return.
+pub struct Glance<'a> {
+    pub is_return: bool,
+    pub regs: &'a Registers,
+    /// The innermost comes first, and there is at least that.
+    pub calls: &'a [Activation],
+    pub memory: &'a Memory,
+    pub context: &'a Context<'a>,
+    pub filter: &'a TraceFilter,
+    pub locals: &'a mut Locals,
+    pub stamps: &'a mut Stamps,
+}
+
+impl Glance<'_> {
+    fn is_in_library(&self) -> bool {
+        self.stamps.calls(self.calls[0].frame, self.context).last().is_some_and(|call| call.is_library)
+    }
+
+    /// Whether the block may have outlived `loss` in a variable that we cannot see.
+    pub fn may_miss_variables(&mut self, loss: &PointerEvent) -> bool {
+        if self.context.process.has_interpreter() {
+            return loss.variable.is_none();
+        }
+        !self.is_in_library() && self.locals.declared_in(&self.calls[0], self.context).returned_bytes.is_none()
+    }
+}
+
+/// A variable that has kept its pointer since before that was stored elsewhere, and so is no owner.
+#[derive(Clone)]
+pub struct Leftover {
+    frame: Option<Addr>,
+    name: String,
+    pub place: Option<Addr>,
+}
+
+impl Leftover {
+    pub fn of(holding: &Holding, calls: &[Activation]) -> Self {
+        Self { frame: calls[holding.depth].cfa, name: holding.variable.name.clone(), place: holding.place }
+    }
+
+    fn is(&self, holding: &Holding, calls: &[Activation]) -> bool {
+        self.frame == calls[holding.depth].cfa && self.name == holding.variable.name && self.place == holding.place
+    }
+}
+
+/// The last time that a variable had the block.
+#[derive(Clone)]
+struct Sighting {
+    variable: Rc<LocalVariable>,
+    stamp: Stamp,
+    code: Addr,
+    /// A variable in memory is watched.
+    place: Option<(Addr, Rc<Mark>)>,
+}
+
+#[derive(Clone)]
+pub struct Hand {
+    /// It must be looked at whenever the stack pointer is at least this.
+    pub mark: Addr,
+    /// The end of the frame of the function that has it.
+    frame: Option<Addr>,
+    sighting: Option<Sighting>,
+    /// The store that has changed the sighted variable since the last look.
+    overwritten: Option<Stamp>,
+    /// The places on the stack where it has been stored, which may be a function's result.
+    outputs: Vec<Addr>,
+    /// It has only just been allocated, so a function whose type is unknown may be taken to return it.
+    is_new: bool,
+    looks: u32,
+}
+
+/// What has come of a look.
+pub struct Outcome {
+    /// This is what has lost the block, unless a later event shows that it was still held.
+    pub loss: Option<PointerEvent>,
+    pub is_over: bool,
+}
+
+impl Hand {
+    pub fn new(is_new: bool) -> Self {
+        Self { mark: Addr::NULL, frame: None, sighting: None, overwritten: None, outputs: Vec::new(), is_new, looks: 0 }
+    }
+
+    pub fn watched_place(&self) -> Option<Addr> {
+        Some(self.sighting.as_ref()?.place.as_ref()?.0)
+    }
+
+    pub fn note_overwritten(&mut self, stamp: Stamp) {
+        self.overwritten.get_or_insert(stamp);
+        self.mark = Addr::NULL;
+    }
+
+    pub fn note_on_stack(&mut self, place: Addr) {
+        if self.frame.is_none_or(|frame| place >= frame) && !self.outputs.contains(&place) {
+            self.outputs.truncate(MOST_OUTPUTS - 1);
+            self.outputs.insert(0, place);
+        }
+    }
+
+    pub fn look(&mut self, block: &Range<Addr>, leftovers: &[Leftover], glance: &mut Glance) -> Outcome {
+        let Glance { calls, memory, context, is_return, .. } = *glance;
+        let mut holdings = glance.locals.holding(block, calls, memory, context).into_iter();
+        let holding = holdings.find(|holding| !leftovers.iter().any(|leftover| leftover.is(holding, calls)));
+        let overwritten = self.overwritten.take();
+        let mut loss = None;
+        match holding {
+            Some(holding) if holding.depth > 0 || !is_return => {
+                self.hold(holding, glance);
+                return Outcome { loss: None, is_over: false };
+            }
+            Some(holding) if self.sighting.is_none() => self.hold(holding, glance),
+            Some(_) => {}
+            None => loss = self.miss(overwritten, glance),
+        }
+        if !is_return {
+            self.stay_in(&calls[0]);
+            return Outcome { loss, is_over: false };
+        }
+        let returned = self.sighting.take().map(|sighting| returned(&sighting, glance));
+        let is_passed = self.is_passed_back(block, glance);
+        let Some(caller) = calls.get(1).filter(|_| is_passed || glance.is_in_library()) else {
+            return Outcome { loss: returned.or(loss), is_over: true };
+        };
+        // A library that hands a pointer back does so on the line that has taken it out.
+        if is_passed && (self.is_new || !glance.is_in_library()) {
+            loss = Some(glance.stamps.at(caller.cursor(), memory, context).event(EventKind::LastSeen, None));
+        }
+        self.stay_in(caller);
+        Outcome { loss, is_over: false }
+    }
+
+    fn hold(&mut self, Holding { depth, variable, place }: Holding, glance: &mut Glance) {
+        let call = &glance.calls[depth];
+        self.stay_in(call);
+        if place.is_some() {
+            self.await_return();
+        }
+        self.sighting = Some(Sighting {
+            stamp: glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context),
+            variable,
+            code: call.at,
+            place: place.map(|place| (place, glance.filter.places.mark_word(place))),
+        });
+    }
+
+    fn stay_in(&mut self, call: &Activation) {
+        self.looks = if self.frame == call.cfa { self.looks + 1 } else { 0 };
+        self.frame = call.cfa;
+        self.mark = call.stack_pointer;
+        if self.looks > MOST_LOOKS {
+            self.await_return();
+        }
+    }
+
+    fn await_return(&mut self) {
+        self.mark = self.frame.map_or(TraceFilter::NO_STACK_MARK, |frame| frame - WORD_BYTES);
+    }
+
+    /// No variable has the block any more. Returns what has become of the one that had.
+    fn miss(&mut self, overwritten: Option<Stamp>, glance: &Glance) -> Option<PointerEvent> {
+        let sighting = self.sighting.take()?;
+        let here = &glance.calls[0];
+        let name = Some(sighting.variable.name.as_str());
+        if self.frame.is_some_and(|frame| here.stack_pointer >= frame) {
+            return Some(sighting.stamp.event(EventKind::Unwound, name));
+        }
+        // Once an inlined function has returned, another may have its variable's place.
+        let is_in_function = |stamp: &Stamp| stamp.at.calls.iter().any(|call| Some(&*call.function) == sighting.stamp.function());
+        if let Some(stamp) = overwritten.filter(|stamp| sighting.variable.inlining == 0 || is_in_function(stamp)) {
+            return Some(stamp.event(EventKind::Overwritten, name));
+        }
+        if !is_running(&sighting, glance) {
+            return Some(sighting.stamp.event(EventKind::Returned, name));
+        }
+        let loss = sighting.stamp.event(EventKind::LastSeen, name);
+        // An optimiser forgets a variable after its last use. It lasts until the return, unless a loop has come round.
+        if here.at != sighting.code && self.looks < MOST_LOOKS {
+            self.sighting = Some(sighting);
+        }
+        Some(loss)
+    }
+
+    /// Whether the function that is returning gives the block to its caller.
+    fn is_passed_back(&self, block: &Range<Addr>, glance: &mut Glance) -> bool {
+        let here = &glance.calls[0];
+        let unknown = if self.is_new || glance.is_in_library() { 2 * WORD_BYTES } else { 0 };
+        let returned_bytes = glance.locals.declared_in(here, glance.context).returned_bytes.unwrap_or(unknown);
+        let results = [glance.regs.rax, glance.regs.rdx].into_iter().take((returned_bytes / WORD_BYTES) as usize);
+        let outputs = self.outputs.iter().filter(|&&place| place > here.stack_pointer);
+        results.chain(outputs.map(|&place| word_at(place, glance.memory))).any(|value| block.contains(&Addr(value)))
+    }
+}
+
+/// Whether the innermost frame is still in the function that had the block, which may be an inlined one.
+fn is_running(sighting: &Sighting, glance: &Glance) -> bool {
+    let calls = glance.stamps.calls(glance.calls[0].frame, glance.context);
+    calls.iter().any(|call| Some(&*call.name) == sighting.stamp.function())
+}
+
+fn returned(sighting: &Sighting, glance: &mut Glance) -> PointerEvent {
+    let Glance { memory, context, .. } = *glance;
+    let name = Some(sighting.variable.name.as_str());
+    if sighting.variable.inlining > 0 {
+        return sighting.stamp.event(EventKind::Returned, name);
+    }
+    let here = glance.calls[0].cursor();
+    let stamp = glance.stamps.in_call(here, 0, memory, context);
+    let mut event = stamp.event(EventKind::Returned, name);
+    // All `return` statements may jump to one exit, which has the line of the closing brace.
+    if let Some(Jump { from, to }) = glance.filter.last_jump.get()
+        && let [Some(statement), Some(exit)] = [from, to].map(|code| line_of(code, glance))
+        && let Some(call) = event.calls.first_mut().filter(|call| call.line == Some(exit))
+    {
+        call.line = Some(statement);
+        return event;
+    }
+    // An optimiser shares one exit between many ways through a function, which the last use then tells apart.
+    let last_use = sighting.stamp.line().filter(|&line| sighting.place.is_none() && Some(line) != stamp.line());
+    PointerEvent { earlier: last_use.cloned(), ..event }
+}
+
+/// The line of the real function at an address.
+fn line_of(code: Addr, glance: &Glance) -> Option<u64> {
+    let scene = glance.context.scene;
+    let frame = scene.frames.borrow_mut().intern(scene.modules, code);
+    let frames = scene.frames.borrow();
+    Some(frames.calls(frame).last()?.source.as_ref()?.line)
+}

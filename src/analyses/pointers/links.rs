@@ -1,0 +1,117 @@
+//! The words outside the stack that point to one block, and the store that each of those goes back to.
+//!
+//! A container moves its pointers about as it grows, and that is not the store which the user wants. So a new link takes
+//! over the origin of an earlier one if there is a sign that both lie in one container.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::Addr;
+
+use super::keepers::{Keeper, KeeperKind};
+use super::stamps::Stamp;
+use crate::cpu::Mark;
+use crate::heap::BlockId;
+
+/// While it is moved, a pointer may be in no container for this many instructions.
+const LONGEST_MOVE: u64 = 2000;
+const MOST_ENDED: usize = 4;
+/// Of a block that is shared more widely, only the first links and the latest are looked at as the source of a move.
+const MOST_SOURCES: usize = 8;
+
+#[derive(Clone)]
+pub struct Store {
+    pub stamp: Stamp,
+    pub keeper: Keeper,
+    /// This block and the later ones did not exist yet.
+    pub first_newer: BlockId,
+    /// What the word held before.
+    pub old_value: Addr,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub place: Addr,
+    pub store: Rc<Store>,
+    /// The store that put the block into the container which has this link.
+    pub origin: Rc<Store>,
+    /// It is known to have been in the container that the plan has the block in, so every copy from it is a move.
+    pub is_in_container: bool,
+    pub _mark: Rc<Mark>,
+}
+
+impl Link {
+    /// Whether `later` only moves this link's pointer within one container.
+    fn is_moved_by(&self, later: &Self) -> bool {
+        let (source, target) = (&self.store.keeper, &later.store.keeper);
+        let at = &later.store.stamp.at;
+        // A node has been taken out of a chain, and the one after it has its place.
+        let is_splice = source.block().is_some() && source.range.contains(&later.store.old_value);
+        if self.is_in_container || is_splice {
+            return true;
+        }
+        if source.range == target.range {
+            return at.is_in_library || at.is_rearranging;
+        }
+        let (KeeperKind::Block { live: old, allocated: old_line }, KeeperKind::Block { live: new, allocated: new_line }) =
+            (&source.kind, &target.kind)
+        else {
+            return false;
+        };
+        let is_newer = new.id >= self.store.first_newer;
+        let is_successor = old_line.calls.first() == new_line.calls.first()
+            && (old.block.site == new.block.site || old.block.requested != new.block.requested);
+        (is_newer && is_successor) || (at.is_rearranging && (is_newer || at.is_in_library))
+    }
+
+    fn inherit(&mut self, earlier: &Self) {
+        if earlier.origin.stamp.instructions <= self.origin.stamp.instructions {
+            self.origin = earlier.origin.clone();
+        }
+        self.is_in_container |= earlier.is_in_container;
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Links {
+    /// The oldest comes first.
+    pub live: Vec<Link>,
+    /// The latest that have gone, each with when it went.
+    ended: Vec<(Link, u64)>,
+}
+
+impl Links {
+    pub fn add(&mut self, mut link: Link) {
+        let now = link.store.stamp.instructions;
+        let recent = self.ended.iter().filter(|&&(_, end)| now - end <= LONGEST_MOVE).map(|(link, _)| link);
+        let (first, later) = self.live.split_at(self.live.len().min(MOST_SOURCES));
+        let sources = first.iter().chain(later.iter().rev().take(MOST_SOURCES)).chain(recent);
+        let moved = Vec::from_iter(sources.filter(|source| source.is_moved_by(&link)));
+        // A container's own link says more than one that only looks like it.
+        let has_certain = moved.iter().any(|source| source.is_in_container);
+        for source in moved.into_iter().filter(|source| source.is_in_container == has_certain) {
+            link.inherit(source);
+        }
+        self.live.push(link);
+    }
+
+    pub fn take(&mut self, place: Addr) -> Option<Link> {
+        let index = self.live.iter().rposition(|link| link.place == place)?;
+        Some(self.live.remove(index))
+    }
+
+    /// The word at `place` has `new_value` now.
+    pub fn end(&mut self, place: Addr, new_value: Addr, now: u64) -> Option<&Link> {
+        let ended = self.take(place)?;
+        // A node has been put into a chain, before this block.
+        let points_to = |range: &Range<Addr>| range.contains(&new_value) && *range != ended.store.keeper.range;
+        for link in self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| points_to(&link.store.keeper.range)) {
+            link.inherit(&ended);
+        }
+        if self.ended.len() == MOST_ENDED {
+            self.ended.remove(0);
+        }
+        self.ended.push((ended, now));
+        self.ended.last().map(|(link, _)| link)
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds the local variables that point to a block, in the running thread's innermost calls.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Registers};
+use rustc_hash::FxHashMap;
+
+use crate::heap::events::Context;
+use crate::heap::graph::{WORD_BYTES, for_each_word};
+use crate::profile::FrameId;
+use crate::stacks::Activation;
+use crate::symbols::{LocalVariable, Types, VariableValue};
+
+const MOST_CALLS: usize = 32;
+/// Only the start of a larger variable is read.
+const LARGEST_LOCAL: u64 = 1 << 16;
+
+/// A variable that points to the block.
+pub struct Holding {
+    /// The index of its call, from the innermost.
+    pub depth: usize,
+    pub variable: Rc<LocalVariable>,
+    /// One in a register has none.
+    pub place: Option<Addr>,
+}
+
+/// What debug information says of one address of code.
+pub struct Declarations {
+    /// Each has its size.
+    variables: Vec<(Rc<LocalVariable>, u64)>,
+    /// The size of the function's result. Without types there is none.
+    pub returned_bytes: Option<u64>,
+}
+
+pub struct Locals {
+    types: Types,
+    known: FxHashMap<FrameId, Rc<Declarations>>,
+}
+
+pub fn innermost_calls(regs: &Registers, memory: &Memory, context: &Context) -> Vec<Activation> {
+    context.scene.frames.borrow_mut().innermost_activations(MOST_CALLS, context.scene.modules, memory, regs)
+}
+
+impl Locals {
+    pub fn new() -> Self {
+        Self { types: Types::new(Vec::new()), known: FxHashMap::default() }
+    }
+
+    pub fn declared_in(&mut self, call: &Activation, context: &Context) -> Rc<Declarations> {
+        let types = &mut self.types;
+        let read = || {
+            let module = context.scene.modules.find(call.at).filter(|module| !module.object.is_system_library());
+            let Some(module) = module else { return Declarations { variables: Vec::new(), returned_bytes: None }.into() };
+            let address = module.linked(call.at);
+            let mut variables = Vec::new();
+            for variable in types.locals_at(module.object, address, "") {
+                let size = types.get(variable.type_id).size.min(LARGEST_LOCAL);
+                variables.extend((size >= WORD_BYTES).then(|| (variable.into(), size)));
+            }
+            Declarations { variables, returned_bytes: types.returned_bytes(module.object, address) }.into()
+        };
+        self.known.entry(call.frame).or_insert_with(read).clone()
+    }
+
+    /// The outermost comes first.
+    pub fn holding(&mut self, block: &Range<Addr>, calls: &[Activation], memory: &Memory, context: &Context) -> Vec<Holding> {
+        let mut found = Vec::new();
+        for (depth, call) in calls.iter().enumerate().rev() {
+            for (variable, size) in &self.declared_in(call, context).variables {
+                let mut note = |place| found.push(Holding { depth, variable: variable.clone(), place });
+                match variable.value(*size, &call.values(memory)) {
+                    Some(VariableValue::At(start)) => for_each_word(start..start + *size, memory, |place, value| {
+                        if block.contains(&value) {
+                            note(Some(place));
+                        }
+                    }),
+                    Some(VariableValue::Bytes(bytes)) => {
+                        if bytes.as_chunks().0.iter().any(|&word| block.contains(&Addr(u64::from_le_bytes(word)))) {
+                            note(None);
+                        }
+                    }
+                    None => {}
+                }
+            }
+        }
+        found
+    }
+}

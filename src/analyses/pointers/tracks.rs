@@ -1,0 +1,365 @@
+//! One process's followed blocks, and what each allocation, release, store and call does to their links and hands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Pid, Registers};
+use rustc_hash::FxHashMap;
+
+use super::follower::{Following, Wanted};
+use super::hands::{Glance, Hand, Leftover};
+use super::keepers::{Keeper, KeeperKind, Keepers, extent};
+use super::links::{Link, Links, Store};
+use super::locals::innermost_calls;
+use super::stamps::{Stamp, Stamps};
+use crate::cpu::{Jump, Mark, TraceFilter, WordChange};
+use crate::heap::events::{BlockChange, Context};
+use crate::heap::graph::{WORD_BYTES, word_at};
+use crate::heap::{BlockId, LiveBlock};
+use crate::profile::pointers::{EventKind, PointerEvent};
+use crate::stacks::Cursor;
+
+/// An owner's pointer may be past a header of this size. One that points further in is only a cursor.
+const LARGEST_HEADER: u64 = 128;
+/// A kept block that has found its place is no longer followed once its address has been stored this often.
+const MOST_STORES: u32 = 200;
+
+#[derive(Clone)]
+pub struct Followed {
+    range: Range<Addr>,
+    /// While it has these, the CPU reports each store of its address.
+    marks: Vec<Rc<Mark>>,
+    stores: u32,
+    pub links: Links,
+    leftovers: Vec<Leftover>,
+    /// The latest event that may have lost it.
+    pub loss: Option<PointerEvent>,
+}
+
+impl Followed {
+    pub fn has_all_links(&self) -> bool {
+        self.stores < MOST_STORES
+    }
+
+    fn mark(&mut self, wanted: &Wanted, filter: &TraceFilter) {
+        let start = self.range.start;
+        let deeper = wanted.slots.iter().filter(|&&(_, offset)| offset >= LARGEST_HEADER);
+        self.marks = Vec::from_iter(deeper.map(|&(_, offset)| filter.values.mark_word(start + offset)));
+        self.marks.push(filter.values.mark(start..self.range.end.min(start + LARGEST_HEADER)));
+    }
+
+    fn is_owners_pointer(&self, pointer: Addr, wanted: &Wanted) -> bool {
+        let offset = pointer - self.range.start;
+        self.range.contains(&pointer) && (offset < LARGEST_HEADER || wanted.slots.iter().any(|slot| slot.1 == offset))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tracks {
+    keepers: Keepers,
+    followed: FxHashMap<BlockId, Followed>,
+    by_address: BTreeMap<Addr, BlockId>,
+    /// The block that each link points to.
+    places: BTreeMap<Addr, BlockId>,
+    hands: FxHashMap<(Pid, BlockId), Hand>,
+    /// The same, in the order of their marks, since one function's array may have a thousand.
+    marks: BTreeSet<(Pid, Addr, BlockId)>,
+    /// The hands that watch a variable in memory, by its place.
+    variables: BTreeSet<(Addr, Pid, BlockId)>,
+}
+
+impl Tracks {
+    pub fn followed(&self, block: BlockId) -> Option<&Followed> {
+        self.followed.get(&block)
+    }
+
+    fn marks_of(&self, thread: Pid) -> impl Iterator<Item = (Addr, BlockId)> {
+        let from_first = self.marks.range((thread, Addr::NULL, BlockId::FIRST)..);
+        from_first.take_while(move |entry| entry.0 == thread).map(|&(_, mark, block)| (mark, block))
+    }
+
+    pub fn lowest_mark(&self, thread: Pid) -> Addr {
+        self.marks_of(thread).next().map_or(TraceFilter::NO_STACK_MARK, |(mark, _)| mark)
+    }
+
+    fn take_hand(&mut self, thread: Pid, block: BlockId) -> Option<Hand> {
+        let hand = self.hands.remove(&(thread, block))?;
+        self.marks.remove(&(thread, hand.mark, block));
+        if let Some(place) = hand.watched_place() {
+            self.variables.remove(&(place, thread, block));
+        }
+        Some(hand)
+    }
+
+    fn put_hand(&mut self, thread: Pid, block: BlockId, hand: Hand) {
+        self.take_hand(thread, block);
+        self.marks.insert((thread, hand.mark, block));
+        self.variables.extend(hand.watched_place().map(|place| (place, thread, block)));
+        self.hands.insert((thread, block), hand);
+    }
+
+    /// A forked child has only the thread that forked, under a new id.
+    pub fn pass_hands(&mut self, forking_thread: Pid, child: Pid) {
+        let hands = std::mem::take(&mut self.hands);
+        self.marks.clear();
+        self.variables.clear();
+        for ((_, block), hand) in hands.into_iter().filter(|&((thread, _), _)| thread == forking_thread) {
+            self.put_hand(child, block, hand);
+        }
+    }
+}
+
+/// One event in one process.
+pub struct Step<'a> {
+    pub tracks: &'a mut Tracks,
+    pub shared: &'a Following,
+    pub stamps: &'a mut Stamps,
+    pub memory: &'a Memory,
+    pub context: &'a Context<'a>,
+}
+
+impl Step<'_> {
+    fn thread(&self) -> Pid {
+        self.context.scene.thread.id
+    }
+
+    fn stamp(&mut self, from: Cursor) -> Stamp {
+        self.stamps.at(from, self.memory, self.context)
+    }
+
+    fn put_hand(&mut self, block: BlockId, hand: Hand) {
+        let mark = &self.shared.filter.stack_mark;
+        mark.set(mark.get().min(hand.mark));
+        self.tracks.put_hand(self.thread(), block, hand);
+    }
+
+    pub fn block_changed(&mut self, change: &BlockChange) {
+        if let Some(old) = &change.old {
+            self.tracks.keepers.remove(old);
+        }
+        if let Some(new) = change.new {
+            self.tracks.keepers.add(new);
+        }
+        if let Some(old) = &change.old {
+            self.release(old, change.new, change.from);
+        }
+        if let Some(new) = &change.new
+            && let Some(wanted) = self.shared.wanted.get(&new.id)
+        {
+            self.follow(new, wanted, change.from);
+        }
+    }
+
+    fn follow(&mut self, live: &LiveBlock, wanted: &Wanted, from: Cursor) {
+        let mut followed = Followed {
+            range: extent(live),
+            marks: Vec::new(),
+            stores: 0,
+            links: Links::default(),
+            leftovers: Vec::new(),
+            loss: None,
+        };
+        followed.mark(wanted, &self.shared.filter);
+        if wanted.is_lost {
+            followed.loss = Some(self.stamp(from).event(EventKind::LastSeen, None));
+            self.put_hand(live.id, Hand::new(true));
+        }
+        self.tracks.by_address.insert(live.address, live.id);
+        self.tracks.followed.insert(live.id, followed);
+    }
+
+    /// The links in a block that is resized go with it, and keep their origins.
+    fn release(&mut self, old: &LiveBlock, new: Option<LiveBlock>, from: Cursor) {
+        if let Some(followed) = self.tracks.followed.remove(&old.id) {
+            self.tracks.by_address.remove(&old.address);
+            followed.links.live.iter().for_each(|link| _ = self.tracks.places.remove(&link.place));
+        }
+        let within = Vec::from_iter(self.tracks.places.extract_if(extent(old), |_, _| true));
+        if within.is_empty() {
+            return;
+        }
+        let stamp = self.stamp(self.tail_caller(from).unwrap_or(from));
+        for (place, block) in within {
+            let offset = place - old.address;
+            match new.filter(|new| offset + WORD_BYTES <= new.block.requested) {
+                Some(new) => self.move_link(block, place, (new, new.address + offset), &stamp),
+                None => self.end_link(block, place, Addr::NULL, (EventKind::HolderFreed, &stamp)),
+            }
+        }
+    }
+
+    /// A function that ends in `free` may jump there, and then the stack has only its caller.
+    fn tail_caller(&self, caller: Cursor) -> Option<Cursor> {
+        let Jump { from, to } = self.shared.filter.last_jump.get()?;
+        let scene = self.context.scene;
+        (scene.function_at(from) != scene.function_at(to)).then_some(Cursor { at: from, sp: caller.sp - WORD_BYTES, ..caller })
+    }
+
+    fn move_link(&mut self, block: BlockId, old_place: Addr, (live, place): (LiveBlock, Addr), stamp: &Stamp) {
+        let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
+        let Some(link) = followed.links.take(old_place) else { return };
+        let kind = KeeperKind::Block { live, allocated: self.stamps.allocation(live.block.site, self.context) };
+        let store = Store {
+            stamp: stamp.clone(),
+            keeper: Keeper { range: extent(&live), kind },
+            first_newer: self.context.process.next_id(),
+            old_value: Addr::NULL,
+        };
+        let mark = self.shared.filter.places.mark_word(place);
+        followed.links.live.push(Link { place, store: store.into(), _mark: mark, ..link });
+        self.tracks.places.insert(place, block);
+    }
+
+    fn end_link(&mut self, block: BlockId, place: Addr, new_value: Addr, (kind, stamp): (EventKind, &Stamp)) {
+        let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
+        let Some(link) = followed.links.end(place, new_value, stamp.instructions) else { return };
+        let wanted = &self.shared.wanted[&block];
+        if wanted.is_lost {
+            followed.loss = Some(loss_of(&link.store.keeper, kind, stamp));
+            self.put_hand(block, Hand::new(false));
+        } else if followed.marks.is_empty() {
+            followed.mark(wanted, &self.shared.filter);
+        }
+    }
+
+    pub fn stored(&mut self, change: WordChange, regs: &Registers) {
+        let WordChange { place, value, .. } = change;
+        self.overwrite_variables(change, regs);
+        if let Some(&block) = self.tracks.places.get(&place) {
+            if self.tracks.followed[&block].range.contains(&value) {
+                return;
+            }
+            self.tracks.places.remove(&place);
+            let stamp = self.stamp(Cursor::new(regs));
+            self.end_link(block, place, value, (EventKind::Overwritten, &stamp));
+        }
+        let Some((_, &block)) = self.tracks.by_address.range(..=value).next_back() else { return };
+        let wanted = &self.shared.wanted[&block];
+        let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
+        if followed.marks.is_empty() || !followed.is_owners_pointer(value, wanted) {
+            return;
+        }
+        let is_interior = value != followed.range.start;
+        let is_placed = |&(slot, _): &(Addr, u64)| self.tracks.places.get(&slot) == Some(&block);
+        if !wanted.is_lost && wanted.slots.iter().all(is_placed) {
+            followed.stores += 1;
+            if !followed.has_all_links() {
+                return followed.marks.clear();
+            }
+        }
+        let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
+        match keeper.kind {
+            _ if wanted.slots.iter().any(|&(slot, _)| slot == place) => self.add_link(block, change, keeper, regs),
+            KeeperKind::Stack if wanted.is_lost => self.note_on_stack(block, place),
+            KeeperKind::Stack => {}
+            KeeperKind::Unknown if !wanted.is_lost => {}
+            // `strtok` keeps such a cursor until it is next called.
+            KeeperKind::Global { is_librarys: true, .. } if is_interior => {}
+            _ => self.add_link(block, change, keeper, regs),
+        }
+    }
+
+    fn overwrite_variables(&mut self, WordChange { place, value, .. }: WordChange, regs: &Registers) {
+        let watching = self.tracks.variables.range((place, Pid(0), BlockId::FIRST)..);
+        for (_, thread, block) in Vec::from_iter(watching.take_while(|entry| entry.0 == place).copied()) {
+            if thread == self.thread()
+                && self.tracks.followed(block).is_some_and(|followed| !followed.range.contains(&value))
+                && let Some(mut hand) = self.tracks.take_hand(thread, block)
+            {
+                hand.note_overwritten(self.stamp(Cursor::new(regs)));
+                self.put_hand(block, hand);
+            }
+        }
+    }
+
+    /// Whether a keeper is a block of the same cycle, whose pointer keeps nothing alive.
+    fn is_inner(&self, block: BlockId, keeper: &Keeper) -> bool {
+        let cycle_of = |block| self.shared.wanted.get(&block)?.cycle;
+        keeper.block().is_some_and(|keeper| keeper == block || (cycle_of(block).is_some() && cycle_of(keeper) == cycle_of(block)))
+    }
+
+    fn note_on_stack(&mut self, block: BlockId, place: Addr) {
+        let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
+        followed.leftovers.retain(|leftover| leftover.place != Some(place));
+        let is_loose = || self.tracks.followed[&block].links.live.iter().all(|link| self.is_inner(block, &link.store.keeper));
+        // Another thread may have read the pointer before its last link went.
+        let new = (!self.tracks.hands.contains_key(&(self.thread(), block)) && is_loose()).then(|| Hand::new(false));
+        if let Some(mut hand) = new.or_else(|| self.tracks.take_hand(self.thread(), block)) {
+            hand.note_on_stack(place);
+            self.put_hand(block, hand);
+        }
+    }
+
+    fn add_link(&mut self, block: BlockId, WordChange { place, old_value, .. }: WordChange, keeper: Keeper, regs: &Registers) {
+        let wanted = &self.shared.wanted[&block];
+        let is_handed_over = wanted.is_lost && !self.is_inner(block, &keeper);
+        let is_in_container = is_in_container(wanted, place, &keeper, self.memory);
+        let stamp = self.stamp(Cursor::new(regs));
+        let store = Rc::new(Store { stamp, keeper, first_newer: self.context.process.next_id(), old_value });
+        if is_handed_over {
+            self.tracks.take_hand(self.thread(), block);
+        }
+        let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
+        let mark = self.shared.filter.places.mark_word(place);
+        followed.links.add(Link { place, origin: store.clone(), store, is_in_container, _mark: mark });
+        self.tracks.places.insert(place, block);
+        if is_handed_over {
+            let calls = innermost_calls(regs, self.memory, self.context);
+            let holdings = self.shared.locals.borrow_mut().holding(&followed.range, &calls, self.memory, self.context);
+            followed.leftovers = holdings.iter().map(|holding| Leftover::of(holding, &calls)).collect();
+            followed.loss = None;
+        }
+    }
+
+    /// The thread is about to call, jump or return.
+    pub fn look(&mut self, is_return: bool, regs: &Registers) {
+        let thread = self.thread();
+        let due = Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
+        let calls = if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
+        let mut glance = Glance {
+            is_return,
+            regs,
+            calls: &calls,
+            memory: self.memory,
+            context: self.context,
+            filter: &self.shared.filter,
+            locals: &mut self.shared.locals.borrow_mut(),
+            stamps: self.stamps,
+        };
+        for (_, block) in due {
+            let hand = self.tracks.take_hand(thread, block);
+            let (Some(mut hand), Some(followed)) = (hand, self.tracks.followed.get_mut(&block)) else { continue };
+            let outcome = hand.look(&followed.range, &followed.leftovers, &mut glance);
+            followed.loss = outcome.loss.or(followed.loss.take());
+            if let Some(loss) = &mut followed.loss {
+                loss.is_guess |= glance.may_miss_variables(loss);
+            }
+            if !outcome.is_over {
+                self.tracks.put_hand(thread, block, hand);
+            }
+        }
+        self.shared.filter.stack_mark.set(self.tracks.lowest_mark(thread));
+    }
+}
+
+fn loss_of(keeper: &Keeper, kind: EventKind, stamp: &Stamp) -> PointerEvent {
+    let is_reused = keeper.block().is_some() && stamp.at.is_appending;
+    PointerEvent {
+        is_part: keeper.name().is_some() && keeper.size() > WORD_BYTES,
+        is_guess: is_reused || matches!(keeper.kind, KeeperKind::Unknown),
+        ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
+    }
+}
+
+/// Whether a place is on the way that the plan has to the block, or in an earlier block of a container on that way.
+fn is_in_container(wanted: &Wanted, place: Addr, keeper: &Keeper, memory: &Memory) -> bool {
+    let holder = wanted.above.first().map(|hop| hop.block);
+    let is_in_array = wanted.array.is_some_and(|first| keeper.range.contains(&first) && place >= first);
+    let is_on_way = wanted.above.iter().any(|hop| {
+        let Some(slot) = hop.slot.map(Addr) else { return false };
+        let is_earlier = keeper.block().is_some_and(|block| block != hop.block);
+        slot == place || (is_earlier && keeper.range.contains(&Addr(word_at(slot, memory))))
+    });
+    is_on_way || (is_in_array && keeper.block() == holder)
+}
