@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use emumassif_syscalls::container::Volume;
-use emumassif_syscalls::{ClockChoice, CpuLevel};
+use emumassif_syscalls::{ClockChoice, CpuLevel, HugePages};
 pub use help::{as_command, help};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
@@ -69,6 +69,7 @@ pub struct Options {
     pub log_fd: Option<u16>,
     pub stack_size: Option<u64>,
     pub memory_limit: Option<u64>,
+    pub huge_pages: HugePages,
     pub json_file: Option<Pattern>,
     pub html_file: Option<Pattern>,
     pub is_hermetic: bool,
@@ -145,6 +146,7 @@ impl Options {
             log_fd: None,
             stack_size: None,
             memory_limit: None,
+            huge_pages: guest.huge_pages,
             json_file: None,
             html_file: None,
             is_hermetic: false,

@@ -1,6 +1,6 @@
 //! One table of options, for parsing and for `--help`.
 
-use emumassif_syscalls::{ClockChoice, CpuLevel};
+use emumassif_syscalls::{ClockChoice, CpuLevel, HugePages};
 
 use super::values::{
     alignment, boolean, choice, custom_function, directory, integer, list, malloc_sonames, percentage, size,
@@ -91,6 +91,8 @@ const BEYOND_MASSIF: &[Spec] = specs! { |o, value|
     "--explain-resident=no|yes" "run the real allocator, and divide resident memory into blocks, free memory and the rest [no]" =>
         o.analyses.explains_resident = boolean(value)?;
     "--memory-limit=SIZE" "run the real allocator, and kill the program when it has written more memory, as in 512M" => o.memory_limit = Some(size(value)?);
+    "--huge-pages=never|madvise|always" "where the kernel gives transparent huge pages, of 2 MiB [madvise]" => o.huge_pages =
+        choice(value, &[("never", HugePages::Never), ("madvise", HugePages::Madvise), ("always", HugePages::Always)])?;
     "--hermetic" "pin the date, randomness, environment, user, paths and streams, so that every run is the same" => o.is_hermetic = true;
     "--seed=N" "pin the random bytes, keys too; any N but 0 also gives another thread order" => o.seed = Some(integer(value, 0..=u64::MAX)?);
     "--cpus=N" "how many CPUs the program sees [2]" => o.cpus = integer(value, 1..=64)?;

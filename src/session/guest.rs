@@ -176,6 +176,7 @@ fn config(options: &Options) -> Config {
         own_files: own_files(options),
         stack_size: options.stack_size,
         memory_limit: options.memory_limit,
+        huge_pages: options.huge_pages,
         report_page_changes: options.follows_pages(),
         seed: options.seed(),
         streams_are_pipes: options.streams_are_pipes,

@@ -41,7 +41,7 @@ pub use host::{
 };
 pub use inputs::InputRequest;
 pub use memory::{
-    Backing, FreezeCost, Grant, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
+    Backing, FreezeCost, Grant, HugePages, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
     PageFrame, SpaceId, Stale,
 };
 pub use random::{Random, RandomSource};
@@ -73,6 +73,7 @@ pub struct Config {
     pub cpus: u32,
     /// What CPUID describes. With `None`, each program gets the level that it was built for.
     pub cpu_level: Option<CpuLevel>,
+    pub huge_pages: HugePages,
     pub clock: ClockChoice,
     /// Whether the standard streams show as pipes, whatever they are, even in a run that is not hermetic.
     pub streams_are_pipes: bool,
@@ -103,6 +104,7 @@ impl Default for Config {
             seed: None,
             cpus: 2,
             cpu_level: None,
+            huge_pages: HugePages::default(),
             clock: ClockChoice::default(),
             streams_are_pipes: false,
             waits_for_input: false,
@@ -265,6 +267,7 @@ impl Kernel {
     /// The current thread's registers and memory.
     pub fn running(&mut self) -> (&mut Context, &mut Memory) {
         self.memory.set_address_space_limit(self.limit(tasks::Resource::ADDRESS_SPACE));
+        self.memory.set_huge_pages(self.huge_pages());
         let task = self.tasks.get_mut(&self.current).expect("the current task is alive during its turn");
         (&mut task.context, &mut self.memory)
     }

@@ -191,3 +191,23 @@ fn options_that_hide_the_real_allocator_are_refused() {
         run.assert_said("--explain-resident");
     }
 }
+
+#[test]
+fn huge_pages_become_resident_as_the_setting_says() {
+    let scratch = Scratch::built("resident", &format!("{GCC} sparse.c -o guest"));
+    let native = scratch.native("./guest").stdout;
+    for (option, counts, setting) in [
+        ("--huge-pages=never", "plain 0, wanted 0, again 0, short 0", "always madvise [never]"),
+        ("", "plain 0, wanted 8, again 8, short 7", "always [madvise] never"),
+        ("--huge-pages=always", "plain 8, wanted 8, again 8, short 7", "[always] madvise never"),
+    ] {
+        let expected = format!("{counts}, refused 0, disabled 0, {setting}\n");
+        assert_eq!(scratch.emumassif(&format!("{option} ./guest")).stdout, expected);
+        assert_eq!(Explained::of(&scratch, &format!("{option} ./guest")).run.stdout, expected);
+        if native.contains(setting) {
+            assert_eq!(native, expected);
+        }
+    }
+    assert_eq!(scratch.emumassif("--memory-limit=8M ./guest").status, -9);
+    assert_eq!(scratch.emumassif("--memory-limit=8M --huge-pages=never ./guest").status, 0);
+}

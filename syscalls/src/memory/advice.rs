@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::calls::page_range;
-use super::{Mapping, Memory, OnFork, PageFault};
+use super::{HugeAdvice, Mapping, Memory, OnFork, PageFault};
 use crate::abi::{Access, Addr, Errno, PAGE_SIZE, Prot};
 use crate::{Kernel, Sys};
 
@@ -33,7 +33,7 @@ const MADV_COLLAPSE: i32 = 25;
 const MADV_HWPOISON: i32 = 100;
 const MADV_SOFT_OFFLINE: i32 = 101;
 
-/// Advice on access order, merging, huge pages, core dumps and paging, which changes no contents.
+/// Advice on access order, merging, joining pages, core dumps and paging, which changes no contents.
 const HINTS: &[i32] = &[
     MADV_NORMAL,
     MADV_RANDOM,
@@ -41,8 +41,6 @@ const HINTS: &[i32] = &[
     MADV_WILLNEED,
     MADV_MERGEABLE,
     MADV_UNMERGEABLE,
-    MADV_HUGEPAGE,
-    MADV_NOHUGEPAGE,
     MADV_DONTDUMP,
     MADV_DODUMP,
     MADV_COLD,
@@ -60,6 +58,8 @@ const REQUESTS: &[i32] = &[
     MADV_DOFORK,
     MADV_WIPEONFORK,
     MADV_KEEPONFORK,
+    MADV_HUGEPAGE,
+    MADV_NOHUGEPAGE,
     MADV_POPULATE_READ,
     MADV_POPULATE_WRITE,
 ];
@@ -104,6 +104,8 @@ fn advise(memory: &mut Memory, part: Range<Addr>, mapping: &Mapping, advice: i32
         MADV_DOFORK | MADV_KEEPONFORK => {
             memory.change_mappings(part, |mapping| mapping.on_fork = OnFork::Copy)
         }
+        MADV_HUGEPAGE => memory.advise_huge_pages(part, HugeAdvice::Wanted),
+        MADV_NOHUGEPAGE => memory.advise_huge_pages(part, HugeAdvice::Refused),
         MADV_POPULATE_READ => populate(memory, part, mapping.prot.contains(Prot::READ), Access::Read)?,
         MADV_POPULATE_WRITE => populate(memory, part, mapping.prot.contains(Prot::WRITE), Access::Write)?,
         MADV_REMOVE => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, FileUse, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
+use super::{ADDRESS_LIMIT, FileUse, HugeAdvice, HugePages, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
 use crate::{Event, Kernel, Sys};
@@ -144,6 +144,9 @@ pub fn mmap(
     };
     if flags.contains(MapFlags::LOCKED) {
         mapping.lock = Lock::Resident;
+    }
+    if flags.contains(MapFlags::STACK) && k.config.huge_pages == HugePages::Always {
+        mapping.huge_advice = HugeAdvice::Refused;
     }
     k.map_new(start..start + length, mapping)?;
     if flags.contains(MapFlags::STACK) && !shared {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, SharedPages};
+use super::{ADDRESS_LIMIT, HugeAdvice, SharedPages};
 use crate::RangeMap;
 use crate::abi::{Addr, PAGE_SIZE, Prot};
 
@@ -16,6 +16,7 @@ pub struct Mapping {
     pub label: Label,
     pub on_fork: OnFork,
     pub lock: Lock,
+    pub huge_advice: HugeAdvice,
 }
 
 /// Where the pages of a file mapping, or of shared memory, come from.
@@ -57,7 +58,7 @@ pub enum Lock {
 
 impl Mapping {
     pub fn anonymous(prot: Prot) -> Self {
-        Self { prot, source: None, label: Label::None, on_fork: OnFork::Copy, lock: Lock::None }
+        Self { prot, source: None, label: Label::None, on_fork: OnFork::Copy, lock: Lock::None, huge_advice: HugeAdvice::None }
     }
 
     pub fn of(source: Source, prot: Prot) -> Self {

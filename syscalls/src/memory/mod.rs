@@ -15,6 +15,7 @@ mod file_cache;
 mod frames;
 mod frozen;
 mod host_frames;
+mod huge_pages;
 mod inspection;
 pub(crate) mod locking;
 mod mapped_file;
@@ -38,6 +39,8 @@ use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
 pub use frozen::FreezeCost;
+use huge_pages::HugeAdvice;
+pub use huge_pages::HugePages;
 pub use mapped_file::MappedFile;
 pub(crate) use mappings::{Label, Lock, Mapping, OnFork, Source};
 pub use paging::{Grant, PageFault};
@@ -90,6 +93,7 @@ pub struct Memory {
     files: FileCache,
     /// The RLIMIT_AS of the process that runs, which binds the profiler's allocator too.
     address_space_limit: u64,
+    huge_pages: HugePages,
     window_owner: Option<SpaceId>,
 }
 
@@ -104,6 +108,7 @@ impl Memory {
             borrowers: BTreeMap::new(),
             files: FileCache::default(),
             address_space_limit: u64::MAX,
+            huge_pages: HugePages::Never,
             window_owner: None,
         })
     }

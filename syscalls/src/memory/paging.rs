@@ -2,6 +2,8 @@
 //!
 //! The CPU calls [`Memory::translate`] at every miss in its TLB, so this is a hot path.
 
+use std::ops::Range;
+
 use super::frames::PageFrames;
 use super::page_table::{PageEntry, Sharing};
 use super::storage::Use;
@@ -150,6 +152,26 @@ impl Memory {
         if self.frames.look_at(entry, 0..PAGE_SIZE as usize).is_err() {
             return Err(self.on_lost_page(address));
         }
+        if entry.frame == PageFrame::ZERO
+            && let Some(huge) = self.huge_page_at(page)
+        {
+            self.fill_huge_page(huge, entry)?;
+            return self.space.table.get(page).ok_or(PageFault::OutOfMemory);
+        }
+        self.copy_for_writing(page, entry)
+    }
+
+    /// None of the pages is resident yet, so `zeros` stands for the entry of each.
+    #[cold]
+    fn fill_huge_page(&mut self, huge: Range<Addr>, zeros: PageEntry) -> Result<(), PageFault> {
+        for page in (huge.start.0..huge.end.0).step_by(PAGE_SIZE as usize) {
+            self.copy_for_writing(Addr(page), zeros)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn copy_for_writing(&mut self, page: Addr, entry: PageEntry) -> Result<PageEntry, PageFault> {
         let frame = self
             .frames
             .duplicate(entry.frame, self.owns_window().then_some(page))

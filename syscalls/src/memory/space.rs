@@ -44,6 +44,8 @@ pub(super) struct AddressSpace {
     pub residency: Residency,
     /// What `mlockall` has asked of the mappings still to be made.
     pub future_lock: Lock,
+    /// Some mapping has had `MADV_HUGEPAGE`. Without one, a page fault need not look.
+    pub wants_huge_pages: bool,
 }
 
 impl AddressSpace {
@@ -56,6 +58,7 @@ impl AddressSpace {
             layout: Layout::default(),
             residency: Residency::default(),
             future_lock: Lock::None,
+            wants_huge_pages: false,
         }
     }
 }

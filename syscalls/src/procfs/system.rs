@@ -69,7 +69,7 @@ const FILES: &[(&str, Contents)] = &[
     ("/sys/fs/cgroup/memory.stat", Made(memory_stat)),
     ("/sys/fs/cgroup/memory.swap.current", Fixed("0\n")),
     ("/sys/fs/cgroup/memory.swap.max", Fixed("0\n")),
-    ("/sys/kernel/mm/transparent_hugepage/enabled", Fixed("always madvise [never]\n")),
+    ("/sys/kernel/mm/transparent_hugepage/enabled", Made(|k| k.config.huge_pages.listing().to_owned())),
     ("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size", Fixed("2097152\n")),
 ];
 

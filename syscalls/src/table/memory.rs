@@ -11,7 +11,7 @@ syscalls! {
     25 mremap => full(remap::mremap),
     26 msync => full(advice::msync),
     27 mincore => partial(advice::mincore, "every page of a file on disk is reported as cached"),
-    28 madvise => partial(advice::madvise, "no `MADV_HWPOISON` or `MADV_SOFT_OFFLINE`; hints have no effect"),
+    28 madvise => partial(advice::madvise, "no `MADV_HWPOISON` or `MADV_SOFT_OFFLINE`; `MADV_COLLAPSE` and hints on paging have no effect"),
     29 shmget => partial(segments::shmget, "segments are private to the run"),
     30 shmat => full(segments::shmat),
     31 shmctl => partial(segments::shmctl, "only `shmat` and `shmdt` change the times and the last pid"),

@@ -3,10 +3,10 @@
 use super::NAME_LIMIT;
 use super::capabilities::Capability;
 use crate::abi::{Addr, Errno, Nanos, Signal, text_field, until_nul};
-use crate::memory::ADDRESS_LIMIT;
+use crate::memory::{ADDRESS_LIMIT, HugePages};
 use crate::{Kernel, Sys};
 
-/// Settings that the guest can read back, and that change nothing here.
+/// Settings that the guest can read back, of which only the last changes anything here.
 #[derive(Clone, Default)]
 pub struct ProcessSettings {
     personality: u32,
@@ -15,6 +15,13 @@ pub struct ProcessSettings {
     not_dumpable: bool,
     no_new_privileges: bool,
     no_huge_pages: bool,
+}
+
+impl Kernel {
+    /// The setting that holds for the current process.
+    pub(crate) fn huge_pages(&self) -> HugePages {
+        if self.process().inherited.settings.no_huge_pages { HugePages::Never } else { self.config.huge_pages }
+    }
 }
 
 pub fn arch_prctl(k: &mut Kernel, command: u32, address: Addr) -> Sys<()> {
