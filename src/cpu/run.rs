@@ -104,6 +104,21 @@ impl Cpu {
         (executed, stop)
     }
 
+    /// Runs a thread of a throwaway copy, and leaves no trace of it that a guest could see.
+    pub fn run_aside(
+        &mut self,
+        thread: (&mut Context, &mut Memory),
+        turn: TurnLimits,
+        watcher: &mut dyn Watcher,
+    ) -> (u64, Stop) {
+        let random = std::mem::replace(&mut self.random, RandomSource::new(Some(0)));
+        let traps = self.traps.take();
+        let (ticks, warning) = (self.ticks, self.warning);
+        let result = self.run(thread, turn, watcher);
+        (self.random, self.traps, self.ticks, self.warning) = (random, traps, ticks, warning);
+        result
+    }
+
     #[inline]
     pub(super) fn prepare_run<'a>(
         &'a mut self,

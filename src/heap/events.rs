@@ -17,6 +17,7 @@ use super::process::Process;
 pub use super::requests::{Answer, Request};
 use super::scene::{Origin, Scene};
 use super::tasks::{Starter, TaskId};
+use super::trials::Trials;
 use super::watches::Subscribers;
 use crate::cpu::Trace;
 use crate::profile::{CallTree, Draft, ProgramTime, SiteId};
@@ -141,6 +142,9 @@ pub trait Analysis: Any {
 
     fn turn_ended(&mut self, context: &Context) {}
 
+    /// The process is ending, and its functions can be called in throwaway copies of it. This may come several times.
+    fn run_trials(&mut self, trials: &mut dyn Trials, context: &Context) {}
+
     /// This comes first, for a look at the past that needs the memory itself.
     fn before_scan(&mut self, scan: Scan, memory: &mut Memory, heap: &dyn ProcessHeap, context: &Context) {}
 
@@ -165,6 +169,8 @@ pub struct BlockChange<'a> {
     pub from: Cursor,
     /// The entry of the function that was called, if that is the user's own allocator.
     pub custom_function: Option<Addr>,
+    /// The new block comes from an observed allocator that we know, whose `free` would take it.
+    pub is_from_known_allocator: bool,
     /// The call is part of one to an observed allocator, which is the one that counts.
     pub is_nested: bool,
     pub memory: &'a Memory,

@@ -41,6 +41,7 @@ mod standard;
 pub mod survey;
 pub mod tasks;
 mod temporaries;
+pub mod trials;
 mod watches;
 
 pub use account::{Account, Analyses};

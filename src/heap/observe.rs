@@ -202,6 +202,7 @@ impl Observer {
         let call = self.open_calls.remove(&thread)?;
         recorder.from = call.caller;
         recorder.custom_function = call.is_doubted.then_some(call.entry);
+        recorder.is_from_known_allocator = !call.is_doubted;
         let address = call.new_address(regs.rax, memory);
         let size = call.new_size(address, memory);
         if call.is_doubted && !address.is_null() && !is_mapped(memory, address, size) {

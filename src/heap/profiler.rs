@@ -26,6 +26,7 @@ use super::scans::Scanner;
 use super::scene::{ActingThread, Origin, Scene};
 use super::side_calls::SideCalls;
 use super::stack_usage::StackUsage;
+use super::trials::Trials;
 use super::watches::Subscribers;
 use crate::cpu::{StackMovement, Trace};
 use crate::profile::processes::JsonProcess;
@@ -476,6 +477,11 @@ impl Profiler {
         threads.push(ThreadRoots::resting(scene.thread.id, context, pause));
         self.final_threads = Some(threads);
         self.announce(ProcessEvent::Exiting, scene);
+    }
+
+    /// The process has begun to end. This comes again after each function of its cleanup.
+    pub fn offer_trials(&self, trials: &mut dyn Trials, scene: Scene) {
+        self.tell(Interests::empty(), scene, |analysis, context| analysis.run_trials(trials, context));
     }
 
     /// The process is exiting. Returns the next function to call that frees a library's own blocks.

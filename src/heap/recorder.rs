@@ -28,12 +28,22 @@ pub struct Recorder<'a> {
     pub(super) is_nested: bool,
     /// The entry of the function that was called, if that is the user's own allocator.
     pub(super) custom_function: Option<Addr>,
+    /// A call to an observed allocator that we know has just returned.
+    pub(super) is_from_known_allocator: bool,
 }
 
 impl<'a> Recorder<'a> {
     #[inline(always)]
     pub(super) fn new(account: &'a Account, process: &'a Process, scene: Scene<'a>, from: Cursor) -> Self {
-        Self { account, process, scene, from, is_nested: false, custom_function: None }
+        Self {
+            account,
+            process,
+            scene,
+            from,
+            is_nested: false,
+            custom_function: None,
+            is_from_known_allocator: false,
+        }
     }
 
     /// The same, at another call stack.
@@ -148,8 +158,18 @@ impl<'a> Recorder<'a> {
 
     #[inline(never)]
     fn report(&self, memory: &Memory, old: Option<LiveBlock>, new: Option<LiveBlock>, is_old_kept: bool) {
-        let Self { account, process, scene, from, is_nested, custom_function } = *self;
-        let change = BlockChange { old, new, is_old_kept, from, custom_function, is_nested, memory };
+        let Self { account, process, scene, from, is_nested, custom_function, is_from_known_allocator } =
+            *self;
+        let change = BlockChange {
+            old,
+            new,
+            is_old_kept,
+            from,
+            custom_function,
+            is_from_known_allocator,
+            is_nested,
+            memory,
+        };
         account.analyses.tell(
             Interests::BLOCKS,
             (&account.books.borrow(), process, scene),

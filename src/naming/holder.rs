@@ -32,6 +32,15 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// Its name, and its line if that is known.
+    pub fn with_line(&self) -> String {
+        let name = with_via(&self.frame.name, self.via.as_deref());
+        match self.frame.place() {
+            FramePlace::Line(file, line) => format!("{name} ({file}:{line})"),
+            _ => name,
+        }
+    }
+
     /// `stack` starts with the innermost frame. Only a few frames beyond the holder are asked for.
     pub fn of(stack: impl IntoIterator<Item = Rc<ReportFrame>>) -> Self {
         let mut frames = Vec::new();
@@ -169,10 +178,7 @@ fn in_own_library(frames: &[Rc<ReportFrame>], own: usize) -> Option<usize> {
 pub fn call_chain(stack: &[Rc<ReportFrame>]) -> String {
     const CALLERS_SHOWN: usize = 3;
     let holder = Holder::of(stack.iter().cloned());
-    let mut text = with_via(&holder.frame.name, holder.via.as_deref());
-    if let FramePlace::Line(file, line) = holder.frame.place() {
-        text += &format!(" ({file}:{line})");
-    }
+    let mut text = holder.with_line();
     for caller in stack.iter().skip(holder.position + 1).take(CALLERS_SHOWN) {
         text += &format!(" <- {}", caller.name);
     }

@@ -20,7 +20,7 @@ const QUESTIONS: [(&str, &str); 9] = [
         "--vgdb --vgdb-prefix --vgdb-error --stop-after --stop-in",
     ),
     ("How do I ask again, without running the program again?", "--record --replay"),
-    ("Why is RSS higher than the heap?", "--explain-resident --pages-as-heap --stacks --memory-limit"),
+    ("Why is RSS higher than the heap?", "--explain-resident --pages-as-heap --stacks --memory-limit --huge-pages"),
     (
         "What do all the processes hold?",
         "--whole-tree --trace-children --trace-children-skip --trace-children-skip-by-arg --child-silent-after-fork",

@@ -71,8 +71,20 @@ pub struct ResidentMoment<Stack = usize, Frame = usize> {
     /// The free bytes that no live block keeps from going back. With the padding and the pins, they add up to
     /// `free_bytes`.
     pub unpinned_bytes: u64,
+    /// What a call to `trim` gives back with no other change. It is `None` if that could not be tried.
+    #[serde(default)]
+    pub trimmable_bytes: Option<u64>,
+    /// The call that asks the allocator to give its free memory back, as C writes it.
+    #[serde(default)]
+    pub trim: Option<String>,
     /// The largest comes first.
     pub pinned_by: Vec<ResidentPin<Stack>>,
+    /// glibc's arenas, if there are several. The one with the most free memory comes first.
+    #[serde(default = "Vec::new")]
+    pub arenas: Vec<ResidentArena<Stack>>,
+    /// An estimate of what `MALLOC_ARENA_MAX=1` saves: the arenas' pages, less the most that their blocks ever used at once.
+    #[serde(default)]
+    pub one_arena_saving_bytes: u64,
     /// These add up to `other_bytes`. The largest comes first.
     pub mapped_by: Vec<ResidentMapper<Frame>>,
 }
@@ -84,7 +96,29 @@ pub struct ResidentPin<Stack> {
     pub stack: Option<Stack>,
     /// The requested bytes of all its live blocks.
     pub held_bytes: u64,
+    /// The free memory that goes back once they have gone, beyond `trimmable_bytes`.
     pub pinned_bytes: u64,
+    /// Without one, `pinned_bytes` is a guess from the blocks' addresses.
+    #[serde(default)]
+    pub trial: Option<PinTrial>,
+}
+
+/// A trial in which blocks were freed in a copy of the process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PinTrial {
+    /// The stacks with one number were freed together, and only the sum of their `pinned_bytes` was measured.
+    pub number: usize,
+    /// The free memory that went back before the call to `trim`. Some of it may be trimmable anyway.
+    pub untrimmed_bytes: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ResidentArena<Stack> {
+    /// The ids of the threads that have allocated from it.
+    pub threads: Vec<i32>,
+    pub free_bytes: u64,
+    /// The call stack that has added most to it.
+    pub filled_by: Option<Stack>,
 }
 
 /// A call stack that mapped some of `other_bytes`.
@@ -120,8 +154,15 @@ impl ResidentMoment<SiteId, FrameId> {
             stack: pin.stack.and_then(|site| draft.stack_of_site(site)),
             held_bytes: pin.held_bytes,
             pinned_bytes: pin.pinned_bytes,
+            trial: pin.trial,
         });
         let pinned_by = pinned_by.collect();
+        let arenas = self.arenas.into_iter().map(|arena| ResidentArena {
+            threads: arena.threads,
+            free_bytes: arena.free_bytes,
+            filled_by: arena.filled_by.and_then(|site| draft.stack_of_site(site)),
+        });
+        let arenas = arenas.collect();
         let mapped_by = self.mapped_by.into_iter().map(|mapper| ResidentMapper {
             frames: mapper.frames.into_iter().map(|id| draft.number_of_frame(id)).collect(),
             bytes: mapper.bytes,
@@ -131,7 +172,11 @@ impl ResidentMoment<SiteId, FrameId> {
             instructions: self.instructions,
             padding_bytes: self.padding_bytes,
             unpinned_bytes: self.unpinned_bytes,
+            trimmable_bytes: self.trimmable_bytes,
+            trim: self.trim,
             pinned_by,
+            arenas,
+            one_arena_saving_bytes: self.one_arena_saving_bytes,
             mapped_by: mapped_by.collect(),
         }
     }
@@ -148,8 +193,9 @@ impl Resident {
 
 impl ResidentMoment {
     fn is_valid(&self, stacks: usize, frames: usize) -> bool {
-        let mut pinning = self.pinned_by.iter().filter_map(|pin| pin.stack);
+        let filling = self.arenas.iter().filter_map(|arena| arena.filled_by);
+        let mut named = self.pinned_by.iter().filter_map(|pin| pin.stack).chain(filling);
         let mut mapping = self.mapped_by.iter().flat_map(|mapper| &mapper.frames);
-        self.parts.adds_up() && pinning.all(|stack| stack < stacks) && mapping.all(|&frame| frame < frames)
+        self.parts.adds_up() && named.all(|stack| stack < stacks) && mapping.all(|&frame| frame < frames)
     }
 }

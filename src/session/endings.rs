@@ -9,7 +9,9 @@ use super::records::{Records, real_inputs};
 use super::space::{ProfileRecord, SpaceRecord};
 use super::summary::FinishedProfile;
 use super::sweep::staging::{self, RunReport};
+use super::trials::EndingProcess;
 use crate::analyses::leaks::LeakCheck;
+use crate::cpu::Cpu;
 use crate::heap::Scene;
 use crate::heap::graph::{Pause, ThreadRoots};
 use crate::options::Verbosity;
@@ -20,6 +22,7 @@ use crate::symbols::Objects;
 
 pub struct Endings<'a> {
     pub kernel: &'a mut Kernel,
+    pub cpu: &'a mut Cpu,
     pub processes: &'a mut Processes,
     pub objects: &'a mut Objects,
     pub report: &'a mut RunReport,
@@ -45,6 +48,11 @@ impl Endings<'_> {
                 let (context, _) = self.kernel.running();
                 let pause = if has_exited { Pause::Exiting } else { Pause::Anywhere };
                 profiler.note_final_threads(context, pause, &other_threads, scene);
+                let other_threads = other_threads.into_iter().map(|(_, context)| context).collect();
+                profiler.offer_trials(
+                    &mut EndingProcess { kernel: self.kernel, cpu: self.cpu, other_threads },
+                    scene,
+                );
                 if has_exited && let Some(function) = profiler.next_cleanup() {
                     return self.kernel.call_before_exit(function);
                 }

@@ -24,6 +24,7 @@ mod sweep;
 mod taping;
 mod test_marks;
 mod tracking;
+mod trials;
 mod warnings;
 
 use std::path::Path;
@@ -199,8 +200,8 @@ impl Session {
     }
 
     fn endings(&mut self) -> Endings<'_> {
-        let Self { kernel, processes, objects, report, records, .. } = self;
-        Endings { kernel, processes, objects, report, records }
+        let Self { kernel, cpu, processes, objects, report, records, .. } = self;
+        Endings { kernel, cpu, processes, objects, report, records }
     }
 
     fn run(&mut self) -> RunOutcome {

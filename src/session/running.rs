@@ -239,7 +239,7 @@ impl Watcher for Profiled<'_> {
 }
 
 /// Watches a thread of a program that only runs.
-struct Unprofiled;
+pub(super) struct Unprofiled;
 
 impl Watcher for Unprofiled {
     fn reached(&mut self, _: &mut Registers, _: &mut Memory, _: u64, _: &mut Vec<Addr>) -> Reaction {

@@ -23,6 +23,7 @@ mod sysroot;
 mod table;
 mod tasks;
 mod time;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -41,8 +42,8 @@ pub use host::{
 };
 pub use inputs::InputRequest;
 pub use memory::{
-    Backing, FreezeCost, Grant, HugePages, MappedFile, MappingKind, Memory, NewMapping, PageChange, PageFault,
-    PageFrame, SpaceId, Stale,
+    Backing, FreezeCost, Grant, HugePages, MappedFile, MappingKind, Memory, NewMapping, PageChange,
+    PageFault, PageFrame, SpaceId, Stale,
 };
 pub use random::{Random, RandomSource};
 pub use range_map::RangeMap;
@@ -51,6 +52,7 @@ pub use sysroot::Sysroot;
 pub use table::support_page;
 pub use tasks::{ExitStatus, Program, StartError, Stop, Turn};
 pub use time::ClockChoice;
+pub use trial::{Trial, TrialAnswer, TrialStart};
 
 use tasks::{Process, Task, Wait};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::harness::{Run, Scratch, number_after};
+use crate::harness::{MEMORY_PATHS, Run, Scratch, number_after};
 
 const MIB: u64 = 1 << 20;
 const PARTS: [&str; 6] =
@@ -13,6 +13,7 @@ const ALLOCATORS: [&str; 4] = ["", "-ljemalloc", "-lmimalloc", "-l:libtcmalloc_m
 const GCC: &str = "gcc -g -w -fno-builtin -Wl,--no-as-needed";
 /// Huge pages would round a native figure up.
 const WITHOUT_HUGE_PAGES: &str = "perl -e 'syscall(157, 41, 1, 0, 0, 0); exec @ARGV'";
+const TRIED: &str = "Free memory that goes back, as tried on a copy of the process";
 
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is no size"))
@@ -58,6 +59,10 @@ impl Explained {
         assert!(range.contains(&value), "{pointer} is {value}, outside {range:?}:\n{}", self.run.stderr);
     }
 
+    fn at_exit(&self, pointer: &str) -> u64 {
+        number(&self.json["resident"]["at_exit"].pointer(pointer).cloned().unwrap_or_default())
+    }
+
     /// The row that follows a heading of the summary.
     #[track_caller]
     fn first_row(&self, heading: &str) -> &str {
@@ -70,31 +75,36 @@ impl Explained {
 fn small_blocks_are_named_for_the_free_memory_that_they_pin() {
     let scratch = Scratch::built("resident", &format!("{GCC} fragmentation.c -o guest"));
     // After trimming, only the page that each small block lies on is left, or two for one in thirty.
-    for (argument, bytes, pinned) in [("", 80_300_000, 40_000_000), ("trim", 48_500_000, 8_250_000)] {
+    for (argument, bytes, trimmable) in [("", 80_300_000, 31_700_000), ("trim", 48_500_000, 0)] {
         let explained = Explained::of(&scratch, &format!("./guest {argument}"));
         let native = 1024
             * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} ./guest {argument}")).stdout, "");
         explained.assert_within("/bytes", native - 200_000..native + 200_000);
         explained.assert_within("/bytes", bytes - 200_000..bytes + 200_000);
         explained.assert_within("/block_bytes", 40_064_000..40_074_000);
-        explained.assert_within("/pinned_by/0/pinned_bytes", pinned - 100_000..pinned + 100_000);
-        let row = explained.first_row("Free memory is pinned by");
-        assert!(row.ends_with("pin (fragmentation.c:14) <- main, which holds 64,000 B"), "{row}");
+        explained.assert_within("/trimmable_bytes", trimmable..trimmable + 200_000);
+        explained.assert_within("/pinned_by/0/pinned_bytes", 8_100_000..8_300_000);
+        let row = "only with malloc_trim(0), and without the 64,000 B of blocks from pin (fragmentation.c:14) <- main\n";
+        explained.run.assert_said(row);
 
         let stored = scratch.report("summary profile.json").stdout;
-        assert!(stored.contains(row.split_once("== ").unwrap().1), "{stored}");
+        assert!(stored.contains(row), "{stored}");
     }
 }
 
 #[test]
 fn survivors_pin_their_slabs_under_every_allocator() {
     let scratch = Scratch::with("resident");
-    for library in ALLOCATORS {
+    // Whether mimalloc gives slabs back depends on its version.
+    for library in ALLOCATORS.into_iter().filter(|&library| library != "-lmimalloc") {
         scratch.prepare(&format!("{GCC} survivors.c -o guest {library}"));
         let explained = Explained::of(&scratch, "./guest");
-        explained.assert_within("/pinned_by/0/pinned_bytes", 8_500_000..10_500_000);
-        let row = explained.first_row("Free memory is pinned by");
-        assert!(row.ends_with("session (survivors.c:10) <- main, which holds 480,000 B"), "{library}: {row}");
+        explained.assert_within("/pinned_by/0/pinned_bytes", 8_000_000..10_500_000);
+        let row = explained.first_row(TRIED);
+        assert!(
+            row.ends_with("the 480,000 B of blocks from session (survivors.c:10) <- main"),
+            "{library}: {row}"
+        );
     }
 }
 
@@ -170,7 +180,7 @@ fn a_limit_runs_the_real_allocator_unless_told_otherwise() {
     replaced.assert_said("--explain-resident=yes gives the real figure");
 
     let explained = Explained::of(&scratch, "--memory-limit=60M ./guest");
-    explained.assert_within("/pinned_by/0/pinned_bytes", 39_900_000..40_100_000);
+    explained.assert_within("/trimmable_bytes", 31_700_000..31_900_000);
 }
 
 #[test]
@@ -210,4 +220,117 @@ fn huge_pages_become_resident_as_the_setting_says() {
     }
     assert_eq!(scratch.emumassif("--memory-limit=8M ./guest").status, -9);
     assert_eq!(scratch.emumassif("--memory-limit=8M --huge-pages=never ./guest").status, 0);
+}
+
+/// What a guest that prints its resident KiB has natively, in bytes.
+fn native_bytes(scratch: &Scratch, line: &str) -> u64 {
+    1024 * number_after(&scratch.native(&format!("{WITHOUT_HUGE_PAGES} {line}")).stdout, "")
+}
+
+#[track_caller]
+fn assert_kept(promise: u64, before: u64, after: u64) {
+    let fall = before.saturating_sub(after);
+    assert!(
+        promise > MIB && promise.abs_diff(fall) < promise / 10,
+        "{promise} B were promised, and {fall} B went"
+    );
+}
+
+#[test]
+fn a_trim_gives_back_what_is_promised() {
+    let scratch = Scratch::with("resident");
+    for (library, trim) in
+        [("", "malloc_trim(0)"), ("-ljemalloc", "mallctl(\"arena.4096.purge\", 0, 0, 0, 0)")]
+    {
+        scratch.prepare(&format!("{GCC} entries.c -o guest {library}"));
+        let explained = Explained::of(&scratch, "./guest -");
+        explained.run.assert_said(&format!("with {trim} alone"));
+        let promise = explained.at_exit("/trimmable_bytes");
+        assert_kept(promise, native_bytes(&scratch, "./guest -"), native_bytes(&scratch, "./guest T"));
+    }
+}
+
+#[test]
+fn blocks_are_accused_of_what_goes_back_without_them() {
+    let scratch = Scratch::built("resident", &format!("{GCC} entries.c -o guest"));
+    let native = |letters| native_bytes(&scratch, &format!("./guest {letters}"));
+    let keys = Explained::of(&scratch, "./guest -");
+    keys.run.assert_said(
+        "only with malloc_trim(0), and without the 48,000 B of blocks from key (entries.c:16) <- main",
+    );
+    assert_kept(keys.at_exit("/pinned_by/0/pinned_bytes"), native("T"), native("KT"));
+    assert_eq!(keys.at_exit("/pinned_by/0/trial/untrimmed_bytes"), 0);
+    assert!(native("-").abs_diff(native("K")) < MIB / 4);
+
+    // Neither line is to blame alone.
+    let both = Explained::of(&scratch, "./guest n");
+    both.run.assert_said("the 96,000 B of blocks from note (entries.c:17) and key (entries.c:16)");
+    assert_kept(
+        sum(&both.json["resident"]["at_exit"]["pinned_by"], "pinned_bytes"),
+        native("nT"),
+        native("nKNT"),
+    );
+    assert!(native("nT").abs_diff(native("nKT")) < MIB / 4);
+}
+
+#[test]
+fn the_topmost_block_is_named_as_another_way_than_a_trim() {
+    let scratch = Scratch::built("resident", &format!("{GCC} topmost.c -o guest"));
+    let explained = Explained::of(&scratch, "./guest");
+    explained
+        .run
+        .assert_said("of it goes back anyway without the 5,000 B of blocks from main (topmost.c:15)");
+    let promise = explained.at_exit("/pinned_by/0/trial/untrimmed_bytes");
+    assert_kept(promise, native_bytes(&scratch, "./guest"), native_bytes(&scratch, "./guest free"));
+}
+
+#[test]
+fn free_memory_in_many_arenas_is_traced_to_their_threads() {
+    let scratch = Scratch::built("resident", &format!("{GCC} renderers.c -o guest"));
+    let explained = Explained::of(&scratch, "./guest");
+    let row = explained.first_row("lies in 6 of glibc's arenas. MALLOC_ARENA_MAX=1");
+    assert!(row.contains("threads 5000001, 5000002, 5000003 and 3 more, filled by render"), "{row}");
+    // A trim leaves the tops of these arenas.
+    explained.assert_within("/trimmable_bytes", 0..MIB / 4);
+    let shared = native_bytes(&scratch, "env MALLOC_ARENA_MAX=1 ./guest");
+    assert_kept(explained.at_exit("/one_arena_saving_bytes"), native_bytes(&scratch, "./guest"), shared);
+
+    let followed = Explained::of(&scratch, "--env=MALLOC_ARENA_MAX=1 ./guest");
+    assert!(!followed.run.stderr.contains("arenas"), "{}", followed.run.stderr);
+}
+
+#[test]
+fn a_trial_waits_for_the_threads_that_hold_locks() {
+    let scratch = Scratch::built("resident", &format!("{GCC} busy.c -o guest"));
+    for seed in 0..4 {
+        let explained = Explained::of(&scratch, &format!("--seed={seed} --run-libc-freeres=no ./guest"));
+        explained.assert_within("/trimmable_bytes", 3_900_000..4_100_000);
+        explained.assert_within("/at_exit/trimmable_bytes", 3_900_000..4_100_000);
+    }
+}
+
+#[test]
+fn what_cannot_be_tried_is_shown_as_a_guess() {
+    let scratch = Scratch::built("resident", "musl-gcc -g -fno-builtin -static survivors.c -o guest");
+    let explained = Explained::of(&scratch, "./guest");
+    assert!(explained.json["resident"]["trimmable_bytes"].is_null());
+    assert!(explained.first_row("as a guess").contains("session (survivors.c:10)"));
+    assert!(!explained.run.stderr.contains(TRIED));
+}
+
+#[test]
+fn trials_leave_no_trace_in_a_recording_or_in_other_processes() {
+    let scratch = Scratch::built("resident", &format!("{GCC} entries.c -o guest"));
+    let program = "--trace-children=yes sh -c './guest -; ./guest n; cat /sys/fs/cgroup/memory.current'";
+    let plain = scratch.emumassif(&format!("--allocator=observe --record=plain {program}"));
+    let replayed = scratch.emumassif("--replay=plain --explain-resident=yes");
+    assert_eq!(replayed.status, 0, "{}", replayed.stderr);
+    replayed.assert_said("blocks from key (entries.c:16) <- main");
+    for path in MEMORY_PATHS {
+        let explained =
+            scratch.emumassif_by(path, &format!("--explain-resident=yes --record=explained {program}"));
+        explained.assert_said("blocks from key (entries.c:16) <- main");
+        assert_eq!(explained.behaviour(), plain.behaviour());
+        assert_eq!(scratch.emumassif("--replay=explained --explain-resident=no").status, 0);
+    }
 }

@@ -69,6 +69,12 @@ pub(super) struct KnownBlock {
 }
 
 impl KnownBlock {
+    /// A block that has been freed, and was live at the peak.
+    pub fn gone(old: LiveBlock) -> Self {
+        let LiveBlock { id, address: start, block: Block { site, requested: size, .. } } = old;
+        Self { id, start, size, site, was_live_at_peak: true, is_live: false }
+    }
+
     pub fn end(&self) -> Addr {
         extent(self.start, self.size).end
     }
@@ -264,21 +270,14 @@ impl Census {
 
     /// Takes a block out of its table.
     fn unlist(&mut self, old: LiveBlock) {
-        let LiveBlock { id, address: start, block: Block { site, requested: size, .. } } = old;
-        let since = if is_large(size) {
+        let LiveBlock { id, address: start, block } = old;
+        let since = if is_large(block.requested) {
             self.large_blocks.remove(&id).map(|listed| listed.since)
         } else {
             self.zone(zone_key(start)).0.blocks.remove(&id).map(|listed| listed.since)
         };
         if since.is_some_and(|since| since < self.peaks) {
-            self.blocks_gone_since_peak.push(KnownBlock {
-                id,
-                start,
-                size,
-                site,
-                was_live_at_peak: true,
-                is_live: false,
-            });
+            self.blocks_gone_since_peak.push(KnownBlock::gone(old));
         }
     }
 

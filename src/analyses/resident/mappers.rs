@@ -70,6 +70,8 @@ const MAPPING_FUNCTIONS: [&str; 9] = [
 /// tcmalloc has its own versions of these, through which the whole program maps memory.
 const SYSCALL_WRAPPERS: [&str; 4] = ["mmap", "mmap64", "mremap", "sbrk"];
 
+const LIBC_FREE: [&str; 3] = ["free", "cfree", "__libc_free"];
+
 /// The number of the mapping that `brk` grows.
 const BRK_MAPPING: u32 = u32::MAX;
 
@@ -114,7 +116,13 @@ impl Default for Mappers {
 
 impl Mappers {
     /// `is_in_call` says that the thread which mapped it is within a call to an allocator.
-    pub fn add(&mut self, mapping: NewMapping, origin: Origin, is_in_call: bool, context: &Context) {
+    pub fn add(
+        &mut self,
+        mapping: NewMapping,
+        origin: Origin,
+        is_in_call: bool,
+        context: &Context,
+    ) -> Purpose {
         let site = match origin {
             Origin::Thread(_, from, memory) => context.long_site(from, memory, &mut self.tree),
             Origin::Kernel => None,
@@ -135,6 +143,7 @@ impl Mappers {
         };
         self.regions.remove(mapping.start..mapping.end);
         self.regions.insert(mapping.start..mapping.end, region);
+        purpose
     }
 
     fn id_of(&mut self, site: SiteId, purpose: Purpose) -> MapperId {
@@ -167,10 +176,17 @@ impl Mappers {
             }
         }
         // These also map memory for their own records as they start, within `free`, and in threads of their own.
-        if is_by_known_allocator(&self.tree.stack_of(site), frames) {
+        let stack = self.tree.stack_of(site);
+        if is_by_known_allocator(&stack, frames) {
             return Purpose::Allocator(Release::Anywhere);
         }
-        if is_in_call { Purpose::Allocator(Release::FromTop) } else { Purpose::Other }
+        // A thread whose first call is `free` gets its arena there, and no call to that is open.
+        let is_free = |&frame| frames.function(frame).is_some_and(|name| LIBC_FREE.contains(&name));
+        if is_in_call || stack.iter().any(is_free) {
+            Purpose::Allocator(Release::FromTop)
+        } else {
+            Purpose::Other
+        }
     }
 
     /// A live block lies in this mapper's memory.
@@ -219,6 +235,11 @@ impl Mappers {
             }
         }
         parts
+    }
+
+    /// Whether an allocator of this kind has mapped memory.
+    pub fn has_allocator(&self, release: Release) -> bool {
+        self.mappers.iter().any(|mapper| mapper.purpose == Purpose::Allocator(release))
     }
 
     /// The call stacks behind `other_bytes`, with their bytes.

@@ -2,32 +2,45 @@
 //!
 //! It needs to know only where the blocks are, which pages are resident, and who mapped those, so it works with any
 //! allocator. Each process has a census of the pages that count for it, and the account's figures are their sums.
+//! What would give the free memory back does depend on the allocator, so that is tried in copies of the process.
 
+mod advice;
+mod arenas;
 mod census;
 mod frames;
+mod kept;
 mod mappers;
 mod page;
 mod pins;
+mod remedies;
 pub(super) mod summary;
 mod timeline;
+mod trims;
 
 use std::ops::Range;
 
+use arenas::Arenas;
 use census::{Census, Instant, Peaks};
-use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, PageChange, PageFrame, SpaceId};
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE, PageChange, PageFrame, Registers, SpaceId};
 use frames::FrameCharges;
-use mappers::Mappers;
+use kept::KeptPeak;
+use mappers::{Mappers, Purpose, Release};
 use pins::Explanation;
+use remedies::{Remedies, Subject};
+use rustc_hash::FxHashSet;
 use timeline::Timeline;
+use trims::Allocator;
 
 use crate::heap::events::{
-    AccountState, Analysis, BlockChange, Context, Fork, Interests, PageUse, PerProcess, ProcessEvent,
-    ProcessHeap,
+    AccountState, Analysis, BlockChange, Context, Fork, Interests, Occasion, PageUse, PerProcess,
+    ProcessEvent, ProcessHeap,
 };
+use crate::heap::trials::{CopyOf, Trials};
 use crate::heap::{BlockId, Origin};
 use crate::profile::resident::{Resident, ResidentParts, ResidentSample};
-use crate::profile::{Draft, Measure};
+use crate::profile::{Draft, Measure, SiteId};
 use crate::report::{AnalysisView, Unrecorded};
+use crate::symbols::Module;
 
 pub const VIEW: AnalysisView = AnalysisView {
     sections: summary::sections,
@@ -60,6 +73,8 @@ struct OpenCall {
 struct ProcessMemory {
     census: Census,
     mappers: Mappers,
+    arenas: Arenas,
+    allocators: Vec<Allocator>,
     open_calls: Vec<OpenCall>,
     /// In a whole tree, relatives may have the blocks before this one too.
     own_from: Option<BlockId>,
@@ -82,10 +97,31 @@ impl ProcessMemory {
         for (instant, explanation) in explanations {
             if *instant == Instant::Now || self.since < peaks {
                 let live = blocks.iter().filter(|block| block.is_live_at(*instant));
-                explanation.add(live, &self.census.pages_at(*instant, peaks), &self.mappers, self.own_from);
+                let pages = self.census.pages_at(*instant, peaks);
+                explanation.add(live.clone(), &pages, &self.mappers, self.own_from);
+                self.arenas.explain(live, &pages, &mut explanation.arenas);
             }
         }
     }
+
+    fn parts(&self) -> ResidentParts {
+        self.mappers.parts(self.census.resident_bytes(), self.census.bytes_outside_blocks())
+    }
+
+    /// The allocator to try. A program that has another beside the C library's has it for its own blocks.
+    fn main_allocator(&self) -> Option<Allocator> {
+        let used = self.allocators.iter().filter(|allocator| self.mappers.has_allocator(allocator.release()));
+        used.min_by_key(|allocator| allocator.release() == Release::FromTop).copied()
+    }
+}
+
+/// The results of the trials at the end of the account's last process.
+#[derive(Clone, Default)]
+struct Tried {
+    /// There had been this many peaks then. Its cleanup may make another.
+    peaks: Peaks,
+    at_peak: Option<Remedies>,
+    at_end: Option<Remedies>,
 }
 
 #[derive(Clone)]
@@ -102,6 +138,13 @@ pub struct ResidentMemory {
     /// What the processes that have gone since the peak had then.
     departed: Option<Explanation>,
     timeline: Timeline,
+    /// The call stacks with blocks that no known allocator has given.
+    foreign_sites: FxHashSet<SiteId>,
+    /// There is none if the account had several processes at its peak, whose pages a trial in one says little of.
+    kept: Option<KeptPeak>,
+    /// The latest peak that `kept` has been brought up to.
+    kept_for: Peaks,
+    tried: Option<Tried>,
 }
 
 impl ResidentMemory {
@@ -116,6 +159,10 @@ impl ResidentMemory {
             unheld_at_peak: ResidentParts::default(),
             departed: None,
             timeline: Timeline::new(most_samples),
+            foreign_sites: FxHashSet::default(),
+            kept: None,
+            kept_for: 0,
+            tried: None,
         }
     }
 
@@ -127,7 +174,7 @@ impl ResidentMemory {
         if self.timeline.is_due(self.now.time) {
             let mut parts = self.unheld_parts();
             for own in self.processes.iter() {
-                parts += own.mappers.parts(own.census.resident_bytes(), own.census.bytes_outside_blocks());
+                parts += own.parts();
             }
             self.timeline.sample_until(self.now.time, parts);
         }
@@ -142,6 +189,7 @@ impl ResidentMemory {
 
     fn touch(&mut self, space: SpaceId, page: Addr) {
         let own = self.process(space);
+        own.arenas.touch(page);
         let source = own.mappers.source_of(page);
         if own.census.touch(page, source) {
             own.mappers.note_block(source.mapper);
@@ -162,7 +210,52 @@ impl ResidentMemory {
             self.unheld_at_peak = self.unheld_parts();
             self.peak = self.now;
             self.departed = None;
+            if !self.has_one_process() {
+                self.kept = None;
+                self.kept_for = pages;
+            }
         }
+    }
+
+    fn has_one_process(&self) -> bool {
+        self.processes.iter().nth(1).is_none()
+    }
+
+    /// The scene's thread is just outside its allocator, for the first time since the latest peak.
+    #[cold]
+    fn keep_peak(&mut self, memory: &mut Memory, context: &Context) {
+        self.kept_for = self.peaks;
+        let space = context.space();
+        let own = self.processes.of(space);
+        let parts = own.parts();
+        let is_current = self.kept.as_ref().is_some_and(|kept| kept.space == space && kept.stands_for(parts));
+        if !is_current && own.main_allocator().is_some() {
+            memory.keep_instant(context.scene.thread.pointer);
+            self.kept = Some(KeptPeak::new(space, parts, context.process.next_id()));
+        }
+    }
+
+    fn try_both_instants(&self, trials: &mut dyn Trials, context: &Context) -> Option<Tried> {
+        let own = self.processes.get(context.space())?;
+        let allocator = own.main_allocator()?;
+        let mut try_remedies = |instant, blocks: &[_], pages: &[_]| {
+            let foreign_sites = &self.foreign_sites;
+            Subject { instant, blocks, pages, mappers: &own.mappers, allocator, foreign_sites }
+                .try_remedies(trials, context)
+        };
+        let mut blocks = own.census.blocks(self.peaks);
+        blocks.retain(|block| block.is_live_at(Instant::Now));
+        let at_end = try_remedies(CopyOf::End, &blocks, &own.census.pages_at(Instant::Now, self.peaks));
+        // If the allocator has not been called since the peak, it is as it was then.
+        let at_peak = if self.kept_for < self.peaks {
+            at_end.clone()
+        } else {
+            self.kept.as_ref().filter(|kept| kept.space == context.space()).and_then(|kept| {
+                let pages = own.census.pages_at(Instant::Peak, self.peaks);
+                try_remedies(CopyOf::KeptInstant, &kept.blocks(&own.census, self.peaks), &pages)
+            })
+        };
+        Some(Tried { peaks: self.peaks, at_peak, at_end })
     }
 
     /// Returns whether the page counted for the process.
@@ -211,11 +304,17 @@ impl ResidentMemory {
         if fork.shares_account {
             child.census.forget_pages();
             child.since = self.peaks;
+        } else if let Some(kept) = &mut self.kept {
+            kept.space = context.space();
         }
     }
 
     fn depart(&mut self, space: SpaceId) {
         let Some(own) = self.processes.remove(space) else { return };
+        if self.kept_for < self.peaks || self.kept.as_ref().is_some_and(|kept| kept.space == space) {
+            self.kept = None;
+            self.kept_for = self.peaks;
+        }
         if own.since < self.peaks {
             own.explain(self.peaks, &mut [(Instant::Peak, self.departed.get_or_insert_default())]);
         }
@@ -226,7 +325,7 @@ impl ResidentMemory {
 
 impl Analysis for ResidentMemory {
     fn interests(&self) -> Interests {
-        Interests::BLOCKS | Interests::PAGES
+        Interests::BLOCKS | Interests::PAGES | Interests::OCCASIONS
     }
 
     fn duplicate(&self) -> Box<dyn Analysis> {
@@ -236,10 +335,22 @@ impl Analysis for ResidentMemory {
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {
         self.advance(context);
         let peaks = self.peaks;
+        if let (Some(kept), Some(old)) = (&mut self.kept, change.old)
+            && kept.space == context.space()
+        {
+            kept.note_release(old);
+        }
+        if let Some(new) = change.new.filter(|new| !change.is_from_known_allocator || new.is_ignored()) {
+            self.foreign_sites.insert(new.block.site);
+        }
         let own = self.process(context.space());
+        if let Some(old) = change.old {
+            own.arenas.remove_block(old);
+        }
         let Some(new) = change.new else {
             return change.old.into_iter().for_each(|old| own.census.remove_block(old));
         };
+        own.arenas.add_block(new, context.scene.thread.id, &own.census, change.memory);
         // `calloc` and `realloc` fill a block before they return it, and those pages are not free memory.
         let open_call = own.open_calls.iter().position(|call| call.caller_sp == change.from.sp);
         let counts_at_peak = open_call.is_some_and(|index| own.open_calls.swap_remove(index).since < peaks);
@@ -260,12 +371,13 @@ impl Analysis for ResidentMemory {
         match (change, origin) {
             (PageChange::Mapped(mapping), _) => {
                 let is_in_call = |thread| heap.open_calls().iter().any(|&(caller, _)| caller == thread);
-                own.mappers.add(
+                let purpose = own.mappers.add(
                     mapping,
                     origin,
                     matches!(origin, Origin::Thread(thread, ..) if is_in_call(thread)),
                     context,
                 );
+                own.arenas.note_mapping(mapping, purpose == Purpose::Allocator(Release::FromTop));
             }
             (PageChange::Touched(_), Origin::Thread(_, from, memory)) => {
                 own.mappers.note_stack_pointer(from.sp, memory)
@@ -290,6 +402,33 @@ impl Analysis for ResidentMemory {
         for page in self.process(space).census.resident_within(pages) {
             self.release(space, page);
             self.touch(space, page);
+        }
+    }
+
+    fn code_mapped(&mut self, module: Module, range: &Range<Addr>, _: &dyn ProcessHeap, context: &Context) {
+        self.processes.of(context.space()).allocators.extend(Allocator::all_in(module, range));
+    }
+
+    fn code_unmapped(&mut self, range: &Range<Addr>, context: &Context) {
+        self.processes.of(context.space()).allocators.retain(|allocator| !allocator.lies_in(range));
+    }
+
+    fn occasion(
+        &mut self,
+        occasion: Occasion,
+        _: &Registers,
+        memory: &mut Memory,
+        _: &dyn ProcessHeap,
+        context: &Context,
+    ) {
+        if self.kept_for < self.peaks && !matches!(occasion, Occasion::Anywhere) && self.tried.is_none() {
+            self.keep_peak(memory, context);
+        }
+    }
+
+    fn run_trials(&mut self, trials: &mut dyn Trials, context: &Context) {
+        if self.tried.is_none() && self.has_one_process() {
+            self.tried = Some(self.try_both_instants(trials, context).unwrap_or_default());
         }
     }
 
@@ -324,8 +463,13 @@ impl Analysis for ResidentMemory {
         for own in self.processes.spaces().into_iter().filter_map(|space| self.processes.get(space)) {
             own.explain(self.peaks, &mut [(Instant::Peak, &mut at_peak), (Instant::Now, &mut at_end)]);
         }
-        let peak = at_peak.finish(self.unheld_at_peak, self.peak.instructions);
-        let at_exit = at_end.finish(self.unheld_parts(), account.now.instructions);
+        let end_remedies = self.tried.as_ref().and_then(|tried| tried.at_end.as_ref());
+        let peak_remedies = match &self.tried {
+            Some(tried) if tried.peaks == self.peaks => tried.at_peak.as_ref(),
+            _ => end_remedies,
+        };
+        let peak = at_peak.finish(self.unheld_at_peak, self.peak.instructions, peak_remedies);
+        let at_exit = at_end.finish(self.unheld_parts(), account.now.instructions, end_remedies);
         let timeline = self.timeline.finished(
             ResidentSample { time: self.peak.time, parts: peak.parts },
             ResidentSample { time: account.end_time.max(self.peak.time), parts: at_exit.parts },

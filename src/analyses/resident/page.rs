@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::advice::Advice;
 use crate::profile::resident::{ResidentMoment, ResidentParts, ResidentSample};
 use crate::report::html::tabs::{Chart, Column, Part, Row, Series, Tab, holder_rows};
 use crate::report::model::{CallStack, RunRecord, end_phrase};
@@ -51,7 +52,11 @@ fn parts(run: &RunRecord) -> Vec<Part> {
         chart: Some(chart(&resident.timeline)),
         ..part(run, "at its peak", &resident.peak)
     };
-    vec![at_peak, part(run, end_phrase(run.json.finished), &resident.at_exit)]
+    let mut parts = vec![at_peak];
+    parts.extend(arena_part(run, &resident.peak));
+    parts.push(part(run, end_phrase(run.json.finished), &resident.at_exit));
+    parts.extend(arena_part(run, &resident.at_exit));
+    parts
 }
 
 fn chart(samples: &[ResidentSample]) -> Chart {
@@ -78,31 +83,37 @@ fn part(run: &RunRecord, when: &str, moment: &ResidentMoment) -> Part {
     }
 }
 
-fn pin_rows(run: &RunRecord, moment: &ResidentMoment) -> Vec<Row> {
-    let mut stacks = Vec::new();
-    let mut pinned_by_ignored: u64 = 0;
-    for pin in &moment.pinned_by {
-        match pin.stack {
-            Some(stack) => stacks.push((&run.sites[stack], [pin.pinned_bytes, pin.held_bytes])),
-            None => pinned_by_ignored = pinned_by_ignored.saturating_add(pin.pinned_bytes),
-        }
-    }
-    let mut rows = holder_rows(stacks);
-    for row in &mut rows {
-        row.name.insert_str(0, "pinned by ");
-        let held = row.figures.pop().flatten().unwrap_or_default();
-        row.note = format!("whose blocks hold {} B", with_commas(held));
-    }
-    let others = [
-        ("pinned by the functions that --ignore-fn names", pinned_by_ignored),
-        ("whole pages kept for reuse or for the allocator's records", moment.unpinned_bytes),
-        ("blocks' headers and rounding", moment.padding_bytes),
-    ];
-    rows.extend(
-        others.into_iter().filter(|&(_, bytes)| bytes > 0).map(|(name, bytes)| Row::new(name, [bytes])),
-    );
+fn advice(run: &RunRecord, moment: &ResidentMoment) -> Advice {
+    Advice::of(moment, &|stack| run.stack(stack).unwrap_or_default())
+}
+
+fn noted_rows(amounts: Vec<(String, u64)>, note: &str) -> Vec<Row> {
+    let amounts = amounts.into_iter().filter(|&(_, bytes)| bytes > 0);
+    let mut rows =
+        Vec::from_iter(amounts.map(|(name, bytes)| Row { note: note.to_owned(), ..Row::new(name, [bytes]) }));
     rows.sort_by_key(|row| Reverse(row.figures[0]));
     rows
+}
+
+fn pin_rows(run: &RunRecord, moment: &ResidentMoment) -> Vec<Row> {
+    let Advice { tried, guessed, rest, .. } = advice(run, moment);
+    let mut rows = noted_rows(tried, "goes back, as tried on a copy of the process");
+    rows.extend(noted_rows(guessed, "may be pinned, as a guess from the blocks' addresses"));
+    rows.extend(noted_rows(rest, ""));
+    rows
+}
+
+fn arena_part(run: &RunRecord, moment: &ResidentMoment) -> Option<Part> {
+    let arenas = advice(run, moment).arenas?;
+    Some(Part {
+        heading: "Arenas".to_owned(),
+        text: format!("{}.", arenas.heading),
+        row_title: "Arena",
+        columns: vec![Column::bytes("Free bytes")],
+        rows: noted_rows(arenas.rows, ""),
+        whole: Some(moment.parts.free_bytes),
+        ..Part::default()
+    })
 }
 
 fn mapper_rows(run: &RunRecord, moment: &ResidentMoment) -> Vec<Row> {

@@ -1,7 +1,8 @@
 //! One instant's explanation, from a walk over the gaps between its live blocks.
 //!
-//! A block *pins* free memory that the allocator would give back if the block were not there. We judge that by
-//! addresses alone, and charge each free byte to one block at most.
+//! A block *pins* free memory that the allocator would give back if the block were not there. The walk guesses at
+//! that by addresses alone, and charges each free byte to one block at most. Where trials have been made, their results
+//! take the place of its guesses.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -9,10 +10,12 @@ use std::ops::Range;
 use emumassif_syscalls::{Addr, PAGE_SIZE};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::arenas::ArenaFigures;
 use super::census::KnownBlock;
 use super::mappers::{Mappers, PageSource, Purpose, Release};
+use super::remedies::Remedies;
 use crate::heap::BlockId;
-use crate::profile::resident::{ResidentMapper, ResidentMoment, ResidentParts, ResidentPin};
+use crate::profile::resident::{PinTrial, ResidentMapper, ResidentMoment, ResidentParts, ResidentPin};
 use crate::profile::{FrameId, SiteId};
 
 /// A header and the rounding to an alignment take less than this, which is the size of glibc's smallest block.
@@ -50,7 +53,9 @@ pub(super) struct Explanation {
     parts: ResidentParts,
     sites: FxHashMap<SiteId, SiteSums>,
     padding: u64,
-    unpinned: u64,
+    /// The pinned bytes of each page.
+    holes: FxHashMap<Addr, u64>,
+    pub arenas: ArenaFigures,
     mapped_by: Vec<ResidentMapper<FrameId>>,
     /// The blocks that are counted as held, of those that relatives may have in common.
     common: FxHashSet<BlockId>,
@@ -104,28 +109,81 @@ impl Explanation {
     }
 
     /// `unheld` is the memory that counts for no process.
-    pub fn finish(mut self, unheld: ResidentParts, instructions: u64) -> ResidentMoment<SiteId, FrameId> {
+    pub fn finish(
+        mut self,
+        unheld: ResidentParts,
+        instructions: u64,
+        remedies: Option<&Remedies>,
+    ) -> ResidentMoment<SiteId, FrameId> {
         self.parts += unheld;
         self.mapped_by.sort_by_key(|mapper| Reverse(mapper.bytes));
+        let unpadded = self.parts.free_bytes - self.padding;
+        let trimmable_bytes = remedies.map(|remedies| remedies.trimmable.min(self.parts.free_bytes));
+        let pinned_by = self.pins(remedies, unpadded.saturating_sub(trimmable_bytes.unwrap_or(0)));
         ResidentMoment {
             parts: self.parts,
             instructions,
             padding_bytes: self.padding,
-            unpinned_bytes: self.unpinned,
-            pinned_by: self.pins(),
+            unpinned_bytes: unpadded - pinned_by.iter().map(|pin| pin.pinned_bytes).sum::<u64>(),
+            trimmable_bytes,
+            trim: remedies.map(|remedies| remedies.trim.clone()),
+            pinned_by,
+            arenas: self.arenas.arenas,
+            one_arena_saving_bytes: self.arenas.saving,
             mapped_by: self.mapped_by,
         }
     }
 
-    fn pins(&self) -> Vec<ResidentPin<SiteId>> {
-        let mut pinning: Vec<_> = self.sites.iter().filter(|(_, sums)| sums.pinned > 0).collect();
-        pinning.sort_by_key(|(site, sums)| (Reverse(sums.pinned), site.index()));
-        let pins = pinning.into_iter().map(|(&site, sums)| ResidentPin {
+    /// The pins that trials have shown, and then guesses for the blocks that were not tried. They share `room` bytes.
+    fn pins(&self, remedies: Option<&Remedies>, mut room: u64) -> Vec<ResidentPin<SiteId>> {
+        let mut take = |bytes: u64| {
+            let taken = bytes.min(room);
+            room -= taken;
+            taken
+        };
+        let pin = |site: SiteId, pinned_bytes, trial| ResidentPin {
             stack: (site != SiteId::ROOT).then_some(site),
-            held_bytes: sums.held,
-            pinned_bytes: sums.pinned,
-        });
-        pins.collect()
+            held_bytes: self.sites.get(&site).map_or(0, |sums| sums.held),
+            pinned_bytes,
+            trial,
+        };
+        let mut pins = Vec::new();
+        for (number, tried) in remedies.iter().flat_map(|remedies| &remedies.pins).enumerate() {
+            let trial = Some(PinTrial { number, untrimmed_bytes: tried.untrimmed_bytes });
+            let mut bytes = u128::from(take(tried.bytes));
+            let mut weights: u128 = tried.sites.iter().map(|&(_, weight)| u128::from(weight)).sum();
+            for &(site, weight) in &tried.sites {
+                let share = bytes * u128::from(weight) / weights;
+                bytes -= share;
+                weights -= u128::from(weight);
+                pins.push(pin(site, share as u64, trial));
+            }
+        }
+        let is_untried = |site| remedies.is_none_or(|remedies| remedies.untried.contains(site));
+        let mut guesses =
+            Vec::from_iter(self.sites.iter().filter(|&(site, sums)| sums.pinned > 0 && is_untried(site)));
+        guesses.sort_by_key(|(site, sums)| (Reverse(sums.pinned), site.index()));
+        pins.extend(guesses.into_iter().map(|(&site, sums)| pin(site, take(sums.pinned), None)));
+        pins.sort_by_key(|pin| Reverse(pin.pinned_bytes));
+        pins
+    }
+
+    /// For each call stack, the most free memory that its blocks may pin: what the walk has charged to them, or all that shares a
+    /// page with them. `blocks` are those that were walked. The largest comes first, and none is zero.
+    pub fn free_beside(&self, blocks: &[KnownBlock]) -> Vec<(SiteId, u64)> {
+        let mut on_pages: FxHashMap<SiteId, u64> = FxHashMap::default();
+        let mut last_pages: FxHashMap<SiteId, Addr> = FxHashMap::default();
+        for block in blocks {
+            for page in [block.start.page_start(), block.end().page_start()] {
+                if last_pages.insert(block.site, page) != Some(page) {
+                    *on_pages.entry(block.site).or_default() += self.holes.get(&page).unwrap_or(&0);
+                }
+            }
+        }
+        let most = |(site, bytes): (SiteId, u64)| (site, bytes.max(self.sites[&site].pinned));
+        let mut sites = Vec::from_iter(on_pages.into_iter().map(most).filter(|&(_, bytes)| bytes > 0));
+        sites.sort_by_key(|&(site, bytes)| (Reverse(bytes), site.index()));
+        sites
     }
 }
 
@@ -147,8 +205,11 @@ impl Walk<'_> {
                 let is_in_upper_mapping = top.is_some_and(|(_, top)| top.mapping == source.mapping);
                 match gap.cause(&piece, release, is_in_upper_mapping) {
                     Cause::Padding => self.sums.padding += bytes,
-                    Cause::PinnedBy(site) => self.sums.sites.entry(site).or_default().pinned += bytes,
-                    Cause::Unpinned => self.sums.unpinned += bytes,
+                    Cause::PinnedBy(site) => {
+                        self.sums.sites.entry(site).or_default().pinned += bytes;
+                        *self.sums.holes.entry(page).or_default() += bytes;
+                    }
+                    Cause::Unpinned => {}
                 }
             }
         }

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::advice::Advice;
 use crate::naming::holder::call_chain;
 use crate::profile::Measure;
 use crate::profile::json::JsonProfile;
@@ -66,15 +67,16 @@ fn explained(resident: &Resident, view: &SectionView) -> Vec<Section> {
         with_commas(peak.instructions)
     );
     let mut sections = moment_sections(heading, peak, view);
-    // Memory that blocks filled at the peak, and that others have pinned since, shows only at the end.
-    if pinned_bytes(at_exit) > pinned_bytes(peak).saturating_mul(2).saturating_add(UNREMARKABLE) {
+    // Memory that blocks filled at the peak, and that the allocator has kept since, shows only at the end.
+    if avoidable_bytes(at_exit) > avoidable_bytes(peak).saturating_mul(2).saturating_add(UNREMARKABLE) {
         sections.extend(moment_sections(end_heading, at_exit, view));
     }
     sections
 }
 
-fn pinned_bytes(moment: &ResidentMoment) -> u64 {
-    moment.pinned_by.iter().map(|pin| pin.pinned_bytes).fold(0, u64::saturating_add)
+fn avoidable_bytes(moment: &ResidentMoment) -> u64 {
+    let pinned = moment.pinned_by.iter().map(|pin| pin.pinned_bytes);
+    pinned.fold(moment.trimmable_bytes.unwrap_or(0), u64::saturating_add).max(moment.one_arena_saving_bytes)
 }
 
 fn moment_sections(heading: String, moment: &ResidentMoment, view: &SectionView) -> Vec<Section> {
@@ -90,7 +92,7 @@ fn moment_sections(heading: String, moment: &ResidentMoment, view: &SectionView)
     let rows = rows.map(|(bytes, label)| share_row(bytes, parts.bytes, label));
     let mut sections = vec![Section::new(heading, rows.into())];
     if parts.free_bytes > parts.bytes / NOTABLE_DIVISOR {
-        sections.push(Section::new("Free memory is pinned by:", pin_rows(moment, view)));
+        sections.extend(free_sections(moment, view));
     }
     if parts.other_bytes > parts.bytes / NOTABLE_DIVISOR {
         sections.push(Section::new("The other mappings were made by:", mapper_rows(moment, view)));
@@ -98,36 +100,20 @@ fn moment_sections(heading: String, moment: &ResidentMoment, view: &SectionView)
     sections
 }
 
-#[derive(Default)]
-struct PinSums {
-    held: u64,
-    pinned: u64,
-}
-
-/// Stacks that differ only beyond the callers that are shown share a row.
-fn pin_rows(moment: &ResidentMoment, view: &SectionView) -> Vec<String> {
-    let mut by_chain: BTreeMap<String, PinSums> = BTreeMap::new();
-    for pin in &moment.pinned_by {
-        let chain = pin.stack.map_or_else(|| "ignored functions".to_owned(), |stack| view.call_chain(stack));
-        let sums = by_chain.entry(chain).or_default();
-        sums.held = sums.held.saturating_add(pin.held_bytes);
-        sums.pinned = sums.pinned.saturating_add(pin.pinned_bytes);
-    }
-    let pins = by_chain.into_iter();
-    let pins =
-        pins.map(|(chain, sums)| (format!("{chain}, which holds {} B", with_commas(sums.held)), sums.pinned));
+fn free_sections(moment: &ResidentMoment, view: &SectionView) -> Vec<Section> {
     let free = moment.parts.free_bytes;
-    let mut rows = largest_rows(pins, free, view.rows);
-    let rest = [
-        (
-            moment.unpinned_bytes,
-            "no block: whole pages that the allocator keeps for reuse or for its own records",
-        ),
-        (moment.padding_bytes, "no block: headers and rounding"),
+    let rows = |amounts: Vec<(String, u64)>| largest_rows(amounts.into_iter(), free, view.rows);
+    let advice = Advice::of(moment, &|stack| view.stack(stack));
+    let sections = [
+        ("Free memory that goes back, as tried on a copy of the process:", rows(advice.tried)),
+        ("Free memory that may be pinned, as a guess from the blocks' addresses:", rows(advice.guessed)),
+        ("The rest of the free memory:", rows(advice.rest)),
     ];
-    let rest = rest.into_iter().map(|(bytes, label)| (label.to_owned(), bytes));
-    rows.extend(largest_rows(rest, free, usize::MAX));
-    rows
+    let sections = sections.into_iter().filter(|(_, rows)| !rows.is_empty());
+    let mut sections = Vec::from_iter(sections.map(|(heading, rows)| Section::new(heading, rows)));
+    sections
+        .extend(advice.arenas.map(|arenas| Section::new(format!("{}:", arenas.heading), rows(arenas.rows))));
+    sections
 }
 
 fn mapper_rows(moment: &ResidentMoment, view: &SectionView) -> Vec<String> {

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{ADDRESS_LIMIT, FileUse, HugeAdvice, HugePages, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source};
+use super::{
+    ADDRESS_LIMIT, FileUse, HugeAdvice, HugePages, Label, Layout, Lock, MEMORY_SIZE, Mapping, Source,
+};
 use crate::abi::{Addr, Errno, Fd, PAGE_SIZE, Prot};
 use crate::tasks::Resource;
 use crate::{Event, Kernel, Sys};

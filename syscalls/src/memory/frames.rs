@@ -194,6 +194,11 @@ impl PageFrames {
         self.peak_resident
     }
 
+    /// Forgets any higher peak, which a throwaway copy's frames have made.
+    pub fn restore_peak_resident(&mut self, peak: u64) {
+        self.peak_resident = peak;
+    }
+
     pub fn trim(&mut self) {
         self.storage.trim();
     }

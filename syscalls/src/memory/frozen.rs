@@ -16,6 +16,15 @@ use crate::abi::Prot;
 pub(super) struct FrozenPages(Rc<PageTable>);
 
 impl FrozenPages {
+    /// These pin nothing, so they hold only until the guest runs again, and must not be released.
+    pub fn unpinned(table: &PageTable) -> Self {
+        Self(Rc::new(table.clone()))
+    }
+
+    pub fn table(&self) -> &PageTable {
+        &self.0
+    }
+
     pub fn release(self, frames: &mut PageFrames) {
         if let Some(table) = Rc::into_inner(self.0) {
             for entry in table.entries() {
@@ -37,7 +46,15 @@ pub struct FreezeCost {
 impl Memory {
     /// Brings the current space's frozen copy up to date.
     pub fn freeze(&mut self) -> FreezeCost {
-        let mut frozen = Rc::into_inner(std::mem::take(&mut self.space.frozen.0)).unwrap_or_default();
+        let earlier = std::mem::take(&mut self.space.frozen);
+        let (frozen, cost) = self.catch_up(earlier);
+        self.space.frozen = frozen;
+        cost
+    }
+
+    /// Makes an earlier copy of the current space show the present.
+    pub(super) fn catch_up(&mut self, earlier: FrozenPages) -> (FrozenPages, FreezeCost) {
+        let mut frozen = Rc::into_inner(earlier.0).unwrap_or_default();
         let mut pages_copied = 0;
         let pages_compared = frozen.catch_up_with(&self.space.table, |page, old, new| {
             if let Some(new) = new {
@@ -52,8 +69,7 @@ impl Memory {
             }
         });
         self.frames.trim();
-        self.space.frozen = FrozenPages(Rc::new(frozen));
-        FreezeCost { pages_compared, pages_copied }
+        (FrozenPages(Rc::new(frozen)), FreezeCost { pages_compared, pages_copied })
     }
 
     /// Lets `look` see the pages of the last [`Self::freeze`]. The mappings stay those of the present.

@@ -58,7 +58,14 @@ pub enum Lock {
 
 impl Mapping {
     pub fn anonymous(prot: Prot) -> Self {
-        Self { prot, source: None, label: Label::None, on_fork: OnFork::Copy, lock: Lock::None, huge_advice: HugeAdvice::None }
+        Self {
+            prot,
+            source: None,
+            label: Label::None,
+            on_fork: OnFork::Copy,
+            lock: Lock::None,
+            huge_advice: HugeAdvice::None,
+        }
     }
 
     pub fn of(source: Source, prot: Prot) -> Self {

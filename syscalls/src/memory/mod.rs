@@ -11,6 +11,7 @@ mod allowance;
 mod atomics;
 pub(crate) mod calls;
 mod command_line;
+mod copies;
 mod file_cache;
 mod frames;
 mod frozen;
@@ -35,6 +36,7 @@ mod window;
 use std::collections::BTreeMap;
 
 pub(crate) use allowance::MemoryFile;
+pub(crate) use copies::OpenCopy;
 use file_cache::FileCache;
 pub use frames::PageFrame;
 use frames::PageFrames;
@@ -86,6 +88,7 @@ pub struct Memory {
     space: AddressSpace,
     other_spaces: BTreeMap<SpaceId, AddressSpace>,
     spaces_made: u64,
+    copies_made: u64,
     /// How many [`Backing`]s have been given an id.
     backings_named: u64,
     /// For a space that several processes use, how many do beside the first.
@@ -104,6 +107,7 @@ impl Memory {
             space: AddressSpace::new(SpaceId::EMPTY),
             other_spaces: BTreeMap::new(),
             spaces_made: 0,
+            copies_made: 0,
             backings_named: 0,
             borrowers: BTreeMap::new(),
             files: FileCache::default(),
@@ -235,6 +239,7 @@ impl Memory {
     pub(crate) fn drop_space(&mut self, id: SpaceId) {
         self.within(id, |memory| {
             memory.thaw();
+            memory.forget_instant();
             memory.unmap(Addr::NULL..ADDRESS_LIMIT);
         });
         if self.current() == id {

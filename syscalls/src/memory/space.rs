@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::copies::KeptInstant;
 use super::frozen::FrozenPages;
 use super::mappings::Mappings;
 use super::page_table::{PageEntry, PageTable};
@@ -40,6 +41,7 @@ pub(super) struct AddressSpace {
     pub mappings: Mappings,
     pub table: PageTable,
     pub frozen: FrozenPages,
+    pub kept: Option<KeptInstant>,
     pub layout: Layout,
     pub residency: Residency,
     /// What `mlockall` has asked of the mappings still to be made.
@@ -55,6 +57,7 @@ impl AddressSpace {
             mappings: Mappings::new(),
             table: PageTable::default(),
             frozen: FrozenPages::default(),
+            kept: None,
             layout: Layout::default(),
             residency: Residency::default(),
             future_lock: Lock::None,

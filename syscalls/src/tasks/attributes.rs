@@ -20,7 +20,11 @@ pub struct ProcessSettings {
 impl Kernel {
     /// The setting that holds for the current process.
     pub(crate) fn huge_pages(&self) -> HugePages {
-        if self.process().inherited.settings.no_huge_pages { HugePages::Never } else { self.config.huge_pages }
+        if self.process().inherited.settings.no_huge_pages {
+            HugePages::Never
+        } else {
+            self.config.huge_pages
+        }
     }
 }
 

@@ -214,6 +214,7 @@ impl Kernel {
 
     /// Takes the result of a [`Turn::Run`].
     pub fn stopped(&mut self, instructions: u64, stop: Stop) {
+        self.complete_kept_instant();
         let instructions = std::mem::take(&mut self.scheduler.ran_before) + instructions;
         if tape::is_on() && !self.end_turn_on_tape(instructions, &stop) {
             return;

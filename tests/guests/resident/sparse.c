@@ -4,17 +4,10 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "rss.h"
+
 #define HUGE (2L << 20)
 #define COUNT 8
-
-static long resident_kib(void) {
-    char line[256];
-    long kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status)) sscanf(line, "RssAnon: %ld", &kib);
-    fclose(status);
-    return kib;
-}
 
 static char *aligned_mapping(void) {
     char *start = mmap(0, (COUNT + 1) * HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
