@@ -1,6 +1,7 @@
 //! The analyses. Each is a folder that hears of `heap`'s events, adds its part to the JSON profile, and words that
 //! part for the summary and the page. This file lists them.
 
+pub mod failures;
 pub mod leaks;
 pub mod pointers;
 mod processes;
@@ -29,7 +30,7 @@ use crate::report::AnalysisView;
 
 /// Both summaries and the page show the analyses in this order.
 pub const VIEWS: &[AnalysisView] =
-    &[leaks::VIEW, retainers::VIEW, pointers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW];
+    &[leaks::VIEW, retainers::VIEW, pointers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW, failures::VIEW];
 
 /// Says so if the heap is only a small part of a finished profile's memory. A profile of tests leaves out the
 /// harness's blocks on purpose, and one that explains its resident memory has the rest.

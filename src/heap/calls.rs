@@ -5,6 +5,7 @@ use emumassif_syscalls::{Addr, Memory, Registers};
 use super::duty::Duty;
 use super::entry_points::EntryPoint;
 use super::events::{Interests, Occasion, ProcessEvent};
+use super::failures::Fate;
 use super::families::{self, Family};
 use super::graph::{Pause, ThreadRoots};
 use super::heaps::HeapFunction;
@@ -119,6 +120,15 @@ impl Profiler {
             let address = Addr(arguments_in(regs)[usize::from(argument)]);
             self.offer(Occasion::BeforeRelease(address), regs, memory, scene);
         }
+        if let Some(failures) = &mut self.failures
+            && !self.owners.replacement.is_failing(regs)
+        {
+            let (fate, report) = failures.consider(entry_point, regs, memory, &recorder);
+            *duty = report.map(Box::new).or(duty.take());
+            if matches!((fate, entry_point), (Fate::RunsItself, EntryPoint::Replaced { .. })) {
+                return Reaction::Proceed;
+            }
+        }
         let first_argument = Addr(regs.rdi);
         let mut ask = |question| {
             self.side_calls.enter(thread, SideCall { caller, question });
@@ -131,6 +141,7 @@ impl Profiler {
                 let reaction = self.owners.replacement.serve(function, &mut call, &self.helpers);
                 if let Some(pointer) = call.invalid_pointer {
                     self.bad_frees += 1;
+                    self.first_bad_free.get_or_insert_with(|| scene.backtrace(memory, entry));
                     *duty = Some(Box::new(invalid_free(pointer, entry, memory, scene)));
                 }
                 let resting = &self.owners.resting;

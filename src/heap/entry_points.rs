@@ -257,7 +257,9 @@ fn observe_object(survey: &Survey, standard: &[StandardSymbol], found: &mut BTre
     let heap = if is_mimallocs { HeapChoice::Default } else { HeapChoice::Main };
     for symbol in standard {
         if let Some(signature) = symbol.function.signature() {
-            found.insert(symbol.address, EntryPoint::Observed(signature.on_heap(heap)));
+            // An allocator's own operators reach its heap by private ways.
+            let forwards = signature.forwards && survey.families.is_empty();
+            found.insert(symbol.address, EntryPoint::Observed(signature.on_heap(heap).forwarding(forwards)));
         }
     }
     for (&family, functions) in &survey.families {

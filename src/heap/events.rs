@@ -50,6 +50,11 @@ pub trait Analysis: Any {
     /// The books have the change already. Ignored blocks are reported too.
     fn block_changed(&mut self, change: &BlockChange, context: &Context) {}
 
+    /// Whether an allocation from here is in the part of the program that the user has asked about. Only an analysis with an interest in blocks is asked.
+    fn is_in_scope(&mut self, from: Cursor, memory: &Memory, context: &Context) -> bool {
+        true
+    }
+
     fn page_changed(
         &mut self,
         change: PageChange,

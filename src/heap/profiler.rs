@@ -13,6 +13,7 @@ use super::blind_spots;
 use super::duty::Duty;
 use super::entry_points::AllocatorChoice;
 use super::events::{Analysis, Context, Fork, Interests, Occasion, ProcessEvent};
+use super::failures::{FailurePlan, Failures};
 use super::graph::{Pause, ThreadRoots, resting_threads};
 use super::helpers::{Helper, Helpers};
 use super::live_blocks::BlockOwner;
@@ -42,13 +43,14 @@ pub struct ProfilerSettings {
     pub runtimes: Vec<KnownRuntime>,
     /// `--alignment`.
     pub alignment: u64,
-    /// The heap is kept as for a scan even if no analysis makes one, so that a replay can.
+    /// The heap is kept as for a scan even if no analysis makes one, so that a replay or another run can.
     pub prepares_for_scans: bool,
     /// `--realloc-zero-bytes-frees`.
     pub zero_size_realloc_frees: bool,
     pub run_libc_freeres: bool,
     pub run_cxx_freeres: bool,
     pub ids: IdCounter,
+    pub failures: Option<Rc<FailurePlan>>,
     /// Without one, every block counts.
     pub switch: Option<CountingSwitch>,
 }
@@ -60,6 +62,7 @@ pub struct Profiler {
     pub(super) owners: BlockOwners,
     pub(super) helpers: Helpers,
     pub(super) side_calls: SideCalls,
+    pub(super) failures: Option<Failures>,
     /// The functions still to be called at exit, last first.
     cleanups: Vec<Helper>,
     pages: Pages,
@@ -68,6 +71,7 @@ pub struct Profiler {
     has_allocator: bool,
     /// How often the program has freed what was no live block.
     pub bad_frees: u64,
+    pub first_bad_free: Option<Vec<FrameId>>,
     /// The threads as they were when the process began to end, before we had it run its cleanup.
     final_threads: Option<Vec<ThreadRoots>>,
     has_ended: bool,
@@ -108,6 +112,8 @@ impl Profiler {
             stack_usage: StackUsage::default(),
             has_allocator: false,
             bad_frees: 0,
+            first_bad_free: None,
+            failures: settings.failures.clone().map(Failures::new),
             final_threads: None,
             has_ended: false,
             account,
@@ -135,6 +141,8 @@ impl Profiler {
             stack_usage: self.stack_usage.clone(),
             has_allocator: self.has_allocator,
             bad_frees: self.bad_frees,
+            first_bad_free: self.first_bad_free.clone(),
+            failures: self.failures.clone(),
             final_threads: self.final_threads.clone(),
             has_ended: false,
         }
@@ -477,6 +485,11 @@ impl Profiler {
         threads.push(ThreadRoots::resting(scene.thread.id, context, pause));
         self.final_threads = Some(threads);
         self.announce(ProcessEvent::Exiting, scene);
+    }
+
+    /// Only a process that is to be scanned knows this.
+    pub fn has_begun_to_end(&self) -> bool {
+        self.final_threads.is_some()
     }
 
     /// The process has begun to end. This comes again after each function of its cleanup.

@@ -124,6 +124,11 @@ impl Replacement {
         }
     }
 
+    /// Whether a thread is at an entry point only because it is back from asking where `errno` is.
+    pub fn is_failing(&self, regs: &Registers) -> bool {
+        self.failing.contains(&regs.rsp)
+    }
+
     /// Only libc knows where `errno` is. So this calls its function for that, which returns to the entry point.
     fn fail(&mut self, call: &mut AllocatorCall, helpers: &Helpers) -> Reaction {
         let Some(helper) = helpers.address_of(Helper::ErrnoLocation) else { return call.return_with(0) };

@@ -20,6 +20,8 @@ pub struct Signature {
     pub heap: HeapChoice,
     /// The user gave it, and may have got it wrong, so its blocks are checked.
     pub is_doubted: bool,
+    /// It is a C++ operator that gets its memory from a function of C's.
+    pub forwards: bool,
 }
 
 /// The argument that is the new block's size, and what to multiply it by.
@@ -69,6 +71,12 @@ impl SizeArguments {
         arguments[usize::from(self.size)].saturating_mul(factor)
     }
 
+    /// Changes the size that the call at `regs` asks for, before any factor.
+    pub(super) fn set(self, regs: &mut Registers, size: u64) {
+        let Registers { rdi, rsi, rdx, rcx, r8, r9, .. } = regs;
+        *[rdi, rsi, rdx, rcx, r8, r9][usize::from(self.size)] = size;
+    }
+
     fn shifted(self) -> Self {
         let factor = match self.factor {
             Factor::Argument(index) => Factor::Argument(index + 1),
@@ -86,6 +94,7 @@ impl Signature {
         returns: Returns::Nothing,
         heap: HeapChoice::Main,
         is_doubted: false,
+        forwards: false,
     };
     pub(super) const COPIES_STRING: Self = Self::DOES_NOTHING.returning(Returns::String);
 
@@ -125,6 +134,10 @@ impl Signature {
 
     pub(super) fn on_heap(self, heap: HeapChoice) -> Self {
         Self { heap, ..self }
+    }
+
+    pub(super) fn forwarding(self, forwards: bool) -> Self {
+        Self { forwards, ..self }
     }
 
     pub(super) fn doubted(self) -> Self {

@@ -59,7 +59,8 @@ impl StandardFunction {
     /// How to observe it. Returns `None` if it neither allocates nor frees.
     pub fn signature(self) -> Option<Signature> {
         Some(match self {
-            Self::Malloc | Self::Valloc | Self::Pvalloc | Self::New { .. } => Signature::allocates(0, None),
+            Self::Malloc | Self::Valloc | Self::Pvalloc => Signature::allocates(0, None),
+            Self::New { .. } => Signature::allocates(0, None).forwarding(true),
             Self::Calloc => Signature::allocates(0, Some(1)),
             Self::Realloc => Signature::resizes(0, 1, None),
             Self::ReallocArray => Signature::resizes(0, 1, Some(2)),

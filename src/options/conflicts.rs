@@ -1,7 +1,7 @@
 //! The options that have no meaning together, which are refused before the run. The manual's table is made from these.
 
 use super::Options;
-use crate::heap::Policy;
+use crate::heap::{FailureChoice, Policy};
 use crate::profile::Measure;
 
 /// An option as the user would write it, and whether a run has it.
@@ -25,6 +25,8 @@ const RESIDENT: Given = ("--explain-resident", |o| o.analyses.explains_resident)
 const SCOPES: Given = ("--scope", |o| o.analyses.scopes.is_some());
 const XTREE: Given = ("--xtree-memory", |o| o.analyses.xtree.is_some());
 const SEEDS: Given = ("--seeds", |o| o.sweep.seeds.is_some());
+const FAILURES: Given = ("--fail-allocations", |o| o.failures.is_some());
+const EACH_FAILURE: Given = ("--fail-allocations=each", |o| o.failures == Some(FailureChoice::Each));
 
 const CONFLICTS: &[Conflict] = &[
     Conflict {
@@ -34,7 +36,7 @@ const CONFLICTS: &[Conflict] = &[
     },
     Conflict { these: &[GO], those: &[PAGES], reason: "it counts objects, not pages" },
     Conflict {
-        these: &[POINTERS, RETAINERS, LEAKS, RESIDENT, SCOPES, XTREE],
+        these: &[POINTERS, RETAINERS, LEAKS, RESIDENT, SCOPES, XTREE, FAILURES],
         those: &[PAGES, NO_HEAP],
         reason: "it is about heap blocks",
     },
@@ -57,12 +59,12 @@ const CONFLICTS: &[Conflict] = &[
         reason: "it gives each run its own seed",
     },
     Conflict {
-        these: &[SEEDS],
+        these: &[SEEDS, EACH_FAILURE],
         those: &[
             ("--stop-after", |o| o.live.stop_after.is_some()),
             ("--vgdb-error=0", |o| o.live.waits_at_start),
         ],
-        reason: "it makes many runs, and a debugger needs one, which --seed repeats",
+        reason: "it makes many runs, and a debugger needs one, which --seed or --fail-allocations=N repeats",
     },
     Conflict {
         these: &[("--tests", |o| o.tests.is_some())],
@@ -85,7 +87,7 @@ const CONFLICTS: &[Conflict] = &[
     },
     Conflict {
         these: &[("--record", |o| o.tape.record.is_some())],
-        those: &[SEEDS, ("--tests", |o| o.tests.is_some()), ("--replay", |o| o.tape.replay.is_some())],
+        those: &[SEEDS, EACH_FAILURE, ("--tests", |o| o.tests.is_some()), ("--replay", |o| o.tape.replay.is_some())],
         reason: "it keeps one real run",
     },
     Conflict {
@@ -93,6 +95,7 @@ const CONFLICTS: &[Conflict] = &[
         those: &[SEEDS, ("--tests", |o| o.tests.is_some())],
         reason: "it records one run, and replays that",
     },
+    Conflict { these: &[SEEDS], those: &[EACH_FAILURE], reason: "each makes runs of its own" },
     Conflict { these: &[SEEDS], those: &[NO_HEAP], reason: "it compares the heap's peaks" },
     Conflict {
         these: &[("--stop-after", |o| o.live.stop_after.is_some())],

@@ -5,7 +5,7 @@ use super::table::{MASSIF, Spec, all_specs};
 const PURPOSE: &str = "Says what holds the memory of an x86-64 Linux program, and writes Massif's profile";
 
 /// Each question, and the names of the options that answer it.
-const QUESTIONS: [(&str, &str); 9] = [
+const QUESTIONS: [(&str, &str); 10] = [
     (
         "What holds the peak? With no option, the summary says",
         "--massif-out-file --html-out-file --json-out-file --separate-threads",
@@ -29,6 +29,7 @@ const QUESTIONS: [(&str, &str); 9] = [
         "Which test grew, and what is the worst schedule?",
         "--tests --hermetic --env --scope --seeds --jobs --seed --clock --time-slice",
     ),
+    ("What happens when malloc fails?", "--fail-allocations"),
     ("What does my container hold?", "--image --volume"),
     (
         "What about Python, Go, or an allocator of my own?",

@@ -29,7 +29,7 @@ pub use values::size;
 use crate::analyses::leaks::{LeakLevel, Suppressions};
 use crate::analyses::tests::Suite;
 use crate::analyses::{AnalysisOptions, ScopeGlobs};
-use crate::heap::{AllocatorChoice, Policy};
+use crate::heap::{AllocatorChoice, FailureChoice, Policy};
 use crate::live::LiveOptions;
 use crate::profile::{Measure, Settings};
 use crate::runtimes::RuntimeChoice;
@@ -86,6 +86,7 @@ pub struct Options {
     pub variables: Vec<(String, Option<String>)>,
     seed: Option<u64>,
     pub sweep: SweepOptions,
+    pub failures: Option<FailureChoice>,
     pub tape: TapeOptions,
     pub streams_are_pipes: bool,
     pub cpus: u32,
@@ -160,6 +161,7 @@ impl Options {
             variables: Vec::new(),
             seed: None,
             sweep: SweepOptions::new(),
+            failures: None,
             tape: TapeOptions::default(),
             streams_are_pipes: false,
             cpus: guest.cpus,
@@ -315,7 +317,7 @@ impl Options {
         if self.profiles_whole_tree {
             self.trace_children = Some(true);
         }
-        if self.analyses.finds_retainers && !self.analyses.leaks.is_on() {
+        if (self.analyses.finds_retainers || self.is_judged_run()) && !self.analyses.leaks.is_on() {
             self.analyses.leaks.level = LeakLevel::Summary;
         }
         self.analyses.scopes = (!self.scopes.is_empty()).then(|| Rc::new(ScopeGlobs::new(&self.scopes)));

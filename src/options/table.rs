@@ -9,7 +9,7 @@ use super::values::{
 use super::{Options, Pattern, Verbosity, unheeded};
 use crate::analyses::leaks::LeakLevel;
 use crate::analyses::xtree::XTreeKind;
-use crate::heap::{Policy, Signature};
+use crate::heap::{FailureChoice, Policy, Signature};
 use crate::profile::{LeakKind, Measure, TimeUnit};
 
 const SMALLEST_STACK: u64 = 1 << 20;
@@ -178,6 +178,10 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.time_slice = Some(integer(value, 1..=1_000_000_000)?);
     "--seeds=FIRST-LAST" "run once for each seed, and keep the profile with the greatest peak" =>
         o.sweep.seeds = Some(super::seeds::range(value)?);
+    "--fail-allocations=no|each|N" "fail an allocation of each call stack in turn, and report leaks, crashes and hangs; or fail the Nth [no]" => {
+        o.failures = super::seeds::failure_choice(value)?;
+        o.sweep.judges_failures |= o.failures == Some(FailureChoice::Each);
+    };
     "--jobs=N" "make so many of those runs at once [1]" => o.sweep.jobs = integer(value, 1..=256)?;
     "--streams=real|pipes" "show the program its standard streams as pipes, as --hermetic does [real]" =>
         o.streams_are_pipes = choice(value, &[("real", false), ("pipes", true)])?;

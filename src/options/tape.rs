@@ -88,7 +88,9 @@ impl Options {
         let serves_children = options.may_follow_children();
 
         for word in &self.given {
-            let is_free = is_among(OF_PROFILE, word) || is_among(OF_COMMAND, word);
+            // Scopes decide which allocation fails.
+            let steers_failure = options.failures.is_some() && name_of(word) == "--scope";
+            let is_free = (is_among(OF_PROFILE, word) && !steers_failure) || is_among(OF_COMMAND, word);
             // Files of options are read for both runs.
             let is_repeated = recorded.iter().rfind(|old| name_of(old) == name_of(word)) == Some(word);
             if is_free && !is_repeated {

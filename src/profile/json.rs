@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::failures::FailureRun;
 use super::json_scopes::JsonScope;
 use super::processes::JsonProcess;
 use super::resident::Resident;
@@ -65,6 +66,9 @@ pub struct JsonProfile {
     pub snapshot_of: Option<JsonProcess>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resident: Option<Resident>,
+    /// The runs of `--fail-allocations=each`. The rest of the profile is of its clean run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation_failures: Option<Vec<FailureRun>>,
     pub objects: Vec<JsonObject>,
     pub frames: Vec<JsonFrame>,
     /// The calls have `full_name` and `defined_in` wherever those are known.

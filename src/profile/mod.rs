@@ -4,6 +4,7 @@
 
 mod at_peak;
 mod draft;
+pub mod failures;
 mod frame_kind;
 pub mod json;
 pub mod json_scopes;

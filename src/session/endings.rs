@@ -10,12 +10,13 @@ use super::space::{ProfileRecord, SpaceRecord};
 use super::summary::FinishedProfile;
 use super::sweep::staging::{self, RunReport};
 use super::trials::EndingProcess;
+use super::witness::Witness;
 use crate::analyses::leaks::LeakCheck;
 use crate::cpu::Cpu;
-use crate::heap::Scene;
+use crate::heap::{FailureChoice, Scene};
 use crate::heap::graph::{Pause, ThreadRoots};
 use crate::options::Verbosity;
-use crate::profile::LeakKind;
+use crate::profile::{FrameId, LeakKind};
 use crate::report::with_commas;
 use crate::stacks::Cursor;
 use crate::symbols::Objects;
@@ -26,6 +27,7 @@ pub struct Endings<'a> {
     pub processes: &'a mut Processes,
     pub objects: &'a mut Objects,
     pub report: &'a mut RunReport,
+    pub witness: &'a mut Option<Witness>,
     pub records: &'static Records,
 }
 
@@ -38,6 +40,7 @@ impl Endings<'_> {
         if is_out_of_memory {
             self.report_out_of_memory(pid);
         }
+        self.show_ending_to_witness(&space, status);
         match (self.processes.profilers.get_mut(&space.id), space.profile) {
             // A child that only borrows its parent's memory must leave that, and its profile, alone.
             (Some(profiler), Some(profile)) if space.owner.pid == pid => {
@@ -74,6 +77,45 @@ impl Endings<'_> {
         if records.options.analyses.suite.is_some() && self.kernel.has_first_process_ended() {
             self.kernel.kill_all(&[]);
         }
+    }
+
+    /// An ending comes again after each function of the cleanup, but only the first has the program's own stack.
+    fn show_ending_to_witness(&mut self, space: &SpaceRecord, status: ExitStatus) {
+        let Some(profiler) = self.processes.profilers.get(&space.id) else { return };
+        if self.witness.is_none() || profiler.has_begun_to_end() {
+            return;
+        }
+        let bad_free = profiler.first_bad_free.clone();
+        let stack = self.backtrace();
+        let frames = self.records.frames.borrow();
+        if let Some(witness) = self.witness {
+            if let Some(stack) = bad_free {
+                witness.note_bad_free(&stack, &frames);
+            }
+            witness.note_ending(status, &stack, &frames);
+        }
+    }
+
+    /// Ends a run of a sweep of failures once it has gone on for much longer than the clean one.
+    #[inline]
+    pub(super) fn end_if_hung(&mut self) {
+        let instructions = self.processes.profiled_instructions + self.processes.unprofiled_instructions;
+        if self.witness.as_mut().is_some_and(|witness| witness.note_progress(instructions, self.kernel.now())) {
+            self.end_as_hung("it went on far longer than the clean run");
+        }
+    }
+
+    fn end_as_hung(&mut self, cause: &str) {
+        if !self.kernel.has_current_thread()
+            && let Some(&thread) = self.kernel.threads().first()
+        {
+            self.kernel.enter(thread);
+        }
+        let stack = if self.kernel.has_current_thread() { self.backtrace() } else { Vec::new() };
+        if let Some(witness) = self.witness {
+            witness.note_hang(cause, &stack, &self.records.frames.borrow());
+        }
+        self.kernel.kill_all(&[]);
     }
 
     fn scan_at_end(&mut self, space: &SpaceRecord, profile: &ProfileRecord, threads: Vec<ThreadRoots>) {
@@ -195,12 +237,31 @@ impl Endings<'_> {
     fn final_warnings(&self, peak_bytes: u64) -> Vec<String> {
         let mut warnings = self.processes.settings.trimming.unmatched(&self.records.frames.borrow());
         warnings.extend(self.records.options.analyses.final_warnings());
+        warnings.extend(self.unmade_failure());
         warnings.extend(self.discarded_profile(self.report.peak_bytes.max(peak_bytes)));
         warnings
     }
 
+    fn unmade_failure(&self) -> Option<String> {
+        let plan = self.processes.settings.failures.as_ref().filter(|plan| plan.failed.get().is_none())?;
+        let count = plan.count.get();
+        match plan.choice {
+            FailureChoice::Number(number) => {
+                Some(format!("--fail-allocations={number} failed nothing, since only {count} allocations could have failed"))
+            }
+            FailureChoice::Each => (count == 0).then(|| {
+                "no allocation was seen that can be made to fail; only those of malloc, new and their relatives can".to_owned()
+            }),
+        }
+    }
+
     fn report_profile(&mut self, finished: FinishedProfile, profile: &ProfileRecord, title: &str) {
         self.report.peak_bytes = self.report.peak_bytes.max(profile.books().profile.peak().totals.heap);
+        if let (Some(witness), Some(check)) = (&mut *self.witness, profile.account.analysis::<LeakCheck>()) {
+            for (stack, leaks) in check.losses(&profile.books()) {
+                witness.note_leaks(&stack, leaks, &self.records.frames.borrow());
+            }
+        }
         self.report.has_failed |= !finished.report(title);
     }
 
@@ -254,16 +315,20 @@ impl Endings<'_> {
     }
 
     fn print_backtrace(&mut self) {
+        let stack = self.backtrace();
+        self.records.log.backtrace(&stack, &*self.records.frames.borrow());
+    }
+
+    fn backtrace(&mut self) -> Vec<FrameId> {
         let space = self.records.space(self.kernel.current_space());
         let scene =
             Scene { thread: acting_thread(self.kernel), ..self.records.scene(&space, self.kernel.now()) };
         let (context, memory) = self.kernel.running();
         let innermost = Cursor::new(&context.regs);
-        let stack = match self.processes.profilers.get(&space.id) {
+        match self.processes.profilers.get(&space.id) {
             Some(profiler) => profiler.backtrace(innermost, memory, scene),
             None => scene.backtrace(memory, innermost),
-        };
-        self.records.log.backtrace(&stack, &*self.records.frames.borrow());
+        }
     }
 
     pub(super) fn on_deadlock(&mut self, has_handlers: bool) {
@@ -285,7 +350,7 @@ impl Endings<'_> {
         if !has_handlers {
             self.report.has_deadlocked = true;
             self.report.has_failed = true;
-            self.kernel.kill_all(&[]);
+            self.end_as_hung("a deadlock");
         }
     }
 
@@ -306,7 +371,8 @@ impl Endings<'_> {
             self.records.log.normal(&format!("This run is not reproducible: {cause}"));
         }
         self.report.has_failed |= self.records.log.has_failed();
-        if let Err(error) = staging::write_report(*self.report) {
+        let evidence = self.witness.take().map(|witness| witness.finish(&records.frames.borrow()));
+        if let Err(error) = staging::write_report(*self.report, evidence) {
             self.records.log.error(&format!("cannot report to the sweep: {error}; make room in TMPDIR"));
         }
         if self.report.has_failed { RunOutcome::Failed } else { RunOutcome::Ended(status) }

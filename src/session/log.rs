@@ -60,7 +60,7 @@ impl Log {
             names_counted,
         };
         // The run that a sweep keeps says the rest.
-        if options.sweep.seeds.is_some() {
+        if options.sweep_option().is_some() {
             return Ok(log);
         }
         if is_closed {

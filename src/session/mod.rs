@@ -26,6 +26,7 @@ mod test_marks;
 mod tracking;
 mod trials;
 mod warnings;
+mod witness;
 
 use std::path::Path;
 use std::time::Instant;
@@ -48,6 +49,7 @@ use progress::ProgressLine;
 use records::Records;
 pub use suites::launch_if_asked;
 use sweep::staging::RunReport;
+use witness::Witness;
 use taping::{NewRecording, Tape};
 use tracking::Tracking;
 
@@ -66,7 +68,7 @@ pub enum SetupError {
 pub enum RunOutcome {
     /// The first process ended with this status.
     Ended(ExitStatus),
-    /// The runs of `--seeds` or `--tests` have ended, and this is the status for the command.
+    /// The runs of a sweep or of `--tests` have ended, and this is the status for the command.
     Delegated(u8),
     /// The profiler ended the run or lost a profile, and has said why.
     Failed,
@@ -81,6 +83,8 @@ struct Session {
     progress: Option<ProgressLine>,
     clients: Clients,
     report: RunReport,
+    /// Only a run of `--fail-allocations=each` has one.
+    witness: Option<Witness>,
     tape: Option<Tape>,
     /// A test of the last resort has us panic after this many instructions.
     panics_after: u64,
@@ -100,8 +104,8 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
         options.only_follow(second_run.following.clone());
     }
     let image = guest::open_image(&mut options)?;
-    if let Some(seeds) = options.sweep.seeds.clone() {
-        return sweep::run(&options, seeds);
+    if let Some(option) = options.sweep_option() {
+        return sweep::run(&options, option);
     }
     if let Some(directory) = &options.tests {
         return suites::run(&options, directory);
@@ -174,12 +178,16 @@ impl Session {
         }
         let (_, first_process) = kernel.current_ids();
         let panics_after = std::env::var("EMUMASSIF_PANIC_AFTER").ok().and_then(|count| count.parse().ok());
+        let processes = Processes::new(records, first_process);
+        let plan = processes.settings.failures.clone().filter(|_| options.is_judged_run());
+        let witness = plan.map(|plan| Witness::new(plan, sweep::staging::read_bound(), kernel.now()));
         Ok(Self {
             kernel,
             cpu,
             records,
             objects,
-            processes: Processes::new(records, first_process),
+            processes,
+            witness,
             progress: ProgressLine::new(options),
             clients: Clients::new(records).map_err(SetupError::Other)?,
             report: RunReport::default(),
@@ -200,8 +208,8 @@ impl Session {
     }
 
     fn endings(&mut self) -> Endings<'_> {
-        let Self { kernel, cpu, processes, objects, report, records, .. } = self;
-        Endings { kernel, cpu, processes, objects, report, records }
+        let Self { kernel, cpu, processes, objects, report, witness, records, .. } = self;
+        Endings { kernel, cpu, processes, objects, report, witness, records }
     }
 
     fn run(&mut self) -> RunOutcome {
@@ -213,6 +221,7 @@ impl Session {
             if let Some(tape) = &mut self.tape {
                 tape.attend(&mut self.kernel, &self.records.log, self.clients.has_killed_replay);
             }
+            self.endings().end_if_hung();
             let next_save = self.records.saves.borrow().due;
             let turn = self.kernel.next_turn(Some(next_save));
             self.events().handle();

@@ -12,7 +12,7 @@ use super::space::{Identity, ProfileId, ProfileRecord, SpaceRecord};
 use crate::analyses::tests;
 use crate::glob::glob_matches;
 use crate::heap::events::Fork;
-use crate::heap::{Account, BlockId, Books, PastAllocations, Profiler, ProfilerSettings};
+use crate::heap::{Account, BlockId, Books, FailurePlan, PastAllocations, Profiler, ProfilerSettings};
 use crate::options::Options;
 use crate::profile::processes::ProcessShares;
 use crate::stacks::Trimming;
@@ -56,7 +56,8 @@ fn profiler_settings(options: &Options) -> ProfilerSettings {
         allocators: options.allocators.clone(),
         runtimes: options.runtimes.known(),
         alignment: options.alignment,
-        prepares_for_scans: options.tape.is_on(),
+        prepares_for_scans: options.tape.is_on() || options.failures.is_some(),
+        failures: options.failures.map(|choice| Rc::new(FailurePlan::new(choice))),
         zero_size_realloc_frees: options.zero_size_realloc_frees,
         run_libc_freeres: options.run_libc_freeres,
         run_cxx_freeres: options.run_cxx_freeres,

@@ -7,6 +7,7 @@ mod counting;
 mod debug_info;
 mod defaults;
 mod endings;
+mod failures;
 mod forms;
 mod gate;
 mod gate_tests;

@@ -105,6 +105,13 @@ impl LeakCheck {
         errors
     }
 
+    /// The call stacks that have lost blocks at the end.
+    pub fn losses(&self, books: &Books) -> Vec<(Vec<FrameId>, Leaks)> {
+        let all = self.verdicts.by_allocation().into_iter();
+        let losing = all.filter(|(_, leaks)| leaks.definite.blocks + leaks.indirect.blocks > 0);
+        losing.map(|(allocation, leaks)| (self.stack_of(allocation, books), leaks)).collect()
+    }
+
     fn stack_of(&self, allocation: Allocation, books: &Books) -> Vec<FrameId> {
         match allocation {
             Allocation::Block(site) => books.profile.stack_of(site),

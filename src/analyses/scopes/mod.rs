@@ -249,6 +249,10 @@ impl Analysis for Scopes {
         self.ledger.add(new.id, new.block, found, &self.names.sets, context.scene.now);
     }
 
+    fn is_in_scope(&mut self, from: Cursor, memory: &Memory, context: &Context) -> bool {
+        self.current(from, memory, context) != ScopeSet::EMPTY
+    }
+
     fn code_mapped(
         &mut self,
         module: Module,

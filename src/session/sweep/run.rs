@@ -11,10 +11,18 @@ use emumassif_syscalls::end_with_this_process;
 use super::staging::{self, RunReport};
 use super::streams::{Capture, Streams};
 use crate::options::{Options, RUN_VARIABLE};
+use crate::profile::json::JsonProfile;
 use crate::session::log::Log;
+use crate::session::witness::{Evidence, Length};
 
-/// Seeds take these in turn. A seed alone spreads slices over two orders of magnitude, which misses short races.
-const TIME_SLICES: [u64; 8] = [100_000, 500, 10_000, 2_000, 1_000_000, 200, 30_000, 1_000];
+/// A run to be made.
+pub struct Order {
+    /// It tells the sweep's runs apart.
+    pub number: u64,
+    /// These take the place of the sweep's own option.
+    pub options: Vec<String>,
+    pub bound: Option<Length>,
+}
 
 pub struct Launcher<'a> {
     pub options: &'a Options,
@@ -27,44 +35,36 @@ impl<'a> Launcher<'a> {
         Ok(Self { options, streams: Streams::new(&directory)?, directory })
     }
 
-    /// The options that make a single run the same as this seed's.
-    fn options_for(&self, seed: u64) -> Vec<String> {
-        let varied_slice = TIME_SLICES[(seed % TIME_SLICES.len() as u64) as usize];
-        let time_slice = self.options.time_slice.unwrap_or(varied_slice);
-        let mut options = vec![format!("--seed={seed}"), format!("--time-slice={time_slice}")];
-        if self.streams.need_disguise() && !self.options.is_hermetic {
-            options.push("--streams=pipes".to_owned());
-        }
-        options
-    }
-
-    /// Our own arguments, with `run_options` where `--seeds` stood, so that `desc:` is as the user would make it.
+    /// Our own arguments, with `run_options` just after the sweep's option. So they override it, and `desc:` is as the user would make it.
     fn arguments_with(&self, run_options: &[String]) -> Vec<OsString> {
         let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-        let place = self
-            .options
-            .words
-            .iter()
-            .position(|argument| argument.as_encoded_bytes().starts_with(b"--seeds="));
-        let place = place.unwrap_or(0);
+        let option = if self.options.sweep.seeds.is_some() { "--seeds=" } else { "--fail-allocations=" };
+        let position = self.options.words.iter().rposition(|word| word.as_encoded_bytes().starts_with(option.as_bytes()));
+        let place = position.map_or(0, |position| position + 1);
         arguments.splice(place..place, run_options.iter().map(OsString::from));
         arguments
     }
 
-    pub fn start(&self, seed: u64) -> io::Result<Run> {
-        let directory = self.directory.join(seed.to_string());
+    pub fn start(&self, Order { number, mut options, bound }: Order) -> io::Result<Run> {
+        let directory = self.directory.join(number.to_string());
         fs::create_dir(&directory)?;
-        let options = self.options_for(seed);
+        if let Some(bound) = bound {
+            staging::write_bound(&directory, bound)?;
+        }
+        if self.streams.need_disguise() && !self.options.is_hermetic {
+            options.push("--streams=pipes".to_owned());
+        }
         let mut command = Command::new(std::env::current_exe()?);
         command.args(self.arguments_with(&options)).env(RUN_VARIABLE, &directory);
         end_with_this_process(&mut command);
         let capture = self.streams.connect(&mut command, &directory)?;
-        Ok(Run { options, process: command.spawn()?, capture, directory, status: None, report: None })
+        Ok(Run { number, options, process: command.spawn()?, capture, directory, status: None, report: None })
     }
 }
 
 /// Dropping it ends its process and removes its files.
 pub struct Run {
+    pub number: u64,
     pub options: Vec<String>,
     process: Child,
     capture: Capture,
@@ -97,6 +97,14 @@ impl Run {
 
     pub fn was_refused(&self) -> bool {
         self.report.is_none() && self.exit_code().is_some()
+    }
+
+    pub fn evidence(&self) -> Option<Evidence> {
+        staging::read_evidence(&self.directory)
+    }
+
+    pub fn change_json(&self, change: impl Fn(&mut JsonProfile)) -> io::Result<()> {
+        staging::change_json(&self.directory, change)
     }
 
     /// Shows its output and its log, and puts its files in their places. Returns whether all were written.

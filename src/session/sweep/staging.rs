@@ -4,14 +4,19 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::files::output::write_file;
 use crate::files::staged;
+use crate::profile::json::JsonProfile;
 use crate::session::log::Log;
+use crate::session::witness::{Evidence, Length};
 
 const LOG: &str = "log";
 const REPORT: &str = "report";
+const BOUND: &str = "bound";
+const EVIDENCE: &str = "evidence";
 
 /// What a run tells its sweep, beyond its exit status.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -27,13 +32,50 @@ pub fn log_path() -> Option<PathBuf> {
     Some(staged::directory()?.join(LOG))
 }
 
-pub fn write_report(report: RunReport) -> io::Result<()> {
+fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut text = serde_json::to_vec(value)?;
+    text.push(b'\n');
+    fs::write(path, text)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+pub fn write_report(report: RunReport, evidence: Option<Evidence>) -> io::Result<()> {
     let Some(directory) = staged::directory() else { return Ok(()) };
-    fs::write(directory.join(REPORT), serde_json::to_vec(&report)?)
+    if let Some(evidence) = evidence {
+        write(&directory.join(EVIDENCE), &evidence)?;
+    }
+    write(&directory.join(REPORT), &report)
 }
 
 pub(super) fn read_report(directory: &Path) -> Option<RunReport> {
-    serde_json::from_slice(&fs::read(directory.join(REPORT)).ok()?).ok()
+    read(&directory.join(REPORT))
+}
+
+pub(super) fn read_evidence(directory: &Path) -> Option<Evidence> {
+    read(&directory.join(EVIDENCE))
+}
+
+pub(super) fn write_bound(directory: &Path, bound: Length) -> io::Result<()> {
+    write(&directory.join(BOUND), &bound)
+}
+
+/// How long this run may go on, if its sweep has said so.
+pub fn read_bound() -> Option<Length> {
+    read(&staged::directory()?.join(BOUND))
+}
+
+/// Changes each JSON profile among a run's files.
+pub(super) fn change_json(directory: &Path, change: impl Fn(&mut JsonProfile)) -> io::Result<()> {
+    for (contents, _) in staged::list(directory)? {
+        if let Some(mut json) = read(&contents) {
+            change(&mut json);
+            write(&contents, &json)?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns whether every file was written.

@@ -45,14 +45,14 @@ fn kind_of(stream: &File) -> io::Result<Kind> {
 }
 
 /// The first run would drain a pipe such as bash's `<(command)`, and leave nothing for the others.
-pub fn refuse_pipes_in(command: &[OsString]) -> Result<(), String> {
+pub fn refuse_pipes_in(command: &[OsString], option: &str) -> Result<(), String> {
     let is_inherited_pipe = |path: &&Path| {
         let is_descriptor = path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd");
         is_descriptor && fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo())
     };
     match command.iter().map(Path::new).find(is_inherited_pipe) {
         Some(pipe) => Err(format!(
-            "--seeds cannot give each run what the pipe {} holds; use a file, or standard input",
+            "{option} cannot give each run what the pipe {} holds; use a file, or standard input",
             pipe.display()
         )),
         None => Ok(()),

@@ -1,0 +1,103 @@
+//! Words the outcomes of `--fail-allocations=each`, for the end of the sweep and for a stored profile's summary.
+
+use crate::profile::Amount;
+use crate::profile::failures::{FailureRun, Outcome};
+use crate::report::section::Section;
+use crate::report::{AnalysisView, with_commas};
+
+pub const VIEW: AnalysisView = AnalysisView {
+    sections: |json, _| json.allocation_failures.as_deref().map(sections).unwrap_or_default(),
+    tabs: |_, _| Vec::new(),
+    measures: |_| Vec::new(),
+    unrecorded: |_| None,
+};
+
+const OUTCOMES: [(Outcome, &str); 6] = [
+    (Outcome::Handled, "handled"),
+    (Outcome::Stopped, "stopped on purpose"),
+    (Outcome::Leaked, "leaked"),
+    (Outcome::Crashed, "crashed"),
+    (Outcome::Hung, "hung"),
+    (Outcome::Unknown, "not judged"),
+];
+const CALLS_SHOWN: usize = 6;
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
+}
+
+/// The counts, and then a section for each cause of a leak, a crash or a hang.
+pub fn sections(runs: &[FailureRun]) -> Vec<Section> {
+    let mut counts = Vec::new();
+    for (outcome, phrase) in OUTCOMES {
+        let count = runs.iter().filter(|run| run.outcome == outcome).count();
+        if count > 0 || outcome != Outcome::Unknown {
+            counts.push(format!("{} {phrase}", with_commas(count as u64)));
+        }
+    }
+    let stacks = counted(runs.len() as u64, "call stack");
+    let mut sections = vec![Section::new(format!("Failed an allocation of each of {stacks}: {}", counts.join(", ")), Vec::new())];
+    let faults = runs.iter().filter(|run| run.outcome.is_fault());
+    sections.extend(grouped(faults, cause_of).iter().map(|same| finding(same)));
+    sections
+}
+
+/// The groups keep the order of their first runs.
+fn grouped<'a, K: PartialEq>(
+    runs: impl Iterator<Item = &'a FailureRun>,
+    key_of: impl Fn(&'a FailureRun) -> K,
+) -> Vec<Vec<&'a FailureRun>> {
+    let mut groups: Vec<(K, Vec<&FailureRun>)> = Vec::new();
+    for run in runs {
+        let key = key_of(run);
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, group)) => group.push(run),
+            None => groups.push((key, vec![run])),
+        }
+    }
+    groups.into_iter().map(|(_, group)| group).collect()
+}
+
+fn cause_of(run: &FailureRun) -> (Outcome, Vec<&String>) {
+    let words = match (&run.ending, run.outcome) {
+        (Some(ending), Outcome::Crashed) => vec![&ending.cause, &ending.line],
+        // A loop is stopped at any of its lines.
+        (_, Outcome::Hung) => vec![&run.failed.line],
+        _ => run.lost.iter().filter(|loss| !loss.indirect).map(|loss| &loss.place.line).collect(),
+    };
+    (run.outcome, words)
+}
+
+fn blocks(amount: Amount) -> String {
+    format!("{} B in {}", with_commas(amount.bytes), counted(amount.blocks, "block"))
+}
+
+/// The first of the runs stands for them all.
+fn finding(runs: &[&FailureRun]) -> Section {
+    let first = runs[0];
+    let mut rows = Vec::new();
+    let mut indirect = Amount::default();
+    for loss in &first.lost {
+        if loss.indirect {
+            indirect.add(loss.amount);
+        } else {
+            rows.push(format!("  lost {} from {}", blocks(loss.amount), loss.place.chain));
+        }
+    }
+    if indirect.blocks > 0 {
+        rows.push(format!("  lost {} that only lost blocks point to", blocks(indirect)));
+    }
+    for (index, call) in first.ending.iter().flat_map(|ending| &ending.stack).take(CALLS_SHOWN).enumerate() {
+        rows.push(format!("  {} {call}", if index == 0 { "at" } else { "by" }));
+    }
+    for same_line in grouped(runs.iter().copied(), |run| &run.failed.line) {
+        rows.push(format!("  when this allocation fails: {}", same_line[0].failed.chain));
+        rows.push(format!("    to repeat it: {}", same_line[0].options.join(" ")));
+    }
+    let kind = match &first.ending {
+        Some(ending) if first.outcome == Outcome::Hung => format!("Hang ({})", ending.cause),
+        Some(ending) => format!("Crash ({})", ending.cause),
+        None => "Leak".to_owned(),
+    };
+    Section::new(format!("{kind}, in {}:", counted(runs.len() as u64, "run")), rows)
+}

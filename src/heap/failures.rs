@@ -1,0 +1,153 @@
+//! `--fail-allocations` within one run: numbers the allocations that can fail, and makes the chosen one do so.
+//!
+//! A call fails because its size is changed to one that no allocator can give. So the allocator, ours or the program's own,
+//! does all that it would do in a real failure.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use emumassif_syscalls::{Addr, Memory, Pid, Registers};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::duty::Duty;
+use super::entry_points::EntryPoint;
+use super::events::Interests;
+use super::recorder::Recorder;
+use super::signature::{Returns, SizeArguments, arguments_in};
+use crate::profile::{FrameId, SiteId};
+use crate::report::with_commas;
+
+/// It is above `PTRDIFF_MAX`, so allocators refuse it without asking the kernel.
+const IMPOSSIBLE_SIZE: u64 = 1 << 63;
+
+/// `--fail-allocations`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FailureChoice {
+    /// A run with this fails nothing, and finds the first allocation of each call stack.
+    Each,
+    Number(u64),
+}
+
+/// What all of a run's processes share.
+pub struct FailurePlan {
+    pub choice: FailureChoice,
+    /// How many allocations have been numbered.
+    pub count: Cell<u64>,
+    /// The number of each call stack's first allocation.
+    pub firsts: RefCell<FxHashMap<Vec<FrameId>, u64>>,
+    /// The call stack that has been made to fail.
+    pub failed: OnceCell<Vec<FrameId>>,
+}
+
+impl FailurePlan {
+    pub fn new(choice: FailureChoice) -> Self {
+        Self { choice, count: Cell::new(0), firsts: RefCell::default(), failed: OnceCell::new() }
+    }
+}
+
+/// One process's part in the plan.
+#[derive(Clone)]
+pub(super) struct Failures {
+    plan: Rc<FailurePlan>,
+    seen: FxHashSet<SiteId>,
+    /// A thread is within a C++ operator, called with this stack pointer, whose own call to `malloc` is to fail. So the
+    /// operator's next attempt succeeds, after its new-handler has returned.
+    within_new: Option<(Pid, Addr)>,
+}
+
+/// A call that asks for memory.
+struct Request {
+    size: SizeArguments,
+    forwards: bool,
+}
+
+impl Request {
+    fn at(entry_point: EntryPoint) -> Option<Self> {
+        let signature = match entry_point {
+            EntryPoint::Replaced { function, .. } => function.signature()?,
+            EntryPoint::Observed(signature) => signature,
+            _ => return None,
+        };
+        // Nobody knows what the user's own allocator makes of such a size.
+        let can_fail = !signature.is_doubted && signature.returns != Returns::NewSize;
+        Some(Self { size: signature.size.filter(|_| can_fail)?, forwards: signature.forwards })
+    }
+}
+
+/// What is to become of a call.
+pub(super) enum Fate {
+    Usual,
+    /// Its own code must run, even if we would replace it.
+    RunsItself,
+}
+
+impl Failures {
+    pub fn new(plan: Rc<FailurePlan>) -> Self {
+        Self { plan, seen: FxHashSet::default(), within_new: None }
+    }
+
+    /// A thread is at an entry point, and the recorder at its caller.
+    pub fn consider(
+        &mut self,
+        entry_point: EntryPoint,
+        regs: &mut Registers,
+        memory: &Memory,
+        recorder: &Recorder,
+    ) -> (Fate, Option<Duty>) {
+        let Some(request) = Request::at(entry_point) else { return (Fate::Usual, None) };
+        let thread = recorder.scene.thread.id;
+        if let Some((_, outer_sp)) = self.within_new.take_if(|&mut (waiting, _)| waiting == thread)
+            && recorder.from.sp <= outer_sp
+        {
+            return (self.fail(&request, regs, recorder), None);
+        }
+        // For no bytes, null is no failure.
+        let bytes = request.size.bytes(&arguments_in(regs));
+        if self.plan.failed.get().is_some() || bytes == 0 || recorder.is_nested || !is_in_scope(memory, recorder) {
+            return (Fate::Usual, None);
+        }
+        let number = self.plan.count.get() + 1;
+        self.plan.count.set(number);
+        match self.plan.choice {
+            FailureChoice::Each => self.note_stack(number, memory, recorder),
+            FailureChoice::Number(chosen) if chosen == number => {
+                let stack = recorder.process.backtrace(recorder.from, memory, recorder.scene);
+                self.plan.failed.get_or_init(|| stack.clone());
+                let text = format!(
+                    "Allocation {number}, of {} B, is made to fail, after {} instructions",
+                    with_commas(bytes),
+                    with_commas(recorder.scene.now.instructions)
+                );
+                return (self.fail(&request, regs, recorder), Some(Duty::Report { text, stack }));
+            }
+            FailureChoice::Number(_) => {}
+        }
+        (Fate::Usual, None)
+    }
+
+    fn note_stack(&mut self, number: u64, memory: &Memory, recorder: &Recorder) {
+        let site = recorder.site(memory);
+        if site != SiteId::ROOT && self.seen.insert(site) {
+            let stack = recorder.account.books.borrow().profile.stack_of(site);
+            self.plan.firsts.borrow_mut().entry(stack).or_insert(number);
+        }
+    }
+
+    fn fail(&mut self, request: &Request, regs: &mut Registers, recorder: &Recorder) -> Fate {
+        if request.forwards {
+            self.within_new = Some((recorder.scene.thread.id, recorder.from.sp));
+            return Fate::RunsItself;
+        }
+        request.size.set(regs, IMPOSSIBLE_SIZE);
+        Fate::Usual
+    }
+}
+
+fn is_in_scope(memory: &Memory, recorder: &Recorder) -> bool {
+    let Recorder { account, process, scene, from, .. } = *recorder;
+    let mut is_in_scope = process.switch.as_ref().is_none_or(|switch| switch.get());
+    account.analyses.tell(Interests::BLOCKS, (&account.books.borrow(), process, scene), |analysis, context| {
+        is_in_scope &= analysis.is_in_scope(from, memory, context);
+    });
+    is_in_scope
+}

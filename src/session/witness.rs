@@ -1,0 +1,148 @@
+//! One run of `--fail-allocations=each` writes down what becomes of its processes, and the sweep judges by that.
+
+use std::rc::Rc;
+
+use emumassif_syscalls::{ExitStatus, Signal};
+use serde::{Deserialize, Serialize};
+
+use crate::heap::FailurePlan;
+use crate::naming::FrameCache;
+use crate::naming::frame::{FramePlace, ReportFrame};
+use crate::naming::holder::{Holder, call_chain};
+use crate::profile::failures::{Ending, Loss, Place};
+use crate::profile::{FrameId, Leaks};
+use crate::stacks::Frames;
+
+const EXITS: [&str; 4] = ["exit", "_exit", "_Exit", "quick_exit"];
+const CRASHES: [Signal; 4] = [Signal::SEGV, Signal::BUS, Signal::ILL, Signal::FPE];
+/// An abort below one of these is the C library's answer to a corrupt heap or stack, and not the program's choice.
+const CORRUPTION_CHECKS: [&str; 8] =
+    ["free", "cfree", "__libc_free", "realloc", "malloc_printerr", "__libc_message", "__stack_chk_fail", "__chk_fail"];
+
+/// How long a run goes on before it counts as hung, or how long it has.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Length {
+    pub instructions: u64,
+    /// It is in the guest's time, which also passes while all its threads sleep.
+    pub nanoseconds: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub length: Length,
+    /// In the clean run, the number of each call stack's first allocation, in order.
+    pub firsts: Vec<u64>,
+    pub failed: Option<Place>,
+    pub crashes: Vec<Ending>,
+    /// The processes that ended from within their work, by `exit` or by a signal that is no crash.
+    pub stops: Vec<Ending>,
+    pub hang: Option<Ending>,
+    pub lost: Vec<Loss>,
+}
+
+pub struct Witness {
+    plan: Rc<FailurePlan>,
+    /// The clean run has none.
+    bound: Option<Length>,
+    began: u64,
+    names: FrameCache,
+    evidence: Evidence,
+}
+
+fn call_with_place(call: &ReportFrame) -> String {
+    match call.place() {
+        FramePlace::Line(file, line) => format!("{} ({file}:{line})", call.name),
+        _ => call.name.to_string(),
+    }
+}
+
+impl Witness {
+    pub fn new(plan: Rc<FailurePlan>, bound: Option<Length>, now: u64) -> Self {
+        Self { plan, bound, began: now, names: FrameCache::default(), evidence: Evidence::default() }
+    }
+
+    fn calls(&self, stack: &[FrameId], frames: &Frames) -> Vec<Rc<ReportFrame>> {
+        self.names.stack(stack.to_vec(), frames).collect()
+    }
+
+    fn place(&self, stack: &[FrameId], frames: &Frames) -> Place {
+        let calls = self.calls(stack, frames);
+        Place { line: Holder::of(calls.iter().cloned()).with_line(), chain: call_chain(&calls) }
+    }
+
+    fn ending(&self, cause: String, stack: &[FrameId], frames: &Frames) -> Ending {
+        let calls = self.calls(stack, frames);
+        let line = Holder::of(calls.iter().cloned()).with_line();
+        Ending { cause, line, stack: calls.iter().map(|call| call_with_place(call)).collect() }
+    }
+
+    /// Returns whether the run has now gone on for too long, which it says only once.
+    pub fn note_progress(&mut self, instructions: u64, now: u64) -> bool {
+        let nanoseconds = now.saturating_sub(self.began);
+        self.evidence.length = Length { instructions, nanoseconds };
+        let is_over = |bound: Length| instructions > bound.instructions || nanoseconds > bound.nanoseconds;
+        self.evidence.hang.is_none() && self.bound.is_some_and(is_over)
+    }
+
+    pub fn note_hang(&mut self, cause: &str, stack: &[FrameId], frames: &Frames) {
+        if self.evidence.hang.is_none() {
+            self.evidence.hang = Some(self.ending(cause.to_owned(), stack, frames));
+        }
+    }
+
+    /// Our allocator ignores it, where a real one would abort or corrupt its heap.
+    pub fn note_bad_free(&mut self, stack: &[FrameId], frames: &Frames) {
+        self.evidence.crashes.push(self.ending("invalid or double free".to_owned(), stack, frames));
+    }
+
+    /// `stack` is that of the thread which ends its process.
+    pub fn note_ending(&mut self, status: ExitStatus, stack: &[FrameId], frames: &Frames) {
+        let is_among = |names: &[&str], frame| frames.function(frame).is_some_and(|name| names.contains(&name));
+        match status {
+            ExitStatus::Killed(info) => {
+                let signal = info.signal();
+                let is_corrupt = signal == Signal::ABRT && stack.iter().any(|&frame| is_among(&CORRUPTION_CHECKS, frame));
+                let ending = self.ending(format!("{signal:?}"), stack, frames);
+                if CRASHES.contains(&signal) || is_corrupt {
+                    self.evidence.crashes.push(ending);
+                } else {
+                    self.evidence.stops.push(ending);
+                }
+            }
+            ExitStatus::Exited(_) => {
+                let exit = stack.iter().rposition(|&frame| is_among(&EXITS, frame));
+                let callers = &stack[exit.map_or(0, |position| position + 1)..];
+                if self.cuts_work_short(callers, frames) {
+                    self.evidence.stops.push(self.ending("exit".to_owned(), callers, frames));
+                }
+            }
+        }
+    }
+
+    /// An `exit` in `main` is as good as a return, unless the allocation that failed was `main`'s own.
+    fn cuts_work_short(&self, callers: &[FrameId], frames: &Frames) -> bool {
+        let calls = self.calls(callers, frames);
+        let failed = self.plan.failed.get().map(|stack| self.names.holder(stack.clone(), frames));
+        calls.len() > 1 || failed.is_some_and(|failed| calls.iter().any(|call| call.name == failed.frame.name))
+    }
+
+    pub fn note_leaks(&mut self, stack: &[FrameId], leaks: Leaks, frames: &Frames) {
+        for (amount, indirect) in [(leaks.definite, false), (leaks.indirect, true)] {
+            if amount.blocks == 0 {
+                continue;
+            }
+            let place = self.place(stack, frames);
+            match self.evidence.lost.iter_mut().find(|loss| loss.place.line == place.line && loss.indirect == indirect) {
+                Some(loss) => loss.amount.add(amount),
+                None => self.evidence.lost.push(Loss { place, amount, indirect }),
+            }
+        }
+    }
+
+    pub fn finish(mut self, frames: &Frames) -> Evidence {
+        self.evidence.failed = self.plan.failed.get().map(|stack| self.place(stack, frames));
+        self.evidence.firsts = self.plan.firsts.borrow().values().copied().collect();
+        self.evidence.firsts.sort_unstable();
+        self.evidence
+    }
+}

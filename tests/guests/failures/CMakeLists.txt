@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.18)
+project(paths C)
+add_executable(paths paths.c)
+target_compile_options(paths PRIVATE -g -w)
+enable_testing()
+add_test(NAME leaky COMMAND paths leaky)
