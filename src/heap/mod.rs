@@ -54,7 +54,7 @@ pub use failures::{FailureChoice, FailurePlan};
 pub use gathering::{Gathering, PastAllocations};
 pub use live_blocks::{BlockId, BlockOwner, LiveBlock, LiveBlocks};
 pub use monitor::MonitorCommand;
-pub use placement::Placement;
+pub use placement::{MINIMUM_ALIGNMENT, Placement};
 pub use process::CountingSwitch;
 pub use profiler::{Profiler, ProfilerSettings};
 pub use recorder::Recorder;

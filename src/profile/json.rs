@@ -167,6 +167,9 @@ pub struct JsonCall {
 pub struct JsonStack {
     pub frames: Vec<usize>,
     pub peak_bytes: u64,
+    /// Only a profile of blocks has this, and early ones lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_blocks: Option<u64>,
     pub at_exit_bytes: u64,
     pub allocations: u64,
     pub allocated_bytes: u64,

@@ -47,6 +47,8 @@ struct SiteEntry {
     allocations: u64,
     allocated_bytes: u64,
     bytes_at_peak: AtPeak,
+    blocks: u64,
+    blocks_at_peak: AtPeak,
 }
 
 /// What one call stack has done, without its callers.
@@ -54,6 +56,7 @@ pub struct SiteFigures {
     pub allocations: u64,
     pub allocated_bytes: u64,
     pub bytes_at_peak: u64,
+    pub blocks_at_peak: u64,
     pub bytes: u64,
 }
 
@@ -75,6 +78,7 @@ impl Ledger {
         *self.bytes_mut(block.site) += block.requested;
         let entry = &mut self.sites[block.site.index()];
         entry.allocations += 1;
+        entry.blocks += 1;
         entry.allocated_bytes = entry.allocated_bytes.saturating_add(block.requested);
         self.totals.heap += block.requested;
         self.totals.extra += admin + block.usable - block.requested;
@@ -91,6 +95,8 @@ impl Ledger {
         self.totals.extra -= admin + block.usable - block.requested;
         // Pages come in ranges and go in pieces, so their count means nothing.
         self.blocks = self.blocks.saturating_sub(1);
+        let entry = &mut self.sites[block.site.index()];
+        entry.blocks = entry.blocks.saturating_sub(1);
     }
 
     #[inline]
@@ -101,7 +107,9 @@ impl Ledger {
             self.sites.resize(self.bytes.chunks.len() * CHUNK, SiteEntry::default());
         }
         let bytes = &mut Rc::make_mut(&mut self.bytes.chunks[index / CHUNK])[index % CHUNK];
-        self.sites[index].bytes_at_peak.before_change(*bytes, self.peak.totals.heap);
+        let entry = &mut self.sites[index];
+        entry.bytes_at_peak.before_change(*bytes, self.peak.totals.heap);
+        entry.blocks_at_peak.before_change(entry.blocks, self.peak.totals.heap);
         bytes
     }
 
@@ -120,6 +128,7 @@ impl Ledger {
             allocations: entry.allocations,
             allocated_bytes: entry.allocated_bytes,
             bytes_at_peak: entry.bytes_at_peak.value(bytes, self.peak.totals.heap),
+            blocks_at_peak: entry.blocks_at_peak.value(entry.blocks, self.peak.totals.heap),
             bytes,
         }
     }

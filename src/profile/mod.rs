@@ -19,6 +19,7 @@ pub mod retainers;
 mod schedule;
 pub mod tasks;
 mod tree;
+pub mod types;
 
 pub use at_peak::AtPeak;
 pub use draft::Draft;

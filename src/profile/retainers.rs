@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::json::SIZE_LIMIT;
 use super::tasks::TaskGroup;
+use super::types::{HeapType, Saving};
 
 /// These are fields of the JSON profile itself. Without `--retainers` it has none of them.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -20,6 +21,15 @@ pub struct Retention {
     /// What is wasted at `retainers_moment`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waste: Option<Waste>,
+    /// The heap by type at `retainers_moment`, largest first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub types: Option<Vec<HeapType>>,
+    /// The same at the exit, or at the instant of a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub types_at_exit: Option<Vec<HeapType>>,
+    /// The changes that would save most at `retainers_moment`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub savings: Vec<Saving>,
     /// Those at the exit, or at the instant of a snapshot. The stuck ones come first, and then the largest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub goroutines: Vec<TaskGroup>,
@@ -122,6 +132,9 @@ pub struct Waste {
     /// The rest of the large blocks that only small slices keep.
     #[serde(default)]
     pub unreferred: WastedBytes,
+    /// The capacity that containers could do without.
+    #[serde(default)]
+    pub spare: WastedBytes,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -152,12 +165,23 @@ impl Retention {
     /// Whether a stored one can be relied on, in a profile with this many stacks.
     pub(super) fn is_sound(&self, stack_count: usize) -> bool {
         let mut trees = [&self.retainers, &self.retainers_at_exit].into_iter().flatten();
-        let mut wasted =
-            self.waste.iter().flat_map(|waste| [&waste.unwritten, &waste.duplicate, &waste.unreferred]);
+        let mut wasted = self
+            .waste
+            .iter()
+            .flat_map(|waste| [&waste.unwritten, &waste.duplicate, &waste.unreferred, &waste.spare]);
+        let mut types = [&self.types, &self.types_at_exit].into_iter().flatten();
         self.retainers.is_some() == self.retainers_moment.is_some()
             && trees.all(|roots| rows_fit(roots, SIZE_LIMIT, stack_count))
             && wasted.all(|kind| stacks_fit(&kind.stacks, kind.bytes, stack_count))
+            && types.all(|types| types_fit(types, stack_count))
+            && self.savings.iter().all(|saving| stacks_fit(&saving.stacks, SIZE_LIMIT, stack_count))
     }
+}
+
+fn types_fit(types: &[HeapType], stack_count: usize) -> bool {
+    let sum: u128 = types.iter().map(|heap_type| u128::from(heap_type.bytes)).sum();
+    sum <= SIZE_LIMIT.into()
+        && types.iter().all(|heap_type| stacks_fit(&heap_type.stacks, heap_type.bytes, stack_count))
 }
 
 /// The parser's own limit on nesting bounds this recursion.

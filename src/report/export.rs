@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::by_type;
 use super::grouping::{Grouping, Groups};
 use super::model::{CallStack, Moment, MomentChoice, StoredProfile};
 use super::pprof::PprofWriter;
 use crate::naming::frame::ReportFrame;
 use crate::naming::holder::Holder;
 use crate::profile::one_line;
+use crate::profile::types::HeapType;
 
 /// A spreadsheet would run a cell that starts with one of these.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
@@ -150,6 +152,57 @@ impl RetainersExport {
         writer.sample_type("inuse_space", "bytes");
         for (path, bytes) in &self.0 {
             writer.sample(path, &[*bytes]);
+        }
+        writer.write_packed(out)
+    }
+}
+
+/// A moment's types, each under the call stacks that allocated it.
+pub struct TypesExport<'a> {
+    types: &'a [HeapType],
+    sites: &'a [CallStack],
+    groups: Groups,
+}
+
+impl<'a> TypesExport<'a> {
+    pub fn new(profile: &'a StoredProfile, choice: MomentChoice) -> Result<Self, String> {
+        Ok(Self {
+            types: by_type::types_at(profile, choice)?,
+            sites: profile.run.as_ref().map_or(&[], |run| &run.sites),
+            groups: Groups::new(&[profile], Grouping::Function)?,
+        })
+    }
+
+    /// Each stack's innermost frame is a type, and the others are the user's functions.
+    fn stacks(&self) -> BTreeMap<Vec<Rc<str>>, u64> {
+        let mut sums: BTreeMap<Vec<Rc<str>>, u64> = BTreeMap::new();
+        for heap_type in self.types {
+            for held in &heap_type.stacks {
+                let callers = self.groups.chain(&self.sites[held.stack]).into_iter().rev();
+                *sums.entry(callers.chain([heap_type.name.as_str().into()]).collect()).or_default() +=
+                    held.bytes;
+            }
+        }
+        sums
+    }
+
+    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.stacks().into_iter().try_for_each(|(names, bytes)| write_folded(out, names, bytes))
+    }
+
+    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "bytes,type,count,size,padding_bytes")?;
+        self.types.iter().try_for_each(|HeapType { name, bytes, count, size, padding_bytes, .. }| {
+            writeln!(out, "{bytes},{},{count},{size},{padding_bytes}", csv_cell(name))
+        })
+    }
+
+    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut writer = PprofWriter::new(&|frame| frame.name.clone());
+        writer.sample_type("inuse_space", "bytes");
+        for (names, bytes) in self.stacks() {
+            let frames = names.iter().rev().map(|name| Rc::new(ReportFrame::stand_in(name, name, false)));
+            writer.sample(&Vec::from_iter(frames), &[bytes]);
         }
         writer.write_packed(out)
     }

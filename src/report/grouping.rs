@@ -28,6 +28,8 @@ pub enum Grouping {
     Thread,
     /// The process; profile with --whole-tree=yes
     Process,
+    /// The type of the values in a block; profile with --retainers=yes
+    Type,
 }
 
 impl Grouping {
@@ -39,7 +41,13 @@ impl Grouping {
             Self::Package => "package",
             Self::Thread => "thread",
             Self::Process => "process",
+            Self::Type => "type",
         }
+    }
+
+    /// The grouping for the figures that only stacks have, such as allocations. `by_type` has the rest.
+    pub fn of_stacks(self) -> Self {
+        if self == Self::Type { Self::Function } else { self }
     }
 
     pub fn plural(self) -> String {
@@ -70,6 +78,7 @@ impl Grouping {
             Self::Process if !has(FrameKind::Process) => {
                 Some("is of one process; profile with --whole-tree=yes")
             }
+            Self::Type => Some("has no types for a test's figures; use another --by"),
             _ => None,
         }
     }
@@ -173,7 +182,7 @@ impl Groups {
     /// The frame whose group is charged, and its position in the stack.
     pub(super) fn charged(&self, stack: &[Rc<ReportFrame>]) -> (Rc<ReportFrame>, usize) {
         let position = match self.grouping {
-            Grouping::Function | Grouping::File => {
+            Grouping::Function | Grouping::File | Grouping::Type => {
                 let holder = Holder::of(stack.iter().cloned());
                 return (holder.frame, holder.position);
             }
@@ -206,7 +215,7 @@ impl Groups {
     }
 }
 
-fn largest_first(sums: impl IntoIterator<Item = (Rc<str>, u64)>) -> Vec<(Rc<str>, u64)> {
+pub(super) fn largest_first(sums: impl IntoIterator<Item = (Rc<str>, u64)>) -> Vec<(Rc<str>, u64)> {
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(group, sum)| (Reverse(*sum), group.clone()));
     sums

@@ -4,6 +4,7 @@
 //! `input` turns a file of either format into the one model of `model`. Every report works on that
 //! model, and makes text only as its last step. No analysis is named here: the caller passes their views in.
 
+pub mod by_type;
 pub mod check;
 pub mod diff;
 pub mod export;

@@ -12,6 +12,7 @@ use crate::naming::frame::ReportFrame;
 use crate::profile::json::{JsonProfile, JsonStack};
 use crate::profile::json_scopes::JsonScope;
 use crate::profile::retainers::Retainer;
+use crate::profile::types::HeapType;
 use crate::profile::{Leaks, Totals};
 
 /// The innermost frame comes first, and each inlined call is a frame of its own.
@@ -233,6 +234,15 @@ impl RunRecord {
         match choice {
             MomentChoice::Peak => self.json.retention.retainers.as_deref(),
             MomentChoice::End => self.json.retention.retainers_at_exit.as_deref(),
+            MomentChoice::Snapshot(_) => None,
+        }
+    }
+
+    /// The heap by type at a moment, if the run has that.
+    pub fn types(&self, choice: MomentChoice) -> Option<&[HeapType]> {
+        match choice {
+            MomentChoice::Peak => self.json.retention.types.as_deref(),
+            MomentChoice::End => self.json.retention.types_at_exit.as_deref(),
             MomentChoice::Snapshot(_) => None,
         }
     }

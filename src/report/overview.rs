@@ -4,7 +4,7 @@ use super::graph::graph;
 use super::grouping::{Grouping, Groups};
 use super::model::{CallStack, Moment, MomentChoice, RunRecord, StoredProfile, end_phrase};
 use super::section::{MINOR_ROWS, RowLimit, Section, SectionView, grouped_rows, rows_of_sums};
-use super::{AnalysisView, with_commas};
+use super::{AnalysisView, by_type, with_commas};
 use crate::profile::one_line;
 
 const GRAPH_WIDTH: usize = 72;
@@ -32,8 +32,13 @@ pub fn overview(
 ) -> Result<String, String> {
     let choice = profile.known_moment(layout.moment);
     let moment = profile.moment_or_totals(choice)?;
+    let is_by_type = layout.grouping == Some(Grouping::Type);
+    if is_by_type {
+        by_type::types_at(profile, choice)?;
+    }
     let tables = Tables {
-        groups: layout.grouping.map(|grouping| Groups::new(&[profile], grouping)).transpose()?,
+        is_by_type,
+        groups: layout.grouping.map(|grouping| Groups::new(&[profile], grouping.of_stacks())).transpose()?,
         main_limit: layout.top.map_or(RowLimit::Notable(MAIN_ROWS), RowLimit::Top),
         minor_limit: layout.top.map_or(RowLimit::Notable(MINOR_ROWS), RowLimit::Top),
     };
@@ -128,6 +133,7 @@ fn allocation_sections(run: &RunRecord, tables: &Tables) -> Vec<Section> {
 
 /// Makes the rows that say who has how much.
 struct Tables {
+    is_by_type: bool,
     groups: Option<Groups>,
     main_limit: RowLimit,
     minor_limit: RowLimit,
@@ -135,6 +141,11 @@ struct Tables {
 
 impl Tables {
     fn chosen(&self, profile: &StoredProfile, choice: MomentChoice, limit: RowLimit) -> Vec<String> {
+        if self.is_by_type
+            && let (Ok(types), Ok(moment)) = (by_type::types_at(profile, choice), profile.moment(choice))
+        {
+            return by_type::rows(types, moment.totals.heap, limit);
+        }
         match &self.groups {
             Some(groups) => rows_of_sums(groups.sums_at(profile, choice), limit, " B"),
             None => profile.moment(choice).map(|moment| self.held_at(moment, limit)).unwrap_or_default(),

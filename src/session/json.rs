@@ -83,6 +83,7 @@ fn add_stacks(draft: &mut Draft, books: &Books) {
     for (site, frames, figures) in books.profile.stacks() {
         let stack = json::JsonStack {
             peak_bytes: figures.bytes_at_peak,
+            peak_blocks: (draft.json.mode.measure == Measure::Blocks).then_some(figures.blocks_at_peak),
             at_exit_bytes: figures.bytes,
             allocations: figures.allocations,
             allocated_bytes: figures.allocated_bytes,

@@ -11,7 +11,7 @@ use crate::heap::graph::WORD_BYTES;
 use crate::symbols::{Record, TypeId, TypeKind, Types};
 
 /// A container's fields lie within this many structs of it.
-const DEEPEST_FIELD: u32 = 6;
+pub const DEEPEST_FIELD: u32 = 6;
 /// libstdc++'s `deque` has chunks of this many bytes, or of one element.
 const CHUNK_BYTES: u64 = 512;
 /// libc++'s has chunks of this many bytes, or of the number of elements below.
@@ -69,6 +69,14 @@ pub enum Container {
         element: TypeId,
         links: u64,
         buckets: Option<u64>,
+        length: Option<u64>,
+    },
+    /// C++'s string. libc++'s is short, and has no pointer, unless its first bit is set.
+    Text {
+        element: TypeId,
+        data: u64,
+        length: u64,
+        has_long_bit: bool,
     },
     /// Rust's `HashMap` and `HashSet`.
     Table {
@@ -92,7 +100,7 @@ impl Containers {
 }
 
 /// The offset and the type of a field, which may lie in a base or in another field.
-fn find_field(record: &Record, name: &str, types: &mut Types, depth: u32) -> Option<(u64, TypeId)> {
+pub fn find_field(record: &Record, name: &str, types: &mut Types, depth: u32) -> Option<(u64, TypeId)> {
     if let Some(own) = record.members.iter().find(|member| member.name.as_deref() == Some(name)) {
         return Some((own.offset, own.type_id));
     }
@@ -127,11 +135,13 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
     let mut field = |name| find_field(record, name, types, DEEPEST_FIELD).map(|(offset, _)| offset);
     if let Some(&(_, index, links)) = LINKED.iter().find(|(template, ..)| is(template)) {
         let buckets = field("_M_buckets").or_else(|| field("__bucket_list_"));
+        let length = field("_M_element_count").or_else(|| field("__size_")).or_else(|| field("__p2_"));
         let element = element_of_node(record, index, types)?;
         return Some(Container::Linked {
             element,
             links: links.next_multiple_of(types.alignment(element)),
             buckets,
+            length,
         });
     }
     let element = argument(0)?;
@@ -140,6 +150,14 @@ fn recognise(record: &Record, types: &mut Types) -> Option<Container> {
         Container::Vector { element, size: size?, begin: field("_M_start")?, end: field("_M_finish")? }
     } else if is("std::vector") {
         Container::Vector { element, size: size?, begin: field("__begin_")?, end: field("__end_")? }
+    } else if is("std::basic_string") {
+        match field("_M_string_length") {
+            Some(length) => Container::Text { element, data: field("_M_p")?, length, has_long_bit: false },
+            None => {
+                let data = field("__l")? + 2 * WORD_BYTES;
+                Container::Text { element, data, length: WORD_BYTES, has_long_bit: true }
+            }
+        }
     } else if is("std::_Deque_base") {
         let slots = field("_M_map")?;
         Container::Deque {
@@ -206,8 +224,15 @@ impl Container {
                 let live = Span { first, count: read(length) };
                 holding(View::Chunks { element, per_chunk, live }, element, live.count)
             }
-            Self::Linked { element, links, buckets } if Some(offset) == buckets => {
-                Slot::holding(View::Buckets { element, links }, None)
+            Self::Linked { element, links, buckets, length } if Some(offset) == buckets => {
+                Slot::holding(View::Buckets { element, links, entries: length.map(read) }, None)
+            }
+            Self::Text { element, data, length, has_long_bit }
+                if offset == data && (!has_long_bit || read(0) & 1 == 1) =>
+            {
+                // A zero ends the text.
+                let count = read(length).saturating_add(1);
+                holding(View::Array { element, live: Span { first: 0, count } }, element, count)
             }
             Self::Linked { element, links, .. } => View::link(element, links),
             Self::Table { element, control, length } if offset == control => {

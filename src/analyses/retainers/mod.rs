@@ -11,6 +11,7 @@ mod evidence;
 mod given_back;
 mod globals;
 mod goroutines;
+mod inventory;
 mod lost;
 mod orphans;
 mod owners;
@@ -21,6 +22,7 @@ mod receivers;
 mod results;
 mod rows;
 mod samples;
+mod savings;
 mod search;
 mod slices;
 mod slots;
@@ -50,8 +52,10 @@ use crate::report::{AnalysisView, Unrecorded};
 
 pub const VIEW: AnalysisView = AnalysisView {
     sections: summary::sections,
-    tabs: |run, baseline| vec![page::tab(run, baseline), waste_page::tab(run)],
-    measures: |run| waste_page::measures(run).collect(),
+    tabs: |run, baseline| {
+        vec![page::tab(run, baseline), inventory::page::tab(run, baseline), waste_page::tab(run)]
+    },
+    measures: |run| waste_page::measures(run).chain(inventory::page::measures(run)).collect(),
     unrecorded: |json| {
         let is_lacking = json.mode.measure == Measure::Blocks && json.retention.retainers_at_exit.is_none();
         is_lacking.then_some(Unrecorded { question: "Why is it still held?", option: "--retainers=yes" })
@@ -149,6 +153,7 @@ impl Analysis for Retainers {
         let findings = search.run();
         self.present.add_roots(findings.roots, context);
         self.present.add_plan(findings.planned, context.scene.now.instructions, context);
+        self.present.add_types(findings.inventory.types(&search));
         self.present
             .add_tasks(graph.runtimes.iter().flat_map(|objects| objects.tasks(graph)).collect(), context);
 
@@ -158,16 +163,22 @@ impl Analysis for Retainers {
         if self.is_present_the_peak {
             let unwritten =
                 self.peak.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
-            self.present.add_waste(waste::find(&search, findings.unreferred, &unwritten));
+            self.present.add_waste(waste::find(
+                &search,
+                findings.unreferred,
+                &findings.inventory,
+                &unwritten,
+            ));
         }
     }
 
     fn store(&self, draft: &mut Draft, account: &AccountState) {
         let present_as_peak = self.is_present_the_peak.then_some((&self.present, account.now.instructions));
         if let Some((results, instructions)) = self.peak.results().or(present_as_peak) {
-            draft.json.retention = results.as_peak(instructions, draft);
+            draft.json.retention = results.as_peak(instructions, draft, &account.books.profile);
         }
         draft.json.retention.retainers_at_exit = Some(self.present.roots(draft));
+        draft.json.retention.types_at_exit = Some(self.present.types(draft));
         draft.json.retention.goroutines = self.present.tasks();
     }
 }

@@ -8,6 +8,7 @@ use emumassif_syscalls::{Addr, FreezeCost, Interruption, Memory, PAGE_SIZE, Regi
 use rustc_hash::FxHashMap;
 
 use super::given_back::GivenBack;
+use super::inventory::untyped;
 use super::orphans::Orphans;
 use super::results::Results;
 use super::search::{Growth, Search, SiteNames, unscanned};
@@ -378,7 +379,9 @@ impl PeakWatch {
         };
         blocks.extend(heap.list_blocks().into_iter().filter(|live| live.id < moment.first_newer));
         blocks.retain(|live| self.orphans.claim(live.id, self.number, context));
-        moment.results.add_roots(unscanned(&blocks, &SiteNames::new(context)), context);
+        let sites = SiteNames::new(context);
+        moment.results.add_roots(unscanned(&blocks, &sites), context);
+        moment.results.add_types(untyped(blocks.iter().map(|live| (live, false)), &sites));
     }
 
     /// Scans the process as it was at the latest moment, if it was there.
@@ -437,6 +440,12 @@ impl PeakWatch {
         let findings = search.run();
         moment.results.add_roots(findings.roots, context);
         moment.results.add_plan(findings.planned, moment.instructions, context);
-        moment.results.add_waste(waste::find(&search, findings.unreferred, left_unwritten));
+        moment.results.add_types(findings.inventory.types(&search));
+        moment.results.add_waste(waste::find(
+            &search,
+            findings.unreferred,
+            &findings.inventory,
+            left_unwritten,
+        ));
     }
 }

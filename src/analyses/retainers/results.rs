@@ -6,15 +6,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::analyses::pointers::plan::{Plan, PlannedRow};
+use super::rows::MOST_STACKS;
+use super::{inventory, savings};
 use crate::heap::events::Context;
 use crate::profile::retainers::{GraphMoment, Retainer, Retention, StackBytes, Waste, WastedBytes};
 use crate::profile::tasks::TaskGroup;
-use crate::profile::{Draft, SiteId};
+use crate::profile::types::{HeapType, Saving};
+use crate::profile::{Draft, LiveProfile, SiteId};
 
 #[derive(Clone, Default)]
 pub struct Results {
     roots: Vec<Retainer>,
     waste: Waste,
+    types: Vec<HeapType>,
+    savings: Vec<Saving>,
     tasks: Vec<TaskGroup>,
     pub plan: Plan,
 }
@@ -47,7 +52,13 @@ impl Results {
         }
     }
 
-    pub fn add_waste(&mut self, waste: Waste) {
+    pub fn add_types(&mut self, types: Vec<HeapType>) {
+        self.types.extend(types);
+    }
+
+    pub fn add_waste(&mut self, (waste, savings): (Waste, Vec<Saving>)) {
+        self.savings.extend(savings);
+        self.waste.spare.stacks.extend(waste.spare.stacks);
         self.waste.unwritten.stacks.extend(waste.unwritten.stacks);
         self.waste.duplicate.stacks.extend(waste.duplicate.stacks);
         self.waste.unreferred.stacks.extend(waste.unreferred.stacks);
@@ -78,8 +89,26 @@ impl Results {
         roots
     }
 
+    pub fn types(&self, draft: &Draft) -> Vec<HeapType> {
+        let mut types = inventory::merged(&self.types);
+        for heap_type in &mut types {
+            heap_type.stacks = summed_stacks(&heap_type.stacks, draft);
+        }
+        types
+    }
+
+    fn savings(&self, draft: &Draft, profile: &LiveProfile) -> Vec<Saving> {
+        let mut savings = savings::merged(&self.savings);
+        savings::other_peaks::limit(&mut savings, profile);
+        for saving in &mut savings {
+            saving.stacks = summed_stacks(&saving.stacks, draft);
+            saving.stacks.truncate(MOST_STACKS);
+        }
+        savings
+    }
+
     /// The peak's part of a profile, given that this is the peak's instant.
-    pub fn as_peak(&self, instructions: u64, draft: &Draft) -> Retention {
+    pub fn as_peak(&self, instructions: u64, draft: &Draft, profile: &LiveProfile) -> Retention {
         let bytes = self.roots.iter().map(|root| root.bytes).sum();
         let blocks = self.roots.iter().map(|root| root.blocks).sum();
         Retention {
@@ -89,7 +118,10 @@ impl Results {
                 unwritten: summed(&self.waste.unwritten, draft),
                 duplicate: summed(&self.waste.duplicate, draft),
                 unreferred: summed(&self.waste.unreferred, draft),
+                spare: summed(&self.waste.spare, draft),
             }),
+            types: Some(self.types(draft)),
+            savings: self.savings(draft, profile),
             ..Retention::default()
         }
     }
@@ -103,12 +135,17 @@ fn numbered(stacks: impl Iterator<Item = StackBytes>, draft: &Draft) -> Vec<Stac
 }
 
 /// Processes that run one program have their stacks in common.
-fn summed(wasted: &WastedBytes, draft: &Draft) -> WastedBytes {
+fn summed_stacks(stacks: &[StackBytes], draft: &Draft) -> Vec<StackBytes> {
     let mut by_site: BTreeMap<usize, u64> = BTreeMap::new();
-    for held in &wasted.stacks {
+    for held in stacks {
         *by_site.entry(held.stack).or_default() += held.bytes;
     }
     let mut stacks = numbered(by_site.into_iter().map(|(stack, bytes)| StackBytes { stack, bytes }), draft);
     stacks.sort_by_key(|held| Reverse(held.bytes));
+    stacks
+}
+
+fn summed(wasted: &WastedBytes, draft: &Draft) -> WastedBytes {
+    let stacks = summed_stacks(&wasted.stacks, draft);
     WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
 }

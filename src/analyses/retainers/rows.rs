@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::inventory::Place;
 use super::search::largest_stacks;
 use super::slots::{Count, EMPLACER};
 use crate::heap::LiveBlock;
@@ -23,7 +24,7 @@ const SMALL_PARTS: u64 = 2000;
 const LEAST_ROOTS: usize = 20;
 /// Weighed values are much of a row if they lead to one part in this many of it.
 const TELLING_PARTS: u64 = 4;
-const MOST_STACKS: usize = 16;
+pub const MOST_STACKS: usize = 16;
 const FOLDED_ROOTS: &str = "(smaller roots)";
 const FOLDED_PARTS: &str = "(smaller parts)";
 /// These wrap the value that the user thinks of, which is their last field. So does a tuple of Rust's.
@@ -55,7 +56,7 @@ impl RowId {
     /// The parent of the roots.
     pub const TOP: Self = Self(NonZeroU32::MIN);
 
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0.get() as usize - 1
     }
 }
@@ -223,6 +224,20 @@ impl Rows {
         let mut names = Vec::from_iter(self.upwards(row).map(|row| self.name_of(row).to_string()));
         names.reverse();
         names
+    }
+
+    /// They are in the order of the rows' indices.
+    pub fn places(&self) -> Vec<Place> {
+        let place = |row: &Row| {
+            let parent = &self.rows[row.parent.index()];
+            Place {
+                name: row.name.clone(),
+                type_name: row.type_name.clone(),
+                within: parent.first_struct.clone().or_else(|| parent.type_name.clone()),
+                parent: (row.parent != RowId::TOP).then(|| row.parent.index()),
+            }
+        };
+        self.rows.iter().map(place).collect()
     }
 
     pub fn note_rival(&mut self, row: RowId, rival: RowId, bytes: u64) {

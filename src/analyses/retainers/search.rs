@@ -12,6 +12,7 @@ use emumassif_syscalls::Addr;
 use rustc_hash::FxHashMap;
 
 use super::globals::Globals;
+use super::inventory::Inventory;
 use super::owners::{Owners, Source};
 use super::rows::{OwnedBlock, RowId, Rows};
 use super::slots::Claim;
@@ -58,6 +59,16 @@ impl<'a> SiteNames<'a> {
         let [first, second] = [self.profile.stack_of(site), stack.to_vec()]
             .map(|stack| self.cache.holder(stack, &self.frames.borrow()).frame);
         first.name == second.name && first.place().to_string() == second.place().to_string()
+    }
+
+    /// Whether a site's stack has none of the user's code.
+    pub fn is_librarys(&self, site: SiteId) -> bool {
+        self.cache.holder(self.profile.stack_of(site), &self.frames.borrow()).frame.is_library
+    }
+
+    /// What the profile counts for each block's header.
+    pub fn admin_bytes(&self) -> u64 {
+        self.profile.settings().admin_bytes
     }
 
     /// The name of a row for blocks of which we know nothing else.
@@ -107,6 +118,7 @@ pub struct Findings {
     pub unreferred: FxHashMap<SiteId, u64>,
     /// The blocks that `--track-pointers` should follow.
     pub planned: Plan,
+    pub inventory: Inventory,
 }
 
 pub struct Search<'a> {

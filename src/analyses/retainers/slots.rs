@@ -17,7 +17,7 @@ const BORROWING_TEMPLATES: [&str; 2] = ["core::cell::Ref", "core::cell::RefMut"]
 /// These count the references to their blocks, so a cycle of them is never freed.
 const COUNTERS: [&str; 4] = ["std::__shared_ptr", "std::shared_ptr", "alloc::rc::Rc", "alloc::sync::Arc"];
 /// libstdc++ keeps a value of their one argument in their bytes.
-const STORAGES: [&str; 2] = ["__gnu_cxx::__aligned_buffer", "__gnu_cxx::__aligned_membuf"];
+pub const STORAGES: [&str; 2] = ["__gnu_cxx::__aligned_buffer", "__gnu_cxx::__aligned_membuf"];
 pub const EMPLACER: &str = "std::__shared_ptr_emplace";
 
 /// How strongly a word suggests that it is what keeps its block. Up to `Untyped`, it is only a guess.

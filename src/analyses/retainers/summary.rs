@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::goroutines;
 use super::rows::MOST_RIVALS;
+use super::{goroutines, savings};
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
 use crate::profile::retainers::{Retainer, Rival, StackBytes, WastedBytes};
@@ -231,6 +231,7 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
         sections.push(tree_section(heading, roots, view.rows, view));
         if let Some(waste) = &retention.waste {
             let kinds = [
+                (&waste.spare, "in containers' spare capacity"),
                 (&waste.unwritten, "in pages never written"),
                 (&waste.duplicate, "in exact copies of other blocks"),
                 (&waste.unreferred, "outside the small slices that keep their blocks"),
@@ -239,6 +240,7 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
                 sections.extend(waste_section(wasted, what, moment.bytes, view));
             }
         }
+        sections.extend(savings::wording::section(json, view));
     }
     if let Some(roots) = retention.retainers_at_exit.as_ref().filter(|roots| !roots.is_empty()) {
         let bytes = with_commas(roots.iter().map(|root| root.bytes).sum());

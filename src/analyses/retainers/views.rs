@@ -6,7 +6,7 @@ use crate::heap::graph::objects::Entry;
 use crate::symbols::{TypeId, TypeKind};
 
 /// This bit is set in the control byte of a hash table's bucket that is empty or deleted.
-const VACANT: u64 = 0x80;
+pub const VACANT: u64 = 0x80;
 
 /// The elements that are in use.
 #[derive(Clone, Copy)]
@@ -41,6 +41,8 @@ pub enum View {
     Buckets {
         element: TypeId,
         links: u64,
+        /// How many nodes the table has.
+        entries: Option<u64>,
     },
     /// Pointers to arrays, whose elements are numbered through.
     Chunks {
@@ -148,7 +150,7 @@ impl View {
                 Some(_) => Slot::DOUBTFUL,
                 None => Self::link(element, links),
             },
-            Self::Buckets { element, links } => Self::link(element, links),
+            Self::Buckets { element, links, .. } => Self::link(element, links),
             Self::Chunks { element, per_chunk, live } => {
                 in_chunks(element, per_chunk, live, offset / WORD_BYTES)
             }

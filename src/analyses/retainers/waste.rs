@@ -1,39 +1,63 @@
 //! Finds the bytes that blocks hold to no purpose: those never written, those that copy another block, and those
-//! that no slice refers to.
+//! that no slice refers to. `savings` then says what to change.
 
 use std::hash::Hasher;
 
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::inventory::Inventory;
+use super::savings;
 use super::search::{Search, largest_stacks};
 use crate::heap::LiveBlock;
 use crate::heap::graph::peek;
 use crate::profile::SiteId;
 use crate::profile::retainers::{Waste, WastedBytes};
+use crate::profile::types::Saving;
 
 /// Blocks are read in pieces of this size.
 const PIECE_BYTES: usize = PAGE_SIZE as usize;
 
 type Piece = [u8; PIECE_BYTES];
 
+/// A block's bytes in pages that had not been written.
+#[derive(Clone, Copy, Default)]
+pub struct Unwritten {
+    pub then: u64,
+    /// These were never written later either.
+    pub for_good: u64,
+}
+
+/// The blocks that hold the waste, by their indices.
+#[derive(Default)]
+pub struct Marks {
+    pub unwritten: FxHashMap<usize, Unwritten>,
+    /// Each pair is the first of a set of equal blocks, and another.
+    pub copies: Vec<(u32, u32)>,
+}
+
 /// A block that the program goes on to fill is no waste, so `left_unwritten` has the last word where it has one.
 pub fn find(
     search: &Search,
     unreferred: FxHashMap<SiteId, u64>,
+    inventory: &Inventory,
     left_unwritten: &FxHashMap<Addr, u64>,
-) -> Waste {
+) -> (Waste, Vec<Saving>) {
     let graph = search.graph;
     let memory = graph.memory;
     let mut unwritten: FxHashMap<SiteId, u64> = FxHashMap::default();
+    let mut marks = Marks::default();
     let mut buffers = [[0; PIECE_BYTES]; 2];
     let mut hashed: Vec<(u32, u32)> = Vec::with_capacity(graph.blocks.count());
     for (index, live) in search.counted_blocks() {
         if graph.interruption.is_due() {
             break;
         }
-        let bytes =
-            untouched_bytes(live, memory).min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
+        let then = untouched_bytes(live, memory);
+        let bytes = then.min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
+        if then > 0 {
+            marks.unwritten.insert(index, Unwritten { then, for_good: bytes });
+        }
         if bytes > 0 {
             *unwritten.entry(live.block.site).or_default() += bytes;
         }
@@ -42,15 +66,20 @@ pub fn find(
     hashed.sort_unstable();
 
     let mut duplicate: FxHashMap<SiteId, u64> = FxHashMap::default();
-    let mut originals: Vec<&LiveBlock> = Vec::new();
+    let mut originals: Vec<u32> = Vec::new();
     for alike in hashed.chunk_by(|first, second| first.0 == second.0).filter(|alike| alike.len() > 1) {
         originals.clear();
-        for live in alike.iter().map(|&(_, index)| graph.blocks.get(index as usize)) {
-            if originals.iter().any(|original| are_equal(original, live, memory, &mut buffers)) {
+        for &(_, index) in alike {
+            let live = graph.blocks.get(index as usize);
+            let is_equal = |&&original: &&u32| {
+                are_equal(graph.blocks.get(original as usize), live, memory, &mut buffers)
+            };
+            if let Some(&original) = originals.iter().find(is_equal) {
+                marks.copies.push((original, index));
                 *duplicate.entry(live.block.site).or_default() +=
                     live.block.requested - untouched_bytes(live, memory);
             } else {
-                originals.push(live);
+                originals.push(index);
             }
         }
     }
@@ -58,7 +87,14 @@ pub fn find(
         let stacks = largest_stacks(by_site);
         WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
     };
-    Waste { unwritten: wasted(unwritten), duplicate: wasted(duplicate), unreferred: wasted(unreferred) }
+    let found = savings::find(search, inventory, &marks);
+    let waste = Waste {
+        unwritten: wasted(unwritten),
+        duplicate: wasted(duplicate),
+        unreferred: wasted(unreferred),
+        spare: wasted(found.spare),
+    };
+    (waste, found.savings)
 }
 
 pub fn untouched_bytes(live: &LiveBlock, memory: &Memory) -> u64 {

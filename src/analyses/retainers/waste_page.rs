@@ -1,5 +1,6 @@
 //! The page's tab for the waste that `--retainers` finds.
 
+use super::savings;
 use crate::profile::retainers::WastedBytes;
 use crate::report::html::data::{SiteMeasure, Unit};
 use crate::report::html::tabs::{Column, Link, Part, Tab, holder_rows};
@@ -18,6 +19,12 @@ struct WasteKind<'a> {
 fn kinds(run: &RunRecord) -> Vec<WasteKind<'_>> {
     let Some(waste) = &run.json.retention.waste else { return Vec::new() };
     vec![
+        WasteKind {
+            id: "spare",
+            title: "Spare capacity",
+            explanation: "Vectors, strings and hash tables could hold their elements without these bytes.",
+            wasted: &waste.spare,
+        },
         WasteKind {
             id: "unwritten",
             title: "Bytes never written",
@@ -56,7 +63,7 @@ fn parts(run: &RunRecord) -> Vec<Part> {
         link: (wasted.bytes > 0).then(|| Link::to_measure(id)),
         ..Part::default()
     };
-    kinds(run).into_iter().map(part).collect()
+    savings::wording::part(run).into_iter().chain(kinds(run).into_iter().map(part)).collect()
 }
 
 pub fn measures(run: &RunRecord) -> impl Iterator<Item = SiteMeasure> {

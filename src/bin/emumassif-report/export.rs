@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use emumassif::internal::export::{Export, RetainersExport};
+use emumassif::internal::export::{Export, RetainersExport, TypesExport};
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::MomentChoice;
 use emumassif::internal::write_file;
@@ -48,6 +48,14 @@ pub fn run(given: &ExportArguments) -> Result<(), String> {
     let profile = read(&given.file)?;
     if given.retainers {
         let export = RetainersExport::new(&profile, given.at)?;
+        return deliver(given, |out| match given.format {
+            ExportFormat::Folded => export.folded(out),
+            ExportFormat::Pprof => export.pprof(out),
+            ExportFormat::Csv => export.csv(out),
+        });
+    }
+    if given.by == Some(Grouping::Type) {
+        let export = TypesExport::new(&profile, given.at)?;
         return deliver(given, |out| match given.format {
             ExportFormat::Folded => export.folded(out),
             ExportFormat::Pprof => export.pprof(out),

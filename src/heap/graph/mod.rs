@@ -5,6 +5,7 @@ mod interior;
 pub mod objects;
 mod roots;
 mod stacks;
+pub mod values;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
 
+use super::values::{Run, Storage};
 use super::{Graph, Roots};
 use crate::heap::live_blocks::LiveBlocks;
 use crate::profile::tasks::TaskGroup;
@@ -36,6 +37,28 @@ pub trait Objects {
 
     /// What a row should count for a block, if anything.
     fn item(&self, graph: &Graph, block: usize, entry: Entry) -> Option<Item>;
+
+    /// What a block holds, if that is known. Its live values are added to `runs`. `holder` is the block that led to it.
+    fn storage(
+        &self,
+        _: &Graph,
+        _block: usize,
+        _: Entry,
+        _holder: Option<usize>,
+        _runs: &mut Vec<Run>,
+    ) -> Option<Storage> {
+        None
+    }
+
+    /// The size of the block that so many bytes would get, if the runtime's blocks count as their size classes.
+    fn slot_for(&self, _bytes: u64) -> Option<u64> {
+        None
+    }
+
+    /// How many bytes of such a block come before its values.
+    fn header_bytes(&self, _block: usize) -> u64 {
+        0
+    }
 
     /// Whether nothing is known of what an entry leads to, so that its row is best named by its allocator.
     fn is_unexplained(&self, _: Entry) -> bool {

@@ -29,12 +29,15 @@ use super::figures::{Figure, Unit};
 use super::grouping::{Grouping, Groups};
 use super::model::{MomentChoice, StoredProfile};
 use super::moved_lines::MovedLines;
-use super::{markdown, with_commas};
+use super::{by_type, markdown, with_commas};
 
 pub(super) const BARE_NAMES: &str = "a massif.out or an early JSON profile gives inlined functions no paths, so \
                                      those of one name count as one; compare two new JSON profiles";
 const MIXED_KINDS: &str =
     "a massif.out has an inexact peak and collapses small nodes, so some changes may not be real";
+
+const NEAR_THE_PEAK: &str =
+    "the types are those of a moment within 5% of the peak, so their changes do not add up to its";
 
 const BLIND: &str =
     "a profile cannot have seen its program's heap, so changes may be missing; `check` says why";
@@ -95,9 +98,13 @@ impl Diff {
         let request = DiffRequest { from: known(request.from), to: known(request.to), ..request };
         let old_moment = old.moment(request.from)?;
         let new_moment = new.moment(request.to)?;
-        let groups = Groups::new(&[old, new], request.grouping)?;
+        let groups = Groups::new(&[old, new], request.grouping.of_stacks())?;
         let lines = MovedLines::between(old, new, &groups.titles);
-        let changes = match (groups.process_sums(old, request.from), groups.process_sums(new, request.to)) {
+        let stored_sums = |profile, choice| match request.grouping {
+            Grouping::Type => by_type::types_at(profile, choice).map(|types| Some(by_type::sums(types))),
+            _ => Ok(groups.process_sums(profile, choice)),
+        };
+        let changes = match (stored_sums(old, request.from)?, stored_sums(new, request.to)?) {
             (Some(old_sums), Some(new_sums)) => Changes::between_sums(old_sums, new_sums, request.grouping),
             _ => Changes::across(Some(old_moment), new_moment, &groups, Some(&lines), Rows::ByGroup),
         };
@@ -112,6 +119,11 @@ impl Diff {
             warnings.push(BARE_NAMES);
         }
         let heap = Bytes { old: old_moment.totals.heap, new: new_moment.totals.heap };
+        if request.grouping == Grouping::Type
+            && changes.list.iter().map(|row| row.bytes.change()).sum::<i128>() != heap.change()
+        {
+            warnings.push(NEAR_THE_PEAK);
+        }
         let are_equal_peaks =
             request.from == MomentChoice::Peak && request.to == MomentChoice::Peak && heap.change() == 0;
         let mut ends = if are_equal_peaks { differing_ends(old, new, &groups) } else { None };

@@ -53,7 +53,7 @@ pub(super) fn path_of(entry: &DebugEntry) -> Option<String> {
     Some(names.join("::"))
 }
 
-fn is_rust(entry: &DebugEntry) -> bool {
+pub(super) fn is_rust(entry: &DebugEntry) -> bool {
     entry.unit.language() == Some(gimli::DW_LANG_Rust)
 }
 

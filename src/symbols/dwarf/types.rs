@@ -1,5 +1,6 @@
 //! The layouts of a program's types, read from DWARF as they are needed. `--retainers` follows pointers by them.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::PAGE_SIZE;
@@ -52,6 +53,11 @@ pub struct Record {
     /// Its fields are a library's business, and mean nothing to the user.
     pub is_library: bool,
     pub is_union: bool,
+    pub is_rust: bool,
+    /// Such a base has no fixed offset, and is not among the members.
+    pub has_virtual_base: bool,
+    /// Each has the offset of its first byte, and its bits from there.
+    pub bit_fields: Vec<(Member, Range<u64>)>,
     /// The bases and the fields are sorted by offset.
     pub members: Vec<Member>,
     /// The field that says which variant of an enum this is.
@@ -146,6 +152,13 @@ impl Types {
     pub fn name(&mut self, id: TypeId) -> Rc<str> {
         let known = &mut self.known[id.0 as usize];
         known.name.get_or_insert_with(|| type_names::as_written(&known.entry).into()).clone()
+    }
+
+    /// The name behind a type's typedefs, if there is one.
+    pub fn plain_name(&mut self, id: TypeId) -> Rc<str> {
+        let entry = underlying(self.known[id.0 as usize].entry.clone());
+        let named = entry.filter(|entry| entry.name().is_some()).map(|entry| self.intern(entry));
+        self.name(named.unwrap_or(id))
     }
 
     pub fn get(&mut self, id: TypeId) -> Rc<Type> {
@@ -251,10 +264,13 @@ impl Types {
         let template = template_of(&path);
         let mut record =
             Record { is_library: is_library_type(entry), path, template, is_union, ..Record::default() };
+        record.is_rust = type_names::is_rust(entry);
         for child in entry.children() {
             match child.tag() {
                 gimli::DW_TAG_member | gimli::DW_TAG_inheritance => {
                     record.members.extend(self.member(&child, is_union));
+                    record.bit_fields.extend(self.bit_field(&child));
+                    record.has_virtual_base |= child.value(gimli::DW_AT_virtuality).is_some();
                 }
                 gimli::DW_TAG_template_type_parameter => record.arguments.extend(self.type_in(&child)),
                 gimli::DW_TAG_variant_part => self.add_variants(&child, &mut record),
@@ -270,6 +286,23 @@ impl Types {
         let is_overlaid = is_in_union && !entry.is(gimli::DW_AT_declaration);
         let offset = entry.number(gimli::DW_AT_data_member_location).or(is_overlaid.then_some(0))?;
         Some(Member { name: entry.name().map(Rc::from), offset, type_id: self.type_in(entry)? })
+    }
+
+    fn bit_field(&mut self, entry: &DebugEntry<'static>) -> Option<(Member, Range<u64>)> {
+        const BYTE_BITS: u64 = u8::BITS as u64;
+        let width = entry.number(gimli::DW_AT_bit_size)?;
+        // Before DWARF 5, a field's bits are counted from the top of the word that holds it.
+        let first = entry.number(gimli::DW_AT_data_bit_offset).or_else(|| {
+            let start = entry.number(gimli::DW_AT_data_member_location).unwrap_or(0);
+            let top = start.checked_add(entry.number(gimli::DW_AT_byte_size)?)?.checked_mul(BYTE_BITS)?;
+            top.checked_sub(entry.number(gimli::DW_AT_bit_offset)?)?.checked_sub(width)
+        })?;
+        let member = Member {
+            name: Some(entry.name()?.into()),
+            offset: first / BYTE_BITS,
+            type_id: self.type_in(entry)?,
+        };
+        Some((member, first % BYTE_BITS..width.checked_add(first % BYTE_BITS)?))
     }
 
     fn add_variants(&mut self, part: &DebugEntry<'static>, record: &mut Record) {

@@ -43,14 +43,19 @@ impl Owners<'_> {
         };
         let planned = self.search.samples_for.map(|moment| samples::choose(&ownership, moment)).unwrap_or_default();
         let mut unreferred = FxHashMap::default();
+        self.inventory.places = self.rows.places();
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
             let cover = self.slices.small_cover(block, live);
             if let Some(cover) = cover {
                 *unreferred.entry(live.block.site).or_default() += live.block.requested - cover;
+                self.inventory.covers.insert(block, cover);
             }
+            let stock = &mut self.inventory.blocks[block];
+            stock.place = self.owners[block]?.index() as u32;
+            stock.is_guess = guessed[block];
             Some(OwnedBlock { row: self.owners[block]?, live, is_guess: guessed[block], cover })
         });
-        Findings { roots: self.rows.into_retainers(owned), unreferred, planned }
+        Findings { roots: self.rows.into_retainers(owned), unreferred, planned, inventory: self.inventory }
     }
 
     fn follow_lost(&mut self, block: usize, lost_row: RowId) {

@@ -7,6 +7,7 @@
 mod findings;
 mod objects;
 mod rivals;
+mod stock;
 
 use std::rc::Rc;
 
@@ -17,12 +18,14 @@ use super::contents::{BlockTypes, Contents};
 use super::erased::Erased;
 use super::evidence::{Guesses, Queues};
 use super::globals::module_extents;
+use super::inventory::{Inventory, NativeLayouts};
 use super::rows::{RowId, Rows, TallyId};
 use super::search::Search;
 use super::slices::Slices;
 use super::slots::{Claim, Field, Layouts, Position, Slot, Target, ValueReader};
 use super::views::{BlockWord, Span, View};
 use crate::heap::graph::objects::Item;
+use crate::heap::graph::values::Run;
 use crate::heap::graph::{Graph, for_each_word, word_at};
 use crate::symbols::{TypeId, TypeKind, Types};
 
@@ -90,6 +93,10 @@ pub struct Owners<'a> {
     rounds: u32,
     guesses: Guesses,
     slices: Slices,
+    inventory: Inventory,
+    native_layouts: NativeLayouts,
+    /// The live values of the block that was taken last.
+    runs: Vec<Run>,
     /// Blocks, each with a root or a field that leads to it too.
     rivals: Vec<(u32, RowId)>,
     /// Blocks whose values are to be weighed.
@@ -136,6 +143,9 @@ impl<'a> Owners<'a> {
             rounds: 0,
             guesses: Guesses::new(blocks.count()),
             slices: Slices::default(),
+            inventory: Inventory::new(graph),
+            native_layouts: NativeLayouts::default(),
+            runs: Vec::new(),
             rivals: Vec::new(),
             tallied: Vec::new(),
             held_by_cursors: FxHashSet::default(),
@@ -213,6 +223,7 @@ impl<'a> Owners<'a> {
     /// While a container moves to a larger block, it points to one of the two and only its own code to the other.
     pub fn finish_growth(&mut self) {
         let (Some([old, new]), Some(edge)) = (self.growing, self.grown_from) else { return };
+        self.inventory.growing = self.growing;
         let (block, view) = match edge.contents.view {
             View::Array { element, .. } if edge.block == old => {
                 (new, View::Array { element, live: Span { first: 0, count: u64::MAX } })
@@ -231,6 +242,7 @@ impl<'a> Owners<'a> {
         }
         self.owners[edge.block] = Some(edge.row);
         self.claims[edge.block] = Some(edge.claim);
+        self.take_stock(&edge);
         if matches!(edge.from, Source::Local(_)) && !edge.is_librarys {
             self.held_by_cursors.insert(edge.block);
             // A view of text among the locals is as often stale as not.

@@ -85,6 +85,11 @@ impl Owners<'_> {
         let Some(block) = self.graph.blocks.index_containing(entry.pointer) else { return };
         if hold > Hold::Guess {
             self.slices.note(block, self.graph.blocks.get(block), entry.pointer, length);
+            self.inventory.note_reference(
+                block,
+                entry.pointer - self.graph.blocks.get(block).address,
+                length,
+            );
         }
         let claim = match hold {
             Hold::Guess => Claim::Untyped,

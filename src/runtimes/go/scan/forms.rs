@@ -11,6 +11,8 @@ pub enum Form {
     Untyped,
     /// It is part of its holder, and has nothing to be named in it.
     Plain,
+    /// It is a string of this length.
+    Text(u64),
     /// It starts with the address of its code.
     Closure,
     Value(GoTypeId),
@@ -44,12 +46,17 @@ impl From<Form> for Shape {
             Form::MapTable(id) => (8, Some(id)),
             Form::MapGroups(id) => (9, Some(id)),
             Form::Channel(id) => (10, Some(id)),
+            Form::Text(_) => (11, None),
         };
         let number = id.map_or(0, |id| match id {
             GoTypeId::Declared(offset) => offset << 1,
             GoTypeId::Described(address) => address << 1 | 1,
         });
-        let count = if let Form::Elements(_, count) = form { count.unwrap_or(UNCOUNTED) } else { 0 };
+        let count = match form {
+            Form::Elements(_, count) => count.unwrap_or(UNCOUNTED),
+            Form::Text(length) => length,
+            _ => 0,
+        };
         Self { kind: number << VARIANT_BITS | variant, count }
     }
 }
@@ -70,6 +77,7 @@ impl From<Shape> for Form {
             8 => Self::MapTable(id),
             9 => Self::MapGroups(id),
             10 => Self::Channel(id),
+            11 => Self::Text(count),
             _ => Self::Unasked,
         }
     }
@@ -88,6 +96,7 @@ mod tests {
                 Form::Untyped,
                 Form::Plain,
                 Form::Closure,
+                Form::Text(5),
                 Form::Elements(id, None),
                 Form::Elements(id, Some(0)),
             ];

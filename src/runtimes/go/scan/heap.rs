@@ -118,6 +118,10 @@ impl Heap {
         }
     }
 
+    pub fn header_bytes(&self, block: usize) -> u64 {
+        self.span_of(block).map_or(0, |span| self.arenas.header_bytes(span))
+    }
+
     /// `lead` is what the word's type says, if it says that the word is a pointer.
     pub fn target(
         &self,
@@ -187,7 +191,8 @@ impl Heap {
                 lead = paths.lead_if_interface(word, live.block.requested, &mut steps);
             }
             // These forms say nothing of any one word.
-            let is_unknown = evidence == Evidence::Number && matches!(form, Form::Unasked | Form::Plain);
+            let is_unknown =
+                evidence == Evidence::Number && matches!(form, Form::Unasked | Form::Plain | Form::Text(_));
             if let Some(target) = self.target(graph, pointer, evidence, lead.filter(|_| !is_unknown)) {
                 visit(
                     &steps,

@@ -20,9 +20,11 @@ mod records;
 mod release;
 mod roots;
 mod stacks;
+mod storage;
 mod types;
 mod unread;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -39,6 +41,7 @@ pub use release::Release;
 use roots::{Rank, RankedRoots};
 use rustc_hash::FxHashSet;
 use stacks::Stack;
+use storage::{GoLayouts, Reached};
 use types::step;
 use unread::Unread;
 
@@ -47,6 +50,7 @@ use crate::heap::LiveBlocks;
 use crate::heap::graph::objects::{
     Aim, Entry, Garbage, Hold, Item, ObjectReader, Objects, Root, Step, Target,
 };
+use crate::heap::graph::values::{Run, Storage};
 use crate::heap::graph::{Graph, Roots};
 use crate::profile::tasks::TaskGroup;
 use crate::symbols::{Module, short_go_name};
@@ -101,13 +105,14 @@ impl ObjectReader for Landmarks {
         let all =
             self.goroutines.iter().map(|&record| Goroutine::new(record, &heap.records, image)).chain(current);
         own_memory.extend(all.filter_map(|goroutine| goroutine.threads_dead_stack(&roots.threads)));
-        Box::new(GoObjects { heap, own_memory })
+        Box::new(GoObjects { heap, own_memory, layouts: RefCell::default() })
     }
 }
 
 struct GoObjects {
     heap: Heap,
     own_memory: Vec<Range<Addr>>,
+    layouts: RefCell<GoLayouts>,
 }
 
 impl GoObjects {
@@ -186,6 +191,32 @@ impl Objects for GoObjects {
 
     fn item(&self, graph: &Graph, _: usize, entry: Entry) -> Option<Item> {
         self.heap.paths(graph).item(entry.shape.into(), entry.pointer)
+    }
+
+    fn storage(
+        &self,
+        graph: &Graph,
+        block: usize,
+        entry: Entry,
+        holder: Option<usize>,
+        runs: &mut Vec<Run>,
+    ) -> Option<Storage> {
+        let object = Reached {
+            live: graph.blocks.get(block),
+            header_bytes: self.header_bytes(block),
+            form: entry.shape.into(),
+            pointer: entry.pointer,
+            holder: holder.map(|holder| graph.blocks.get(holder).address),
+        };
+        self.layouts.borrow_mut().storage(&object, self.heap.paths(graph), runs)
+    }
+
+    fn slot_for(&self, bytes: u64) -> Option<u64> {
+        Some(storage::slot_for(bytes))
+    }
+
+    fn header_bytes(&self, block: usize) -> u64 {
+        self.heap.header_bytes(block)
     }
 
     fn is_unexplained(&self, entry: Entry) -> bool {

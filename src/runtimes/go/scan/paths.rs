@@ -14,10 +14,10 @@ use crate::heap::graph::objects::{Hold, Item, Step};
 use crate::symbols::{GoKind, GoType, GoTypeId};
 
 // Both kinds of map, and a channel, start with their count, and point to their entries at the same offset.
-const COUNT: u64 = 0;
-const ENTRIES: u64 = 16;
+pub const COUNT: u64 = 0;
+pub const ENTRIES: u64 = 16;
 /// A Swiss table has the length of its directory here. A map of buckets has those that it is moving from.
-const AFTER_ENTRIES: u64 = 24;
+pub const AFTER_ENTRIES: u64 = 24;
 const MAP_BYTES: u64 = 48;
 /// This is the offset of the concrete type in an interface's table.
 const TABLE_TYPE: u64 = 8;
@@ -73,6 +73,7 @@ impl Paths<'_> {
         let read = |offset| Some(self.image.word(pointer + offset));
         match form {
             Form::Unasked | Form::Plain => Some(Lead::to(form)),
+            Form::Text(_) => Some(Lead::to(Form::Plain)),
             Form::Untyped => None,
             Form::Closure => self.lead_in_closure(pointer, offset, steps),
             Form::Value(type_id) => self.lead_in(Position { type_id, start: 0, word: offset }, &read, steps),
@@ -214,7 +215,12 @@ impl Paths<'_> {
                 GoKind::Map { .. } => return Some(Lead::to(Form::Map(position.type_id))),
                 GoKind::Channel(element) => return Some(Lead::to(Form::Channel(element))),
                 GoKind::Function => return Some(Lead::to(Form::Closure)),
-                GoKind::String => return Some(Lead { length: length(), ..Lead::to(Form::Plain) }),
+                GoKind::String => {
+                    return Some(Lead {
+                        length: length(),
+                        ..Lead::to(length().map_or(Form::Plain, Form::Text))
+                    });
+                }
                 GoKind::Slice(element) => {
                     let count = length();
                     let length = count.map(|count| count.saturating_mul(self.get(element).size));

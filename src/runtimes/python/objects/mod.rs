@@ -12,7 +12,9 @@ mod namespaces;
 mod references;
 mod roles;
 mod roots;
+mod storage;
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -23,10 +25,12 @@ use namespaces::Namespaces;
 use references::References;
 use roles::Role;
 use roots::{Call, RootList};
+use storage::ClassLayouts;
 
 use super::build::Build;
 use crate::heap::LiveBlocks;
 use crate::heap::graph::objects::{Aim, Entry, Garbage, Item, ObjectReader, Objects, Root, Step, Target};
+use crate::heap::graph::values::{Run, Storage};
 use crate::heap::graph::{Graph, Roots};
 
 const GARBAGE: &str = "(cycles that await collection)";
@@ -42,7 +46,7 @@ impl ObjectReader for PythonReader {
         let namespaces = Namespaces::find(heap, running);
         let mut own_memory = roots::cached_functions(heap);
         own_memory.extend(roots::frame_chunks(heap, &calls));
-        Box::new(PythonObjects { census, namespaces, calls, own_memory })
+        Box::new(PythonObjects { census, namespaces, calls, own_memory, layouts: RefCell::default() })
     }
 }
 
@@ -51,6 +55,7 @@ struct PythonObjects {
     namespaces: Namespaces,
     calls: Vec<Call>,
     own_memory: Vec<Range<Addr>>,
+    layouts: RefCell<ClassLayouts>,
 }
 
 impl PythonObjects {
@@ -92,6 +97,17 @@ impl Objects for PythonObjects {
         let is_element =
             matches!(Role::of(entry.shape), Role::Element | Role::Unknown) && class.kind != Kind::CacheEntry;
         (is_instance || is_element).then(|| Item { type_name: class.name.clone(), is_users, count: 1 })
+    }
+
+    fn storage(
+        &self,
+        graph: &Graph,
+        block: usize,
+        _: Entry,
+        holder: Option<usize>,
+        runs: &mut Vec<Run>,
+    ) -> Option<Storage> {
+        self.layouts.borrow_mut().storage(self.heap(graph), block, holder, runs)
     }
 
     fn garbage(&self, graph: &Graph, is_reached: &[bool]) -> Garbage {

@@ -1,0 +1,290 @@
+//! Finds the changes to a program that would make its peak smallest.
+//!
+//! Changes overlap: a smaller struct leaves less spare capacity to trim. So we keep a model of every block's size, make
+//! the change that saves most, and price the others again. `batches` has the blocks, `resize` the types, and `habits`
+//! finds what the values of a type have in common.
+
+mod batches;
+mod habits;
+pub mod other_peaks;
+mod resize;
+pub mod wording;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use batches::{Allocator, Batch};
+use resize::{Edit, Resizer};
+use rustc_hash::FxHashMap;
+
+use super::inventory::{Inventory, Place};
+use super::search::{Search, largest_stacks};
+use super::waste::Marks;
+use crate::heap::graph::values::{LayoutKind, LayoutRef};
+use crate::profile::SiteId;
+use crate::profile::types::{Saving, SavingKind, Sizes};
+
+const MOST_SAVINGS: usize = 20;
+/// A saving of less than one part in this many of the heap is left out.
+const SMALL_PARTS: u64 = 1000;
+/// Fewer tiny blocks than this are not worth an arena.
+const FEWEST_TINY_BLOCKS: u64 = 100;
+/// A longer path is shown by its root and its last steps.
+const MOST_STEPS: usize = 4;
+
+enum Change {
+    Blocks(SavingKind),
+    Type(LayoutRef, Edit),
+}
+
+struct Candidate {
+    change: Change,
+    /// The indices of the batches that it may make smaller.
+    batches: Vec<usize>,
+}
+
+/// The heap with the changes that have been made so far.
+struct Model<'a> {
+    inventory: &'a Inventory,
+    allocator: Allocator<'a>,
+    batches: Vec<Batch<'a>>,
+    /// What each batch costs now.
+    costs: Vec<u64>,
+    edits: Vec<(LayoutRef, Edit)>,
+}
+
+pub struct Found {
+    /// Each holds once those before it have been made.
+    pub savings: Vec<Saving>,
+    pub spare: FxHashMap<SiteId, u64>,
+}
+
+pub fn find(search: &Search, inventory: &Inventory, marks: &Marks) -> Found {
+    let allocator = Allocator::new(search);
+    let batches = batches::gather(search, inventory, marks);
+    let mut spare: FxHashMap<SiteId, u64> = FxHashMap::default();
+    for batch in batches.iter().filter(|batch| batch.spare_bytes() > 0) {
+        *spare.entry(batch.site).or_default() += batch.spare_bytes();
+    }
+    let mut resizer = Resizer::new(&[], allocator);
+    let costs = Vec::from_iter(batches.iter().map(|batch| batch.cost(None, &mut resizer, allocator)));
+    let least = (costs.iter().sum::<u64>() / SMALL_PARTS).max(1);
+    let mut model = Model { inventory, allocator, batches, costs, edits: Vec::new() };
+    let mut candidates = model.changes_to_blocks(search);
+    candidates.extend(model.changes_to_types(search, least));
+    candidates
+        .retain(|candidate| candidate.batches.iter().map(|&batch| model.costs[batch]).sum::<u64>() >= least);
+
+    let mut savings = Vec::new();
+    while savings.len() < MOST_SAVINGS && !search.graph.interruption.is_due() {
+        let gains = candidates.iter().map(|candidate| model.gain(candidate)).enumerate();
+        let Some((best, _)) = gains.filter(|&(_, gain)| gain >= least).min_by_key(|&(_, gain)| Reverse(gain))
+        else {
+            break;
+        };
+        savings.push(model.make(candidates.remove(best)));
+    }
+    Found { savings, spare }
+}
+
+/// Visits a type and each that lies within it.
+fn for_each_part(layout: &LayoutRef, visit: &mut impl FnMut(&LayoutRef) -> bool) {
+    if !visit(layout) {
+        return;
+    }
+    match &layout.kind {
+        LayoutKind::Opaque => {}
+        LayoutKind::Struct { .. } => {
+            layout.fields.iter().for_each(|field| for_each_part(&field.layout, visit))
+        }
+        LayoutKind::Array(element) => for_each_part(element, visit),
+        LayoutKind::Enum { variants, .. } => {
+            let fields = variants.iter().flat_map(|variant| &variant.fields);
+            fields.for_each(|field| for_each_part(&field.layout, visit));
+        }
+    }
+}
+
+impl Model<'_> {
+    /// One field may lie at the end of many paths, and one change to it serves them all.
+    fn changes_to_blocks(&self, search: &Search) -> Vec<Candidate> {
+        let mut by_place: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, batch) in self.batches.iter().enumerate() {
+            let Place { name, type_name, within, .. } = &self.inventory.places[batch.place];
+            for kind in batch.remedies(search) {
+                by_place.entry((kind, name, type_name, within)).or_default().push(index);
+            }
+        }
+        by_place.retain(|&(kind, ..), batches| {
+            let blocks = batches.iter().map(|&batch| self.batches[batch].count);
+            kind != SavingKind::TinyBlocks || blocks.sum::<u64>() >= FEWEST_TINY_BLOCKS
+        });
+        let candidate =
+            |((kind, ..), batches): ((_, _, _, _), _)| Candidate { change: Change::Blocks(kind), batches };
+        by_place.into_iter().map(candidate).collect()
+    }
+
+    fn changes_to_types(&self, search: &Search, least: u64) -> Vec<Candidate> {
+        let mut slots: Vec<(&LayoutRef, Vec<usize>)> = Vec::new();
+        let mut slot_indices = FxHashMap::default();
+        for (index, batch) in self.batches.iter().enumerate() {
+            let Some(slot) = batch.slot else { continue };
+            let known = *slot_indices.entry(slot).or_insert_with(|| {
+                slots.push((slot, Vec::new()));
+                slots.len() - 1
+            });
+            slots[known].1.push(index);
+        }
+        let mut hosts: FxHashMap<LayoutRef, Vec<usize>> = FxHashMap::default();
+        let mut edits = Vec::new();
+        for (index, (slot, _)) in slots.iter().enumerate() {
+            for_each_part(slot, &mut |part| {
+                let hosts = hosts.entry(part.clone()).or_default();
+                if hosts.is_empty() && part.is_users && part.padding() > 0 {
+                    edits.push((part.clone(), Edit::Reorder));
+                }
+                let is_new = hosts.last() != Some(&index);
+                hosts.extend(is_new.then_some(index));
+                is_new
+            });
+        }
+        let large = self.inventory.censuses.iter().filter(|census| census.bytes >= least);
+        edits.extend(habits::edits(large, search.graph.memory));
+        let candidates = edits.into_iter().filter_map(|(layout, edit)| {
+            let batches = hosts.get(&layout)?.iter().flat_map(|&slot| &slots[slot].1).copied().collect();
+            Some(Candidate { change: Change::Type(layout, edit), batches })
+        });
+        candidates.collect()
+    }
+
+    /// What each of its batches would cost after a change.
+    fn costs_after(&self, change: &Change, batches: &[usize]) -> Vec<u64> {
+        let mut edits = self.edits.clone();
+        let remedy = match change {
+            Change::Blocks(kind) => Some(*kind),
+            Change::Type(layout, edit) => {
+                edits.push((layout.clone(), edit.clone()));
+                None
+            }
+        };
+        let mut resizer = Resizer::new(&edits, self.allocator);
+        batches.iter().map(|&batch| self.batches[batch].cost(remedy, &mut resizer, self.allocator)).collect()
+    }
+
+    fn gain_of(&self, change: &Change, batches: &[usize]) -> u64 {
+        let before: u64 = batches.iter().map(|&batch| self.costs[batch]).sum();
+        before.saturating_sub(self.costs_after(change, batches).into_iter().fold(0, u64::saturating_add))
+    }
+
+    fn gain(&self, candidate: &Candidate) -> u64 {
+        self.gain_of(&candidate.change, &candidate.batches)
+    }
+
+    /// Leaves out the fields whose removal alignment or rounding would swallow.
+    fn without_needless_parts(&self, mut candidate: Candidate) -> Candidate {
+        let Change::Type(layout, Edit::Remove(fields)) = &candidate.change else { return candidate };
+        let (layout, mut fields) = (layout.clone(), fields.clone());
+        let mut best = self.gain(&candidate);
+        fields.sort_by_key(|removed| Reverse(layout.fields[removed.index].size()));
+        for position in (0..fields.len()).rev() {
+            let mut fewer = fields.clone();
+            fewer.remove(position);
+            let gain =
+                self.gain_of(&Change::Type(layout.clone(), Edit::Remove(fewer.clone())), &candidate.batches);
+            if gain >= best {
+                (best, fields) = (gain, fewer);
+            }
+        }
+        candidate.change = Change::Type(layout, Edit::Remove(fields));
+        candidate
+    }
+
+    fn make(&mut self, candidate: Candidate) -> Saving {
+        let candidate = self.without_needless_parts(candidate);
+        let bytes = self.gain(&candidate);
+        let Candidate { change, batches } = candidate;
+        let mut by_site: FxHashMap<SiteId, u64> = FxHashMap::default();
+        let mut by_place: BTreeMap<usize, u64> = BTreeMap::new();
+        let mut blocks = 0;
+        let mut guessed = 0;
+        for (&index, cost) in batches.iter().zip(self.costs_after(&change, &batches)) {
+            let saved = std::mem::replace(&mut self.costs[index], cost).saturating_sub(cost);
+            let batch = &mut self.batches[index];
+            if let Change::Blocks(kind) = change {
+                batch.remedies_made.push(kind);
+            }
+            if saved > 0 {
+                *by_site.entry(batch.site).or_default() += saved;
+                *by_place.entry(batch.place).or_default() += saved;
+                blocks += batch.count;
+                guessed += if batch.is_guess { saved } else { 0 };
+            }
+        }
+        let (kind, name, sizes, parts) = match change {
+            Change::Blocks(kind) => {
+                let largest = by_place.into_iter().max_by_key(|&(_, saved)| saved);
+                (kind, largest.map(|(place, _)| self.path_to(place)).unwrap_or_default(), None, Vec::new())
+            }
+            Change::Type(layout, edit) => {
+                let old = Resizer::new(&self.edits, self.allocator).resized(&layout).size;
+                self.edits.push((layout.clone(), edit.clone()));
+                let mut resizer = Resizer::new(&self.edits, self.allocator);
+                let sizes = Sizes { old, new: resizer.resized(&layout).size };
+                (edit.kind(), layout.name.to_string(), Some(sizes), resizer.parts(&layout, &edit))
+            }
+        };
+        let stacks = largest_stacks(by_site);
+        Saving {
+            kind,
+            name,
+            bytes,
+            peak_falls_by: None,
+            blocks,
+            guess: guessed > bytes / 2,
+            sizes,
+            parts,
+            stacks,
+        }
+    }
+
+    fn path_to(&self, place: usize) -> String {
+        let places = &self.inventory.places;
+        let upwards = std::iter::successors(Some(place), |&place| places[place].parent);
+        let mut steps: Vec<Rc<str>> = upwards.map(|place| places[place].name.clone()).collect();
+        steps.reverse();
+        if steps.len() > MOST_STEPS {
+            steps.splice(1..=steps.len() - (MOST_STEPS - 1), ["…".into()]);
+        }
+        steps.join(" -> ")
+    }
+}
+
+/// Makes one of the savings that several processes have in common. The largest comes first.
+pub fn merged(savings: &[Saving]) -> Vec<Saving> {
+    let mut merged: Vec<Saving> = Vec::new();
+    for next in savings {
+        let is_same = |known: &&mut Saving| {
+            (known.kind, &known.name, known.sizes, &known.parts)
+                == (next.kind, &next.name, next.sizes, &next.parts)
+        };
+        match merged.iter_mut().find(is_same) {
+            Some(known) => {
+                known.bytes += next.bytes;
+                known.blocks += next.blocks;
+                known.guess |= next.guess;
+                known.stacks.extend(&next.stacks);
+            }
+            None => merged.push(next.clone()),
+        }
+    }
+    // A change may owe its gain to an earlier one of the same type, and then it stays behind that.
+    let mut ranks: FxHashMap<String, u64> = FxHashMap::default();
+    let mut ranked = Vec::from_iter(merged.into_iter().map(|saving| {
+        let rank = ranks.entry(saving.name.clone()).or_insert(u64::MAX);
+        *rank = saving.bytes.min(*rank);
+        (*rank, saving)
+    }));
+    ranked.sort_by_key(|&(rank, _)| Reverse(rank));
+    ranked.into_iter().map(|(_, saving)| saving).take(MOST_SAVINGS).collect()
+}

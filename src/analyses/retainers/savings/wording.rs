@@ -1,0 +1,99 @@
+//! Words the savings, for the summary and the page.
+
+use crate::naming::names::shorten;
+use crate::profile::json::JsonProfile;
+use crate::profile::types::{Saving, SavingKind, Sizes, Usually};
+use crate::report::html::tabs::{Column, Part, Row, holder_rows};
+use crate::report::model::RunRecord;
+use crate::report::section::{Section, SectionView, share_row};
+use crate::report::with_commas;
+
+const MOST_SHOWN: usize = 5;
+const LEAST_PERCENT: u64 = 1;
+/// A longer name loses its template arguments.
+const LONGEST_NAME: usize = 80;
+
+fn names(saving: &Saving, usually: Option<Usually>) -> String {
+    let parts = saving.parts.iter().filter(|part| part.usually == usually);
+    Vec::from_iter(parts.map(|part| part.name.as_str())).join(", ")
+}
+
+fn advice(saving: &Saving) -> String {
+    let blocks = format!("{} block{}", with_commas(saving.blocks), if saving.blocks == 1 { "" } else { "s" });
+    let advice = match saving.kind {
+        SavingKind::Spare => {
+            format!("spare capacity in {blocks}; reserve only what is needed, or shrink to fit")
+        }
+        SavingKind::Growth => {
+            "it has two blocks while it grows; reserve its final size at the start".to_owned()
+        }
+        SavingKind::Padding => format!("padding; order its fields as {}", names(saving, None)),
+        SavingKind::Fields => {
+            let words = [(Usually::Zero, "zero"), (Usually::Empty, "empty"), (Usually::Same, "the same")];
+            let lists = words.map(|(usually, word)| (names(saving, Some(usually)), word));
+            let lists = lists.iter().filter(|(names, _)| !names.is_empty());
+            let lists = Vec::from_iter(lists.map(|(names, word)| format!("{names} ({word})")));
+            format!("remove or keep elsewhere what nearly no value needs: {}", lists.join("; "))
+        }
+        SavingKind::Variants => format!("box what is large and rare: {}", names(saving, None)),
+        SavingKind::Slices => format!("small slices keep {blocks} whole; copy the slices"),
+        SavingKind::TinyBlocks => format!("overhead on {blocks}, all tiny; put them in one array or arena"),
+        SavingKind::Copies => format!("exact copies in {blocks}; share one of each"),
+        SavingKind::Unwritten => format!("pages never written in {blocks}; allocate less"),
+        SavingKind::Other => "a later release of emumassif can say how".to_owned(),
+    };
+    let sizes = saving
+        .sizes
+        .map(|Sizes { old, new }| format!(" [{} B to {} B each]", with_commas(old), with_commas(new)));
+    advice + &sizes.unwrap_or_default() + if saving.guess { " [a guess]" } else { "" }
+}
+
+fn limit(saving: &Saving) -> Option<String> {
+    let fall = with_commas(saving.peak_falls_by?);
+    Some(format!("the peak falls by only about {fall} B, since another moment is then the highest"))
+}
+
+/// Savings count the allocator's overhead, so they are shares of a peak that does too.
+fn whole(json: &JsonProfile) -> u64 {
+    json.peak.bytes + json.peak.extra_bytes
+}
+
+pub fn section(json: &JsonProfile, view: &SectionView) -> Option<Section> {
+    let least = json.peak.bytes.div_ceil(100) * LEAST_PERCENT;
+    let savings =
+        json.retention.savings.iter().filter(|saving| view.shows_small_rows() || saving.bytes >= least);
+    let indent = " ".repeat(share_row(0, whole(json), "").len() + 2);
+    let mut lines = Vec::new();
+    for saving in savings.take(if view.shows_small_rows() { view.rows } else { MOST_SHOWN }) {
+        let name = if saving.name.len() > LONGEST_NAME { shorten(&saving.name) } else { saving.name.clone() };
+        lines.push(share_row(saving.bytes, whole(json), &format!("{name}: {}", advice(saving))));
+        let holder =
+            view.holders(saving.stacks.iter().copied()).largest().map(|holder| format!("allocated {holder}"));
+        lines.extend(holder.into_iter().chain(limit(saving)).map(|note| format!("{indent}{note}")));
+    }
+    let heading = format!(
+        "Savings at the peak ({} B with overhead), each after those above it:",
+        with_commas(whole(json))
+    );
+    (!lines.is_empty()).then(|| Section::new(heading, lines))
+}
+
+pub fn part(run: &RunRecord) -> Option<Part> {
+    let rows = run.json.retention.savings.iter().map(|saving| Row {
+        note: Vec::from_iter([advice(saving)].into_iter().chain(limit(saving))).join("; "),
+        children: holder_rows(saving.stacks.iter().map(|held| (&run.sites[held.stack], [held.bytes]))),
+        starts_open: Some(false),
+        ..Row::new(&saving.name, [saving.bytes])
+    });
+    let part = Part {
+        heading: "Savings at the peak".to_owned(),
+        text: "Each figure includes the allocator's overhead, and holds once the savings above it have been made."
+            .to_owned(),
+        row_title: "Variable or type",
+        columns: vec![Column::bytes("Bytes")],
+        rows: rows.collect(),
+        whole: Some(whole(&run.json)),
+        ..Part::default()
+    };
+    (!part.rows.is_empty()).then_some(part)
+}
