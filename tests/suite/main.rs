@@ -42,6 +42,7 @@ mod resident;
 mod retainers;
 mod runners;
 mod saving;
+mod savings;
 mod scopes;
 mod seeds;
 mod servers;

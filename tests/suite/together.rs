@@ -38,7 +38,10 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 /// An option, and what it adds to the JSON. The xtree has a file of its own.
 const ANALYSES: [(&str, &[&str]); 6] = [
     ("--leak-check=full", &["leaks"]),
-    ("--retainers=yes", &["retainers", "retainers_moment", "retainers_at_exit", "waste"]),
+    (
+        "--retainers=yes",
+        &["retainers", "retainers_moment", "retainers_at_exit", "waste", "types", "types_at_exit"],
+    ),
     ("--scope=remember --scope=take --scope=set_up", &["scopes"]),
     ("--explain-resident=yes", &["resident"]),
     ("--xtree-memory=full", &[]),
