@@ -68,6 +68,7 @@ impl Profiler {
         }
         if subscribers.contains(Subscribers::EXIT) {
             self.owners.root_watch.clear_dead_stack(regs, memory, scene);
+            self.offer(Occasion::Exit, regs, memory, scene);
             self.announce(ProcessEvent::Exiting, scene);
         }
         if subscribers.contains(Subscribers::ANALYSIS) {

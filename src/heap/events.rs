@@ -203,6 +203,8 @@ pub enum Occasion {
     Anywhere,
     /// A thread has called a function that may free the block at this address.
     BeforeRelease(Addr),
+    /// A thread has entered `exit`, perhaps because `main` has returned.
+    Exit,
 }
 
 #[derive(Clone, Copy)]

@@ -12,6 +12,9 @@ use super::with_commas;
 use crate::naming::names::shorten_all;
 use crate::profile::types::HeapType;
 
+/// A longer name loses its template arguments.
+const LONGEST_NAME: usize = 60;
+
 pub fn types_at(profile: &StoredProfile, choice: MomentChoice) -> Result<&[HeapType], String> {
     profile.run.as_ref().and_then(|run| run.types(choice)).ok_or_else(|| {
         format!(
@@ -45,7 +48,11 @@ fn details(heap_type: &HeapType) -> String {
 /// `heap` is the moment's bytes, which those of the peak's types may be a little short of.
 pub(super) fn rows(types: &[HeapType], heap: u64, limit: RowLimit) -> Vec<String> {
     let total = types.iter().map(|heap_type| heap_type.bytes).sum();
-    let names = shorten_all(types.iter().take(limit.count()).map(|heap_type| heap_type.name.as_str()));
+    let whole_names = types.iter().take(limit.count()).map(|heap_type| heap_type.name.as_str());
+    let names = shorten_all(whole_names.clone()).into_iter().zip(whole_names);
+    let names = Vec::from_iter(
+        names.map(|(short, whole)| if whole.len() > LONGEST_NAME { short } else { whole.to_owned() }),
+    );
     let labelled = names
         .iter()
         .zip(types)

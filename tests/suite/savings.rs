@@ -128,10 +128,18 @@ fn nothing_is_promised_that_the_peak_would_not_show() {
     let scratch = Scratch::built("savings", "g++ -g -O0 -std=c++17 wasteful.cpp -o guest");
     let (rounded, _) = profile(&scratch, "profile", "./guest rounding");
     assert_eq!(named(&rounded["types"], "Rounded")["padding_bytes"], 14 * 10_000);
-    assert!(items(&rounded["savings"]).all(|saving| saving["kind"] != "padding"), "{}", rounded["savings"]);
+    // Less padding helps only once the values lie in one array.
+    assert_eq!(
+        Vec::from_iter(items(&rounded["savings"]).map(|saving| &saving["kind"])),
+        ["tiny_blocks", "padding"]
+    );
 
     let (_, later) = profile(&scratch, "profile", "./guest later");
     assert!(!later.stderr.contains("Savings"), "{}", later.stderr);
+
+    let (refunds, _) = profile(&scratch, "profile", "./guest refunds");
+    let idle = items(&refunds["savings"][0]["parts"]).map(|part| &part["name"]);
+    assert_eq!(Vec::from_iter(idle), ["note", "parts", "currency"]);
 
     let (twin, run) = profile(&scratch, "profile", "./guest twin");
     assert!(number(&twin["savings"][0]["peak_falls_by"]).abs_diff(100_000) < 5000, "{}", run.stderr);

@@ -8,6 +8,7 @@ mod containers;
 mod contents;
 mod erased;
 mod evidence;
+mod exit_moment;
 mod given_back;
 mod globals;
 mod goroutines;
@@ -163,12 +164,10 @@ impl Analysis for Retainers {
         if self.is_present_the_peak {
             let unwritten =
                 self.peak.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
-            self.present.add_waste(waste::find(
-                &search,
-                findings.unreferred,
-                &findings.inventory,
-                &unwritten,
-            ));
+            let (waste, prospects) =
+                waste::find(&search, findings.unreferred, findings.inventory, &unwritten);
+            self.present.add_waste(waste);
+            self.present.add_savings(prospects.into_savings());
         }
     }
 

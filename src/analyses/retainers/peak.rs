@@ -11,8 +11,9 @@ use super::given_back::GivenBack;
 use super::inventory::untyped;
 use super::orphans::Orphans;
 use super::results::Results;
+use super::savings::Prospects;
 use super::search::{Growth, Search, SiteNames, unscanned};
-use super::waste;
+use super::{exit_moment, waste};
 use crate::heap::events::{BlockChange, Context, Occasion, PerProcess, ProcessEvent, ProcessHeap};
 use crate::heap::graph::{Graph, Pause, Roots, ThreadRoots};
 use crate::heap::{BlockId, LiveBlock, LiveBlocks};
@@ -242,6 +243,25 @@ impl PeakWatch {
         }
     }
 
+    fn need_at_exit(
+        &self,
+        regs: &Registers,
+        memory: &Memory,
+        heap: &dyn ProcessHeap,
+        context: &Context,
+    ) -> Need {
+        let bytes = context.books.profile.totals().heap;
+        let is_later = |moment: &Moment| {
+            bytes > moment.bytes || (bytes == moment.bytes && moment.quality != Quality::BeforeRelease)
+        };
+        let running = ThreadRoots::new(context.scene.thread, regs, Pause::AtCall);
+        let is_better = !heap.has_objects()
+            && self.moment.as_ref().is_some_and(is_later)
+            && !self.processes.iter().any(|process| process.is_exiting)
+            && exit_moment::shows_the_owners(running, memory, heap, context);
+        if is_better { Need::Required } else { Need::None }
+    }
+
     /// Takes a new moment if this may be the peak.
     pub fn consider(
         &mut self,
@@ -255,8 +275,11 @@ impl PeakWatch {
             Occasion::AfterAllocation => (Quality::AfterAllocation, Pause::AtCall),
             Occasion::Anywhere => (Quality::Anywhere, Pause::Anywhere),
             Occasion::BeforeRelease(_) => (Quality::BeforeRelease, Pause::AtCall),
+            Occasion::Exit => (Quality::Anywhere, Pause::AtCall),
         };
-        let need = if heap.has_objects() {
+        let need = if matches!(occasion, Occasion::Exit) {
+            self.need_at_exit(regs, memory, heap, context)
+        } else if heap.has_objects() {
             self.need_among_objects(memory, heap, context)
         } else {
             self.need(quality, context)
@@ -400,9 +423,10 @@ impl PeakWatch {
         let mut blocks = heap.list_blocks();
         blocks.retain(|live| live.id < moment.first_newer);
         left_unwritten.extend(own.given_back.unwritten_by_block(blocks.iter(), memory));
+        let gone_ids = Vec::from_iter(gone.iter().map(|live| live.id));
         blocks.extend(gone);
         let blocks = LiveBlocks::new(blocks);
-        memory.with_frozen(|memory| {
+        let mut prospects = memory.with_frozen(|memory| {
             let growth = latest.zip(released).and_then(|((latest, caller), old)| {
                 let freeing = context.scene.frames.borrow_mut().backtrace(&modules, memory, caller);
                 latest.growth_from(&old, &freeing, &SiteNames::new(context))
@@ -412,8 +436,12 @@ impl PeakWatch {
                 growth,
                 &left_unwritten,
                 context,
-            );
+            )
         });
+        if let Some(prospects) = &mut prospects {
+            prospects.check_against_end(&gone_ids, memory);
+        }
+        self.add_savings(prospects);
     }
 
     /// A process that has not run since the moment was never frozen for it, and its present graph is the moment's.
@@ -421,7 +449,14 @@ impl PeakWatch {
         if std::mem::replace(&mut self.processes.of(context.space()).moment, self.number) != self.number {
             self.processes.of(context.space()).frozen = None;
             let unwritten = self.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
-            self.search(graph, None, &unwritten, context);
+            let prospects = self.search(graph, None, &unwritten, context);
+            self.add_savings(prospects);
+        }
+    }
+
+    fn add_savings(&mut self, prospects: Option<Prospects>) {
+        if let (Some(moment), Some(prospects)) = (&mut self.moment, prospects) {
+            moment.results.add_savings(prospects.into_savings());
         }
     }
 
@@ -431,8 +466,8 @@ impl PeakWatch {
         growth: Option<Growth>,
         left_unwritten: &FxHashMap<Addr, u64>,
         context: &Context,
-    ) {
-        let Some(moment) = &mut self.moment else { return };
+    ) -> Option<Prospects> {
+        let moment = self.moment.as_mut()?;
         let is_counted =
             Vec::from_iter(graph.blocks.iter().map(|live| self.orphans.claim(live.id, self.number, context)));
         let samples_for = self.takes_samples.then_some(RowMoment::Peak);
@@ -441,11 +476,9 @@ impl PeakWatch {
         moment.results.add_roots(findings.roots, context);
         moment.results.add_plan(findings.planned, moment.instructions, context);
         moment.results.add_types(findings.inventory.types(&search));
-        moment.results.add_waste(waste::find(
-            &search,
-            findings.unreferred,
-            &findings.inventory,
-            left_unwritten,
-        ));
+        let (waste, prospects) =
+            waste::find(&search, findings.unreferred, findings.inventory, left_unwritten);
+        moment.results.add_waste(waste);
+        Some(prospects)
     }
 }

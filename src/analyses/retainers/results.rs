@@ -56,8 +56,11 @@ impl Results {
         self.types.extend(types);
     }
 
-    pub fn add_waste(&mut self, (waste, savings): (Waste, Vec<Saving>)) {
+    pub fn add_savings(&mut self, savings: Vec<Saving>) {
         self.savings.extend(savings);
+    }
+
+    pub fn add_waste(&mut self, waste: Waste) {
         self.waste.spare.stacks.extend(waste.spare.stacks);
         self.waste.unwritten.stacks.extend(waste.unwritten.stacks);
         self.waste.duplicate.stacks.extend(waste.duplicate.stacks);

@@ -7,13 +7,12 @@ use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::inventory::Inventory;
-use super::savings;
+use super::savings::Prospects;
 use super::search::{Search, largest_stacks};
 use crate::heap::LiveBlock;
 use crate::heap::graph::peek;
 use crate::profile::SiteId;
 use crate::profile::retainers::{Waste, WastedBytes};
-use crate::profile::types::Saving;
 
 /// Blocks are read in pieces of this size.
 const PIECE_BYTES: usize = PAGE_SIZE as usize;
@@ -40,9 +39,9 @@ pub struct Marks {
 pub fn find(
     search: &Search,
     unreferred: FxHashMap<SiteId, u64>,
-    inventory: &Inventory,
+    inventory: Inventory,
     left_unwritten: &FxHashMap<Addr, u64>,
-) -> (Waste, Vec<Saving>) {
+) -> (Waste, Prospects) {
     let graph = search.graph;
     let memory = graph.memory;
     let mut unwritten: FxHashMap<SiteId, u64> = FxHashMap::default();
@@ -87,14 +86,14 @@ pub fn find(
         let stacks = largest_stacks(by_site);
         WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
     };
-    let found = savings::find(search, inventory, &marks);
+    let prospects = Prospects::new(search, inventory, &marks);
     let waste = Waste {
         unwritten: wasted(unwritten),
         duplicate: wasted(duplicate),
         unreferred: wasted(unreferred),
-        spare: wasted(found.spare),
+        spare: wasted(prospects.spare_by_site()),
     };
-    (waste, found.savings)
+    (waste, prospects)
 }
 
 pub fn untouched_bytes(live: &LiveBlock, memory: &Memory) -> u64 {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
 
-use super::values::{Run, Storage};
+use super::values::{Run, SizeClasses, Storage};
 use super::{Graph, Roots};
 use crate::heap::live_blocks::LiveBlocks;
 use crate::profile::tasks::TaskGroup;
@@ -50,8 +50,8 @@ pub trait Objects {
         None
     }
 
-    /// The size of the block that so many bytes would get, if the runtime's blocks count as their size classes.
-    fn slot_for(&self, _bytes: u64) -> Option<u64> {
+    /// It has these if its blocks count as their whole slots.
+    fn size_classes(&self) -> Option<SizeClasses> {
         None
     }
 

@@ -176,6 +176,29 @@ impl Storage {
     }
 }
 
+/// The sizes that a runtime rounds its blocks up to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SizeClasses {
+    /// They rise.
+    pub small: &'static [u64],
+    /// A larger block has a multiple of this.
+    pub page: u64,
+}
+
+impl SizeClasses {
+    pub fn slot_for(self, bytes: u64) -> u64 {
+        let class = self.small.get(self.small.partition_point(|&class| class < bytes));
+        class.copied().unwrap_or_else(|| bytes.next_multiple_of(self.page))
+    }
+}
+
+/// It is hashed for every block, so the table is left out.
+impl Hash for SizeClasses {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.page.hash(state);
+    }
+}
+
 /// Values that follow each other at a distance of `stride`.
 #[derive(Clone, Copy)]
 pub struct Run {

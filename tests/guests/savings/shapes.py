@@ -15,3 +15,5 @@ class Label:
 
 points = [Point(index) for index in range(20000)]
 labels = [Label(str(index)) for index in range(5000)]
+# The peak comes after all of the above.
+ballast = b"x" * 1_000_000

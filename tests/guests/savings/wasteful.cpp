@@ -1,7 +1,6 @@
 // Its argument names one way to waste memory. Built with -DCUT, it follows the advice for each.
 #include <cstdlib>
 #include <cstring>
-#include <list>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -103,6 +102,17 @@ void later() {
     for (int index = 0; index < 100000; index++) numbers.push_back(index + 1);
 }
 
+// A field is idle at the peak, and used afterwards.
+void refunds() {
+    auto *kept = new std::vector<Order>(COUNT);
+    for (int index = 0; index < COUNT; index++) (*kept)[index].id = (*kept)[index].total = index + 1;
+    buffer = (char *)memset(malloc(100000), 1, 100000);
+    free(buffer);
+#ifndef CUT
+    for (int index = 0; index < COUNT; index++) (*kept)[index].refund = index;
+#endif
+}
+
 // An earlier moment is nearly as high as the peak.
 void twin() {
     buffer = (char *)memset(malloc(900000), 1, 900000);
@@ -114,7 +124,7 @@ int main(int, char **arguments) {
     const std::pair<const char *, void (*)()> ways[] = {
         {"padding", padding}, {"both", both},       {"rounding", rounding},   {"fields", fields}, {"vector", vector},
         {"growth", growth},   {"strings", strings}, {"buckets", buckets},     {"tiny", tiny},     {"copies", copies},
-        {"later", later},     {"twin", twin},       {"unwritten", unwritten},
+        {"later", later},     {"twin", twin},       {"unwritten", unwritten}, {"refunds", refunds},
     };
     for (auto [name, way] : ways) {
         if (strcmp(name, arguments[1]) == 0) way();

@@ -39,6 +39,7 @@ var (
 	rows    [][]int
 	tokens  []string
 	prices  map[int]int
+	ballast []byte
 )
 
 func choose(isCut bool, cut, wasteful int) int {
@@ -79,5 +80,10 @@ func main() {
 		for key := 0; key < 100; key++ {
 			prices[key] = key
 		}
+	}
+	// The heap outgrows its last copy, so that the peak has all of the above.
+	ballast = make([]byte, 200000)
+	for index := range ballast {
+		ballast[index] = 1
 	}
 }

@@ -30,6 +30,7 @@ const COUNT_FIELDS: [&str; 10] = [
     "items",
     "__size_",
 ];
+const KEY_FIELDS: [&str; 2] = ["first", "__0"];
 const BOUND_FIELDS: [(&str, &str); 2] = [("_M_start", "_M_finish"), ("__begin_", "__end_")];
 /// Rust's hash table repeats this many control bytes at its end.
 const REPEATED_CONTROL_BYTES: u64 = 16;
@@ -58,9 +59,13 @@ pub struct NativeLayouts {
 fn users_part(layout: &LayoutRef) -> Option<(LayoutRef, u64)> {
     match layout.kind {
         LayoutKind::Struct { .. } if !layout.is_users => {
-            let parts = layout.fields.iter().filter_map(|field| {
-                users_part(&field.layout).map(|(part, offset)| (part, field.offset + offset))
-            });
+            // A map's entries count for their values, and a set's for their keys.
+            let sized = layout.fields.iter().filter(|field| field.size() > 0);
+            let is_alone = sized.clone().count() == 1;
+            let parts =
+                sized.filter(|field| is_alone || !KEY_FIELDS.contains(&&*field.name)).filter_map(|field| {
+                    users_part(&field.layout).map(|(part, offset)| (part, field.offset + offset))
+                });
             parts.max_by_key(|(part, _)| part.size)
         }
         LayoutKind::Struct { .. } if layout.fields.is_empty() => None,

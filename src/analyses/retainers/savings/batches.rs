@@ -8,7 +8,7 @@ use crate::analyses::retainers::inventory::{Inventory, Stock, is_zero};
 use crate::analyses::retainers::search::Search;
 use crate::analyses::retainers::waste::{Marks, Unwritten};
 use crate::heap::graph::Graph;
-use crate::heap::graph::values::{LayoutRef, Need};
+use crate::heap::graph::values::{LayoutRef, Need, SizeClasses};
 use crate::heap::{LiveBlock, MINIMUM_ALIGNMENT};
 use crate::profile::SiteId;
 use crate::profile::types::SavingKind;
@@ -17,23 +17,16 @@ const LARGEST_TINY_BLOCK: u64 = 64;
 
 /// Prices a block as the profile counts it.
 #[derive(Clone, Copy)]
-pub struct Allocator<'a> {
-    graph: &'a Graph<'a>,
-    admin_bytes: u64,
+pub struct Allocator {
+    pub admin_bytes: u64,
 }
 
-impl<'a> Allocator<'a> {
-    pub fn new(search: &Search<'a>) -> Self {
-        Self { graph: search.graph, admin_bytes: search.sites.admin_bytes() }
-    }
-
-    fn rounded(self, bytes: u64, runtime: Option<usize>) -> u64 {
-        let slot = runtime.and_then(|runtime| self.graph.runtimes[runtime].slot_for(bytes));
-        slot.unwrap_or_else(|| bytes.next_multiple_of(MINIMUM_ALIGNMENT))
-    }
-
-    pub fn cost(self, bytes: u64, runtime: Option<usize>) -> u64 {
-        if bytes == 0 { 0 } else { self.rounded(bytes, runtime) + self.admin_bytes }
+impl Allocator {
+    /// A block of a runtime's may have size classes.
+    pub fn cost(self, bytes: u64, classes: Option<SizeClasses>) -> u64 {
+        let rounded = classes
+            .map_or_else(|| bytes.next_multiple_of(MINIMUM_ALIGNMENT), |classes| classes.slot_for(bytes));
+        if bytes == 0 { 0 } else { rounded + self.admin_bytes }
     }
 }
 
@@ -53,25 +46,25 @@ enum Excess {
 
 /// All but `count` are of one block.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Batch<'a> {
+pub struct Batch {
     pub count: u64,
     pub site: SiteId,
     pub place: usize,
     pub is_guess: bool,
-    pub slot: Option<&'a LayoutRef>,
+    pub slot: Option<LayoutRef>,
     pub remedies_made: Vec<SavingKind>,
     requested: u64,
     slots: u64,
     bytes_beside_slot: u64,
     /// The bytes that do not depend on the slots.
     other_bytes: u64,
-    runtime: Option<usize>,
+    classes: Option<SizeClasses>,
     excess: Excess,
     is_copy: bool,
 }
 
 /// Garbage is left out, since no change to it would last.
-pub fn gather<'a>(search: &Search, inventory: &'a Inventory, marks: &Marks) -> Vec<Batch<'a>> {
+pub fn gather(search: &Search, inventory: &Inventory, marks: &Marks) -> Vec<Batch> {
     let copies = copies(search.graph, inventory, marks);
     let mut batches: Vec<Batch> = Vec::new();
     let mut indices: FxHashMap<Batch, usize> = FxHashMap::default();
@@ -108,30 +101,31 @@ fn copies(graph: &Graph, inventory: &Inventory, marks: &Marks) -> Vec<bool> {
     is_copy
 }
 
-impl<'a> Batch<'a> {
+impl Batch {
     /// Its count is zero.
     fn of(
         block: usize,
         live: &LiveBlock,
         unwritten: Unwritten,
-        inventory: &'a Inventory,
+        inventory: &Inventory,
         search: &Search,
     ) -> Self {
         let Stock { storage, place, is_guess, referred_end, .. } = inventory.blocks[block];
         let requested = live.block.requested;
         let storage = storage.map(|index| &inventory.storages[index as usize].0);
+        let runtime = search.graph.manager_of(block).map(|(_, runtime)| runtime);
         let mut batch = Self {
             count: 0,
             site: live.block.site,
             place: place as usize,
             is_guess,
-            slot: storage.map(|storage| &storage.slot),
+            slot: storage.map(|storage| storage.slot.clone()),
             remedies_made: Vec::new(),
             requested,
             slots: storage.map_or(0, |storage| storage.slots),
             bytes_beside_slot: storage.map_or(0, |storage| storage.bytes_beside_slot),
             other_bytes: 0,
-            runtime: search.graph.manager_of(block).map(|(runtime, _)| runtime),
+            classes: runtime.and_then(|runtime| runtime.size_classes()),
             excess: Excess::None,
             is_copy: false,
         };
@@ -144,14 +138,10 @@ impl<'a> Batch<'a> {
         // What the program has gone on to write was no spare capacity.
         let needed =
             needed.saturating_add((unwritten.then - unwritten.for_good).div_ceil(stride)).min(batch.slots);
-        if let Some(runtime) = batch.runtime
-            && let Some(storage) = storage
-            && let runtime = &search.graph.runtimes[runtime]
-            && let Some(slot) = runtime.slot_for(runtime.header_bytes(block) + needed * storage.slot.size)
-        {
+        if let (Some(classes), Some(runtime), Some(storage)) = (batch.classes, runtime, storage) {
             // The rest of a size class is the allocator's rounding.
-            batch.other_bytes = runtime.header_bytes(block);
-            if slot == requested {
+            batch.other_bytes = if batch.slots == 0 { requested } else { runtime.header_bytes(block) };
+            if classes.slot_for(batch.other_bytes + needed * storage.slot.size) == requested {
                 batch.slots = needed;
             }
         }
@@ -164,7 +154,7 @@ impl<'a> Batch<'a> {
         batch.excess = match (inventory.growing, cover) {
             (Some([old, _]), _) if block == old => Excess::Growing(0),
             (Some([_, new]), _) if block == new => Excess::Growing(requested - unwritten.for_good),
-            (_, Some(&cover)) if batch.runtime.is_none() || !is_rest_blank() => Excess::Sliced(cover),
+            (_, Some(&cover)) if runtime.is_none() || !is_rest_blank() => Excess::Sliced(cover),
             _ if needed < batch.slots => Excess::Spare(needed),
             _ if unwritten.for_good > 0 => Excess::Unwritten(unwritten.for_good),
             _ => Excess::None,
@@ -173,7 +163,7 @@ impl<'a> Batch<'a> {
     }
 
     fn stride(&self) -> u64 {
-        self.slot.map_or(1, |slot| slot.size + self.bytes_beside_slot).max(1)
+        self.slot.as_ref().map_or(1, |slot| slot.size + self.bytes_beside_slot).max(1)
     }
 
     /// The containers' spare capacity, in all of its blocks.
@@ -208,7 +198,7 @@ impl<'a> Batch<'a> {
         if is_made(SavingKind::Copies) {
             return 0;
         }
-        let resized = self.slot.map(|slot| resizer.resized(slot)).unwrap_or_default();
+        let resized = self.slot.as_ref().map(|slot| resizer.resized(slot)).unwrap_or_default();
         let size_with = |slots: u64| self.other_bytes + slots * (resized.size + self.bytes_beside_slot);
         let part = |bytes: u64| {
             (u128::from(size_with(self.slots)) * u128::from(bytes) / u128::from(self.requested.max(1))) as u64
@@ -227,7 +217,7 @@ impl<'a> Batch<'a> {
             _ => self.slots,
         };
         let moved_out = resized.moved_out * (used_slots * self.count) as f64;
-        let each = if is_made(SavingKind::TinyBlocks) { size } else { allocator.cost(size, self.runtime) };
+        let each = if is_made(SavingKind::TinyBlocks) { size } else { allocator.cost(size, self.classes) };
         (each * self.count).saturating_add(moved_out as u64)
     }
 }

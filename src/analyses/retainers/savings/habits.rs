@@ -5,12 +5,13 @@ use std::hash::Hasher;
 use std::ops::Range;
 
 use emumassif_syscalls::{Addr, Memory};
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::resize::{Boxed, Edit, Removed};
 use crate::analyses::retainers::inventory::{Census, is_zero};
+use crate::heap::BlockId;
 use crate::heap::graph::values::{Field, Layout, LayoutKind, LayoutRef, Length, Variant};
-use crate::heap::graph::{WORD_BYTES, word_at};
+use crate::heap::graph::{Graph, WORD_BYTES, word_at};
 use crate::profile::types::Usually;
 
 /// Fewer values show no habit.
@@ -89,7 +90,34 @@ impl Samples {
     }
 }
 
-pub fn edits<'a>(censuses: impl Iterator<Item = &'a Census>, memory: &Memory) -> Vec<(LayoutRef, Edit)> {
+/// The sampled values of the types that have idle fields, each with its block.
+#[derive(Default)]
+pub struct Witnesses(FxHashMap<LayoutRef, Vec<(Sampled, BlockId)>>);
+
+impl Witnesses {
+    pub fn dismiss(&mut self, gone: &[BlockId]) {
+        let mut live = FxHashSet::from_iter(self.0.values().flatten().map(|&(_, block)| block));
+        for block in gone {
+            live.remove(block);
+        }
+        for values in self.0.values_mut() {
+            values.retain(|(_, block)| live.contains(block));
+        }
+    }
+
+    /// It is, unless enough values remain to show otherwise.
+    pub fn is_still_idle(&self, layout: &LayoutRef, field: usize, memory: &Memory) -> bool {
+        let sample = Vec::from_iter(self.0.get(layout).into_iter().flatten().map(|&(value, _)| value));
+        sample.len() < FEWEST_VALUES || usual_content(&layout.fields[field], &sample, memory).is_some()
+    }
+}
+
+pub fn edits<'a>(
+    censuses: impl Iterator<Item = &'a Census>,
+    graph: &Graph,
+) -> (Vec<(LayoutRef, Edit)>, Witnesses) {
+    let memory = graph.memory;
+    let mut witnesses = Witnesses::default();
     let mut samples = Samples::default();
     for Census { layout, sample, count, .. } in censuses {
         let is_struct = matches!(layout.kind, LayoutKind::Struct { .. });
@@ -106,9 +134,13 @@ pub fn edits<'a>(censuses: impl Iterator<Item = &'a Census>, memory: &Memory) ->
             LayoutKind::Enum { tag, variants } => rare_variants(tag, variants, &sample, memory),
             _ => idle_fields(&layout, &sample, memory),
         };
+        if matches!(found, Some(Edit::Remove(_))) {
+            let with_block = |value: Sampled| Some((value, graph.blocks.containing(value.0)?.id));
+            witnesses.0.insert(layout.clone(), sample.into_iter().filter_map(with_block).collect());
+        }
         edits.extend(found.map(|edit| (layout, edit)));
     }
-    edits
+    (edits, witnesses)
 }
 
 /// Boxes the largest variants, as far as that saves most.
@@ -146,8 +178,19 @@ fn rare_variants(
     (!boxed.is_empty()).then_some(Edit::Box(boxed))
 }
 
-fn idle_fields(layout: &Layout, sample: &[Sampled], memory: &Memory) -> Option<Edit> {
+/// What nearly every value has in a field, and the share of those that differ.
+fn usual_content(field: &Field, sample: &[Sampled], memory: &Memory) -> Option<(Content, f64)> {
     let total: f64 = sample.iter().map(|&(_, weight)| weight).sum();
+    let mut weights: FxHashMap<Content, f64> = FxHashMap::default();
+    for &(value, weight) in sample {
+        *weights.entry(content(&field.layout, value + field.offset, memory)).or_default() += weight;
+    }
+    let mut contents =
+        weights.into_iter().map(|(content, weight)| (content, (1.0 - weight / total).max(0.0)));
+    contents.find(|&(_, exceptions)| exceptions <= MOST_EXCEPTIONS)
+}
+
+fn idle_fields(layout: &Layout, sample: &[Sampled], memory: &Memory) -> Option<Edit> {
     let mut removed = Vec::new();
     let mut has_telling_field = false;
     for (index, field) in layout.fields.iter().enumerate() {
@@ -156,18 +199,14 @@ fn idle_fields(layout: &Layout, sample: &[Sampled], memory: &Memory) -> Option<E
             has_telling_field |= field.size() > 0;
             continue;
         }
-        let mut weights: FxHashMap<Content, f64> = FxHashMap::default();
-        for &(value, weight) in sample {
-            *weights.entry(content(&field.layout, value + field.offset, memory)).or_default() += weight;
-        }
-        match weights.into_iter().find(|&(_, weight)| weight >= total * (1.0 - MOST_EXCEPTIONS)) {
-            Some((content, weight)) => {
+        match usual_content(field, sample, memory) {
+            Some((content, exceptions)) => {
                 let usually = match content {
                     Content::Zero => Usually::Zero,
                     Content::Empty => Usually::Empty,
                     Content::Other(_) => Usually::Same,
                 };
-                removed.push(Removed { index, usually, exceptions: (1.0 - weight / total).max(0.0) });
+                removed.push(Removed { index, usually, exceptions });
             }
             None => has_telling_field = true,
         }

@@ -15,12 +15,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use batches::{Allocator, Batch};
+use emumassif_syscalls::Memory;
+use habits::Witnesses;
 use resize::{Edit, Resizer};
 use rustc_hash::FxHashMap;
 
 use super::inventory::{Inventory, Place};
 use super::search::{Search, largest_stacks};
 use super::waste::Marks;
+use crate::heap::BlockId;
 use crate::heap::graph::values::{LayoutKind, LayoutRef};
 use crate::profile::SiteId;
 use crate::profile::types::{Saving, SavingKind, Sizes};
@@ -44,48 +47,18 @@ struct Candidate {
     batches: Vec<usize>,
 }
 
-/// The heap with the changes that have been made so far.
-struct Model<'a> {
-    inventory: &'a Inventory,
-    allocator: Allocator<'a>,
-    batches: Vec<Batch<'a>>,
+/// A model of the heap with the changes that have been made so far, and the changes that remain.
+pub struct Prospects {
+    places: Vec<Place>,
+    allocator: Allocator,
+    batches: Vec<Batch>,
     /// What each batch costs now.
     costs: Vec<u64>,
     edits: Vec<(LayoutRef, Edit)>,
-}
-
-pub struct Found {
-    /// Each holds once those before it have been made.
-    pub savings: Vec<Saving>,
-    pub spare: FxHashMap<SiteId, u64>,
-}
-
-pub fn find(search: &Search, inventory: &Inventory, marks: &Marks) -> Found {
-    let allocator = Allocator::new(search);
-    let batches = batches::gather(search, inventory, marks);
-    let mut spare: FxHashMap<SiteId, u64> = FxHashMap::default();
-    for batch in batches.iter().filter(|batch| batch.spare_bytes() > 0) {
-        *spare.entry(batch.site).or_default() += batch.spare_bytes();
-    }
-    let mut resizer = Resizer::new(&[], allocator);
-    let costs = Vec::from_iter(batches.iter().map(|batch| batch.cost(None, &mut resizer, allocator)));
-    let least = (costs.iter().sum::<u64>() / SMALL_PARTS).max(1);
-    let mut model = Model { inventory, allocator, batches, costs, edits: Vec::new() };
-    let mut candidates = model.changes_to_blocks(search);
-    candidates.extend(model.changes_to_types(search, least));
-    candidates
-        .retain(|candidate| candidate.batches.iter().map(|&batch| model.costs[batch]).sum::<u64>() >= least);
-
-    let mut savings = Vec::new();
-    while savings.len() < MOST_SAVINGS && !search.graph.interruption.is_due() {
-        let gains = candidates.iter().map(|candidate| model.gain(candidate)).enumerate();
-        let Some((best, _)) = gains.filter(|&(_, gain)| gain >= least).min_by_key(|&(_, gain)| Reverse(gain))
-        else {
-            break;
-        };
-        savings.push(model.make(candidates.remove(best)));
-    }
-    Found { savings, spare }
+    candidates: Vec<Candidate>,
+    witnesses: Witnesses,
+    /// No smaller saving is listed.
+    least: u64,
 }
 
 /// Visits a type and each that lies within it.
@@ -106,12 +79,72 @@ fn for_each_part(layout: &LayoutRef, visit: &mut impl FnMut(&LayoutRef) -> bool)
     }
 }
 
-impl Model<'_> {
+impl Prospects {
+    pub fn new(search: &Search, inventory: Inventory, marks: &Marks) -> Self {
+        let allocator = Allocator { admin_bytes: search.sites.admin_bytes() };
+        let batches = batches::gather(search, &inventory, marks);
+        let mut resizer = Resizer::new(&[], allocator);
+        let costs = Vec::from_iter(batches.iter().map(|batch| batch.cost(None, &mut resizer, allocator)));
+        let least = (costs.iter().sum::<u64>() / SMALL_PARTS).max(1);
+        let large = inventory.censuses.iter().filter(|census| census.bytes >= least);
+        let (edits, witnesses) = habits::edits(large, search.graph);
+        let places = inventory.places;
+        let prospects = Self {
+            places,
+            allocator,
+            batches,
+            costs,
+            edits: Vec::new(),
+            candidates: Vec::new(),
+            witnesses,
+            least,
+        };
+        let mut candidates = prospects.changes_to_blocks(search);
+        candidates.extend(prospects.changes_to_types(edits));
+        candidates.retain(|candidate| prospects.cost_of(&candidate.batches) >= least);
+        Self { candidates, ..prospects }
+    }
+
+    pub fn spare_by_site(&self) -> FxHashMap<SiteId, u64> {
+        let mut spare: FxHashMap<SiteId, u64> = FxHashMap::default();
+        for batch in self.batches.iter().filter(|batch| batch.spare_bytes() > 0) {
+            *spare.entry(batch.site).or_default() += batch.spare_bytes();
+        }
+        spare
+    }
+
+    /// A field that the program has gone on to use must stay. `gone` are the blocks that it has freed since the peak.
+    pub fn check_against_end(&mut self, gone: &[BlockId], memory: &Memory) {
+        self.witnesses.dismiss(gone);
+        for candidate in &mut self.candidates {
+            if let Change::Type(layout, Edit::Remove(fields)) = &mut candidate.change {
+                fields.retain(|removed| self.witnesses.is_still_idle(layout, removed.index, memory));
+            }
+        }
+    }
+
+    /// Each holds once those before it have been made.
+    pub fn into_savings(mut self) -> Vec<Saving> {
+        let mut savings = Vec::new();
+        while savings.len() < MOST_SAVINGS {
+            let gains = self.candidates.iter().map(|candidate| self.gain(candidate)).enumerate();
+            let large = gains.filter(|&(_, gain)| gain >= self.least);
+            let Some((best, _)) = large.min_by_key(|&(_, gain)| Reverse(gain)) else { break };
+            let candidate = self.candidates.remove(best);
+            savings.push(self.make(candidate));
+        }
+        savings
+    }
+
+    fn cost_of(&self, batches: &[usize]) -> u64 {
+        batches.iter().map(|&batch| self.costs[batch]).sum()
+    }
+
     /// One field may lie at the end of many paths, and one change to it serves them all.
     fn changes_to_blocks(&self, search: &Search) -> Vec<Candidate> {
         let mut by_place: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, batch) in self.batches.iter().enumerate() {
-            let Place { name, type_name, within, .. } = &self.inventory.places[batch.place];
+            let Place { name, type_name, within, .. } = &self.places[batch.place];
             for kind in batch.remedies(search) {
                 by_place.entry((kind, name, type_name, within)).or_default().push(index);
             }
@@ -125,11 +158,11 @@ impl Model<'_> {
         by_place.into_iter().map(candidate).collect()
     }
 
-    fn changes_to_types(&self, search: &Search, least: u64) -> Vec<Candidate> {
+    fn changes_to_types(&self, mut edits: Vec<(LayoutRef, Edit)>) -> Vec<Candidate> {
         let mut slots: Vec<(&LayoutRef, Vec<usize>)> = Vec::new();
         let mut slot_indices = FxHashMap::default();
         for (index, batch) in self.batches.iter().enumerate() {
-            let Some(slot) = batch.slot else { continue };
+            let Some(slot) = &batch.slot else { continue };
             let known = *slot_indices.entry(slot).or_insert_with(|| {
                 slots.push((slot, Vec::new()));
                 slots.len() - 1
@@ -137,7 +170,6 @@ impl Model<'_> {
             slots[known].1.push(index);
         }
         let mut hosts: FxHashMap<LayoutRef, Vec<usize>> = FxHashMap::default();
-        let mut edits = Vec::new();
         for (index, (slot, _)) in slots.iter().enumerate() {
             for_each_part(slot, &mut |part| {
                 let hosts = hosts.entry(part.clone()).or_default();
@@ -149,8 +181,6 @@ impl Model<'_> {
                 is_new
             });
         }
-        let large = self.inventory.censuses.iter().filter(|census| census.bytes >= least);
-        edits.extend(habits::edits(large, search.graph.memory));
         let candidates = edits.into_iter().filter_map(|(layout, edit)| {
             let batches = hosts.get(&layout)?.iter().flat_map(|&slot| &slots[slot].1).copied().collect();
             Some(Candidate { change: Change::Type(layout, edit), batches })
@@ -173,7 +203,7 @@ impl Model<'_> {
     }
 
     fn gain_of(&self, change: &Change, batches: &[usize]) -> u64 {
-        let before: u64 = batches.iter().map(|&batch| self.costs[batch]).sum();
+        let before = self.cost_of(batches);
         before.saturating_sub(self.costs_after(change, batches).into_iter().fold(0, u64::saturating_add))
     }
 
@@ -249,7 +279,7 @@ impl Model<'_> {
     }
 
     fn path_to(&self, place: usize) -> String {
-        let places = &self.inventory.places;
+        let places = &self.places;
         let upwards = std::iter::successors(Some(place), |&place| places[place].parent);
         let mut steps: Vec<Rc<str>> = upwards.map(|place| places[place].name.clone()).collect();
         steps.reverse();

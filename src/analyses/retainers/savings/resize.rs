@@ -133,12 +133,12 @@ fn size_of_enum(mut payloads: Vec<Payload>) -> (u64, u64) {
 
 pub struct Resizer<'a> {
     edits: &'a [(LayoutRef, Edit)],
-    allocator: Allocator<'a>,
+    allocator: Allocator,
     known: FxHashMap<LayoutRef, Resized>,
 }
 
 impl<'a> Resizer<'a> {
-    pub fn new(edits: &'a [(LayoutRef, Edit)], allocator: Allocator<'a>) -> Self {
+    pub fn new(edits: &'a [(LayoutRef, Edit)], allocator: Allocator) -> Self {
         Self { edits, allocator, known: FxHashMap::default() }
     }
 

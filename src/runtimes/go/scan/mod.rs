@@ -50,7 +50,7 @@ use crate::heap::LiveBlocks;
 use crate::heap::graph::objects::{
     Aim, Entry, Garbage, Hold, Item, ObjectReader, Objects, Root, Step, Target,
 };
-use crate::heap::graph::values::{Run, Storage};
+use crate::heap::graph::values::{Run, SizeClasses, Storage};
 use crate::heap::graph::{Graph, Roots};
 use crate::profile::tasks::TaskGroup;
 use crate::symbols::{Module, short_go_name};
@@ -211,8 +211,8 @@ impl Objects for GoObjects {
         self.layouts.borrow_mut().storage(&object, self.heap.paths(graph), runs)
     }
 
-    fn slot_for(&self, bytes: u64) -> Option<u64> {
-        Some(storage::slot_for(bytes))
+    fn size_classes(&self) -> Option<SizeClasses> {
+        Some(storage::SIZE_CLASSES)
     }
 
     fn header_bytes(&self, block: usize) -> u64 {

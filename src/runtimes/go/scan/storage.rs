@@ -8,19 +8,20 @@ use super::paths::{AFTER_ENTRIES, COUNT, ENTRIES, Paths};
 use crate::heap::LiveBlock;
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::graph::values::{
-    DEEPEST_LAYOUT, Field, Layout, LayoutKind, LayoutPool, LayoutRef, Length, Need, Run, Storage,
+    DEEPEST_LAYOUT, Field, Layout, LayoutKind, LayoutPool, LayoutRef, Length, Need, Run, SizeClasses, Storage,
 };
 use crate::runtimes::go::layout::GO_PAGE_SIZE;
 use crate::symbols::{GoKind, GoTypeId};
 
 /// They have been the same since Go 1.16.
 #[rustfmt::skip]
-const SIZE_CLASSES: [u64; 67] = [
+const SMALL_CLASSES: [u64; 67] = [
     8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256, 288, 320, 352, 384, 416, 448, 480,
     512, 576, 640, 704, 768, 896, 1024, 1152, 1280, 1408, 1536, 1792, 2048, 2304, 2688, 3072, 3200, 3456, 4096, 4864,
     5376, 6144, 6528, 6784, 6912, 8192, 9472, 9728, 10240, 10880, 12288, 13568, 14336, 16384, 18432, 19072, 20480,
     21760, 24576, 27264, 28672, 32768,
 ];
+pub const SIZE_CLASSES: SizeClasses = SizeClasses { small: &SMALL_CLASSES, page: GO_PAGE_SIZE };
 /// Smaller objects without pointers share a slot of this size.
 const SHARED_SLOT: u64 = 16;
 const TEXT: &str = "(bytes of strings)";
@@ -33,11 +34,6 @@ const VACANT: u8 = 0x80;
 const ENTRIES_PER_TWO_GROUPS: u64 = 13;
 /// A Swiss table that has just been split is under half full, so only one that is this many times too large counts.
 const SPARSE_FACTOR: u64 = 4;
-
-pub fn slot_for(bytes: u64) -> u64 {
-    let class = SIZE_CLASSES.get(SIZE_CLASSES.partition_point(|&class| class < bytes));
-    class.copied().unwrap_or_else(|| bytes.next_multiple_of(GO_PAGE_SIZE))
-}
 
 /// An object, and how it was reached.
 pub struct Reached<'a> {
@@ -130,8 +126,8 @@ impl GoLayouts {
             Form::Value(id) => {
                 let layout = self.layout(id, paths, 0);
                 // A pointer to a field or to an element says nothing of the whole.
-                let is_whole =
-                    layout.size <= room && slot_for(layout.size + header_bytes).max(SHARED_SLOT) >= slot;
+                let is_whole = layout.size <= room
+                    && SIZE_CLASSES.slot_for(layout.size + header_bytes).max(SHARED_SLOT) >= slot;
                 runs.push(Run::one(pointer));
                 (is_whole && layout.size > 0).then(|| Storage::full(layout, 1))
             }
