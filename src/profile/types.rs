@@ -54,6 +54,9 @@ pub struct Saving {
     /// Only a change to a type has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizes: Option<Sizes>,
+    /// For spare capacity, the elements that the blocks have room for, and those that they need room for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Sizes>,
     /// The fields in their new order, the fields to remove, or the variants to box.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<SavingPart>,
@@ -79,7 +82,7 @@ pub enum SavingKind {
     Other,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sizes {
     pub old: u64,
     pub new: u64,
@@ -99,4 +102,10 @@ pub enum Usually {
     Zero,
     Empty,
     Same,
+}
+
+impl Sizes {
+    pub fn plus(self, other: Self) -> Self {
+        Self { old: self.old + other.old, new: self.new + other.new }
+    }
 }

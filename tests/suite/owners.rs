@@ -249,6 +249,10 @@ fn tokios_waiting_tasks_and_small_slices_are_named() {
         found.1.assert_said("index (local in tasks::slice, thread 1) -> keys: Vec<Bytes>, 40 x Bytes");
         // The buffers that are referred to whole are no waste.
         assert_eq!(found.0["waste"]["unreferred"]["bytes"], 20 * (50_000 - 100), "{}", found.1.stderr);
+        // The copies of the slices are rounded up to 112 B.
+        let savings = found.0["savings"].as_array().unwrap();
+        let slices = savings.iter().filter(|saving| saving["kind"] == "slices");
+        assert_eq!(slices.map(|saving| saving["bytes"].as_u64().unwrap()).sum::<u64>(), 20 * (50_000 - 112));
     }
 }
 

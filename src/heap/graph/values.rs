@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::WORD_BYTES;
 
-/// A type within this many others has no parts, since a damaged file may make a type contain itself.
+/// A type within this many others has no parts, which bounds every recursion over a damaged one.
 pub const DEEPEST_LAYOUT: usize = 24;
 
 #[derive(Clone, PartialEq, Eq, Hash)]

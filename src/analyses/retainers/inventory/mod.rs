@@ -19,7 +19,7 @@ use crate::heap::graph::values::{LayoutRef, Run, Storage};
 use crate::profile::SiteId;
 use crate::profile::types::HeapType;
 
-const GARBAGE: &str = "(garbage)";
+pub const GARBAGE: &str = "(garbage)";
 
 /// A row of the retainers, as the variable or the field that a saving names.
 pub struct Place {

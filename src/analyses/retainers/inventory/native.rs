@@ -7,11 +7,11 @@ use crate::analyses::retainers::containers::{DEEPEST_FIELD, find_field};
 use crate::analyses::retainers::contents::Contents;
 use crate::analyses::retainers::slots::{EMPLACER, STORAGES};
 use crate::analyses::retainers::views::{Span, VACANT, View};
-use crate::heap::LiveBlock;
 use crate::heap::graph::values::{
     DEEPEST_LAYOUT, Field, Layout, LayoutKind, LayoutPool, LayoutRef, Length, Need, Run, Storage, Variant,
 };
 use crate::heap::graph::{WORD_BYTES, word_at};
+use crate::heap::{LARGEST_BLOCK, LiveBlock};
 use crate::profile::SiteId;
 use crate::symbols::{Member, Record, TypeId, TypeKind, Types};
 
@@ -110,7 +110,10 @@ impl NativeLayouts {
             return known.clone();
         }
         let declared = types.get(id);
-        let mut layout = Layout::opaque(types.plain_name(id), declared.size, types.alignment(id));
+        let mut layout =
+            Layout::opaque(types.plain_name(id), declared.size.min(LARGEST_BLOCK), types.alignment(id));
+        // This stands while it is worked out, since a damaged file may make a type contain itself.
+        self.layouts.insert(id, self.pool.intern(layout.clone()));
         match &declared.kind {
             _ if depth == DEEPEST_LAYOUT => {}
             &TypeKind::Array { element } => {

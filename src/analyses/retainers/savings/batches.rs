@@ -11,7 +11,7 @@ use crate::heap::graph::Graph;
 use crate::heap::graph::values::{LayoutRef, Need, SizeClasses};
 use crate::heap::{LiveBlock, MINIMUM_ALIGNMENT};
 use crate::profile::SiteId;
-use crate::profile::types::SavingKind;
+use crate::profile::types::{SavingKind, Sizes};
 
 const LARGEST_TINY_BLOCK: u64 = 64;
 
@@ -174,6 +174,12 @@ impl Batch {
                 Excess::Growing(needed) if needed > 0 => self.requested - needed,
                 _ => 0,
             }
+    }
+
+    /// The slots that all its blocks have and need, if those differ.
+    pub fn capacity(&self) -> Option<Sizes> {
+        let Excess::Spare(needed) = self.excess else { return None };
+        Some(Sizes { old: self.slots * self.count, new: needed * self.count })
     }
 
     /// The changes to its variable that would make it smaller.

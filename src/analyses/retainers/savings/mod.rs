@@ -238,6 +238,7 @@ impl Prospects {
         let mut by_place: BTreeMap<usize, u64> = BTreeMap::new();
         let mut blocks = 0;
         let mut guessed = 0;
+        let mut capacity = Sizes::default();
         for (&index, cost) in batches.iter().zip(self.costs_after(&change, &batches)) {
             let saved = std::mem::replace(&mut self.costs[index], cost).saturating_sub(cost);
             let batch = &mut self.batches[index];
@@ -248,6 +249,7 @@ impl Prospects {
                 *by_site.entry(batch.site).or_default() += saved;
                 *by_place.entry(batch.place).or_default() += saved;
                 blocks += batch.count;
+                capacity = capacity.plus(batch.capacity().unwrap_or_default());
                 guessed += if batch.is_guess { saved } else { 0 };
             }
         }
@@ -273,6 +275,7 @@ impl Prospects {
             blocks,
             guess: guessed > bytes / 2,
             sizes,
+            capacity: (kind == SavingKind::Spare).then_some(capacity),
             parts,
             stacks,
         }
@@ -302,6 +305,7 @@ pub fn merged(savings: &[Saving]) -> Vec<Saving> {
             Some(known) => {
                 known.bytes += next.bytes;
                 known.blocks += next.blocks;
+                known.capacity = known.capacity.zip(next.capacity).map(|(own, other)| own.plus(other));
                 known.guess |= next.guess;
                 known.stacks.extend(&next.stacks);
             }

@@ -1,5 +1,6 @@
 //! Words the savings, for the summary and the page.
 
+use crate::analyses::retainers::inventory::GARBAGE;
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
 use crate::profile::types::{Saving, SavingKind, Sizes, Usually};
@@ -22,7 +23,9 @@ fn advice(saving: &Saving) -> String {
     let blocks = format!("{} block{}", with_commas(saving.blocks), if saving.blocks == 1 { "" } else { "s" });
     let advice = match saving.kind {
         SavingKind::Spare => {
-            format!("spare capacity in {blocks}; reserve only what is needed, or shrink to fit")
+            let Sizes { old, new } = saving.capacity.unwrap_or_default();
+            let [old, new] = [old, new].map(with_commas);
+            format!("room for {old} in {blocks}, where {new} would do; reserve less, or shrink to fit")
         }
         SavingKind::Growth => {
             "it has two blocks while it grows; reserve its final size at the start".to_owned()
@@ -70,6 +73,14 @@ pub fn section(json: &JsonProfile, view: &SectionView) -> Option<Section> {
         let holder =
             view.holders(saving.stacks.iter().copied()).largest().map(|holder| format!("allocated {holder}"));
         lines.extend(holder.into_iter().chain(limit(saving)).map(|note| format!("{indent}{note}")));
+    }
+    let types = json.retention.types.iter().flatten();
+    let garbage = types.filter(|heap_type| heap_type.name == GARBAGE).map(|heap_type| heap_type.bytes).next();
+    if let Some(garbage) = garbage.filter(|&garbage| garbage >= least && !lines.is_empty()) {
+        lines.push(format!(
+            "  The peak also has {} B of garbage, which grows or shrinks as a change moves the collections",
+            with_commas(garbage)
+        ));
     }
     let heading = format!(
         "Savings at the peak ({} B with overhead), each after those above it:",

@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 
 use super::forms::Form;
 use super::paths::{AFTER_ENTRIES, COUNT, ENTRIES, Paths};
-use crate::heap::LiveBlock;
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::graph::values::{
     DEEPEST_LAYOUT, Field, Layout, LayoutKind, LayoutPool, LayoutRef, Length, Need, Run, SizeClasses, Storage,
 };
+use crate::heap::{LARGEST_BLOCK, LiveBlock};
 use crate::runtimes::go::layout::GO_PAGE_SIZE;
 use crate::symbols::{GoKind, GoTypeId};
 
@@ -85,8 +85,13 @@ impl GoLayouts {
             return known.clone();
         }
         let declared = paths.get(id);
-        let mut layout =
-            Layout::opaque(declared.name.clone(), declared.size, declared.size.clamp(1, WORD_BYTES));
+        let mut layout = Layout::opaque(
+            declared.name.clone(),
+            declared.size.min(LARGEST_BLOCK),
+            declared.size.clamp(1, WORD_BYTES),
+        );
+        // This stands while it is worked out, since a damaged descriptor may make a type contain itself.
+        self.known.insert(id, self.pool.intern(layout.clone()));
         match &declared.kind {
             _ if depth == DEEPEST_LAYOUT => {}
             GoKind::Scalar if &*declared.name == "complex64" => layout.alignment /= 2,
@@ -102,7 +107,7 @@ impl GoLayouts {
                 let fields = fields.iter().map(|field| {
                     Field::new(field.name.clone(), field.offset, self.layout(field.type_id, paths, depth + 1))
                 });
-                layout.fields = fields.filter(|field| field.fits_in(declared.size)).collect();
+                layout.fields = fields.filter(|field| field.fits_in(layout.size)).collect();
                 layout.alignment = layout.fields.iter().map(|field| field.layout.alignment).fold(1, u64::max);
                 layout.kind = LayoutKind::Struct { is_ordered_by_compiler: false };
                 // The compiler has made the structs for a map's entries, which have no package.
