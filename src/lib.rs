@@ -41,8 +41,9 @@ pub mod internal {
     pub use crate::cpu::{Cpu, Reaction, StackMovement, TurnLimits, Watcher};
     pub use crate::files::output::write_file;
     pub use crate::heap::{BlockId, LiveBlock, LiveBlocks, Placement};
+    pub use crate::image::Image;
     pub use crate::live::client;
-    pub use crate::options::{Request, as_command, help, parse, parse_words, size};
+    pub use crate::options::{Request, as_command, help, help_all, parse, parse_words, size};
     pub use crate::profile::{
         Block, FrameId, FrameNames, Header, LiveProfile, ProgramTime, Settings, SiteId, one_line,
     };

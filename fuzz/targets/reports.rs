@@ -4,7 +4,7 @@ use std::io::sink;
 
 use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check};
 use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest};
-use emumassif::internal::export::{Export, RetainersExport};
+use emumassif::internal::export::{Export, RetainersExport, TypesExport};
 use emumassif::internal::figures::Figure;
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
@@ -25,7 +25,7 @@ pub fn make_all(file: &[u8]) {
 
 /// Only a panic is a failure. A report may refuse the profile.
 fn report_on(profile: &StoredProfile, choice: MomentChoice) {
-    for grouping in [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process)] {
+    for grouping in [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process), Some(Grouping::Type)] {
         let _ = overview(
             profile,
             &OverviewLayout { moment: choice, grouping, top: None, has_colour: true },
@@ -40,6 +40,10 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
     if let Ok(export) = RetainersExport::new(profile, choice) {
         export.pprof(&mut sink()).unwrap();
         export.folded(&mut sink()).unwrap();
+    }
+    if let Ok(export) = TypesExport::new(profile, choice) {
+        export.pprof(&mut sink()).unwrap();
+        export.csv(&mut sink()).unwrap();
     }
     let request = DiffRequest { from: MomentChoice::Peak, to: choice, grouping: Grouping::Function };
     if let Ok(diff) = Diff::new(profile, profile, request, &[Figure::Peak]) {

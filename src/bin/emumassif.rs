@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use emumassif::internal::{
-    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, launch_if_asked, one_line, parse, run,
+    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, help_all, launch_if_asked, one_line, parse, run,
 };
 use emumassif_syscalls::{ExitStatus, StartError, die_by, interrupting_signal};
 
@@ -25,6 +25,7 @@ fn main() -> ExitCode {
     let options = match parse(std::env::args_os().skip(1)) {
         Ok(Request::Profile(options)) => options,
         Ok(Request::Help) => return print(&help()),
+        Ok(Request::HelpAll) => return print(&help_all()),
         Ok(Request::Version) => return print(concat!("emumassif ", env!("CARGO_PKG_VERSION"), "\n")),
         Err(message) => return fail(&message, BAD_USAGE),
     };

@@ -92,7 +92,7 @@ const CONFLICTS: &[Conflict] = &[
     },
     Conflict {
         these: &[POINTERS],
-        those: &[SEEDS, ("--tests", |o| o.tests.is_some())],
+        those: &[SEEDS, EACH_FAILURE, ("--tests", |o| o.tests.is_some())],
         reason: "it records one run, and replays that",
     },
     Conflict { these: &[SEEDS], those: &[EACH_FAILURE], reason: "each makes runs of its own" },

@@ -1,41 +1,93 @@
-//! The table of options as text: for `--help`, by the user's questions, and for man pages and completions.
+//! The options as text, by the user's questions: a few for `--help`, and all for `--help-all`, man pages and completions.
 
 use super::table::{MASSIF, Spec, all_specs};
 
 const PURPOSE: &str = "Says what holds the memory of an x86-64 Linux program, and writes Massif's profile";
+const USAGE: &str = "Usage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]";
 
-/// Each question, and the names of the options that answer it.
-const QUESTIONS: [(&str, &str); 10] = [
-    (
-        "What holds the peak? With no option, the summary says",
-        "--massif-out-file --html-out-file --json-out-file --separate-threads",
-    ),
-    (
-        "Why is it still held, and what was lost?",
-        "--retainers --leak-check --show-leak-kinds --show-reachable --show-possibly-lost \
-         --errors-for-leak-kinds --error-exitcode --suppressions",
-    ),
-    (
-        "Why does my server grow? Ask it with `emumassif-report snapshot`, or attach gdb",
-        "--vgdb --vgdb-prefix --vgdb-error --stop-after --stop-in",
-    ),
-    ("How do I ask again, without running the program again?", "--record --replay"),
-    ("Why is RSS higher than the heap?", "--explain-resident --pages-as-heap --stacks --memory-limit --huge-pages"),
-    (
-        "What do all the processes hold?",
-        "--whole-tree --trace-children --trace-children-skip --trace-children-skip-by-arg --child-silent-after-fork",
-    ),
-    (
-        "Which test grew, and what is the worst schedule?",
-        "--tests --hermetic --env --scope --seeds --jobs --seed --clock --time-slice",
-    ),
-    ("What happens when malloc fails?", "--fail-allocations"),
-    ("What does my container hold?", "--image --volume"),
-    (
-        "What about Python, Go, or an allocator of my own?",
-        "--python --go --allocator --custom-alloc --custom-realloc --custom-free",
-    ),
+struct Question {
+    text: &'static str,
+    /// The options that most people need, as they would type them, each with what it gives.
+    answers: &'static [(&'static str, &'static str)],
+    /// The names of the options that only `--help-all` has.
+    others: &'static str,
+}
+
+const QUESTIONS: &[Question] = &[
+    Question {
+        text: "What holds the peak? With no option, the summary says",
+        answers: &[
+            ("--html-out-file=page.html", "a page to explore in a browser"),
+            ("--json-out-file=p.json", "a profile for emumassif-report"),
+        ],
+        others: "--massif-out-file --separate-threads",
+    },
+    Question {
+        text: "Why is it still held, what was lost, and what should I change?",
+        answers: &[
+            ("--retainers=yes", "the variables and types, and what to cut"),
+            ("--leak-check=full", "the lost blocks, by where they were allocated"),
+            ("--track-pointers=yes", "the line that stored them, or lost them"),
+        ],
+        others: "--show-leak-kinds --show-reachable --show-possibly-lost --errors-for-leak-kinds --error-exitcode \
+                 --suppressions",
+    },
+    Question {
+        text: "Why does my server grow? Ask it with `emumassif-report snapshot`, or:",
+        answers: &[
+            ("--record=run.rec", "keep the run, with all its input"),
+            ("--replay=run.rec", "run it again with any analysis, and no program"),
+            ("--stop-after=COUNT", "wait for gdb after so many instructions"),
+        ],
+        others: "--stop-in --vgdb --vgdb-prefix --vgdb-error",
+    },
+    Question {
+        text: "Why is RSS higher than the heap?",
+        answers: &[("--explain-resident=yes", "its parts, and what would give memory back")],
+        others: "--pages-as-heap --stacks --memory-limit --huge-pages",
+    },
+    Question {
+        text: "What does the whole job need?",
+        answers: &[
+            ("--whole-tree=yes", "one profile for all its processes"),
+            ("--image=app.tar", "run it in a saved container image"),
+        ],
+        others: "--volume --trace-children --trace-children-skip --trace-children-skip-by-arg --child-silent-after-fork",
+    },
+    Question {
+        text: "Has it grown? Compare two runs with `emumassif-report check`",
+        answers: &[
+            ("--hermetic", "the same bytes on every run"),
+            ("--tests=DIRECTORY", "each test of cargo test, go test, pytest or ctest"),
+            ("--scope=GLOB", "the peak below each function that matches"),
+        ],
+        others: "--env --seed --clock",
+    },
+    Question {
+        text: "What if things go badly?",
+        answers: &[
+            ("--fail-allocations=each", "leaks, crashes and hangs when malloc fails"),
+            ("--seeds=1-8", "the worst peak over many orders of threads"),
+        ],
+        others: "--jobs --time-slice",
+    },
+    Question {
+        text: "What about Python, Go, or an allocator of my own?",
+        answers: &[
+            ("--python=yes", "Python's lines, objects and variables"),
+            ("--go=yes", "Go's objects, variables and goroutines"),
+            ("--custom-alloc=NAME:1", "count a function's blocks; argument 1 is the size"),
+        ],
+        others: "--custom-realloc --custom-free --allocator",
+    },
 ];
+
+impl Question {
+    fn option_names(&self) -> impl Iterator<Item = &'static str> {
+        let first = self.answers.iter().filter_map(|(example, _)| example.split('=').next());
+        first.chain(self.others.split(' '))
+    }
+}
 
 const EXAMPLES: &str = "Examples:
   emumassif ./prog input                              what holds the peak; writes massif.out.PID
@@ -52,22 +104,29 @@ fn section<'a>(heading: &str, specs: impl Iterator<Item = &'a Spec>) -> String {
 }
 
 pub fn help() -> String {
-    let mut text = format!(
-        "{PURPOSE}.\n\nUsage: emumassif [OPTIONS] PROGRAM [ARGUMENTS]\n\nDefaults are in [brackets].\n"
-    );
+    let mut text = format!("{USAGE}\n\nSays what holds the memory of an x86-64 Linux program.\n");
+    for question in QUESTIONS {
+        text += &format!("\n{}\n", question.text);
+        text.extend(question.answers.iter().map(|(example, gain)| format!("  {example:27} {gain}\n")));
+    }
+    text + "\nMassif's own options work too. --help-all and `man emumassif` list them all.\n"
+}
+
+pub fn help_all() -> String {
+    let mut text = format!("{PURPOSE}.\n\n{USAGE}\n\nDefaults are in [brackets].\n");
     let mut rest: Vec<&Spec> = all_specs().collect();
-    for (question, names) in QUESTIONS {
+    for question in QUESTIONS {
         let take = |name| {
             let place = rest.iter().position(|spec| spec.name() == name);
             rest.remove(place.expect("each option answers one question at most"))
         };
-        text += &section(question, names.split(' ').map(take));
+        text += &section(question.text, question.option_names().map(take));
     }
     let is_massifs = |spec: &&Spec| MASSIF.iter().any(|own| own.name() == spec.name());
     text += &section("Massif's other options:", rest.iter().copied().filter(is_massifs));
     text +=
         &section("Names, messages and the machine:", rest.iter().copied().filter(|spec| !is_massifs(spec)));
-    text += &format!("  {:38} print this, or the version\n\n", "-h, --help, --version");
+    text += &format!("  {:38} print the main options, this, or the version\n\n", "-h, --help, --help-all, --version");
     text + "Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n\n" + EXAMPLES
 }
 

@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::container::Volume;
 use emumassif_syscalls::{ClockChoice, CpuLevel, HugePages};
-pub use help::{as_command, help};
+pub use help::{as_command, help, help_all};
 pub use pattern::{Pattern, program_name};
 pub use seeds::RUN_VARIABLE;
 use seeds::SweepOptions;
@@ -124,6 +124,7 @@ pub struct Options {
 pub enum Request {
     Profile(Box<Options>),
     Help,
+    HelpAll,
     Version,
 }
 
@@ -352,6 +353,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, S
         match argument {
             "--" => break,
             "-h" | "--help" => return Ok(Request::Help),
+            "--help-all" => return Ok(Request::HelpAll),
             "--version" => return Ok(Request::Version),
             option => table::apply(&mut options, option)?,
         }

@@ -1,4 +1,4 @@
-//! One table of options, for parsing and for `--help`.
+//! One table of options, for parsing and for `--help-all`.
 
 use emumassif_syscalls::{ClockChoice, CpuLevel, HugePages};
 
@@ -129,7 +129,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.analyses.leaks.failing_kinds = LeakKind::parse_list(value)?;
     "--error-exitcode=N" "the status of a process with such a leak, or a bad free; 0 keeps its own [0]" =>
         o.analyses.leaks.exit_code = integer(value, 0..=u8::MAX)?;
-    "--retainers=no|yes" "say which variables keep the heap at its peak and at exit, and what is wasted [no]" =>
+    "--retainers=no|yes" "say which variables keep the heap at its peak and at exit, its types, and what to cut [no]" =>
         o.analyses.finds_retainers = boolean(value)?;
     "--suppressions=FILE" "leave out the leaks that match its Memcheck entries; repeatable" =>
         o.suppression_files.push(value.into());
@@ -182,7 +182,7 @@ const GENERAL: &[Spec] = specs! { |o, value|
         o.failures = super::seeds::failure_choice(value)?;
         o.sweep.judges_failures |= o.failures == Some(FailureChoice::Each);
     };
-    "--jobs=N" "make so many of those runs at once [1]" => o.sweep.jobs = integer(value, 1..=256)?;
+    "--jobs=N" "make so many runs of --seeds or --fail-allocations=each at once [1]" => o.sweep.jobs = integer(value, 1..=256)?;
     "--streams=real|pipes" "show the program its standard streams as pipes, as --hermetic does [real]" =>
         o.streams_are_pipes = choice(value, &[("real", false), ("pipes", true)])?;
 };
@@ -200,7 +200,7 @@ fn unknown_option(argument: &str, name: &str) -> String {
         Some(nearest) if distance(nearest) <= name.len() / LETTERS_PER_SLIP => {
             format!("unknown option {argument}; did you mean {nearest}?")
         }
-        _ => format!("unknown option {argument}; --help lists the options"),
+        _ => format!("unknown option {argument}; --help-all lists the options"),
     }
 }
 

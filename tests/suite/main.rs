@@ -8,6 +8,7 @@ mod debug_info;
 mod defaults;
 mod endings;
 mod failures;
+mod pointers;
 mod forms;
 mod gate;
 mod gate_tests;

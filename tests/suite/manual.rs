@@ -61,8 +61,18 @@ fn every_link_in_the_manual_leads_somewhere() {
 }
 
 #[test]
-fn the_help_lists_each_option_once_under_its_question() {
-    let help = Scratch::with("page").shell("$EMUMASSIF --help").stdout;
+fn the_help_fits_two_screens_and_its_examples_parse() {
+    let scratch = Scratch::with("page");
+    let help = scratch.prepare("$EMUMASSIF --help");
+    assert!(help.lines().count() <= 48 && help.lines().all(|line| line.len() <= 80), "{help}");
+    let examples = Vec::from_iter(help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()));
+    assert!(examples.contains(&"--retainers=yes"), "{help}");
+    scratch.prepare(&format!("$EMUMASSIF {} --version", examples.join(" ").replace("COUNT", "1")));
+}
+
+#[test]
+fn the_long_help_lists_each_option_once_under_its_question() {
+    let help = Scratch::with("page").shell("$EMUMASSIF --help-all").stdout;
     let section = help.split("\n\n").find(|section| section.starts_with("Why is it still held")).unwrap();
     assert!(section.contains("\n  --retainers="), "{help}");
     for option in ["--retainers=", "--depth=", "--sysroot="] {

@@ -18,6 +18,8 @@ const MAGIC: &[u8] = b"emumassif recording\n";
 /// Raise this with any change to the file, to a question or an answer, or to what a guest executes.
 const VERSION: u32 = 1;
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// A fuzzer would never get past the checks.
+const HEEDS_CHECKS: bool = !cfg!(fuzzing);
 /// Larger contents are written from where they lie.
 const LARGEST_COPIED: usize = 64 << 10;
 
@@ -72,7 +74,7 @@ fn sealed(value: &(impl IntoBytes + Immutable)) -> Vec<u8> {
 fn unsealed<T: FromBytes + IntoBytes + Immutable>(rest: &mut &[u8]) -> Result<Option<T>, Damage> {
     let Ok((value, after)) = T::read_from_prefix(rest) else { return Ok(None) };
     let Ok((check, after)) = U64::read_from_prefix(after) else { return Ok(None) };
-    if check.get() != digest(value.as_bytes()) {
+    if check.get() != digest(value.as_bytes()) && HEEDS_CHECKS {
         return Err(Damage);
     }
     *rest = after;
@@ -191,7 +193,7 @@ fn next_chunk<'a>(rest: &mut &'a [u8]) -> Result<Option<(Label, &'a [u8])>, Dama
     let Some(header) = unsealed::<ChunkHeader>(rest)? else { return Ok(None) };
     let Some((body, after)) = rest.split_at_checked(header.length.get() as usize) else { return Ok(None) };
     let (label, contents) = postcard::take_from_bytes(body).or(Err(Damage))?;
-    if check_of(&body[..body.len() - contents.len()], contents) != header.check.get() {
+    if check_of(&body[..body.len() - contents.len()], contents) != header.check.get() && HEEDS_CHECKS {
         return Err(Damage);
     }
     *rest = after;

@@ -1,0 +1,166 @@
+//! `--track-pointers`. A comment in brackets marks each line of a guest that an answer must name.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Run, Scratch};
+
+/// The kind of an event, the mark of its line, and its bytes.
+type Expected<'a> = (&'a str, &'a str, u64);
+
+#[track_caller]
+fn tracked(scratch: &Scratch, line: &str) -> (Vec<Value>, Run) {
+    let run = scratch.emumassif(&format!("--track-pointers=yes --json-out-file=p.json {line}"));
+    assert_eq!(run.status, 0, "{}", run.stderr);
+    let json: Value = serde_json::from_slice(&fs::read(scratch.path("p.json")).unwrap()).unwrap();
+    (json["pointers"].as_array().unwrap().clone(), run)
+}
+
+/// Each expected line must have its bytes, or up to a fifth more for the container's own blocks.
+#[track_caller]
+fn check(scratch: &Scratch, source: &str, line: &str, expected: &[Expected]) -> Run {
+    let (histories, run) = tracked(scratch, line);
+    let text = fs::read_to_string(scratch.path(source)).unwrap();
+    let mut found: BTreeMap<(&str, u64), u64> = BTreeMap::new();
+    for history in &histories {
+        let kind = history["kind"].as_str().unwrap();
+        let call = &history["calls"][0];
+        if call["file"] == source && (kind != "stored" || history["moment"] == "peak") {
+            *found.entry((kind, call["line"].as_u64().unwrap())).or_default() += history["bytes"].as_u64().unwrap();
+        }
+    }
+    for &(kind, mark, bytes) in expected {
+        let number = 1 + text.lines().position(|line| line.contains(&format!("[{mark}]"))).unwrap() as u64;
+        let given = found.get(&(kind, number)).copied().unwrap_or(0);
+        let allowed = bytes * 94 / 100..=bytes * 6 / 5;
+        assert!(allowed.contains(&given), "{given} B {kind} at [{mark}], and not {bytes} B: {}", run.stderr);
+    }
+    run
+}
+
+const NOTES: [Expected; 5] = [
+    ("overwritten", "replace", 99 * 500),
+    ("holder_freed", "discard", 100 * 1000),
+    ("returned", "skim", 50 * 100),
+    ("returned", "answer", 100 * 16),
+    ("stored", "file_away", 100 * 9016),
+];
+
+#[test]
+fn blocks_of_one_stack_go_their_own_ways() {
+    let scratch = Scratch::with("pointers");
+    for (level, option) in [("-O0", ""), ("-O2", ""), ("-O0", "--allocator=observe")] {
+        scratch.prepare(&format!("gcc -g {level} notes.c -o guest"));
+        // An optimiser gives a function's returns one line.
+        let expected = Vec::from_iter(NOTES.into_iter().filter(|&(kind, ..)| kind != "returned" || level == "-O0"));
+        let run = check(&scratch, "notes.c", &format!("{option} ./guest"), &expected);
+        run.assert_said("<- main, which overwrote `current`");
+        run.assert_said("returned, with `draft`");
+        run.assert_said("returned, with `taken`");
+    }
+}
+
+#[test]
+fn a_programs_own_containers_may_grow() {
+    let scratch = Scratch::with("pointers");
+    let sizes = [("bucket", 200), ("grown", 300), ("copied", 400), ("listed", 500)];
+    let ways = sizes.map(|(name, size)| [(format!("first {name}"), 400 * size), (format!("second {name}"), 200 * size)]);
+    let expected = Vec::from_iter(ways.iter().flatten().map(|(mark, bytes)| ("stored", mark.as_str(), *bytes)));
+    for level in ["-O0", "-O2"] {
+        scratch.prepare(&format!("gcc -g {level} tables.c -o guest"));
+        check(&scratch, "tables.c", "./guest", &expected);
+    }
+}
+
+#[test]
+fn cpp_has_the_users_line_past_its_containers() {
+    let scratch = Scratch::with("pointers");
+    let expected = [
+        ("stored", "first line", 200 * 500),
+        ("stored", "second line", 100 * 500),
+        ("stored", "first order", 200 * 1000),
+        ("stored", "second order", 100 * 1000),
+        ("stored", "batch", 300 * 900),
+        ("overwritten", "close_pair", 300 * 2000),
+    ];
+    for level in ["-O0", "-O2"] {
+        scratch.prepare(&format!("g++ -g {level} shop.cpp -o guest"));
+        check(&scratch, "shop.cpp", "./guest", &expected).assert_said("an exception or a jump left parse");
+    }
+}
+
+#[test]
+fn rust_has_the_users_line_past_its_containers() {
+    let scratch = Scratch::with("pointers");
+    let expected = [
+        ("stored", "first log", 200 * 500),
+        ("stored", "second log", 100 * 500),
+        ("stored", "first key", 200 * 1000),
+        ("stored", "second key", 100 * 1000),
+        ("stored", "first sorted", 200 * 300),
+        ("stored", "second sorted", 100 * 300),
+    ];
+    for level in [0, 2] {
+        scratch.prepare(&format!("rustc -g -C opt-level={level} cache.rs -o guest"));
+        check(&scratch, "cache.rs", "./guest", &expected).assert_said("when cache::forget");
+    }
+}
+
+fn two_ways(log_bytes: u64, key_bytes: u64) -> [Expected<'static>; 4] {
+    [
+        ("stored", "first log", 200 * log_bytes),
+        ("stored", "second log", 100 * log_bytes),
+        ("stored", "first key", 200 * key_bytes),
+        ("stored", "second key", 100 * key_bytes),
+    ]
+}
+
+#[test]
+fn python_and_go_have_their_own_lines() {
+    let scratch = Scratch::built("pointers", "go build -o guest cache.go");
+    check(&scratch, "cache.py", "--python=yes /usr/bin/python3 -S cache.py", &two_ways(5000, 3000));
+    check(&scratch, "cache.go", "--go=yes ./guest", &two_ways(4096, 3072));
+}
+
+#[test]
+fn a_replay_a_whole_tree_and_the_reports_give_the_same_answer() {
+    let scratch = Scratch::built("pointers", "gcc -g notes.c -o guest");
+    let (direct, _) = tracked(&scratch, "./guest");
+    let summary = scratch.report("summary p.json").stdout;
+    assert!(summary.contains("which freed the block that held it"), "{summary}");
+    scratch.report("html p.json -o p.html");
+    scratch.prepare("grep -q 'which freed the block that held it' p.html");
+
+    let run = check(&scratch, "notes.c", "--whole-tree=yes sh -c './guest; echo once >> effects'", &NOTES);
+    assert_eq!(scratch.prepare("cat effects"), "once\n", "{}", run.stderr);
+
+    scratch.emumassif("--record=tape ./guest");
+    scratch.prepare("rm guest");
+    assert_eq!(tracked(&scratch, "--replay=tape").0, direct);
+}
+
+#[test]
+fn gdb_stops_on_the_line_at_its_count() {
+    let scratch = Scratch::built("pointers", "gcc -g notes.c -o guest; mkdir pipes");
+    let (histories, _) = tracked(&scratch, "--record=tape ./guest");
+    let history = histories.iter().find(|history| history["variable"] == "current").unwrap();
+    let line = format!(
+        "TMPDIR=pipes exec $EMUMASSIF --replay=tape --massif-out-file=/dev/null --stop-after={} 2>&1",
+        history["instructions"]
+    );
+    let mut run = scratch.start(&line);
+    while !run.next_line().contains("waits for gdb") {}
+    let relay = format!("target remote | {} relay", crate::harness::REPORT);
+    let said = scratch.prepare(&format!("TMPDIR=pipes gdb -nx -batch guest -ex '{relay}' -ex frame -ex detach"));
+    assert!(said.contains("[replace]"), "{said}");
+    assert_eq!(run.finish().status, 0);
+}
+
+#[test]
+fn a_sample_is_called_one() {
+    let scratch = Scratch::built("pointers", "sed -i 's/i < 100/i < 2000/' notes.c; gcc -g notes.c -o guest");
+    let expected = [("holder_freed", "discard", 2000 * 1000)];
+    check(&scratch, "notes.c", "./guest", &expected).assert_said("estimated from a sample");
+}
