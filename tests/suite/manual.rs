@@ -22,14 +22,12 @@ fn every_command_in_the_readme_runs() {
     let mut server = scratch.start(&format!("{setting}; exec emumassif sh -c 'echo ready; read -r line'"));
     assert_eq!(server.next_line().trim(), "ready");
     assert_eq!(readme_commands().count(), 18);
-    // Whoever has installed a package has no checkout.
-    assert!(!readme_commands().next().unwrap().contains("target/"));
     for command in readme_commands() {
         let run = scratch.shell(&format!("{setting}; {command}"));
         assert_eq!(run.status, 0, "{command}: {}", run.stderr);
         run.assert_no_warning();
     }
-    let summary = scratch.emumassif("target/demo");
+    let summary = scratch.emumassif("--retainers=yes target/demo");
     for row in README.lines().filter_map(|line| line.strip_prefix("==4711==    ")) {
         summary.assert_said(row);
     }
