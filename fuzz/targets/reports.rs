@@ -25,7 +25,9 @@ pub fn make_all(file: &[u8]) {
 
 /// Only a panic is a failure. A report may refuse the profile.
 fn report_on(profile: &StoredProfile, choice: MomentChoice) {
-    for grouping in [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process), Some(Grouping::Type)] {
+    for grouping in
+        [None, Some(Grouping::File), Some(Grouping::Package), Some(Grouping::Process), Some(Grouping::Type)]
+    {
         let _ = overview(
             profile,
             &OverviewLayout { moment: choice, grouping, top: None, has_colour: true },

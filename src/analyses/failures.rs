@@ -36,7 +36,10 @@ pub fn sections(runs: &[FailureRun]) -> Vec<Section> {
         }
     }
     let stacks = counted(runs.len() as u64, "call stack");
-    let mut sections = vec![Section::new(format!("Failed an allocation of each of {stacks}: {}", counts.join(", ")), Vec::new())];
+    let mut sections = vec![Section::new(
+        format!("Failed an allocation of each of {stacks}: {}", counts.join(", ")),
+        Vec::new(),
+    )];
     let faults = runs.iter().filter(|run| run.outcome.is_fault());
     sections.extend(grouped(faults, cause_of).iter().map(|same| finding(same)));
     sections

@@ -29,8 +29,15 @@ use crate::profile::{Measure, Settings};
 use crate::report::AnalysisView;
 
 /// Both summaries and the page show the analyses in this order.
-pub const VIEWS: &[AnalysisView] =
-    &[leaks::VIEW, retainers::VIEW, pointers::VIEW, scopes::VIEW, processes::VIEW, resident::VIEW, failures::VIEW];
+pub const VIEWS: &[AnalysisView] = &[
+    leaks::VIEW,
+    retainers::VIEW,
+    pointers::VIEW,
+    scopes::VIEW,
+    processes::VIEW,
+    resident::VIEW,
+    failures::VIEW,
+];
 
 /// Says so if the heap is only a small part of a finished profile's memory. A profile of tests leaves out the
 /// harness's blocks on purpose, and one that explains its resident memory has the rest.

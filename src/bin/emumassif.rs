@@ -4,7 +4,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use emumassif::internal::{
-    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, help_all, launch_if_asked, one_line, parse, run,
+    Allocator, FAILURE_STATUS, Request, RunOutcome, SetupError, help, help_all, launch_if_asked, one_line,
+    parse, run,
 };
 use emumassif_syscalls::{ExitStatus, StartError, die_by, interrupting_signal};
 

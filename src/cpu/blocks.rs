@@ -87,7 +87,14 @@ pub struct Step {
 impl Step {
     fn without_operation(length: usize, traits: StepTraits) -> Self {
         let nothing = std::ptr::null();
-        Self { entry: nothing, operation: nothing, target: Addr::NULL, length: length as u8, traits, reports_stores: false }
+        Self {
+            entry: nothing,
+            operation: nothing,
+            target: Addr::NULL,
+            length: length as u8,
+            traits,
+            reports_stores: false,
+        }
     }
 }
 

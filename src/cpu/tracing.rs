@@ -217,7 +217,10 @@ impl CpuRun<'_> {
 
     #[inline(always)]
     fn is_wanted(&self, change: WordChange) -> bool {
-        self.planner.filter.as_ref().is_some_and(|filter| filter.values.has(change.value) || filter.places.has(change.place))
+        self.planner
+            .filter
+            .as_ref()
+            .is_some_and(|filter| filter.values.has(change.value) || filter.places.has(change.place))
     }
 
     /// An instruction that we have run ourselves may have changed this word.
@@ -234,7 +237,8 @@ impl CpuRun<'_> {
 
     #[inline(always)]
     pub(super) fn word_at(&mut self, place: Addr) -> Addr {
-        let cached = self.cached_bytes(place, WORD_BYTES as usize, Access::Read).and_then(|bytes| bytes.first_chunk());
+        let cached =
+            self.cached_bytes(place, WORD_BYTES as usize, Access::Read).and_then(|bytes| bytes.first_chunk());
         Addr(cached.copied().or_else(|| self.memory.peek_in_page(place)).map_or(0, u64::from_le_bytes))
     }
 

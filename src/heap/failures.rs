@@ -103,7 +103,11 @@ impl Failures {
         }
         // For no bytes, null is no failure.
         let bytes = request.size.bytes(&arguments_in(regs));
-        if self.plan.failed.get().is_some() || bytes == 0 || recorder.is_nested || !is_in_scope(memory, recorder) {
+        if self.plan.failed.get().is_some()
+            || bytes == 0
+            || recorder.is_nested
+            || !is_in_scope(memory, recorder)
+        {
             return (Fate::Usual, None);
         }
         let number = self.plan.count.get() + 1;
@@ -146,8 +150,12 @@ impl Failures {
 fn is_in_scope(memory: &Memory, recorder: &Recorder) -> bool {
     let Recorder { account, process, scene, from, .. } = *recorder;
     let mut is_in_scope = process.switch.as_ref().is_none_or(|switch| switch.get());
-    account.analyses.tell(Interests::BLOCKS, (&account.books.borrow(), process, scene), |analysis, context| {
-        is_in_scope &= analysis.is_in_scope(from, memory, context);
-    });
+    account.analyses.tell(
+        Interests::BLOCKS,
+        (&account.books.borrow(), process, scene),
+        |analysis, context| {
+            is_in_scope &= analysis.is_in_scope(from, memory, context);
+        },
+    );
     is_in_scope
 }

@@ -413,7 +413,9 @@ impl Profiler {
         if self.owners.observer.is_in_known_call(scene.thread.id) {
             return;
         }
-        self.tell(Interests::TRACES, scene, |analysis, context| analysis.traced(trace, regs, memory, context));
+        self.tell(Interests::TRACES, scene, |analysis, context| {
+            analysis.traced(trace, regs, memory, context)
+        });
     }
 
     pub fn stack_moved(&mut self, movement: StackMovement, regs: &Registers, memory: &Memory, scene: Scene) {

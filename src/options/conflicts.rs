@@ -87,7 +87,12 @@ const CONFLICTS: &[Conflict] = &[
     },
     Conflict {
         these: &[("--record", |o| o.tape.record.is_some())],
-        those: &[SEEDS, EACH_FAILURE, ("--tests", |o| o.tests.is_some()), ("--replay", |o| o.tape.replay.is_some())],
+        those: &[
+            SEEDS,
+            EACH_FAILURE,
+            ("--tests", |o| o.tests.is_some()),
+            ("--replay", |o| o.tape.replay.is_some()),
+        ],
         reason: "it keeps one real run",
     },
     Conflict {

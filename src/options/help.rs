@@ -126,7 +126,10 @@ pub fn help_all() -> String {
     text += &section("Massif's other options:", rest.iter().copied().filter(is_massifs));
     text +=
         &section("Names, messages and the machine:", rest.iter().copied().filter(|spec| !is_massifs(spec)));
-    text += &format!("  {:38} print the main options, this, or the version\n\n", "-h, --help, --help-all, --version");
+    text += &format!(
+        "  {:38} print the main options, this, or the version\n\n",
+        "-h, --help, --help-all, --version"
+    );
     text + "Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.\n\n" + EXAMPLES
 }
 

@@ -20,7 +20,12 @@ pub struct SweepOptions {
 
 impl SweepOptions {
     pub fn new() -> Self {
-        Self { seeds: None, jobs: 1, judges_failures: false, run_directory: std::env::var_os(RUN_VARIABLE).map(PathBuf::from) }
+        Self {
+            seeds: None,
+            jobs: 1,
+            judges_failures: false,
+            run_directory: std::env::var_os(RUN_VARIABLE).map(PathBuf::from),
+        }
     }
 }
 

@@ -70,7 +70,8 @@ pub fn custom_function(
     value: &str,
     signature: fn(&[usize]) -> Option<Signature>,
 ) -> Result<CustomFunction, String> {
-    const USAGE: &str = "after the name and a colon come the argument numbers that --help-all shows, from 1 to 6";
+    const USAGE: &str =
+        "after the name and a colon come the argument numbers that --help-all shows, from 1 to 6";
     const ARGUMENT_REGISTERS: usize = 6;
     let (name, numbers) = match value.rsplit_once(':') {
         // A double colon belongs to a C++ or Rust name.

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::failures::FailureRun;
 use super::json_scopes::JsonScope;
+use super::pointers::PointerHistory;
 use super::processes::JsonProcess;
 use super::resident::Resident;
-use super::pointers::PointerHistory;
 use super::retainers::Retention;
 use super::{DEEPEST_TREE, HiddenLeaks, Leaks, Measure, RealInputs};
 

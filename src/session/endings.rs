@@ -13,8 +13,8 @@ use super::trials::EndingProcess;
 use super::witness::Witness;
 use crate::analyses::leaks::LeakCheck;
 use crate::cpu::Cpu;
-use crate::heap::{FailureChoice, Scene};
 use crate::heap::graph::{Pause, ThreadRoots};
+use crate::heap::{FailureChoice, Scene};
 use crate::options::Verbosity;
 use crate::profile::{FrameId, LeakKind};
 use crate::report::with_commas;
@@ -100,7 +100,8 @@ impl Endings<'_> {
     #[inline]
     pub(super) fn end_if_hung(&mut self) {
         let instructions = self.processes.profiled_instructions + self.processes.unprofiled_instructions;
-        if self.witness.as_mut().is_some_and(|witness| witness.note_progress(instructions, self.kernel.now())) {
+        if self.witness.as_mut().is_some_and(|witness| witness.note_progress(instructions, self.kernel.now()))
+        {
             self.end_as_hung("it went on far longer than the clean run");
         }
     }

@@ -59,7 +59,8 @@ impl Launch {
 /// Also gives the options the image's command, if they have none.
 pub fn open_image(options: &mut Options) -> Result<Option<Image>, SetupError> {
     let Some(name) = &options.image else { return Ok(None) };
-    if let Some(option) = options.sweep_option() && std::fs::metadata(name).is_ok_and(|image| image.file_type().is_fifo())
+    if let Some(option) = options.sweep_option()
+        && std::fs::metadata(name).is_ok_and(|image| image.file_type().is_fifo())
     {
         return Err(SetupError::Other(format!(
             "each run of {option} reads the image, and {name} is a pipe; save it to a file"

@@ -49,9 +49,9 @@ use progress::ProgressLine;
 use records::Records;
 pub use suites::launch_if_asked;
 use sweep::staging::RunReport;
-use witness::Witness;
 use taping::{NewRecording, Tape};
 use tracking::Tracking;
+use witness::Witness;
 
 /// The status for [`RunOutcome::Failed`], as in `env` and `timeout`.
 pub const FAILURE_STATUS: u8 = 125;
@@ -155,9 +155,19 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     })
 }
 
-fn start_real_run(launch: Launch, options: &Options, tracking: Option<&Tracking>) -> Result<(Guest, Option<Tape>), SetupError> {
-    let named = options.tape.record.as_ref().map(|pattern| pattern.expand(&options.run_label(), options.program(), &mut 0));
-    let Some(path) = named.or(tracking.map(Tracking::own_recording)) else { return Ok((launch.start(options)?, None)) };
+fn start_real_run(
+    launch: Launch,
+    options: &Options,
+    tracking: Option<&Tracking>,
+) -> Result<(Guest, Option<Tape>), SetupError> {
+    let named = options
+        .tape
+        .record
+        .as_ref()
+        .map(|pattern| pattern.expand(&options.run_label(), options.program(), &mut 0));
+    let Some(path) = named.or(tracking.map(Tracking::own_recording)) else {
+        return Ok((launch.start(options)?, None));
+    };
     let (recording, launch) = NewRecording::begin(path, options, launch).map_err(SetupError::Other)?;
     let guest = launch.start(options)?;
     Ok((guest, Some(recording.put_in_place().map_err(SetupError::Other)?)))

@@ -26,7 +26,9 @@ pub struct DraftFiles {
 impl DraftFiles {
     /// Pipes and devices can be written only once.
     fn rewritable(&self) -> Self {
-        let if_regular = |path: &Option<PathBuf>| path.clone().filter(|path| matches!(Destination::of(path), Destination::File(_)));
+        let if_regular = |path: &Option<PathBuf>| {
+            path.clone().filter(|path| matches!(Destination::of(path), Destination::File(_)))
+        };
         Self { json: if_regular(&self.json), page: if_regular(&self.page) }
     }
 }
@@ -50,7 +52,9 @@ impl Records {
         };
         match draft {
             // They are written again with the pointers' histories, and are there meanwhile in case that is cut short.
-            Some(draft) if self.tracking.is_some() => _ = self.write_draft(&files.rewritable(), draft, profile),
+            Some(draft) if self.tracking.is_some() => {
+                _ = self.write_draft(&files.rewritable(), draft, profile)
+            }
             Some(draft) => results.extend(self.write_draft(&files, draft, profile)),
             None => {}
         }
@@ -64,7 +68,12 @@ impl Records {
         (results, files)
     }
 
-    pub fn write_draft(&self, files: &DraftFiles, draft: &mut Draft, profile: &ProfileRecord) -> Vec<Result<String, String>> {
+    pub fn write_draft(
+        &self,
+        files: &DraftFiles,
+        draft: &mut Draft,
+        profile: &ProfileRecord,
+    ) -> Vec<Result<String, String>> {
         let books = profile.books();
         let snapshots = books.profile.snapshots();
         let mut results = Vec::new();

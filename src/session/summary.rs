@@ -43,7 +43,15 @@ impl<'a> FinishedProfile<'a> {
         pending: impl FnOnce() -> Vec<String>,
     ) -> Self {
         let conclusions = profile.account.conclude();
-        let mut finished = Self { records, profile, is_silent, draft: None, conclusions, files: Vec::new(), draft_files: DraftFiles::default() };
+        let mut finished = Self {
+            records,
+            profile,
+            is_silent,
+            draft: None,
+            conclusions,
+            files: Vec::new(),
+            draft_files: DraftFiles::default(),
+        };
         // The replay that follows pointers has no results but those.
         if records.options.analyses.following.is_some() {
             return finished;

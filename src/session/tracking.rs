@@ -18,9 +18,9 @@ use super::profile_files::DraftFiles;
 use super::records::Records;
 use super::space::ProfileRecord;
 use super::{RunOutcome, SetupError};
+use crate::analyses::Retainers;
 use crate::analyses::pointers::plan::{Answers, Plan};
 use crate::analyses::pointers::{self, Following};
-use crate::analyses::Retainers;
 use crate::files::leftovers::PrivateDirectory;
 use crate::options::{Options, PLAN_VARIABLE};
 use crate::profile::Draft;
@@ -53,9 +53,14 @@ impl Tracking {
         if !options.analyses.tracks_pointers {
             return Ok(None);
         }
-        let directory = PrivateDirectory::new_in(&std::env::temp_dir())
-            .map_err(|error| SetupError::Other(format!("cannot set up --track-pointers: {error}; check TMPDIR")))?;
-        Ok(Some(Self { place: directory.path(), directory: Some(directory).into(), waiting: RefCell::default() }))
+        let directory = PrivateDirectory::new_in(&std::env::temp_dir()).map_err(|error| {
+            SetupError::Other(format!("cannot set up --track-pointers: {error}; check TMPDIR"))
+        })?;
+        Ok(Some(Self {
+            place: directory.path(),
+            directory: Some(directory).into(),
+            waiting: RefCell::default(),
+        }))
     }
 
     /// Where the run is recorded, unless the user has named a file.
@@ -64,7 +69,8 @@ impl Tracking {
     }
 
     pub fn keep(&self, profile: &ProfileRecord, draft: Draft, files: DraftFiles, is_shown: bool) {
-        let plan = profile.account.analysis::<Retainers>().map(|retainers| retainers.plan()).unwrap_or_default();
+        let plan =
+            profile.account.analysis::<Retainers>().map(|retainers| retainers.plan()).unwrap_or_default();
         self.waiting.borrow_mut().push(Waiting { profile: profile.clone(), draft, plan, files, is_shown });
     }
 
@@ -79,7 +85,9 @@ impl Tracking {
         };
         self.directory.take();
         if let Err(cause) = &answers {
-            records.log.error(&format!("the pointers are not tracked, since {cause}. The profile has all else"));
+            records
+                .log
+                .error(&format!("the pointers are not tracked, since {cause}. The profile has all else"));
         }
         let mut is_whole = answers.is_ok();
         let mut answers = answers.ok().map(Vec::into_iter);
@@ -92,7 +100,9 @@ impl Tracking {
     fn replay(&self, plan: &Plan, recording: &Path, records: &Records) -> Result<Answers, String> {
         let blocks: usize = plan.iter().map(|row| row.samples.len()).sum();
         let which = if plan.iter().any(|row| row.is_sample) { "a sample of " } else { "" };
-        records.log.normal(&format!("Replaying the run to follow {which}{} blocks", with_commas(blocks as u64)));
+        records
+            .log
+            .normal(&format!("Replaying the run to follow {which}{} blocks", with_commas(blocks as u64)));
         let failed = |error: io::Error| format!("the replay could not be run: {error}; check TMPDIR");
         let mut replay = self.start(plan, recording, &records.options).map_err(failed)?;
         let interruption = Interruption::watch();
@@ -105,7 +115,9 @@ impl Tracking {
         match fs::read(self.place.join(ANSWERS)).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
             Some(answers) => Ok(answers),
             None => {
-                File::open(self.place.join(LOG)).and_then(|log| records.log.append(io::BufReader::new(log))).map_err(failed)?;
+                File::open(self.place.join(LOG))
+                    .and_then(|log| records.log.append(io::BufReader::new(log)))
+                    .map_err(failed)?;
                 Err("the replay has not reached its end".to_owned())
             }
         }
@@ -116,7 +128,10 @@ impl Tracking {
         let mut replay = OsString::from("--replay=");
         replay.push(recording);
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(options.words.iter().filter(|word| *word != "--")).arg(replay).env(PLAN_VARIABLE, &self.place);
+        command
+            .args(options.words.iter().filter(|word| *word != "--"))
+            .arg(replay)
+            .env(PLAN_VARIABLE, &self.place);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(self.place.join(LOG))?);
         end_with_this_process(&mut command);
         command.spawn()
@@ -125,11 +140,19 @@ impl Tracking {
 
 impl Waiting {
     /// Takes its answers, if there are any. Returns whether its files were written.
-    fn complete(mut self, answers: Option<&mut impl Iterator<Item = Vec<PointerEvent>>>, records: &Records) -> bool {
+    fn complete(
+        mut self,
+        answers: Option<&mut impl Iterator<Item = Vec<PointerEvent>>>,
+        records: &Records,
+    ) -> bool {
         let owner = &self.profile.owner;
         records.log.speak_for(&owner.label);
         if let Some(answers) = answers {
-            let histories = self.plan.iter().zip(answers).flat_map(|(row, events)| row.histories(events, owner.number, &self.draft));
+            let histories = self
+                .plan
+                .iter()
+                .zip(answers)
+                .flat_map(|(row, events)| row.histories(events, owner.number, &self.draft));
             self.draft.json.pointers = Some(histories.collect());
         }
         if self.is_shown {
@@ -161,13 +184,18 @@ impl Replay {
     pub fn of_this_process() -> Result<Option<Self>, SetupError> {
         let Some(directory) = std::env::var_os(PLAN_VARIABLE).map(PathBuf::from) else { return Ok(None) };
         let read = || -> io::Result<Plan> { Ok(serde_json::from_slice(&fs::read(directory.join(PLAN))?)?) };
-        let plan = read().map_err(|error| SetupError::Other(format!("cannot read the plan: {error}; unset {PLAN_VARIABLE}")))?;
+        let plan = read().map_err(|error| {
+            SetupError::Other(format!("cannot read the plan: {error}; unset {PLAN_VARIABLE}"))
+        })?;
         Ok(Some(Self { directory, following: Following::new(plan).into() }))
     }
 
     /// Call this only if the replay has followed its recording to the end.
     pub fn answer(&self) -> Result<(), SetupError> {
-        let write = || fs::write(self.directory.join(ANSWERS), serde_json::to_vec(&self.following.take_answers())?);
-        write().map_err(|error| SetupError::Other(format!("cannot keep the answers: {error}; make room in TMPDIR")))
+        let write =
+            || fs::write(self.directory.join(ANSWERS), serde_json::to_vec(&self.following.take_answers())?);
+        write().map_err(|error| {
+            SetupError::Other(format!("cannot keep the answers: {error}; make room in TMPDIR"))
+        })
     }
 }

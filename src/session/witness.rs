@@ -16,8 +16,16 @@ use crate::stacks::Frames;
 const EXITS: [&str; 4] = ["exit", "_exit", "_Exit", "quick_exit"];
 const CRASHES: [Signal; 4] = [Signal::SEGV, Signal::BUS, Signal::ILL, Signal::FPE];
 /// An abort below one of these is the C library's answer to a corrupt heap or stack, and not the program's choice.
-const CORRUPTION_CHECKS: [&str; 8] =
-    ["free", "cfree", "__libc_free", "realloc", "malloc_printerr", "__libc_message", "__stack_chk_fail", "__chk_fail"];
+const CORRUPTION_CHECKS: [&str; 8] = [
+    "free",
+    "cfree",
+    "__libc_free",
+    "realloc",
+    "malloc_printerr",
+    "__libc_message",
+    "__stack_chk_fail",
+    "__chk_fail",
+];
 
 /// How long a run goes on before it counts as hung, or how long it has.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -97,11 +105,13 @@ impl Witness {
 
     /// `stack` is that of the thread which ends its process.
     pub fn note_ending(&mut self, status: ExitStatus, stack: &[FrameId], frames: &Frames) {
-        let is_among = |names: &[&str], frame| frames.function(frame).is_some_and(|name| names.contains(&name));
+        let is_among =
+            |names: &[&str], frame| frames.function(frame).is_some_and(|name| names.contains(&name));
         match status {
             ExitStatus::Killed(info) => {
                 let signal = info.signal();
-                let is_corrupt = signal == Signal::ABRT && stack.iter().any(|&frame| is_among(&CORRUPTION_CHECKS, frame));
+                let is_corrupt =
+                    signal == Signal::ABRT && stack.iter().any(|&frame| is_among(&CORRUPTION_CHECKS, frame));
                 let ending = self.ending(format!("{signal:?}"), stack, frames);
                 if CRASHES.contains(&signal) || is_corrupt {
                     self.evidence.crashes.push(ending);
@@ -123,7 +133,8 @@ impl Witness {
     fn cuts_work_short(&self, callers: &[FrameId], frames: &Frames) -> bool {
         let calls = self.calls(callers, frames);
         let failed = self.plan.failed.get().map(|stack| self.names.holder(stack.clone(), frames));
-        calls.len() > 1 || failed.is_some_and(|failed| calls.iter().any(|call| call.name == failed.frame.name))
+        calls.len() > 1
+            || failed.is_some_and(|failed| calls.iter().any(|call| call.name == failed.frame.name))
     }
 
     pub fn note_leaks(&mut self, stack: &[FrameId], leaks: Leaks, frames: &Frames) {
@@ -132,7 +143,12 @@ impl Witness {
                 continue;
             }
             let place = self.place(stack, frames);
-            match self.evidence.lost.iter_mut().find(|loss| loss.place.line == place.line && loss.indirect == indirect) {
+            match self
+                .evidence
+                .lost
+                .iter_mut()
+                .find(|loss| loss.place.line == place.line && loss.indirect == indirect)
+            {
                 Some(loss) => loss.amount.add(amount),
                 None => self.evidence.lost.push(Loss { place, amount, indirect }),
             }

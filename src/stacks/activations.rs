@@ -30,7 +30,13 @@ pub struct Activation {
 impl Activation {
     pub fn cursor(&self) -> Cursor {
         let value = |register: gimli::Register| Addr(self.registers[usize::from(register.0)].unwrap_or(0));
-        Cursor { at: self.at, sp: self.stack_pointer, bp: value(X86_64::RBP), r11: value(X86_64::R11), r14: value(X86_64::R14) }
+        Cursor {
+            at: self.at,
+            sp: self.stack_pointer,
+            bp: value(X86_64::RBP),
+            r11: value(X86_64::R11),
+            r14: value(X86_64::R14),
+        }
     }
 
     /// What the locations of its variables may ask.
@@ -68,7 +74,13 @@ impl Frames {
         self.innermost_activations(MOST_ACTIVATIONS, modules, memory, regs)
     }
 
-    pub fn innermost_activations(&mut self, most: usize, modules: &Modules, memory: &Memory, regs: &Registers) -> Vec<Activation> {
+    pub fn innermost_activations(
+        &mut self,
+        most: usize,
+        modules: &Modules,
+        memory: &Memory,
+        regs: &Registers,
+    ) -> Vec<Activation> {
         let mut stack = StackReader::new(memory);
         let mut cursor = Cursor::new(regs);
         let mut registers = in_dwarf_order(regs).map(Some);

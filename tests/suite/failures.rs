@@ -53,7 +53,8 @@ fn a_leak_a_crash_and_a_hang_are_found_and_repeated() {
     let leak = scratch.emumassif(&format!("{} {program}", repeat_of(&run, "Leak, in 1 run")));
     leak.assert_said("Allocation 2, of 20 B, is made to fail");
     leak.assert_said("333 B in 1 block definitely lost");
-    let crash = scratch.emumassif(&format!("{} --retainers=yes {program}", repeat_of(&run, "Crash (SIGSEGV)")));
+    let crash =
+        scratch.emumassif(&format!("{} --retainers=yes {program}", repeat_of(&run, "Crash (SIGSEGV)")));
     assert_eq!(crash.status, -11);
     let hang = scratch.shell(&format!("timeout 3 $EMUMASSIF {} {program}", repeat_of(&run, "Hang (")));
     assert_eq!(hang.behaviour(), (124, ""));
@@ -63,13 +64,24 @@ fn a_leak_a_crash_and_a_hang_are_found_and_repeated() {
 #[test]
 fn every_allocator_fails_in_its_own_way_and_gives_the_same_outcomes() {
     let scratch = Scratch::with("failures");
-    let builds = [("", ""), ("", "--allocator=observe"), ("-static", ""), ("-ljemalloc", ""), ("-l:libtcmalloc_minimal.so.4", "")];
+    let builds = [
+        ("", ""),
+        ("", "--allocator=observe"),
+        ("-static", ""),
+        ("-ljemalloc", ""),
+        ("-l:libtcmalloc_minimal.so.4", ""),
+    ];
     for (flags, option) in builds {
         scratch.prepare(&format!("{GCC} {flags}"));
         sweep(&scratch, &format!("--jobs=2 {option} ./guest careful leaky unchecked fatal"));
-        assert_eq!(outcomes(&scratch), "handled handled handled handled leaked crashed stopped stopped", "{flags} {option}");
+        assert_eq!(
+            outcomes(&scratch),
+            "handled handled handled handled leaked crashed stopped stopped",
+            "{flags} {option}"
+        );
         for (run, said) in own_runs(&scratch).iter().zip(["calloc: ENOMEM", "realloc", "posix_memalign"]) {
-            let single = scratch.emumassif(&format!("--fail-allocations={} {option} ./guest careful", run["allocation"]));
+            let single = scratch
+                .emumassif(&format!("--fail-allocations={} {option} ./guest careful", run["allocation"]));
             assert_eq!(single.stdout, format!("{said}\ndone\n"), "{flags} {option}");
         }
     }
@@ -83,7 +95,8 @@ fn new_calls_its_handler_once_and_then_throws() {
         assert_eq!(sweep(&scratch, &format!("{option} ./guest")).status, 0);
         assert_eq!(outcomes(&scratch), "handled handled handled stopped", "{flags} {option}");
         for (run, said) in own_runs(&scratch).iter().zip(["handler\n", "bad_alloc\n", "null\n"]) {
-            let single = scratch.emumassif(&format!("--fail-allocations={} {option} ./guest", run["allocation"]));
+            let single =
+                scratch.emumassif(&format!("--fail-allocations={} {option} ./guest", run["allocation"]));
             assert_eq!(single.behaviour(), (0, said), "{flags} {option}");
         }
     }
@@ -108,7 +121,10 @@ fn a_sound_program_keeps_its_status_and_its_usual_leaks_are_no_finding() {
 
 #[test]
 fn runs_with_one_cause_are_merged_whatever_the_jobs() {
-    let scratch = Scratch::built("failures", &format!("sed -i 's/RUN(leaky);/RUN(leaky); RUN(leaky);/' paths.c && {GCC}"));
+    let scratch = Scratch::built(
+        "failures",
+        &format!("sed -i 's/RUN(leaky);/RUN(leaky); RUN(leaky);/' paths.c && {GCC}"),
+    );
     sweep(&scratch, "./guest leaky").assert_said("Leak, in 2 runs");
     let one_at_a_time = own_runs(&scratch);
     sweep(&scratch, "--jobs=3 ./guest leaky");
@@ -120,11 +136,13 @@ fn only_allocations_within_scopes_and_tests_fail() {
     let scratch = guest();
     let run = sweep(&scratch, "--scope=leaky ./guest unchecked leaky");
     assert_eq!(outcomes(&scratch), "handled leaked");
-    let repeated = scratch.emumassif(&format!("--scope=leaky {} ./guest unchecked leaky", repeat_of(&run, "Leak")));
+    let repeated =
+        scratch.emumassif(&format!("--scope=leaky {} ./guest unchecked leaky", repeat_of(&run, "Leak")));
     repeated.assert_said("333 B in 1 block definitely lost");
 
     scratch.prepare("cmake -B build && cmake --build build");
-    let tests = scratch.emumassif("--tests=new --fail-allocations=each ctest --test-dir build --output-on-failure");
+    let tests =
+        scratch.emumassif("--tests=new --fail-allocations=each ctest --test-dir build --output-on-failure");
     let output = tests.stdout + &tests.stderr;
     assert!(output.contains("each of 2 call stacks: 1 handled, 0 stopped on purpose, 1 leaked"), "{output}");
 }
@@ -140,7 +158,9 @@ fn one_failure_can_be_recorded() {
 #[test]
 fn what_cannot_be_swept_is_explained() {
     let scratch = guest();
-    scratch.emumassif("--fail-allocations=9 ./guest leaky").assert_said("only 2 allocations could have failed");
+    scratch
+        .emumassif("--fail-allocations=9 ./guest leaky")
+        .assert_said("only 2 allocations could have failed");
     scratch.emumassif("--fail-allocations=0 ./guest").assert_said("from 1");
     scratch.emumassif("--fail-allocations=each --seeds=1-2 ./guest").assert_said("cannot be used together");
     sweep(&scratch, "./guest").assert_said("no allocation was seen that can be made to fail");

@@ -28,7 +28,8 @@ fn check(scratch: &Scratch, source: &str, line: &str, expected: &[Expected]) -> 
         let kind = history["kind"].as_str().unwrap();
         let call = &history["calls"][0];
         if call["file"] == source && (kind != "stored" || history["moment"] == "peak") {
-            *found.entry((kind, call["line"].as_u64().unwrap())).or_default() += history["bytes"].as_u64().unwrap();
+            *found.entry((kind, call["line"].as_u64().unwrap())).or_default() +=
+                history["bytes"].as_u64().unwrap();
         }
     }
     for &(kind, mark, bytes) in expected {
@@ -54,7 +55,8 @@ fn blocks_of_one_stack_go_their_own_ways() {
     for (level, option) in [("-O0", ""), ("-O2", ""), ("-O0", "--allocator=observe")] {
         scratch.prepare(&format!("gcc -g {level} notes.c -o guest"));
         // An optimiser gives a function's returns one line.
-        let expected = Vec::from_iter(NOTES.into_iter().filter(|&(kind, ..)| kind != "returned" || level == "-O0"));
+        let expected =
+            Vec::from_iter(NOTES.into_iter().filter(|&(kind, ..)| kind != "returned" || level == "-O0"));
         let run = check(&scratch, "notes.c", &format!("{option} ./guest"), &expected);
         run.assert_said("<- main, which overwrote `current`");
         run.assert_said("returned, with `draft`");
@@ -66,8 +68,10 @@ fn blocks_of_one_stack_go_their_own_ways() {
 fn a_programs_own_containers_may_grow() {
     let scratch = Scratch::with("pointers");
     let sizes = [("bucket", 200), ("grown", 300), ("copied", 400), ("listed", 500)];
-    let ways = sizes.map(|(name, size)| [(format!("first {name}"), 400 * size), (format!("second {name}"), 200 * size)]);
-    let expected = Vec::from_iter(ways.iter().flatten().map(|(mark, bytes)| ("stored", mark.as_str(), *bytes)));
+    let ways = sizes
+        .map(|(name, size)| [(format!("first {name}"), 400 * size), (format!("second {name}"), 200 * size)]);
+    let expected =
+        Vec::from_iter(ways.iter().flatten().map(|(mark, bytes)| ("stored", mark.as_str(), *bytes)));
     for level in ["-O0", "-O2"] {
         scratch.prepare(&format!("gcc -g {level} tables.c -o guest"));
         check(&scratch, "tables.c", "./guest", &expected);
@@ -153,7 +157,8 @@ fn gdb_stops_on_the_line_at_its_count() {
     let mut run = scratch.start(&line);
     while !run.next_line().contains("waits for gdb") {}
     let relay = format!("target remote | {} relay", crate::harness::REPORT);
-    let said = scratch.prepare(&format!("TMPDIR=pipes gdb -nx -batch guest -ex '{relay}' -ex frame -ex detach"));
+    let said =
+        scratch.prepare(&format!("TMPDIR=pipes gdb -nx -batch guest -ex '{relay}' -ex frame -ex detach"));
     assert!(said.contains("[replace]"), "{said}");
     assert_eq!(run.finish().status, 0);
 }

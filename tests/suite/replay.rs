@@ -76,8 +76,9 @@ fn an_image_and_a_sysroot_need_not_be_there() {
         "images",
         ". ./build.sh; python3 layers.py; image small lower.tar upper.tar; umoci raw unpack --rootless --image oci:small tree",
     );
-    let in_image =
-        scratch.emumassif(&format!("{RECORD} --image=oci --volume=files.sh:/files.sh sh -c 'cd /app; sh /files.sh'"));
+    let in_image = scratch.emumassif(&format!(
+        "{RECORD} --image=oci --volume=files.sh:/files.sh sh -c 'cd /app; sh /files.sh'"
+    ));
     scratch.prepare("rm -r oci .cache files.sh");
     assert_replays(&scratch, &in_image);
     let in_sysroot =

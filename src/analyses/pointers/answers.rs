@@ -21,12 +21,17 @@ pub fn of_row(row: &PlannedRow, followed: Lookup) -> Vec<PointerEvent> {
 /// A cycle is lost with the last pointer from outside to any of its blocks.
 fn loss_of_cycle(cycle: &LostCycle, followed: Lookup) -> Option<PointerEvent> {
     let members = Vec::from_iter(cycle.blocks.iter().filter_map(|&block| followed(block)));
-    let is_outer = |link: &Link| link.store.keeper.block().is_none_or(|keeper| !cycle.blocks.contains(&keeper));
+    let is_outer =
+        |link: &Link| link.store.keeper.block().is_none_or(|keeper| !cycle.blocks.contains(&keeper));
     // Such a link has gone unseen, as under a `read` or with its mapping.
     if cycle.is_whole && members.iter().any(|member| member.links.live.iter().any(is_outer)) {
         return None;
     }
-    let last = members.iter().rev().filter_map(|member| member.loss.as_ref()).max_by_key(|loss| loss.instructions)?;
+    let last = members
+        .iter()
+        .rev()
+        .filter_map(|member| member.loss.as_ref())
+        .max_by_key(|loss| loss.instructions)?;
     Some(PointerEvent { is_guess: last.is_guess || !cycle.is_whole, ..last.clone() })
 }
 
@@ -61,8 +66,9 @@ fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
         let has_carried = hop.block < last.first_newer && origin.stamp.instructions > last.stamp.instructions;
         // A container that has grown takes the place of its old block. One that is stored whole takes an empty place.
         let moved = &below.store.stamp;
-        let is_stored_whole =
-            origin.old_value.is_null() && origin.stamp.instructions > moved.instructions && origin.stamp.line() != moved.line();
+        let is_stored_whole = origin.old_value.is_null()
+            && origin.stamp.instructions > moved.instructions
+            && origin.stamp.line() != moved.line();
         if !is_passed && !origin.stamp.at.is_rearranging && (has_carried || is_stored_whole) {
             last = origin;
         }

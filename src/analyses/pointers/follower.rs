@@ -44,7 +44,8 @@ fn slots_by_holder(row: &PlannedRow) -> FxHashMap<Option<BlockId>, (u64, u64)> {
     let mut spans = FxHashMap::default();
     for hops in row.samples.iter().map(|sample| &sample.hops) {
         for (index, slot) in hops.iter().enumerate().filter_map(|(index, hop)| Some((index, hop.slot?))) {
-            let (lowest, highest) = spans.entry(hops.get(index + 1).map(|hop| hop.block)).or_insert((slot, slot));
+            let (lowest, highest) =
+                spans.entry(hops.get(index + 1).map(|hop| hop.block)).or_insert((slot, slot));
             (*lowest, *highest) = (slot.min(*lowest), slot.max(*highest));
         }
     }
@@ -122,7 +123,13 @@ impl Follower {
         while let Some(index) = self.open_rows.pop_if(|index| self.shared.plan[*index].instructions <= now) {
             self.answer(index);
         }
-        Step { tracks: self.heaps.of(context.space()), shared: &self.shared, stamps: &mut self.stamps, memory, context }
+        Step {
+            tracks: self.heaps.of(context.space()),
+            shared: &self.shared,
+            stamps: &mut self.stamps,
+            memory,
+            context,
+        }
     }
 }
 
@@ -150,7 +157,10 @@ impl Analysis for Follower {
     }
 
     fn turn_began(&mut self, context: &Context) {
-        self.shared.filter.stack_mark.set(self.heaps.of(context.space()).lowest_mark(context.scene.thread.id));
+        self.shared
+            .filter
+            .stack_mark
+            .set(self.heaps.of(context.space()).lowest_mark(context.scene.thread.id));
         self.shared.filter.last_jump.set(None);
     }
 
@@ -168,7 +178,9 @@ impl Analysis for Follower {
             }
             ProcessEvent::Gone(_) => {
                 let plan = &self.shared.plan;
-                let own = Vec::from_iter(self.open_rows.extract_if(.., |index| plan[*index].space == u64::from(space)));
+                let own = Vec::from_iter(
+                    self.open_rows.extract_if(.., |index| plan[*index].space == u64::from(space)),
+                );
                 own.into_iter().for_each(|index| self.answer(index));
                 self.heaps.remove(space);
             }

@@ -44,7 +44,8 @@ impl Glance<'_> {
         if self.context.process.has_interpreter() {
             return loss.variable.is_none();
         }
-        !self.is_in_library() && self.locals.declared_in(&self.calls[0], self.context).returned_bytes.is_none()
+        !self.is_in_library()
+            && self.locals.declared_in(&self.calls[0], self.context).returned_bytes.is_none()
     }
 }
 
@@ -62,7 +63,9 @@ impl Leftover {
     }
 
     fn is(&self, holding: &Holding, calls: &[Activation]) -> bool {
-        self.frame == calls[holding.depth].cfa && self.name == holding.variable.name && self.place == holding.place
+        self.frame == calls[holding.depth].cfa
+            && self.name == holding.variable.name
+            && self.place == holding.place
     }
 }
 
@@ -101,7 +104,15 @@ pub struct Outcome {
 
 impl Hand {
     pub fn new(is_new: bool) -> Self {
-        Self { mark: Addr::NULL, frame: None, sighting: None, overwritten: None, outputs: Vec::new(), is_new, looks: 0 }
+        Self {
+            mark: Addr::NULL,
+            frame: None,
+            sighting: None,
+            overwritten: None,
+            outputs: Vec::new(),
+            is_new,
+            looks: 0,
+        }
     }
 
     pub fn watched_place(&self) -> Option<Addr> {
@@ -188,8 +199,12 @@ impl Hand {
             return Some(sighting.stamp.event(EventKind::Unwound, name));
         }
         // Once an inlined function has returned, another may have its variable's place.
-        let is_in_function = |stamp: &Stamp| stamp.at.calls.iter().any(|call| Some(&*call.function) == sighting.stamp.function());
-        if let Some(stamp) = overwritten.filter(|stamp| sighting.variable.inlining == 0 || is_in_function(stamp)) {
+        let is_in_function = |stamp: &Stamp| {
+            stamp.at.calls.iter().any(|call| Some(&*call.function) == sighting.stamp.function())
+        };
+        if let Some(stamp) =
+            overwritten.filter(|stamp| sighting.variable.inlining == 0 || is_in_function(stamp))
+        {
             return Some(stamp.event(EventKind::Overwritten, name));
         }
         if !is_running(&sighting, glance) {
@@ -207,10 +222,14 @@ impl Hand {
     fn is_passed_back(&self, block: &Range<Addr>, glance: &mut Glance) -> bool {
         let here = &glance.calls[0];
         let unknown = if self.is_new || glance.is_in_library() { 2 * WORD_BYTES } else { 0 };
-        let returned_bytes = glance.locals.declared_in(here, glance.context).returned_bytes.unwrap_or(unknown);
-        let results = [glance.regs.rax, glance.regs.rdx].into_iter().take((returned_bytes / WORD_BYTES) as usize);
+        let returned_bytes =
+            glance.locals.declared_in(here, glance.context).returned_bytes.unwrap_or(unknown);
+        let results =
+            [glance.regs.rax, glance.regs.rdx].into_iter().take((returned_bytes / WORD_BYTES) as usize);
         let outputs = self.outputs.iter().filter(|&&place| place > here.stack_pointer);
-        results.chain(outputs.map(|&place| word_at(place, glance.memory))).any(|value| block.contains(&Addr(value)))
+        results
+            .chain(outputs.map(|&place| word_at(place, glance.memory)))
+            .any(|value| block.contains(&Addr(value)))
     }
 }
 
@@ -238,7 +257,8 @@ fn returned(sighting: &Sighting, glance: &mut Glance) -> PointerEvent {
         return event;
     }
     // An optimiser shares one exit between many ways through a function, which the last use then tells apart.
-    let last_use = sighting.stamp.line().filter(|&line| sighting.place.is_none() && Some(line) != stamp.line());
+    let last_use =
+        sighting.stamp.line().filter(|&line| sighting.place.is_none() && Some(line) != stamp.line());
     PointerEvent { earlier: last_use.cloned(), ..event }
 }
 

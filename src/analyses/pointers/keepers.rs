@@ -25,8 +25,14 @@ pub struct Keeper {
 
 #[derive(Clone)]
 pub enum KeeperKind {
-    Block { live: LiveBlock, allocated: Rc<Whereabouts> },
-    Global { name: Option<Rc<str>>, is_librarys: bool },
+    Block {
+        live: LiveBlock,
+        allocated: Rc<Whereabouts>,
+    },
+    Global {
+        name: Option<Rc<str>>,
+        is_librarys: bool,
+    },
     Stack,
     /// The program has mapped it, or it is another thread's stack.
     Unknown,
@@ -82,7 +88,14 @@ impl Keepers {
         small.filter(has_place).or_else(|| large().filter(has_place)).copied()
     }
 
-    pub fn of(&self, place: Addr, stack_pointer: Addr, stamps: &mut Stamps, memory: &Memory, context: &Context) -> Keeper {
+    pub fn of(
+        &self,
+        place: Addr,
+        stack_pointer: Addr,
+        stamps: &mut Stamps,
+        memory: &Memory,
+        context: &Context,
+    ) -> Keeper {
         /// A function may use this much below the stack pointer.
         const RED_ZONE: u64 = 128;
         /// A place this near the stack pointer is in the innermost frames, wherever the stack lies.
@@ -102,9 +115,14 @@ impl Keepers {
         if let Some(global) = global(place, context) {
             return global;
         }
-        let is_stack = memory.extent_of(stack_pointer).is_some_and(|stack| (lowest..stack.end).contains(&place));
+        let is_stack =
+            memory.extent_of(stack_pointer).is_some_and(|stack| (lowest..stack.end).contains(&place));
         // An interpreter's stack of values is as full of stale copies as a real one.
-        word(if is_stack || context.process.has_interpreter() { KeeperKind::Stack } else { KeeperKind::Unknown })
+        word(if is_stack || context.process.has_interpreter() {
+            KeeperKind::Stack
+        } else {
+            KeeperKind::Unknown
+        })
     }
 }
 
@@ -116,7 +134,8 @@ fn global(place: Addr, context: &Context) -> Option<Keeper> {
             .then_some(Keeper { range: word, kind: KeeperKind::Global { name: None, is_librarys: false } });
     };
     let symbol = module.object.variable_at(Storage::Static, module.linked(place));
-    let range = symbol.map_or(word, |symbol| module.loaded(symbol.address)..module.loaded(symbol.range().end));
+    let range =
+        symbol.map_or(word, |symbol| module.loaded(symbol.address)..module.loaded(symbol.range().end));
     let name = symbol.map(|symbol| variable_name(symbol.name()).into());
     Some(Keeper { range, kind: KeeperKind::Global { name, is_librarys: module.object.is_system_library() } })
 }

@@ -53,8 +53,10 @@ impl Link {
         if source.range == target.range {
             return at.is_in_library || at.is_rearranging;
         }
-        let (KeeperKind::Block { live: old, allocated: old_line }, KeeperKind::Block { live: new, allocated: new_line }) =
-            (&source.kind, &target.kind)
+        let (
+            KeeperKind::Block { live: old, allocated: old_line },
+            KeeperKind::Block { live: new, allocated: new_line },
+        ) = (&source.kind, &target.kind)
         else {
             return false;
         };
@@ -104,8 +106,11 @@ impl Links {
     pub fn end(&mut self, place: Addr, new_value: Addr, now: u64) -> Option<&Link> {
         let ended = self.take(place)?;
         // A node has been put into a chain, before this block.
-        let points_to = |range: &Range<Addr>| range.contains(&new_value) && *range != ended.store.keeper.range;
-        for link in self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| points_to(&link.store.keeper.range)) {
+        let points_to =
+            |range: &Range<Addr>| range.contains(&new_value) && *range != ended.store.keeper.range;
+        for link in
+            self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| points_to(&link.store.keeper.range))
+        {
             link.inherit(&ended);
         }
         if self.ended.len() == MOST_ENDED {

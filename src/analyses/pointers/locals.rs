@@ -50,8 +50,11 @@ impl Locals {
     pub fn declared_in(&mut self, call: &Activation, context: &Context) -> Rc<Declarations> {
         let types = &mut self.types;
         let read = || {
-            let module = context.scene.modules.find(call.at).filter(|module| !module.object.is_system_library());
-            let Some(module) = module else { return Declarations { variables: Vec::new(), returned_bytes: None }.into() };
+            let module =
+                context.scene.modules.find(call.at).filter(|module| !module.object.is_system_library());
+            let Some(module) = module else {
+                return Declarations { variables: Vec::new(), returned_bytes: None }.into();
+            };
             let address = module.linked(call.at);
             let mut variables = Vec::new();
             for variable in types.locals_at(module.object, address, "") {
@@ -64,19 +67,32 @@ impl Locals {
     }
 
     /// The outermost comes first.
-    pub fn holding(&mut self, block: &Range<Addr>, calls: &[Activation], memory: &Memory, context: &Context) -> Vec<Holding> {
+    pub fn holding(
+        &mut self,
+        block: &Range<Addr>,
+        calls: &[Activation],
+        memory: &Memory,
+        context: &Context,
+    ) -> Vec<Holding> {
         let mut found = Vec::new();
         for (depth, call) in calls.iter().enumerate().rev() {
             for (variable, size) in &self.declared_in(call, context).variables {
                 let mut note = |place| found.push(Holding { depth, variable: variable.clone(), place });
                 match variable.value(*size, &call.values(memory)) {
-                    Some(VariableValue::At(start)) => for_each_word(start..start + *size, memory, |place, value| {
-                        if block.contains(&value) {
-                            note(Some(place));
-                        }
-                    }),
+                    Some(VariableValue::At(start)) => {
+                        for_each_word(start..start + *size, memory, |place, value| {
+                            if block.contains(&value) {
+                                note(Some(place));
+                            }
+                        })
+                    }
                     Some(VariableValue::Bytes(bytes)) => {
-                        if bytes.as_chunks().0.iter().any(|&word| block.contains(&Addr(u64::from_le_bytes(word)))) {
+                        if bytes
+                            .as_chunks()
+                            .0
+                            .iter()
+                            .any(|&word| block.contains(&Addr(u64::from_le_bytes(word))))
+                        {
                             note(None);
                         }
                     }

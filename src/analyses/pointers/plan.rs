@@ -93,7 +93,9 @@ impl PlannedRow {
             })
         };
         let mut histories = Vec::from_iter(tallies.into_iter().filter_map(history));
-        histories.sort_by_key(|history| (Reverse(history.bytes), history.event.instructions, history.event.is_guess));
+        histories.sort_by_key(|history| {
+            (Reverse(history.bytes), history.event.instructions, history.event.is_guess)
+        });
         histories
     }
 }

@@ -74,7 +74,12 @@ pub struct Stamps {
 impl Clone for Stamps {
     fn clone(&self) -> Self {
         let Self { tree, known, allocating, .. } = self;
-        Self { tree: tree.clone(), names: FrameCache::default(), known: known.clone(), allocating: allocating.clone() }
+        Self {
+            tree: tree.clone(),
+            names: FrameCache::default(),
+            known: known.clone(),
+            allocating: allocating.clone(),
+        }
     }
 }
 
@@ -133,7 +138,12 @@ impl Stamps {
     }
 }
 
-fn describe(stack: Vec<FrameId>, inlining: Option<usize>, names: &FrameCache, frames: &Frames) -> Rc<Whereabouts> {
+fn describe(
+    stack: Vec<FrameId>,
+    inlining: Option<usize>,
+    names: &FrameCache,
+    frames: &Frames,
+) -> Rc<Whereabouts> {
     let Some(&innermost) = stack.first() else { return Rc::default() };
     let own = match inlining {
         Some(inlining) => names.calls(innermost, frames).len().saturating_sub(inlining + 1),
@@ -143,7 +153,8 @@ fn describe(stack: Vec<FrameId>, inlining: Option<usize>, names: &FrameCache, fr
     let callees = Vec::from_iter(all.by_ref().take(own));
     let line = all.next();
     // A library's way back to the user's code, as for a callback or a thread, says nothing.
-    let is_telling = |frame: &Rc<ReportFrame>| !frame.is_library || line.as_ref().is_some_and(|line| line.is_library);
+    let is_telling =
+        |frame: &Rc<ReportFrame>| !frame.is_library || line.as_ref().is_some_and(|line| line.is_library);
     let mut callers = Vec::from_iter(all.filter(is_telling).take(CALLERS));
     // Rust's `main` is called by another, which the compiler has made.
     if line.iter().chain(&callers).any(|frame| frame.name.ends_with("::main")) {
@@ -152,7 +163,8 @@ fn describe(stack: Vec<FrameId>, inlining: Option<usize>, names: &FrameCache, fr
     let is_rearranging = callees.iter().chain(&line).any(|frame| is_named_like(frame, &REARRANGERS));
     Rc::new(Whereabouts {
         calls: line.clone().into_iter().chain(callers).map(|frame| source_call(&frame)).collect(),
-        is_in_library: !callees.is_empty() || line.as_ref().is_some_and(|line| line.kind == FrameKind::Python),
+        is_in_library: !callees.is_empty()
+            || line.as_ref().is_some_and(|line| line.kind == FrameKind::Python),
         is_rearranging,
         is_appending: callees.last().is_some_and(|frame| {
             frame.is_library && is_named_like(frame, &APPENDERS) && !is_named_like(frame, &["assign"])

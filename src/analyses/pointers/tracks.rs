@@ -51,7 +51,8 @@ impl Followed {
 
     fn is_owners_pointer(&self, pointer: Addr, wanted: &Wanted) -> bool {
         let offset = pointer - self.range.start;
-        self.range.contains(&pointer) && (offset < LARGEST_HEADER || wanted.slots.iter().any(|slot| slot.1 == offset))
+        self.range.contains(&pointer)
+            && (offset < LARGEST_HEADER || wanted.slots.iter().any(|slot| slot.1 == offset))
     }
 }
 
@@ -193,13 +194,24 @@ impl Step<'_> {
     fn tail_caller(&self, caller: Cursor) -> Option<Cursor> {
         let Jump { from, to } = self.shared.filter.last_jump.get()?;
         let scene = self.context.scene;
-        (scene.function_at(from) != scene.function_at(to)).then_some(Cursor { at: from, sp: caller.sp - WORD_BYTES, ..caller })
+        (scene.function_at(from) != scene.function_at(to)).then_some(Cursor {
+            at: from,
+            sp: caller.sp - WORD_BYTES,
+            ..caller
+        })
     }
 
-    fn move_link(&mut self, block: BlockId, old_place: Addr, (live, place): (LiveBlock, Addr), stamp: &Stamp) {
+    fn move_link(
+        &mut self,
+        block: BlockId,
+        old_place: Addr,
+        (live, place): (LiveBlock, Addr),
+        stamp: &Stamp,
+    ) {
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
         let Some(link) = followed.links.take(old_place) else { return };
-        let kind = KeeperKind::Block { live, allocated: self.stamps.allocation(live.block.site, self.context) };
+        let kind =
+            KeeperKind::Block { live, allocated: self.stamps.allocation(live.block.site, self.context) };
         let store = Store {
             stamp: stamp.clone(),
             keeper: Keeper { range: extent(&live), kind },
@@ -250,7 +262,9 @@ impl Step<'_> {
         }
         let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
         match keeper.kind {
-            _ if wanted.slots.iter().any(|&(slot, _)| slot == place) => self.add_link(block, change, keeper, regs),
+            _ if wanted.slots.iter().any(|&(slot, _)| slot == place) => {
+                self.add_link(block, change, keeper, regs)
+            }
             KeeperKind::Stack if wanted.is_lost => self.note_on_stack(block, place),
             KeeperKind::Stack => {}
             KeeperKind::Unknown if !wanted.is_lost => {}
@@ -276,22 +290,37 @@ impl Step<'_> {
     /// Whether a keeper is a block of the same cycle, whose pointer keeps nothing alive.
     fn is_inner(&self, block: BlockId, keeper: &Keeper) -> bool {
         let cycle_of = |block| self.shared.wanted.get(&block)?.cycle;
-        keeper.block().is_some_and(|keeper| keeper == block || (cycle_of(block).is_some() && cycle_of(keeper) == cycle_of(block)))
+        keeper.block().is_some_and(|keeper| {
+            keeper == block || (cycle_of(block).is_some() && cycle_of(keeper) == cycle_of(block))
+        })
     }
 
     fn note_on_stack(&mut self, block: BlockId, place: Addr) {
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
         followed.leftovers.retain(|leftover| leftover.place != Some(place));
-        let is_loose = || self.tracks.followed[&block].links.live.iter().all(|link| self.is_inner(block, &link.store.keeper));
+        let is_loose = || {
+            self.tracks.followed[&block]
+                .links
+                .live
+                .iter()
+                .all(|link| self.is_inner(block, &link.store.keeper))
+        };
         // Another thread may have read the pointer before its last link went.
-        let new = (!self.tracks.hands.contains_key(&(self.thread(), block)) && is_loose()).then(|| Hand::new(false));
+        let new = (!self.tracks.hands.contains_key(&(self.thread(), block)) && is_loose())
+            .then(|| Hand::new(false));
         if let Some(mut hand) = new.or_else(|| self.tracks.take_hand(self.thread(), block)) {
             hand.note_on_stack(place);
             self.put_hand(block, hand);
         }
     }
 
-    fn add_link(&mut self, block: BlockId, WordChange { place, old_value, .. }: WordChange, keeper: Keeper, regs: &Registers) {
+    fn add_link(
+        &mut self,
+        block: BlockId,
+        WordChange { place, old_value, .. }: WordChange,
+        keeper: Keeper,
+        regs: &Registers,
+    ) {
         let wanted = &self.shared.wanted[&block];
         let is_handed_over = wanted.is_lost && !self.is_inner(block, &keeper);
         let is_in_container = is_in_container(wanted, place, &keeper, self.memory);
@@ -306,7 +335,8 @@ impl Step<'_> {
         self.tracks.places.insert(place, block);
         if is_handed_over {
             let calls = innermost_calls(regs, self.memory, self.context);
-            let holdings = self.shared.locals.borrow_mut().holding(&followed.range, &calls, self.memory, self.context);
+            let holdings =
+                self.shared.locals.borrow_mut().holding(&followed.range, &calls, self.memory, self.context);
             followed.leftovers = holdings.iter().map(|holding| Leftover::of(holding, &calls)).collect();
             followed.loss = None;
         }
@@ -316,7 +346,8 @@ impl Step<'_> {
     pub fn look(&mut self, is_return: bool, regs: &Registers) {
         let thread = self.thread();
         let due = Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
-        let calls = if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
+        let calls =
+            if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
         let mut glance = Glance {
             is_return,
             regs,
@@ -329,7 +360,9 @@ impl Step<'_> {
         };
         for (_, block) in due {
             let hand = self.tracks.take_hand(thread, block);
-            let (Some(mut hand), Some(followed)) = (hand, self.tracks.followed.get_mut(&block)) else { continue };
+            let (Some(mut hand), Some(followed)) = (hand, self.tracks.followed.get_mut(&block)) else {
+                continue;
+            };
             let outcome = hand.look(&followed.range, &followed.leftovers, &mut glance);
             followed.loss = outcome.loss.or(followed.loss.take());
             if let Some(loss) = &mut followed.loss {

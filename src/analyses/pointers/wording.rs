@@ -53,7 +53,9 @@ fn sentence(event: &PointerEvent, is_lost: bool) -> String {
     let chain = chain(&event.calls);
     let own = event.calls.first().map(with_line).unwrap_or_default();
     let variable = |before: &str| event.variable.as_ref().map(|name| format!("{before}`{name}`"));
-    let earlier = |before: &str| event.earlier.as_ref().map(|call| format!("{before}{}", with_line(call))).unwrap_or_default();
+    let earlier = |before: &str| {
+        event.earlier.as_ref().map(|call| format!("{before}{}", with_line(call))).unwrap_or_default()
+    };
     let with = variable(", with ").unwrap_or_default();
     let text = match event.kind {
         EventKind::Stored => format!("stored at {chain}{}", earlier(", within what was filled at ")),
@@ -61,11 +63,15 @@ fn sentence(event: &PointerEvent, is_lost: bool) -> String {
             let name = variable(if event.is_part { "a pointer in " } else { "" });
             format!("lost at {chain}, which overwrote {}", name.as_deref().unwrap_or("the last pointer"))
         }
-        EventKind::Reused => format!("lost before {chain}, which reused the place that it had had in a container"),
+        EventKind::Reused => {
+            format!("lost before {chain}, which reused the place that it had had in a container")
+        }
         EventKind::HolderFreed => format!("lost at {chain}, which freed the block that held it"),
         EventKind::Returned => format!("lost when {own} returned{with}{}", earlier(", last seen at ")),
         EventKind::Unwound => format!("lost when an exception or a jump left {own}{with}"),
-        EventKind::LastSeen => format!("lost after {chain}, where it was last seen{}", variable(", in ").unwrap_or_default()),
+        EventKind::LastSeen => {
+            format!("lost after {chain}, where it was last seen{}", variable(", in ").unwrap_or_default())
+        }
         EventKind::Unknown if is_lost => "lost at a line that could not be found".to_owned(),
         EventKind::Unknown => "stored at a line that could not be found".to_owned(),
     };
@@ -87,14 +93,20 @@ impl Way<'_> {
             notes.push(format!("first at --stop-after={}{place}", with_commas(self.instructions)));
         }
         if self.is_sample {
-            notes.push(format!("the bytes are estimated from a sample, in which {} went this way", with_commas(self.blocks)));
+            notes.push(format!(
+                "the bytes are estimated from a sample, in which {} went this way",
+                with_commas(self.blocks)
+            ));
         }
         notes
     }
 }
 
 /// The largest comes first.
-fn ways<'a>(histories: impl Iterator<Item = &'a PointerHistory>, stack: impl Fn(usize) -> CallStack) -> Vec<Way<'a>> {
+fn ways<'a>(
+    histories: impl Iterator<Item = &'a PointerHistory>,
+    stack: impl Fn(usize) -> CallStack,
+) -> Vec<Way<'a>> {
     let mut ways: Vec<Way> = Vec::new();
     for history in histories {
         let is_lost = history.path.is_empty();
@@ -107,10 +119,19 @@ fn ways<'a>(histories: impl Iterator<Item = &'a PointerHistory>, stack: impl Fn(
         };
         let text = sentence(&history.event, is_lost);
         let instructions = history.event.instructions;
-        let index = ways.iter().position(|way| way.subject == subject && way.text == text).unwrap_or_else(|| {
-            ways.push(Way { first: history, subject, text, bytes: 0, blocks: 0, is_sample: false, instructions });
-            ways.len() - 1
-        });
+        let index =
+            ways.iter().position(|way| way.subject == subject && way.text == text).unwrap_or_else(|| {
+                ways.push(Way {
+                    first: history,
+                    subject,
+                    text,
+                    bytes: 0,
+                    blocks: 0,
+                    is_sample: false,
+                    instructions,
+                });
+                ways.len() - 1
+            });
         let way = &mut ways[index];
         way.bytes = way.bytes.saturating_add(history.bytes);
         way.blocks = way.blocks.saturating_add(history.followed_blocks);
@@ -131,8 +152,11 @@ fn kept(all: &[PointerHistory], moment: RowMoment) -> impl Iterator<Item = &Poin
 
 fn section(heading: String, ways: &[Way], json: &JsonProfile, view: &SectionView) -> Option<Section> {
     let largest = ways.first()?.bytes;
-    let is_notable = |way: &&Way| way.is_lost() || way.first.event.kind != EventKind::Unknown || way.bytes > largest / UNKNOWN_PARTS;
-    let mut shown = Vec::from_iter(ways.iter().filter(is_notable).take(view.rows.saturating_mul(WAYS_PER_ROW)));
+    let is_notable = |way: &&Way| {
+        way.is_lost() || way.first.event.kind != EventKind::Unknown || way.bytes > largest / UNKNOWN_PARTS
+    };
+    let mut shown =
+        Vec::from_iter(ways.iter().filter(is_notable).take(view.rows.saturating_mul(WAYS_PER_ROW)));
     shown.sort_by_cached_key(|way| ways.iter().position(|other| other.subject == way.subject));
     let width = with_commas(largest).len();
     let indent = " ".repeat(width + "   B ".len());
@@ -158,7 +182,8 @@ pub fn sections(json: &JsonProfile, view: &SectionView) -> Vec<Section> {
     let stack = |index| view.stack(index);
     let at_peak = ways(kept(all, RowMoment::Peak).filter(|_| view.moment == MomentChoice::Peak), stack);
     let mut at_exit = ways(kept(all, RowMoment::Exit), stack);
-    at_exit.retain(|way| at_peak.iter().all(|other| (&other.subject, &other.text) != (&way.subject, &way.text)));
+    at_exit
+        .retain(|way| at_peak.iter().all(|other| (&other.subject, &other.text) != (&way.subject, &way.text)));
     let sections = [
         section("Where the pointers were lost:".to_owned(), &ways(lost(all), stack), json, view),
         section("Where the peak's pointers were stored:".to_owned(), &at_peak, json, view),

@@ -150,7 +150,13 @@ impl Analysis for Retainers {
         let is_new = |id| !scan.is_snapshot || !context.process.may_share(id) || self.common.insert(id);
         let is_counted = Vec::from_iter(graph.blocks.iter().map(|live| live.id).map(is_new));
         let samples_for = (self.peak.takes_samples && !scan.is_snapshot).then_some(RowMoment::Exit);
-        let search = Search { graph, sites: &SiteNames::new(context), growth: None, is_counted: &is_counted, samples_for };
+        let search = Search {
+            graph,
+            sites: &SiteNames::new(context),
+            growth: None,
+            is_counted: &is_counted,
+            samples_for,
+        };
         let findings = search.run();
         self.present.add_roots(findings.roots, context);
         self.present.add_plan(findings.planned, context.scene.now.instructions, context);

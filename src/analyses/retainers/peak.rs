@@ -471,7 +471,8 @@ impl PeakWatch {
         let is_counted =
             Vec::from_iter(graph.blocks.iter().map(|live| self.orphans.claim(live.id, self.number, context)));
         let samples_for = self.takes_samples.then_some(RowMoment::Peak);
-        let search = Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted, samples_for };
+        let search =
+            Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted, samples_for };
         let findings = search.run();
         moment.results.add_roots(findings.roots, context);
         moment.results.add_plan(findings.planned, moment.instructions, context);

@@ -64,7 +64,13 @@ pub fn note(places: &mut Places, block: usize, place: Place) {
 }
 
 /// Returns whether the holder has any of them.
-fn find_in_block(graph: &Graph, holder: usize, part: Option<usize>, children: &FxHashSet<usize>, places: &mut Places) -> bool {
+fn find_in_block(
+    graph: &Graph,
+    holder: usize,
+    part: Option<usize>,
+    children: &FxHashSet<usize>,
+    places: &mut Places,
+) -> bool {
     let mut has_any = false;
     graph.for_each_word_of(holder, |address, pointer| {
         if let Some(block) = graph.blocks.index_containing(pointer).filter(|block| children.contains(block)) {
@@ -83,14 +89,22 @@ fn find_in_globals<Name: AsRef<str>>(
 ) {
     for module in graph.modules.iter() {
         for_each_word(module.extent(), graph.memory, |place, pointer| {
-            let Some(block) = graph.blocks.index_containing(pointer).filter(|block| children.contains(block)) else { return };
-            let Some(symbol) = module.object.variable_at(Storage::Static, module.linked(place)) else { return };
+            let Some(block) = graph.blocks.index_containing(pointer).filter(|block| children.contains(block))
+            else {
+                return;
+            };
+            let Some(symbol) = module.object.variable_at(Storage::Static, module.linked(place)) else {
+                return;
+            };
             let root = root_name(block);
             let variable = root.as_ref().split(" (global").next().unwrap_or_default();
             // Debug information and symbols differ in how much of its path a name has.
             let last_word = |name: &str| name.rsplit([':', '.']).next().map(String::from);
             let raw_name = String::from_utf8_lossy(symbol.name());
-            if [&variable_name(symbol.name()), &*raw_name].iter().any(|name| last_word(name) == last_word(variable)) {
+            if [&variable_name(symbol.name()), &*raw_name]
+                .iter()
+                .any(|name| last_word(name) == last_word(variable))
+            {
                 note(places, block, Place { address: place, pointer, part: None });
             }
         });

@@ -5,9 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::analyses::pointers::plan::{Plan, PlannedRow};
 use super::rows::MOST_STACKS;
 use super::{inventory, savings};
+use crate::analyses::pointers::plan::{Plan, PlannedRow};
 use crate::heap::events::Context;
 use crate::profile::retainers::{GraphMoment, Retainer, Retention, StackBytes, Waste, WastedBytes};
 use crate::profile::tasks::TaskGroup;
@@ -43,7 +43,8 @@ impl Results {
     }
 
     pub fn add_plan(&mut self, plan: Plan, instructions: u64, context: &Context) {
-        let process = context.books.processes.as_ref().map(|shares| shares.process(context.space()).root_name());
+        let process =
+            context.books.processes.as_ref().map(|shares| shares.process(context.space()).root_name());
         for mut row in plan {
             if !row.path.is_empty() {
                 row.path.splice(..0, process.clone());

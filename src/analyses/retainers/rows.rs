@@ -303,7 +303,9 @@ impl Rows {
             tallies[tally.row.index()].push(tally);
         }
         for (&(row, rival), &bytes) in &self.rivals {
-            retainers[row.index()].also_held_by.push(Rival { name: self.names_to(rival).join(" -> "), bytes });
+            retainers[row.index()]
+                .also_held_by
+                .push(Rival { name: self.names_to(rival).join(" -> "), bytes });
         }
 
         for (index, row) in self.rows.into_iter().enumerate().skip(1).rev() {

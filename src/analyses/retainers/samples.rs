@@ -6,9 +6,9 @@ use emumassif_syscalls::Addr;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lost::LostCycles;
+use super::places::{self, Place};
 use super::rows::{RowId, Rows};
 use super::search::Search;
-use super::places::{self, Place};
 use crate::analyses::pointers::plan::{Hop, PlannedRow, Sample};
 use crate::profile::SiteId;
 use crate::profile::pointers::RowMoment;
@@ -58,32 +58,56 @@ pub fn choose(ownership: &Ownership, moment: RowMoment) -> Vec<PlannedRow> {
     let Ownership { search, rows, .. } = *ownership;
     let graph = search.graph;
     let lineages = ownership.lineages();
-    let is_lost = |block: usize| ownership.owners[block].is_some_and(|row| rows.root_of(row) == ownership.lost_row);
+    let is_lost =
+        |block: usize| ownership.owners[block].is_some_and(|row| rows.root_of(row) == ownership.lost_row);
     let mut cycles = None;
     let mut planned = Vec::new();
     let mut ways = Vec::new();
     for (group, blocks) in ownership.largest_groups(&lineages, moment) {
         let path = if let Group::Kept(row) = group { rows.names_to(row) } else { Vec::new() };
         let is_sample = blocks.len() > MOST_BLOCKS;
-        let mut row = PlannedRow { space: 0, instructions: 0, moment, path, is_sample, samples: Vec::new(), cycles: Vec::new() };
+        let mut row = PlannedRow {
+            space: 0,
+            instructions: 0,
+            moment,
+            path,
+            is_sample,
+            samples: Vec::new(),
+            cycles: Vec::new(),
+        };
         let mut cycle_by_leader = FxHashMap::default();
         for (block, bytes) in ownership.sample(&blocks) {
             let cycle = is_lost(block).then(|| {
                 *cycle_by_leader.entry(lineages[block].leader).or_insert_with_key(|&leader| {
-                    row.cycles.push(cycles.get_or_insert_with(|| LostCycles::new(graph, is_lost)).through(leader as usize));
+                    row.cycles.push(
+                        cycles
+                            .get_or_insert_with(|| LostCycles::new(graph, is_lost))
+                            .through(leader as usize),
+                    );
                     row.cycles.len() - 1
                 })
             });
             let site = graph.blocks.get(block).block.site.index();
-            row.samples.push(Sample { bytes, site, hops: Vec::new(), cycle, is_guess: ownership.is_guess[block] });
-            ways.push(way_up(block, &lineages, if cycle.is_some() { MOST_LOST_HOPS } else { MOST_KEPT_HOPS }));
+            row.samples.push(Sample {
+                bytes,
+                site,
+                hops: Vec::new(),
+                cycle,
+                is_guess: ownership.is_guess[block],
+            });
+            ways.push(way_up(
+                block,
+                &lineages,
+                if cycle.is_some() { MOST_LOST_HOPS } else { MOST_KEPT_HOPS },
+            ));
         }
         planned.push(row);
     }
 
     let kept: FxHashSet<usize> = ways.iter().flatten().copied().filter(|&block| !is_lost(block)).collect();
     let parent = |block: usize| lineages[block].parent.map(|parent| parent as usize);
-    let root_name = |block: usize| ownership.owners[block].map(|row| rows.name_of(rows.root_of(row))).unwrap_or_default();
+    let root_name =
+        |block: usize| ownership.owners[block].map(|row| rows.name_of(rows.root_of(row))).unwrap_or_default();
     let mut places = places::find(graph, kept.into_iter().map(|block| (block, parent(block))), root_name);
     for &(root, address, pointer) in ownership.local_words {
         if let Some(block) = graph.blocks.index_containing(pointer).filter(|&block| parent(block).is_none())
@@ -159,10 +183,13 @@ impl Ownership<'_> {
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by_key(|(_, (bytes, blocks))| (Reverse(*bytes), blocks[0]));
-        let (lost, mut kept): (Vec<_>, Vec<_>) = groups.into_iter().partition(|(group, _)| matches!(group, Group::Lost(_)));
+        let (lost, mut kept): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|(group, _)| matches!(group, Group::Lost(_)));
         kept.retain(|(_, (bytes, _))| *bytes > total / LEAST_PARTS);
         let lost = lost.into_iter().take(if moment == RowMoment::Exit { MOST_LOST_STACKS } else { 0 });
-        lost.chain(kept.into_iter().take(MOST_KEPT_ROWS)).map(|(group, (_, blocks))| (group, blocks)).collect()
+        lost.chain(kept.into_iter().take(MOST_KEPT_ROWS))
+            .map(|(group, (_, blocks))| (group, blocks))
+            .collect()
     }
 
     /// Some of the blocks, each with the bytes that it stands for. Those add up to all the blocks' bytes.

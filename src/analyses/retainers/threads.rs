@@ -239,15 +239,11 @@ impl<'a> Threads<'a> {
         let name = format!("{} (local in {function}, thread {thread})", variable.name);
         let row = owners.root(&name, Some(variable.type_id));
         if let VariableValue::At(start) = value {
-            pointers.iter().for_each(|&(offset, pointer)| owners.note_local_word(row, start + offset, pointer));
+            pointers
+                .iter()
+                .for_each(|&(offset, pointer)| owners.note_local_word(row, start + offset, pointer));
         }
-        Some(Local {
-            row,
-            type_id: variable.type_id,
-            is_rust: variable.is_rust,
-            value,
-            pointers,
-        })
+        Some(Local { row, type_id: variable.type_id, is_rust: variable.is_rust, value, pointers })
     }
 
     /// The locals' pointers that some block has too. That matters only where a call has several.

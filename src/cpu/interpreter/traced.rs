@@ -15,7 +15,11 @@ const WIDEST_STORE: usize = 32;
 const MOST_WORDS: usize = 5;
 
 /// The operation to use in place of the one that was `planned`.
-pub fn traced(instruction: &Instruction, planned: Option<AnyOperation>, traits: StepTraits) -> Option<AnyOperation> {
+pub fn traced(
+    instruction: &Instruction,
+    planned: Option<AnyOperation>,
+    traits: StepTraits,
+) -> Option<AnyOperation> {
     let mut tracing = match planned {
         None => announcement(instruction)?,
         Some(inner) if !traits.contains(StepTraits::ENGINE_RUNS_IT) && stores(instruction) => {
@@ -47,7 +51,10 @@ fn stores(instruction: &Instruction) -> bool {
     let Some(operand) = instruction.op_kinds().position(|kind| kind == OpKind::Memory) else { return false };
     let access = InstructionInfoFactory::new().info(instruction).op_access(operand as u32);
     (1..=WIDEST_STORE).contains(&instruction.memory_size().size())
-        && matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+        && matches!(
+            access,
+            OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite
+        )
 }
 
 fn with_report(instruction: &Instruction, inner: AnyOperation) -> Option<AnyOperation> {

@@ -5,8 +5,8 @@ use std::io;
 use super::run::{Launcher, Order, Run};
 use super::{Ending, FAILURE_STATUS, run_all};
 use crate::analyses::failures::sections;
-use crate::profile::failures::{self, FailureRun, Loss, Outcome};
 use crate::profile::Amount;
+use crate::profile::failures::{self, FailureRun, Loss, Outcome};
 use crate::session::log::Log;
 use crate::session::witness::{Evidence, Length};
 
@@ -25,9 +25,12 @@ pub(super) fn sweep(launcher: &Launcher, log: &Log) -> io::Result<(u8, Ending)> 
     })?;
     let Some(clean_run) = first else { return Ok((FAILURE_STATUS, ending)) };
     let has_ended_well = clean_run.report.is_some_and(|report| !report.has_failed);
-    let (Some(status), Some(clean), true) = (clean_run.exit_code(), clean_run.evidence(), has_ended_well) else {
+    let (Some(status), Some(clean), true) = (clean_run.exit_code(), clean_run.evidence(), has_ended_well)
+    else {
         clean_run.deliver(log)?;
-        log.error("the program does not reach its end even with no failure, so none was tried; mend that first");
+        log.error(
+            "the program does not reach its end even with no failure, so none was tried; mend that first",
+        );
         return Ok((FAILURE_STATUS, ending));
     };
 
@@ -36,12 +39,20 @@ pub(super) fn sweep(launcher: &Launcher, log: &Log) -> io::Result<(u8, Ending)> 
         instructions: longer(clean.length.instructions, HANG_MARGIN.instructions),
         nanoseconds: longer(clean.length.nanoseconds, HANG_MARGIN.nanoseconds),
     });
-    let orders = clean.firsts.iter().map(|&number| Order { number, options: vec![format!("--fail-allocations={number}")], bound });
+    let orders = clean.firsts.iter().map(|&number| Order {
+        number,
+        options: vec![format!("--fail-allocations={number}")],
+        bound,
+    });
     let mut runs: Vec<FailureRun> = Vec::new();
     let ending = run_all(launcher, orders, |run| {
         runs.push(judge(&run, &clean));
         let faults = runs.iter().filter(|run| run.outcome.is_fault()).count();
-        Some(format!("{} of {} failures tried, {faults} leaked, crashed or hung", runs.len(), clean.firsts.len()))
+        Some(format!(
+            "{} of {} failures tried, {faults} leaked, crashed or hung",
+            runs.len(),
+            clean.firsts.len()
+        ))
     })?;
 
     clean_run.change_json(|json| json.allocation_failures = Some(runs.clone()))?;
@@ -72,7 +83,9 @@ fn report(runs: &[FailureRun], log: &Log) {
 fn judge(run: &Run, clean: &Evidence) -> FailureRun {
     let evidence = run.evidence().unwrap_or_default();
     let new_among = |endings: &[failures::Ending], usual: &[failures::Ending]| {
-        let is_usual = |ending: &failures::Ending| usual.iter().any(|old| old.cause == ending.cause && old.stack == ending.stack);
+        let is_usual = |ending: &failures::Ending| {
+            usual.iter().any(|old| old.cause == ending.cause && old.stack == ending.stack)
+        };
         endings.iter().find(|ending| !is_usual(ending)).cloned()
     };
     let mut options = run.options.clone();
@@ -98,7 +111,14 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
     if outcome == Outcome::Leaked {
         options.push("--leak-check=full".to_owned());
     }
-    FailureRun { allocation: run.number, options, outcome, failed: evidence.failed.unwrap_or_default(), ending, lost }
+    FailureRun {
+        allocation: run.number,
+        options,
+        outcome,
+        failed: evidence.failed.unwrap_or_default(),
+        ending,
+        lost,
+    }
 }
 
 /// The blocks that each line loses beyond those that it loses in the clean run, whether directly or not.

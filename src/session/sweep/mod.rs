@@ -71,7 +71,11 @@ fn sweep(options: &Options, log: &Log) -> io::Result<u8> {
         status = FAILURE_STATUS;
     }
     if let Ending::Interrupted(signal, run_options) = ending {
-        let run = if run_options.is_empty() { "its first run".to_owned() } else { format!("the run with {run_options}") };
+        let run = if run_options.is_empty() {
+            "its first run".to_owned()
+        } else {
+            format!("the run with {run_options}")
+        };
         log.error(&format!("the sweep was interrupted, during {run}"));
         status = SIGNAL_STATUS_BASE + signal.number() as u8;
     }

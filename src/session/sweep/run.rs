@@ -39,7 +39,11 @@ impl<'a> Launcher<'a> {
     fn arguments_with(&self, run_options: &[String]) -> Vec<OsString> {
         let mut arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
         let option = if self.options.sweep.seeds.is_some() { "--seeds=" } else { "--fail-allocations=" };
-        let position = self.options.words.iter().rposition(|word| word.as_encoded_bytes().starts_with(option.as_bytes()));
+        let position = self
+            .options
+            .words
+            .iter()
+            .rposition(|word| word.as_encoded_bytes().starts_with(option.as_bytes()));
         let place = position.map_or(0, |position| position + 1);
         arguments.splice(place..place, run_options.iter().map(OsString::from));
         arguments

@@ -18,7 +18,11 @@ pub(super) fn sweep(launcher: &Launcher, seeds: RangeInclusive<u64>, log: &Log) 
     let orders = seeds.map(|seed| {
         let varied_slice = TIME_SLICES[(seed % TIME_SLICES.len() as u64) as usize];
         let time_slice = launcher.options.time_slice.unwrap_or(varied_slice);
-        Order { number: seed, options: vec![format!("--seed={seed}"), format!("--time-slice={time_slice}")], bound: None }
+        Order {
+            number: seed,
+            options: vec![format!("--seed={seed}"), format!("--time-slice={time_slice}")],
+            bound: None,
+        }
     });
     let mut results = Results::default();
     let ending = run_all(launcher, orders, |run| {

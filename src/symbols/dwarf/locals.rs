@@ -83,7 +83,8 @@ impl Types {
             return Some(self.get(type_id).size);
         }
         // With line tables alone, every function seems to return nothing.
-        let is_typed = |entry: &DebugEntry| entry.tag() == gimli::DW_TAG_base_type || entry.declared_type().is_some();
+        let is_typed =
+            |entry: &DebugEntry| entry.tag() == gimli::DW_TAG_base_type || entry.declared_type().is_some();
         let has_types = |scope: &DebugEntry| scope.children().iter().any(is_typed);
         let unit = function.neighbour(function.unit.raw().header.root_offset())?;
         (has_types(&function) || has_types(&unit)).then_some(0)

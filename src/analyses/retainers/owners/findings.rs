@@ -41,7 +41,8 @@ impl Owners<'_> {
             lost_row,
             local_words: &self.local_words,
         };
-        let planned = self.search.samples_for.map(|moment| samples::choose(&ownership, moment)).unwrap_or_default();
+        let planned =
+            self.search.samples_for.map(|moment| samples::choose(&ownership, moment)).unwrap_or_default();
         let mut unreferred = FxHashMap::default();
         self.inventory.places = self.rows.places();
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
