@@ -1,7 +1,9 @@
 //! Words the outcomes of `--fail-allocations=each`, for the end of the sweep and for a stored profile's summary.
 
+use std::collections::BTreeSet;
+
 use crate::profile::Amount;
-use crate::profile::failures::{FailureRun, Outcome};
+use crate::profile::failures::{Ending, FailureRun, Outcome};
 use crate::report::section::Section;
 use crate::report::{AnalysisView, with_commas};
 
@@ -20,7 +22,9 @@ const OUTCOMES: [(Outcome, &str); 6] = [
     (Outcome::Hung, "hung"),
     (Outcome::Unknown, "not judged"),
 ];
-const CALLS_SHOWN: usize = 6;
+/// A stack has its innermost calls, and then those from the user's line on.
+const INNERMOST_CALLS: usize = 2;
+const OWN_CALLS: usize = 4;
 
 fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
@@ -61,18 +65,38 @@ fn grouped<'a, K: PartialEq>(
     groups.into_iter().map(|(_, group)| group).collect()
 }
 
-fn cause_of(run: &FailureRun) -> (Outcome, Vec<&String>) {
-    let words = match (&run.ending, run.outcome) {
+fn cause_of(run: &FailureRun) -> (Outcome, BTreeSet<&String>) {
+    let words: Vec<_> = match (&run.ending, run.outcome) {
         (Some(ending), Outcome::Crashed) => vec![&ending.cause, &ending.line],
         // A loop is stopped at any of its lines.
         (_, Outcome::Hung) => vec![&run.failed.line],
-        _ => run.lost.iter().filter(|loss| !loss.indirect).map(|loss| &loss.place.line).collect(),
+        _ => run
+            .lost
+            .iter()
+            .filter(|loss| !loss.indirect)
+            .map(|loss| loss.obtained_at.as_ref().unwrap_or(&loss.place.line))
+            .collect(),
     };
-    (run.outcome, words)
+    (run.outcome, words.into_iter().collect())
 }
 
 fn blocks(amount: Amount) -> String {
     format!("{} B in {}", with_commas(amount.bytes), counted(amount.blocks, "block"))
+}
+
+fn stack_rows(ending: &Ending) -> Vec<String> {
+    let place = ending.line.rsplit(' ').next().unwrap_or_default();
+    let own = ending.stack.iter().position(|call| call.ends_with(place)).unwrap_or(0);
+    let mut rows = Vec::new();
+    for (index, call) in ending.stack.iter().enumerate().take(own + OWN_CALLS) {
+        match index {
+            0 => rows.push(format!("  at {call}")),
+            INNERMOST_CALLS if index + 1 < own => rows.push("  …".to_owned()),
+            _ if index > INNERMOST_CALLS && index < own => {}
+            _ => rows.push(format!("  by {call}")),
+        }
+    }
+    rows
 }
 
 /// The first of the runs stands for them all.
@@ -85,14 +109,14 @@ fn finding(runs: &[&FailureRun]) -> Section {
             indirect.add(loss.amount);
         } else {
             rows.push(format!("  lost {} from {}", blocks(loss.amount), loss.place.chain));
+            let elsewhere = loss.obtained_at.iter().filter(|&call| *call != loss.place.line);
+            rows.extend(elsewhere.map(|call| format!("    by way of {call}")));
         }
     }
     if indirect.blocks > 0 {
         rows.push(format!("  lost {} that only lost blocks point to", blocks(indirect)));
     }
-    for (index, call) in first.ending.iter().flat_map(|ending| &ending.stack).take(CALLS_SHOWN).enumerate() {
-        rows.push(format!("  {} {call}", if index == 0 { "at" } else { "by" }));
-    }
+    rows.extend(first.ending.iter().flat_map(stack_rows));
     for same_line in grouped(runs.iter().copied(), |run| &run.failed.line) {
         rows.push(format!("  when this allocation fails: {}", same_line[0].failed.chain));
         rows.push(format!("    to repeat it: {}", same_line[0].options.join(" ")));

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 /// The start of the name under which a file is written, before it takes its own.
 pub const FILE_PREFIX: &str = ".emumassif-";
-const DIRECTORY_PREFIX: &str = "emumassif-hermetic.";
+pub const DIRECTORY_PREFIX: &str = "emumassif-hermetic.";
 /// So many random letters and digits follow the prefix.
 const RANDOM_LETTERS: usize = 6;
 const OWNER_ONLY: u32 = 0o700;

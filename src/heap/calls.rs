@@ -16,7 +16,7 @@ use super::replace::AllocatorCall;
 use super::runtime::Outcome;
 use super::scene::Scene;
 use super::side_calls::{Question, SideCall};
-use super::signature::arguments_in;
+use super::signature::{Returns, arguments_in};
 use super::watches::Subscribers;
 use crate::cpu::Reaction;
 use crate::stacks::Cursor;
@@ -156,6 +156,20 @@ impl Profiler {
             }
             _ if recorder.is_nested => {}
             EntryPoint::Observed(signature) => {
+                if let (Some(failures), Some(old), Returns::Nothing) =
+                    (&mut self.failures, signature.old, signature.returns)
+                {
+                    let block = Addr(arguments_in(regs)[usize::from(old)]);
+                    let is_live = self.owners.observer.has_block(block);
+                    if !signature.is_doubted
+                        && failures.is_second_free(block, is_live, entry.at, memory, &recorder)
+                    {
+                        let stack = scene.backtrace(memory, entry);
+                        self.first_bad_free.get_or_insert_with(|| stack.clone());
+                        *duty =
+                            Some(Box::new(Duty::WarnAt { text: format!("double free of {block}"), stack }));
+                    }
+                }
                 self.owners.observer.enter(thread, signature, regs, memory, &recorder)
             }
             EntryPoint::Heap(HeapFunction::GetThreadPart) => ask(Question::ThreadPartOf(first_argument)),

@@ -14,11 +14,14 @@ use super::entry_points::EntryPoint;
 use super::events::Interests;
 use super::recorder::Recorder;
 use super::signature::{Returns, SizeArguments, arguments_in};
+use crate::naming::with_commas;
 use crate::profile::{FrameId, SiteId};
-use crate::report::with_commas;
+use crate::stacks::Cursor;
 
 /// It is above `PTRDIFF_MAX`, so allocators refuse it without asking the kernel.
 const IMPOSSIBLE_SIZE: u64 = 1 << 63;
+/// A static glibc allocates below this before any of the program's code runs, and crashes if that fails.
+const STATIC_START: &str = "_dl_non_dynamic_init";
 
 /// `--fail-allocations`.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,11 +40,19 @@ pub struct FailurePlan {
     pub firsts: RefCell<FxHashMap<Vec<FrameId>, u64>>,
     /// The call stack that has been made to fail.
     pub failed: OnceCell<Vec<FrameId>>,
+    /// A program's own `operator new` may never call `malloc`, and then nothing has really failed.
+    pub has_failed: Cell<bool>,
 }
 
 impl FailurePlan {
     pub fn new(choice: FailureChoice) -> Self {
-        Self { choice, count: Cell::new(0), firsts: RefCell::default(), failed: OnceCell::new() }
+        Self {
+            choice,
+            count: Cell::new(0),
+            firsts: RefCell::default(),
+            failed: OnceCell::new(),
+            has_failed: Cell::new(false),
+        }
     }
 }
 
@@ -50,9 +61,13 @@ impl FailurePlan {
 pub(super) struct Failures {
     plan: Rc<FailurePlan>,
     seen: FxHashSet<SiteId>,
-    /// A thread is within a C++ operator, called with this stack pointer, whose own call to `malloc` is to fail. So the
+    /// A thread is within a C++ operator, called from here, whose own call to `malloc` is to fail. So the
     /// operator's next attempt succeeds, after its new-handler has returned.
-    within_new: Option<(Pid, Addr)>,
+    within_new: Option<(Pid, Cursor)>,
+    /// The addresses that an observed allocator has been given back.
+    freed: FxHashSet<Addr>,
+    /// The entry point and the caller of the latest such call.
+    latest_free: Option<(Addr, Cursor)>,
 }
 
 /// A call that asks for memory.
@@ -83,7 +98,13 @@ pub(super) enum Fate {
 
 impl Failures {
     pub fn new(plan: Rc<FailurePlan>) -> Self {
-        Self { plan, seen: FxHashSet::default(), within_new: None }
+        Self {
+            plan,
+            seen: FxHashSet::default(),
+            within_new: None,
+            freed: FxHashSet::default(),
+            latest_free: None,
+        }
     }
 
     /// A thread is at an entry point, and the recorder at its caller.
@@ -96,8 +117,8 @@ impl Failures {
     ) -> (Fate, Option<Duty>) {
         let Some(request) = Request::at(entry_point) else { return (Fate::Usual, None) };
         let thread = recorder.scene.thread.id;
-        if let Some((_, outer_sp)) = self.within_new.take_if(|&mut (waiting, _)| waiting == thread)
-            && recorder.from.sp <= outer_sp
+        if let Some((_, outer)) = self.within_new.take_if(|&mut (waiting, _)| waiting == thread)
+            && is_within(outer, memory, recorder)
         {
             return (self.fail(&request, regs, recorder), None);
         }
@@ -129,22 +150,50 @@ impl Failures {
         (Fate::Usual, None)
     }
 
+    /// Whether a call to an observed `free` at `entry` repeats an earlier one. Many allocators would not notice.
+    pub fn is_second_free(
+        &mut self,
+        block: Addr,
+        is_live: bool,
+        entry: Addr,
+        memory: &Memory,
+        recorder: &Recorder,
+    ) -> bool {
+        let is_passed_on = self
+            .latest_free
+            .is_some_and(|(outer_entry, outer)| outer_entry != entry && is_within(outer, memory, recorder));
+        if is_live {
+            self.freed.insert(block);
+            self.latest_free = Some((entry, recorder.from));
+        }
+        !is_live && !is_passed_on && self.freed.contains(&block)
+    }
+
     fn note_stack(&mut self, number: u64, memory: &Memory, recorder: &Recorder) {
         let site = recorder.site(memory);
         if site != SiteId::ROOT && self.seen.insert(site) {
             let stack = recorder.account.books.borrow().profile.stack_of(site);
-            self.plan.firsts.borrow_mut().entry(stack).or_insert(number);
+            let frames = recorder.scene.frames.borrow();
+            if stack.iter().all(|&frame| frames.function(frame) != Some(STATIC_START)) {
+                self.plan.firsts.borrow_mut().entry(stack).or_insert(number);
+            }
         }
     }
 
     fn fail(&mut self, request: &Request, regs: &mut Registers, recorder: &Recorder) -> Fate {
         if request.forwards {
-            self.within_new = Some((recorder.scene.thread.id, recorder.from.sp));
+            self.within_new = Some((recorder.scene.thread.id, recorder.from));
             return Fate::RunsItself;
         }
         request.size.set(regs, IMPOSSIBLE_SIZE);
+        self.plan.has_failed.set(true);
         Fate::Usual
     }
+}
+
+/// Whether the recorder's call is made before an earlier one, from `outer`, has returned.
+fn is_within(outer: Cursor, memory: &Memory, recorder: &Recorder) -> bool {
+    recorder.from.sp <= outer.sp && outer.has_return_address(memory)
 }
 
 fn is_in_scope(memory: &Memory, recorder: &Recorder) -> bool {

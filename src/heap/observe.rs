@@ -35,13 +35,6 @@ struct OpenCall {
 }
 
 impl OpenCall {
-    /// Whether its return address is still on the stack.
-    fn can_return(&self, memory: &Memory) -> bool {
-        const RETURN_ADDRESS_BYTES: u64 = 8;
-        let at_entry = Registers { rsp: (self.caller.sp - RETURN_ADDRESS_BYTES).0, ..Registers::default() };
-        Cursor::caller_at_entry(&at_entry, memory).is_some_and(|caller| caller.at == self.caller.at)
-    }
-
     /// The block that it gave, or null, now that it has returned `result`.
     fn new_address(&self, result: u64, memory: &mut Memory) -> Addr {
         match self.returns {
@@ -122,7 +115,7 @@ impl Observer {
         // With the same caller it is a tail call, unless it is the same call made again.
         let is_repeated = recorder.from.sp == open.caller.sp && entry == open.entry;
         let was_left = is_repeated
-            || !open.can_return(memory)
+            || !open.caller.has_return_address(memory)
             || scene.frames.borrow_mut().has_left(scene.modules, memory, recorder.from, open.caller);
         if was_left && let Some(OpenCall { old: Some((address, old)), .. }) = self.open_calls.remove(&thread)
         {

@@ -71,10 +71,17 @@ impl SizeArguments {
         arguments[usize::from(self.size)].saturating_mul(factor)
     }
 
-    /// Changes the size that the call at `regs` asks for, before any factor.
+    /// Changes the size that the call at `regs` asks for. A count becomes one, since an overflow is another kind of failure.
     pub(super) fn set(self, regs: &mut Registers, size: u64) {
         let Registers { rdi, rsi, rdx, rcx, r8, r9, .. } = regs;
-        *[rdi, rsi, rdx, rcx, r8, r9][usize::from(self.size)] = size;
+        let arguments = [rdi, rsi, rdx, rcx, r8, r9];
+        match self.factor {
+            Factor::Argument(count) => {
+                *arguments[usize::from(count)] = 1;
+                *arguments[usize::from(self.size)] = size;
+            }
+            Factor::Constant(factor) => *arguments[usize::from(self.size)] = size / u64::from(factor.max(1)),
+        }
     }
 
     fn shifted(self) -> Self {

@@ -12,3 +12,14 @@ pub mod paths;
 pub mod wrappers;
 
 pub use live::{FrameCache, own_function};
+
+/// A number with commas between its thousands.
+pub fn with_commas(number: u64) -> String {
+    let mut text = number.to_string();
+    let mut end = text.len();
+    while end > 3 {
+        end -= 3;
+        text.insert(end, ',');
+    }
+    text
+}

@@ -78,6 +78,10 @@ impl Options {
             self.sweep.seeds = None;
             self.live.is_refused = true;
         }
+        // A sweep of only a wrapper would pass without having tried the program.
+        if self.failures.is_some() {
+            self.trace_children.get_or_insert(true);
+        }
         // Nobody reads the summary of a run that fails an allocation for its sweep.
         if self.is_judged_run() && self.failures != Some(FailureChoice::Each) {
             self.verbosity = Verbosity::Quiet;

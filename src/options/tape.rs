@@ -95,6 +95,8 @@ impl Options {
             let is_repeated = recorded.iter().rfind(|old| name_of(old) == name_of(word)) == Some(word);
             if is_free && !is_repeated {
                 table::apply(&mut options, word)?;
+            } else if word == "--fail-allocations=each" || ["--seeds", "--tests"].contains(&name_of(word)) {
+                return Err(refusal(word, "give it the program instead"));
             } else if !recorded.contains(word) {
                 return Err(refusal(word, "give it to --record"));
             }
@@ -109,6 +111,7 @@ impl Options {
         // The second run of `--track-pointers` gets the first one's words.
         if std::env::var_os(PLAN_VARIABLE).is_some() {
             options.tape.record = None;
+            options.suppression_files.clear();
         }
         options.complete()?;
         options.tape.serves_children = serves_children;

@@ -63,6 +63,8 @@ pub struct Ending {
 pub struct Loss {
     #[serde(flatten)]
     pub place: Place,
+    /// The call that got them, in the innermost function that also led to the failed allocation.
+    pub obtained_at: Option<String>,
     #[serde(flatten)]
     pub amount: Amount,
     /// Only other lost blocks point to them.

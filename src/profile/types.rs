@@ -67,6 +67,7 @@ pub struct Saving {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SavingKind {
+    Lost,
     Spare,
     /// A container has its old block and its new one at once.
     Growth,

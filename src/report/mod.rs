@@ -38,6 +38,7 @@ use html::tabs::Tab;
 use model::RunRecord;
 use section::{Section, SectionView};
 
+pub use crate::naming::with_commas;
 use crate::profile::json::JsonProfile;
 
 /// How one analysis shows its part of a profile. Each function gives nothing for a profile that lacks the part.
@@ -48,15 +49,4 @@ pub struct AnalysisView {
     /// What it adds to the page's flame graph.
     pub measures: fn(&RunRecord) -> Vec<SiteMeasure>,
     pub unrecorded: fn(&JsonProfile) -> Option<Unrecorded>,
-}
-
-/// A number with commas between its thousands.
-pub fn with_commas(number: u64) -> String {
-    let mut text = number.to_string();
-    let mut end = text.len();
-    while end > 3 {
-        end -= 3;
-        text.insert(end, ',');
-    }
-    text
 }

@@ -163,11 +163,6 @@ impl<'a> SectionView<'a> {
     pub fn stack_of_frames(&self, frames: &[usize]) -> CallStack {
         frames.iter().flat_map(|&frame| self.source.calls(frame)).collect()
     }
-
-    /// A stack's holder and its nearest callers.
-    pub fn call_chain(&self, index: usize) -> String {
-        call_chain(&self.stack(index))
-    }
 }
 
 pub(super) fn grouped_rows(

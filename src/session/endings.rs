@@ -100,8 +100,8 @@ impl Endings<'_> {
     #[inline]
     pub(super) fn end_if_hung(&mut self) {
         let instructions = self.processes.profiled_instructions + self.processes.unprofiled_instructions;
-        if self.witness.as_mut().is_some_and(|witness| witness.note_progress(instructions, self.kernel.now()))
-        {
+        let now = || self.kernel.now() + self.kernel.time_in_wait();
+        if self.witness.as_mut().is_some_and(|witness| witness.note_progress(instructions, now())) {
             self.end_as_hung("it went on far longer than the clean run");
         }
     }
@@ -117,6 +117,7 @@ impl Endings<'_> {
             witness.note_hang(cause, &stack, &self.records.frames.borrow());
         }
         self.kernel.kill_all(&[]);
+        self.kernel.disturb_wait();
     }
 
     fn scan_at_end(&mut self, space: &SpaceRecord, profile: &ProfileRecord, threads: Vec<ThreadRoots>) {

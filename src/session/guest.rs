@@ -270,6 +270,11 @@ fn own_files(options: &Options) -> Vec<OwnFiles> {
         });
         own_files.push(OwnFiles { directory, matches });
     }
+    // A program that read its own recording would never reach the end of it.
+    if options.tape.is_needed {
+        let matches = Rc::new(|name: &[u8]| name.starts_with(leftovers::DIRECTORY_PREFIX.as_bytes()));
+        own_files.push(OwnFiles { directory: std::env::temp_dir(), matches });
+    }
     // Other runs' pipes are hidden too, even under `--vgdb=no`, since they come and go.
     let prefix = options.live.prefix();
     let directory = prefix.directory().to_owned();

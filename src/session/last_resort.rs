@@ -62,6 +62,7 @@ fn give_up(cause: &str) {
     // SAFETY: the records hold no reference into it, and the code that does never runs again.
     unsafe { libc::munmap(start.cast(), length) };
     crate::live::remove_own_files();
+    records.tracking.iter().for_each(|tracking| tracking.remove_files());
     records.log.speak_for_run();
     records.log.error(cause);
     for line in save_what_is_whole(records) {

@@ -122,8 +122,9 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     }
     let tracking = Tracking::new(&options)?;
     let start_real_run = |launch| start_real_run(launch, &options, tracking.as_ref());
-    let (guest, tape) = match (replay, image) {
-        (Some((launch, tape)), _) => (launch.start(&options)?, Some(tape)),
+    let (launch, replayed) = replay.unzip();
+    let (guest, recording) = match (launch, image) {
+        (Some(launch), _) => (launch.start(&options)?, None),
         (None, Some(image)) => start_real_run(guest::launch_in_image(&options, image)?)?,
         (None, None) => start_real_run(guest::launch_on_host(&options)?)?,
     };
@@ -139,7 +140,13 @@ pub fn run(mut options: Options) -> Result<RunOutcome, SetupError> {
     namesakes::warn_of_namesake(&options, &log);
     // They last as long as the process, because the last resort may need them at any time.
     let records = Box::leak(Box::new(Records::new(options, log, tracking)));
-    let mut session = Session::new(guest, tape, records)?;
+    let start = || {
+        let mut session = Session::new(guest, records)?;
+        let recorded = recording.map(NewRecording::put_in_place).transpose().map_err(SetupError::Other)?;
+        session.tape = replayed.or(recorded);
+        Ok::<_, SetupError>(session)
+    };
+    let mut session = start().inspect_err(|_| records.tracking.iter().for_each(Tracking::remove_files))?;
     let guard = last_resort::Guard::new(session.records, session.kernel.memory());
     let outcome = session.run();
     let recording = session.tape.as_ref().and_then(Tape::whole_recording);
@@ -159,7 +166,7 @@ fn start_real_run(
     launch: Launch,
     options: &Options,
     tracking: Option<&Tracking>,
-) -> Result<(Guest, Option<Tape>), SetupError> {
+) -> Result<(Guest, Option<NewRecording>), SetupError> {
     let named = options
         .tape
         .record
@@ -169,12 +176,11 @@ fn start_real_run(
         return Ok((launch.start(options)?, None));
     };
     let (recording, launch) = NewRecording::begin(path, options, launch).map_err(SetupError::Other)?;
-    let guest = launch.start(options)?;
-    Ok((guest, Some(recording.put_in_place().map_err(SetupError::Other)?)))
+    Ok((launch.start(options)?, Some(recording)))
 }
 
 impl Session {
-    fn new(guest: Guest, tape: Option<Tape>, records: &'static Records) -> Result<Self, SetupError> {
+    fn new(guest: Guest, records: &'static Records) -> Result<Self, SetupError> {
         let Guest { mut kernel, debug_places, temporary_directory } = guest;
         let options = &records.options;
         let mut cpu = Cpu::new(kernel.memory(), options.profile.stacks, options.seed())
@@ -201,7 +207,7 @@ impl Session {
             progress: ProgressLine::new(options),
             clients: Clients::new(records).map_err(SetupError::Other)?,
             report: RunReport::default(),
-            tape,
+            tape: None,
             panics_after: panics_after.unwrap_or(u64::MAX),
             temporary_directory,
         })

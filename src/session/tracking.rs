@@ -68,6 +68,11 @@ impl Tracking {
         self.place.join(RECORDING)
     }
 
+    /// The recording has the program's secrets, and this is never dropped.
+    pub fn remove_files(&self) {
+        self.directory.take();
+    }
+
     pub fn keep(&self, profile: &ProfileRecord, draft: Draft, files: DraftFiles, is_shown: bool) {
         let plan =
             profile.account.analysis::<Retainers>().map(|retainers| retainers.plan()).unwrap_or_default();
@@ -83,7 +88,7 @@ impl Tracking {
             Some(recording) => self.replay(&plan, recording, records),
             None => Err("its recording or its replay has ended early".to_owned()),
         };
-        self.directory.take();
+        self.remove_files();
         if let Err(cause) = &answers {
             records
                 .log

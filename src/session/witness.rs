@@ -14,18 +14,10 @@ use crate::profile::{FrameId, Leaks};
 use crate::stacks::Frames;
 
 const EXITS: [&str; 4] = ["exit", "_exit", "_Exit", "quick_exit"];
-const CRASHES: [Signal; 4] = [Signal::SEGV, Signal::BUS, Signal::ILL, Signal::FPE];
+const CRASHES: [Signal; 5] = [Signal::TRAP, Signal::SEGV, Signal::BUS, Signal::ILL, Signal::FPE];
 /// An abort below one of these is the C library's answer to a corrupt heap or stack, and not the program's choice.
-const CORRUPTION_CHECKS: [&str; 8] = [
-    "free",
-    "cfree",
-    "__libc_free",
-    "realloc",
-    "malloc_printerr",
-    "__libc_message",
-    "__stack_chk_fail",
-    "__chk_fail",
-];
+const CORRUPTION_CHECKS: [&str; 7] =
+    ["free", "cfree", "__libc_free", "realloc", "malloc_printerr", "__stack_chk_fail", "__chk_fail"];
 
 /// How long a run goes on before it counts as hung, or how long it has.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -137,26 +129,38 @@ impl Witness {
             || failed.is_some_and(|failed| calls.iter().any(|call| call.name == failed.frame.name))
     }
 
+    /// The call in a lost block's stack whose function was also on the way to the failure, and so has the faulty error path.
+    fn parting_call(&self, stack: &[FrameId], frames: &Frames) -> Option<String> {
+        let lost = self.calls(stack, frames);
+        let failed = self.calls(self.plan.failed.get()?, frames);
+        let mut pairs = lost.iter().rev().zip(failed.iter().rev());
+        let (own, other) = pairs.find(|(own, other)| call_with_place(own) != call_with_place(other))?;
+        (own.name == other.name).then(|| call_with_place(own))
+    }
+
     pub fn note_leaks(&mut self, stack: &[FrameId], leaks: Leaks, frames: &Frames) {
         for (amount, indirect) in [(leaks.definite, false), (leaks.indirect, true)] {
             if amount.blocks == 0 {
                 continue;
             }
             let place = self.place(stack, frames);
-            match self
-                .evidence
-                .lost
-                .iter_mut()
-                .find(|loss| loss.place.line == place.line && loss.indirect == indirect)
-            {
+            let obtained_at = self.parting_call(stack, frames);
+            match self.evidence.lost.iter_mut().find(|loss| {
+                (&loss.place.line, &loss.obtained_at, loss.indirect) == (&place.line, &obtained_at, indirect)
+            }) {
                 Some(loss) => loss.amount.add(amount),
-                None => self.evidence.lost.push(Loss { place, amount, indirect }),
+                None => self.evidence.lost.push(Loss { place, obtained_at, amount, indirect }),
             }
         }
     }
 
     pub fn finish(mut self, frames: &Frames) -> Evidence {
-        self.evidence.failed = self.plan.failed.get().map(|stack| self.place(stack, frames));
+        self.evidence.failed = self
+            .plan
+            .failed
+            .get()
+            .filter(|_| self.plan.has_failed.get())
+            .map(|stack| self.place(stack, frames));
         self.evidence.firsts = self.plan.firsts.borrow().values().copied().collect();
         self.evidence.firsts.sort_unstable();
         self.evidence

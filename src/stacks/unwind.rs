@@ -111,6 +111,12 @@ impl Cursor {
         Self::new(regs).caller(Rule::AT_ENTRY, &mut StackReader::new(memory))
     }
 
+    /// Whether the call that this caller has made can still return.
+    pub fn has_return_address(self, memory: &Memory) -> bool {
+        let at_entry = Registers { rsp: offset(self.sp, -WORD).0, ..Registers::default() };
+        Self::caller_at_entry(&at_entry, memory).is_some_and(|caller| caller.at == self.at)
+    }
+
     #[inline(always)]
     pub fn caller(self, rule: Rule, stack: &mut StackReader) -> Option<Self> {
         let (cfa, saved_bp) = match rule {

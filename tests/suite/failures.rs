@@ -106,7 +106,10 @@ fn new_calls_its_handler_once_and_then_throws() {
 fn a_double_free_is_a_crash_and_a_wait_without_end_a_hang() {
     let scratch = guest();
     sweep(&scratch, "./guest twice").assert_said("Crash (invalid or double free)");
-    sweep(&scratch, "--allocator=observe ./guest twice").assert_said("Crash (SIGABRT)");
+    for option in ["--allocator=observe", "--env=LD_PRELOAD=libjemalloc.so.2"] {
+        sweep(&scratch, &format!("{option} ./guest twice"))
+            .assert_said("Crash (invalid or double free), in 1 run");
+    }
     sweep(&scratch, "--hermetic ./guest locking sleeping").assert_said("Hang (a deadlock)");
     assert_eq!(outcomes(&scratch), "hung hung");
 }
@@ -168,4 +171,23 @@ fn what_cannot_be_swept_is_explained() {
     let crashing = sweep(&scratch, "./guest reader");
     assert_eq!(crashing.status, 125);
     crashing.assert_said("even with no failure");
+}
+
+#[test]
+fn a_wrapper_hides_nothing() {
+    let run = guest().emumassif("--fail-allocations=each sh -c './guest unchecked; true'");
+    run.assert_said("at unchecked (paths.c:32)");
+}
+
+#[test]
+fn each_error_path_is_judged_for_what_it_is() {
+    let scratch =
+        Scratch::built("failures", "g++ -g -w errors.cpp -o guest; g++ -g -w -DPOOL errors.cpp -o pool");
+    let pairs = sweep(&scratch, "./guest pairs");
+    pairs.assert_said("by way of first_pair() (errors.cpp:12)");
+    pairs.assert_said("by way of second_pair() (errors.cpp:22)");
+    sweep(&scratch, "./guest local").assert_said("1 stopped on purpose, 0 leaked, 0 crashed");
+    sweep(&scratch, "./pool pool").assert_said("1 crashed, 0 hung");
+    sweep(&scratch, "--hermetic ./guest alarm").assert_said("Hang (SIGALRM)");
+    sweep(&scratch, "./guest pause").assert_said("Hang (it went on far longer");
 }

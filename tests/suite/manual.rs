@@ -61,11 +61,11 @@ fn every_link_in_the_manual_leads_somewhere() {
 #[test]
 fn the_help_fits_two_screens_and_its_examples_parse() {
     let scratch = Scratch::with("page");
-    let help = scratch.prepare("$EMUMASSIF --help");
+    let help = scratch.prepare(&format!("{EMUMASSIF} --help"));
     assert!(help.lines().count() <= 48 && help.lines().all(|line| line.len() <= 80), "{help}");
     let examples = Vec::from_iter(help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next()));
     assert!(examples.contains(&"--retainers=yes"), "{help}");
-    scratch.prepare(&format!("$EMUMASSIF {} --version", examples.join(" ").replace("COUNT", "1")));
+    scratch.prepare(&format!("{EMUMASSIF} {} --version", examples.join(" ").replace("COUNT", "1")));
 }
 
 #[test]

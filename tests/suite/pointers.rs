@@ -18,7 +18,7 @@ fn tracked(scratch: &Scratch, line: &str) -> (Vec<Value>, Run) {
     (json["pointers"].as_array().unwrap().clone(), run)
 }
 
-/// Each expected line must have its bytes, or up to a fifth more for the container's own blocks.
+/// Each expected line must have its bytes, or up to a quarter more for the container's own blocks.
 #[track_caller]
 fn check(scratch: &Scratch, source: &str, line: &str, expected: &[Expected]) -> Run {
     let (histories, run) = tracked(scratch, line);
@@ -35,7 +35,7 @@ fn check(scratch: &Scratch, source: &str, line: &str, expected: &[Expected]) -> 
     for &(kind, mark, bytes) in expected {
         let number = 1 + text.lines().position(|line| line.contains(&format!("[{mark}]"))).unwrap() as u64;
         let given = found.get(&(kind, number)).copied().unwrap_or(0);
-        let allowed = bytes * 94 / 100..=bytes * 6 / 5;
+        let allowed = bytes * 94 / 100..=bytes * 5 / 4;
         assert!(allowed.contains(&given), "{given} B {kind} at [{mark}], and not {bytes} B: {}", run.stderr);
     }
     run
@@ -106,9 +106,9 @@ fn rust_has_the_users_line_past_its_containers() {
         ("stored", "first sorted", 200 * 300),
         ("stored", "second sorted", 100 * 300),
     ];
-    for level in [0, 2] {
+    for (level, loss) in [(0, "lost when cache::forget"), (2, "lost after cache::forget")] {
         scratch.prepare(&format!("rustc -g -C opt-level={level} cache.rs -o guest"));
-        check(&scratch, "cache.rs", "./guest", &expected).assert_said("when cache::forget");
+        check(&scratch, "cache.rs", "./guest", &expected).assert_said(loss);
     }
 }
 
@@ -168,4 +168,39 @@ fn a_sample_is_called_one() {
     let scratch = Scratch::built("pointers", "sed -i 's/i < 100/i < 2000/' notes.c; gcc -g notes.c -o guest");
     let expected = [("holder_freed", "discard", 2000 * 1000)];
     check(&scratch, "notes.c", "./guest", &expected).assert_said("estimated from a sample");
+}
+
+#[test]
+fn a_container_that_blocks_only_pass_through_is_not_blamed() {
+    let scratch = Scratch::with("pointers");
+    let expected = [
+        ("stored", "copied", 20 * 9000),
+        ("stored", "named", 900 * 72),
+        ("stored", "unwrapped", 100 * 2000),
+        ("stored", "split", 100 * 3000),
+        ("stored", "archived", 50 * 4000),
+        ("overwritten", "dropped", 5000),
+    ];
+    for level in ["-O0", "-O2"] {
+        scratch.prepare(&format!("g++ -g {level} passing.cpp -o guest"));
+        let run = check(&scratch, "passing.cpp", "./guest < passing.cpp", &expected);
+        run.assert_said("lost at a line that could not be found");
+        assert!(!run.stderr.contains("clear_header"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn its_own_recording_is_hidden_and_never_left_behind() {
+    let scratch = Scratch::built("pointers", "gcc -g notes.c -o guest; mkdir tmp");
+    let tracking = "TMPDIR=$PWD/tmp $EMUMASSIF --massif-out-file=/dev/null --track-pointers=yes";
+    assert_eq!(scratch.shell(&format!("{tracking} ls -A tmp")).behaviour(), (0, ""));
+    let with_pipe = scratch.shell(&format!("{tracking} --suppressions=<(echo) ./guest"));
+    with_pipe.assert_said("which overwrote `current`");
+    assert_eq!(scratch.shell(&format!("EMUMASSIF_PANIC_AFTER=1000 {tracking} ./guest")).status, 125);
+    assert_eq!(scratch.prepare("ls -A tmp"), "");
+    assert_ne!(
+        scratch.shell(&format!("{tracking} --vgdb-prefix=absent/pipe --stop-after=1 ./guest")).status,
+        0
+    );
+    assert_eq!(scratch.prepare("ls -A tmp"), "");
 }

@@ -283,6 +283,8 @@ fn bad_recordings_and_options_are_refused_by_name() {
         ("--replay=tape --whole-tree=yes", "--whole-tree cannot be used"),
         ("--replay=tape --json-out-file=./tape", "named for the recording and for an output"),
         ("--replay=tape --record=other", "--record cannot be used together with --replay"),
+        ("--record=tape --vgdb-prefix=absent/pipe --stop-after=1 ./grower", "absent"),
+        ("--replay=tape --fail-allocations=each", "give it the program instead"),
         ("--record=pipe ./grower", "must be a regular file"),
         ("--record=tape ./absent", "./absent does not exist"),
     ];

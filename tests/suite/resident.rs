@@ -289,7 +289,7 @@ fn free_memory_in_many_arenas_is_traced_to_their_threads() {
     let scratch = Scratch::built("resident", &format!("{GCC} renderers.c -o guest"));
     let explained = Explained::of(&scratch, "./guest");
     let row = explained.first_row("lies in 6 of glibc's arenas. MALLOC_ARENA_MAX=1");
-    assert!(row.contains("threads 5000001, 5000002, 5000003 and 3 more, filled by render"), "{row}");
+    assert!(row.contains("threads 5000001, 5000002, 5000003 and 3 other threads, filled by render"), "{row}");
     // A trim leaves the tops of these arenas.
     explained.assert_within("/trimmable_bytes", 0..MIB / 4);
     let shared = native_bytes(&scratch, "env MALLOC_ARENA_MAX=1 ./guest");
@@ -332,5 +332,18 @@ fn trials_leave_no_trace_in_a_recording_or_in_other_processes() {
         explained.assert_said("blocks from key (entries.c:16) <- main");
         assert_eq!(explained.behaviour(), plain.behaviour());
         assert_eq!(scratch.emumassif("--replay=explained --explain-resident=no").status, 0);
+    }
+}
+
+#[test]
+fn holes_between_later_blocks_are_neither_trimmable_nor_an_arenas_fault() {
+    let scratch = Scratch::built("resident", "gcc -g -w -fno-builtin refilled.c -o guest");
+    for option in ["", "--env=LD_PRELOAD=libc.so.6:libjemalloc.so.2"] {
+        let run =
+            scratch.emumassif(&format!("--explain-resident=yes --json-out-file=p.json {option} ./guest"));
+        let json: Value = serde_json::from_slice(&std::fs::read(scratch.path("p.json")).unwrap()).unwrap();
+        assert_eq!(json["resident"]["trim"], "malloc_trim(0)", "{}", run.stderr);
+        assert!(json["resident"]["trimmable_bytes"].as_u64() < Some(2 << 20), "{}", run.stderr);
+        assert!(!run.stderr.contains("MALLOC_ARENA_MAX"), "{}", run.stderr);
     }
 }

@@ -168,7 +168,7 @@ fn each_saving_in_rust_is_as_large_as_promised() {
 fn each_saving_in_go_is_as_large_as_promised() {
     let scratch = Scratch::built("savings", "go build -o guest wasteful.go");
     let check = |way: &str, kind, name| {
-        let line = format!("--go=yes ./guest {way}");
+        let line = format!("--go=yes --heap-admin=0 ./guest {way}");
         assert_promise_holds(&scratch, &line, &format!("{line} cut"), &[(kind, name)])
     };
     let padding = check("padding", "padding", "main.Padded");
@@ -229,4 +229,15 @@ fn the_processes_of_a_tree_add_up() {
         profile(&scratch, "profile", "--whole-tree=yes sh -c './guest fields; ./guest padding'");
     assert_eq!(named(&json["types"], "Order")["count"], 10_000);
     assert_eq!(json["savings"][0]["name"], "Order", "{}", run.stderr);
+}
+
+#[test]
+fn advice_that_could_not_be_followed_is_not_given() {
+    let scratch = Scratch::built("savings", "g++ -g -w -std=c++17 misleading.cpp -o guest");
+    for way in ["filled", "files", "bits"] {
+        let (_, run) = profile(&scratch, "profile", &format!("./guest {way}"));
+        assert!(!run.stderr.contains("Savings"), "{way}: {}", run.stderr);
+    }
+    let (json, _) = profile(&scratch, "profile", "./guest lost");
+    assert_eq!([&json["savings"][0]["kind"], &json["savings"][0]["blocks"]], [&json!("lost"), &json!(199)]);
 }

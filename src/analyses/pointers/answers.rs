@@ -35,9 +35,11 @@ fn loss_of_cycle(cycle: &LostCycle, followed: Lookup) -> Option<PointerEvent> {
     Some(PointerEvent { is_guess: last.is_guess || !cycle.is_whole, ..last.clone() })
 }
 
-/// A block is lost with what it hangs from, unless another pointer has kept it for longer.
+/// A block is lost with what it hangs from, unless a variable has kept it for longer. A pointer in another block that
+/// outlives its owner is most likely a stale copy.
 fn loss(sample: &Sample, of_cycle: Option<&PointerEvent>, followed: Lookup) -> Option<PointerEvent> {
     let own = sample.hops.iter().filter_map(|hop| followed(hop.block)?.loss.as_ref());
+    let own = own.filter(|loss| loss.variable.is_some());
     own.chain([of_cycle?]).max_by_key(|loss| loss.instructions).cloned()
 }
 
@@ -55,6 +57,7 @@ fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
     let mut below = link_of(sample.hops.first()?, followed)?;
     let own = &below.origin;
     let mut last = own;
+    let mut is_guess = below.is_guess;
     for (index, hop) in sample.hops.iter().enumerate().skip(1) {
         let Some(link) = link_of(hop, followed) else { break };
         let origin = &link.origin;
@@ -71,9 +74,10 @@ fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
             && origin.stamp.line() != moved.line();
         if !is_passed && !origin.stamp.at.is_rearranging && (has_carried || is_stored_whole) {
             last = origin;
+            is_guess = link.is_guess;
         }
         below = link;
     }
     let earlier = own.stamp.line().filter(|_| own.stamp.function() != last.stamp.function());
-    Some(PointerEvent { earlier: earlier.cloned(), ..last.stamp.event(EventKind::Stored, None) })
+    Some(PointerEvent { earlier: earlier.cloned(), is_guess, ..last.stamp.event(EventKind::Stored, None) })
 }

@@ -30,6 +30,19 @@ pub struct Wanted {
     pub cycle: Option<BlockId>,
 }
 
+impl Wanted {
+    /// Then only pointers with the offsets of its slots matter, and not a collector's links or a cursor.
+    pub fn is_known_by_slots(&self) -> bool {
+        !self.is_lost && !self.slots.is_empty()
+    }
+
+    /// Whether the plan has this word keep the block, or one that it hangs from. A list's head has had all its nodes.
+    pub fn has_slot_on_way(&self, place: Addr) -> bool {
+        self.slots.iter().any(|&(slot, _)| slot == place)
+            || self.above.iter().any(|hop| hop.slot == Some(place.0))
+    }
+}
+
 /// What all the processes of the second run share.
 pub struct Following {
     plan: Plan,

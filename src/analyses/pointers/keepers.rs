@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory};
+use emumassif_syscalls::{Addr, Memory, RED_ZONE};
 use rustc_hash::FxHashMap;
 
 use super::stamps::{Stamps, Whereabouts};
@@ -45,6 +45,12 @@ impl Keeper {
 
     pub fn name(&self) -> Option<&str> {
         if let KeeperKind::Global { name, .. } = &self.kind { name.as_deref() } else { None }
+    }
+
+    /// Whether it may be another node of the same list or tree as `node`.
+    pub fn is_like(&self, node: &LiveBlock) -> bool {
+        let KeeperKind::Block { live, .. } = &self.kind else { return false };
+        live.block.site == node.block.site || live.block.requested == node.block.requested
     }
 
     pub fn size(&self) -> u64 {
@@ -96,8 +102,6 @@ impl Keepers {
         memory: &Memory,
         context: &Context,
     ) -> Keeper {
-        /// A function may use this much below the stack pointer.
-        const RED_ZONE: u64 = 128;
         /// A place this near the stack pointer is in the innermost frames, wherever the stack lies.
         const NEAR: u64 = 512;
         let word = |kind| Keeper { range: place..place + WORD_BYTES, kind };

@@ -11,7 +11,7 @@ use emumassif_syscalls::Addr;
 use super::keepers::{Keeper, KeeperKind};
 use super::stamps::Stamp;
 use crate::cpu::Mark;
-use crate::heap::BlockId;
+use crate::heap::{BlockId, LiveBlock};
 
 /// While it is moved, a pointer may be in no container for this many instructions.
 const LONGEST_MOVE: u64 = 2000;
@@ -27,6 +27,8 @@ pub struct Store {
     pub first_newer: BlockId,
     /// What the word held before.
     pub old_value: Addr,
+    /// The pointer is far into its block, so it may be a cursor and no owner.
+    pub is_deep: bool,
 }
 
 #[derive(Clone)]
@@ -37,19 +39,44 @@ pub struct Link {
     pub origin: Rc<Store>,
     /// It is known to have been in the container that the plan has the block in, so every copy from it is a move.
     pub is_in_container: bool,
+    /// It has its origin only because a store of the user's looked like a move.
+    pub is_guess: bool,
     pub _mark: Rc<Mark>,
 }
 
+/// How surely a store only moves a pointer within one container.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Move {
+    Guessed,
+    Likely,
+    Certain,
+}
+
 impl Link {
-    /// Whether `later` only moves this link's pointer within one container.
-    fn is_moved_by(&self, later: &Self) -> bool {
+    /// Whether `later` moves this link's pointer to `block`.
+    fn move_by(&self, later: &Self, block: &LiveBlock) -> Option<Move> {
+        if self.is_in_container {
+            return Some(Move::Certain);
+        }
+        let source = &self.store.keeper;
+        let is_from_node = source.is_like(block);
+        // A node has been taken out of a chain, and the one after it has its place.
+        if source.range.contains(&later.store.old_value) && is_from_node {
+            return Some(Move::Likely);
+        }
+        if !self.looks_moved_by(later) {
+            return None;
+        }
+        if later.store.stamp.at.is_in_library || is_from_node {
+            return Some(Move::Likely);
+        }
+        // The target is known to be the plan's container, and the source never was.
+        (!later.is_in_container).then_some(Move::Guessed)
+    }
+
+    fn looks_moved_by(&self, later: &Self) -> bool {
         let (source, target) = (&self.store.keeper, &later.store.keeper);
         let at = &later.store.stamp.at;
-        // A node has been taken out of a chain, and the one after it has its place.
-        let is_splice = source.block().is_some() && source.range.contains(&later.store.old_value);
-        if self.is_in_container || is_splice {
-            return true;
-        }
         if source.range == target.range {
             return at.is_in_library || at.is_rearranging;
         }
@@ -69,6 +96,7 @@ impl Link {
     fn inherit(&mut self, earlier: &Self) {
         if earlier.origin.stamp.instructions <= self.origin.stamp.instructions {
             self.origin = earlier.origin.clone();
+            self.is_guess = earlier.is_guess;
         }
         self.is_in_container |= earlier.is_in_container;
     }
@@ -83,18 +111,34 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn add(&mut self, mut link: Link) {
+    pub fn add(&mut self, mut link: Link, block: &LiveBlock) {
         let now = link.store.stamp.instructions;
         let recent = self.ended.iter().filter(|&&(_, end)| now - end <= LONGEST_MOVE).map(|(link, _)| link);
         let (first, later) = self.live.split_at(self.live.len().min(MOST_SOURCES));
         let sources = first.iter().chain(later.iter().rev().take(MOST_SOURCES)).chain(recent);
-        let moved = Vec::from_iter(sources.filter(|source| source.is_moved_by(&link)));
-        // A container's own link says more than one that only looks like it.
-        let has_certain = moved.iter().any(|source| source.is_in_container);
-        for source in moved.into_iter().filter(|source| source.is_in_container == has_certain) {
-            link.inherit(source);
+        let moves =
+            Vec::from_iter(sources.filter_map(|source| Some((source.move_by(&link, block)?, source))));
+        // The latest is the nearest on the block's way, where an older one may be in a container that it has passed through.
+        match moves.iter().max_by_key(|(sureness, source)| (*sureness, source.store.stamp.instructions)) {
+            Some((Move::Certain, _)) => {
+                let certain = moves.iter().filter(|(sureness, _)| *sureness == Move::Certain);
+                certain.for_each(|(_, source)| link.inherit(source));
+            }
+            Some((sureness, source)) => {
+                link.inherit(source);
+                link.is_guess |=
+                    *sureness == Move::Guessed && link.origin.stamp.line() != link.store.stamp.line();
+            }
+            None => {}
         }
         self.live.push(link);
+    }
+
+    /// A container may name its new block only after it has filled that, so its links are recognised late.
+    pub fn recognise(&mut self, is_in_container: impl Fn(&Link) -> bool) {
+        for link in self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| !link.is_in_container) {
+            link.is_in_container = is_in_container(link);
+        }
     }
 
     pub fn take(&mut self, place: Addr) -> Option<Link> {

@@ -68,6 +68,10 @@ struct Tally {
 }
 
 impl PlannedRow {
+    pub fn is_lost(&self) -> bool {
+        self.path.is_empty()
+    }
+
     /// One for each way that its samples have gone, largest first.
     pub fn histories(&self, events: Vec<PointerEvent>, process: u32, draft: &Draft) -> Vec<PointerHistory> {
         let mut tallies: FxHashMap<PointerEvent, Tally> = FxHashMap::default();

@@ -27,10 +27,12 @@ const MOST_STORES: u32 = 200;
 
 #[derive(Clone)]
 pub struct Followed {
+    live: LiveBlock,
     range: Range<Addr>,
     /// While it has these, the CPU reports each store of its address.
     marks: Vec<Rc<Mark>>,
     stores: u32,
+    deep_stores: u32,
     pub links: Links,
     leftovers: Vec<Leftover>,
     /// The latest event that may have lost it.
@@ -44,15 +46,28 @@ impl Followed {
 
     fn mark(&mut self, wanted: &Wanted, filter: &TraceFilter) {
         let start = self.range.start;
-        let deeper = wanted.slots.iter().filter(|&&(_, offset)| offset >= LARGEST_HEADER);
-        self.marks = Vec::from_iter(deeper.map(|&(_, offset)| filter.values.mark_word(start + offset)));
-        self.marks.push(filter.values.mark(start..self.range.end.min(start + LARGEST_HEADER)));
+        self.marks =
+            Vec::from_iter(wanted.slots.iter().map(|&(_, offset)| filter.values.mark_word(start + offset)));
+        if !wanted.is_known_by_slots() {
+            let follows_deep = wanted.is_lost && self.deep_stores < MOST_STORES;
+            let end = if follows_deep { self.range.end } else { self.range.end.min(start + LARGEST_HEADER) };
+            self.marks.push(filter.values.mark(start..end));
+        }
     }
 
     fn is_owners_pointer(&self, pointer: Addr, wanted: &Wanted) -> bool {
         let offset = pointer - self.range.start;
-        self.range.contains(&pointer)
-            && (offset < LARGEST_HEADER || wanted.slots.iter().any(|slot| slot.1 == offset))
+        let is_in_header = offset < LARGEST_HEADER && !wanted.is_known_by_slots();
+        is_in_header || wanted.slots.iter().any(|slot| slot.1 == offset)
+    }
+
+    /// Counts a store of a pointer far into a lost block, which matters only while that has no other link.
+    fn takes_deep_pointer(&mut self, wanted: &Wanted, filter: &TraceFilter) -> bool {
+        self.deep_stores += 1;
+        if self.deep_stores == MOST_STORES {
+            self.mark(wanted, filter);
+        }
+        self.links.live.is_empty()
     }
 }
 
@@ -154,9 +169,11 @@ impl Step<'_> {
 
     fn follow(&mut self, live: &LiveBlock, wanted: &Wanted, from: Cursor) {
         let mut followed = Followed {
+            live: *live,
             range: extent(live),
             marks: Vec::new(),
             stores: 0,
+            deep_stores: 0,
             links: Links::default(),
             leftovers: Vec::new(),
             loss: None,
@@ -217,6 +234,7 @@ impl Step<'_> {
             keeper: Keeper { range: extent(&live), kind },
             first_newer: self.context.process.next_id(),
             old_value: Addr::NULL,
+            is_deep: link.store.is_deep,
         };
         let mark = self.shared.filter.places.mark_word(place);
         followed.links.live.push(Link { place, store: store.into(), _mark: mark, ..link });
@@ -228,7 +246,7 @@ impl Step<'_> {
         let Some(link) = followed.links.end(place, new_value, stamp.instructions) else { return };
         let wanted = &self.shared.wanted[&block];
         if wanted.is_lost {
-            followed.loss = Some(loss_of(&link.store.keeper, kind, stamp));
+            followed.loss = Some(loss_of(&link.store, kind, stamp));
             self.put_hand(block, Hand::new(false));
         } else if followed.marks.is_empty() {
             followed.mark(wanted, &self.shared.filter);
@@ -236,20 +254,33 @@ impl Step<'_> {
     }
 
     pub fn stored(&mut self, change: WordChange, regs: &Registers) {
-        let WordChange { place, value, .. } = change;
+        let WordChange { place, old_value, value } = change;
         self.overwrite_variables(change, regs);
         if let Some(&block) = self.tracks.places.get(&place) {
-            if self.tracks.followed[&block].range.contains(&value) {
+            let range = &self.tracks.followed[&block].range;
+            if range.contains(&value) {
                 return;
             }
+            // A syscall may have overwritten it unseen.
+            let kind = if range.contains(&old_value) { EventKind::Overwritten } else { EventKind::Unknown };
             self.tracks.places.remove(&place);
             let stamp = self.stamp(Cursor::new(regs));
-            self.end_link(block, place, value, (EventKind::Overwritten, &stamp));
+            self.end_link(block, place, value, (kind, &stamp));
         }
         let Some((_, &block)) = self.tracks.by_address.range(..=value).next_back() else { return };
         let wanted = &self.shared.wanted[&block];
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
-        if followed.marks.is_empty() || !followed.is_owners_pointer(value, wanted) {
+        if followed.marks.is_empty() || !followed.range.contains(&value) {
+            return;
+        }
+        // A block's pointer to itself, as a short string has, neither keeps it nor stores it.
+        if followed.range.contains(&place) {
+            return;
+        }
+        if !followed.is_owners_pointer(value, wanted) {
+            if wanted.is_lost && followed.takes_deep_pointer(wanted, &self.shared.filter) {
+                self.add_deep_link(block, change, regs);
+            }
             return;
         }
         let is_interior = value != followed.range.start;
@@ -262,15 +293,21 @@ impl Step<'_> {
         }
         let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
         match keeper.kind {
-            _ if wanted.slots.iter().any(|&(slot, _)| slot == place) => {
-                self.add_link(block, change, keeper, regs)
-            }
+            _ if wanted.has_slot_on_way(place) => self.add_link(block, change, keeper, regs),
             KeeperKind::Stack if wanted.is_lost => self.note_on_stack(block, place),
             KeeperKind::Stack => {}
             KeeperKind::Unknown if !wanted.is_lost => {}
             // `strtok` keeps such a cursor until it is next called.
             KeeperKind::Global { is_librarys: true, .. } if is_interior => {}
             _ => self.add_link(block, change, keeper, regs),
+        }
+    }
+
+    fn add_deep_link(&mut self, block: BlockId, change: WordChange, regs: &Registers) {
+        let keeper =
+            self.tracks.keepers.of(change.place, Addr(regs.rsp), self.stamps, self.memory, self.context);
+        if matches!(keeper.kind, KeeperKind::Block { .. } | KeeperKind::Global { is_librarys: false, .. }) {
+            self.add_link(block, change, keeper, regs);
         }
     }
 
@@ -317,21 +354,28 @@ impl Step<'_> {
     fn add_link(
         &mut self,
         block: BlockId,
-        WordChange { place, old_value, .. }: WordChange,
+        WordChange { place, old_value, value }: WordChange,
         keeper: Keeper,
         regs: &Registers,
     ) {
         let wanted = &self.shared.wanted[&block];
         let is_handed_over = wanted.is_lost && !self.is_inner(block, &keeper);
-        let is_in_container = is_in_container(wanted, place, &keeper, self.memory);
+        let is_deep = !self.tracks.followed[&block].is_owners_pointer(value, wanted);
+        let memory = self.memory;
         let stamp = self.stamp(Cursor::new(regs));
-        let store = Rc::new(Store { stamp, keeper, first_newer: self.context.process.next_id(), old_value });
+        let store =
+            Rc::new(Store { stamp, keeper, first_newer: self.context.process.next_id(), old_value, is_deep });
         if is_handed_over {
             self.tracks.take_hand(self.thread(), block);
         }
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
         let mark = self.shared.filter.places.mark_word(place);
-        followed.links.add(Link { place, origin: store.clone(), store, is_in_container, _mark: mark });
+        let is_planned = |place, store: &Store| is_in_container(wanted, place, &store.keeper, memory);
+        followed.links.recognise(|link| is_planned(link.place, &link.store));
+        let is_in_container = is_planned(place, &store);
+        let link =
+            Link { place, origin: store.clone(), store, is_in_container, is_guess: false, _mark: mark };
+        followed.links.add(link, &followed.live);
         self.tracks.places.insert(place, block);
         if is_handed_over {
             let calls = innermost_calls(regs, self.memory, self.context);
@@ -376,11 +420,15 @@ impl Step<'_> {
     }
 }
 
-fn loss_of(keeper: &Keeper, kind: EventKind, stamp: &Stamp) -> PointerEvent {
+fn loss_of(store: &Store, kind: EventKind, stamp: &Stamp) -> PointerEvent {
+    if kind == EventKind::Unknown {
+        return PointerEvent { instructions: stamp.instructions, ..PointerEvent::default() };
+    }
+    let keeper = &store.keeper;
     let is_reused = keeper.block().is_some() && stamp.at.is_appending;
     PointerEvent {
         is_part: keeper.name().is_some() && keeper.size() > WORD_BYTES,
-        is_guess: is_reused || matches!(keeper.kind, KeeperKind::Unknown),
+        is_guess: is_reused || store.is_deep || matches!(keeper.kind, KeeperKind::Unknown),
         ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
     }
 }

@@ -141,6 +141,6 @@ fn threads_of(arenas: &[&ResidentArena<usize>]) -> String {
     match threads.len() {
         1 => format!("thread {shown}"),
         count if count <= THREADS_SHOWN => format!("threads {shown}"),
-        count => format!("threads {shown} and {} more", count - THREADS_SHOWN),
+        count => format!("threads {shown} and {} other threads", count - THREADS_SHOWN),
     }
 }

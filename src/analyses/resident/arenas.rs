@@ -174,7 +174,9 @@ impl Arenas {
                 *bytes = bytes.saturating_sub(resident_size(block, pages));
             }
         }
-        figures.saving += all_resident.saturating_sub(self.most_needed_bytes);
+        // What lies beyond the arenas' own peaks is holes, which one arena would have too.
+        let own_peaks = self.arenas.values().map(|arena| arena.most_live_bytes).fold(0, u64::saturating_add);
+        figures.saving += all_resident.min(own_peaks).saturating_sub(self.most_needed_bytes);
         for (address, free_bytes) in free {
             if let Some(arena) = self.arenas.get(&address) {
                 let threads = arena.threads.iter().map(|thread| thread.0).collect();

@@ -237,9 +237,14 @@ impl Mappers {
         parts
     }
 
-    /// Whether an allocator of this kind has mapped memory.
-    pub fn has_allocator(&self, release: Release) -> bool {
-        self.mappers.iter().any(|mapper| mapper.purpose == Purpose::Allocator(release))
+    /// The free memory of the allocators of this kind, if any has mapped memory.
+    pub fn free_bytes_of(&self, release: Release, outside_blocks: &[u64]) -> Option<u64> {
+        let own = self
+            .mappers
+            .iter()
+            .enumerate()
+            .filter(|(_, mapper)| mapper.purpose == Purpose::Allocator(release));
+        own.map(|(index, _)| outside_blocks.get(index).copied().unwrap_or(0)).reduce(|sum, bytes| sum + bytes)
     }
 
     /// The call stacks behind `other_bytes`, with their bytes.

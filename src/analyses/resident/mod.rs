@@ -75,6 +75,7 @@ struct ProcessMemory {
     mappers: Mappers,
     arenas: Arenas,
     allocators: Vec<Allocator>,
+    block_count: u64,
     open_calls: Vec<OpenCall>,
     /// In a whole tree, relatives may have the blocks before this one too.
     own_from: Option<BlockId>,
@@ -108,10 +109,13 @@ impl ProcessMemory {
         self.mappers.parts(self.census.resident_bytes(), self.census.bytes_outside_blocks())
     }
 
-    /// The allocator to try. A program that has another beside the C library's has it for its own blocks.
+    /// The allocator to try. Of the C library's and another, it is the one with more free memory.
     fn main_allocator(&self) -> Option<Allocator> {
-        let used = self.allocators.iter().filter(|allocator| self.mappers.has_allocator(allocator.release()));
-        used.min_by_key(|allocator| allocator.release() == Release::FromTop).copied()
+        let free_bytes = |allocator: &Allocator| {
+            self.mappers.free_bytes_of(allocator.release(), self.census.bytes_outside_blocks())
+        };
+        let used = self.allocators.iter().filter_map(|allocator| Some((allocator, free_bytes(allocator)?)));
+        used.min_by_key(|&(_, bytes)| std::cmp::Reverse(bytes)).map(|(allocator, _)| *allocator)
     }
 }
 
@@ -228,10 +232,13 @@ impl ResidentMemory {
         let space = context.space();
         let own = self.processes.of(space);
         let parts = own.parts();
-        let is_current = self.kept.as_ref().is_some_and(|kept| kept.space == space && kept.stands_for(parts));
+        let is_current = self
+            .kept
+            .as_ref()
+            .is_some_and(|kept| kept.space == space && kept.stands_for(parts, own.block_count));
         if !is_current && own.main_allocator().is_some() {
             memory.keep_instant(context.scene.thread.pointer);
-            self.kept = Some(KeptPeak::new(space, parts, context.process.next_id()));
+            self.kept = Some(KeptPeak::new(space, parts, context.process.next_id(), own.block_count));
         }
     }
 
@@ -346,7 +353,9 @@ impl Analysis for ResidentMemory {
         let own = self.process(context.space());
         if let Some(old) = change.old {
             own.arenas.remove_block(old);
+            own.block_count = own.block_count.saturating_sub(1);
         }
+        own.block_count += u64::from(change.new.is_some());
         let Some(new) = change.new else {
             return change.old.into_iter().for_each(|old| own.census.remove_block(old));
         };

@@ -3,6 +3,7 @@
 //! `peak` keeps the processes as they were at the peak, `search` finds the paths in one process's graph, and `results`
 //! puts those of several together.
 
+mod aftermath;
 mod classes;
 mod containers;
 mod contents;
@@ -35,13 +36,14 @@ mod waste_page;
 
 use std::ops::Range;
 
+use aftermath::Aftermath;
 use emumassif_syscalls::{Addr, Memory, Registers, SpaceId};
 use peak::PeakWatch;
 use results::Results;
 use rustc_hash::FxHashSet;
 use search::{Search, SiteNames};
 
-use super::pointers::plan::Plan;
+use super::pointers::plan::{Plan, PlannedRow};
 use crate::heap::BlockId;
 use crate::heap::events::{
     AccountState, Analysis, BlockChange, Context, Interests, Occasion, ProcessEvent, ProcessHeap, Scan,
@@ -70,6 +72,8 @@ pub struct Retainers {
     present: Results,
     /// The blocks that those have counted, of the ones that relatives may have in common.
     common: FxHashSet<BlockId>,
+    /// The blocks that a process of a whole tree has lost, and that its relatives may lose too.
+    lost_in_common: FxHashSet<BlockId>,
     /// No moment was kept, but the present is the peak.
     is_present_the_peak: bool,
 }
@@ -85,6 +89,19 @@ impl Retainers {
     pub fn plan(&self) -> Plan {
         let at_peak = self.peak.results().into_iter().flat_map(|(results, _)| &results.plan);
         at_peak.chain(&self.present.plan).cloned().collect()
+    }
+
+    /// Chooses the lost blocks to follow, of one process of a whole tree as it ends.
+    fn plan_lost(&mut self, graph: &Graph, context: &Context) {
+        let is_counted =
+            Vec::from_iter(graph.blocks.iter().map(|live| !self.lost_in_common.contains(&live.id)));
+        let sites = &SiteNames::new(context);
+        let samples_for = Some(RowMoment::Exit);
+        let mut findings = Search { graph, sites, growth: None, is_counted: &is_counted, samples_for }.run();
+        let lost = graph.blocks.iter().zip(&findings.inventory.blocks).filter(|(_, stock)| stock.is_lost);
+        self.lost_in_common.extend(lost.map(|(live, _)| live.id).filter(|&id| context.process.may_share(id)));
+        findings.planned.retain(PlannedRow::is_lost);
+        self.present.add_plan(findings.planned, context.scene.now.instructions, context);
     }
 }
 
@@ -143,6 +160,11 @@ impl Analysis for Retainers {
 
     fn scan(&mut self, scan: Scan, graph: &Graph, _: &dyn ProcessHeap, context: &Context) {
         self.peak.scan_if_unchanged(graph, context);
+        let plans_each_process =
+            self.peak.takes_samples && !scan.is_snapshot && context.books.processes.is_some();
+        if plans_each_process {
+            self.plan_lost(graph, context);
+        }
         if !scan.is_snapshot && !context.books.is_last(context.space()) {
             return;
         }
@@ -157,7 +179,8 @@ impl Analysis for Retainers {
             is_counted: &is_counted,
             samples_for,
         };
-        let findings = search.run();
+        let mut findings = search.run();
+        findings.planned.retain(|row| !(plans_each_process && row.is_lost()));
         self.present.add_roots(findings.roots, context);
         self.present.add_plan(findings.planned, context.scene.now.instructions, context);
         self.present.add_types(findings.inventory.types(&search));
@@ -170,8 +193,12 @@ impl Analysis for Retainers {
         if self.is_present_the_peak {
             let unwritten =
                 self.peak.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
-            let (waste, prospects) =
-                waste::find(&search, findings.unreferred, findings.inventory, &unwritten);
+            let (waste, prospects) = waste::find(
+                &search,
+                findings.unreferred,
+                findings.inventory,
+                &Aftermath::unchanged(unwritten),
+            );
             self.present.add_waste(waste);
             self.present.add_savings(prospects.into_savings());
         }

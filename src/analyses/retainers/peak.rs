@@ -4,9 +4,9 @@
 //! are logged. Only the running process is frozen at once. Another stays as it was until its next turn, and is frozen
 //! then. Each is scanned at its end, and the results hold unless a later moment is taken.
 
-use emumassif_syscalls::{Addr, FreezeCost, Interruption, Memory, PAGE_SIZE, Registers, SpaceId};
-use rustc_hash::FxHashMap;
+use emumassif_syscalls::{FreezeCost, Interruption, Memory, PAGE_SIZE, Registers, SpaceId};
 
+use super::aftermath::Aftermath;
 use super::given_back::GivenBack;
 use super::inventory::untyped;
 use super::orphans::Orphans;
@@ -79,8 +79,7 @@ struct Frozen {
     latest: Option<(LatestBlocks, Cursor)>,
     /// Its blocks that have been freed since, in that order.
     gone: Vec<LiveBlock>,
-    /// What each large one of those had left unwritten when it was freed.
-    left_unwritten: FxHashMap<Addr, u64>,
+    aftermath: Aftermath,
 }
 
 /// The blocks that were allocated last, in a ring.
@@ -177,6 +176,7 @@ impl PeakWatch {
             moment.newer_blocks -= u64::from(!change.is_old_kept);
         } else if let Some(frozen) = &mut own.frozen {
             frozen.gone.push(old);
+            frozen.aftermath.note_last_state(&old, change.memory);
             moment.has_lost_a_block = true;
         }
     }
@@ -297,7 +297,7 @@ impl PeakWatch {
             && self.moment.as_ref().is_some_and(|moment| live.id < moment.first_newer)
             && let ProcessWatch { frozen: Some(frozen), given_back, .. } = self.processes.of(context.space())
         {
-            frozen.left_unwritten.insert(address, given_back.unwritten_bytes(&live, memory));
+            frozen.aftermath.left_unwritten.insert(address, given_back.unwritten_bytes(&live, memory));
         }
     }
 
@@ -343,7 +343,7 @@ impl PeakWatch {
             modules: context.scene.modules.clone(),
             latest: None,
             gone: Vec::new(),
-            left_unwritten: FxHashMap::default(),
+            aftermath: Aftermath::default(),
         })
     }
 
@@ -418,12 +418,14 @@ impl PeakWatch {
         let own = self.processes.of(context.space());
         let frozen = own.frozen.take_if(|_| own.moment == self.number);
         let (Some(moment), Some(frozen)) = (&self.moment, frozen) else { return };
-        let Frozen { roots, modules, latest, gone, mut left_unwritten, .. } = frozen;
+        let Frozen { roots, modules, latest, gone, mut aftermath, .. } = frozen;
         let released = gone.first().copied();
         let mut blocks = heap.list_blocks();
         blocks.retain(|live| live.id < moment.first_newer);
-        left_unwritten.extend(own.given_back.unwritten_by_block(blocks.iter(), memory));
-        let gone_ids = Vec::from_iter(gone.iter().map(|live| live.id));
+        blocks.iter().for_each(|live| aftermath.note_last_state(live, memory));
+        aftermath.close();
+        aftermath.left_unwritten.extend(own.given_back.unwritten_by_block(blocks.iter(), memory));
+        aftermath.freed = Vec::from_iter(gone.iter().map(|live| live.id));
         blocks.extend(gone);
         let blocks = LiveBlocks::new(blocks);
         let mut prospects = memory.with_frozen(|memory| {
@@ -434,12 +436,12 @@ impl PeakWatch {
             self.search(
                 &Graph::new(blocks, &roots, memory, &modules, context.scene.frames, interruption),
                 growth,
-                &left_unwritten,
+                &aftermath,
                 context,
             )
         });
         if let Some(prospects) = &mut prospects {
-            prospects.check_against_end(&gone_ids, memory);
+            prospects.check_against_end(&aftermath.freed, memory);
         }
         self.add_savings(prospects);
     }
@@ -449,7 +451,7 @@ impl PeakWatch {
         if std::mem::replace(&mut self.processes.of(context.space()).moment, self.number) != self.number {
             self.processes.of(context.space()).frozen = None;
             let unwritten = self.given_back(context).unwritten_by_block(graph.blocks.iter(), graph.memory);
-            let prospects = self.search(graph, None, &unwritten, context);
+            let prospects = self.search(graph, None, &Aftermath::unchanged(unwritten), context);
             self.add_savings(prospects);
         }
     }
@@ -464,7 +466,7 @@ impl PeakWatch {
         &mut self,
         graph: &Graph,
         growth: Option<Growth>,
-        left_unwritten: &FxHashMap<Addr, u64>,
+        aftermath: &Aftermath,
         context: &Context,
     ) -> Option<Prospects> {
         let moment = self.moment.as_mut()?;
@@ -473,12 +475,12 @@ impl PeakWatch {
         let samples_for = self.takes_samples.then_some(RowMoment::Peak);
         let search =
             Search { graph, sites: &SiteNames::new(context), growth, is_counted: &is_counted, samples_for };
-        let findings = search.run();
+        let mut findings = search.run();
+        findings.inventory.note_freed_later(&aftermath.freed, graph);
         moment.results.add_roots(findings.roots, context);
         moment.results.add_plan(findings.planned, moment.instructions, context);
         moment.results.add_types(findings.inventory.types(&search));
-        let (waste, prospects) =
-            waste::find(&search, findings.unreferred, findings.inventory, left_unwritten);
+        let (waste, prospects) = waste::find(&search, findings.unreferred, findings.inventory, aftermath);
         moment.results.add_waste(waste);
         Some(prospects)
     }

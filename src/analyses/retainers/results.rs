@@ -19,7 +19,8 @@ pub struct Results {
     roots: Vec<Retainer>,
     waste: Waste,
     types: Vec<HeapType>,
-    savings: Vec<Saving>,
+    /// Each process has a list.
+    savings: Vec<Vec<Saving>>,
     tasks: Vec<TaskGroup>,
     pub plan: Plan,
 }
@@ -46,7 +47,7 @@ impl Results {
         let process =
             context.books.processes.as_ref().map(|shares| shares.process(context.space()).root_name());
         for mut row in plan {
-            if !row.path.is_empty() {
+            if !row.is_lost() {
                 row.path.splice(..0, process.clone());
             }
             self.plan.push(PlannedRow { space: context.space().into(), instructions, ..row });
@@ -58,7 +59,7 @@ impl Results {
     }
 
     pub fn add_savings(&mut self, savings: Vec<Saving>) {
-        self.savings.extend(savings);
+        self.savings.push(savings);
     }
 
     pub fn add_waste(&mut self, waste: Waste) {

@@ -66,6 +66,16 @@ impl<'a> SiteNames<'a> {
         self.cache.holder(self.profile.stack_of(site), &self.frames.borrow()).frame.is_library
     }
 
+    /// Whether the C library allocates there for itself, as for a stream's buffer, and not as `strdup` does.
+    pub fn is_c_librarys_own(&self, site: SiteId) -> bool {
+        let frames = self.frames.borrow();
+        let innermost = self.cache.stack(self.profile.stack_of(site), &frames).next();
+        innermost.is_some_and(|frame| {
+            let is_libc = frame.object().is_some_and(|path| path.contains("/libc.so"));
+            is_libc && !frame.role.allocates_for_its_caller()
+        })
+    }
+
     /// What the profile counts for each block's header.
     pub fn admin_bytes(&self) -> u64 {
         self.profile.settings().admin_bytes

@@ -6,6 +6,7 @@ use std::hash::Hasher;
 use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::aftermath::Aftermath;
 use super::inventory::Inventory;
 use super::savings::Prospects;
 use super::search::{Search, largest_stacks};
@@ -35,12 +36,12 @@ pub struct Marks {
     pub copies: Vec<(u32, u32)>,
 }
 
-/// A block that the program goes on to fill is no waste, so `left_unwritten` has the last word where it has one.
+/// A block that the program goes on to fill is no waste, so `aftermath` has the last word where it has one.
 pub fn find(
     search: &Search,
     unreferred: FxHashMap<SiteId, u64>,
     inventory: Inventory,
-    left_unwritten: &FxHashMap<Addr, u64>,
+    aftermath: &Aftermath,
 ) -> (Waste, Prospects) {
     let graph = search.graph;
     let memory = graph.memory;
@@ -53,7 +54,7 @@ pub fn find(
             break;
         }
         let then = untouched_bytes(live, memory);
-        let bytes = then.min(left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
+        let bytes = then.min(aftermath.left_unwritten.get(&live.address).copied().unwrap_or(u64::MAX));
         if then > 0 {
             marks.unwritten.insert(index, Unwritten { then, for_good: bytes });
         }
@@ -86,7 +87,7 @@ pub fn find(
         let stacks = largest_stacks(by_site);
         WastedBytes { bytes: stacks.iter().map(|held| held.bytes).sum(), stacks }
     };
-    let prospects = Prospects::new(search, inventory, &marks);
+    let prospects = Prospects::new(search, inventory, &marks, aftermath);
     let waste = Waste {
         unwritten: wasted(unwritten),
         duplicate: wasted(duplicate),

@@ -14,6 +14,8 @@ use crate::session::witness::{Evidence, Length};
 const HANG_FACTOR: u64 = 10;
 /// and this much more. An error path may well load a library or print a backtrace.
 const HANG_MARGIN: Length = Length { instructions: 500_000_000, nanoseconds: 10_000_000_000 };
+/// A program that dies of one of these has overrun a limit of its own.
+const TIME_LIMITS: [&str; 3] = ["SIGALRM", "SIGVTALRM", "SIGXCPU"];
 
 /// Returns the command's status, unless the ending overrides that.
 pub(super) fn sweep(launcher: &Launcher, log: &Log) -> io::Result<(u8, Ending)> {
@@ -101,9 +103,10 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         Outcome::Hung
     } else if run.report.is_none_or(|report| report.has_failed) {
         Outcome::Unknown
-    } else if new_among(&evidence.stops, &clean.stops).is_some() {
+    } else if let Some(stop) = new_among(&evidence.stops, &clean.stops) {
         // What the abandoned functions held may look lost.
-        Outcome::Stopped
+        ending = TIME_LIMITS.contains(&stop.cause.as_str()).then_some(stop);
+        if ending.is_some() { Outcome::Hung } else { Outcome::Stopped }
     } else {
         lost = lost_beyond(&evidence.lost, &clean.lost);
         if lost.is_empty() { Outcome::Handled } else { Outcome::Leaked }
@@ -132,7 +135,8 @@ fn lost_beyond(lost: &[Loss], usual: &[Loss]) -> Vec<Loss> {
     for loss in lost {
         let now = of_line(lost, &loss.place.line);
         let before = of_line(usual, &loss.place.line);
-        if now.blocks > before.blocks {
+        let is_usual = |old: &Loss| old.place.chain == loss.place.chain && old.amount == loss.amount;
+        if now.blocks > before.blocks && !(usual.iter().any(is_usual) && loss.amount.blocks < now.blocks) {
             let amount = Amount {
                 bytes: now.bytes.saturating_sub(before.bytes).min(loss.amount.bytes),
                 blocks: (now.blocks - before.blocks).min(loss.amount.blocks),

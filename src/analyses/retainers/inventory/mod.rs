@@ -13,9 +13,9 @@ pub use native::NativeLayouts;
 use rustc_hash::FxHashMap;
 
 use super::search::{Search, SiteNames, largest_stacks};
-use crate::heap::LiveBlock;
 use crate::heap::graph::Graph;
 use crate::heap::graph::values::{LayoutRef, Run, Storage};
+use crate::heap::{BlockId, LiveBlock};
 use crate::profile::SiteId;
 use crate::profile::types::HeapType;
 
@@ -40,6 +40,7 @@ pub struct Stock {
     pub place: u32,
     pub is_guess: bool,
     pub is_garbage: bool,
+    pub is_lost: bool,
     /// The offset at which the furthest of a runtime's references to it ends.
     pub referred_end: u64,
 }
@@ -99,6 +100,15 @@ impl Inventory {
     pub fn note_reference(&mut self, block: usize, offset: u64, length: Option<u64>) {
         let end = &mut self.blocks[block].referred_end;
         *end = length.map_or(u64::MAX, |length| offset.saturating_add(length)).max(*end);
+    }
+
+    /// The program had a pointer to such a block, even if the scan could not see it.
+    pub fn note_freed_later(&mut self, freed: &[BlockId], graph: &Graph) {
+        let lost = (0..self.blocks.len()).filter(|&block| self.blocks[block].is_lost);
+        let lost = FxHashMap::from_iter(lost.map(|block| (graph.blocks.get(block).id, block)));
+        for &block in freed.iter().filter_map(|id| lost.get(id)) {
+            self.blocks[block].is_lost = false;
+        }
     }
 
     /// They add up to the counted blocks.

@@ -45,6 +45,9 @@ impl Owners<'_> {
             self.search.samples_for.map(|moment| samples::choose(&ownership, moment)).unwrap_or_default();
         let mut unreferred = FxHashMap::default();
         self.inventory.places = self.rows.places();
+        for block in unowned {
+            self.inventory.blocks[block].is_lost = true;
+        }
         let owned = self.search.counted_blocks().filter_map(|(block, live)| {
             let cover = self.slices.small_cover(block, live);
             if let Some(cover) = cover {

@@ -4,6 +4,7 @@ use emumassif_syscalls::PAGE_SIZE;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::resize::Resizer;
+use crate::analyses::retainers::aftermath::Aftermath;
 use crate::analyses::retainers::inventory::{Inventory, Stock, is_zero};
 use crate::analyses::retainers::search::Search;
 use crate::analyses::retainers::waste::{Marks, Unwritten};
@@ -22,11 +23,13 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// A block of a runtime's may have size classes.
+    /// A block of a runtime's may have size classes, and then it has no header.
     pub fn cost(self, bytes: u64, classes: Option<SizeClasses>) -> u64 {
-        let rounded = classes
-            .map_or_else(|| bytes.next_multiple_of(MINIMUM_ALIGNMENT), |classes| classes.slot_for(bytes));
-        if bytes == 0 { 0 } else { rounded + self.admin_bytes }
+        match classes {
+            _ if bytes == 0 => 0,
+            Some(classes) => classes.slot_for(bytes),
+            None => bytes.next_multiple_of(MINIMUM_ALIGNMENT) + self.admin_bytes,
+        }
     }
 }
 
@@ -61,17 +64,18 @@ pub struct Batch {
     classes: Option<SizeClasses>,
     excess: Excess,
     is_copy: bool,
+    pub is_lost: bool,
 }
 
 /// Garbage is left out, since no change to it would last.
-pub fn gather(search: &Search, inventory: &Inventory, marks: &Marks) -> Vec<Batch> {
+pub fn gather(search: &Search, inventory: &Inventory, marks: &Marks, aftermath: &Aftermath) -> Vec<Batch> {
     let copies = copies(search.graph, inventory, marks);
     let mut batches: Vec<Batch> = Vec::new();
     let mut indices: FxHashMap<Batch, usize> = FxHashMap::default();
     for (block, live) in search.counted_blocks().filter(|&(block, _)| !inventory.blocks[block].is_garbage) {
         let unwritten =
             if live.block.requested < PAGE_SIZE { None } else { marks.unwritten.get(&block).copied() };
-        let batch = Batch::of(block, live, unwritten.unwrap_or_default(), inventory, search);
+        let batch = Batch::of(block, live, unwritten.unwrap_or_default(), aftermath, inventory, search);
         let index = *indices.entry(Batch { is_copy: copies[block], ..batch }).or_insert_with_key(|batch| {
             batches.push(batch.clone());
             batches.len() - 1
@@ -81,7 +85,7 @@ pub fn gather(search: &Search, inventory: &Inventory, marks: &Marks) -> Vec<Batc
     batches
 }
 
-/// Of each set of equal blocks, the oldest that is no garbage stays.
+/// Of each set of equal blocks, the oldest that is neither garbage nor lost stays.
 fn copies(graph: &Graph, inventory: &Inventory, marks: &Marks) -> Vec<bool> {
     let mut is_copy = vec![false; graph.blocks.count()];
     let mut keepers: FxHashMap<u32, usize> = FxHashMap::default();
@@ -89,7 +93,8 @@ fn copies(graph: &Graph, inventory: &Inventory, marks: &Marks) -> Vec<bool> {
     for &(first, copy) in &marks.copies {
         let members =
             [copy].into_iter().chain(seen.insert(first).then_some(first)).map(|block| block as usize);
-        for block in members.filter(|&block| !inventory.blocks[block].is_garbage) {
+        let stays = |&block: &usize| !inventory.blocks[block].is_garbage && !inventory.blocks[block].is_lost;
+        for block in members.filter(stays) {
             let keeper = keepers.entry(first).or_insert(block);
             if graph.blocks.get(block).id < graph.blocks.get(*keeper).id {
                 is_copy[std::mem::replace(keeper, block)] = true;
@@ -107,10 +112,11 @@ impl Batch {
         block: usize,
         live: &LiveBlock,
         unwritten: Unwritten,
+        aftermath: &Aftermath,
         inventory: &Inventory,
         search: &Search,
     ) -> Self {
-        let Stock { storage, place, is_guess, referred_end, .. } = inventory.blocks[block];
+        let Stock { storage, place, is_guess, is_lost, referred_end, .. } = inventory.blocks[block];
         let requested = live.block.requested;
         let storage = storage.map(|index| &inventory.storages[index as usize].0);
         let runtime = search.graph.manager_of(block).map(|(_, runtime)| runtime);
@@ -128,6 +134,7 @@ impl Batch {
             classes: runtime.and_then(|runtime| runtime.size_classes()),
             excess: Excess::None,
             is_copy: false,
+            is_lost,
         };
         let stride = batch.stride();
         batch.other_bytes = requested.saturating_sub(batch.slots * stride);
@@ -136,8 +143,13 @@ impl Batch {
             Need::Referred { start } => referred_end.saturating_sub(start).div_ceil(stride),
         });
         // What the program has gone on to write was no spare capacity.
-        let needed =
+        let mut needed =
             needed.saturating_add((unwritten.then - unwritten.for_good).div_ceil(stride)).min(batch.slots);
+        if needed < batch.slots
+            && let Some(end) = aftermath.later_end(live, search.graph.memory)
+        {
+            needed = end.saturating_sub(batch.other_bytes).div_ceil(stride).clamp(needed, batch.slots);
+        }
         if let (Some(classes), Some(runtime), Some(storage)) = (batch.classes, runtime, storage) {
             // The rest of a size class is the allocator's rounding.
             batch.other_bytes = if batch.slots == 0 { requested } else { runtime.header_bytes(block) };
@@ -183,7 +195,13 @@ impl Batch {
     }
 
     /// The changes to its variable that would make it smaller.
-    pub fn remedies(&self, search: &Search) -> impl Iterator<Item = SavingKind> {
+    pub fn remedies(&self, search: &Search) -> Vec<SavingKind> {
+        if self.is_lost {
+            return vec![SavingKind::Lost];
+        }
+        if search.sites.is_c_librarys_own(self.site) {
+            return Vec::new();
+        }
         let of_excess = match self.excess {
             Excess::None => None,
             Excess::Spare(_) => Some(SavingKind::Spare),
@@ -195,13 +213,14 @@ impl Batch {
         // A runtime's allocator has no header for each block.
         let is_tiny = self.requested <= LARGEST_TINY_BLOCK && search.graph.runtimes.is_empty();
         let others = [(self.is_copy, SavingKind::Copies), (is_tiny, SavingKind::TinyBlocks)];
-        of_excess.into_iter().chain(others.into_iter().filter_map(|(applies, kind)| applies.then_some(kind)))
+        let others = others.into_iter().filter_map(|(applies, kind)| applies.then_some(kind));
+        of_excess.into_iter().chain(others).collect()
     }
 
     /// The bytes and the overhead of all its blocks, with the remedies that have been made and perhaps one more.
     pub fn cost(&self, remedy: Option<SavingKind>, resizer: &mut Resizer, allocator: Allocator) -> u64 {
         let is_made = |kind| remedy == Some(kind) || self.remedies_made.contains(&kind);
-        if is_made(SavingKind::Copies) {
+        if is_made(SavingKind::Copies) || is_made(SavingKind::Lost) {
             return 0;
         }
         let resized = self.slot.as_ref().map(|slot| resizer.resized(slot)).unwrap_or_default();

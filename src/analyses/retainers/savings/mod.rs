@@ -20,6 +20,7 @@ use habits::Witnesses;
 use resize::{Edit, Resizer};
 use rustc_hash::FxHashMap;
 
+use super::aftermath::Aftermath;
 use super::inventory::{Inventory, Place};
 use super::search::{Search, largest_stacks};
 use super::waste::Marks;
@@ -80,9 +81,9 @@ fn for_each_part(layout: &LayoutRef, visit: &mut impl FnMut(&LayoutRef) -> bool)
 }
 
 impl Prospects {
-    pub fn new(search: &Search, inventory: Inventory, marks: &Marks) -> Self {
+    pub fn new(search: &Search, inventory: Inventory, marks: &Marks, aftermath: &Aftermath) -> Self {
         let allocator = Allocator { admin_bytes: search.sites.admin_bytes() };
-        let batches = batches::gather(search, &inventory, marks);
+        let batches = batches::gather(search, &inventory, marks, aftermath);
         let mut resizer = Resizer::new(&[], allocator);
         let costs = Vec::from_iter(batches.iter().map(|batch| batch.cost(None, &mut resizer, allocator)));
         let least = (costs.iter().sum::<u64>() / SMALL_PARTS).max(1);
@@ -162,7 +163,7 @@ impl Prospects {
         let mut slots: Vec<(&LayoutRef, Vec<usize>)> = Vec::new();
         let mut slot_indices = FxHashMap::default();
         for (index, batch) in self.batches.iter().enumerate() {
-            let Some(slot) = &batch.slot else { continue };
+            let Some(slot) = batch.slot.as_ref().filter(|_| !batch.is_lost) else { continue };
             let known = *slot_indices.entry(slot).or_insert_with(|| {
                 slots.push((slot, Vec::new()));
                 slots.len() - 1
@@ -293,32 +294,29 @@ impl Prospects {
     }
 }
 
-/// Makes one of the savings that several processes have in common. The largest comes first.
-pub fn merged(savings: &[Saving]) -> Vec<Saving> {
-    let mut merged: Vec<Saving> = Vec::new();
-    for next in savings {
-        let is_same = |known: &&mut Saving| {
-            (known.kind, &known.name, known.sizes, &known.parts)
-                == (next.kind, &next.name, next.sizes, &next.parts)
-        };
-        match merged.iter_mut().find(is_same) {
-            Some(known) => {
-                known.bytes += next.bytes;
-                known.blocks += next.blocks;
-                known.capacity = known.capacity.zip(next.capacity).map(|(own, other)| own.plus(other));
-                known.guess |= next.guess;
-                known.stacks.extend(&next.stacks);
-            }
-            None => merged.push(next.clone()),
+/// Makes one list of those of several processes. The largest comes first, but none before one that it may owe its gain to.
+pub fn merged(lists: &[Vec<Saving>]) -> Vec<Saving> {
+    let mut ranked: Vec<(u64, Saving)> = Vec::new();
+    for list in lists {
+        let mut rank = u64::MAX;
+        for next in list {
+            rank = rank.min(next.bytes);
+            let is_same = |(_, known): &&mut (u64, Saving)| {
+                (known.kind, &known.name, known.sizes, &known.parts)
+                    == (next.kind, &next.name, next.sizes, &next.parts)
+            };
+            let Some((known_rank, known)) = ranked.iter_mut().find(is_same) else {
+                ranked.push((rank, next.clone()));
+                continue;
+            };
+            *known_rank += rank;
+            known.bytes += next.bytes;
+            known.blocks += next.blocks;
+            known.capacity = known.capacity.zip(next.capacity).map(|(own, other)| own.plus(other));
+            known.guess |= next.guess;
+            known.stacks.extend(&next.stacks);
         }
     }
-    // A change may owe its gain to an earlier one of the same type, and then it stays behind that.
-    let mut ranks: FxHashMap<String, u64> = FxHashMap::default();
-    let mut ranked = Vec::from_iter(merged.into_iter().map(|saving| {
-        let rank = ranks.entry(saving.name.clone()).or_insert(u64::MAX);
-        *rank = saving.bytes.min(*rank);
-        (*rank, saving)
-    }));
     ranked.sort_by_key(|&(rank, _)| Reverse(rank));
     ranked.into_iter().map(|(_, saving)| saving).take(MOST_SAVINGS).collect()
 }

@@ -72,12 +72,14 @@ fn pieces(layout: &Layout) -> Vec<Piece> {
     let mut pieces: Vec<Piece> = Vec::new();
     for (index, field) in layout.fields.iter().enumerate() {
         let shown = 1 << (field.offset | layout.size | 1 << u32::BITS).trailing_zeros();
-        let alignment = field.layout.alignment.clamp(1, shown);
+        // A run of bit fields keeps its inner layout only at a multiple of its widest type.
+        let alignment = field.layout.alignment.clamp(1, if field.bits.is_some() { u64::MAX } else { shown });
         let end = field.offset + field.size();
         let follows_bits = field.bits.is_some() && index > 0 && layout.fields[index - 1].bits.is_some();
         match pieces.last_mut() {
             Some(last) if field.offset < last.offset + last.size || follows_bits => {
                 last.size = last.size.max(end - last.offset);
+                last.alignment = last.alignment.max(alignment);
                 last.fields.push(index);
             }
             _ => {
@@ -200,7 +202,8 @@ impl<'a> Resizer<'a> {
         let is_stated = layout.alignment > natural(&old) && layout.size.is_multiple_of(layout.alignment);
         let least_alignment = if is_stated { layout.alignment } else { 1 };
         let old_alignment = natural(&old).max(least_alignment);
-        if old.is_empty() || size_of(&old, old_alignment) != layout.size {
+        let is_aligned = old.iter().all(|piece| piece.offset.is_multiple_of(piece.alignment));
+        if old.is_empty() || !is_aligned || size_of(&old, old_alignment) != layout.size {
             return None;
         }
         // A struct of Rust's that could be smaller has `repr(C)`.

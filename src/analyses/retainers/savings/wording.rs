@@ -19,13 +19,27 @@ fn names(saving: &Saving, usually: Option<Usually>) -> String {
     Vec::from_iter(parts.map(|part| part.name.as_str())).join(", ")
 }
 
-fn advice(saving: &Saving) -> String {
+fn garbage_bytes(json: &JsonProfile) -> Option<u64> {
+    let mut types = json.retention.types.iter().flatten();
+    types.find(|heap_type| heap_type.name == GARBAGE).map(|heap_type| heap_type.bytes)
+}
+
+fn advice(saving: &Saving, json: &JsonProfile) -> String {
     let blocks = format!("{} block{}", with_commas(saving.blocks), if saving.blocks == 1 { "" } else { "s" });
     let advice = match saving.kind {
         SavingKind::Spare => {
             let Sizes { old, new } = saving.capacity.unwrap_or_default();
+            // Under a collector, shrinking makes a copy and leaves the old block as garbage.
+            let cure = if garbage_bytes(json).is_some() {
+                "make it no larger than that"
+            } else {
+                "reserve less, or shrink to fit"
+            };
             let [old, new] = [old, new].map(with_commas);
-            format!("room for {old} in {blocks}, where {new} would do; reserve less, or shrink to fit")
+            format!("room for {old} in {blocks}, where {new} would do; {cure}")
+        }
+        SavingKind::Lost => {
+            format!("no variable leads to {blocks}; --track-pointers=yes says where to free them")
         }
         SavingKind::Growth => {
             "it has two blocks while it grows; reserve its final size at the start".to_owned()
@@ -36,7 +50,7 @@ fn advice(saving: &Saving) -> String {
             let lists = words.map(|(usually, word)| (names(saving, Some(usually)), word));
             let lists = lists.iter().filter(|(names, _)| !names.is_empty());
             let lists = Vec::from_iter(lists.map(|(names, word)| format!("{names} ({word})")));
-            format!("remove or keep elsewhere what nearly no value needs: {}", lists.join("; "))
+            format!("keep elsewhere, or remove, what nearly no value needs at the peak: {}", lists.join("; "))
         }
         SavingKind::Variants => format!("box what is large and rare: {}", names(saving, None)),
         SavingKind::Slices => format!("small slices keep {blocks} whole; copy the slices"),
@@ -64,21 +78,19 @@ fn whole(json: &JsonProfile) -> u64 {
 pub fn section(json: &JsonProfile, view: &SectionView) -> Option<Section> {
     let least = json.peak.bytes.div_ceil(100) * LEAST_PERCENT;
     let savings =
-        json.retention.savings.iter().filter(|saving| view.shows_small_rows() || saving.bytes >= least);
+        json.retention.savings.iter().take_while(|saving| view.shows_small_rows() || saving.bytes >= least);
     let indent = " ".repeat(share_row(0, whole(json), "").len() + 2);
     let mut lines = Vec::new();
     for saving in savings.take(if view.shows_small_rows() { view.rows } else { MOST_SHOWN }) {
         let name = if saving.name.len() > LONGEST_NAME { shorten(&saving.name) } else { saving.name.clone() };
-        lines.push(share_row(saving.bytes, whole(json), &format!("{name}: {}", advice(saving))));
+        lines.push(share_row(saving.bytes, whole(json), &format!("{name}: {}", advice(saving, json))));
         let holder =
             view.holders(saving.stacks.iter().copied()).largest().map(|holder| format!("allocated {holder}"));
         lines.extend(holder.into_iter().chain(limit(saving)).map(|note| format!("{indent}{note}")));
     }
-    let types = json.retention.types.iter().flatten();
-    let garbage = types.filter(|heap_type| heap_type.name == GARBAGE).map(|heap_type| heap_type.bytes).next();
-    if let Some(garbage) = garbage.filter(|&garbage| garbage >= least && !lines.is_empty()) {
+    if let Some(garbage) = garbage_bytes(json).filter(|&garbage| garbage >= least && !lines.is_empty()) {
         lines.push(format!(
-            "  The peak also has {} B of garbage, which grows or shrinks as a change moves the collections",
+            "  The peak also has {} B of garbage, which shrinks if you allocate less or collect sooner, and moves with any change",
             with_commas(garbage)
         ));
     }
@@ -91,7 +103,7 @@ pub fn section(json: &JsonProfile, view: &SectionView) -> Option<Section> {
 
 pub fn part(run: &RunRecord) -> Option<Part> {
     let rows = run.json.retention.savings.iter().map(|saving| Row {
-        note: Vec::from_iter([advice(saving)].into_iter().chain(limit(saving))).join("; "),
+        note: Vec::from_iter([advice(saving, &run.json)].into_iter().chain(limit(saving))).join("; "),
         children: holder_rows(saving.stacks.iter().map(|held| (&run.sites[held.stack], [held.bytes]))),
         starts_open: Some(false),
         ..Row::new(&saving.name, [saving.bytes])

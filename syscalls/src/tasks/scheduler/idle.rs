@@ -59,6 +59,18 @@ impl Kernel {
         (self.scheduler.interlude.is_some() || self.is_pause_due()).then_some(Turn::Pause)
     }
 
+    /// The time that has passed in a wait which has been put aside. The clock gets it only when the wait is over.
+    pub fn time_in_wait(&self) -> Nanos {
+        if let Some(Interlude::Wait(wait)) = &self.scheduler.interlude { wait.waited } else { 0 }
+    }
+
+    /// Ends such a wait, since something has changed meanwhile.
+    pub fn disturb_wait(&mut self) {
+        if let Some(Interlude::Wait(wait)) = &mut self.scheduler.interlude {
+            wait.is_disturbed = true;
+        }
+    }
+
     fn is_pause_due(&self) -> bool {
         self.scheduler.pause_at.is_some_and(|at| at <= Instant::now()) || host::fifo::has_knock()
     }

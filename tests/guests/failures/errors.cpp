@@ -1,0 +1,61 @@
+// Error paths that are easy to misjudge. The argument chooses one.
+#include <csignal>
+#include <cstdlib>
+#include <new>
+#include <string_view>
+#include <unistd.h>
+
+static void *make() { return malloc(40); }
+
+static void first_pair()
+{
+    void *left = make();
+    void *right = make();
+    if (!right)
+        return;
+    free(left);
+    free(right);
+}
+
+static void second_pair()
+{
+    void *left = make();
+    void *right = make();
+    if (!right)
+        return;
+    free(left);
+    free(right);
+}
+
+struct Noted {
+    ~Noted() {}
+};
+
+#ifdef POOL
+alignas(16) static char pool[4096];
+void *operator new(size_t) { return pool; }
+#endif
+
+static void unchecked() { free(&(*(char *)malloc(10) = 1)); }
+
+int main(int, char **arguments)
+{
+    std::string_view way = arguments[1];
+    if (way == "pairs") {
+        first_pair();
+        second_pair();
+    } else if (way == "local") {
+        thread_local Noted noted;
+    } else if (way == "pool") {
+        new int;
+        unchecked();
+    } else if (void *block = malloc(10)) {
+        free(block);
+    } else if (way == "alarm") {
+        alarm(1);
+        pause();
+    } else {
+        signal(SIGTERM, [](int) {});
+        pause();
+    }
+}
