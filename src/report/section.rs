@@ -9,7 +9,6 @@ use super::holder_table::HolderTable;
 use super::model::{CallStack, MomentChoice, RunRecord, end_phrase};
 use super::with_commas;
 use crate::naming::frame::ReportFrame;
-use crate::naming::holder::call_chain;
 use crate::naming::names::shorten_all;
 use crate::profile::json::JsonProfile;
 use crate::profile::one_line;

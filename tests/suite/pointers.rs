@@ -204,3 +204,12 @@ fn its_own_recording_is_hidden_and_never_left_behind() {
     );
     assert_eq!(scratch.prepare("ls -A tmp"), "");
 }
+
+#[test]
+fn the_peak_and_the_exit_each_have_their_own_line() {
+    let scratch = Scratch::built("pointers", "g++ -g -O2 later.cpp -o guest");
+    let (histories, run) = tracked(&scratch, "./guest");
+    let large = histories.iter().filter(|history| history["bytes"].as_u64() > Some(100_000));
+    let lines = Vec::from_iter(large.map(|history| history["calls"][0]["line"].as_u64().unwrap()));
+    assert_eq!(lines, [10, 12], "{}", run.stderr);
+}

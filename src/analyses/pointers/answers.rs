@@ -5,7 +5,7 @@ use super::links::Link;
 use super::plan::{Hop, LostCycle, PlannedRow, Sample};
 use super::tracks::Followed;
 use crate::heap::BlockId;
-use crate::profile::pointers::{EventKind, PointerEvent};
+use crate::profile::pointers::{EventKind, PointerEvent, RowMoment};
 
 pub type Lookup<'a> = &'a dyn Fn(BlockId) -> Option<&'a Followed>;
 
@@ -13,7 +13,7 @@ pub fn of_row(row: &PlannedRow, followed: Lookup) -> Vec<PointerEvent> {
     let cycles = Vec::from_iter(row.cycles.iter().map(|cycle| loss_of_cycle(cycle, followed)));
     let answer = |sample: &Sample| match sample.cycle {
         Some(cycle) => loss(sample, cycles[cycle].as_ref(), followed),
-        None => stored(sample, followed),
+        None => stored(sample, row.moment, followed),
     };
     row.samples.iter().map(|sample| answer(sample).unwrap_or_default()).collect()
 }
@@ -53,14 +53,18 @@ fn link_of<'a>(hop: &Hop, followed: Lookup<'a>) -> Option<&'a Link> {
 }
 
 /// The last of the stores that the way from the root to the block was made by.
-fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
+fn stored(sample: &Sample, moment: RowMoment, followed: Lookup) -> Option<PointerEvent> {
     let mut below = link_of(sample.hops.first()?, followed)?;
-    let own = &below.origin;
+    let own = &below.origins[moment as usize].store;
     let mut last = own;
-    let mut is_guess = below.is_guess;
+    let mut is_guess = below.origins[moment as usize].is_guess;
     for (index, hop) in sample.hops.iter().enumerate().skip(1) {
-        let Some(link) = link_of(hop, followed) else { break };
-        let origin = &link.origin;
+        let Some(link) = link_of(hop, followed) else {
+            // A store that we have missed may be the one that matters. Many a root has no slot to miss.
+            is_guess |= index + 1 < sample.hops.len();
+            break;
+        };
+        let origin = &link.origins[moment as usize].store;
         // What lies between has been put into the container later, as a list's newer nodes are.
         let is_passed = match last.keeper.kind {
             KeeperKind::Block { live, .. } => sample.hops[index + 1..].iter().any(|hop| hop.block == live.id),
@@ -74,7 +78,7 @@ fn stored(sample: &Sample, followed: Lookup) -> Option<PointerEvent> {
             && origin.stamp.line() != moved.line();
         if !is_passed && !origin.stamp.at.is_rearranging && (has_carried || is_stored_whole) {
             last = origin;
-            is_guess = link.is_guess;
+            is_guess = link.origins[moment as usize].is_guess;
         }
         below = link;
     }

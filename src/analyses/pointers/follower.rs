@@ -8,23 +8,48 @@ use emumassif_syscalls::{Addr, Memory, Registers, SpaceId};
 use rustc_hash::FxHashMap;
 
 use super::answers;
+use super::keepers::Keeper;
 use super::locals::Locals;
 use super::plan::{Answers, Hop, Plan, PlannedRow};
 use super::stamps::Stamps;
 use super::tracks::{Step, Tracks};
 use crate::cpu::{Trace, TraceFilter};
 use crate::heap::events::{Analysis, BlockChange, Context, Interests, PerProcess, ProcessEvent, ProcessHeap};
+use crate::heap::graph::word_at;
 use crate::heap::{BlockId, Books, Duty};
+
+/// One for each [`RowMoment`](crate::profile::pointers::RowMoment), by its number.
+pub type ByMoment<T> = [T; 2];
+
+/// How a block is kept at one moment.
+#[derive(Default)]
+pub struct Way {
+    /// The blocks that it hangs from.
+    above: Vec<Hop>,
+    /// If what keeps it is an array of such blocks, the first slot of that.
+    array: Option<Addr>,
+}
+
+impl Way {
+    /// Whether a place is on this way, or in an earlier block of a container on it.
+    pub fn has(&self, place: Addr, keeper: &Keeper, memory: &Memory) -> bool {
+        let holder = self.above.first().map(|hop| hop.block);
+        let is_in_array = self.array.is_some_and(|first| keeper.range.contains(&first) && place >= first);
+        let is_on_way = self.above.iter().any(|hop| {
+            let Some(slot) = hop.slot.map(Addr) else { return false };
+            let is_earlier = keeper.block().is_some_and(|block| block != hop.block);
+            slot == place || (is_earlier && keeper.range.contains(&Addr(word_at(slot, memory))))
+        });
+        is_on_way || (is_in_array && keeper.block() == holder)
+    }
+}
 
 /// What the plan says of one block.
 #[derive(Default)]
 pub struct Wanted {
     /// The words that keep it in some row, each with how far into it they point.
     pub slots: Vec<(Addr, u64)>,
-    /// The blocks that it hangs from, if it is kept.
-    pub above: Vec<Hop>,
-    /// If what keeps it is an array of such blocks, the first slot of that.
-    pub array: Option<Addr>,
+    pub ways: ByMoment<Way>,
     pub is_lost: bool,
     /// The first block of its cycle, if it is in one.
     pub cycle: Option<BlockId>,
@@ -39,7 +64,7 @@ impl Wanted {
     /// Whether the plan has this word keep the block, or one that it hangs from. A list's head has had all its nodes.
     pub fn has_slot_on_way(&self, place: Addr) -> bool {
         self.slots.iter().any(|&(slot, _)| slot == place)
-            || self.above.iter().any(|hop| hop.slot == Some(place.0))
+            || self.ways.iter().flat_map(|way| &way.above).any(|hop| hop.slot == Some(place.0))
     }
 }
 
@@ -71,13 +96,16 @@ fn add_wanted(row: &PlannedRow, wanted: &mut FxHashMap<BlockId, Wanted>) {
         for (index, hop) in sample.hops.iter().enumerate() {
             let known = wanted.entry(hop.block).or_default();
             known.is_lost |= sample.cycle.is_some();
-            let slot = hop.slot.map(|slot| (Addr(slot), hop.offset));
-            let Some(slot) = slot.filter(|slot| !known.slots.contains(slot)) else { continue };
+            let Some(slot) = hop.slot.map(|slot| (Addr(slot), hop.offset)) else { continue };
+            if !known.slots.contains(&slot) {
+                known.slots.push(slot);
+            }
             let above = &sample.hops[index + 1..];
-            let (lowest, highest) = spans[&above.first().map(|hop| hop.block)];
-            known.slots.push(slot);
-            known.above.extend(above);
-            known.array = (lowest < highest).then_some(Addr(lowest));
+            let way = &mut known.ways[row.moment as usize];
+            if way.above.is_empty() {
+                let (lowest, highest) = spans[&above.first().map(|hop| hop.block)];
+                *way = Way { above: above.to_vec(), array: (lowest < highest).then_some(Addr(lowest)) };
+            }
         }
     }
     for cycle in &row.cycles {

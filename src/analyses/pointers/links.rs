@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
 
+use super::follower::ByMoment;
 use super::keepers::{Keeper, KeeperKind};
 use super::stamps::Stamp;
 use crate::cpu::Mark;
@@ -31,16 +32,33 @@ pub struct Store {
     pub is_deep: bool,
 }
 
+/// How a link came to be, as one of the plan's moments sees it. A block may be in one container at the peak, and in another
+/// at exit.
+#[derive(Clone)]
+pub struct Origin {
+    /// The store that put the block into the container which has this link.
+    pub store: Rc<Store>,
+    /// The link is known to have been in the container that the plan has the block in, so every copy from it is a move.
+    is_in_container: bool,
+    /// A store of the user's only looked like a move.
+    pub is_guess: bool,
+}
+
+impl Origin {
+    fn inherit(&mut self, earlier: &Self) {
+        if earlier.store.stamp.instructions <= self.store.stamp.instructions {
+            self.store = earlier.store.clone();
+            self.is_guess = earlier.is_guess;
+        }
+        self.is_in_container |= earlier.is_in_container;
+    }
+}
+
 #[derive(Clone)]
 pub struct Link {
     pub place: Addr,
     pub store: Rc<Store>,
-    /// The store that put the block into the container which has this link.
-    pub origin: Rc<Store>,
-    /// It is known to have been in the container that the plan has the block in, so every copy from it is a move.
-    pub is_in_container: bool,
-    /// It has its origin only because a store of the user's looked like a move.
-    pub is_guess: bool,
+    pub origins: ByMoment<Origin>,
     pub _mark: Rc<Mark>,
 }
 
@@ -53,9 +71,14 @@ enum Move {
 }
 
 impl Link {
+    pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>) -> Self {
+        let origin = Origin { store: store.clone(), is_in_container: false, is_guess: false };
+        Self { place, store, origins: [origin.clone(), origin], _mark: mark }
+    }
+
     /// Whether `later` moves this link's pointer to `block`.
-    fn move_by(&self, later: &Self, block: &LiveBlock) -> Option<Move> {
-        if self.is_in_container {
+    fn move_by(&self, later: &Self, block: &LiveBlock, moment: usize) -> Option<Move> {
+        if self.origins[moment].is_in_container {
             return Some(Move::Certain);
         }
         let source = &self.store.keeper;
@@ -71,7 +94,7 @@ impl Link {
             return Some(Move::Likely);
         }
         // The target is known to be the plan's container, and the source never was.
-        (!later.is_in_container).then_some(Move::Guessed)
+        (!later.origins[moment].is_in_container).then_some(Move::Guessed)
     }
 
     fn looks_moved_by(&self, later: &Self) -> bool {
@@ -92,14 +115,6 @@ impl Link {
             && (old.block.site == new.block.site || old.block.requested != new.block.requested);
         (is_newer && is_successor) || (at.is_rearranging && (is_newer || at.is_in_library))
     }
-
-    fn inherit(&mut self, earlier: &Self) {
-        if earlier.origin.stamp.instructions <= self.origin.stamp.instructions {
-            self.origin = earlier.origin.clone();
-            self.is_guess = earlier.is_guess;
-        }
-        self.is_in_container |= earlier.is_in_container;
-    }
 }
 
 #[derive(Clone, Default)]
@@ -111,33 +126,39 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn add(&mut self, mut link: Link, block: &LiveBlock) {
+    /// `is_in_container` says whether a link lies in the container that a moment of the plan has the block in.
+    pub fn add(&mut self, mut link: Link, block: &LiveBlock, is_in_container: impl Fn(&Link, usize) -> bool) {
+        for moment in 0..link.origins.len() {
+            // A container may name its new block only after it has filled that, so earlier links are asked again.
+            for known in self.live.iter_mut().rev().take(MOST_SOURCES).chain([&mut link]) {
+                known.origins[moment].is_in_container =
+                    known.origins[moment].is_in_container || is_in_container(known, moment);
+            }
+            self.trace_back(&mut link, block, moment);
+        }
+        self.live.push(link);
+    }
+
+    fn trace_back(&self, link: &mut Link, block: &LiveBlock, moment: usize) {
         let now = link.store.stamp.instructions;
         let recent = self.ended.iter().filter(|&&(_, end)| now - end <= LONGEST_MOVE).map(|(link, _)| link);
         let (first, later) = self.live.split_at(self.live.len().min(MOST_SOURCES));
         let sources = first.iter().chain(later.iter().rev().take(MOST_SOURCES)).chain(recent);
         let moves =
-            Vec::from_iter(sources.filter_map(|source| Some((source.move_by(&link, block)?, source))));
+            Vec::from_iter(sources.filter_map(|source| Some((source.move_by(link, block, moment)?, source))));
+        let origin = &mut link.origins[moment];
         // The latest is the nearest on the block's way, where an older one may be in a container that it has passed through.
         match moves.iter().max_by_key(|(sureness, source)| (*sureness, source.store.stamp.instructions)) {
             Some((Move::Certain, _)) => {
                 let certain = moves.iter().filter(|(sureness, _)| *sureness == Move::Certain);
-                certain.for_each(|(_, source)| link.inherit(source));
+                certain.for_each(|(_, source)| origin.inherit(&source.origins[moment]));
             }
             Some((sureness, source)) => {
-                link.inherit(source);
-                link.is_guess |=
-                    *sureness == Move::Guessed && link.origin.stamp.line() != link.store.stamp.line();
+                origin.inherit(&source.origins[moment]);
+                origin.is_guess |=
+                    *sureness == Move::Guessed && origin.store.stamp.line() != link.store.stamp.line();
             }
             None => {}
-        }
-        self.live.push(link);
-    }
-
-    /// A container may name its new block only after it has filled that, so its links are recognised late.
-    pub fn recognise(&mut self, is_in_container: impl Fn(&Link) -> bool) {
-        for link in self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| !link.is_in_container) {
-            link.is_in_container = is_in_container(link);
         }
     }
 
@@ -155,7 +176,7 @@ impl Links {
         for link in
             self.live.iter_mut().rev().take(MOST_SOURCES).filter(|link| points_to(&link.store.keeper.range))
         {
-            link.inherit(&ended);
+            link.origins.iter_mut().zip(&ended.origins).for_each(|(origin, earlier)| origin.inherit(earlier));
         }
         if self.ended.len() == MOST_ENDED {
             self.ended.remove(0);

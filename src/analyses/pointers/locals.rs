@@ -75,6 +75,7 @@ impl Locals {
         context: &Context,
     ) -> Vec<Holding> {
         let mut found = Vec::new();
+        let points_in = |&word: &[u8; 8]| block.contains(&Addr(u64::from_le_bytes(word)));
         for (depth, call) in calls.iter().enumerate().rev() {
             for (variable, size) in &self.declared_in(call, context).variables {
                 let mut note = |place| found.push(Holding { depth, variable: variable.clone(), place });
@@ -86,17 +87,10 @@ impl Locals {
                             }
                         })
                     }
-                    Some(VariableValue::Bytes(bytes)) => {
-                        if bytes
-                            .as_chunks()
-                            .0
-                            .iter()
-                            .any(|&word| block.contains(&Addr(u64::from_le_bytes(word))))
-                        {
-                            note(None);
-                        }
+                    Some(VariableValue::Bytes(bytes)) if bytes.as_chunks().0.iter().any(points_in) => {
+                        note(None)
                     }
-                    None => {}
+                    _ => {}
                 }
             }
         }

@@ -15,7 +15,7 @@ use super::locals::innermost_calls;
 use super::stamps::{Stamp, Stamps};
 use crate::cpu::{Jump, Mark, TraceFilter, WordChange};
 use crate::heap::events::{BlockChange, Context};
-use crate::heap::graph::{WORD_BYTES, word_at};
+use crate::heap::graph::WORD_BYTES;
 use crate::heap::{BlockId, LiveBlock};
 use crate::profile::pointers::{EventKind, PointerEvent};
 use crate::stacks::Cursor;
@@ -370,12 +370,9 @@ impl Step<'_> {
         }
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
         let mark = self.shared.filter.places.mark_word(place);
-        let is_planned = |place, store: &Store| is_in_container(wanted, place, &store.keeper, memory);
-        followed.links.recognise(|link| is_planned(link.place, &link.store));
-        let is_in_container = is_planned(place, &store);
-        let link =
-            Link { place, origin: store.clone(), store, is_in_container, is_guess: false, _mark: mark };
-        followed.links.add(link, &followed.live);
+        let is_in_container =
+            |link: &Link, moment: usize| wanted.ways[moment].has(link.place, &link.store.keeper, memory);
+        followed.links.add(Link::new(place, store, mark), &followed.live, is_in_container);
         self.tracks.places.insert(place, block);
         if is_handed_over {
             let calls = innermost_calls(regs, self.memory, self.context);
@@ -431,16 +428,4 @@ fn loss_of(store: &Store, kind: EventKind, stamp: &Stamp) -> PointerEvent {
         is_guess: is_reused || store.is_deep || matches!(keeper.kind, KeeperKind::Unknown),
         ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
     }
-}
-
-/// Whether a place is on the way that the plan has to the block, or in an earlier block of a container on that way.
-fn is_in_container(wanted: &Wanted, place: Addr, keeper: &Keeper, memory: &Memory) -> bool {
-    let holder = wanted.above.first().map(|hop| hop.block);
-    let is_in_array = wanted.array.is_some_and(|first| keeper.range.contains(&first) && place >= first);
-    let is_on_way = wanted.above.iter().any(|hop| {
-        let Some(slot) = hop.slot.map(Addr) else { return false };
-        let is_earlier = keeper.block().is_some_and(|block| block != hop.block);
-        slot == place || (is_earlier && keeper.range.contains(&Addr(word_at(slot, memory))))
-    });
-    is_on_way || (is_in_array && keeper.block() == holder)
 }

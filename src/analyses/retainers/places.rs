@@ -45,7 +45,7 @@ pub fn find<Name: AsRef<str>>(
             continue;
         }
         graph.for_each_word_of(parent, |address, pointer| {
-            if let Some(part) = graph.block_behind(pointer)
+            if let Some(part) = target_of(pointer, graph)
                 && find_in_block(graph, part, Some(part), &children, &mut places)
             {
                 note(&mut places, part, Place { address, pointer, part: None });
@@ -53,6 +53,13 @@ pub fn find<Name: AsRef<str>>(
         });
     }
     places
+}
+
+fn target_of(pointer: Addr, graph: &Graph) -> Option<usize> {
+    let block = graph.blocks.index_containing(pointer)?;
+    let is_link =
+        graph.manager_of(block).is_some_and(|(_, objects)| objects.is_collectors_link(graph, block, pointer));
+    (!is_link).then_some(block)
 }
 
 /// A container may have several pointers into its block, of which the lowest owns it.
@@ -73,7 +80,7 @@ fn find_in_block(
 ) -> bool {
     let mut has_any = false;
     graph.for_each_word_of(holder, |address, pointer| {
-        if let Some(block) = graph.block_behind(pointer).filter(|block| children.contains(block)) {
+        if let Some(block) = target_of(pointer, graph).filter(|block| children.contains(block)) {
             note(places, block, Place { address, pointer, part });
             has_any = true;
         }
@@ -89,7 +96,7 @@ fn find_in_globals<Name: AsRef<str>>(
 ) {
     for module in graph.modules.iter() {
         for_each_word(module.extent(), graph.memory, |place, pointer| {
-            let Some(block) = graph.block_behind(pointer).filter(|block| children.contains(block)) else {
+            let Some(block) = target_of(pointer, graph).filter(|block| children.contains(block)) else {
                 return;
             };
             let Some(symbol) = module.object.variable_at(Storage::Static, module.linked(place)) else {

@@ -23,6 +23,11 @@ pub trait Objects {
     /// What it means that a word which the runtime has not reported points into one of its blocks.
     fn aim_of(&self, graph: &Graph, block: usize, pointer: Addr) -> Aim;
 
+    /// Whether a pointer into one of its blocks only chains that into the collector's lists.
+    fn is_collectors_link(&self, _: &Graph, _block: usize, _pointer: Addr) -> bool {
+        false
+    }
+
     /// Memory whose live words are all among its roots and references, so that the rest must not be scanned.
     fn own_memory(&self) -> Vec<Range<Addr>> {
         Vec::new()

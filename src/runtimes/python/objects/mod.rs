@@ -73,6 +73,10 @@ impl Objects for PythonObjects {
         self.heap(graph).object_in(block).map_or(Aim::Interior, |object| object.aim_of(pointer))
     }
 
+    fn is_collectors_link(&self, graph: &Graph, block: usize, pointer: Addr) -> bool {
+        self.aim_of(graph, block, pointer) == Aim::Nothing
+    }
+
     fn own_memory(&self) -> Vec<Range<Addr>> {
         self.own_memory.clone()
     }

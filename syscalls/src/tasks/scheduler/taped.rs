@@ -38,9 +38,7 @@ impl Kernel {
 
     /// Marks the run for a debugger's change. No replay could make that again, so it ends a recording.
     pub(crate) fn note_debuggers_change(&mut self, cause: impl std::fmt::Display) {
-        if let Some(Interlude::Wait(wait)) = &mut self.scheduler.interlude {
-            wait.is_disturbed = true;
-        }
+        self.disturb_wait();
         if tape::state() == State::Recording {
             self.warn_of_host(format!("the recording ends here, since {cause}"));
             if let Err(error) = tape::stop_recording(false) {
