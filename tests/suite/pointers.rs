@@ -213,3 +213,15 @@ fn the_peak_and_the_exit_each_have_their_own_line() {
     let lines = Vec::from_iter(large.map(|history| history["calls"][0]["line"].as_u64().unwrap()));
     assert_eq!(lines, [10, 12], "{}", run.stderr);
 }
+
+#[test]
+fn a_vector_that_grows_within_a_cycle_does_not_lose_it() {
+    let scratch = Scratch::built("pointers", "rustc -g -O cycle.rs -o guest");
+    check(&scratch, "cycle.rs", "./guest", &[("overwritten", "replaced", 600 * 2000)]);
+}
+
+#[test]
+fn a_map_does_not_own_what_its_keys_point_to() {
+    let scratch = Scratch::built("pointers", "g++ -g -O2 keys.cpp -o guest");
+    check(&scratch, "keys.cpp", "./guest", &[("stored", "owned", 100 * 5000)]);
+}

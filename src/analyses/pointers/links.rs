@@ -87,33 +87,40 @@ impl Link {
         if source.range.contains(&later.store.old_value) && is_from_node {
             return Some(Move::Likely);
         }
-        if !self.looks_moved_by(later) {
-            return None;
-        }
+        let sureness = self.look_of(later)?;
         if later.store.stamp.at.is_in_library || is_from_node {
-            return Some(Move::Likely);
+            return Some(sureness);
         }
         // The target is known to be the plan's container, and the source never was.
         (!later.origins[moment].is_in_container).then_some(Move::Guessed)
     }
 
-    fn looks_moved_by(&self, later: &Self) -> bool {
+    /// How much the two keepers and the storing function look like those of a move.
+    fn look_of(&self, later: &Self) -> Option<Move> {
         let (source, target) = (&self.store.keeper, &later.store.keeper);
         let at = &later.store.stamp.at;
         if source.range == target.range {
-            return at.is_in_library || at.is_rearranging;
+            return (at.is_in_library || at.is_rearranging).then_some(Move::Likely);
         }
         let (
             KeeperKind::Block { live: old, allocated: old_line },
             KeeperKind::Block { live: new, allocated: new_line },
         ) = (&source.kind, &target.kind)
         else {
-            return false;
+            return None;
         };
         let is_newer = new.id >= self.store.first_newer;
         let is_successor = old_line.calls.first() == new_line.calls.first()
             && (old.block.site == new.block.site || old.block.requested != new.block.requested);
-        (is_newer && is_successor) || (at.is_rearranging && (is_newer || at.is_in_library))
+        if is_newer && is_successor {
+            return Some(Move::Likely);
+        }
+        // A function that rearranges one container says nothing of a pointer, perhaps stale, in another.
+        let [old_function, new_function] =
+            [old_line, new_line].map(|line| line.calls.first().map(|call| &call.function));
+        let is_related = source.is_like(new) || old_function == new_function;
+        let is_rearranged = at.is_rearranging && (is_newer || at.is_in_library);
+        is_rearranged.then_some(if is_related { Move::Likely } else { Move::Guessed })
     }
 }
 

@@ -239,6 +239,20 @@ impl Step<'_> {
         let mark = self.shared.filter.places.mark_word(place);
         followed.links.live.push(Link { place, store: store.into(), _mark: mark, ..link });
         self.tracks.places.insert(place, block);
+        self.take_back_from_outside(block);
+    }
+
+    /// An array within a cycle seems to be outside it until it has grown into its last block. So the variables that had the
+    /// block all along may be what keeps it.
+    fn take_back_from_outside(&mut self, block: BlockId) {
+        let links = &self.tracks.followed[&block].links.live;
+        if !links.is_empty()
+            && links.iter().all(|link| self.is_inner(block, &link.store.keeper))
+            && let Some(followed) = self.tracks.followed.get_mut(&block)
+        {
+            followed.leftovers.clear();
+            self.put_hand(block, Hand::new(false));
+        }
     }
 
     fn end_link(&mut self, block: BlockId, place: Addr, new_value: Addr, (kind, stamp): (EventKind, &Stamp)) {
@@ -248,6 +262,7 @@ impl Step<'_> {
         if wanted.is_lost {
             followed.loss = Some(loss_of(&link.store, kind, stamp));
             self.put_hand(block, Hand::new(false));
+            self.take_back_from_outside(block);
         } else if followed.marks.is_empty() {
             followed.mark(wanted, &self.shared.filter);
         }

@@ -39,7 +39,7 @@ fn advice(saving: &Saving, json: &JsonProfile) -> String {
             format!("room for {old} in {blocks}, where {new} would do; {cure}")
         }
         SavingKind::Lost => {
-            format!("no variable leads to {blocks}; --track-pointers=yes says where to free them")
+            format!("no variable leads to {blocks}; free them where their last pointer goes")
         }
         SavingKind::Growth => {
             "it has two blocks while it grows; reserve its final size at the start".to_owned()
