@@ -109,7 +109,7 @@ pub fn help() -> String {
         text += &format!("\n{}\n", question.text);
         text.extend(question.answers.iter().map(|(example, gain)| format!("  {example:27} {gain}\n")));
     }
-    text + "\nMassif's own options work too. --help-all and `man emumassif` list them all.\n"
+    text + "\nMassif's own options work too. --help-all lists them all.\n"
 }
 
 pub fn help_all() -> String {

@@ -130,7 +130,8 @@ fn running_out_of_memory_leaves_a_message_and_the_profile() {
         assert!(number_after(peak_snapshot(run.profile()), "mem_heap_B=") > 500_000);
         assert!(peak_snapshot(run.profile()).contains("main (growing.c:"));
     }
-    for kibibytes in (20_000..130_000).step_by(10_000) {
+    // With less, the dynamic linker cannot map a debug build, and none of our code runs.
+    for kibibytes in (30_000..130_000).step_by(10_000) {
         let run = scratch.shell(&format!(
             "ulimit -v {kibibytes}; exec $EMUMASSIF -q --massif-out-file=out/m ./guest nothing"
         ));

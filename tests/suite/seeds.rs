@@ -150,7 +150,7 @@ fn a_sweep_that_cannot_work_is_refused_once() {
         ("--seeds=5-1 true", 1, "the smaller first"),
         ("--seeds=1-2 --jobs=0 true", 1, "from 1 to"),
         ("--seeds=1-2 --seed=3 true", 1, "drop one"),
-        ("--seeds=1-2 --stop-after=5 true", 1, "which --seed repeats"),
+        ("--seeds=1-2 --stop-after=5 true", 1, "which --seed or --fail-allocations=N repeats"),
         ("--seeds=1-2 cat <(echo)", 1, "use a file, or standard input"),
         ("--seeds=1-2 --json-out-file=no/p.json true", 1, "create its directory"),
         ("--seeds=0-18446744073709551615 --jobs=3 ./missing", 127, "./missing"),

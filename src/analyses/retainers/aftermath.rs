@@ -1,6 +1,8 @@
 //! What became of a moment's blocks after it. Room that the program went on to use was no waste.
 
-use emumassif_syscalls::{Addr, Memory};
+use std::ops::Range;
+
+use emumassif_syscalls::{Addr, Memory, PAGE_SIZE};
 use rustc_hash::FxHashMap;
 
 use crate::heap::graph::peek;
@@ -21,22 +23,28 @@ pub struct Aftermath {
 
 /// How far into a block the program has written. We clear new blocks, so that is where its last zeros begin.
 pub fn written_end(live: &LiveBlock, memory: &Memory) -> u64 {
-    let mut end = live.address + live.block.requested;
-    while end > live.address {
-        let page = (end - 1).page_start().max(live.address);
-        if memory.is_untouched(page) {
-            end = page;
-            continue;
-        }
-        let start = end - (end - page).min(PIECE_BYTES);
-        let piece = &mut [0; PIECE_BYTES as usize][..(end - start) as usize];
-        peek(start, piece, memory);
+    let whole = live.address..live.address + live.block.requested;
+    let end = if live.block.requested <= PAGE_SIZE {
+        end_of_data(whole, memory)
+    } else {
+        Vec::from_iter(memory.touched_parts(whole))
+            .into_iter()
+            .rev()
+            .find_map(|part| end_of_data(part, memory))
+    };
+    end.map_or(0, |end| end - live.address)
+}
+
+fn end_of_data(Range { start, mut end }: Range<Addr>, memory: &Memory) -> Option<Addr> {
+    while end > start {
+        let piece = &mut [0; PIECE_BYTES as usize][..(end - start).min(PIECE_BYTES) as usize];
+        end = end - piece.len() as u64;
+        peek(end, piece, memory);
         if let Some(last) = piece.iter().rposition(|&byte| byte != 0) {
-            return start - live.address + last as u64 + 1;
+            return Some(end + last as u64 + 1);
         }
-        end = start;
     }
-    0
+    None
 }
 
 impl Aftermath {
