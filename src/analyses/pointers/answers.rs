@@ -1,9 +1,9 @@
 //! Makes one event of what is known of a sample's blocks, at the moment that its row is about.
 
+use super::followed::Followed;
 use super::keepers::KeeperKind;
 use super::links::Link;
 use super::plan::{Hop, LostCycle, PlannedRow, Sample};
-use super::tracks::Followed;
 use crate::heap::BlockId;
 use crate::profile::pointers::{EventKind, PointerEvent, RowMoment};
 

@@ -40,7 +40,7 @@ pub struct Origin {
     pub store: Rc<Store>,
     /// The link is known to have been in the container that the plan has the block in, so every copy from it is a move.
     is_in_container: bool,
-    /// A store of the user's only looked like a move.
+    /// It is not sure which of the stores were moves.
     pub is_guess: bool,
 }
 
@@ -71,8 +71,9 @@ enum Move {
 }
 
 impl Link {
-    pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>) -> Self {
-        let origin = Origin { store: store.clone(), is_in_container: false, is_guess: false };
+    /// `is_guess` says that earlier links may have been missed, so this may be a move.
+    pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>, is_guess: bool) -> Self {
+        let origin = Origin { store: store.clone(), is_in_container: false, is_guess };
         Self { place, store, origins: [origin.clone(), origin], _mark: mark }
     }
 

@@ -1,75 +1,24 @@
 //! One process's followed blocks, and what each allocation, release, store and call does to their links and hands.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use rustc_hash::FxHashMap;
 
+use super::followed::Followed;
 use super::follower::{Following, Wanted};
 use super::hands::{Glance, Hand, Leftover};
 use super::keepers::{Keeper, KeeperKind, Keepers, extent};
-use super::links::{Link, Links, Store};
+use super::links::{Link, Store};
 use super::locals::innermost_calls;
 use super::stamps::{Stamp, Stamps};
-use crate::cpu::{Jump, Mark, TraceFilter, WordChange};
+use crate::cpu::{Jump, TraceFilter, WordChange};
 use crate::heap::events::{BlockChange, Context};
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::{BlockId, LiveBlock};
 use crate::profile::pointers::{EventKind, PointerEvent};
 use crate::stacks::Cursor;
-
-/// An owner's pointer may be past a header of this size. One that points further in is only a cursor.
-const LARGEST_HEADER: u64 = 128;
-/// A kept block that has found its place is no longer followed once its address has been stored this often.
-const MOST_STORES: u32 = 200;
-
-#[derive(Clone)]
-pub struct Followed {
-    live: LiveBlock,
-    range: Range<Addr>,
-    /// While it has these, the CPU reports each store of its address.
-    marks: Vec<Rc<Mark>>,
-    stores: u32,
-    deep_stores: u32,
-    pub links: Links,
-    leftovers: Vec<Leftover>,
-    /// The latest event that may have lost it.
-    pub loss: Option<PointerEvent>,
-}
-
-impl Followed {
-    pub fn has_all_links(&self) -> bool {
-        self.stores < MOST_STORES
-    }
-
-    fn mark(&mut self, wanted: &Wanted, filter: &TraceFilter) {
-        let start = self.range.start;
-        self.marks =
-            Vec::from_iter(wanted.slots.iter().map(|&(_, offset)| filter.values.mark_word(start + offset)));
-        if !wanted.is_known_by_slots() {
-            let follows_deep = wanted.is_lost && self.deep_stores < MOST_STORES;
-            let end = if follows_deep { self.range.end } else { self.range.end.min(start + LARGEST_HEADER) };
-            self.marks.push(filter.values.mark(start..end));
-        }
-    }
-
-    fn is_owners_pointer(&self, pointer: Addr, wanted: &Wanted) -> bool {
-        let offset = pointer - self.range.start;
-        let is_in_header = offset < LARGEST_HEADER && !wanted.is_known_by_slots();
-        is_in_header || wanted.slots.iter().any(|slot| slot.1 == offset)
-    }
-
-    /// Counts a store of a pointer far into a lost block, which matters only while that has no other link.
-    fn takes_deep_pointer(&mut self, wanted: &Wanted, filter: &TraceFilter) -> bool {
-        self.deep_stores += 1;
-        if self.deep_stores == MOST_STORES {
-            self.mark(wanted, filter);
-        }
-        self.links.live.is_empty()
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Tracks {
@@ -168,17 +117,7 @@ impl Step<'_> {
     }
 
     fn follow(&mut self, live: &LiveBlock, wanted: &Wanted, from: Cursor) {
-        let mut followed = Followed {
-            live: *live,
-            range: extent(live),
-            marks: Vec::new(),
-            stores: 0,
-            deep_stores: 0,
-            links: Links::default(),
-            leftovers: Vec::new(),
-            loss: None,
-        };
-        followed.mark(wanted, &self.shared.filter);
+        let mut followed = Followed::new(live, wanted, &self.shared.filter);
         if wanted.is_lost {
             followed.loss = Some(self.stamp(from).event(EventKind::LastSeen, None));
             self.put_hand(live.id, Hand::new(true));
@@ -197,12 +136,13 @@ impl Step<'_> {
         if within.is_empty() {
             return;
         }
-        let stamp = self.stamp(self.tail_caller(from).unwrap_or(from));
+        let from = self.tail_caller(from).unwrap_or(from);
+        let stamp = self.stamp(from);
         for (place, block) in within {
             let offset = place - old.address;
             match new.filter(|new| offset + WORD_BYTES <= new.block.requested) {
                 Some(new) => self.move_link(block, place, (new, new.address + offset), &stamp),
-                None => self.end_link(block, place, Addr::NULL, (EventKind::HolderFreed, &stamp)),
+                None => self.end_link(block, place, Addr::NULL, (EventKind::HolderFreed, from)),
             }
         }
     }
@@ -255,12 +195,15 @@ impl Step<'_> {
         }
     }
 
-    fn end_link(&mut self, block: BlockId, place: Addr, new_value: Addr, (kind, stamp): (EventKind, &Stamp)) {
+    fn end_link(&mut self, block: BlockId, place: Addr, new_value: Addr, (kind, from): (EventKind, Cursor)) {
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
-        let Some(link) = followed.links.end(place, new_value, stamp.instructions) else { return };
+        let Some(link) = followed.links.end(place, new_value, self.context.scene.now.instructions) else {
+            return;
+        };
         let wanted = &self.shared.wanted[&block];
         if wanted.is_lost {
-            followed.loss = Some(loss_of(&link.store, kind, stamp));
+            let stamp = self.stamps.at(from, self.memory, self.context);
+            followed.loss = Some(loss_of(&link.store, kind, &stamp));
             self.put_hand(block, Hand::new(false));
             self.take_back_from_outside(block);
         } else if followed.marks.is_empty() {
@@ -279,8 +222,7 @@ impl Step<'_> {
             // A syscall may have overwritten it unseen.
             let kind = if range.contains(&old_value) { EventKind::Overwritten } else { EventKind::Unknown };
             self.tracks.places.remove(&place);
-            let stamp = self.stamp(Cursor::new(regs));
-            self.end_link(block, place, value, (kind, &stamp));
+            self.end_link(block, place, value, (kind, Cursor::new(regs)));
         }
         let Some((_, &block)) = self.tracks.by_address.range(..=value).next_back() else { return };
         let wanted = &self.shared.wanted[&block];
@@ -299,12 +241,9 @@ impl Step<'_> {
             return;
         }
         let is_interior = value != followed.range.start;
-        let is_placed = |&(slot, _): &(Addr, u64)| self.tracks.places.get(&slot) == Some(&block);
-        if !wanted.is_lost && wanted.slots.iter().all(is_placed) {
-            followed.stores += 1;
-            if !followed.has_all_links() {
-                return followed.marks.clear();
-            }
+        let is_placed = wanted.slots.iter().all(|(slot, _)| self.tracks.places.get(slot) == Some(&block));
+        if !wanted.is_lost && !followed.takes_store(place, is_placed, wanted, &self.shared.filter) {
+            return;
         }
         let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
         match keeper.kind {
@@ -387,7 +326,7 @@ impl Step<'_> {
         let mark = self.shared.filter.places.mark_word(place);
         let is_in_container =
             |link: &Link, moment: usize| wanted.ways[moment].has(link.place, &link.store.keeper, memory);
-        followed.links.add(Link::new(place, store, mark), &followed.live, is_in_container);
+        followed.links.add(Link::new(place, store, mark, followed.is_hot()), &followed.live, is_in_container);
         self.tracks.places.insert(place, block);
         if is_handed_over {
             let calls = innermost_calls(regs, self.memory, self.context);
