@@ -19,6 +19,8 @@ const LARGEST_HEADER: u64 = 128;
 const MOST_STORES: u32 = 200;
 /// One whose address has been stored this often before that is *hot*, and only its own slots are watched.
 const MOST_EARLY_STORES: u32 = 500;
+/// It is given up after this many, since its slot is then a place of work, such as an interpreter's stack.
+const MOST_HOT_STORES: u32 = 2000;
 
 #[derive(Clone)]
 pub struct Followed {
@@ -75,17 +77,20 @@ impl Followed {
             }
             return self.has_all_links();
         }
-        if self.is_hot() {
-            return wanted.slots.iter().any(|&(slot, _)| slot == place);
+        if self.is_hot() && wanted.slots.iter().all(|&(slot, _)| slot != place) {
+            return false;
         }
         self.early_stores += 1;
-        if self.is_hot() {
+        if [MOST_EARLY_STORES, MOST_HOT_STORES].contains(&self.early_stores) {
             self.mark(wanted, filter);
         }
         true
     }
 
     pub fn mark(&mut self, wanted: &Wanted, filter: &TraceFilter) {
+        if self.early_stores >= MOST_HOT_STORES {
+            return self.marks.clear();
+        }
         if self.is_hot() {
             self.marks = Vec::from_iter(wanted.slots.iter().map(|&(slot, _)| filter.places.mark_word(slot)));
             return;
