@@ -17,10 +17,10 @@ use crate::profile::pointers::PointerEvent;
 const LARGEST_HEADER: u64 = 128;
 /// A kept block that has found its place is no longer followed once its address has been stored this often.
 const MOST_STORES: u32 = 200;
-/// One whose address has been stored this often before that is *hot*, and only its own slots are watched.
+/// One whose address has been stored this often before that is *hot*, and only stores to its own slots count.
 const MOST_EARLY_STORES: u32 = 500;
-/// It is given up after this many, since its slot is then a place of work, such as an interpreter's stack.
-const MOST_HOT_STORES: u32 = 2000;
+/// It is given up after this many, as happens to what an interpreter keeps pushing on its stack.
+const MOST_HOT_STORES: u32 = 20_000;
 
 #[derive(Clone)]
 pub struct Followed {
@@ -63,13 +63,7 @@ impl Followed {
     }
 
     /// Counts a store of a kept block's address, and says whether it is still of interest.
-    pub fn takes_store(
-        &mut self,
-        place: Addr,
-        is_placed: bool,
-        wanted: &Wanted,
-        filter: &TraceFilter,
-    ) -> bool {
+    pub fn takes_store(&mut self, place: Addr, is_placed: bool, wanted: &Wanted) -> bool {
         if is_placed {
             self.stores += 1;
             if !self.has_all_links() {
@@ -77,22 +71,15 @@ impl Followed {
             }
             return self.has_all_links();
         }
-        if self.is_hot() && wanted.slots.iter().all(|&(slot, _)| slot != place) {
-            return false;
-        }
         self.early_stores += 1;
-        if [MOST_EARLY_STORES, MOST_HOT_STORES].contains(&self.early_stores) {
-            self.mark(wanted, filter);
+        if self.early_stores >= MOST_HOT_STORES {
+            self.marks.clear();
         }
-        true
+        !self.is_hot() || wanted.slots.iter().any(|&(slot, _)| slot == place)
     }
 
     pub fn mark(&mut self, wanted: &Wanted, filter: &TraceFilter) {
         if self.early_stores >= MOST_HOT_STORES {
-            return self.marks.clear();
-        }
-        if self.is_hot() {
-            self.marks = Vec::from_iter(wanted.slots.iter().map(|&(slot, _)| filter.places.mark_word(slot)));
             return;
         }
         let start = self.range.start;

@@ -242,7 +242,7 @@ impl Step<'_> {
         }
         let is_interior = value != followed.range.start;
         let is_placed = wanted.slots.iter().all(|(slot, _)| self.tracks.places.get(slot) == Some(&block));
-        if !wanted.is_lost && !followed.takes_store(place, is_placed, wanted, &self.shared.filter) {
+        if !wanted.is_lost && !followed.takes_store(place, is_placed, wanted) {
             return;
         }
         let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
