@@ -59,7 +59,8 @@ pub struct Link {
     pub place: Addr,
     pub store: Rc<Store>,
     pub origins: ByMoment<Origin>,
-    pub _mark: Rc<Mark>,
+    /// It has one while it lasts, so that the CPU reports stores over it.
+    pub _mark: Option<Rc<Mark>>,
 }
 
 /// How surely a store only moves a pointer within one container.
@@ -74,7 +75,7 @@ impl Link {
     /// `is_guess` says that earlier links may have been missed, so this may be a move.
     pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>, is_guess: bool) -> Self {
         let origin = Origin { store: store.clone(), is_in_container: false, is_guess };
-        Self { place, store, origins: [origin.clone(), origin], _mark: mark }
+        Self { place, store, origins: [origin.clone(), origin], _mark: Some(mark) }
     }
 
     /// Whether `later` moves this link's pointer to `block`.
@@ -189,7 +190,7 @@ impl Links {
         if self.ended.len() == MOST_ENDED {
             self.ended.remove(0);
         }
-        self.ended.push((ended, now));
+        self.ended.push((Link { _mark: None, ..ended }, now));
         self.ended.last().map(|(link, _)| link)
     }
 }

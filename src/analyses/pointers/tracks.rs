@@ -177,7 +177,7 @@ impl Step<'_> {
             is_deep: link.store.is_deep,
         };
         let mark = self.shared.filter.places.mark_word(place);
-        followed.links.live.push(Link { place, store: store.into(), _mark: mark, ..link });
+        followed.links.live.push(Link { place, store: store.into(), _mark: Some(mark), ..link });
         self.tracks.places.insert(place, block);
         self.take_back_from_outside(block);
     }
