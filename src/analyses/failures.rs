@@ -22,7 +22,7 @@ const OUTCOMES: [(Outcome, &str); 6] = [
     (Outcome::Hung, "hung"),
     (Outcome::Unknown, "not judged"),
 ];
-/// A stack has its innermost calls, and then those from the user's line on.
+/// A stack has its innermost calls, and then those from the one that the user's line has made.
 const INNERMOST_CALLS: usize = 2;
 const OWN_CALLS: usize = 4;
 
@@ -91,8 +91,8 @@ fn stack_rows(ending: &Ending) -> Vec<String> {
     for (index, call) in ending.stack.iter().enumerate().take(own + OWN_CALLS) {
         match index {
             0 => rows.push(format!("  at {call}")),
-            INNERMOST_CALLS if index + 1 < own => rows.push("  …".to_owned()),
-            _ if index > INNERMOST_CALLS && index < own => {}
+            INNERMOST_CALLS if index + 2 < own => rows.push("  …".to_owned()),
+            _ if index > INNERMOST_CALLS && index + 1 < own => {}
             _ => rows.push(format!("  by {call}")),
         }
     }

@@ -161,7 +161,7 @@ impl Profiler {
                 {
                     let block = Addr(arguments_in(regs)[usize::from(old)]);
                     let is_live = self.owners.observer.has_block(block);
-                    if !signature.is_doubted
+                    if is_system_allocator(entry, scene)
                         && failures.is_second_free(block, is_live, entry.at, memory, &recorder)
                     {
                         let stack = scene.backtrace(memory, entry);
@@ -234,6 +234,11 @@ fn inlined_fast_path(family: Family, caller: Cursor, scene: Scene) -> Option<Dut
 }
 
 #[cold]
+/// An allocator of the program's own may hand a block out again through a function that we do not see.
+fn is_system_allocator(entry: Cursor, scene: Scene) -> bool {
+    scene.modules.find(entry.at).is_some_and(|module| module.object.is_system_library())
+}
+
 fn invalid_free(pointer: Addr, entry: Cursor, memory: &Memory, scene: Scene) -> Duty {
     let text = format!("invalid or double free of {pointer}, which is no live block; it is ignored");
     Duty::WarnAt { text, stack: scene.backtrace(memory, entry) }

@@ -186,6 +186,7 @@ fn each_error_path_is_judged_for_what_it_is() {
     let pairs = sweep(&scratch, "./guest pairs");
     pairs.assert_said("by way of first_pair() (errors.cpp:12)");
     pairs.assert_said("by way of second_pair() (errors.cpp:22)");
+    sweep(&scratch, "./guest chain").assert_said("1 leaked");
     sweep(&scratch, "./guest local").assert_said("1 stopped on purpose, 0 leaked, 0 crashed");
     sweep(&scratch, "./pool pool").assert_said("1 crashed, 0 hung");
     sweep(&scratch, "--hermetic ./guest alarm").assert_said("Hang (SIGALRM)");

@@ -179,6 +179,7 @@ fn a_container_that_blocks_only_pass_through_is_not_blamed() {
         ("stored", "unwrapped", 100 * 2000),
         ("stored", "split", 100 * 3000),
         ("stored", "archived", 50 * 4000),
+        ("stored", "finished", 100 * 1504),
         ("overwritten", "dropped", 5000),
     ];
     for level in ["-O0", "-O2"] {

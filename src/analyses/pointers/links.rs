@@ -59,6 +59,8 @@ pub struct Link {
     pub place: Addr,
     pub store: Rc<Store>,
     pub origins: ByMoment<Origin>,
+    /// It has gone, and its word points elsewhere now, as when its node has joined another list.
+    pub is_redirected: bool,
     /// It has one while it lasts, so that the CPU reports stores over it.
     pub _mark: Option<Rc<Mark>>,
 }
@@ -75,7 +77,7 @@ impl Link {
     /// `is_guess` says that earlier links may have been missed, so this may be a move.
     pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>, is_guess: bool) -> Self {
         let origin = Origin { store: store.clone(), is_in_container: false, is_guess };
-        Self { place, store, origins: [origin.clone(), origin], _mark: Some(mark) }
+        Self { place, store, origins: [origin.clone(), origin], is_redirected: false, _mark: Some(mark) }
     }
 
     /// Whether `later` moves this link's pointer to `block`.
@@ -86,7 +88,7 @@ impl Link {
         let source = &self.store.keeper;
         let is_from_node = source.is_like(block);
         // A node has been taken out of a chain, and the one after it has its place.
-        if source.range.contains(&later.store.old_value) && is_from_node {
+        if source.range.contains(&later.store.old_value) && is_from_node && !self.is_redirected {
             return Some(Move::Likely);
         }
         let sureness = self.look_of(later)?;
@@ -190,7 +192,7 @@ impl Links {
         if self.ended.len() == MOST_ENDED {
             self.ended.remove(0);
         }
-        self.ended.push((Link { _mark: None, ..ended }, now));
+        self.ended.push((Link { _mark: None, is_redirected: !new_value.is_null(), ..ended }, now));
         self.ended.last().map(|(link, _)| link)
     }
 }

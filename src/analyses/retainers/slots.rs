@@ -180,6 +180,11 @@ fn slice_length(record: &Record, member: &Member, position: Position, read: Valu
     }
 }
 
+/// A map's key says which object its value is about, and something else owns that.
+fn has_pointer_for_key(record: &Record) -> bool {
+    record.template == "std::pair" && ["* const,", "*const,"].iter().any(|key| record.path.contains(key))
+}
+
 pub fn is_borrower(record: &Record) -> bool {
     record.template.starts_with('&')
         || BORROWING_TEMPLATES.contains(&record.template.as_str())
@@ -238,17 +243,11 @@ impl Layouts {
             // A channel's sender gives way to its receiver, but it does keep the channel.
             slot.claim = if slot.is_counted { Claim::Opaque } else { Claim::Borrowed };
         }
-        if position.offset == 0 && self.has_pointer_for_key(record) {
+        if position.offset == 0 && has_pointer_for_key(record) {
             slot.claim = slot.claim.min(Claim::Borrowed);
         }
         slot.is_counted |= COUNTERS.contains(&record.template.as_str());
         slot
-    }
-
-    /// A map's key says which object its value is about, and something else owns that.
-    fn has_pointer_for_key(&mut self, record: &Record) -> bool {
-        let key = record.arguments.first().filter(|_| record.template == "std::pair");
-        key.is_some_and(|&key| matches!(self.types.get(key).kind, TypeKind::Pointer { .. }))
     }
 
     fn in_library_fields(&mut self, record: &Record, position: Position, read: ValueReader) -> Slot {

@@ -135,7 +135,9 @@ fn lost_beyond(lost: &[Loss], usual: &[Loss]) -> Vec<Loss> {
     for loss in lost {
         let now = of_line(lost, &loss.place.line);
         let before = of_line(usual, &loss.place.line);
-        let is_usual = |old: &Loss| old.place.chain == loss.place.chain && old.amount == loss.amount;
+        let is_usual = |old: &Loss| {
+            (&old.place.chain, old.amount, old.indirect) == (&loss.place.chain, loss.amount, loss.indirect)
+        };
         if now.blocks > before.blocks && !(usual.iter().any(is_usual) && loss.amount.blocks < now.blocks) {
             let amount = Amount {
                 bytes: now.bytes.saturating_sub(before.bytes).min(loss.amount.bytes),

@@ -44,6 +44,14 @@ int main(int, char **arguments)
     if (way == "pairs") {
         first_pair();
         second_pair();
+    } else if (way == "chain") {
+        // The clean run loses one link, and a failure two.
+        void *scratch = malloc(10);
+        void *volatile head = nullptr;
+        for (int links = scratch ? 1 : 2; links > 0; links--)
+            head = new void *(head);
+        head = nullptr;
+        free(scratch);
     } else if (way == "local") {
         thread_local Noted noted;
     } else if (way == "pool") {

@@ -74,6 +74,22 @@ APART void archive_inbox()
     inbox = nullptr;
 }
 
+struct Task {
+    Task *next;
+    char payload[1492];
+};
+Task *volatile pending, *volatile done;
+
+APART void submit() { pending = new Task{pending}; }
+
+APART void finish()
+{
+    Task *task = pending;
+    pending = task->next;
+    task->next = done;
+    done = task; // [finished]
+}
+
 char *volatile body, *volatile header;
 
 APART char *make_body() { return (char *)malloc(5000) + 256; }
@@ -97,5 +113,10 @@ int main()
         unwrap(i);
         receive();
         split_request(i);
+        submit();
     }
+    while (pending)
+        finish();
+    // This makes the peak.
+    inbox = make_array(50000);
 }

@@ -76,7 +76,8 @@ pub fn gather(search: &Search, inventory: &Inventory, marks: &Marks, aftermath: 
         let unwritten =
             if live.block.requested < PAGE_SIZE { None } else { marks.unwritten.get(&block).copied() };
         let batch = Batch::of(block, live, unwritten.unwrap_or_default(), aftermath, inventory, search);
-        let index = *indices.entry(Batch { is_copy: copies[block], ..batch }).or_insert_with_key(|batch| {
+        let is_copy = copies[block] && aftermath.later_end(live, search.graph.memory).is_none();
+        let index = *indices.entry(Batch { is_copy, ..batch }).or_insert_with_key(|batch| {
             batches.push(batch.clone());
             batches.len() - 1
         });
