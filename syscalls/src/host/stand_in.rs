@@ -38,6 +38,10 @@ impl StandIn {
             };
             let next = (starts.len() as u64).checked_mul(REGION_BYTES).ok_or(Errno::ENOMEM)?;
             let start = *starts.entry(key).or_insert(next);
+            // With large pages, qemu-user maps only as much as a file has at the time.
+            if start == next {
+                file.truncate(start.saturating_add(REGION_BYTES))?;
+            }
             Ok(Self { file: file.clone(), start, views: Descriptor::new(file.clone(), is_writable) })
         })
     }
