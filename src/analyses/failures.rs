@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::naming::counted;
 use crate::profile::Amount;
 use crate::profile::failures::{Ending, FailureRun, Outcome};
 use crate::report::section::Section;
@@ -25,10 +26,6 @@ const OUTCOMES: [(Outcome, &str); 6] = [
 /// A stack has its innermost calls, and then those from the one that the user's line has made.
 const INNERMOST_CALLS: usize = 2;
 const OWN_CALLS: usize = 4;
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
-}
 
 /// The counts, and then a section for each cause of a leak, a crash or a hang.
 pub fn sections(runs: &[FailureRun]) -> Vec<Section> {

@@ -34,11 +34,7 @@ pub struct Holder {
 impl Holder {
     /// Its name, and its line if that is known.
     pub fn with_line(&self) -> String {
-        let name = with_via(&self.frame.name, self.via.as_deref());
-        match self.frame.place() {
-            FramePlace::Line(file, line) => format!("{name} ({file}:{line})"),
-            _ => name,
-        }
+        with_line(&with_via(&self.frame.name, self.via.as_deref()), &self.frame)
     }
 
     /// `stack` starts with the innermost frame. Only a few frames beyond the holder are asked for.
@@ -183,6 +179,14 @@ pub fn call_chain(stack: &[Rc<ReportFrame>]) -> String {
         text += &format!(" <- {}", caller.name);
     }
     text
+}
+
+/// A name for a frame, and the frame's line if that is known.
+pub fn with_line(name: &str, frame: &ReportFrame) -> String {
+    match frame.place() {
+        FramePlace::Line(file, line) => format!("{name} ({file}:{line})"),
+        _ => name.to_owned(),
+    }
 }
 
 /// A holder's name as reports show it.

@@ -23,3 +23,8 @@ pub fn with_commas(number: u64) -> String {
     }
     text
 }
+
+/// A number with its noun, as in `1 block` and `1,000 blocks`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
+}

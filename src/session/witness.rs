@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::heap::FailurePlan;
 use crate::naming::FrameCache;
-use crate::naming::frame::{FramePlace, ReportFrame};
-use crate::naming::holder::{Holder, call_chain};
+use crate::naming::frame::ReportFrame;
+use crate::naming::holder::{Holder, call_chain, with_line};
 use crate::profile::failures::{Ending, Loss, Place};
 use crate::profile::{FrameId, Leaks};
 use crate::stacks::Frames;
@@ -50,10 +50,7 @@ pub struct Witness {
 }
 
 fn call_with_place(call: &ReportFrame) -> String {
-    match call.place() {
-        FramePlace::Line(file, line) => format!("{} ({file}:{line})", call.name),
-        _ => call.name.to_string(),
-    }
+    with_line(&call.name, call)
 }
 
 impl Witness {

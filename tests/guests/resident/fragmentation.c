@@ -1,7 +1,7 @@
 /* Small blocks that outlive their large neighbours keep 40 MB from going back, and later blocks do not fit the holes.
    With an argument, it asks glibc to give back what it can. It prints its resident anonymous KiB. */
 #include <malloc.h>
-#include <stdio.h>
+#include "rss.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,15 +13,6 @@ void *scratches[PAIRS], *pins[PAIRS], *laters[LATER_BLOCKS];
 static void *scratch(void) { return memset(malloc(20000), 1, 20000); }
 static void *pin(void) { return memset(malloc(32), 1, 32); }
 static void *later(void) { return memset(malloc(100000), 1, 100000); }
-
-static long resident_kib(void) {
-    char line[256];
-    long kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status)) sscanf(line, "RssAnon: %ld", &kib);
-    fclose(status);
-    return kib;
-}
 
 int main(int argc, char **argv) {
     for (int i = 0; i < PAIRS; i++) {

@@ -1,6 +1,7 @@
 //! Words the savings, for the summary and the page.
 
 use crate::analyses::retainers::inventory::GARBAGE;
+use crate::naming::counted;
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
 use crate::profile::types::{Saving, SavingKind, Sizes, Usually};
@@ -25,7 +26,7 @@ fn garbage_bytes(json: &JsonProfile) -> Option<u64> {
 }
 
 fn advice(saving: &Saving, json: &JsonProfile) -> String {
-    let blocks = format!("{} block{}", with_commas(saving.blocks), if saving.blocks == 1 { "" } else { "s" });
+    let blocks = counted(saving.blocks, "block");
     let advice = match saving.kind {
         SavingKind::Spare => {
             let Sizes { old, new } = saving.capacity.unwrap_or_default();
