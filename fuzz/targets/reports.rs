@@ -4,7 +4,7 @@ use std::io::sink;
 
 use emumassif::internal::check::{Budgets, CheckFormat, Tolerance, check};
 use emumassif::internal::diff::{Diff, DiffFormat, DiffRequest};
-use emumassif::internal::export::{Export, RetainersExport, TypesExport};
+use emumassif::internal::export::{Export, RetainersExport, StacksExport, TypesExport};
 use emumassif::internal::figures::Figure;
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::{self, MomentChoice, StoredProfile};
@@ -33,26 +33,23 @@ fn report_on(profile: &StoredProfile, choice: MomentChoice) {
             &OverviewLayout { moment: choice, grouping, top: None, has_colour: true },
             VIEWS,
         );
-        if let Ok(export) = Export::new(profile, choice, grouping) {
-            export.pprof(&mut sink()).unwrap();
-            export.folded(&mut sink()).unwrap();
-            export.csv(&mut sink()).unwrap();
-        }
+        export_all(StacksExport::new(profile, choice, grouping));
     }
-    if let Ok(export) = RetainersExport::new(profile, choice) {
-        export.pprof(&mut sink()).unwrap();
-        export.folded(&mut sink()).unwrap();
-    }
-    if let Ok(export) = TypesExport::new(profile, choice) {
-        export.pprof(&mut sink()).unwrap();
-        export.csv(&mut sink()).unwrap();
-    }
+    export_all(RetainersExport::new(profile, choice));
+    export_all(TypesExport::new(profile, choice));
     let request = DiffRequest { from: MomentChoice::Peak, to: choice, grouping: Grouping::Function };
     if let Ok(diff) = Diff::new(profile, profile, request, &[Figure::Peak]) {
         for format in [DiffFormat::Text, DiffFormat::Markdown, DiffFormat::Json] {
             diff.report(format);
         }
     }
+}
+
+fn export_all(export: Result<impl Export, String>) {
+    let Ok(export) = export else { return };
+    export.pprof(&mut sink()).unwrap();
+    export.folded(&mut sink()).unwrap();
+    export.csv(&mut sink()).unwrap();
 }
 
 fn gate(profile: &StoredProfile) {

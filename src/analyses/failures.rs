@@ -77,13 +77,8 @@ fn cause_of(run: &FailureRun) -> (Outcome, BTreeSet<&String>) {
     (run.outcome, words.into_iter().collect())
 }
 
-fn blocks(amount: Amount) -> String {
-    format!("{} B in {}", with_commas(amount.bytes), counted(amount.blocks, "block"))
-}
-
 fn stack_rows(ending: &Ending) -> Vec<String> {
-    let place = ending.line.rsplit(' ').next().unwrap_or_default();
-    let own = ending.stack.iter().position(|call| call.ends_with(place)).unwrap_or(0);
+    let own = ending.line_index.min(ending.stack.len());
     let mut rows = Vec::new();
     for (index, call) in ending.stack.iter().enumerate().take(own + OWN_CALLS) {
         match index {
@@ -105,13 +100,13 @@ fn finding(runs: &[&FailureRun]) -> Section {
         if loss.indirect {
             indirect.add(loss.amount);
         } else {
-            rows.push(format!("  lost {} from {}", blocks(loss.amount), loss.place.chain));
+            rows.push(format!("  lost {} from {}", loss.amount.phrase(), loss.place.chain));
             let elsewhere = loss.obtained_at.iter().filter(|&call| *call != loss.place.line);
             rows.extend(elsewhere.map(|call| format!("    by way of {call}")));
         }
     }
     if indirect.blocks > 0 {
-        rows.push(format!("  lost {} that only lost blocks point to", blocks(indirect)));
+        rows.push(format!("  lost {} that only lost blocks point to", indirect.phrase()));
     }
     rows.extend(first.ending.iter().flat_map(stack_rows));
     for same_line in grouped(runs.iter().copied(), |run| &run.failed.line) {

@@ -16,7 +16,7 @@ use super::replace::AllocatorCall;
 use super::runtime::Outcome;
 use super::scene::Scene;
 use super::side_calls::{Question, SideCall};
-use super::signature::{Returns, arguments_in};
+use super::signature::arguments_in;
 use super::watches::Subscribers;
 use crate::cpu::Reaction;
 use crate::stacks::Cursor;
@@ -156,19 +156,13 @@ impl Profiler {
             }
             _ if recorder.is_nested => {}
             EntryPoint::Observed(signature) => {
-                if let (Some(failures), Some(old), Returns::Nothing) =
-                    (&mut self.failures, signature.old, signature.returns)
+                if let Some(failures) = &mut self.failures
+                    && let Some(block) =
+                        failures.second_free(signature, regs, &self.owners.observer, memory, &recorder)
                 {
-                    let block = Addr(arguments_in(regs)[usize::from(old)]);
-                    let is_live = self.owners.observer.has_block(block);
-                    if is_system_allocator(entry, scene)
-                        && failures.is_second_free(block, is_live, entry.at, memory, &recorder)
-                    {
-                        let stack = scene.backtrace(memory, entry);
-                        self.first_bad_free.get_or_insert_with(|| stack.clone());
-                        *duty =
-                            Some(Box::new(Duty::WarnAt { text: format!("double free of {block}"), stack }));
-                    }
+                    let stack = scene.backtrace(memory, entry);
+                    self.first_bad_free.get_or_insert_with(|| stack.clone());
+                    *duty = Some(Box::new(Duty::WarnAt { text: format!("double free of {block}"), stack }));
                 }
                 self.owners.observer.enter(thread, signature, regs, memory, &recorder)
             }
@@ -234,11 +228,6 @@ fn inlined_fast_path(family: Family, caller: Cursor, scene: Scene) -> Option<Dut
 }
 
 #[cold]
-/// An allocator of the program's own may hand a block out again through a function that we do not see.
-fn is_system_allocator(entry: Cursor, scene: Scene) -> bool {
-    scene.modules.find(entry.at).is_some_and(|module| module.object.is_system_library())
-}
-
 fn invalid_free(pointer: Addr, entry: Cursor, memory: &Memory, scene: Scene) -> Duty {
     let text = format!("invalid or double free of {pointer}, which is no live block; it is ignored");
     Duty::WarnAt { text, stack: scene.backtrace(memory, entry) }

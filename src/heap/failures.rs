@@ -12,8 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::duty::Duty;
 use super::entry_points::EntryPoint;
 use super::events::Interests;
+use super::observe::Observer;
 use super::recorder::Recorder;
-use super::signature::{Returns, SizeArguments, arguments_in};
+use super::signature::{Returns, Signature, SizeArguments, arguments_in};
 use crate::naming::with_commas;
 use crate::profile::{FrameId, SiteId};
 use crate::stacks::Cursor;
@@ -150,23 +151,31 @@ impl Failures {
         (Fate::Usual, None)
     }
 
-    /// Whether a call to an observed `free` at `entry` repeats an earlier one. Many allocators would not notice.
-    pub fn is_second_free(
+    /// The block that a call to an observed `free` gives back once more, if it does. Many allocators would not notice.
+    pub fn second_free(
         &mut self,
-        block: Addr,
-        is_live: bool,
-        entry: Addr,
+        signature: Signature,
+        regs: &Registers,
+        observer: &Observer,
         memory: &Memory,
         recorder: &Recorder,
-    ) -> bool {
+    ) -> Option<Addr> {
+        let argument = signature.old.filter(|_| signature.returns == Returns::Nothing)?;
+        let block = Addr(arguments_in(regs)[usize::from(argument)]);
+        let entry = Addr(regs.rip);
+        // An allocator of the program's own may hand a block out again through a function that we do not see.
+        if !recorder.scene.modules.find(entry)?.object.is_system_library() {
+            return None;
+        }
+        if observer.has_block(block) {
+            self.freed.insert(block);
+            self.latest_free = Some((entry, recorder.from));
+            return None;
+        }
         let is_passed_on = self
             .latest_free
             .is_some_and(|(outer_entry, outer)| outer_entry != entry && is_within(outer, memory, recorder));
-        if is_live {
-            self.freed.insert(block);
-            self.latest_free = Some((entry, recorder.from));
-        }
-        !is_live && !is_passed_on && self.freed.contains(&block)
+        (!is_passed_on && self.freed.contains(&block)).then_some(block)
     }
 
     fn note_stack(&mut self, number: u64, memory: &Memory, recorder: &Recorder) {

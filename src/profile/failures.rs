@@ -56,6 +56,8 @@ pub struct Ending {
     pub line: String,
     /// The innermost call comes first.
     pub stack: Vec<String>,
+    /// The holder's index in the stack.
+    pub line_index: usize,
 }
 
 /// The lost blocks of one line.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::naming::{counted, with_commas};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeakKind {
     /// No pointer leads to the block.
@@ -58,6 +60,10 @@ impl Amount {
     pub fn add(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.blocks = self.blocks.saturating_add(other.blocks);
+    }
+
+    pub fn phrase(self) -> String {
+        format!("{} B in {}", with_commas(self.bytes), counted(self.blocks, "block"))
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::json::SIZE_LIMIT;
 use super::tasks::TaskGroup;
 use super::types::{HeapType, Saving};
+use crate::naming::counted;
 
 /// These are fields of the JSON profile itself. Without `--retainers` it has none of them.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -106,7 +107,7 @@ pub struct Cycles {
 
 impl Cycles {
     pub fn phrase(&self) -> String {
-        format!("{} cycle{}: {}", self.count, if self.count == 1 { "" } else { "s" }, self.path.join(" -> "))
+        format!("{}: {}", counted(self.count, "cycle"), self.path.join(" -> "))
     }
 }
 

@@ -18,7 +18,16 @@ use crate::profile::types::HeapType;
 /// A spreadsheet would run a cell that starts with one of these.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
-pub struct Export<'a> {
+/// What is exported, in each format.
+pub trait Export {
+    /// The format that flamegraph.pl, inferno and speedscope read.
+    fn folded(&self, out: &mut dyn Write) -> io::Result<()>;
+    fn csv(&self, out: &mut dyn Write) -> io::Result<()>;
+    fn pprof(&self, out: &mut dyn Write) -> io::Result<()>;
+}
+
+/// The call stacks that allocated a moment's blocks.
+pub struct StacksExport<'a> {
     profile: &'a StoredProfile,
     choice: MomentChoice,
     moment: &'a Moment,
@@ -27,7 +36,7 @@ pub struct Export<'a> {
     is_grouped: bool,
 }
 
-impl<'a> Export<'a> {
+impl<'a> StacksExport<'a> {
     pub fn new(
         profile: &'a StoredProfile,
         choice: MomentChoice,
@@ -37,8 +46,14 @@ impl<'a> Export<'a> {
         Ok(Self { profile, choice, moment: profile.moment(choice)?, groups, is_grouped: grouping.is_some() })
     }
 
-    /// The format that flamegraph.pl, inferno and speedscope read.
-    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+    /// Other tools add up the frames of one name, so namesakes must have their files in theirs. The outermost is first.
+    fn titles(&self, stack: &[Rc<ReportFrame>]) -> Vec<Rc<str>> {
+        stack.iter().rev().map(|frame| self.groups.titles.of(frame)).collect()
+    }
+}
+
+impl Export for StacksExport<'_> {
+    fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
         if self.groups.grouping == Grouping::Function {
             let mut stacks = self.moment.stacks_in_tree_order().into_iter();
             return stacks.try_for_each(|stack| write_folded(out, self.titles(&stack.frames), stack.bytes));
@@ -52,7 +67,7 @@ impl<'a> Export<'a> {
     }
 
     /// A row for each stack, or else for each group.
-    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         if self.is_grouped {
             writeln!(out, "bytes,{}", self.groups.grouping.noun())?;
             let sums = self.groups.sums_at(self.profile, self.choice);
@@ -74,7 +89,7 @@ impl<'a> Export<'a> {
     }
 
     /// `inuse_space` is the moment. A JSON profile adds the allocations of the whole run.
-    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
         let shown = |stack: &CallStack| match self.groups.grouping {
             Grouping::Function => stack.clone(),
             _ => regrouped(stack, &self.groups),
@@ -97,11 +112,6 @@ impl<'a> Export<'a> {
             }
         }
         writer.write_packed(out)
-    }
-
-    /// Other tools add up the frames of one name, so namesakes must have their files in theirs. The outermost is first.
-    fn titles(&self, stack: &[Rc<ReportFrame>]) -> Vec<Rc<str>> {
-        stack.iter().rev().map(|frame| self.groups.titles.of(frame)).collect()
     }
 }
 
@@ -135,19 +145,21 @@ impl RetainersExport {
     pub fn new(profile: &StoredProfile, choice: MomentChoice) -> Result<Self, String> {
         retained_stacks(profile, choice).map(Self)
     }
+}
 
-    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+impl Export for RetainersExport {
+    fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
         self.0.iter().try_for_each(|(path, bytes)| write_folded(out, steps(path), *bytes))
     }
 
-    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "bytes,path")?;
         self.0
             .iter()
             .try_for_each(|(path, bytes)| writeln!(out, "{bytes},{}", csv_cell(&joined(steps(path)))))
     }
 
-    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut writer = PprofWriter::new(&|step| step.name.clone());
         writer.sample_type("inuse_space", "bytes");
         for (path, bytes) in &self.0 {
@@ -185,19 +197,21 @@ impl<'a> TypesExport<'a> {
         }
         sums
     }
+}
 
-    pub fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
+impl Export for TypesExport<'_> {
+    fn folded(&self, out: &mut dyn Write) -> io::Result<()> {
         self.stacks().into_iter().try_for_each(|(names, bytes)| write_folded(out, names, bytes))
     }
 
-    pub fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn csv(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "bytes,type,count,size,padding_bytes")?;
         self.types.iter().try_for_each(|HeapType { name, bytes, count, size, padding_bytes, .. }| {
             writeln!(out, "{bytes},{},{count},{size},{padding_bytes}", csv_cell(name))
         })
     }
 
-    pub fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn pprof(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut writer = PprofWriter::new(&|frame| frame.name.clone());
         writer.sample_type("inuse_space", "bytes");
         for (names, bytes) in self.stacks() {

@@ -6,8 +6,8 @@ use super::holder_table::HolderTable;
 use super::model::CallStack;
 use super::section::{RowLimit, Section, SectionView, StackSource};
 use super::{AnalysisView, with_commas};
-use crate::naming::FrameCache;
 use crate::naming::frame::ReportFrame;
+use crate::naming::{FrameCache, counted};
 use crate::profile::json::JsonProfile;
 use crate::profile::{Draft, FrameId, LiveProfile, Measure};
 use crate::stacks::Frames;
@@ -98,11 +98,10 @@ fn headline(profile: &LiveProfile) -> String {
             "Peak heap: 0 B, since no allocation was seen that was not ignored".to_owned()
         }
         Measure::Blocks => {
-            let blocks = with_commas(peak.blocks);
-            let plural = if peak.blocks == 1 { "" } else { "s" };
+            let blocks = counted(peak.blocks, "block");
             let extra = with_commas(peak.totals.extra);
             format!(
-                "Peak heap: {bytes} B in {blocks} block{plural}, plus {extra} B of allocator overhead, \
+                "Peak heap: {bytes} B in {blocks}, plus {extra} B of allocator overhead, \
                  after {when} instructions"
             )
         }

@@ -260,7 +260,7 @@ impl Endings<'_> {
     fn report_profile(&mut self, finished: FinishedProfile, profile: &ProfileRecord, title: &str) {
         self.report.peak_bytes = self.report.peak_bytes.max(profile.books().profile.peak().totals.heap);
         if let (Some(witness), Some(check)) = (&mut *self.witness, profile.account.analysis::<LeakCheck>()) {
-            for (stack, leaks) in check.losses(&profile.books()) {
+            for (stack, leaks) in check.by_stack(&profile.books()) {
                 witness.note_leaks(&stack, leaks, &self.records.frames.borrow());
             }
         }

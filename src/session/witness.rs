@@ -1,5 +1,6 @@
 //! One run of `--fail-allocations=each` writes down what becomes of its processes, and the sweep judges by that.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use emumassif_syscalls::{ExitStatus, Signal};
@@ -37,7 +38,18 @@ pub struct Evidence {
     /// The processes that ended from within their work, by `exit` or by a signal that is no crash.
     pub stops: Vec<Ending>,
     pub hang: Option<Ending>,
-    pub lost: Vec<Loss>,
+    pub lost: Vec<FoundLoss>,
+    /// The functions that were still running when a process called `exit`, so that their variables were roots.
+    pub unreturned: BTreeSet<String>,
+    /// If the clean run has such, the blocks of each line that were neither freed nor lost.
+    pub kept_blocks: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FoundLoss {
+    pub loss: Loss,
+    /// The function that has the call which obtained the blocks.
+    pub obtained_in: Option<String>,
 }
 
 pub struct Witness {
@@ -69,8 +81,9 @@ impl Witness {
 
     fn ending(&self, cause: String, stack: &[FrameId], frames: &Frames) -> Ending {
         let calls = self.calls(stack, frames);
-        let line = Holder::of(calls.iter().cloned()).with_line();
-        Ending { cause, line, stack: calls.iter().map(|call| call_with_place(call)).collect() }
+        let holder = Holder::of(calls.iter().cloned());
+        let stack = calls.iter().map(|call| call_with_place(call)).collect();
+        Ending { cause, line: holder.with_line(), stack, line_index: holder.position }
     }
 
     /// Returns whether the run has now gone on for too long, which it says only once.
@@ -111,7 +124,9 @@ impl Witness {
             ExitStatus::Exited(_) => {
                 let exit = stack.iter().rposition(|&frame| is_among(&EXITS, frame));
                 let callers = &stack[exit.map_or(0, |position| position + 1)..];
-                if self.cuts_work_short(callers, frames) {
+                let calls = self.calls(callers, frames);
+                self.evidence.unreturned.extend(calls.iter().map(|call| call.name.to_string()));
+                if self.cuts_work_short(&calls, frames) {
                     self.evidence.stops.push(self.ending("exit".to_owned(), callers, frames));
                 }
             }
@@ -119,35 +134,44 @@ impl Witness {
     }
 
     /// An `exit` in `main` is as good as a return, unless the allocation that failed was `main`'s own.
-    fn cuts_work_short(&self, callers: &[FrameId], frames: &Frames) -> bool {
-        let calls = self.calls(callers, frames);
+    fn cuts_work_short(&self, calls: &[Rc<ReportFrame>], frames: &Frames) -> bool {
         let failed = self.plan.failed.get().map(|stack| self.names.holder(stack.clone(), frames));
         calls.len() > 1
             || failed.is_some_and(|failed| calls.iter().any(|call| call.name == failed.frame.name))
     }
 
     /// The call in a lost block's stack whose function was also on the way to the failure, and so has the faulty error path.
-    fn parting_call(&self, stack: &[FrameId], frames: &Frames) -> Option<String> {
+    fn parting_call(&self, stack: &[FrameId], frames: &Frames) -> Option<Rc<ReportFrame>> {
         let lost = self.calls(stack, frames);
         let failed = self.calls(self.plan.failed.get()?, frames);
         let mut pairs = lost.iter().rev().zip(failed.iter().rev());
         let (own, other) = pairs.find(|(own, other)| call_with_place(own) != call_with_place(other))?;
-        (own.name == other.name).then(|| call_with_place(own))
+        (own.name == other.name).then(|| own.clone())
     }
 
     pub fn note_leaks(&mut self, stack: &[FrameId], leaks: Leaks, frames: &Frames) {
+        let kept_blocks = leaks.reachable.blocks + leaks.possible.blocks;
+        if kept_blocks > 0 && self.bound.is_none() && !self.evidence.unreturned.is_empty() {
+            let line = self.place(stack, frames).line;
+            *self.evidence.kept_blocks.entry(line).or_default() += kept_blocks;
+        }
         for (amount, indirect) in [(leaks.definite, false), (leaks.indirect, true)] {
-            if amount.blocks == 0 {
-                continue;
+            if amount.blocks > 0 {
+                let parting = self.parting_call(stack, frames);
+                let obtained_at = parting.as_deref().map(call_with_place);
+                let loss = Loss { place: self.place(stack, frames), obtained_at, amount, indirect };
+                self.note_loss(FoundLoss { loss, obtained_in: parting.map(|call| call.name.to_string()) });
             }
-            let place = self.place(stack, frames);
-            let obtained_at = self.parting_call(stack, frames);
-            match self.evidence.lost.iter_mut().find(|loss| {
-                (&loss.place.line, &loss.obtained_at, loss.indirect) == (&place.line, &obtained_at, indirect)
-            }) {
-                Some(loss) => loss.amount.add(amount),
-                None => self.evidence.lost.push(Loss { place, obtained_at, amount, indirect }),
-            }
+        }
+    }
+
+    fn note_loss(&mut self, new: FoundLoss) {
+        fn key(loss: &Loss) -> (&str, Option<&str>, bool) {
+            (&loss.place.line, loss.obtained_at.as_deref(), loss.indirect)
+        }
+        match self.evidence.lost.iter_mut().find(|known| key(&known.loss) == key(&new.loss)) {
+            Some(known) => known.loss.amount.add(new.loss.amount),
+            None => self.evidence.lost.push(new),
         }
     }
 

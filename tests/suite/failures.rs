@@ -187,6 +187,9 @@ fn each_error_path_is_judged_for_what_it_is() {
     pairs.assert_said("by way of first_pair() (errors.cpp:12)");
     pairs.assert_said("by way of second_pair() (errors.cpp:22)");
     sweep(&scratch, "./guest chain").assert_said("1 leaked");
+    let early_return = sweep(&scratch, "./guest exit");
+    early_return.assert_said("lost 200 B in 1 block");
+    assert!(!early_return.stderr.contains("lost 100 B"), "{}", early_return.stderr);
     sweep(&scratch, "./guest local").assert_said("1 stopped on purpose, 0 leaked, 0 crashed");
     sweep(&scratch, "./pool pool").assert_said("1 crashed, 0 hung");
     sweep(&scratch, "--hermetic ./guest alarm").assert_said("Hang (SIGALRM)");

@@ -105,11 +105,10 @@ impl LeakCheck {
         errors
     }
 
-    /// The call stacks that have lost blocks at the end.
-    pub fn losses(&self, books: &Books) -> Vec<(Vec<FrameId>, Leaks)> {
+    /// The blocks of each call stack at the end.
+    pub fn by_stack(&self, books: &Books) -> Vec<(Vec<FrameId>, Leaks)> {
         let all = self.verdicts.by_allocation().into_iter();
-        let losing = all.filter(|(_, leaks)| leaks.definite.blocks + leaks.indirect.blocks > 0);
-        losing.map(|(allocation, leaks)| (self.stack_of(allocation, books), leaks)).collect()
+        all.map(|(allocation, leaks)| (self.stack_of(allocation, books), leaks)).collect()
     }
 
     fn stack_of(&self, allocation: Allocation, books: &Books) -> Vec<FrameId> {
@@ -221,7 +220,7 @@ impl LeakCheck {
     /// Those of the kinds that the user wants to see.
     fn reports(&self, records: Vec<Record>, books: &Books) -> Vec<Duty> {
         let report = |Record { allocation, kind, amount }| Duty::Report {
-            text: format!("{} {}, allocated", summary::describe(amount), kind.phrase()),
+            text: format!("{} {}, allocated", amount.phrase(), kind.phrase()),
             stack: self.stack_of(allocation, books),
         };
         records

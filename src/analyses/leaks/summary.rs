@@ -1,14 +1,9 @@
 //! What the summaries say of `--leak-check`.
 
 use crate::profile::json::JsonProfile;
-use crate::profile::{Amount, HiddenLeaks, LeakKind, Leaks};
+use crate::profile::{HiddenLeaks, LeakKind, Leaks};
 use crate::report::section::{Section, SectionView};
 use crate::report::with_commas;
-
-pub fn describe(amount: Amount) -> String {
-    let noun = if amount.blocks == 1 { "block" } else { "blocks" };
-    format!("{} B in {} {noun}", with_commas(amount.bytes), with_commas(amount.blocks))
-}
 
 /// Whether the figures are sums over processes that ended at different times.
 pub fn spans_processes(json: &JsonProfile) -> bool {
@@ -33,10 +28,10 @@ pub fn kinds(heading: &str, totals: &Leaks, hidden: Option<HiddenLeaks>) -> Sect
     let mut rows = Vec::new();
     for kind in LeakKind::ALL {
         let bound = if hidden.is_some() && kind == LeakKind::Definite { ", at least" } else { "" };
-        rows.push(format!("   {}: {}{bound}", kind.phrase(), describe(totals.of(kind))));
+        rows.push(format!("   {}: {}{bound}", kind.phrase(), totals.of(kind).phrase()));
     }
     if totals.suppressed.blocks > 0 {
-        rows.push(format!("        suppressed: {}", describe(totals.suppressed)));
+        rows.push(format!("        suppressed: {}", totals.suppressed.phrase()));
     }
     rows.extend(hidden.map(|cause| cause.explanation().to_owned()));
     Section::new(heading, rows)

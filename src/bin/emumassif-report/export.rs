@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use emumassif::internal::export::{Export, RetainersExport, TypesExport};
+use emumassif::internal::export::{Export, RetainersExport, StacksExport, TypesExport};
 use emumassif::internal::grouping::Grouping;
 use emumassif::internal::input::MomentChoice;
 use emumassif::internal::write_file;
@@ -46,34 +46,18 @@ pub fn run(given: &ExportArguments) -> Result<(), String> {
         return Err("pprof's format is binary; name a file with -o".to_owned());
     }
     let profile = read(&given.file)?;
-    if given.retainers {
-        let export = RetainersExport::new(&profile, given.at)?;
-        return deliver(given, |out| match given.format {
-            ExportFormat::Folded => export.folded(out),
-            ExportFormat::Pprof => export.pprof(out),
-            ExportFormat::Csv => export.csv(out),
-        });
-    }
-    if given.by == Some(Grouping::Type) {
-        let export = TypesExport::new(&profile, given.at)?;
-        return deliver(given, |out| match given.format {
-            ExportFormat::Folded => export.folded(out),
-            ExportFormat::Pprof => export.pprof(out),
-            ExportFormat::Csv => export.csv(out),
-        });
-    }
-    let export = Export::new(&profile, given.at, given.by)?;
-    deliver(given, |out| match given.format {
+    let export: &dyn Export = if given.retainers {
+        &RetainersExport::new(&profile, given.at)?
+    } else if given.by == Some(Grouping::Type) {
+        &TypesExport::new(&profile, given.at)?
+    } else {
+        &StacksExport::new(&profile, given.at, given.by)?
+    };
+    let contents = |out: &mut dyn Write| match given.format {
         ExportFormat::Folded => export.folded(out),
         ExportFormat::Pprof => export.pprof(out),
         ExportFormat::Csv => export.csv(out),
-    })
-}
-
-fn deliver(
-    given: &ExportArguments,
-    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<(), String> {
+    };
     match &given.output {
         Some(path) => write_file(path, contents),
         None => to_stdout(contents),

@@ -8,7 +8,7 @@ use crate::analyses::failures::sections;
 use crate::profile::Amount;
 use crate::profile::failures::{self, FailureRun, Loss, Outcome};
 use crate::session::log::Log;
-use crate::session::witness::{Evidence, Length};
+use crate::session::witness::{Evidence, FoundLoss, Length};
 
 /// A run has hung once it has taken this many times as long as the clean one,
 const HANG_FACTOR: u64 = 10;
@@ -108,7 +108,9 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         ending = TIME_LIMITS.contains(&stop.cause.as_str()).then_some(stop);
         if ending.is_some() { Outcome::Hung } else { Outcome::Stopped }
     } else {
-        lost = lost_beyond(&evidence.lost, &clean.lost);
+        let own = evidence.lost.iter().filter(|found| !is_left_by_a_return(found, &evidence, clean));
+        let usual = Vec::from_iter(clean.lost.iter().map(|found| &found.loss));
+        lost = lost_beyond(&Vec::from_iter(own.map(|found| &found.loss)), &usual);
         if lost.is_empty() { Outcome::Handled } else { Outcome::Leaked }
     };
     if outcome == Outcome::Leaked {
@@ -124,18 +126,28 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
     }
 }
 
+/// Whether the clean run never frees the blocks either, and keeps them only because it calls `exit` in a function from which
+/// this run has returned.
+fn is_left_by_a_return(found: &FoundLoss, evidence: &Evidence, clean: &Evidence) -> bool {
+    let Some(function) = &found.obtained_in else { return false };
+    let kept_blocks = clean.kept_blocks.get(&found.loss.place.line).copied().unwrap_or(0);
+    clean.unreturned.contains(function)
+        && !evidence.unreturned.contains(function)
+        && found.loss.amount.blocks <= kept_blocks
+}
+
 /// The blocks that each line loses beyond those that it loses in the clean run, whether directly or not.
-fn lost_beyond(lost: &[Loss], usual: &[Loss]) -> Vec<Loss> {
-    let of_line = |losses: &[Loss], line: &str| {
+fn lost_beyond(lost: &[&Loss], usual: &[&Loss]) -> Vec<Loss> {
+    let of_line = |losses: &[&Loss], line: &str| {
         let mut sum = Amount::default();
         losses.iter().filter(|loss| loss.place.line == line).for_each(|loss| sum.add(loss.amount));
         sum
     };
     let mut beyond = Vec::new();
-    for loss in lost {
+    for &loss in lost {
         let now = of_line(lost, &loss.place.line);
         let before = of_line(usual, &loss.place.line);
-        let is_usual = |old: &Loss| {
+        let is_usual = |old: &&Loss| {
             (&old.place.chain, old.amount, old.indirect) == (&loss.place.chain, loss.amount, loss.indirect)
         };
         if now.blocks > before.blocks && !(usual.iter().any(is_usual) && loss.amount.blocks < now.blocks) {

@@ -3,6 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use super::run::Run;
+use crate::naming::counted;
 use crate::report::with_commas;
 use crate::session::FAILURE_STATUS;
 use crate::session::log::Log;
@@ -81,9 +82,8 @@ impl Results {
         if let (Some(worst), Some(&least)) = (&self.worst, self.peaks.first()) {
             let measured = self.peaks.len();
             log.normal(&format!(
-                "Peaks of {} run{}: least {} B, median {} B, greatest {} B",
-                with_commas(measured as u64),
-                if measured == 1 { "" } else { "s" },
+                "Peaks of {}: least {} B, median {} B, greatest {} B",
+                counted(measured as u64, "run"),
                 with_commas(least),
                 with_commas(self.peaks[(measured - 1) / 2]),
                 with_commas(self.greatest_peak()),

@@ -38,6 +38,13 @@ void *operator new(size_t) { return pool; }
 
 static void unchecked() { free(&(*(char *)malloc(10) = 1)); }
 
+static bool malloc_works()
+{
+    void *block = malloc(10);
+    free(block);
+    return block;
+}
+
 int main(int, char **arguments)
 {
     std::string_view way = arguments[1];
@@ -52,6 +59,14 @@ int main(int, char **arguments)
             head = new void *(head);
         head = nullptr;
         free(scratch);
+    } else if (way == "exit") {
+        // The clean run leaves the table to the end of the process, but frees the buffer.
+        void *volatile table = malloc(100);
+        void *volatile buffer = malloc(200);
+        if (!malloc_works())
+            return 1;
+        free(buffer);
+        exit(0);
     } else if (way == "local") {
         thread_local Noted noted;
     } else if (way == "pool") {
