@@ -3,7 +3,7 @@
 //! Which hole a request gets decides its usable size, so the order here is exactly Massif's.
 
 use std::num::NonZeroU32;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use emumassif_syscalls::Addr;
 
@@ -61,6 +61,8 @@ pub enum PieceState {
     Block { id: BlockId, requested: u64, site: SiteId, has_own_region: bool },
     /// A block that has been freed, and is not yet to be used again.
     Withheld { has_own_region: bool },
+    /// It is no part of the heap, and its id waits to be used again.
+    Destroyed,
 }
 
 impl PieceState {
@@ -111,7 +113,14 @@ impl Pieces {
     }
 
     pub fn destroy(&mut self, id: PieceId) {
+        self[id].state = PieceState::Destroyed;
         self.unused.push(id);
+    }
+
+    /// The usable bytes of each live block, in no useful order. That is much faster than going from neighbour to neighbour.
+    pub fn block_extents(&self) -> impl Iterator<Item = Range<Addr>> {
+        let blocks = self.all.iter().filter(|piece| matches!(piece.state, PieceState::Block { .. }));
+        blocks.map(|piece| piece.address..piece.address + piece.usable)
     }
 
     pub fn is_hole(&self, id: PieceId) -> bool {

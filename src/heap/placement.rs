@@ -293,6 +293,11 @@ impl Placement {
         self.block_ids().map(|id| self.block(id))
     }
 
+    /// The usable bytes of each live block, in any order.
+    pub fn block_extents(&self) -> impl Iterator<Item = Range<Addr>> {
+        self.pieces.block_extents()
+    }
+
     pub fn regions(&self) -> impl Iterator<Item = Range<Addr>> {
         self.regions.iter().map(|(&start, region)| start..region.end)
     }
@@ -304,7 +309,7 @@ impl Placement {
 
     /// The bytes that live blocks can use.
     pub fn used_bytes(&self) -> u64 {
-        self.blocks().map(|live| live.block.usable).sum()
+        self.block_extents().map(|block| block.end - block.start).sum()
     }
 }
 

@@ -154,11 +154,9 @@ impl Quarantine {
                 bytes_read += PAGE_SIZE;
             }
         }
-        for live in placement.blocks() {
-            for_each_word(live.address..live.address + live.block.usable, memory, |_, pointer| {
-                marks.mark(pointer)
-            });
-            bytes_read += live.block.usable + BYTES_PER_BLOCK;
+        for block in placement.block_extents() {
+            bytes_read += block.end - block.start + BYTES_PER_BLOCK;
+            for_each_word(block, memory, |_, pointer| marks.mark(pointer));
         }
         // The pages of a block that were never written cost nothing to read.
         let work = bytes_read.min(memory.resident_bytes(memory.current()));
