@@ -53,6 +53,8 @@ pub enum EventKind {
     /// The blocks became a part of what keeps them.
     Stored,
     Overwritten,
+    /// A library's container has let go of the last pointer.
+    Removed,
     /// The last pointer had been taken out of a library's container, and a later element took its place.
     Reused,
     HolderFreed,

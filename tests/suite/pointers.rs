@@ -226,3 +226,31 @@ fn a_map_does_not_own_what_its_keys_point_to() {
     let scratch = Scratch::built("pointers", "g++ -g -O2 keys.cpp -o guest");
     check(&scratch, "keys.cpp", "./guest", &[("stored", "owned", 100 * 5000)]);
 }
+
+#[test]
+fn a_container_loses_a_pointer_where_it_lets_go_and_not_where_it_is_destroyed() {
+    let scratch = Scratch::with("pointers");
+    let expected = [
+        ("removed", "popped", 30 * 1000),
+        ("removed", "dequeued", 30 * 2000),
+        ("removed", "cleared", 30 * 3000),
+        ("holder_freed", "destroyed", 30 * 4000),
+        ("overwritten", "uprooted", 30 * 9000),
+        ("stored", "switched", 500_000),
+    ];
+    for level in ["-O0", "-O2"] {
+        scratch.prepare(&format!("g++ -g {level} removals.cpp -o guest"));
+        check(&scratch, "removals.cpp", "./guest", &expected).assert_said("which took it out of a container");
+    }
+}
+
+#[test]
+fn a_stale_copy_in_a_variable_is_not_the_last_pointer() {
+    let scratch = Scratch::with("pointers");
+    let expected = [("overwritten", "uprooted", 60 * 2000), ("holder_freed", "emptied", 15 * 5000)];
+    for level in [0, 2] {
+        scratch.prepare(&format!("rustc -g -C opt-level={level} stale.rs -o guest"));
+        // Nothing shows whether a `Vec` still had an element when it was freed.
+        check(&scratch, "stale.rs", "./guest", &expected).assert_said("the block that held it [a guess]");
+    }
+}

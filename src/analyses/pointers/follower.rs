@@ -193,7 +193,7 @@ impl Analysis for Follower {
         let mut step = self.step(memory, context);
         match trace {
             Trace::Store(change) => step.stored(change, regs),
-            Trace::Call | Trace::Jump | Trace::Return => step.look(trace == Trace::Return, regs),
+            Trace::Call | Trace::Jump | Trace::Return => step.look(trace, regs),
         }
     }
 

@@ -10,7 +10,7 @@ use emumassif_syscalls::{Addr, Memory, Registers};
 
 use super::locals::{Holding, Locals};
 use super::stamps::{Stamp, Stamps};
-use crate::cpu::{Jump, Mark, TraceFilter};
+use crate::cpu::{Jump, Mark, Trace, TraceFilter};
 use crate::heap::events::Context;
 use crate::heap::graph::{WORD_BYTES, word_at};
 use crate::profile::pointers::{EventKind, PointerEvent};
@@ -23,7 +23,7 @@ const MOST_OUTPUTS: usize = 8;
 
 /// A thread that is about to call, jump or return.
 pub struct Glance<'a> {
-    pub is_return: bool,
+    pub transfer: Trace,
     pub regs: &'a Registers,
     /// The innermost comes first, and there is at least that.
     pub calls: &'a [Activation],
@@ -49,23 +49,30 @@ impl Glance<'_> {
     }
 }
 
-/// A variable that has kept its pointer since before that was stored elsewhere, and so is no owner.
+/// A variable that is no owner, since it has kept its pointer from before that was stored elsewhere, or from before its scope ended.
 #[derive(Clone)]
 pub struct Leftover {
     frame: Option<Addr>,
     name: String,
     pub place: Option<Addr>,
+    /// The variable's other words are stale too, such as the second of a `shared_ptr`.
+    is_whole: bool,
 }
 
 impl Leftover {
     pub fn of(holding: &Holding, calls: &[Activation]) -> Self {
-        Self { frame: calls[holding.depth].cfa, name: holding.variable.name.clone(), place: holding.place }
+        Self {
+            frame: calls[holding.depth].cfa,
+            name: holding.variable.name.clone(),
+            place: holding.place,
+            is_whole: false,
+        }
     }
 
     fn is(&self, holding: &Holding, calls: &[Activation]) -> bool {
         self.frame == calls[holding.depth].cfa
             && self.name == holding.variable.name
-            && self.place == holding.place
+            && (self.is_whole || self.place == holding.place)
     }
 }
 
@@ -75,6 +82,8 @@ struct Sighting {
     variable: Rc<LocalVariable>,
     stamp: Stamp,
     code: Addr,
+    /// It was in memory and is no longer declared, so it has held nothing since.
+    has_left_scope: bool,
     /// A variable in memory is watched.
     place: Option<(Addr, Rc<Mark>)>,
 }
@@ -131,8 +140,14 @@ impl Hand {
         }
     }
 
-    pub fn look(&mut self, block: &Range<Addr>, leftovers: &[Leftover], glance: &mut Glance) -> Outcome {
-        let Glance { calls, memory, context, is_return, .. } = *glance;
+    pub fn look(
+        &mut self,
+        block: &Range<Addr>,
+        leftovers: &mut Vec<Leftover>,
+        glance: &mut Glance,
+    ) -> Outcome {
+        let Glance { calls, memory, context, transfer, .. } = *glance;
+        let is_return = transfer == Trace::Return;
         let mut holdings = glance.locals.holding(block, calls, memory, context).into_iter();
         let holding = holdings.find(|holding| !leftovers.iter().any(|leftover| leftover.is(holding, calls)));
         let overwritten = self.overwritten.take();
@@ -144,7 +159,9 @@ impl Hand {
             }
             Some(holding) if self.sighting.is_none() => self.hold(holding, glance),
             Some(_) => {}
-            None => loss = self.miss(overwritten, glance),
+            // A compiler counts its jumps to whichever scope it likes.
+            None if transfer == Trace::Jump && overwritten.is_none() && self.watched_place().is_some() => {}
+            None => loss = self.miss(overwritten, leftovers, glance),
         }
         if !is_return {
             self.stay_in(&calls[0]);
@@ -166,13 +183,15 @@ impl Hand {
     fn hold(&mut self, Holding { depth, variable, place }: Holding, glance: &mut Glance) {
         let call = &glance.calls[depth];
         self.stay_in(call);
-        if place.is_some() {
+        // A store shows when it changes, but only a look shows that its scope has ended.
+        if place.is_some() && !variable.is_nested {
             self.await_return();
         }
         self.sighting = Some(Sighting {
             stamp: glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context),
             variable,
             code: call.at,
+            has_left_scope: false,
             place: place.map(|place| (place, glance.filter.places.mark_word(place))),
         });
     }
@@ -191,7 +210,12 @@ impl Hand {
     }
 
     /// No variable has the block any more. Returns what has become of the one that had.
-    fn miss(&mut self, overwritten: Option<Stamp>, glance: &Glance) -> Option<PointerEvent> {
+    fn miss(
+        &mut self,
+        overwritten: Option<Stamp>,
+        leftovers: &mut Vec<Leftover>,
+        glance: &Glance,
+    ) -> Option<PointerEvent> {
         let sighting = self.sighting.take()?;
         let here = &glance.calls[0];
         let name = Some(sighting.variable.name.as_str());
@@ -207,13 +231,28 @@ impl Hand {
         {
             return Some(stamp.event(EventKind::Overwritten, name));
         }
+        let place = sighting.place.as_ref().map(|&(place, _)| place);
+        let has_left_scope = place.is_some() && sighting.variable.is_nested;
+        // It still has the pointer when a loop declares it anew.
+        if has_left_scope {
+            leftovers.push(Leftover {
+                frame: self.frame,
+                name: sighting.variable.name.clone(),
+                place,
+                is_whole: true,
+            });
+        }
         if !is_running(&sighting, glance) {
             return Some(sighting.stamp.event(EventKind::Returned, name));
         }
         let loss = sighting.stamp.event(EventKind::LastSeen, name);
         // An optimiser forgets a variable after its last use. It lasts until the return, unless a loop has come round.
         if here.at != sighting.code && self.looks < MOST_LOOKS {
-            self.sighting = Some(sighting);
+            self.sighting = Some(if has_left_scope {
+                Sighting { place: None, has_left_scope, ..sighting }
+            } else {
+                sighting
+            });
         }
         Some(loss)
     }
@@ -248,6 +287,10 @@ fn returned(sighting: &Sighting, glance: &mut Glance) -> PointerEvent {
     let here = glance.calls[0].cursor();
     let stamp = glance.stamps.in_call(here, 0, memory, context);
     let mut event = stamp.event(EventKind::Returned, name);
+    // Otherwise a variable that has long gone would seem to be the last way into a cycle.
+    if sighting.has_left_scope {
+        event.instructions = sighting.stamp.instructions;
+    }
     // All `return` statements may jump to one exit, which has the line of the closing brace.
     if let Some(Jump { from, to }) = glance.filter.last_jump.get()
         && let [Some(statement), Some(exit)] = [from, to].map(|code| line_of(code, glance))

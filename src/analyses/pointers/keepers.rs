@@ -7,7 +7,7 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, RED_ZONE};
 use rustc_hash::FxHashMap;
 
-use super::stamps::{Stamps, Whereabouts};
+use super::stamps::{Buffer, Stamps, Whereabouts};
 use crate::heap::events::Context;
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::{BlockId, LiveBlock};
@@ -41,6 +41,11 @@ pub enum KeeperKind {
 impl Keeper {
     pub fn block(&self) -> Option<BlockId> {
         if let KeeperKind::Block { live, .. } = &self.kind { Some(live.id) } else { None }
+    }
+
+    /// The kind of a library's container whose buffer it is, if it is one.
+    pub fn buffer(&self) -> Option<Buffer> {
+        if let KeeperKind::Block { allocated, .. } = &self.kind { allocated.buffer } else { None }
     }
 
     pub fn name(&self) -> Option<&str> {

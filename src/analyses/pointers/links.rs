@@ -61,8 +61,8 @@ pub struct Link {
     pub origins: ByMoment<Origin>,
     /// It has gone, and its word points elsewhere now, as when its node has joined another list.
     pub is_redirected: bool,
-    /// It has one while it lasts, so that the CPU reports stores over it.
-    pub _mark: Option<Rc<Mark>>,
+    /// While it lasts, these have the CPU report stores over it, and the moves of its container's bounds.
+    pub _marks: Vec<Rc<Mark>>,
 }
 
 /// How surely a store only moves a pointer within one container.
@@ -75,9 +75,9 @@ enum Move {
 
 impl Link {
     /// `is_guess` says that earlier links may have been missed, so this may be a move.
-    pub fn new(place: Addr, store: Rc<Store>, mark: Rc<Mark>, is_guess: bool) -> Self {
+    pub fn new(place: Addr, store: Rc<Store>, marks: Vec<Rc<Mark>>, is_guess: bool) -> Self {
         let origin = Origin { store: store.clone(), is_in_container: false, is_guess };
-        Self { place, store, origins: [origin.clone(), origin], is_redirected: false, _mark: Some(mark) }
+        Self { place, store, origins: [origin.clone(), origin], is_redirected: false, _marks: marks }
     }
 
     /// Whether `later` moves this link's pointer to `block`.
@@ -192,7 +192,7 @@ impl Links {
         if self.ended.len() == MOST_ENDED {
             self.ended.remove(0);
         }
-        self.ended.push((Link { _mark: None, is_redirected: !new_value.is_null(), ..ended }, now));
+        self.ended.push((Link { _marks: Vec::new(), is_redirected: !new_value.is_null(), ..ended }, now));
         self.ended.last().map(|(link, _)| link)
     }
 }

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, Registers};
 use rustc_hash::FxHashMap;
 
+use crate::analyses::retainers::Layouts;
 use crate::heap::events::Context;
-use crate::heap::graph::{WORD_BYTES, for_each_word};
+use crate::heap::graph::{WORD_BYTES, for_each_word, word_at};
 use crate::profile::FrameId;
 use crate::stacks::Activation;
-use crate::symbols::{LocalVariable, Types, VariableValue};
+use crate::symbols::{LocalVariable, VariableValue};
 
 const MOST_CALLS: usize = 32;
 /// Only the start of a larger variable is read.
@@ -34,7 +35,7 @@ pub struct Declarations {
 }
 
 pub struct Locals {
-    types: Types,
+    layouts: Layouts,
     known: FxHashMap<FrameId, Rc<Declarations>>,
 }
 
@@ -44,11 +45,11 @@ pub fn innermost_calls(regs: &Registers, memory: &Memory, context: &Context) -> 
 
 impl Locals {
     pub fn new() -> Self {
-        Self { types: Types::new(Vec::new()), known: FxHashMap::default() }
+        Self { layouts: Layouts::without_modules(), known: FxHashMap::default() }
     }
 
     pub fn declared_in(&mut self, call: &Activation, context: &Context) -> Rc<Declarations> {
-        let types = &mut self.types;
+        let types = &mut self.layouts.types;
         let read = || {
             let module =
                 context.scene.modules.find(call.at).filter(|module| !module.object.is_system_library());
@@ -75,25 +76,34 @@ impl Locals {
         context: &Context,
     ) -> Vec<Holding> {
         let mut found = Vec::new();
-        let points_in = |&word: &[u8; 8]| block.contains(&Addr(u64::from_le_bytes(word)));
         for (depth, call) in calls.iter().enumerate().rev() {
             for (variable, size) in &self.declared_in(call, context).variables {
                 let mut note = |place| found.push(Holding { depth, variable: variable.clone(), place });
                 match variable.value(*size, &call.values(memory)) {
                     Some(VariableValue::At(start)) => {
+                        let read = |offset| word_at(start + offset, memory);
                         for_each_word(start..start + *size, memory, |place, value| {
-                            if block.contains(&value) {
+                            if block.contains(&value) && self.is_in_use(variable, place - start, &read) {
                                 note(Some(place));
                             }
                         })
                     }
-                    Some(VariableValue::Bytes(bytes)) if bytes.as_chunks().0.iter().any(points_in) => {
-                        note(None)
+                    Some(VariableValue::Bytes(bytes)) => {
+                        let mut words =
+                            bytes.as_chunks().0.iter().map(|&word| Addr(u64::from_le_bytes(word)));
+                        if words.any(|word| block.contains(&word)) {
+                            note(None)
+                        }
                     }
-                    _ => {}
+                    None => {}
                 }
             }
         }
         found
+    }
+
+    /// Rust copies a whole enum, with whatever lay in the part that its variant does not use. C may keep an address in a number.
+    fn is_in_use(&mut self, variable: &LocalVariable, offset: u64, read: &dyn Fn(u64) -> u64) -> bool {
+        !variable.is_rust || self.layouts.may_be_pointer(variable.type_id, offset, read)
     }
 }

@@ -11,6 +11,7 @@ mod keepers;
 mod links;
 mod locals;
 pub mod plan;
+mod removals;
 mod stamps;
 mod tracks;
 mod wording;

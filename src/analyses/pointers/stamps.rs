@@ -9,6 +9,7 @@ use crate::heap::events::Context;
 use crate::naming::FrameCache;
 use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::names::FunctionPath;
+use crate::naming::wrappers::MemoryRole;
 use crate::profile::pointers::{EventKind, PointerEvent, SourceCall};
 use crate::profile::{CallTree, FrameId, FrameKind, SiteId};
 use crate::stacks::{Cursor, Frames};
@@ -25,6 +26,45 @@ const REARRANGERS: [&str; 12] = [
 /// A library's functions with these in their names put a new element where there was none.
 const APPENDERS: [&str; 4] = ["push", "emplace", "insert", "append"];
 
+/// A library's functions with these in their paths allocate a container's buffer.
+const BUFFERS: [(&str, Buffer); 4] = [
+    ("vector", Buffer::Vector),
+    ("deque", Buffer::Deque),
+    ("raw_vec", Buffer::Counted),
+    ("rawtable", Buffer::Counted),
+];
+
+/// A block that has the elements of a library's container, and keeps stale copies of those that have been taken out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Buffer {
+    Vector,
+    Deque,
+    /// Numbers say which of its elements are in use, as in Rust's collections.
+    Counted,
+}
+
+impl Buffer {
+    pub fn has_pointers_for_bounds(self) -> bool {
+        self != Self::Counted
+    }
+
+    /// A deque's bound may leap to another of its buffers, and libc++'s is a number.
+    pub fn may_hide_removals(self) -> bool {
+        self != Self::Vector
+    }
+}
+
+/// Which call of a stack has the user's own line.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum OwnLine {
+    /// It is past the functions that allocate or free for their callers.
+    Holder,
+    /// A function's store is its own, even if it is named like an allocator.
+    Storing,
+    /// It is inlined so deep in the innermost function.
+    Inlined(usize),
+}
+
 /// What a call stack says.
 #[derive(Default)]
 pub struct Whereabouts {
@@ -34,6 +74,8 @@ pub struct Whereabouts {
     pub is_in_library: bool,
     pub is_rearranging: bool,
     pub is_appending: bool,
+    /// What it allocates, if it does.
+    pub buffer: Option<Buffer>,
 }
 
 #[derive(Clone)]
@@ -66,7 +108,7 @@ impl Stamp {
 pub struct Stamps {
     tree: CallTree,
     names: FrameCache,
-    known: FxHashMap<(SiteId, Option<usize>), Rc<Whereabouts>>,
+    known: FxHashMap<(SiteId, OwnLine), Rc<Whereabouts>>,
     /// By the sites of the profile's own tree.
     allocating: FxHashMap<SiteId, Rc<Whereabouts>>,
 }
@@ -97,6 +139,11 @@ fn is_named_like(frame: &ReportFrame, words: &[&str]) -> bool {
     words.iter().any(|word| own_name.contains(word))
 }
 
+fn buffer_of(frame: &ReportFrame) -> Option<Buffer> {
+    let path = FunctionPath::of(&frame.name).path.to_lowercase();
+    BUFFERS.iter().find(|(word, _)| path.contains(word)).map(|&(_, buffer)| buffer)
+}
+
 impl Stamps {
     pub fn new() -> Self {
         Self {
@@ -108,27 +155,32 @@ impl Stamps {
     }
 
     pub fn at(&mut self, from: Cursor, memory: &Memory, context: &Context) -> Stamp {
-        self.stamp(from, None, memory, context)
+        self.stamp(from, OwnLine::Holder, memory, context)
     }
 
-    /// The same, but it begins with the call that is inlined so deep in the function at `from`.
+    pub fn of_store(&mut self, from: Cursor, memory: &Memory, context: &Context) -> Stamp {
+        self.stamp(from, OwnLine::Storing, memory, context)
+    }
+
+    /// It begins with the call that is inlined so deep in the function at `from`.
     pub fn in_call(&mut self, from: Cursor, inlining: usize, memory: &Memory, context: &Context) -> Stamp {
-        self.stamp(from, Some(inlining), memory, context)
+        self.stamp(from, OwnLine::Inlined(inlining), memory, context)
     }
 
-    fn stamp(&mut self, from: Cursor, inlining: Option<usize>, memory: &Memory, context: &Context) -> Stamp {
+    fn stamp(&mut self, from: Cursor, own: OwnLine, memory: &Memory, context: &Context) -> Stamp {
         let site = context.long_site(from, memory, &mut self.tree).unwrap_or(SiteId::ROOT);
         // An interpreter's stacks may leave the native function out.
-        let inlining = inlining.filter(|_| !context.process.has_interpreter());
+        let own = if context.process.has_interpreter() { OwnLine::Holder } else { own };
         let frames = context.scene.frames.borrow();
-        let describe = || describe(self.tree.stack_of(site), inlining, &self.names, &frames);
-        let at = self.known.entry((site, inlining)).or_insert_with(describe).clone();
+        let describe = || describe(self.tree.stack_of(site), own, &self.names, &frames);
+        let at = self.known.entry((site, own)).or_insert_with(describe).clone();
         Stamp { instructions: context.scene.now.instructions, at }
     }
 
     pub fn allocation(&mut self, site: SiteId, context: &Context) -> Rc<Whereabouts> {
         let frames = context.scene.frames.borrow();
-        let describe = || describe(context.books.profile.stack_of(site), None, &self.names, &frames);
+        let describe =
+            || describe(context.books.profile.stack_of(site), OwnLine::Holder, &self.names, &frames);
         self.allocating.entry(site).or_insert_with(describe).clone()
     }
 
@@ -138,16 +190,20 @@ impl Stamps {
     }
 }
 
-fn describe(
-    stack: Vec<FrameId>,
-    inlining: Option<usize>,
-    names: &FrameCache,
-    frames: &Frames,
-) -> Rc<Whereabouts> {
+fn describe(stack: Vec<FrameId>, own: OwnLine, names: &FrameCache, frames: &Frames) -> Rc<Whereabouts> {
     let Some(&innermost) = stack.first() else { return Rc::default() };
-    let own = match inlining {
-        Some(inlining) => names.calls(innermost, frames).len().saturating_sub(inlining + 1),
-        None => names.holder(stack.clone(), frames).position,
+    let holder = || names.holder(stack.clone(), frames).position;
+    let own = match own {
+        OwnLine::Holder => holder(),
+        OwnLine::Storing => {
+            let holder = holder();
+            let passed = Vec::from_iter(names.stack(stack.clone(), frames).take(holder));
+            let is_own =
+                |frame: &Rc<ReportFrame>| !frame.is_library && matches!(frame.place(), FramePlace::Line(..));
+            let has_wrapper = passed.iter().any(|frame| is_own(frame) && frame.role == MemoryRole::Wrapper);
+            passed.iter().position(is_own).filter(|_| has_wrapper).unwrap_or(holder)
+        }
+        OwnLine::Inlined(inlining) => names.calls(innermost, frames).len().saturating_sub(inlining + 1),
     };
     let mut all = names.stack(stack, frames).take_while(|frame| !frame.is_outer());
     let callees = Vec::from_iter(all.by_ref().take(own));
@@ -166,6 +222,7 @@ fn describe(
         is_in_library: !callees.is_empty()
             || line.as_ref().is_some_and(|line| line.kind == FrameKind::Python),
         is_rearranging,
+        buffer: callees.iter().find_map(|frame| buffer_of(frame)),
         is_appending: callees.last().is_some_and(|frame| {
             frame.is_library && is_named_like(frame, &APPENDERS) && !is_named_like(frame, &["assign"])
         }),

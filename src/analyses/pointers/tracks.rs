@@ -12,8 +12,9 @@ use super::hands::{Glance, Hand, Leftover};
 use super::keepers::{Keeper, KeeperKind, Keepers, extent};
 use super::links::{Link, Store};
 use super::locals::innermost_calls;
-use super::stamps::{Stamp, Stamps};
-use crate::cpu::{Jump, TraceFilter, WordChange};
+use super::removals::{is_removal, passed_over};
+use super::stamps::{Buffer, Stamp, Stamps};
+use crate::cpu::{Jump, Trace, TraceFilter, WordChange};
 use crate::heap::events::{BlockChange, Context};
 use crate::heap::graph::WORD_BYTES;
 use crate::heap::{BlockId, LiveBlock};
@@ -177,7 +178,7 @@ impl Step<'_> {
             is_deep: link.store.is_deep,
         };
         let mark = self.shared.filter.places.mark_word(place);
-        followed.links.live.push(Link { place, store: store.into(), _mark: Some(mark), ..link });
+        followed.links.live.push(Link { place, store: store.into(), _marks: vec![mark], ..link });
         self.tracks.places.insert(place, block);
         self.take_back_from_outside(block);
     }
@@ -202,7 +203,10 @@ impl Step<'_> {
         };
         let wanted = &self.shared.wanted[&block];
         if wanted.is_lost {
-            let stamp = self.stamps.at(from, self.memory, self.context);
+            let stamp = match kind {
+                EventKind::HolderFreed => self.stamps.at(from, self.memory, self.context),
+                _ => self.stamps.of_store(from, self.memory, self.context),
+            };
             followed.loss = Some(loss_of(&link.store, kind, &stamp));
             self.put_hand(block, Hand::new(false));
             self.take_back_from_outside(block);
@@ -214,6 +218,7 @@ impl Step<'_> {
     pub fn stored(&mut self, change: WordChange, regs: &Registers) {
         let WordChange { place, old_value, value } = change;
         self.overwrite_variables(change, regs);
+        self.remove_elements(change, regs);
         if let Some(&block) = self.tracks.places.get(&place) {
             let range = &self.tracks.followed[&block].range;
             if range.contains(&value) {
@@ -257,6 +262,25 @@ impl Step<'_> {
         }
     }
 
+    /// Ends the links to lost blocks that a container leaves behind, if the store moves one of its bounds.
+    fn remove_elements(&mut self, change: WordChange, regs: &Registers) {
+        let passed = passed_over(change);
+        let Some((&first, block)) = self.tracks.places.range(passed.clone()).next() else { return };
+        let Some(link) = self.tracks.followed[block].links.live.iter().rfind(|link| link.place == first)
+        else {
+            return;
+        };
+        let keeper = &link.store.keeper;
+        if keeper.buffer().is_none() || !is_removal(change, &keeper.range, &self.tracks.keepers, self.memory)
+        {
+            return;
+        }
+        let is_lost = |_: &Addr, block: &mut BlockId| self.shared.wanted[block].is_lost;
+        for (place, block) in Vec::from_iter(self.tracks.places.extract_if(passed, is_lost)) {
+            self.end_link(block, place, Addr::NULL, (EventKind::Removed, Cursor::new(regs)));
+        }
+    }
+
     fn add_deep_link(&mut self, block: BlockId, change: WordChange, regs: &Registers) {
         let keeper =
             self.tracks.keepers.of(change.place, Addr(regs.rsp), self.stamps, self.memory, self.context);
@@ -272,7 +296,7 @@ impl Step<'_> {
                 && self.tracks.followed(block).is_some_and(|followed| !followed.range.contains(&value))
                 && let Some(mut hand) = self.tracks.take_hand(thread, block)
             {
-                hand.note_overwritten(self.stamp(Cursor::new(regs)));
+                hand.note_overwritten(self.stamps.of_store(Cursor::new(regs), self.memory, self.context));
                 self.put_hand(block, hand);
             }
         }
@@ -316,17 +340,24 @@ impl Step<'_> {
         let is_handed_over = wanted.is_lost && !self.is_inner(block, &keeper);
         let is_deep = !self.tracks.followed[&block].is_owners_pointer(value, wanted);
         let memory = self.memory;
-        let stamp = self.stamp(Cursor::new(regs));
+        let mut marks = vec![self.shared.filter.places.mark_word(place)];
+        if wanted.is_lost && keeper.buffer().is_some_and(Buffer::has_pointers_for_bounds) {
+            marks.push(self.shared.filter.values.mark(keeper.range.clone()));
+        }
+        let stamp = self.stamps.of_store(Cursor::new(regs), memory, self.context);
         let store =
             Rc::new(Store { stamp, keeper, first_newer: self.context.process.next_id(), old_value, is_deep });
         if is_handed_over {
             self.tracks.take_hand(self.thread(), block);
         }
         let Some(followed) = self.tracks.followed.get_mut(&block) else { return };
-        let mark = self.shared.filter.places.mark_word(place);
         let is_in_container =
             |link: &Link, moment: usize| wanted.ways[moment].has(link.place, &link.store.keeper, memory);
-        followed.links.add(Link::new(place, store, mark, followed.is_hot()), &followed.live, is_in_container);
+        followed.links.add(
+            Link::new(place, store, marks, followed.is_hot()),
+            &followed.live,
+            is_in_container,
+        );
         self.tracks.places.insert(place, block);
         if is_handed_over {
             let calls = innermost_calls(regs, self.memory, self.context);
@@ -338,13 +369,13 @@ impl Step<'_> {
     }
 
     /// The thread is about to call, jump or return.
-    pub fn look(&mut self, is_return: bool, regs: &Registers) {
+    pub fn look(&mut self, transfer: Trace, regs: &Registers) {
         let thread = self.thread();
         let due = Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
         let calls =
             if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
         let mut glance = Glance {
-            is_return,
+            transfer,
             regs,
             calls: &calls,
             memory: self.memory,
@@ -358,7 +389,7 @@ impl Step<'_> {
             let (Some(mut hand), Some(followed)) = (hand, self.tracks.followed.get_mut(&block)) else {
                 continue;
             };
-            let outcome = hand.look(&followed.range, &followed.leftovers, &mut glance);
+            let outcome = hand.look(&followed.range, &mut followed.leftovers, &mut glance);
             followed.loss = outcome.loss.or(followed.loss.take());
             if let Some(loss) = &mut followed.loss {
                 loss.is_guess |= glance.may_miss_variables(loss);
@@ -376,10 +407,12 @@ fn loss_of(store: &Store, kind: EventKind, stamp: &Stamp) -> PointerEvent {
         return PointerEvent { instructions: stamp.instructions, ..PointerEvent::default() };
     }
     let keeper = &store.keeper;
-    let is_reused = keeper.block().is_some() && stamp.at.is_appending;
+    let is_reused = kind != EventKind::Removed && keeper.block().is_some() && stamp.at.is_appending;
+    let may_be_stale =
+        kind == EventKind::HolderFreed && keeper.buffer().is_some_and(Buffer::may_hide_removals);
     PointerEvent {
         is_part: keeper.name().is_some() && keeper.size() > WORD_BYTES,
-        is_guess: is_reused || store.is_deep || matches!(keeper.kind, KeeperKind::Unknown),
+        is_guess: is_reused || may_be_stale || store.is_deep || matches!(keeper.kind, KeeperKind::Unknown),
         ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
     }
 }

@@ -63,6 +63,7 @@ fn sentence(event: &PointerEvent, is_lost: bool) -> String {
             let name = variable(if event.is_part { "a pointer in " } else { "" });
             format!("lost at {chain}, which overwrote {}", name.as_deref().unwrap_or("the last pointer"))
         }
+        EventKind::Removed => format!("lost at {chain}, which took it out of a container"),
         EventKind::Reused => {
             format!("lost before {chain}, which reused the place that it had had in a container")
         }

@@ -42,6 +42,7 @@ use peak::PeakWatch;
 use results::Results;
 use rustc_hash::FxHashSet;
 use search::{Search, SiteNames};
+pub use slots::Layouts;
 
 use super::pointers::plan::{Plan, PlannedRow};
 use crate::heap::BlockId;

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use emumassif_syscalls::RangeMap;
+
 use super::containers::{Container, Containers};
 use super::erased::{Concrete, Erased, is_clangs_spill};
 use super::views::View;
@@ -194,6 +196,17 @@ pub fn is_borrower(record: &Record) -> bool {
 impl Layouts {
     pub fn new(types: Types, erased: Erased) -> Self {
         Self { types, erased, containers: Containers::default(), fields: Vec::new(), steps_left: 0 }
+    }
+
+    /// These know no type that only a vtable would tell.
+    pub fn without_modules() -> Self {
+        Self::new(Types::new(Vec::new()), Erased::new(RangeMap::default()))
+    }
+
+    /// A word of a value is none if it is a number, or padding, or a part of a variant that the value does not have.
+    pub fn may_be_pointer(&mut self, type_id: TypeId, offset: u64, read: ValueReader) -> bool {
+        self.fields.clear();
+        self.slot_at(Position { type_id, start: 0, offset }, read).claim > Claim::Doubtful
     }
 
     /// This adds to [`Self::fields`].

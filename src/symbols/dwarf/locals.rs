@@ -18,6 +18,8 @@ pub struct LocalVariable {
     pub function: Rc<str>,
     /// How many inlined calls lie between the real function and it.
     pub inlining: usize,
+    /// Its scope is a block or an inlined call, which may end long before the real function does.
+    pub is_nested: bool,
     pub type_id: TypeId,
     /// In Rust, a later variable may have taken an earlier one's value, and left a copy behind.
     pub is_rust: bool,
@@ -36,6 +38,7 @@ impl LocalVariable {
 struct Level {
     function: DeclaredFunction,
     inlining: usize,
+    is_nested: bool,
 }
 
 struct LocalSearch<'a> {
@@ -52,7 +55,7 @@ impl Types {
         let Some(info) = object.variable_info() else { return Vec::new() };
         let Some(real_function) = info.function_at(address) else { return Vec::new() };
         let mut scope = real_function.clone();
-        let mut level = Level { function: names::describe(&scope), inlining: 0 };
+        let mut level = Level { function: names::describe(&scope), inlining: 0, is_nested: false };
         let mut search = LocalSearch { types: self, real_function, address, found: Vec::new() };
         for _ in 0..DEEPEST_SCOPE {
             let children = scope.children();
@@ -68,8 +71,10 @@ impl Types {
                 if inner.name().is_some_and(|name| is_rusts_drop(&name)) {
                     search.add_dropped(&children, &level, inner.number(gimli::DW_AT_call_line));
                 }
-                level = Level { function: names::describe(inner), inlining: level.inlining + 1 };
+                level.function = names::describe(inner);
+                level.inlining += 1;
             }
+            level.is_nested = true;
             scope = inner.clone();
         }
         search.found
@@ -138,6 +143,7 @@ impl LocalSearch<'_> {
             name,
             function: level.function.whole_name.clone().or_else(|| level.function.name.clone())?,
             inlining: level.inlining,
+            is_nested: level.is_nested,
             location: Location::of(entry, &self.real_function, self.address)?,
             type_id: self.types.intern(entry.declared_type()?),
             is_rust: entry.unit.language() == Some(gimli::DW_LANG_Rust),
