@@ -96,8 +96,9 @@ fn finding(runs: &[&FailureRun]) -> Section {
     let first = runs[0];
     let mut rows = Vec::new();
     let mut indirect = Amount::default();
+    let has_direct = first.lost.iter().any(|loss| !loss.indirect);
     for loss in &first.lost {
-        if loss.indirect {
+        if loss.indirect && has_direct {
             indirect.add(loss.amount);
         } else {
             rows.push(format!("  lost {} from {}", loss.amount.phrase(), loss.place.chain));
@@ -110,7 +111,13 @@ fn finding(runs: &[&FailureRun]) -> Section {
     }
     rows.extend(first.ending.iter().flat_map(stack_rows));
     for same_line in grouped(runs.iter().copied(), |run| &run.failed.line) {
-        rows.push(format!("  when this allocation fails: {}", same_line[0].failed.chain));
+        let others = same_line.len() as u64 - 1;
+        let also = if others > 0 {
+            format!(", or from {}", counted(others, "other call stack"))
+        } else {
+            String::new()
+        };
+        rows.push(format!("  when this allocation fails: {}{also}", same_line[0].failed.chain));
         rows.push(format!("    to repeat it: {}", same_line[0].options.join(" ")));
     }
     let kind = match &first.ending {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::heap::FailurePlan;
 use crate::naming::FrameCache;
-use crate::naming::frame::ReportFrame;
+use crate::naming::frame::{FramePlace, ReportFrame};
 use crate::naming::holder::{Holder, call_chain, with_line};
 use crate::profile::failures::{Ending, Loss, Place};
 use crate::profile::{FrameId, Leaks};
@@ -81,9 +81,13 @@ impl Witness {
 
     fn ending(&self, cause: String, stack: &[FrameId], frames: &Frames) -> Ending {
         let calls = self.calls(stack, frames);
-        let holder = Holder::of(calls.iter().cloned());
+        // A static C library has no lines, and would pass for the user's code.
+        let is_users =
+            |call: &Rc<ReportFrame>| !call.is_library && matches!(call.place(), FramePlace::Line(..));
+        let first_own = calls.iter().position(is_users).unwrap_or(0);
+        let holder = Holder::of(calls[first_own..].iter().cloned());
         let stack = calls.iter().map(|call| call_with_place(call)).collect();
-        Ending { cause, line: holder.with_line(), stack, line_index: holder.position }
+        Ending { cause, line: holder.with_line(), stack, line_index: first_own + holder.position }
     }
 
     /// Returns whether the run has now gone on for too long, which it says only once.

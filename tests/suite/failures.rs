@@ -110,6 +110,8 @@ fn a_double_free_is_a_crash_and_a_wait_without_end_a_hang() {
         sweep(&scratch, &format!("{option} ./guest twice"))
             .assert_said("Crash (invalid or double free), in 1 run");
     }
+    scratch.prepare("gcc -g -w -fno-builtin -static paths.c -o static");
+    sweep(&scratch, "./static twice").assert_said("by twice (paths.c:");
     sweep(&scratch, "--hermetic ./guest locking sleeping").assert_said("Hang (a deadlock)");
     assert_eq!(outcomes(&scratch), "hung hung");
 }
@@ -128,7 +130,9 @@ fn runs_with_one_cause_are_merged_whatever_the_jobs() {
         "failures",
         &format!("sed -i 's/RUN(leaky);/RUN(leaky); RUN(leaky);/' paths.c && {GCC}"),
     );
-    sweep(&scratch, "./guest leaky").assert_said("Leak, in 2 runs");
+    let run = sweep(&scratch, "./guest leaky");
+    run.assert_said("Leak, in 2 runs");
+    run.assert_said("<- main, or from 1 other call stack");
     let one_at_a_time = own_runs(&scratch);
     sweep(&scratch, "--jobs=3 ./guest leaky");
     assert_eq!(own_runs(&scratch), one_at_a_time);
@@ -186,10 +190,11 @@ fn each_error_path_is_judged_for_what_it_is() {
     let pairs = sweep(&scratch, "./guest pairs");
     pairs.assert_said("by way of first_pair() (errors.cpp:12)");
     pairs.assert_said("by way of second_pair() (errors.cpp:22)");
-    sweep(&scratch, "./guest chain").assert_said("1 leaked");
+    sweep(&scratch, "./guest chain").assert_said("lost 8 B in 1 block from main (errors.cpp:");
     let early_return = sweep(&scratch, "./guest exit");
     early_return.assert_said("lost 200 B in 1 block");
     assert!(!early_return.stderr.contains("lost 100 B"), "{}", early_return.stderr);
+    sweep(&scratch, "./guest message").assert_said("0 leaked");
     sweep(&scratch, "./guest local").assert_said("1 stopped on purpose, 0 leaked, 0 crashed");
     sweep(&scratch, "./pool pool").assert_said("1 crashed, 0 hung");
     sweep(&scratch, "--hermetic ./guest alarm").assert_said("Hang (SIGALRM)");

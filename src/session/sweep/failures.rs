@@ -111,6 +111,13 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         let own = evidence.lost.iter().filter(|found| !is_left_by_a_return(found, &evidence, clean));
         let usual = Vec::from_iter(clean.lost.iter().map(|found| &found.loss));
         lost = lost_beyond(&Vec::from_iter(own.map(|found| &found.loss)), &usual);
+        // What only hangs from other lines' usual losses would go with those.
+        let is_lost_directly = |line: &String| {
+            evidence.lost.iter().any(|found| !found.loss.indirect && found.loss.place.line == *line)
+        };
+        if lost.iter().all(|loss| loss.indirect && !is_lost_directly(&loss.place.line)) {
+            lost.clear();
+        }
         if lost.is_empty() { Outcome::Handled } else { Outcome::Leaked }
     };
     if outcome == Outcome::Leaked {

@@ -67,6 +67,11 @@ int main(int, char **arguments)
             return 1;
         free(buffer);
         exit(0);
+    } else if (way == "message") {
+        // Every run loses the parser, and a failure only adds a message to that.
+        void **volatile parser = new void *;
+        *parser = malloc_works() ? nullptr : malloc(30);
+        parser = nullptr;
     } else if (way == "local") {
         thread_local Noted noted;
     } else if (way == "pool") {
