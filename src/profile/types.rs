@@ -41,6 +41,9 @@ pub struct Saving {
     pub kind: SavingKind,
     /// The type to change, or the path to the variable.
     pub name: String,
+    /// The change is to a field, and counts the blocks on this many more paths that end in that.
+    #[serde(default)]
+    pub other_paths: u64,
     /// The fall in the blocks' bytes and the allocator's overhead together.
     pub bytes: u64,
     /// The heap is so large at another time that the peak would fall by only this much.

@@ -241,3 +241,14 @@ fn advice_that_could_not_be_followed_is_not_given() {
     let (json, _) = profile(&scratch, "profile", "./guest lost");
     assert_eq!([&json["savings"][0]["kind"], &json["savings"][0]["blocks"]], [&json!("lost"), &json!(199)]);
 }
+
+#[test]
+fn a_saving_on_tiny_blocks_counts_their_overhead_at_every_moment_and_all_its_paths() {
+    let scratch = Scratch::built("savings", "g++ -g -fno-builtin names.cpp -o guest");
+    let expected = [("copies", "people (global) -> family -> text")];
+    let json = assert_promise_holds(&scratch, "./guest", "./guest shared", &expected);
+    assert_eq!(json["savings"][0]["other_paths"], 1);
+    assert!(
+        scratch.report("summary before").stdout.contains("-> text, and that field on 1 other path: exact")
+    );
+}

@@ -254,6 +254,10 @@ impl Prospects {
                 guessed += if batch.is_guess { saved } else { 0 };
             }
         }
+        let other_paths = match change {
+            Change::Blocks(_) => by_place.len().saturating_sub(1) as u64,
+            Change::Type(..) => 0,
+        };
         let (kind, name, sizes, parts) = match change {
             Change::Blocks(kind) => {
                 let largest = by_place.into_iter().max_by_key(|&(_, saved)| saved);
@@ -271,6 +275,7 @@ impl Prospects {
         Saving {
             kind,
             name,
+            other_paths,
             bytes,
             peak_falls_by: None,
             blocks,
@@ -312,6 +317,7 @@ pub fn merged(lists: &[Vec<Saving>]) -> Vec<Saving> {
             *known_rank += rank;
             known.bytes += next.bytes;
             known.blocks += next.blocks;
+            known.other_paths = known.other_paths.max(next.other_paths);
             known.capacity = known.capacity.zip(next.capacity).map(|(own, other)| own.plus(other));
             known.guess |= next.guess;
             known.stacks.extend(&next.stacks);

@@ -5,6 +5,8 @@ use crate::profile::{LiveProfile, SiteId};
 
 /// A fall of this share of the saving keeps the promise.
 const KEPT_SHARE: f64 = 0.8;
+/// The savings are of a moment near the peak, so a stack may have next to nothing at the peak itself.
+const MOST_GROWTH: f64 = 2.0;
 
 /// Each stack is taken to shrink by the same share at every moment. The savings' stacks still have their sites' indices.
 pub fn limit(savings: &mut [Saving], profile: &LiveProfile) {
@@ -19,10 +21,11 @@ pub fn limit(savings: &mut [Saving], profile: &LiveProfile) {
         at_peak -= saving.bytes as f64;
         for held in &saving.stacks {
             let site = SiteId::from_index(held.stack);
-            let share =
-                held.bytes as f64 / profile.figures(site).bytes_at_peak.max(held.bytes / 2).max(1) as f64;
+            let at_peak = profile.figures(site).bytes_at_peak;
             for (snapshot, total) in &mut moments {
-                *total -= share * snapshot.bytes_of(site).unwrap_or(0) as f64;
+                let then = snapshot.bytes_of(site).unwrap_or(0);
+                let growth = (then as f64 / at_peak.max(1) as f64).min(MOST_GROWTH);
+                *total -= growth * held.bytes as f64;
             }
         }
         let next = moments.iter().map(|&(_, total)| total).fold(at_peak, f64::max);

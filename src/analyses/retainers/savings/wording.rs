@@ -66,6 +66,13 @@ fn advice(saving: &Saving, json: &JsonProfile) -> String {
     advice + &sizes.unwrap_or_default() + if saving.guess { " [a guess]" } else { "" }
 }
 
+fn other_paths(saving: &Saving) -> String {
+    match saving.other_paths {
+        0 => String::new(),
+        count => format!(", and that field on {}", counted(count, "other path")),
+    }
+}
+
 fn limit(saving: &Saving) -> Option<String> {
     let fall = with_commas(saving.peak_falls_by?);
     Some(format!("the peak falls by only about {fall} B, since another moment is then the highest"))
@@ -77,14 +84,15 @@ fn whole(json: &JsonProfile) -> u64 {
 }
 
 pub fn section(json: &JsonProfile, view: &SectionView) -> Option<Section> {
-    let least = json.peak.bytes.div_ceil(100) * LEAST_PERCENT;
+    let least = whole(json).div_ceil(100) * LEAST_PERCENT;
     let savings =
         json.retention.savings.iter().take_while(|saving| view.shows_small_rows() || saving.bytes >= least);
     let indent = " ".repeat(share_row(0, whole(json), "").len() + 2);
     let mut lines = Vec::new();
     for saving in savings.take(if view.shows_small_rows() { view.rows } else { MOST_SHOWN }) {
         let name = if saving.name.len() > LONGEST_NAME { shorten(&saving.name) } else { saving.name.clone() };
-        lines.push(share_row(saving.bytes, whole(json), &format!("{name}: {}", advice(saving, json))));
+        let label = format!("{name}{}: {}", other_paths(saving), advice(saving, json));
+        lines.push(share_row(saving.bytes, whole(json), &label));
         let holder =
             view.holders(saving.stacks.iter().copied()).largest().map(|holder| format!("allocated {holder}"));
         lines.extend(holder.into_iter().chain(limit(saving)).map(|note| format!("{indent}{note}")));
@@ -107,7 +115,7 @@ pub fn part(run: &RunRecord) -> Option<Part> {
         note: Vec::from_iter([advice(saving, &run.json)].into_iter().chain(limit(saving))).join("; "),
         children: holder_rows(saving.stacks.iter().map(|held| (&run.sites[held.stack], [held.bytes]))),
         starts_open: Some(false),
-        ..Row::new(&saving.name, [saving.bytes])
+        ..Row::new(saving.name.clone() + &other_paths(saving), [saving.bytes])
     });
     let part = Part {
         heading: "Savings at the peak".to_owned(),
