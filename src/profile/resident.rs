@@ -82,9 +82,15 @@ pub struct ResidentMoment<Stack = usize, Frame = usize> {
     /// glibc's arenas, if there are several. The one with the most free memory comes first.
     #[serde(default = "Vec::new")]
     pub arenas: Vec<ResidentArena<Stack>>,
-    /// An estimate of what `MALLOC_ARENA_MAX=1` saves: the arenas' pages, less the most that their blocks ever used at once.
+    /// An estimate of what `MALLOC_ARENA_MAX=1` saves.
     #[serde(default)]
     pub one_arena_saving_bytes: u64,
+    /// How much glibc lets lie free at the top of an arena, if it has raised that by itself.
+    #[serde(default)]
+    pub raised_trim_threshold: u64,
+    /// An estimate of what lies free for that reason at the tops of threads' arenas, which no trim reaches.
+    #[serde(default)]
+    pub arena_top_bytes: u64,
     /// These add up to `other_bytes`. The largest comes first.
     pub mapped_by: Vec<ResidentMapper<Frame>>,
 }
@@ -177,6 +183,8 @@ impl ResidentMoment<SiteId, FrameId> {
             pinned_by,
             arenas,
             one_arena_saving_bytes: self.one_arena_saving_bytes,
+            raised_trim_threshold: self.raised_trim_threshold,
+            arena_top_bytes: self.arena_top_bytes,
             mapped_by: mapped_by.collect(),
         }
     }

@@ -8,13 +8,15 @@ use crate::profile::resident::{PinTrial, ResidentArena, ResidentMoment, Resident
 use crate::report::model::CallStack;
 use crate::report::with_commas;
 
-/// The arenas are mentioned if one for all threads would save one part in this many of resident memory,
+/// The arenas are mentioned if one for all threads would save one part in this many of resident memory, or their tops have that,
 const ARENAS_DIVISOR: u64 = 10;
 /// and at least this much.
 const LEAST_ARENA_SAVING: u64 = 1 << 20;
 /// An arena is left out if it has less than one part in this many of the free memory of the first.
 const SMALL_ARENA_DIVISOR: u64 = 100;
 const THREADS_SHOWN: usize = 3;
+/// This is glibc's default, but setting it stops glibc from raising it.
+const LOW_THRESHOLD: &str = "MALLOC_TRIM_THRESHOLD_=131072";
 
 type StackOf<'a> = &'a dyn Fn(usize) -> CallStack;
 
@@ -60,17 +62,26 @@ impl Advice {
             let without =
                 format!("without the {} B of blocks from {}", held(&pins), lines_of(&pins, stack_of));
             let bytes = pinned(&pins);
-            if !is_nearly(bytes, trial.untrimmed_bytes) {
-                trim_label += &format!(
-                    "; {} B of it goes back anyway {without}",
-                    with_commas(trial.untrimmed_bytes - bytes)
-                );
+            // A raised threshold lets glibc keep a top or not by the order in which blocks are freed, and the trial's is only one.
+            let arenas = moment.arenas.len().max(1) as u64;
+            let is_sure = |arenas: u64| {
+                let unsure = moment.raised_trim_threshold.saturating_mul(arenas).min(trial.untrimmed_bytes);
+                is_nearly(bytes.max(trial.untrimmed_bytes) - unsure, bytes.max(trial.untrimmed_bytes))
+            };
+            let untrimmed_bytes = if is_sure(arenas) { trial.untrimmed_bytes } else { 0 };
+            if !is_nearly(bytes, untrimmed_bytes) {
+                trim_label +=
+                    &format!("; {} B of it goes back anyway {without}", with_commas(untrimmed_bytes - bytes));
             }
-            if is_nearly(trial.untrimmed_bytes, bytes) {
-                tried.push((format!("with no trim, {without}"), bytes));
+            // A trim reaches the main arena's top, but no other.
+            let label = if !is_sure(arenas - 1) {
+                format!("only with {trim} and {LOW_THRESHOLD}, and {without}")
+            } else if is_nearly(untrimmed_bytes, bytes) {
+                format!("with no trim, {without}")
             } else {
-                tried.push((format!("only with {trim}, and {without}"), bytes));
-            }
+                format!("only with {trim}, and {without}")
+            };
+            tried.push((label, bytes));
         }
         tried.extend(moment.trimmable_bytes.map(|bytes| (trim_label, bytes)));
         let guessed = by_chain
@@ -82,8 +93,12 @@ impl Advice {
             }
             None => "whole pages that the allocator keeps for reuse or for its own records".to_owned(),
         };
+        let untrimmable = moment.unpinned_bytes.saturating_sub(moment.trimmable_bytes.unwrap_or(0));
+        let tops =
+            format!("the free tops of threads' arenas, which go back with {LOW_THRESHOLD} [an estimate]");
         let rest = vec![
-            (kept, moment.unpinned_bytes.saturating_sub(moment.trimmable_bytes.unwrap_or(0))),
+            (tops, moment.arena_top_bytes),
+            (kept, untrimmable.saturating_sub(moment.arena_top_bytes)),
             ("blocks' headers and rounding".to_owned(), moment.padding_bytes),
         ];
         Self { tried, guessed: guessed.collect(), rest, arenas: ArenaAdvice::of(moment, stack_of) }
@@ -109,7 +124,8 @@ fn lines_of(pins: &[&ResidentPin<usize>], stack_of: StackOf) -> String {
 impl ArenaAdvice {
     fn of(moment: &ResidentMoment, stack_of: StackOf) -> Option<Self> {
         let saving = moment.one_arena_saving_bytes;
-        if saving < (moment.parts.bytes / ARENAS_DIVISOR).max(LEAST_ARENA_SAVING) {
+        let notable_bytes = (moment.parts.bytes / ARENAS_DIVISOR).max(LEAST_ARENA_SAVING);
+        if saving.max(moment.arena_top_bytes) < notable_bytes {
             return None;
         }
         let mut by_chain: BTreeMap<String, Vec<&ResidentArena<usize>>> = BTreeMap::new();
@@ -124,10 +140,14 @@ impl ArenaAdvice {
             let label = format!("{count} of {}, filled by {chain}", threads_of(&arenas));
             (label, sum(arenas.iter().map(|arena| arena.free_bytes)))
         });
+        let effect = if saving >= notable_bytes {
+            format!("and would save an estimated {} B", with_commas(saving))
+        } else {
+            "but would hardly lower the peak, since they need their memory at the same time".to_owned()
+        };
         let heading = format!(
-            "Free memory lies in {} of glibc's arenas. MALLOC_ARENA_MAX=1 makes all threads share one, and would save an estimated {} B",
-            notable.len(),
-            with_commas(saving)
+            "Free memory lies in {} of glibc's arenas. MALLOC_ARENA_MAX=1 makes all threads share one, {effect}",
+            notable.len()
         );
         Some(Self { heading, rows: rows.collect() })
     }

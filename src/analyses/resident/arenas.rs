@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::census::{Census, KnownBlock};
 use super::mappers::PageSource;
+use super::thresholds::Thresholds;
 use crate::heap::LiveBlock;
 use crate::profile::SiteId;
 use crate::profile::resident::ResidentArena;
@@ -21,6 +22,9 @@ const MAIN_ARENA: Addr = Addr::NULL;
 
 const LARGE_BLOCK: u64 = 64 << 10;
 
+/// glibc leaves this much free at the top of an arena in any case.
+const TOP_PAD: u64 = 128 << 10;
+
 /// What a block takes in glibc's heap, with its header. Other allocators take about as much.
 pub(super) fn chunk_size(requested: u64) -> u64 {
     const HEADER: u64 = 8;
@@ -29,14 +33,18 @@ pub(super) fn chunk_size(requested: u64) -> u64 {
     (requested + HEADER).next_multiple_of(ALIGNMENT).max(SMALLEST)
 }
 
-/// `pages` are the resident ones, in order.
+/// `pages` are the resident ones, in order. Those that start within `range` count.
+fn resident_bytes(range: Range<Addr>, pages: &[(Addr, PageSource)]) -> u64 {
+    let pages_below = |address| pages.partition_point(|&(page, _)| page < address) as u64;
+    pages_below(range.end).saturating_sub(pages_below(range.start)) * PAGE_SIZE
+}
+
 fn resident_size(block: &KnownBlock, pages: &[(Addr, PageSource)]) -> u64 {
     let bytes = chunk_size(block.size);
     if bytes < LARGE_BLOCK {
         return bytes;
     }
-    let pages_below = |address| pages.partition_point(|&(page, _)| page < address) as u64;
-    bytes.min((pages_below(block.end()) - pages_below(block.start.page_start())) * PAGE_SIZE)
+    bytes.min(resident_bytes(block.start.page_start()..block.end(), pages))
 }
 
 #[derive(Clone, Default)]
@@ -67,6 +75,7 @@ pub(super) struct Arenas {
     /// The live bytes of all arenas, less the untouched pages of large blocks.
     needed_bytes: u64,
     most_needed_bytes: u64,
+    thresholds: Thresholds,
 }
 
 /// The arenas at one instant.
@@ -74,6 +83,8 @@ pub(super) struct Arenas {
 pub(super) struct ArenaFigures {
     pub arenas: Vec<ResidentArena<SiteId>>,
     pub saving: u64,
+    pub raised_trim_threshold: u64,
+    pub top_bytes: u64,
 }
 
 impl Arenas {
@@ -125,6 +136,16 @@ impl Arenas {
         self.need(bytes - untouched_bytes);
     }
 
+    /// To resize a block moves no threshold.
+    #[inline]
+    pub fn follow_thresholds(&mut self, old: Option<LiveBlock>, new: Option<LiveBlock>) {
+        match (old, new) {
+            (None, Some(new)) if self.arena_at(new.address).is_none() => self.thresholds.note_allocation(new),
+            (Some(old), None) if self.arena_at(old.address).is_none() => self.thresholds.note_free(old),
+            _ => {}
+        }
+    }
+
     fn need(&mut self, bytes: u64) {
         self.needed_bytes = self.needed_bytes.saturating_add(bytes);
         self.most_needed_bytes = self.most_needed_bytes.max(self.needed_bytes);
@@ -153,16 +174,37 @@ impl Arenas {
         }
     }
 
-    /// Adds the arenas of an instant with these blocks and pages to `figures`, unless there is only one.
-    pub fn explain<'a>(
+    /// The resident pages above the highest block of each thread's heap, as far as only the raised threshold keeps them.
+    fn top_bytes<'a>(
         &self,
         blocks: impl Iterator<Item = &'a KnownBlock>,
         pages: &[(Addr, PageSource)],
+    ) -> u64 {
+        let mut used_ends: FxHashMap<u64, Addr> =
+            self.heaps.keys().map(|&number| (number, Addr(number * HEAP_BYTES))).collect();
+        for block in blocks {
+            used_ends.entry(block.start.0 / HEAP_BYTES).and_modify(|end| *end = block.end().max(*end));
+        }
+        let tops = used_ends
+            .iter()
+            .map(|(&number, &end)| resident_bytes(end..Addr((number + 1) * HEAP_BYTES), pages));
+        // Something that we do not see holds a larger one, such as a block in a thread's cache.
+        let kept = tops.filter(|&top| top <= self.thresholds.for_trimming() + TOP_PAD);
+        kept.map(|top| top.saturating_sub(TOP_PAD)).sum()
+    }
+
+    /// Adds the arenas of an instant with these blocks and pages to `figures`.
+    pub fn explain<'a>(
+        &self,
+        blocks: impl Iterator<Item = &'a KnownBlock> + Clone,
+        pages: &[(Addr, PageSource)],
         figures: &mut ArenaFigures,
     ) {
+        figures.raised_trim_threshold = figures.raised_trim_threshold.max(self.thresholds.for_trimming());
         if self.arenas.len() < 2 {
             return;
         }
+        figures.top_bytes += self.top_bytes(blocks.clone(), pages);
         let mut resident: BTreeMap<Addr, u64> = BTreeMap::new();
         for arena in pages.iter().filter_map(|&(page, _)| self.arena_at(page)) {
             *resident.entry(arena).or_default() += PAGE_SIZE;
@@ -174,9 +216,10 @@ impl Arenas {
                 *bytes = bytes.saturating_sub(resident_size(block, pages));
             }
         }
-        // What lies beyond the arenas' own peaks is holes, which one arena would have too.
+        // What lies beyond the arenas' own peaks is holes, of which one arena would have the same share.
         let own_peaks = self.arenas.values().map(|arena| arena.most_live_bytes).fold(0, u64::saturating_add);
-        figures.saving += all_resident.min(own_peaks).saturating_sub(self.most_needed_bytes);
+        let with_holes = (all_resident as f64 / own_peaks.max(1) as f64).max(1.0);
+        figures.saving += all_resident.saturating_sub((self.most_needed_bytes as f64 * with_holes) as u64);
         for (address, free_bytes) in free {
             if let Some(arena) = self.arenas.get(&address) {
                 let threads = arena.threads.iter().map(|thread| thread.0).collect();

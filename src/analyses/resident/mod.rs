@@ -14,6 +14,7 @@ mod page;
 mod pins;
 mod remedies;
 pub(super) mod summary;
+mod thresholds;
 mod timeline;
 mod trims;
 
@@ -351,6 +352,7 @@ impl Analysis for ResidentMemory {
             self.foreign_sites.insert(new.block.site);
         }
         let own = self.process(context.space());
+        own.arenas.follow_thresholds(change.old, change.new);
         if let Some(old) = change.old {
             own.arenas.remove_block(old);
             own.block_count = own.block_count.saturating_sub(1);

@@ -120,16 +120,20 @@ impl Explanation {
         let unpadded = self.parts.free_bytes - self.padding;
         let trimmable_bytes = remedies.map(|remedies| remedies.trimmable.min(self.parts.free_bytes));
         let pinned_by = self.pins(remedies, unpadded.saturating_sub(trimmable_bytes.unwrap_or(0)));
+        let unpinned_bytes = unpadded - pinned_by.iter().map(|pin| pin.pinned_bytes).sum::<u64>();
+        let untrimmable_bytes = unpinned_bytes.saturating_sub(trimmable_bytes.unwrap_or(0));
         ResidentMoment {
             parts: self.parts,
             instructions,
             padding_bytes: self.padding,
-            unpinned_bytes: unpadded - pinned_by.iter().map(|pin| pin.pinned_bytes).sum::<u64>(),
+            unpinned_bytes,
             trimmable_bytes,
             trim: remedies.map(|remedies| remedies.trim.clone()),
             pinned_by,
             arenas: self.arenas.arenas,
             one_arena_saving_bytes: self.arenas.saving,
+            raised_trim_threshold: self.arenas.raised_trim_threshold,
+            arena_top_bytes: self.arenas.top_bytes.min(untrimmable_bytes),
             mapped_by: self.mapped_by,
         }
     }

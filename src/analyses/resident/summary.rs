@@ -76,7 +76,8 @@ fn explained(resident: &Resident, view: &SectionView) -> Vec<Section> {
 
 fn avoidable_bytes(moment: &ResidentMoment) -> u64 {
     let pinned = moment.pinned_by.iter().map(|pin| pin.pinned_bytes);
-    pinned.fold(moment.trimmable_bytes.unwrap_or(0), u64::saturating_add).max(moment.one_arena_saving_bytes)
+    let others = [moment.trimmable_bytes.unwrap_or(0), moment.arena_top_bytes];
+    pinned.chain(others).fold(0, u64::saturating_add).max(moment.one_arena_saving_bytes)
 }
 
 fn moment_sections(heading: String, moment: &ResidentMoment, view: &SectionView) -> Vec<Section> {
