@@ -322,7 +322,7 @@ fn advice_allows_for_the_threshold_that_glibc_has_raised() {
 
     let at_once = Explained::of(&scratch, "./guest w");
     at_once.run.assert_said(&format!("the free tops of threads' arenas, which go back with {LOW}"));
-    at_once.run.assert_said("would hardly lower the peak");
+    at_once.run.assert_said("what that saves is unknown");
     assert_kept(at_once.at_exit("/arena_top_bytes"), native("", "w"), native(LOW, "w"));
 
     let followed = Explained::of(&scratch, &format!("--env={LOW} ./guest k"));

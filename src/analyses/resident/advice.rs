@@ -8,7 +8,7 @@ use crate::profile::resident::{PinTrial, ResidentArena, ResidentMoment, Resident
 use crate::report::model::CallStack;
 use crate::report::with_commas;
 
-/// The arenas are mentioned if one for all threads would save one part in this many of resident memory, or their tops have that,
+/// The arenas are mentioned if one for all threads would save one part in this many of resident memory, or all but the first have that free,
 const ARENAS_DIVISOR: u64 = 10;
 /// and at least this much.
 const LEAST_ARENA_SAVING: u64 = 1 << 20;
@@ -125,7 +125,8 @@ impl ArenaAdvice {
     fn of(moment: &ResidentMoment, stack_of: StackOf) -> Option<Self> {
         let saving = moment.one_arena_saving_bytes;
         let notable_bytes = (moment.parts.bytes / ARENAS_DIVISOR).max(LEAST_ARENA_SAVING);
-        if saving.max(moment.arena_top_bytes) < notable_bytes {
+        let beyond_first = sum(moment.arenas.iter().skip(1).map(|arena| arena.free_bytes));
+        if saving.max(beyond_first) < notable_bytes {
             return None;
         }
         let mut by_chain: BTreeMap<String, Vec<&ResidentArena<usize>>> = BTreeMap::new();
@@ -143,7 +144,7 @@ impl ArenaAdvice {
         let effect = if saving >= notable_bytes {
             format!("and would save an estimated {} B", with_commas(saving))
         } else {
-            "but would hardly lower the peak, since they need their memory at the same time".to_owned()
+            "but what that saves is unknown, since they were full at the same time".to_owned()
         };
         let heading = format!(
             "Free memory lies in {} of glibc's arenas. MALLOC_ARENA_MAX=1 makes all threads share one, {effect}",
