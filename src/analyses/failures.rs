@@ -64,7 +64,10 @@ fn grouped<'a, K: PartialEq>(
 
 fn cause_of(run: &FailureRun) -> (Outcome, BTreeSet<&String>) {
     let words: Vec<_> = match (&run.ending, run.outcome) {
-        (Some(ending), Outcome::Crashed) => vec![&ending.cause, &ending.line],
+        // One line may lead to several faults in code that has no lines.
+        (Some(ending), Outcome::Crashed) => {
+            [&ending.cause, &ending.line].into_iter().chain(ending.stack.first()).collect()
+        }
         // A loop is stopped at any of its lines.
         (_, Outcome::Hung) => vec![&run.failed.line],
         _ => run

@@ -185,6 +185,11 @@ impl ReportFrame {
         !self.name.starts_with(UNNAMED)
     }
 
+    /// Whether it is in the user's source. Code without lines may be anyone's.
+    pub fn is_users_line(&self) -> bool {
+        !self.is_library && self.file_and_line.is_some()
+    }
+
     pub fn place(&self) -> FramePlace<'_> {
         match (&self.file_and_line, &self.object) {
             (Some((file, line)), _) => FramePlace::Line(file, *line),

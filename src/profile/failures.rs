@@ -57,6 +57,7 @@ pub struct Ending {
     /// The innermost call comes first.
     pub stack: Vec<String>,
     /// The holder's index in the stack.
+    #[serde(default)]
     pub line_index: usize,
 }
 

@@ -1,6 +1,6 @@
 //! One run of `--fail-allocations=each` writes down what becomes of its processes, and the sweep judges by that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use emumassif_syscalls::{ExitStatus, Signal};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::heap::FailurePlan;
 use crate::naming::FrameCache;
-use crate::naming::frame::{FramePlace, ReportFrame};
+use crate::naming::frame::ReportFrame;
 use crate::naming::holder::{Holder, call_chain, with_line};
 use crate::profile::failures::{Ending, Loss, Place};
 use crate::profile::{FrameId, Leaks};
@@ -38,17 +38,22 @@ pub struct Evidence {
     /// The processes that ended from within their work, by `exit` or by a signal that is no crash.
     pub stops: Vec<Ending>,
     pub hang: Option<Ending>,
-    pub lost: Vec<FoundLoss>,
+    /// What is still allocated at the end.
+    pub remains: Vec<Remains>,
     /// The functions that were still running when a process called `exit`, so that their variables were roots.
     pub unreturned: BTreeSet<String>,
-    /// If the clean run has such, the blocks of each line that were neither freed nor lost.
-    pub kept_blocks: BTreeMap<String, u64>,
 }
 
+/// The blocks of one call stack that a process has not freed.
 #[derive(Serialize, Deserialize)]
-pub struct FoundLoss {
-    pub loss: Loss,
-    /// The function that has the call which obtained the blocks.
+pub struct Remains {
+    /// See [`Frames::fingerprint`].
+    pub stack: u64,
+    /// Their number, whether they are lost or not.
+    pub blocks: u64,
+    /// Those that are lost directly, and those that are lost indirectly.
+    pub losses: Vec<Loss>,
+    /// If some are lost, the function that has the call which obtained them.
     pub obtained_in: Option<String>,
 }
 
@@ -82,9 +87,7 @@ impl Witness {
     fn ending(&self, cause: String, stack: &[FrameId], frames: &Frames) -> Ending {
         let calls = self.calls(stack, frames);
         // A static C library has no lines, and would pass for the user's code.
-        let is_users =
-            |call: &Rc<ReportFrame>| !call.is_library && matches!(call.place(), FramePlace::Line(..));
-        let first_own = calls.iter().position(is_users).unwrap_or(0);
+        let first_own = calls.iter().position(|call| call.is_users_line()).unwrap_or(0);
         let holder = Holder::of(calls[first_own..].iter().cloned());
         let stack = calls.iter().map(|call| call_with_place(call)).collect();
         Ending { cause, line: holder.with_line(), stack, line_index: first_own + holder.position }
@@ -154,29 +157,19 @@ impl Witness {
     }
 
     pub fn note_leaks(&mut self, stack: &[FrameId], leaks: Leaks, frames: &Frames) {
-        let kept_blocks = leaks.reachable.blocks + leaks.possible.blocks;
-        if kept_blocks > 0 && self.bound.is_none() && !self.evidence.unreturned.is_empty() {
-            let line = self.place(stack, frames).line;
-            *self.evidence.kept_blocks.entry(line).or_default() += kept_blocks;
-        }
+        let amounts = [leaks.definite, leaks.indirect, leaks.possible, leaks.reachable];
+        let blocks = amounts.iter().map(|amount| amount.blocks).sum();
+        let mut remains =
+            Remains { stack: frames.fingerprint(stack), blocks, losses: Vec::new(), obtained_in: None };
         for (amount, indirect) in [(leaks.definite, false), (leaks.indirect, true)] {
             if amount.blocks > 0 {
                 let parting = self.parting_call(stack, frames);
                 let obtained_at = parting.as_deref().map(call_with_place);
-                let loss = Loss { place: self.place(stack, frames), obtained_at, amount, indirect };
-                self.note_loss(FoundLoss { loss, obtained_in: parting.map(|call| call.name.to_string()) });
+                remains.losses.push(Loss { place: self.place(stack, frames), obtained_at, amount, indirect });
+                remains.obtained_in = parting.map(|call| call.name.to_string());
             }
         }
-    }
-
-    fn note_loss(&mut self, new: FoundLoss) {
-        fn key(loss: &Loss) -> (&str, Option<&str>, bool) {
-            (&loss.place.line, loss.obtained_at.as_deref(), loss.indirect)
-        }
-        match self.evidence.lost.iter_mut().find(|known| key(&known.loss) == key(&new.loss)) {
-            Some(known) => known.loss.amount.add(new.loss.amount),
-            None => self.evidence.lost.push(new),
-        }
+        self.evidence.remains.push(remains);
     }
 
     pub fn finish(mut self, frames: &Frames) -> Evidence {

@@ -4,6 +4,7 @@
 //! `Sites` asks for the rules. The writers of profiles and messages ask for the names.
 
 use std::cell::OnceCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use emumassif_syscalls::{Addr, Memory};
@@ -184,6 +185,18 @@ impl Frames {
             });
             FrameId(self.frames.len() as u32 - 1)
         })
+    }
+
+    /// A number that is the same for this stack in another run of the program, without reading any names.
+    pub fn fingerprint(&self, stack: &[FrameId]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for id in stack {
+            self.frames[id.index()]
+                .linked()
+                .map(|(object, address)| (object.path(), address))
+                .hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     pub fn kind(&self, id: FrameId) -> FrameKind {

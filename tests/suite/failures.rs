@@ -194,6 +194,8 @@ fn each_error_path_is_judged_for_what_it_is() {
     let early_return = sweep(&scratch, "./guest exit");
     early_return.assert_said("lost 200 B in 1 block");
     assert!(!early_return.stderr.contains("lost 100 B"), "{}", early_return.stderr);
+    sweep(&scratch, "./guest twins").assert_said("lost 40 B in 1 block from make()");
+    sweep(&scratch, "./guest body").assert_said("lost 5,000 B in 1 block from load()");
     sweep(&scratch, "./guest message").assert_said("0 leaked");
     sweep(&scratch, "./guest local").assert_said("1 stopped on purpose, 0 leaked, 0 crashed");
     sweep(&scratch, "./pool pool").assert_said("1 crashed, 0 hung");

@@ -2,13 +2,13 @@
 
 use std::io;
 
+use super::losses::new_losses;
 use super::run::{Launcher, Order, Run};
 use super::{Ending, FAILURE_STATUS, run_all};
 use crate::analyses::failures::sections;
-use crate::profile::Amount;
-use crate::profile::failures::{self, FailureRun, Loss, Outcome};
+use crate::profile::failures::{self, FailureRun, Outcome};
 use crate::session::log::Log;
-use crate::session::witness::{Evidence, FoundLoss, Length};
+use crate::session::witness::{Evidence, Length};
 
 /// A run has hung once it has taken this many times as long as the clean one,
 const HANG_FACTOR: u64 = 10;
@@ -99,7 +99,7 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         ending = Some(crash);
         Outcome::Crashed
     } else if evidence.hang.is_some() {
-        ending = evidence.hang;
+        ending = evidence.hang.clone();
         Outcome::Hung
     } else if run.report.is_none_or(|report| report.has_failed) {
         Outcome::Unknown
@@ -108,16 +108,7 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         ending = TIME_LIMITS.contains(&stop.cause.as_str()).then_some(stop);
         if ending.is_some() { Outcome::Hung } else { Outcome::Stopped }
     } else {
-        let own = evidence.lost.iter().filter(|found| !is_left_by_a_return(found, &evidence, clean));
-        let usual = Vec::from_iter(clean.lost.iter().map(|found| &found.loss));
-        lost = lost_beyond(&Vec::from_iter(own.map(|found| &found.loss)), &usual);
-        // What only hangs from other lines' usual losses would go with those.
-        let is_lost_directly = |line: &String| {
-            evidence.lost.iter().any(|found| !found.loss.indirect && found.loss.place.line == *line)
-        };
-        if lost.iter().all(|loss| loss.indirect && !is_lost_directly(&loss.place.line)) {
-            lost.clear();
-        }
+        lost = new_losses(&evidence, clean);
         if lost.is_empty() { Outcome::Handled } else { Outcome::Leaked }
     };
     if outcome == Outcome::Leaked {
@@ -131,40 +122,4 @@ fn judge(run: &Run, clean: &Evidence) -> FailureRun {
         ending,
         lost,
     }
-}
-
-/// Whether the clean run never frees the blocks either, and keeps them only because it calls `exit` in a function from which
-/// this run has returned.
-fn is_left_by_a_return(found: &FoundLoss, evidence: &Evidence, clean: &Evidence) -> bool {
-    let Some(function) = &found.obtained_in else { return false };
-    let kept_blocks = clean.kept_blocks.get(&found.loss.place.line).copied().unwrap_or(0);
-    clean.unreturned.contains(function)
-        && !evidence.unreturned.contains(function)
-        && found.loss.amount.blocks <= kept_blocks
-}
-
-/// The blocks that each line loses beyond those that it loses in the clean run, whether directly or not.
-fn lost_beyond(lost: &[&Loss], usual: &[&Loss]) -> Vec<Loss> {
-    let of_line = |losses: &[&Loss], line: &str| {
-        let mut sum = Amount::default();
-        losses.iter().filter(|loss| loss.place.line == line).for_each(|loss| sum.add(loss.amount));
-        sum
-    };
-    let mut beyond = Vec::new();
-    for &loss in lost {
-        let now = of_line(lost, &loss.place.line);
-        let before = of_line(usual, &loss.place.line);
-        let is_usual = |old: &&Loss| {
-            (&old.place.chain, old.amount, old.indirect) == (&loss.place.chain, loss.amount, loss.indirect)
-        };
-        if now.blocks > before.blocks && !(usual.iter().any(is_usual) && loss.amount.blocks < now.blocks) {
-            let amount = Amount {
-                bytes: now.bytes.saturating_sub(before.bytes).min(loss.amount.bytes),
-                blocks: (now.blocks - before.blocks).min(loss.amount.blocks),
-            };
-            beyond.push(Loss { amount, ..loss.clone() });
-        }
-    }
-    beyond.sort_by(|first, next| first.place.line.cmp(&next.place.line));
-    beyond
 }

@@ -4,6 +4,7 @@
 //! its files and output in a directory, and the sweep delivers those of the run that it keeps.
 
 mod failures;
+mod losses;
 mod results;
 mod run;
 mod seeds;

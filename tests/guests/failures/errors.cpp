@@ -45,6 +45,19 @@ static bool malloc_works()
     return block;
 }
 
+static bool load()
+{
+    void **document = (void **)make();
+    if (!document)
+        return false;
+    *document = malloc(5000);
+    if (!malloc_works())
+        return false;
+    free(*document);
+    free(document);
+    return true;
+}
+
 int main(int, char **arguments)
 {
     std::string_view way = arguments[1];
@@ -72,6 +85,19 @@ int main(int, char **arguments)
         void **volatile parser = new void *;
         *parser = malloc_works() ? nullptr : malloc(30);
         parser = nullptr;
+    } else if (way == "twins") {
+        // The clean run keeps one block of a line and frees its twin, which a failure loses.
+        static void *volatile kept;
+        kept = make();
+        void *volatile twin = make();
+        if (!malloc_works())
+            return 1;
+        free(twin);
+        exit(0);
+    } else if (way == "body") {
+        // The clean run loses an empty block of the line from which a failure loses a full one.
+        if (load())
+            make();
     } else if (way == "local") {
         thread_local Noted noted;
     } else if (way == "pool") {
