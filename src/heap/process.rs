@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use emumassif_syscalls::{Addr, Memory, Pid, SpaceId};
+use emumassif_syscalls::{Addr, Memory, Pid, Program, SpaceId};
 use rustc_hash::FxHashMap;
 
 use super::family::{Family, Lineage, Unkept};
@@ -36,6 +36,8 @@ fn call_reader(sites: &mut Sites, memory: &Memory, scene: Scene) -> impl FnMut(A
 
 pub struct Process {
     pub lineage: Lineage,
+    /// See [`Program::fixes_malloc_thresholds`].
+    pub fixes_malloc_thresholds: bool,
     ids: IdCounter,
     pub(super) switch: Option<CountingSwitch>,
     /// Its last fork, as parent or child, came after the blocks before this one.
@@ -59,6 +61,7 @@ pub struct Process {
 impl Process {
     pub(super) fn new(
         space: SpaceId,
+        program: &Program,
         ids: IdCounter,
         switch: Option<CountingSwitch>,
         trimming: Rc<Trimming>,
@@ -68,6 +71,7 @@ impl Process {
         caches.resize_with(1 + analyses, || Sites::new(Rc::new(Trimming::least())));
         Self {
             lineage: Lineage::new(space),
+            fixes_malloc_thresholds: program.fixes_malloc_thresholds,
             ids,
             switch,
             forked_before: BlockId::FIRST,
@@ -92,6 +96,7 @@ impl Process {
         }
         Self {
             lineage,
+            fixes_malloc_thresholds: self.fixes_malloc_thresholds,
             ids: self.ids.clone(),
             switch: self.switch.clone(),
             forked_before: self.forked_before,

@@ -95,6 +95,7 @@ impl Profiler {
         Self {
             process: Process::new(
                 space,
+                program,
                 settings.ids.clone(),
                 settings.switch.clone(),
                 settings.trimming.clone(),

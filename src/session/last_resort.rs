@@ -157,6 +157,7 @@ mod tests {
             arguments: Vec::new(),
             is_static: false,
             preloads: Vec::new(),
+            fixes_malloc_thresholds: false,
         };
         Processes::new(records, Pid(1)).start(id, Pid(1), program, None, 0);
         let profile = records.profile(ProfileId(id));

@@ -302,14 +302,15 @@ fn free_memory_in_many_arenas_is_traced_to_their_threads() {
 #[test]
 fn advice_allows_for_the_threshold_that_glibc_has_raised() {
     const LOW: &str = "MALLOC_TRIM_THRESHOLD_=131072";
-    let scratch = Scratch::built("resident", &format!("{GCC} requests.c -o guest"));
+    let scratch =
+        Scratch::built("resident", &format!("{GCC} requests.c -o guest; {GCC} renderers.c -o renderers"));
     let native =
         |setting: &str, letters: &str| native_bytes(&scratch, &format!("env {setting} ./guest {letters}"));
 
     let pinned = Explained::of(&scratch, "./guest k");
-    pinned.run.assert_said(&format!(
-        "only with malloc_trim(0) and {LOW}, and without the 120,000 B of blocks from"
-    ));
+    pinned
+        .run
+        .assert_said(&format!("with malloc_trim(0) and {LOW}, and without the 120,000 B of blocks from"));
     assert!(!pinned.run.stderr.contains("anyway"), "{}", pinned.run.stderr);
     let promise = sum(&pinned.json["resident"]["at_exit"]["pinned_by"], "pinned_bytes")
         + pinned.at_exit("/trimmable_bytes");
@@ -322,10 +323,12 @@ fn advice_allows_for_the_threshold_that_glibc_has_raised() {
 
     let at_once = Explained::of(&scratch, "./guest w");
     at_once.run.assert_said(&format!("the free tops of threads' arenas, which go back with {LOW}"));
-    at_once.run.assert_said("what that saves is unknown");
+    at_once.run.assert_said("does not show what that would save");
     assert_kept(at_once.at_exit("/arena_top_bytes"), native("", "w"), native(LOW, "w"));
 
     let followed = Explained::of(&scratch, &format!("--env={LOW} ./guest k"));
+    let one_buffer = Explained::of(&scratch, &format!("--env={LOW} ./renderers"));
+    assert_eq!(one_buffer.at_exit("/raised_trim_threshold"), 0);
     assert!(!followed.run.stderr.contains(LOW), "{}", followed.run.stderr);
 }
 

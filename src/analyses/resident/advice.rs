@@ -33,6 +33,33 @@ pub(super) struct ArenaAdvice {
     pub rows: Vec<(String, u64)>,
 }
 
+/// What it takes to be sure of a trial's result. Under a raised threshold, glibc keeps an arena's top or not by the order in
+/// which blocks are freed, and the trial's is only one.
+enum Certainty {
+    AsTried,
+    WithTrim,
+    /// A trim reaches the main arena's top, but no other.
+    WithLowThreshold,
+}
+
+impl Certainty {
+    fn of(moment: &ResidentMoment, pinned_bytes: u64, untrimmed_bytes: u64) -> Self {
+        let promised = pinned_bytes.max(untrimmed_bytes);
+        let tops_matter = |count: usize| {
+            let unsure = moment.raised_trim_threshold.saturating_mul(count as u64).min(untrimmed_bytes);
+            !is_nearly(promised - unsure, promised)
+        };
+        let threads_arenas = moment.arenas.len().saturating_sub(1);
+        if tops_matter(threads_arenas) {
+            Self::WithLowThreshold
+        } else if tops_matter(threads_arenas + 1) {
+            Self::WithTrim
+        } else {
+            Self::AsTried
+        }
+    }
+}
+
 fn sum(amounts: impl Iterator<Item = u64>) -> u64 {
     amounts.fold(0, u64::saturating_add)
 }
@@ -62,26 +89,20 @@ impl Advice {
             let without =
                 format!("without the {} B of blocks from {}", held(&pins), lines_of(&pins, stack_of));
             let bytes = pinned(&pins);
-            // A raised threshold lets glibc keep a top or not by the order in which blocks are freed, and the trial's is only one.
-            let arenas = moment.arenas.len().max(1) as u64;
-            let is_sure = |arenas: u64| {
-                let unsure = moment.raised_trim_threshold.saturating_mul(arenas).min(trial.untrimmed_bytes);
-                is_nearly(bytes.max(trial.untrimmed_bytes) - unsure, bytes.max(trial.untrimmed_bytes))
+            let untrimmed_bytes = trial.untrimmed_bytes;
+            let needs = match Certainty::of(moment, bytes, untrimmed_bytes) {
+                Certainty::WithLowThreshold => format!("with {trim} and {LOW_THRESHOLD}, and"),
+                Certainty::WithTrim => format!("with {trim}, and"),
+                Certainty::AsTried if is_nearly(untrimmed_bytes, bytes) => {
+                    if !is_nearly(bytes, untrimmed_bytes) {
+                        let anyway = with_commas(untrimmed_bytes - bytes);
+                        trim_label += &format!("; {anyway} B of it goes back anyway {without}");
+                    }
+                    "with no trim,".to_owned()
+                }
+                Certainty::AsTried => format!("only with {trim}, and"),
             };
-            let untrimmed_bytes = if is_sure(arenas) { trial.untrimmed_bytes } else { 0 };
-            if !is_nearly(bytes, untrimmed_bytes) {
-                trim_label +=
-                    &format!("; {} B of it goes back anyway {without}", with_commas(untrimmed_bytes - bytes));
-            }
-            // A trim reaches the main arena's top, but no other.
-            let label = if !is_sure(arenas - 1) {
-                format!("only with {trim} and {LOW_THRESHOLD}, and {without}")
-            } else if is_nearly(untrimmed_bytes, bytes) {
-                format!("with no trim, {without}")
-            } else {
-                format!("only with {trim}, and {without}")
-            };
-            tried.push((label, bytes));
+            tried.push((format!("{needs} {without}"), bytes));
         }
         tried.extend(moment.trimmable_bytes.map(|bytes| (trim_label, bytes)));
         let guessed = by_chain
@@ -144,7 +165,7 @@ impl ArenaAdvice {
         let effect = if saving >= notable_bytes {
             format!("and would save an estimated {} B", with_commas(saving))
         } else {
-            "but what that saves is unknown, since they were full at the same time".to_owned()
+            "but this run does not show what that would save".to_owned()
         };
         let heading = format!(
             "Free memory lies in {} of glibc's arenas. MALLOC_ARENA_MAX=1 makes all threads share one, {effect}",

@@ -139,9 +139,14 @@ impl Arenas {
     /// To resize a block moves no threshold.
     #[inline]
     pub fn follow_thresholds(&mut self, old: Option<LiveBlock>, new: Option<LiveBlock>) {
+        let is_in_arena = |live: LiveBlock| {
+            self.brk.contains(&live.address) || self.heaps.contains_key(&(live.address.0 / HEAP_BYTES))
+        };
         match (old, new) {
-            (None, Some(new)) if self.arena_at(new.address).is_none() => self.thresholds.note_allocation(new),
-            (Some(old), None) if self.arena_at(old.address).is_none() => self.thresholds.note_free(old),
+            // Another allocator serves the program.
+            _ if self.brk.is_empty() => {}
+            (None, Some(new)) if !is_in_arena(new) => self.thresholds.note_allocation(new),
+            (Some(old), None) if !is_in_arena(old) => self.thresholds.note_free(old),
             _ => {}
         }
     }

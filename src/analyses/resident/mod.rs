@@ -352,7 +352,10 @@ impl Analysis for ResidentMemory {
             self.foreign_sites.insert(new.block.site);
         }
         let own = self.process(context.space());
-        own.arenas.follow_thresholds(change.old, change.new);
+        let is_foreign = change.new.is_some() && !change.is_from_known_allocator;
+        if !is_foreign && !context.process.fixes_malloc_thresholds {
+            own.arenas.follow_thresholds(change.old, change.new);
+        }
         if let Some(old) = change.old {
             own.arenas.remove_block(old);
             own.block_count = own.block_count.saturating_sub(1);

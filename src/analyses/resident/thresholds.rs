@@ -3,13 +3,16 @@
 //! A large block gets a mapping of its own. When the program frees one, glibc keeps later blocks of that size in the arenas, and
 //! trims a top only once it is twice as large. It stops adapting if the user sets either threshold.
 
-use std::ops::RangeInclusive;
+use std::ops::Range;
+
+use emumassif_syscalls::PAGE_SIZE;
 
 use crate::heap::LiveBlock;
 
-const RAISING_SIZES: RangeInclusive<u64> = 128 << 10..=32 << 20;
-/// A block starts this far into a mapping of its own.
-const MAPPED_HEADER: usize = 16;
+/// The sizes of the mappings that move the thresholds.
+const RAISING_SIZES: Range<u64> = 128 << 10..32 << 20;
+/// A mapping has this much beside its block, before it is rounded up.
+const OVERHEAD: u64 = 24;
 
 #[derive(Clone, Default)]
 pub(super) struct Thresholds {
@@ -18,12 +21,12 @@ pub(super) struct Thresholds {
 }
 
 fn raising_size(live: LiveBlock) -> Option<u64> {
-    let size = live.block.requested;
-    (RAISING_SIZES.contains(&size) && live.address.page_offset() == MAPPED_HEADER).then_some(size)
+    let size = live.block.requested.checked_add(OVERHEAD)?.checked_next_multiple_of(PAGE_SIZE)?;
+    RAISING_SIZES.contains(&size).then_some(size)
 }
 
 impl Thresholds {
-    /// The block lies in no arena.
+    /// The block lies in no arena. If it should have, the program has set a threshold with `mallopt`.
     pub fn note_allocation(&mut self, new: LiveBlock) {
         self.are_fixed |= raising_size(new).is_some_and(|size| size <= self.largest_freed);
     }

@@ -30,6 +30,22 @@ pub struct Program {
     pub is_static: bool,
     /// The libraries that `LD_PRELOAD` names.
     pub preloads: Vec<Vec<u8>>,
+    /// Its environment has a setting that stops glibc's `malloc` from adapting its thresholds.
+    pub fixes_malloc_thresholds: bool,
+}
+
+/// mallopt(3) lists these. Each is also a tunable, in lower case.
+fn fixes_malloc_thresholds(environment: &[Vec<u8>]) -> bool {
+    const SETTINGS: [&str; 4] = ["TRIM_THRESHOLD", "TOP_PAD", "MMAP_THRESHOLD", "MMAP_MAX"];
+    let sets = |variable: &str, setting: &str| match variable.strip_prefix("GLIBC_TUNABLES=") {
+        Some(tunables) => tunables.contains(&format!("glibc.malloc.{}=", setting.to_lowercase())),
+        None => variable.starts_with(&format!("MALLOC_{setting}_=")),
+    };
+    let likely = environment
+        .iter()
+        .filter(|variable| variable.starts_with(b"MALLOC_") || variable.starts_with(b"GLIBC_"));
+    let mut variables = likely.filter_map(|variable| str::from_utf8(variable).ok());
+    variables.any(|variable| SETTINGS.iter().any(|setting| sets(variable, setting)))
 }
 
 /// ld.so(8) takes spaces and colons as separators.
@@ -170,6 +186,7 @@ impl Kernel {
             arguments: given_arguments,
             is_static: linker.is_none(),
             preloads: preloads_in(environment),
+            fixes_malloc_thresholds: fixes_malloc_thresholds(environment),
         };
         let strings = image::Strings { path: &path, arguments: &arguments, environment };
         let first_event = self.events.len();

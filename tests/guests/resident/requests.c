@@ -1,5 +1,5 @@
 /* Each thread serves a request that needs a large buffer and then many small blocks. It prints its resident anonymous KiB.
-   The argument's letters: k keeps a few blocks among those, w has the threads work at once, and T trims. */
+   The argument's letters: k keeps a few blocks among those, w has the threads work at once, after one buffer of main's, and T trims. */
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -25,7 +25,8 @@ static void *serve(void *unused)
     void *parts[PARTS];
 
     for (int round = 0; round < 2; round++) {
-        free(get(2800000));
+        if (!strchr(letters, 'w'))
+            free(get(2800000));
         for (int i = 0; i < PARTS; i++) {
             parts[i] = get(2000);
             if (strchr(letters, 'k') && i % 100 == 99)
@@ -46,6 +47,10 @@ int main(int count, char **arguments)
     pthread_t thread;
 
     letters = arguments[1];
+    /* This one is too large to raise the threshold. */
+    free(malloc(32 << 20));
+    if (strchr(letters, 'w'))
+        free(aligned_alloc(64, 2800000));
     sem_init(&served, 0, 0);
     pthread_barrier_init(&filled, NULL, THREADS);
     for (int i = 0; i < THREADS; i++) {
