@@ -247,10 +247,40 @@ fn a_container_loses_a_pointer_where_it_lets_go_and_not_where_it_is_destroyed() 
 #[test]
 fn a_stale_copy_in_a_variable_is_not_the_last_pointer() {
     let scratch = Scratch::with("pointers");
-    let expected = [("overwritten", "uprooted", 60 * 2000), ("holder_freed", "emptied", 15 * 5000)];
+    let expected = [
+        ("overwritten", "uprooted", 60 * 2000),
+        ("holder_freed", "emptied", 15 * 5000),
+        ("overwritten", "numbered", 30_000),
+    ];
     for level in [0, 2] {
         scratch.prepare(&format!("rustc -g -C opt-level={level} stale.rs -o guest"));
         // Nothing shows whether a `Vec` still had an element when it was freed.
         check(&scratch, "stale.rs", "./guest", &expected).assert_said("the block that held it [a guess]");
     }
+}
+
+#[test]
+fn a_tail_call_is_not_blamed_for_its_callers_variable() {
+    let scratch = Scratch::built("pointers", "gcc -g -O2 tail.c -o guest");
+    check(&scratch, "tail.c", "./guest", &[("returned", "used", 7000)]);
+}
+
+#[test]
+fn a_structure_is_lost_when_its_owner_lets_go_and_no_earlier() {
+    let scratch = Scratch::built("pointers", "g++ -g late.cpp -o guest; rustc -g unused.rs -o unused");
+    let run = check(
+        &scratch,
+        "late.cpp",
+        "./guest",
+        &[("unwound", "thrown", 20_000), ("returned", "parsed", 50_000)],
+    );
+    // The ring's slot has had a stale copy since the text was taken out.
+    run.assert_said("which overwrote a pointer in `ring` [a guess]");
+    // The last value stays, and with it what its unused bytes point to.
+    check(
+        &scratch,
+        "unused.rs",
+        "./unused",
+        &[("returned", "cycled", 18 * 3000), ("returned", "rooted", 2 * 5000)],
+    );
 }

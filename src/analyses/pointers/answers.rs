@@ -21,8 +21,13 @@ pub fn of_row(row: &PlannedRow, followed: Lookup) -> Vec<PointerEvent> {
 /// A cycle is lost with the last pointer from outside to any of its blocks.
 fn loss_of_cycle(cycle: &LostCycle, followed: Lookup) -> Option<PointerEvent> {
     let members = Vec::from_iter(cycle.blocks.iter().filter_map(|&block| followed(block)));
-    let is_outer =
-        |link: &Link| link.store.keeper.block().is_none_or(|keeper| !cycle.blocks.contains(&keeper));
+    let is_outer = |link: &Link| {
+        let keeper = &link.store.keeper;
+        !keeper.is_stack()
+            && keeper.block().is_none_or(|keeper| {
+                !cycle.blocks.contains(&keeper) && !cycle.stale_holders.contains(&keeper)
+            })
+    };
     // Such a link has gone unseen, as under a `read` or with its mapping.
     if cycle.is_whole && members.iter().any(|member| member.links.live.iter().any(is_outer)) {
         return None;

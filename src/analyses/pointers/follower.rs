@@ -53,6 +53,8 @@ pub struct Wanted {
     pub is_lost: bool,
     /// The first block of its cycle, if it is in one.
     pub cycle: Option<BlockId>,
+    /// If it is that first block, see [`LostCycle::stale_holders`](super::plan::LostCycle::stale_holders).
+    pub stale_holders: Vec<BlockId>,
 }
 
 impl Wanted {
@@ -113,6 +115,9 @@ fn add_wanted(row: &PlannedRow, wanted: &mut FxHashMap<BlockId, Wanted>) {
             let known = wanted.entry(block).or_default();
             known.is_lost = true;
             known.cycle = cycle.blocks.first().copied();
+            if known.cycle == Some(block) {
+                known.stale_holders.clone_from(&cycle.stale_holders);
+            }
         }
     }
 }

@@ -82,6 +82,7 @@ struct Sighting {
     variable: Rc<LocalVariable>,
     stamp: Stamp,
     code: Addr,
+    is_part: bool,
     /// It was in memory and is no longer declared, so it has held nothing since.
     has_left_scope: bool,
     /// A variable in memory is watched.
@@ -92,6 +93,8 @@ struct Sighting {
 pub struct Hand {
     /// It must be looked at whenever the stack pointer is at least this.
     pub mark: Addr,
+    /// While a variable has the block, where the stack pointer is when a function that is called returns.
+    callees_mark: Option<Addr>,
     /// The end of the frame of the function that has it.
     frame: Option<Addr>,
     sighting: Option<Sighting>,
@@ -115,6 +118,7 @@ impl Hand {
     pub fn new(is_new: bool) -> Self {
         Self {
             mark: Addr::NULL,
+            callees_mark: None,
             frame: None,
             sighting: None,
             overwritten: None,
@@ -140,6 +144,15 @@ impl Hand {
         }
     }
 
+    /// Whether the thread is still in a call that the function with the block has made. Its variable lasts until that returns.
+    pub fn waits_out_call(&mut self, transfer: Trace, stack_pointer: Addr, now: u64) -> bool {
+        let is_in_call = self.callees_mark == Some(stack_pointer) && self.mark == stack_pointer;
+        if let Some(sighting) = self.sighting.as_mut().filter(|_| is_in_call && transfer == Trace::Return) {
+            sighting.stamp.instructions = now;
+        }
+        is_in_call
+    }
+
     pub fn look(
         &mut self,
         block: &Range<Addr>,
@@ -160,7 +173,8 @@ impl Hand {
             Some(holding) if self.sighting.is_none() => self.hold(holding, glance),
             Some(_) => {}
             // A compiler counts its jumps to whichever scope it likes.
-            None if transfer == Trace::Jump && overwritten.is_none() && self.watched_place().is_some() => {}
+            None if overwritten.is_none() && self.watched_place().is_some() && self.is_inner_jump(glance) => {
+            }
             None => loss = self.miss(overwritten, leftovers, glance),
         }
         if !is_return {
@@ -180,26 +194,37 @@ impl Hand {
         Outcome { loss, is_over: false }
     }
 
-    fn hold(&mut self, Holding { depth, variable, place }: Holding, glance: &mut Glance) {
+    fn hold(&mut self, Holding { depth, variable, place, is_part }: Holding, glance: &mut Glance) {
         let call = &glance.calls[depth];
         self.stay_in(call);
         // A store shows when it changes, but only a look shows that its scope has ended.
         if place.is_some() && !variable.is_nested {
             self.await_return();
+        } else if self.looks <= MOST_LOOKS {
+            self.mark = call.stack_pointer - WORD_BYTES;
+            self.callees_mark = Some(self.mark);
         }
         self.sighting = Some(Sighting {
             stamp: glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context),
             variable,
             code: call.at,
+            is_part,
             has_left_scope: false,
             place: place.map(|place| (place, glance.filter.places.mark_word(place))),
         });
+    }
+
+    /// Whether the thread is about to jump within the function that has the block. A tail call gives its frame up first.
+    fn is_inner_jump(&self, glance: &Glance) -> bool {
+        let has_frame = self.frame.is_some_and(|frame| Addr(glance.regs.rsp) < frame - WORD_BYTES);
+        glance.transfer == Trace::Jump && has_frame
     }
 
     fn stay_in(&mut self, call: &Activation) {
         self.looks = if self.frame == call.cfa { self.looks + 1 } else { 0 };
         self.frame = call.cfa;
         self.mark = call.stack_pointer;
+        self.callees_mark = None;
         if self.looks > MOST_LOOKS {
             self.await_return();
         }
@@ -220,7 +245,8 @@ impl Hand {
         let here = &glance.calls[0];
         let name = Some(sighting.variable.name.as_str());
         if self.frame.is_some_and(|frame| here.stack_pointer >= frame) {
-            return Some(sighting.stamp.event(EventKind::Unwound, name));
+            let instructions = glance.context.scene.now.instructions;
+            return Some(PointerEvent { instructions, ..sighting.stamp.event(EventKind::Unwound, name) });
         }
         // Once an inlined function has returned, another may have its variable's place.
         let is_in_function = |stamp: &Stamp| {
@@ -229,10 +255,13 @@ impl Hand {
         if let Some(stamp) =
             overwritten.filter(|stamp| sighting.variable.inlining == 0 || is_in_function(stamp))
         {
-            return Some(stamp.event(EventKind::Overwritten, name));
+            return Some(PointerEvent {
+                is_part: sighting.is_part,
+                ..stamp.event(EventKind::Overwritten, name)
+            });
         }
         let place = sighting.place.as_ref().map(|&(place, _)| place);
-        let has_left_scope = place.is_some() && sighting.variable.is_nested;
+        let has_left_scope = place.is_some() && sighting.variable.is_nested && self.looks <= MOST_LOOKS;
         // It still has the pointer when a loop declares it anew.
         if has_left_scope {
             leftovers.push(Leftover {
@@ -247,12 +276,9 @@ impl Hand {
         }
         let loss = sighting.stamp.event(EventKind::LastSeen, name);
         // An optimiser forgets a variable after its last use. It lasts until the return, unless a loop has come round.
-        if here.at != sighting.code && self.looks < MOST_LOOKS {
-            self.sighting = Some(if has_left_scope {
-                Sighting { place: None, has_left_scope, ..sighting }
-            } else {
-                sighting
-            });
+        if here.at != sighting.code && (self.looks < MOST_LOOKS || place.is_some()) {
+            let has_left_scope = has_left_scope || sighting.has_left_scope;
+            self.sighting = Some(Sighting { place: None, has_left_scope, ..sighting });
         }
         Some(loss)
     }

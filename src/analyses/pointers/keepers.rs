@@ -48,6 +48,11 @@ impl Keeper {
         if let KeeperKind::Block { allocated, .. } = &self.kind { allocated.buffer } else { None }
     }
 
+    /// A link there only says where a local variable has the block at one of the plan's moments. Hands say when that lets go.
+    pub fn is_stack(&self) -> bool {
+        matches!(self.kind, KeeperKind::Stack)
+    }
+
     pub fn name(&self) -> Option<&str> {
         if let KeeperKind::Global { name, .. } = &self.kind { name.as_deref() } else { None }
     }

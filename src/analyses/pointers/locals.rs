@@ -11,11 +11,13 @@ use crate::heap::events::Context;
 use crate::heap::graph::{WORD_BYTES, for_each_word, word_at};
 use crate::profile::FrameId;
 use crate::stacks::Activation;
-use crate::symbols::{LocalVariable, VariableValue};
+use crate::symbols::{LocalVariable, TypeKind, Types, VariableValue};
 
 const MOST_CALLS: usize = 32;
 /// Only the start of a larger variable is read.
 const LARGEST_LOCAL: u64 = 1 << 16;
+/// A vector or a string is as good as a pointer.
+const LARGEST_POINTER: u64 = 4 * WORD_BYTES;
 
 /// A variable that points to the block.
 pub struct Holding {
@@ -24,6 +26,8 @@ pub struct Holding {
     pub variable: Rc<LocalVariable>,
     /// One in a register has none.
     pub place: Option<Addr>,
+    /// The variable is a struct or an array, and more than a pointer of some kind.
+    pub is_part: bool,
 }
 
 /// What debug information says of one address of code.
@@ -43,6 +47,15 @@ pub fn innermost_calls(regs: &Registers, memory: &Memory, context: &Context) -> 
     context.scene.frames.borrow_mut().innermost_activations(MOST_CALLS, context.scene.modules, memory, regs)
 }
 
+/// One to a struct only borrows. Rust's may be all that `Box::leak` has left.
+fn is_cxx_reference(variable: &LocalVariable, types: &mut Types) -> bool {
+    let TypeKind::Pointer { target: Some(target), is_borrower: true } = types.get(variable.type_id).kind
+    else {
+        return false;
+    };
+    !variable.is_rust && matches!(types.get(target).kind, TypeKind::Record(_))
+}
+
 impl Locals {
     pub fn new() -> Self {
         Self { layouts: Layouts::without_modules(), known: FxHashMap::default() }
@@ -60,7 +73,9 @@ impl Locals {
             let mut variables = Vec::new();
             for variable in types.locals_at(module.object, address, "") {
                 let size = types.get(variable.type_id).size.min(LARGEST_LOCAL);
-                variables.extend((size >= WORD_BYTES).then(|| (variable.into(), size)));
+                if size >= WORD_BYTES && !is_cxx_reference(&variable, types) {
+                    variables.push((variable.into(), size));
+                }
             }
             Declarations { variables, returned_bytes: types.returned_bytes(module.object, address) }.into()
         };
@@ -78,7 +93,9 @@ impl Locals {
         let mut found = Vec::new();
         for (depth, call) in calls.iter().enumerate().rev() {
             for (variable, size) in &self.declared_in(call, context).variables {
-                let mut note = |place| found.push(Holding { depth, variable: variable.clone(), place });
+                let is_part = *size > LARGEST_POINTER;
+                let mut note =
+                    |place| found.push(Holding { depth, variable: variable.clone(), place, is_part });
                 match variable.value(*size, &call.values(memory)) {
                     Some(VariableValue::At(start)) => {
                         let read = |offset| word_at(start + offset, memory);
@@ -102,8 +119,8 @@ impl Locals {
         found
     }
 
-    /// Rust copies a whole enum, with whatever lay in the part that its variant does not use. C may keep an address in a number.
+    /// Rust copies a whole enum, with whatever lay in the part that its variant does not use.
     fn is_in_use(&mut self, variable: &LocalVariable, offset: u64, read: &dyn Fn(u64) -> u64) -> bool {
-        !variable.is_rust || self.layouts.may_be_pointer(variable.type_id, offset, read)
+        !variable.is_rust || !self.layouts.is_unused(variable.type_id, offset, read)
     }
 }

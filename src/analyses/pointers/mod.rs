@@ -4,6 +4,7 @@
 //! second is a replay, in which a [`Follower`] hears of every store of those blocks' addresses.
 
 mod answers;
+mod arrays;
 mod followed;
 mod follower;
 mod hands;

@@ -57,6 +57,8 @@ pub struct LostCycle {
     pub blocks: Vec<BlockId>,
     /// If not, it has more blocks than can be followed.
     pub is_whole: bool,
+    /// Other lost blocks that have stale pointers to it in their unused bytes.
+    pub stale_holders: Vec<BlockId>,
 }
 
 /// The samples that have gone one way.

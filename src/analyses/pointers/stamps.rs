@@ -26,31 +26,31 @@ const REARRANGERS: [&str; 12] = [
 /// A library's functions with these in their names put a new element where there was none.
 const APPENDERS: [&str; 4] = ["push", "emplace", "insert", "append"];
 
-/// A library's functions with these in their paths allocate a container's buffer.
-const BUFFERS: [(&str, Buffer); 4] = [
-    ("vector", Buffer::Vector),
-    ("deque", Buffer::Deque),
-    ("raw_vec", Buffer::Counted),
-    ("rawtable", Buffer::Counted),
-];
-
-/// A block that has the elements of a library's container, and keeps stale copies of those that have been taken out.
+/// A block that a library keeps values in, with stale copies of pointers among them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Buffer {
     Vector,
+    /// Its bound may leap to another of its buffers, and libc++'s is a number, so not every removal is seen.
     Deque,
-    /// Numbers say which of its elements are in use, as in Rust's collections.
-    Counted,
+    /// Rust's collections only count their elements, and it moves a value with whatever lies in its unused bytes.
+    Rusts,
 }
 
 impl Buffer {
-    pub fn has_pointers_for_bounds(self) -> bool {
-        self != Self::Counted
+    /// The kind that a library's function allocates, if any.
+    fn allocated_by(frame: &ReportFrame) -> Option<Self> {
+        let path = FunctionPath::of(&frame.name).path.to_lowercase();
+        if path.starts_with("alloc::") {
+            Some(Self::Rusts)
+        } else if path.contains("vector") {
+            Some(Self::Vector)
+        } else {
+            path.contains("deque").then_some(Self::Deque)
+        }
     }
 
-    /// A deque's bound may leap to another of its buffers, and libc++'s is a number.
-    pub fn may_hide_removals(self) -> bool {
-        self != Self::Vector
+    pub fn has_pointers_for_bounds(self) -> bool {
+        self != Self::Rusts
     }
 }
 
@@ -127,7 +127,8 @@ impl Clone for Stamps {
 
 fn source_call(frame: &ReportFrame) -> SourceCall {
     let (file, line) = match frame.place() {
-        FramePlace::Line(file, line) => (Some(file.to_owned()), Some(line)),
+        // An optimiser gives the line 0 to code that several lines share.
+        FramePlace::Line(file, line) => (Some(file.to_owned()), (line > 0).then_some(line)),
         FramePlace::Object(_) | FramePlace::Unknown => (None, None),
     };
     SourceCall { function: frame.name.to_string(), file, line }
@@ -137,11 +138,6 @@ fn is_named_like(frame: &ReportFrame, words: &[&str]) -> bool {
     let path = FunctionPath::of(&frame.name).path.to_lowercase();
     let own_name = path.rsplit([':', '.']).next().unwrap_or_default();
     words.iter().any(|word| own_name.contains(word))
-}
-
-fn buffer_of(frame: &ReportFrame) -> Option<Buffer> {
-    let path = FunctionPath::of(&frame.name).path.to_lowercase();
-    BUFFERS.iter().find(|(word, _)| path.contains(word)).map(|&(_, buffer)| buffer)
 }
 
 impl Stamps {
@@ -198,10 +194,9 @@ fn describe(stack: Vec<FrameId>, own: OwnLine, names: &FrameCache, frames: &Fram
         OwnLine::Storing => {
             let holder = holder();
             let passed = Vec::from_iter(names.stack(stack.clone(), frames).take(holder));
-            let is_own =
-                |frame: &Rc<ReportFrame>| !frame.is_library && matches!(frame.place(), FramePlace::Line(..));
-            let has_wrapper = passed.iter().any(|frame| is_own(frame) && frame.role == MemoryRole::Wrapper);
-            passed.iter().position(is_own).filter(|_| has_wrapper).unwrap_or(holder)
+            let has_wrapper =
+                passed.iter().any(|frame| frame.is_users_line() && frame.role == MemoryRole::Wrapper);
+            passed.iter().position(|frame| frame.is_users_line()).filter(|_| has_wrapper).unwrap_or(holder)
         }
         OwnLine::Inlined(inlining) => names.calls(innermost, frames).len().saturating_sub(inlining + 1),
     };
@@ -222,7 +217,7 @@ fn describe(stack: Vec<FrameId>, own: OwnLine, names: &FrameCache, frames: &Fram
         is_in_library: !callees.is_empty()
             || line.as_ref().is_some_and(|line| line.kind == FrameKind::Python),
         is_rearranging,
-        buffer: callees.iter().find_map(|frame| buffer_of(frame)),
+        buffer: callees.iter().find_map(|frame| Buffer::allocated_by(frame)),
         is_appending: callees.last().is_some_and(|frame| {
             frame.is_library && is_named_like(frame, &APPENDERS) && !is_named_like(frame, &["assign"])
         }),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use rustc_hash::FxHashMap;
 
+use super::arrays::Arrays;
 use super::followed::Followed;
 use super::follower::{Following, Wanted};
 use super::hands::{Glance, Hand, Leftover};
@@ -24,6 +25,7 @@ use crate::stacks::Cursor;
 #[derive(Clone, Default)]
 pub struct Tracks {
     keepers: Keepers,
+    arrays: Arrays,
     followed: FxHashMap<BlockId, Followed>,
     by_address: BTreeMap<Addr, BlockId>,
     /// The block that each link points to.
@@ -202,12 +204,14 @@ impl Step<'_> {
             return;
         };
         let wanted = &self.shared.wanted[&block];
-        if wanted.is_lost {
+        if wanted.is_lost && !link.store.keeper.is_stack() {
             let stamp = match kind {
                 EventKind::HolderFreed => self.stamps.at(from, self.memory, self.context),
                 _ => self.stamps.of_store(from, self.memory, self.context),
             };
-            followed.loss = Some(loss_of(&link.store, kind, &stamp));
+            let store = link.store.clone();
+            let may_be_stale = self.tracks.arrays.may_be_stale(&store, (kind, &stamp), followed.last_stored);
+            followed.loss = Some(loss_of(&store, kind, may_be_stale, &stamp));
             self.put_hand(block, Hand::new(false));
             self.take_back_from_outside(block);
         } else if followed.marks.is_empty() {
@@ -245,15 +249,18 @@ impl Step<'_> {
             }
             return;
         }
+        followed.last_stored = self.context.scene.now.instructions;
         let is_interior = value != followed.range.start;
         let is_placed = wanted.slots.iter().all(|(slot, _)| self.tracks.places.get(slot) == Some(&block));
         if !wanted.is_lost && !followed.takes_store(place, is_placed, wanted) {
             return;
         }
         let keeper = self.tracks.keepers.of(place, Addr(regs.rsp), self.stamps, self.memory, self.context);
+        if wanted.is_lost && keeper.is_stack() {
+            self.note_on_stack(block, place);
+        }
         match keeper.kind {
             _ if wanted.has_slot_on_way(place) => self.add_link(block, change, keeper, regs),
-            KeeperKind::Stack if wanted.is_lost => self.note_on_stack(block, place),
             KeeperKind::Stack => {}
             KeeperKind::Unknown if !wanted.is_lost => {}
             // `strtok` keeps such a cursor until it is next called.
@@ -302,12 +309,12 @@ impl Step<'_> {
         }
     }
 
-    /// Whether a keeper is a block of the same cycle, whose pointer keeps nothing alive.
+    /// Whether a link leaves the block to the hands, since it is on the stack, in a block of the same cycle, or known to be stale.
     fn is_inner(&self, block: BlockId, keeper: &Keeper) -> bool {
+        let Some(holder) = keeper.block() else { return keeper.is_stack() };
         let cycle_of = |block| self.shared.wanted.get(&block)?.cycle;
-        keeper.block().is_some_and(|keeper| {
-            keeper == block || (cycle_of(block).is_some() && cycle_of(keeper) == cycle_of(block))
-        })
+        let Some(cycle) = cycle_of(block) else { return holder == block };
+        cycle_of(holder) == Some(cycle) || self.shared.wanted[&cycle].stale_holders.contains(&holder)
     }
 
     fn note_on_stack(&mut self, block: BlockId, place: Addr) {
@@ -344,6 +351,9 @@ impl Step<'_> {
         if wanted.is_lost && keeper.buffer().is_some_and(Buffer::has_pointers_for_bounds) {
             marks.push(self.shared.filter.values.mark(keeper.range.clone()));
         }
+        if wanted.is_lost {
+            self.tracks.arrays.note_store(block, &keeper, place, Addr(regs.rip));
+        }
         let stamp = self.stamps.of_store(Cursor::new(regs), memory, self.context);
         let store =
             Rc::new(Store { stamp, keeper, first_newer: self.context.process.next_id(), old_value, is_deep });
@@ -371,7 +381,13 @@ impl Step<'_> {
     /// The thread is about to call, jump or return.
     pub fn look(&mut self, transfer: Trace, regs: &Registers) {
         let thread = self.thread();
-        let due = Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
+        let mut due =
+            Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
+        let now = self.context.scene.now.instructions;
+        due.retain(|&(_, block)| {
+            let hand = self.tracks.hands.get_mut(&(thread, block));
+            hand.is_some_and(|hand| !hand.waits_out_call(transfer, Addr(regs.rsp), now))
+        });
         let calls =
             if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
         let mut glance = Glance {
@@ -402,17 +418,18 @@ impl Step<'_> {
     }
 }
 
-fn loss_of(store: &Store, kind: EventKind, stamp: &Stamp) -> PointerEvent {
+fn loss_of(store: &Store, kind: EventKind, may_be_stale: bool, stamp: &Stamp) -> PointerEvent {
     if kind == EventKind::Unknown {
         return PointerEvent { instructions: stamp.instructions, ..PointerEvent::default() };
     }
     let keeper = &store.keeper;
     let is_reused = kind != EventKind::Removed && keeper.block().is_some() && stamp.at.is_appending;
-    let may_be_stale =
-        kind == EventKind::HolderFreed && keeper.buffer().is_some_and(Buffer::may_hide_removals);
+    // A cursor of the user's may look like a container's bound.
+    let may_be_cursor = kind == EventKind::Removed && !stamp.at.is_in_library;
+    let is_unsure_link = store.is_deep || matches!(keeper.kind, KeeperKind::Unknown);
     PointerEvent {
         is_part: keeper.name().is_some() && keeper.size() > WORD_BYTES,
-        is_guess: is_reused || may_be_stale || store.is_deep || matches!(keeper.kind, KeeperKind::Unknown),
+        is_guess: is_reused || may_be_stale || may_be_cursor || is_unsure_link,
         ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::naming::counted;
 use crate::naming::names::{FunctionPath, shorten};
 use crate::profile::json::JsonProfile;
 use crate::profile::pointers::{EventKind, PointerEvent, PointerHistory, RowMoment, SourceCall};
@@ -156,8 +157,8 @@ fn section(heading: String, ways: &[Way], json: &JsonProfile, view: &SectionView
     let is_notable = |way: &&Way| {
         way.is_lost() || way.first.event.kind != EventKind::Unknown || way.bytes > largest / UNKNOWN_PARTS
     };
-    let mut shown =
-        Vec::from_iter(ways.iter().filter(is_notable).take(view.rows.saturating_mul(WAYS_PER_ROW)));
+    let mut shown = Vec::from_iter(ways.iter().filter(is_notable));
+    let left_out = shown.split_off(shown.len().min(view.rows.saturating_mul(WAYS_PER_ROW)));
     shown.sort_by_cached_key(|way| ways.iter().position(|other| other.subject == way.subject));
     let width = with_commas(largest).len();
     let indent = " ".repeat(width + "   B ".len());
@@ -174,6 +175,11 @@ fn section(heading: String, ways: &[Way], json: &JsonProfile, view: &SectionView
         }
         let notes = way.notes(json);
         rows.extend((!notes.is_empty()).then(|| format!("{indent}({})", notes.join("; "))));
+    }
+    if !left_out.is_empty() {
+        let bytes = left_out.iter().map(|way| way.bytes).fold(0, u64::saturating_add);
+        let count = counted(left_out.len() as u64, "smaller row");
+        rows.push(format!("  {:>width$} B in {count}, which the JSON and the page have", with_commas(bytes)));
     }
     Some(Section::new(heading, rows))
 }

@@ -49,18 +49,31 @@ impl<'a> LostCycles<'a> {
         Self { graph, sources }
     }
 
-    /// All that leads to one of the [`leaders`] is in its cycle, since it hangs from no other block.
-    pub fn through(&self, leader: usize) -> LostCycle {
+    /// All that leads to one of the [`leaders`] is in its cycle, if it `follows` that too. Any other has only a stale pointer to it.
+    pub fn through(&self, leader: usize, follows: impl Fn(usize) -> bool) -> LostCycle {
         const MOST_BLOCKS: usize = 1000;
         let mut members = vec![leader];
-        let mut is_member = FxHashSet::from_iter([leader]);
+        let mut stale_holders = Vec::new();
+        let mut is_seen = FxHashSet::from_iter([leader]);
         let mut next = 0;
         while next < members.len() && members.len() <= MOST_BLOCKS {
             let sources = self.sources.get(&members[next]).into_iter().flatten();
-            members.extend(sources.filter(|&&source| is_member.insert(source)));
+            for &source in sources.filter(|&&source| is_seen.insert(source)) {
+                if follows(source) {
+                    members.push(source);
+                } else {
+                    stale_holders.push(source);
+                }
+            }
             next += 1;
         }
-        let blocks = members.iter().take(MOST_BLOCKS).map(|&block| self.graph.blocks.get(block).id);
-        LostCycle { blocks: blocks.collect(), is_whole: members.len() <= MOST_BLOCKS }
+        let ids = |blocks: &[usize]| {
+            blocks.iter().take(MOST_BLOCKS).map(|&block| self.graph.blocks.get(block).id).collect()
+        };
+        LostCycle {
+            blocks: ids(&members),
+            is_whole: members.len() <= MOST_BLOCKS,
+            stale_holders: ids(&stale_holders),
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::profile::SiteId;
 use crate::profile::pointers::RowMoment;
 
 const MOST_KEPT_ROWS: usize = 10;
-const MOST_LOST_STACKS: usize = 20;
+const MOST_LOST_LINES: usize = 20;
 /// A kept row needs one part in this many of the heap.
 const LEAST_PARTS: u64 = 100;
 /// Every block of a row is followed if it has no more than this many.
@@ -41,6 +41,7 @@ pub struct Ownership<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Group {
     Kept(RowId),
+    /// One of the sites of a line stands for them all.
     Lost(SiteId),
 }
 
@@ -82,7 +83,7 @@ pub fn choose(ownership: &Ownership, moment: RowMoment) -> Vec<PlannedRow> {
                     row.cycles.push(
                         cycles
                             .get_or_insert_with(|| LostCycles::new(graph, is_lost))
-                            .through(leader as usize),
+                            .through(leader as usize, |block| lineages[block].leader == leader),
                     );
                     row.cycles.len() - 1
                 })
@@ -163,6 +164,8 @@ impl Ownership<'_> {
         let garbage = Vec::from_iter(self.search.graph.garbage().iter().map(|garbage| garbage.row_name));
         let mut groups: FxHashMap<Group, (u64, Vec<usize>)> = FxHashMap::default();
         let mut kinds_of_root: FxHashMap<RowId, (bool, bool)> = FxHashMap::default();
+        let mut first_sites: FxHashMap<String, SiteId> = FxHashMap::default();
+        let mut stand_ins: FxHashMap<SiteId, SiteId> = FxHashMap::default();
         let mut total = 0;
         for (block, live) in self.search.counted_blocks() {
             total += live.block.requested;
@@ -176,7 +179,15 @@ impl Ownership<'_> {
             if is_garbage || (is_local && lineages[block].parent.is_none()) {
                 continue;
             }
-            let group = if root == self.lost_row { Group::Lost(live.block.site) } else { Group::Kept(row) };
+            let group = if root != self.lost_row {
+                Group::Kept(row)
+            } else if moment == RowMoment::Exit {
+                let site = live.block.site;
+                let first_of_line = || *first_sites.entry(self.search.sites.line(site)).or_insert(site);
+                Group::Lost(*stand_ins.entry(site).or_insert_with(first_of_line))
+            } else {
+                continue;
+            };
             let (bytes, blocks) = groups.entry(group).or_default();
             *bytes += live.block.requested;
             blocks.push(block);
@@ -186,7 +197,7 @@ impl Ownership<'_> {
         let (lost, mut kept): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|(group, _)| matches!(group, Group::Lost(_)));
         kept.retain(|(_, (bytes, _))| *bytes > total / LEAST_PARTS);
-        let lost = lost.into_iter().take(if moment == RowMoment::Exit { MOST_LOST_STACKS } else { 0 });
+        let lost = lost.into_iter().take(MOST_LOST_LINES);
         lost.chain(kept.into_iter().take(MOST_KEPT_ROWS))
             .map(|(group, (_, blocks))| (group, blocks))
             .collect()

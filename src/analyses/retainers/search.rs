@@ -61,6 +61,11 @@ impl<'a> SiteNames<'a> {
         first.name == second.name && first.place().to_string() == second.place().to_string()
     }
 
+    /// The user's line that has led to a site's allocations.
+    pub fn line(&self, site: SiteId) -> String {
+        self.cache.holder(self.profile.stack_of(site), &self.frames.borrow()).with_line()
+    }
+
     /// Whether a site's stack has none of the user's code.
     pub fn is_librarys(&self, site: SiteId) -> bool {
         self.cache.holder(self.profile.stack_of(site), &self.frames.borrow()).frame.is_library

@@ -78,6 +78,8 @@ pub struct Slot {
     pub target: Target,
     /// It is a slice, through which only this many bytes are in use.
     pub length: Option<u64>,
+    /// It is padding, or lies outside the variant that its enum holds.
+    pub is_unused: bool,
 }
 
 impl Slot {
@@ -87,6 +89,7 @@ impl Slot {
         is_counted: false,
         target: Target::Unexplained,
         length: None,
+        is_unused: false,
     };
     pub const DOUBTFUL: Self = Self { claim: Claim::Doubtful, ..Self::OPAQUE };
     const OPAQUE: Self = Self { target: Target::Opaque, ..Self::UNTYPED };
@@ -203,10 +206,10 @@ impl Layouts {
         Self::new(Types::new(Vec::new()), Erased::new(RangeMap::default()))
     }
 
-    /// A word of a value is none if it is a number, or padding, or a part of a variant that the value does not have.
-    pub fn may_be_pointer(&mut self, type_id: TypeId, offset: u64, read: ValueReader) -> bool {
+    /// See [`Slot::is_unused`].
+    pub fn is_unused(&mut self, type_id: TypeId, offset: u64, read: ValueReader) -> bool {
         self.fields.clear();
-        self.slot_at(Position { type_id, start: 0, offset }, read).claim > Claim::Doubtful
+        self.slot_at(Position { type_id, start: 0, offset }, read).is_unused
     }
 
     /// This adds to [`Self::fields`].
@@ -318,7 +321,7 @@ impl Layouts {
         match member {
             Some(member) => self.in_member(record, member, position, read),
             None if position.offset >= self.types.get(position.type_id).size => Slot::UNTYPED,
-            None => Slot::DOUBTFUL,
+            None => Slot { is_unused: true, ..Slot::DOUBTFUL },
         }
     }
 

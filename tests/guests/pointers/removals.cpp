@@ -16,7 +16,12 @@ struct Node {
     char text[9000];
 };
 
-APART void skip_last(std::vector<Job<1000> *> &jobs) { jobs.pop_back(); } // [popped]
+APART void skip_last(std::vector<Job<1000> *> &jobs)
+{
+    [[maybe_unused]] const Job<1000> &last = *jobs.back();
+    jobs.pop_back(); // [popped]
+}
+
 APART void skip_first(std::queue<Job<2000> *> &jobs) { jobs.pop(); }      // [dequeued]
 APART void skip_all(std::vector<Job<3000> *> &jobs) { jobs.clear(); }     // [cleared]
 

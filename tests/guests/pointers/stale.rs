@@ -1,4 +1,4 @@
-//! Variables have stale copies of a pointer: one that was moved from, and an enum's unused bytes.
+//! Variables have stale copies of a pointer: one that was moved from, and an enum's unused bytes. A number has a live one.
 
 use std::cell::RefCell;
 use std::hint::black_box;
@@ -47,8 +47,18 @@ fn keep(texts: &mut Vec<*mut i8>) {
     texts.push(std::ffi::CString::new("x".repeat(5000)).unwrap().into_raw());
 }
 
+#[inline(never)]
+fn drop_handle() {
+    let mut handle = Box::into_raw(Box::new([1u8; 30000])) as usize;
+    black_box(&mut handle);
+    black_box(next_event(black_box(0)));
+    handle = 0; // [numbered]
+    black_box(&mut handle);
+}
+
 fn main() {
     grow_trees();
+    drop_handle();
     let mut texts = Vec::new();
     let mut number = 0;
     while let Some(event) = next_event(number) {

@@ -12,6 +12,8 @@ use crate::analyses::retainers::slots::{Claim, Slot};
 use crate::analyses::retainers::views::View;
 
 const LOST: &str = "(lost)";
+/// A lost block to which only another's unused bytes point hangs from none, and waits for the next pass. The last takes all.
+const LOST_PASSES: u32 = 4;
 
 impl Owners<'_> {
     /// Whatever has no owner by now is lost. It is followed from the blocks that the others hang from.
@@ -25,9 +27,16 @@ impl Owners<'_> {
         unowned.sort_by_cached_key(|&block| {
             (self.block_types.own_type(block, &mut self.layouts).is_none(), self.graph.blocks.get(block).id)
         });
-        for block in lost::leaders(self.graph, &unowned) {
-            if self.owners[block].is_none() {
-                self.follow_lost(block, lost_row);
+        for pass in 1..=LOST_PASSES {
+            self.skips_unused_words = pass < LOST_PASSES;
+            let rest = Vec::from_iter(unowned.iter().copied().filter(|&block| self.owners[block].is_none()));
+            if rest.is_empty() {
+                break;
+            }
+            for block in lost::leaders(self.graph, &rest) {
+                if self.owners[block].is_none() {
+                    self.follow_lost(block, lost_row);
+                }
             }
         }
         self.weigh();

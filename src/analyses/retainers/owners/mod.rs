@@ -109,6 +109,8 @@ pub struct Owners<'a> {
     /// The lost block that is being followed, until a cycle through it is found.
     leader: Option<usize>,
     is_following_lost: bool,
+    /// See [`Slot::is_unused`].
+    skips_unused_words: bool,
     /// These have taken their blocks, whose own words are still to be followed.
     taken: Vec<Edge>,
     /// The blocks of [`Search::growth`], and the edge by which a library's container has taken one of them.
@@ -153,6 +155,7 @@ impl<'a> Owners<'a> {
             parts: FxHashSet::default(),
             leader: None,
             is_following_lost: false,
+            skips_unused_words: false,
             taken: Vec::new(),
             growing,
             grown_from: None,
@@ -377,6 +380,9 @@ impl<'a> Owners<'a> {
         }
         self.layouts.fields.clear();
         let mut slot = find_slot(&mut self.layouts);
+        if slot.is_unused && self.skips_unused_words {
+            return;
+        }
         // A slice may lie in a block without a type, where only its pointer into the middle shows it.
         let may_be_slice =
             slot.claim > Claim::Doubtful && source.block().is_some() && pointer != live.address;

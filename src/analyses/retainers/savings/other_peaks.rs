@@ -21,10 +21,10 @@ pub fn limit(savings: &mut [Saving], profile: &LiveProfile) {
         at_peak -= saving.bytes as f64;
         for held in &saving.stacks {
             let site = SiteId::from_index(held.stack);
-            let at_peak = profile.figures(site).bytes_at_peak;
+            let own_at_peak = profile.figures(site).bytes_at_peak;
             for (snapshot, total) in &mut moments {
                 let then = snapshot.bytes_of(site).unwrap_or(0);
-                let growth = (then as f64 / at_peak.max(1) as f64).min(MOST_GROWTH);
+                let growth = (then as f64 / own_at_peak.max(1) as f64).min(MOST_GROWTH);
                 *total -= growth * held.bytes as f64;
             }
         }

@@ -1,0 +1,65 @@
+//! Says whether a link may be a stale copy by the time that it goes, as in a queue that has only moved its index. `tracks` asks.
+
+use emumassif_syscalls::Addr;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::keepers::{Keeper, KeeperKind};
+use super::links::Store;
+use super::stamps::{Buffer, Stamp};
+use crate::heap::BlockId;
+use crate::profile::SiteId;
+use crate::profile::pointers::EventKind;
+
+/// What one of a site's blocks is, the others are too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Family {
+    Blocks(SiteId),
+    Other(Addr),
+}
+
+impl Family {
+    fn of(keeper: &Keeper) -> Self {
+        match &keeper.kind {
+            KeeperKind::Block { live, .. } => Self::Blocks(live.block.site),
+            _ => Self::Other(keeper.range.start),
+        }
+    }
+}
+
+/// The program's own arrays. One is known by an instruction that stores different blocks at different offsets.
+#[derive(Clone, Default)]
+pub struct Arrays {
+    /// The offset and the block of each instruction's first store to a family.
+    first_stores: FxHashMap<(Family, Addr), (u64, BlockId)>,
+    known: FxHashSet<Family>,
+}
+
+impl Arrays {
+    pub fn note_store(&mut self, block: BlockId, keeper: &Keeper, place: Addr, instruction: Addr) {
+        /// A vector instruction stores this many bytes of one struct at once.
+        const WIDEST_STORE: u64 = 32;
+        let family = Family::of(keeper);
+        let offset = place - keeper.range.start;
+        let &mut (first_offset, first_block) =
+            self.first_stores.entry((family, instruction)).or_insert((offset, block));
+        let is_apart = offset.abs_diff(first_offset) >= WIDEST_STORE.min(keeper.size() / 2);
+        if block != first_block && is_apart {
+            self.known.insert(family);
+        }
+    }
+
+    /// The link that `store` made has ended in the way of `kind`, at `end`. Its block's address was last stored at `last_stored`.
+    pub fn may_be_stale(&self, store: &Store, (kind, end): (EventKind, &Stamp), last_stored: u64) -> bool {
+        match store.keeper.buffer() {
+            Some(Buffer::Vector) => false,
+            Some(Buffer::Deque) => kind == EventKind::HolderFreed,
+            Some(Buffer::Rusts) => kind == EventKind::HolderFreed || end.at.is_in_library,
+            None => {
+                // Most arrays that are freed still have their elements, unless those have been read out.
+                let has_been_read = last_stored > store.stamp.instructions;
+                self.known.contains(&Family::of(&store.keeper))
+                    && (kind == EventKind::Overwritten || has_been_read)
+            }
+        }
+    }
+}
