@@ -12,7 +12,7 @@ use crate::profile::pointers::EventKind;
 
 /// What one of a site's blocks is, the others are too.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Family {
+pub enum Family {
     Blocks(SiteId),
     Other(Addr),
 }
@@ -24,6 +24,14 @@ impl Family {
             _ => Self::Other(keeper.range.start),
         }
     }
+}
+
+/// When a link may have been stale.
+#[derive(Clone, Copy)]
+pub enum Doubt {
+    Always,
+    /// Later stores may show that.
+    IfArray(Family),
 }
 
 /// The program's own arrays. One is known by an instruction that stores different blocks at different offsets.
@@ -48,18 +56,25 @@ impl Arrays {
         }
     }
 
+    pub fn confirms(&self, doubt: Doubt) -> bool {
+        match doubt {
+            Doubt::Always => true,
+            Doubt::IfArray(family) => self.known.contains(&family),
+        }
+    }
+}
+
+impl Doubt {
     /// The link that `store` made has ended in the way of `kind`, at `end`. Its block's address was last stored at `last_stored`.
-    pub fn may_be_stale(&self, store: &Store, (kind, end): (EventKind, &Stamp), last_stored: u64) -> bool {
+    pub fn about(store: &Store, (kind, end): (EventKind, &Stamp), last_stored: u64) -> Option<Self> {
+        let is_freed = kind == EventKind::HolderFreed;
         match store.keeper.buffer() {
-            Some(Buffer::Vector) => false,
-            Some(Buffer::Deque) => kind == EventKind::HolderFreed,
-            Some(Buffer::Rusts) => kind == EventKind::HolderFreed || end.at.is_in_library,
-            None => {
-                // Most arrays that are freed still have their elements, unless those have been read out.
-                let has_been_read = last_stored > store.stamp.instructions;
-                self.known.contains(&Family::of(&store.keeper))
-                    && (kind == EventKind::Overwritten || has_been_read)
-            }
+            Some(Buffer::Vector) => None,
+            Some(Buffer::Deque) => is_freed.then_some(Self::Always),
+            Some(Buffer::Rusts) => (is_freed || end.at.is_in_library).then_some(Self::Always),
+            // Most arrays that are freed still have their elements, unless those have been read out.
+            None if is_freed && last_stored <= store.stamp.instructions => None,
+            None => Some(Self::IfArray(Family::of(&store.keeper))),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use emumassif_syscalls::Addr;
 
+use super::arrays::Doubt;
 use super::follower::Wanted;
 use super::hands::Leftover;
 use super::keepers::extent;
@@ -37,6 +38,8 @@ pub struct Followed {
     pub leftovers: Vec<Leftover>,
     /// The latest event that may have lost it.
     pub loss: Option<PointerEvent>,
+    /// If that is the end of a link, when the link may have been stale.
+    pub doubt: Option<Doubt>,
 }
 
 impl Followed {
@@ -52,6 +55,7 @@ impl Followed {
             links: Links::default(),
             leftovers: Vec::new(),
             loss: None,
+            doubt: None,
         };
         followed.mark(wanted, filter);
         followed

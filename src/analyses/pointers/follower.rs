@@ -153,7 +153,7 @@ impl Follower {
         let row = &self.shared.plan[index];
         let space = self.heaps.spaces().into_iter().find(|&space| u64::from(space) == row.space);
         if let Some(heap) = space.and_then(|space| self.heaps.get(space)) {
-            self.shared.answers.borrow_mut()[index] = answers::of_row(row, &|block| heap.followed(block));
+            self.shared.answers.borrow_mut()[index] = answers::of_row(row, heap);
         }
     }
 

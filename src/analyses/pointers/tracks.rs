@@ -6,7 +6,7 @@ use std::rc::Rc;
 use emumassif_syscalls::{Addr, Memory, Pid, Registers};
 use rustc_hash::FxHashMap;
 
-use super::arrays::Arrays;
+use super::arrays::{Arrays, Doubt};
 use super::followed::Followed;
 use super::follower::{Following, Wanted};
 use super::hands::{Glance, Hand, Leftover};
@@ -40,6 +40,14 @@ pub struct Tracks {
 impl Tracks {
     pub fn followed(&self, block: BlockId) -> Option<&Followed> {
         self.followed.get(&block)
+    }
+
+    /// The latest event that may have lost a block.
+    pub fn loss(&self, block: BlockId) -> Option<PointerEvent> {
+        let followed = self.followed(block)?;
+        let loss = followed.loss.clone()?;
+        let may_be_stale = followed.doubt.is_some_and(|doubt| self.arrays.confirms(doubt));
+        Some(PointerEvent { is_guess: loss.is_guess || may_be_stale, ..loss })
     }
 
     fn marks_of(&self, thread: Pid) -> impl Iterator<Item = (Addr, BlockId)> {
@@ -209,9 +217,8 @@ impl Step<'_> {
                 EventKind::HolderFreed => self.stamps.at(from, self.memory, self.context),
                 _ => self.stamps.of_store(from, self.memory, self.context),
             };
-            let store = link.store.clone();
-            let may_be_stale = self.tracks.arrays.may_be_stale(&store, (kind, &stamp), followed.last_stored);
-            followed.loss = Some(loss_of(&store, kind, may_be_stale, &stamp));
+            followed.doubt = Doubt::about(&link.store, (kind, &stamp), followed.last_stored);
+            followed.loss = Some(loss_of(&link.store, kind, &stamp));
             self.put_hand(block, Hand::new(false));
             self.take_back_from_outside(block);
         } else if followed.marks.is_empty() {
@@ -406,7 +413,10 @@ impl Step<'_> {
                 continue;
             };
             let outcome = hand.look(&followed.range, &mut followed.leftovers, &mut glance);
-            followed.loss = outcome.loss.or(followed.loss.take());
+            if outcome.loss.is_some() {
+                followed.loss = outcome.loss;
+                followed.doubt = None;
+            }
             if let Some(loss) = &mut followed.loss {
                 loss.is_guess |= glance.may_miss_variables(loss);
             }
@@ -418,7 +428,7 @@ impl Step<'_> {
     }
 }
 
-fn loss_of(store: &Store, kind: EventKind, may_be_stale: bool, stamp: &Stamp) -> PointerEvent {
+fn loss_of(store: &Store, kind: EventKind, stamp: &Stamp) -> PointerEvent {
     if kind == EventKind::Unknown {
         return PointerEvent { instructions: stamp.instructions, ..PointerEvent::default() };
     }
@@ -429,7 +439,7 @@ fn loss_of(store: &Store, kind: EventKind, may_be_stale: bool, stamp: &Stamp) ->
     let is_unsure_link = store.is_deep || matches!(keeper.kind, KeeperKind::Unknown);
     PointerEvent {
         is_part: keeper.name().is_some() && keeper.size() > WORD_BYTES,
-        is_guess: is_reused || may_be_stale || may_be_cursor || is_unsure_link,
+        is_guess: is_reused || may_be_cursor || is_unsure_link,
         ..stamp.event(if is_reused { EventKind::Reused } else { kind }, keeper.name())
     }
 }

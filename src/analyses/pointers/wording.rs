@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::naming::counted;
 use crate::naming::names::{FunctionPath, shorten};
 use crate::profile::json::JsonProfile;
+use crate::profile::numbers::counted;
 use crate::profile::pointers::{EventKind, PointerEvent, PointerHistory, RowMoment, SourceCall};
 use crate::report::holder_table::HolderTable;
 use crate::report::html::tabs::{Column, Part, Row, Tab};
