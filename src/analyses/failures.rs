@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::naming::counted;
 use crate::profile::Amount;
 use crate::profile::failures::{Ending, FailureRun, Outcome};
+use crate::profile::numbers::counted;
 use crate::report::section::Section;
 use crate::report::{AnalysisView, with_commas};
 

@@ -15,7 +15,7 @@ use super::events::Interests;
 use super::observe::Observer;
 use super::recorder::Recorder;
 use super::signature::{Returns, Signature, SizeArguments, arguments_in};
-use crate::naming::with_commas;
+use crate::profile::numbers::with_commas;
 use crate::profile::{FrameId, SiteId};
 use crate::stacks::Cursor;
 

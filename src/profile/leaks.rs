@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::naming::{counted, with_commas};
+use super::numbers::{counted, with_commas};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeakKind {

@@ -11,6 +11,7 @@ pub mod json_scopes;
 mod leaks;
 mod ledger;
 mod massif_file;
+pub mod numbers;
 pub mod pointers;
 pub mod processes;
 mod real_inputs;

@@ -4,9 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::json::SIZE_LIMIT;
+use super::numbers::counted;
 use super::tasks::TaskGroup;
 use super::types::{HeapType, Saving};
-use crate::naming::counted;
 
 /// These are fields of the JSON profile itself. Without `--retainers` it has none of them.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -38,8 +38,8 @@ use html::tabs::Tab;
 use model::RunRecord;
 use section::{Section, SectionView};
 
-pub use crate::naming::with_commas;
 use crate::profile::json::JsonProfile;
+pub use crate::profile::numbers::with_commas;
 
 /// How one analysis shows its part of a profile. Each function gives nothing for a profile that lacks the part.
 pub struct AnalysisView {

@@ -6,9 +6,10 @@ use super::holder_table::HolderTable;
 use super::model::CallStack;
 use super::section::{RowLimit, Section, SectionView, StackSource};
 use super::{AnalysisView, with_commas};
+use crate::naming::FrameCache;
 use crate::naming::frame::ReportFrame;
-use crate::naming::{FrameCache, counted};
 use crate::profile::json::JsonProfile;
+use crate::profile::numbers::counted;
 use crate::profile::{Draft, FrameId, LiveProfile, Measure};
 use crate::stacks::Frames;
 

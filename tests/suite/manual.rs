@@ -24,7 +24,12 @@ fn every_command_in_the_readme_runs() {
     assert_eq!(readme_commands().count(), 18);
     for command in readme_commands() {
         let run = scratch.shell(&format!("{setting}; {command}"));
-        assert_eq!(run.status, 0, "{command}: {}", run.stderr);
+        let is_sweep = command.contains("--fail-allocations");
+        assert_eq!(run.status, if is_sweep { 125 } else { 0 }, "{command}: {}", run.stderr);
+        if is_sweep {
+            // The example checks none of its calls to `malloc`.
+            run.assert_said("0 leaked, 3 crashed, 0 hung");
+        }
         run.assert_no_warning();
     }
     let summary = scratch.emumassif("--retainers=yes target/demo");

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use super::run::Run;
-use crate::naming::counted;
+use crate::profile::numbers::counted;
 use crate::report::with_commas;
 use crate::session::FAILURE_STATUS;
 use crate::session::log::Log;

@@ -1,9 +1,9 @@
 //! Words the savings, for the summary and the page.
 
 use crate::analyses::retainers::inventory::GARBAGE;
-use crate::naming::counted;
 use crate::naming::names::shorten;
 use crate::profile::json::JsonProfile;
+use crate::profile::numbers::counted;
 use crate::profile::types::{Saving, SavingKind, Sizes, Usually};
 use crate::report::html::tabs::{Column, Part, Row, holder_rows};
 use crate::report::model::RunRecord;
