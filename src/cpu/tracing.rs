@@ -127,7 +127,7 @@ pub struct TraceFilter {
     pub values: Rc<WordSet>,
     /// So is any store to one of these.
     pub places: Rc<WordSet>,
-    /// A call, a return or a jump is reported if the stack pointer is at least this.
+    /// A call or a jump is reported if the stack pointer is at least this, and a return if it will be.
     pub stack_mark: Cell<Addr>,
     /// The CPU keeps the latest jump here, until the next call or return.
     pub last_jump: Cell<Option<Jump>>,
@@ -245,7 +245,8 @@ impl CpuRun<'_> {
     /// Such an instruction is the last of its block.
     #[inline(always)]
     pub(super) fn trace_transfer(&mut self, trace: Trace, instruction: Addr, target: Addr) {
-        let stack_pointer = Addr(self.engine.registers().rsp);
+        let popped = if trace == Trace::Return { WORD_BYTES } else { 0 };
+        let stack_pointer = Addr(self.engine.registers().rsp) + popped;
         if self.planner.filter.as_ref().is_some_and(|filter| stack_pointer >= filter.stack_mark.get()) {
             self.report(trace, instruction, 1);
         }

@@ -284,3 +284,11 @@ fn a_structure_is_lost_when_its_owner_lets_go_and_no_earlier() {
         &[("returned", "cycled", 18 * 3000), ("returned", "rooted", 2 * 5000)],
     );
 }
+
+#[test]
+fn an_early_return_is_told_from_the_others_and_padding_takes_no_block_from_its_owner() {
+    let scratch = Scratch::built("pointers", "g++ -g -w returns.cpp -o guest");
+    let run = check(&scratch, "returns.cpp", "./guest", &[("overwritten", "dropped", 10 * 2000)]);
+    run.assert_said("with `cursor`, last seen at look_up() (returns.cpp:19)");
+    run.assert_said("lost when render() (returns.cpp:32) returned, with `document`");
+}

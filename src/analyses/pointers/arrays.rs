@@ -65,15 +65,15 @@ impl Arrays {
 }
 
 impl Doubt {
-    /// The link that `store` made has ended in the way of `kind`, at `end`. Its block's address was last stored at `last_stored`.
-    pub fn about(store: &Store, (kind, end): (EventKind, &Stamp), last_stored: u64) -> Option<Self> {
+    /// The link that `store` made has ended in the way of `kind`, at `end`.
+    pub fn about(store: &Store, kind: EventKind, end: &Stamp) -> Option<Self> {
         let is_freed = kind == EventKind::HolderFreed;
         match store.keeper.buffer() {
             Some(Buffer::Vector) => None,
             Some(Buffer::Deque) => is_freed.then_some(Self::Always),
             Some(Buffer::Rusts) => (is_freed || end.at.is_in_library).then_some(Self::Always),
-            // Most arrays that are freed still have their elements, unless those have been read out.
-            None if is_freed && last_stored <= store.stamp.instructions => None,
+            // A stack that never gets deep uses only one of its words.
+            None if !is_freed && end.at.is_pushing => Some(Self::Always),
             None => Some(Self::IfArray(Family::of(&store.keeper))),
         }
     }

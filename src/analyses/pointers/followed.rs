@@ -32,8 +32,6 @@ pub struct Followed {
     stores: u32,
     early_stores: u32,
     deep_stores: u32,
-    /// When its address was last stored anywhere.
-    pub last_stored: u64,
     pub links: Links,
     pub leftovers: Vec<Leftover>,
     /// The latest event that may have lost it.
@@ -51,7 +49,6 @@ impl Followed {
             stores: 0,
             early_stores: 0,
             deep_stores: 0,
-            last_stored: 0,
             links: Links::default(),
             leftovers: Vec::new(),
             loss: None,

@@ -13,12 +13,14 @@ use super::stamps::{Stamp, Stamps};
 use crate::cpu::{Jump, Mark, Trace, TraceFilter};
 use crate::heap::events::Context;
 use crate::heap::graph::{WORD_BYTES, word_at};
-use crate::profile::pointers::{EventKind, PointerEvent};
+use crate::profile::pointers::{EventKind, PointerEvent, SourceCall};
 use crate::stacks::Activation;
 use crate::symbols::LocalVariable;
 
 /// After this many looks at a function, only its return is awaited.
 const MOST_LOOKS: u32 = 100;
+/// An instruction that calls has up to this many bytes.
+const LONGEST_CALL: u64 = 8;
 const MOST_OUTPUTS: usize = 8;
 
 /// A thread that is about to call, jump or return.
@@ -81,6 +83,10 @@ impl Leftover {
 struct Sighting {
     variable: Rc<LocalVariable>,
     stamp: Stamp,
+    /// The line of the last sighting on another line.
+    earlier_line: Option<SourceCall>,
+    /// A later look has not found it.
+    is_missed: bool,
     code: Addr,
     is_part: bool,
     /// It was in memory and is no longer declared, so it has held nothing since.
@@ -93,8 +99,6 @@ struct Sighting {
 pub struct Hand {
     /// It must be looked at whenever the stack pointer is at least this.
     pub mark: Addr,
-    /// While a variable has the block, where the stack pointer is when a function that is called returns.
-    callees_mark: Option<Addr>,
     /// The end of the frame of the function that has it.
     frame: Option<Addr>,
     sighting: Option<Sighting>,
@@ -118,7 +122,6 @@ impl Hand {
     pub fn new(is_new: bool) -> Self {
         Self {
             mark: Addr::NULL,
-            callees_mark: None,
             frame: None,
             sighting: None,
             overwritten: None,
@@ -144,13 +147,11 @@ impl Hand {
         }
     }
 
-    /// Whether the thread is still in a call that the function with the block has made. Its variable lasts until that returns.
-    pub fn waits_out_call(&mut self, transfer: Trace, stack_pointer: Addr, now: u64) -> bool {
-        let is_in_call = self.callees_mark == Some(stack_pointer) && self.mark == stack_pointer;
-        if let Some(sighting) = self.sighting.as_mut().filter(|_| is_in_call && transfer == Trace::Return) {
+    /// A variable lasts as long as a call that its function has made.
+    pub fn note_end_of_call(&mut self, now: u64) {
+        if let Some(sighting) = self.sighting.as_mut().filter(|sighting| !sighting.is_missed) {
             sighting.stamp.instructions = now;
         }
-        is_in_call
     }
 
     pub fn look(
@@ -162,7 +163,11 @@ impl Hand {
         let Glance { calls, memory, context, transfer, .. } = *glance;
         let is_return = transfer == Trace::Return;
         let mut holdings = glance.locals.holding(block, calls, memory, context).into_iter();
-        let holding = holdings.find(|holding| !leftovers.iter().any(|leftover| leftover.is(holding, calls)));
+        let holding = holdings.find(|holding| {
+            // Once a block has been stored, a reference only borrows it.
+            let borrows = !self.is_new && glance.locals.is_reference(&holding.variable);
+            !borrows && !leftovers.iter().any(|leftover| leftover.is(holding, calls))
+        });
         let overwritten = self.overwritten.take();
         let mut loss = None;
         match holding {
@@ -181,7 +186,8 @@ impl Hand {
             self.stay_in(&calls[0]);
             return Outcome { loss, is_over: false };
         }
-        let returned = self.sighting.take().map(|sighting| returned(&sighting, glance));
+        let returned =
+            self.sighting.take().map(|sighting| returned(&sighting, self.looks <= MOST_LOOKS, glance));
         let is_passed = self.is_passed_back(block, glance);
         let Some(caller) = calls.get(1).filter(|_| is_passed || glance.is_in_library()) else {
             return Outcome { loss: returned.or(loss), is_over: true };
@@ -197,15 +203,14 @@ impl Hand {
     fn hold(&mut self, Holding { depth, variable, place, is_part }: Holding, glance: &mut Glance) {
         let call = &glance.calls[depth];
         self.stay_in(call);
-        // A store shows when it changes, but only a look shows that its scope has ended.
-        if place.is_some() && !variable.is_nested {
-            self.await_return();
-        } else if self.looks <= MOST_LOOKS {
-            self.mark = call.stack_pointer - WORD_BYTES;
-            self.callees_mark = Some(self.mark);
-        }
+        let stamp = glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context);
+        let earlier_line = self.sighting.take().and_then(|old| {
+            if old.stamp.line() == stamp.line() { old.earlier_line } else { old.stamp.line().cloned() }
+        });
         self.sighting = Some(Sighting {
-            stamp: glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context),
+            stamp,
+            earlier_line,
+            is_missed: false,
             variable,
             code: call.at,
             is_part,
@@ -224,7 +229,6 @@ impl Hand {
         self.looks = if self.frame == call.cfa { self.looks + 1 } else { 0 };
         self.frame = call.cfa;
         self.mark = call.stack_pointer;
-        self.callees_mark = None;
         if self.looks > MOST_LOOKS {
             self.await_return();
         }
@@ -276,9 +280,11 @@ impl Hand {
         }
         let loss = sighting.stamp.event(EventKind::LastSeen, name);
         // An optimiser forgets a variable after its last use. It lasts until the return, unless a loop has come round.
-        if here.at != sighting.code && (self.looks < MOST_LOOKS || place.is_some()) {
+        // A sighting from within a call has the end of the calling instruction.
+        let has_come_round = (sighting.code - LONGEST_CALL..=sighting.code).contains(&here.at);
+        if !has_come_round && (self.looks < MOST_LOOKS || place.is_some()) {
             let has_left_scope = has_left_scope || sighting.has_left_scope;
-            self.sighting = Some(Sighting { place: None, has_left_scope, ..sighting });
+            self.sighting = Some(Sighting { place: None, is_missed: true, has_left_scope, ..sighting });
         }
         Some(loss)
     }
@@ -304,7 +310,8 @@ fn is_running(sighting: &Sighting, glance: &Glance) -> bool {
     calls.iter().any(|call| Some(&*call.name) == sighting.stamp.function())
 }
 
-fn returned(sighting: &Sighting, glance: &mut Glance) -> PointerEvent {
+/// `is_latest` says that no look has been left out since the sighting.
+fn returned(sighting: &Sighting, is_latest: bool, glance: &mut Glance) -> PointerEvent {
     let Glance { memory, context, .. } = *glance;
     let name = Some(sighting.variable.name.as_str());
     if sighting.variable.inlining > 0 {
@@ -317,17 +324,18 @@ fn returned(sighting: &Sighting, glance: &mut Glance) -> PointerEvent {
     if sighting.has_left_scope {
         event.instructions = sighting.stamp.instructions;
     }
-    // All `return` statements may jump to one exit, which has the line of the closing brace.
-    if let Some(Jump { from, to }) = glance.filter.last_jump.get()
+    // All `return` statements may jump to one exit, which has the line of the closing brace. An optimiser merges such jumps.
+    let is_in_memory = sighting.place.is_some() || sighting.has_left_scope;
+    if let Some(Jump { from, to }) = glance.filter.last_jump.get().filter(|_| is_in_memory)
         && let [Some(statement), Some(exit)] = [from, to].map(|code| line_of(code, glance))
         && let Some(call) = event.calls.first_mut().filter(|call| call.line == Some(exit))
     {
         call.line = Some(statement);
         return event;
     }
-    // An optimiser shares one exit between many ways through a function, which the last use then tells apart.
-    let last_use =
-        sighting.stamp.line().filter(|&line| sighting.place.is_none() && Some(line) != stamp.line());
+    // Many ways through a function share its exit and its destructors, and the line before those tells them apart.
+    let lines = [sighting.stamp.line(), sighting.earlier_line.as_ref()];
+    let last_use = lines.into_iter().flatten().find(|&line| is_latest && Some(line) != stamp.line());
     PointerEvent { earlier: last_use.cloned(), ..event }
 }
 

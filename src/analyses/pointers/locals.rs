@@ -11,7 +11,7 @@ use crate::heap::events::Context;
 use crate::heap::graph::{WORD_BYTES, for_each_word, word_at};
 use crate::profile::FrameId;
 use crate::stacks::Activation;
-use crate::symbols::{LocalVariable, TypeKind, Types, VariableValue};
+use crate::symbols::{LocalVariable, TypeKind, VariableValue};
 
 const MOST_CALLS: usize = 32;
 /// Only the start of a larger variable is read.
@@ -47,15 +47,6 @@ pub fn innermost_calls(regs: &Registers, memory: &Memory, context: &Context) -> 
     context.scene.frames.borrow_mut().innermost_activations(MOST_CALLS, context.scene.modules, memory, regs)
 }
 
-/// One to a struct only borrows. Rust's may be all that `Box::leak` has left.
-fn is_cxx_reference(variable: &LocalVariable, types: &mut Types) -> bool {
-    let TypeKind::Pointer { target: Some(target), is_borrower: true } = types.get(variable.type_id).kind
-    else {
-        return false;
-    };
-    !variable.is_rust && matches!(types.get(target).kind, TypeKind::Record(_))
-}
-
 impl Locals {
     pub fn new() -> Self {
         Self { layouts: Layouts::without_modules(), known: FxHashMap::default() }
@@ -73,9 +64,7 @@ impl Locals {
             let mut variables = Vec::new();
             for variable in types.locals_at(module.object, address, "") {
                 let size = types.get(variable.type_id).size.min(LARGEST_LOCAL);
-                if size >= WORD_BYTES && !is_cxx_reference(&variable, types) {
-                    variables.push((variable.into(), size));
-                }
+                variables.extend((size >= WORD_BYTES).then(|| (variable.into(), size)));
             }
             Declarations { variables, returned_bytes: types.returned_bytes(module.object, address) }.into()
         };
@@ -117,6 +106,16 @@ impl Locals {
             }
         }
         found
+    }
+
+    /// Whether it is a C++ reference to a struct.
+    pub fn is_reference(&mut self, variable: &LocalVariable) -> bool {
+        let types = &mut self.layouts.types;
+        let TypeKind::Pointer { target: Some(target), is_borrower: true } = types.get(variable.type_id).kind
+        else {
+            return false;
+        };
+        !variable.is_rust && matches!(types.get(target).kind, TypeKind::Record(_))
     }
 
     /// Rust copies a whole enum, with whatever lay in the part that its variant does not use.

@@ -25,6 +25,7 @@ const REARRANGERS: [&str; 12] = [
 ];
 /// A library's functions with these in their names put a new element where there was none.
 const APPENDERS: [&str; 4] = ["push", "emplace", "insert", "append"];
+const PUSHERS: [&str; 2] = ["push", "enqueue"];
 
 /// A block that a library keeps values in, with stale copies of pointers among them.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +75,8 @@ pub struct Whereabouts {
     pub is_in_library: bool,
     pub is_rearranging: bool,
     pub is_appending: bool,
+    /// The user's own function is named like one that adds to a stack or a queue.
+    pub is_pushing: bool,
     /// What it allocates, if it does.
     pub buffer: Option<Buffer>,
 }
@@ -217,6 +220,7 @@ fn describe(stack: Vec<FrameId>, own: OwnLine, names: &FrameCache, frames: &Fram
         is_in_library: !callees.is_empty()
             || line.as_ref().is_some_and(|line| line.kind == FrameKind::Python),
         is_rearranging,
+        is_pushing: line.as_ref().is_some_and(|line| is_named_like(line, &PUSHERS)),
         buffer: callees.iter().find_map(|frame| Buffer::allocated_by(frame)),
         is_appending: callees.last().is_some_and(|frame| {
             frame.is_library && is_named_like(frame, &APPENDERS) && !is_named_like(frame, &["assign"])

@@ -59,6 +59,14 @@ impl Tracks {
         self.marks_of(thread).next().map_or(TraceFilter::NO_STACK_MARK, |(mark, _)| mark)
     }
 
+    /// A call is returning to the function that has this stack pointer.
+    fn note_return(&mut self, thread: Pid, stack_pointer: Addr, now: u64) {
+        let onwards = self.marks.range((thread, stack_pointer, BlockId::FIRST)..);
+        for &(_, _, block) in onwards.take_while(|entry| (entry.0, entry.1) == (thread, stack_pointer)) {
+            self.hands.entry((thread, block)).and_modify(|hand| hand.note_end_of_call(now));
+        }
+    }
+
     fn take_hand(&mut self, thread: Pid, block: BlockId) -> Option<Hand> {
         let hand = self.hands.remove(&(thread, block))?;
         self.marks.remove(&(thread, hand.mark, block));
@@ -217,7 +225,7 @@ impl Step<'_> {
                 EventKind::HolderFreed => self.stamps.at(from, self.memory, self.context),
                 _ => self.stamps.of_store(from, self.memory, self.context),
             };
-            followed.doubt = Doubt::about(&link.store, (kind, &stamp), followed.last_stored);
+            followed.doubt = Doubt::about(&link.store, kind, &stamp);
             followed.loss = Some(loss_of(&link.store, kind, &stamp));
             self.put_hand(block, Hand::new(false));
             self.take_back_from_outside(block);
@@ -256,7 +264,6 @@ impl Step<'_> {
             }
             return;
         }
-        followed.last_stored = self.context.scene.now.instructions;
         let is_interior = value != followed.range.start;
         let is_placed = wanted.slots.iter().all(|(slot, _)| self.tracks.places.get(slot) == Some(&block));
         if !wanted.is_lost && !followed.takes_store(place, is_placed, wanted) {
@@ -388,13 +395,10 @@ impl Step<'_> {
     /// The thread is about to call, jump or return.
     pub fn look(&mut self, transfer: Trace, regs: &Registers) {
         let thread = self.thread();
-        let mut due =
-            Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
-        let now = self.context.scene.now.instructions;
-        due.retain(|&(_, block)| {
-            let hand = self.tracks.hands.get_mut(&(thread, block));
-            hand.is_some_and(|hand| !hand.waits_out_call(transfer, Addr(regs.rsp), now))
-        });
+        if transfer == Trace::Return {
+            self.tracks.note_return(thread, Addr(regs.rsp) + WORD_BYTES, self.context.scene.now.instructions);
+        }
+        let due = Vec::from_iter(self.tracks.marks_of(thread).take_while(|&(mark, _)| mark.0 <= regs.rsp));
         let calls =
             if due.is_empty() { Vec::new() } else { innermost_calls(regs, self.memory, self.context) };
         let mut glance = Glance {

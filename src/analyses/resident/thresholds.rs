@@ -13,6 +13,8 @@ use crate::heap::LiveBlock;
 const RAISING_SIZES: Range<u64> = 128 << 10..32 << 20;
 /// A mapping has this much beside its block, before it is rounded up.
 const OVERHEAD: u64 = 24;
+/// A plain block starts this far into its mapping.
+const MAPPED_HEADER: usize = 16;
 
 #[derive(Clone, Default)]
 pub(super) struct Thresholds {
@@ -28,7 +30,9 @@ fn raising_size(live: LiveBlock) -> Option<u64> {
 impl Thresholds {
     /// The block lies in no arena. If it should have, the program has set a threshold with `mallopt`.
     pub fn note_allocation(&mut self, new: LiveBlock) {
-        self.are_fixed |= raising_size(new).is_some_and(|size| size <= self.largest_freed);
+        // For an aligned block glibc asks for more than its size, and so may map it all the same.
+        let is_plain = new.address.page_offset() == MAPPED_HEADER;
+        self.are_fixed |= is_plain && raising_size(new).is_some_and(|size| size <= self.largest_freed);
     }
 
     /// The block lay in no arena.

@@ -1,41 +1,50 @@
 //! Finds what a run with a failed allocation has lost beyond the clean run. `failures` judges each run by that.
 
+use rustc_hash::FxHashMap;
+
 use crate::profile::Amount;
 use crate::profile::failures::Loss;
 use crate::session::witness::{Evidence, Remains};
 
 pub(super) fn new_losses(run: &Evidence, clean: &Evidence) -> Vec<Loss> {
-    let own = Vec::from_iter(run.remains.iter().filter(|remains| !is_left_by_a_return(remains, run, clean)));
-    let beyond = lost_beyond(&by_line(own.iter().copied()), &by_line(&clean.remains));
-    let is_lost_directly = |line: &String| {
-        own.iter().flat_map(|remains| &remains.losses).any(|loss| !loss.indirect && loss.place.line == *line)
+    let (counts, usual_counts) = (counts_by_stack(run), counts_by_stack(clean));
+    let usual = |remains: &Remains| usual_counts.get(&remains.stack).copied().unwrap_or_default();
+    // The clean run may never free the blocks either, and keep them only because it calls `exit` where this run has returned.
+    let is_left_by_a_return = |remains: &Remains| {
+        let is_left = |function| clean.unreturned.contains(function) && !run.unreturned.contains(function);
+        remains.obtained_in.as_ref().is_some_and(is_left)
+            && counts[&remains.stack].unfreed <= usual(remains).unfreed
     };
-    let has_usual_roots = own.iter().filter(|remains| !remains.losses.is_empty()).all(|remains| {
-        of_stack(run, remains.stack, directly_lost_blocks)
-            <= of_stack(clean, remains.stack, directly_lost_blocks)
-    });
+    let own = Vec::from_iter(
+        run.remains.iter().filter(|remains| !remains.losses.is_empty() && !is_left_by_a_return(remains)),
+    );
+    let lost = by_line(own.iter().copied());
+    let beyond = lost_beyond(&lost, &by_line(&clean.remains));
+
     // What only hangs from other lines' usual losses would go with those.
+    let has_usual_roots =
+        own.iter().all(|remains| counts[&remains.stack].directly_lost <= usual(remains).directly_lost);
+    let is_lost_directly = |line: &String| lost.iter().any(|loss| !loss.indirect && loss.place.line == *line);
     let only_hangs = beyond.iter().all(|loss| loss.indirect && !is_lost_directly(&loss.place.line));
     if has_usual_roots && only_hangs { Vec::new() } else { beyond }
 }
 
-fn directly_lost_blocks(remains: &Remains) -> u64 {
-    remains.losses.iter().filter(|loss| !loss.indirect).map(|loss| loss.amount.blocks).sum()
+/// The blocks of one call stack, in all of a run's processes.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    unfreed: u64,
+    directly_lost: u64,
 }
 
-/// The sum of a count over all of a run's processes, for one call stack.
-fn of_stack(evidence: &Evidence, stack: u64, count: impl Fn(&Remains) -> u64) -> u64 {
-    evidence.remains.iter().filter(|remains| remains.stack == stack).map(count).sum()
-}
-
-/// Whether the clean run never frees the blocks either, and keeps them only because it calls `exit` in a function from which
-/// this run has returned.
-fn is_left_by_a_return(remains: &Remains, run: &Evidence, clean: &Evidence) -> bool {
-    let Some(function) = &remains.obtained_in else { return false };
-    let unfreed = |evidence| of_stack(evidence, remains.stack, |remains| remains.blocks);
-    clean.unreturned.contains(function)
-        && !run.unreturned.contains(function)
-        && unfreed(run) <= unfreed(clean)
+fn counts_by_stack(evidence: &Evidence) -> FxHashMap<u64, Counts> {
+    let mut all: FxHashMap<u64, Counts> = FxHashMap::default();
+    for remains in &evidence.remains {
+        let counts = all.entry(remains.stack).or_default();
+        let direct = remains.losses.iter().filter(|loss| !loss.indirect);
+        counts.unfreed += remains.blocks;
+        counts.directly_lost += direct.map(|loss| loss.amount.blocks).sum::<u64>();
+    }
+    all
 }
 
 /// Joins the losses of stacks that read alike. A failure may send a usual loss through other callers.

@@ -1,5 +1,5 @@
 /* Each thread serves a request that needs a large buffer and then many small blocks. It prints its resident anonymous KiB.
-   The argument's letters: k keeps a few blocks among those, w has the threads work at once, after one buffer of main's, and T trims. */
+   The argument's letters: k keeps a few blocks among those, w has the threads work at once, after main has had the buffers, and T trims. */
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -49,8 +49,8 @@ int main(int count, char **arguments)
     letters = arguments[1];
     /* This one is too large to raise the threshold. */
     free(malloc(32 << 20));
-    if (strchr(letters, 'w'))
-        free(aligned_alloc(64, 2800000));
+    for (int i = 0; i < 2 && strchr(letters, 'w'); i++)
+        free(aligned_alloc(4096, 2800000));
     sem_init(&served, 0, 0);
     pthread_barrier_init(&filled, NULL, THREADS);
     for (int i = 0; i < THREADS; i++) {

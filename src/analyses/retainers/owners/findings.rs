@@ -28,16 +28,8 @@ impl Owners<'_> {
             (self.block_types.own_type(block, &mut self.layouts).is_none(), self.graph.blocks.get(block).id)
         });
         for pass in 1..=LOST_PASSES {
-            self.skips_unused_words = pass < LOST_PASSES;
-            let rest = Vec::from_iter(unowned.iter().copied().filter(|&block| self.owners[block].is_none()));
-            if rest.is_empty() {
-                break;
-            }
-            for block in lost::leaders(self.graph, &rest) {
-                if self.owners[block].is_none() {
-                    self.follow_lost(block, lost_row);
-                }
-            }
+            self.behind_unused_words = (pass < LOST_PASSES).then(Vec::new);
+            self.follow_leaders(&unowned, lost_row);
         }
         self.weigh();
         let guessed = self.guesses.by_block();
@@ -71,13 +63,36 @@ impl Owners<'_> {
         Findings { roots: self.rows.into_retainers(owned), unreferred, planned, inventory: self.inventory }
     }
 
+    /// Takes those of the `lost` blocks that have no owner yet, as far as one pass can.
+    fn follow_leaders(&mut self, lost: &[usize], lost_row: RowId) {
+        let rest = Vec::from_iter(lost.iter().copied().filter(|&block| self.owners[block].is_none()));
+        if rest.is_empty() {
+            return;
+        }
+        // What a skipped block leads to may hang from that, so it waits too.
+        let mut is_put_off = Vec::from_iter(self.owners.iter().map(Option::is_some));
+        for block in lost::leaders(self.graph, &rest) {
+            if self.owners[block].is_none() && !is_put_off[block] {
+                self.follow_lost(block, lost_row);
+                let mut skipped = self.behind_unused_words.as_mut().map(std::mem::take).unwrap_or_default();
+                skipped.retain(|&block| self.owners[block].is_none() && !is_put_off[block]);
+                self.graph.mark_from(skipped, &mut is_put_off, |_, _, _| {});
+            }
+        }
+    }
+
     fn follow_lost(&mut self, block: usize, lost_row: RowId) {
         let slot = Slot { claim: Claim::Owning, ..Slot::UNTYPED };
         let mut edge =
             self.edge_to(block, self.graph.blocks.get(block).address, slot, Source::Unnamed(lost_row));
-        if matches!(edge.contents.view, View::Untyped)
-            && let Some(received) = self.block_types.received_type(block, &mut self.layouts.types)
-        {
+        // A vtable at the start of a larger block may be only that of its first field.
+        let is_unsure = match edge.contents.view {
+            View::Single(class) => {
+                self.layouts.types.get(class).size < self.graph.blocks.get(block).block.requested
+            }
+            view => matches!(view, View::Untyped),
+        };
+        if is_unsure && let Some(received) = self.block_types.received_type(block, &mut self.layouts.types) {
             edge.contents = Contents::single(received, 0);
         }
         let item = self.item_of(&edge);

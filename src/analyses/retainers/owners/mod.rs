@@ -109,8 +109,8 @@ pub struct Owners<'a> {
     /// The lost block that is being followed, until a cycle through it is found.
     leader: Option<usize>,
     is_following_lost: bool,
-    /// See [`Slot::is_unused`].
-    skips_unused_words: bool,
+    /// While this is there, a word that is unused claims nothing, and its block is noted here.
+    behind_unused_words: Option<Vec<usize>>,
     /// These have taken their blocks, whose own words are still to be followed.
     taken: Vec<Edge>,
     /// The blocks of [`Search::growth`], and the edge by which a library's container has taken one of them.
@@ -155,7 +155,7 @@ impl<'a> Owners<'a> {
             parts: FxHashSet::default(),
             leader: None,
             is_following_lost: false,
-            skips_unused_words: false,
+            behind_unused_words: None,
             taken: Vec::new(),
             growing,
             grown_from: None,
@@ -380,7 +380,8 @@ impl<'a> Owners<'a> {
         }
         self.layouts.fields.clear();
         let mut slot = find_slot(&mut self.layouts);
-        if slot.is_unused && self.skips_unused_words {
+        if let Some(skipped) = self.behind_unused_words.as_mut().filter(|_| slot.is_unused) {
+            skipped.extend(owner.is_none().then_some(block));
             return;
         }
         // A slice may lie in a block without a type, where only its pointer into the middle shows it.
