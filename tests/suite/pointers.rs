@@ -272,7 +272,7 @@ fn a_structure_is_lost_when_its_owner_lets_go_and_no_earlier() {
         &scratch,
         "late.cpp",
         "./guest",
-        &[("unwound", "thrown", 20_000), ("returned", "parsed", 50_000)],
+        &[("unwound", "thrown", 20_000), ("unwound", "failed", 7000), ("returned", "parsed", 50_000)],
     );
     // The ring's slot has had a stale copy since the text was taken out.
     run.assert_said("which overwrote a pointer in `ring` [a guess]");

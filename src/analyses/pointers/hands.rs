@@ -21,6 +21,10 @@ use crate::symbols::LocalVariable;
 const MOST_LOOKS: u32 = 100;
 /// An instruction that calls has up to this many bytes.
 const LONGEST_CALL: u64 = 8;
+/// A function that goes on for more looks than this after an exception has caught it.
+const MOST_CLEANUPS: u32 = 16;
+/// An allocator that we replace shows no return either, but takes no instructions, where unwinding takes more than this many.
+const SHORTEST_THROW: u64 = 1000;
 const MOST_OUTPUTS: usize = 8;
 
 /// A thread that is about to call, jump or return.
@@ -85,8 +89,8 @@ struct Sighting {
     stamp: Stamp,
     /// The line of the last sighting on another line.
     earlier_line: Option<SourceCall>,
-    /// A later look has not found it.
-    is_missed: bool,
+    /// It was made at a call that has not returned yet.
+    is_in_call: bool,
     code: Addr,
     is_part: bool,
     /// It was in memory and is no longer declared, so it has held nothing since.
@@ -102,6 +106,8 @@ pub struct Hand {
     /// The end of the frame of the function that has it.
     frame: Option<Addr>,
     sighting: Option<Sighting>,
+    /// The last call that an exception has left for this function, and the count of looks then.
+    landing: Option<(Stamp, u32)>,
     /// The store that has changed the sighted variable since the last look.
     overwritten: Option<Stamp>,
     /// The places on the stack where it has been stored, which may be a function's result.
@@ -124,6 +130,7 @@ impl Hand {
             mark: Addr::NULL,
             frame: None,
             sighting: None,
+            landing: None,
             overwritten: None,
             outputs: Vec::new(),
             is_new,
@@ -149,7 +156,8 @@ impl Hand {
 
     /// A variable lasts as long as a call that its function has made.
     pub fn note_end_of_call(&mut self, now: u64) {
-        if let Some(sighting) = self.sighting.as_mut().filter(|sighting| !sighting.is_missed) {
+        if let Some(sighting) = self.sighting.as_mut().filter(|sighting| sighting.is_in_call) {
+            sighting.is_in_call = false;
             sighting.stamp.instructions = now;
         }
     }
@@ -204,13 +212,22 @@ impl Hand {
         let call = &glance.calls[depth];
         self.stay_in(call);
         let stamp = glance.stamps.in_call(call.cursor(), variable.inlining, glance.memory, glance.context);
-        let earlier_line = self.sighting.take().and_then(|old| {
+        let old = self.sighting.take();
+        let has_thrown = |old: &&Sighting| {
+            old.is_in_call
+                && depth == 0
+                && stamp.instructions.saturating_sub(old.stamp.instructions) >= SHORTEST_THROW
+        };
+        if let Some(old) = old.as_ref().filter(has_thrown) {
+            self.landing = Some((old.stamp.clone(), self.looks));
+        }
+        let earlier_line = old.and_then(|old| {
             if old.stamp.line() == stamp.line() { old.earlier_line } else { old.stamp.line().cloned() }
         });
         self.sighting = Some(Sighting {
             stamp,
             earlier_line,
-            is_missed: false,
+            is_in_call: depth > 0 || glance.transfer == Trace::Call,
             variable,
             code: call.at,
             is_part,
@@ -228,6 +245,7 @@ impl Hand {
     fn stay_in(&mut self, call: &Activation) {
         self.looks = if self.frame == call.cfa { self.looks + 1 } else { 0 };
         self.frame = call.cfa;
+        self.landing.take_if(|&mut (_, then)| !(then..=then + MOST_CLEANUPS).contains(&self.looks));
         self.mark = call.stack_pointer;
         if self.looks > MOST_LOOKS {
             self.await_return();
@@ -250,7 +268,13 @@ impl Hand {
         let name = Some(sighting.variable.name.as_str());
         if self.frame.is_some_and(|frame| here.stack_pointer >= frame) {
             let instructions = glance.context.scene.now.instructions;
-            return Some(PointerEvent { instructions, ..sighting.stamp.event(EventKind::Unwound, name) });
+            // The calls that clean up after an exception have the line of a closing brace.
+            let throwing = self.landing.take().map_or(sighting.stamp, |(stamp, _)| stamp);
+            return Some(PointerEvent {
+                instructions,
+                is_guess: self.looks > MOST_LOOKS,
+                ..throwing.event(EventKind::Unwound, name)
+            });
         }
         // Once an inlined function has returned, another may have its variable's place.
         let is_in_function = |stamp: &Stamp| {
@@ -284,7 +308,7 @@ impl Hand {
         let has_come_round = (sighting.code - LONGEST_CALL..=sighting.code).contains(&here.at);
         if !has_come_round && (self.looks < MOST_LOOKS || place.is_some()) {
             let has_left_scope = has_left_scope || sighting.has_left_scope;
-            self.sighting = Some(Sighting { place: None, is_missed: true, has_left_scope, ..sighting });
+            self.sighting = Some(Sighting { place: None, is_in_call: false, has_left_scope, ..sighting });
         }
         Some(loss)
     }

@@ -119,6 +119,7 @@ impl Step<'_> {
     }
 
     pub fn block_changed(&mut self, change: &BlockChange) {
+        self.tracks.note_return(self.thread(), change.from.sp, self.context.scene.now.instructions);
         if let Some(old) = &change.old {
             self.tracks.keepers.remove(old);
         }

@@ -31,6 +31,7 @@ APART void fill(Builder &builder)
 
 APART void build()
 {
+    std::vector<int> cleaned_up;
     Builder *builder = new Builder;
     fill(*builder); // [thrown]
     delete builder;
@@ -57,8 +58,22 @@ APART void drain()
     }
 }
 
+APART void fail() { throw 1; }
+
+APART void copy()
+{
+    char *original = new char[7000];
+    delete new int;
+    fail(); // [failed]
+    delete[] original;
+}
+
 int main()
 {
+    try {
+        copy();
+    } catch (int) {
+    }
     try {
         build();
     } catch (int) {
