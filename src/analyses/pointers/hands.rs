@@ -352,6 +352,7 @@ fn returned(sighting: &Sighting, is_latest: bool, glance: &mut Glance) -> Pointe
     let is_in_memory = sighting.place.is_some() || sighting.has_left_scope;
     if let Some(Jump { from, to }) = glance.filter.last_jump.get().filter(|_| is_in_memory)
         && let [Some(statement), Some(exit)] = [from, to].map(|code| line_of(code, glance))
+        && statement != exit
         && let Some(call) = event.calls.first_mut().filter(|call| call.line == Some(exit))
     {
         call.line = Some(statement);

@@ -11,14 +11,14 @@ struct Status {
 
 APART bool is_bad(void *, Status *) { return true; }
 
-APART int look_up()
+APART Status look_up()
 {
     Status status;
     char *cursor = (char *)malloc(1000);
     if (is_bad(cursor, &status))
-        return 1;
+        return Status();
     free(cursor);
-    return 0;
+    return Status();
 }
 
 struct Document {
