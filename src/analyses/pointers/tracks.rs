@@ -157,11 +157,11 @@ impl Step<'_> {
             return;
         }
         let from = self.tail_caller(from).unwrap_or(from);
-        let stamp = self.stamp(from);
+        let resized = new.map(|new| (new, self.stamp(from)));
         for (place, block) in within {
             let offset = place - old.address;
-            match new.filter(|new| offset + WORD_BYTES <= new.block.requested) {
-                Some(new) => self.move_link(block, place, (new, new.address + offset), &stamp),
+            match resized.as_ref().filter(|(new, _)| offset + WORD_BYTES <= new.block.requested) {
+                Some((new, stamp)) => self.move_link(block, place, (*new, new.address + offset), stamp),
                 None => self.end_link(block, place, Addr::NULL, (EventKind::HolderFreed, from)),
             }
         }
@@ -287,6 +287,10 @@ impl Step<'_> {
     /// Ends the links to lost blocks that a container leaves behind, if the store moves one of its bounds.
     fn remove_elements(&mut self, change: WordChange, regs: &Registers) {
         let passed = passed_over(change);
+        // Most stores fill or clear a word, and would seem to pass over every link.
+        if passed.start.is_null() {
+            return;
+        }
         let Some((&first, block)) = self.tracks.places.range(passed.clone()).next() else { return };
         let Some(link) = self.tracks.followed[block].links.live.iter().rfind(|link| link.place == first)
         else {
