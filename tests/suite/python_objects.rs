@@ -104,6 +104,39 @@ fn another_versions_variables_are_named() {
     check_keepers(&scratch, &another_python(&scratch));
 }
 
+fn check_shutdown(scratch: &Scratch, python: &str) {
+    // The parent either adds little to the peak, or so much that it must be read during the child's shutdown.
+    for (growth, may_be_earlier) in [(50, true), (5000, false)] {
+        let line = format!("--retainers=yes --whole-tree=yes {python} -B -S shutdown.py {growth}");
+        let (json, _) = profile(scratch, &line);
+        let processes = json["retainers"].as_array().unwrap();
+        let child = processes.iter().find(|row| row["name"].as_str().unwrap().ends_with("(process 1)"));
+        let tree = &child.unwrap()["children"];
+        assert_keeps(tree, "stockroom.PAGES", 40 * UNIT);
+        assert_keeps(tree, "stockroom.Shelf.boxes", 20 * UNIT);
+        if may_be_earlier {
+            assert_keeps(tree, "cellar.JARS", 30 * UNIT);
+        }
+    }
+
+    // This one's peak is at its very end.
+    fs::write(scratch.path("script.py"), "KEPT = []\nfor _ in range(5000): KEPT.append(bytes(1000))\n")
+        .unwrap();
+    let (json, _) = profile(scratch, &format!("--retainers=yes {python} -S script.py"));
+    assert_keeps(&json["retainers"], "script.KEPT", 50 * UNIT);
+}
+
+#[test]
+fn debians_variables_keep_their_names_through_a_shutdown() {
+    check_shutdown(&Scratch::with("python"), DEBIANS);
+}
+
+#[test]
+fn another_versions_variables_keep_their_names_through_a_shutdown() {
+    let scratch = Scratch::with("python");
+    check_shutdown(&scratch, &another_python(&scratch));
+}
+
 fn check_leaks(scratch: &Scratch, python: &str) {
     let headers = format!("$({python} -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')");
     scratch.prepare(&format!("gcc -g -shared -fPIC -I{headers} forgetful.c -o forgetful.so"));

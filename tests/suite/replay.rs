@@ -138,7 +138,8 @@ fn gunicorn_replays_ten_times() {
     let port = Port::reserve();
     let server = format!("--python=yes gunicorn --preload -w 2 -b 127.0.0.1:{port} application:serve");
     let profile = check_server(&port, &server, &fetch_numbers(&port));
-    assert!(profile["retainers"].to_string().contains("pages"));
+    let retainers = profile["retainers"].to_string();
+    assert!(retainers.contains("\"application.pages\""), "{retainers}");
 }
 
 #[test]

@@ -114,7 +114,7 @@ struct ProcessWatch {
     frozen: Option<Frozen>,
     latest: LatestBlocks,
     given_back: GivenBack,
-    /// `main` has returned, so its variables would be missing from a later moment.
+    /// `main` has returned, or a runtime has begun to unbind its variables.
     is_exiting: bool,
 }
 
@@ -185,13 +185,18 @@ impl PeakWatch {
         heap > self.moment.as_ref().map_or(0, |moment| moment.bytes + moment.bytes / GROWTH_PARTS)
     }
 
+    /// A later moment would lack some of their variables.
+    fn exiting_processes(&self) -> usize {
+        self.processes.iter().filter(|process| process.is_exiting).count()
+    }
+
     fn need(&self, quality: Quality, context: &Context) -> Need {
         let heap = context.books.profile.totals().heap;
         if self.is_outgrown(heap) {
             return Need::Required;
         }
         let Some(moment) = &self.moment else { return Need::None };
-        if heap < moment.bytes || self.processes.iter().any(|process| process.is_exiting) {
+        if heap < moment.bytes || self.exiting_processes() > 0 {
             return Need::None;
         }
         if quality > moment.quality {
@@ -230,15 +235,15 @@ impl PeakWatch {
         if profile.totals().heap < peak - peak / SLACK_PARTS {
             return Need::None;
         }
-        // At the first sign of a runtime's end, every variable is still there.
+        // At the first sign of a runtime's end, every variable is still there, unless another has begun to end.
         if own.is_exiting {
-            return Need::Required;
+            return if self.exiting_processes() == 1 { Need::Required } else { Need::None };
         }
         let is_affordable =
             context.scene.now.instructions >= self.next_affordable[Quality::AfterAllocation as usize];
         match change {
             Some(_) if RETAKES.contains(&self.since_large_block) => Need::Required,
-            Some(_) if is_affordable => Need::Better,
+            Some(_) if is_affordable && self.exiting_processes() == 0 => Need::Better,
             _ => Need::None,
         }
     }
@@ -257,7 +262,7 @@ impl PeakWatch {
         let running = ThreadRoots::new(context.scene.thread, regs, Pause::AtCall);
         let is_better = !heap.has_objects()
             && self.moment.as_ref().is_some_and(is_later)
-            && !self.processes.iter().any(|process| process.is_exiting)
+            && self.exiting_processes() == 0
             && exit_moment::shows_the_owners(running, memory, heap, context);
         if is_better { Need::Required } else { Need::None }
     }

@@ -85,15 +85,10 @@ struct Python {
 }
 
 impl Python {
-    fn has_interpreter(&self, memory: &Memory) -> bool {
-        let first = self.build.runtime + self.build.layout.runtime_interpreters;
-        Reader::new(memory, &self.build).link(first).is_some()
-    }
-
     /// A thread has called a function that starts an interpreter. It may start another after that has ended.
     #[cold]
     fn start(&mut self, memory: &Memory, recorder: &Recorder) {
-        if self.has_interpreter(memory) {
+        if Reader::new(memory, &self.build).has_interpreter() {
             return;
         }
         // The function has no exported symbol, and only now is the pointer to it sure to have been relocated.
@@ -123,7 +118,7 @@ impl Python {
         let is_due = match &self.objects {
             Objects::Switching(switch) => switch.has_returned(regs),
             _ => {
-                self.has_interpreter(memory)
+                Reader::new(memory, &self.build).has_interpreter()
                     && Cursor::caller_at_entry(regs, memory).is_some_and(|caller| is_pythons(caller.at))
             }
         };
@@ -164,9 +159,7 @@ impl Runtime for Python {
     }
 
     fn is_tearing_down(&self, memory: &Memory) -> bool {
-        Reader::new(memory, &self.build)
-            .link(self.build.runtime + self.build.layout.runtime_finalizing)
-            .is_some()
+        Reader::new(memory, &self.build).has_begun_shutdown()
     }
 
     fn before_allocator_call(&mut self, regs: &mut Registers, memory: &mut Memory, scene: Scene) -> Reaction {

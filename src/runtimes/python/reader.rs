@@ -25,6 +25,15 @@ impl<'a> Reader<'a> {
         Self { memory, build, pages: [(Addr::NULL, &[]); 2] }
     }
 
+    pub fn has_interpreter(&mut self) -> bool {
+        self.link(self.build.runtime + self.build.layout.runtime_interpreters).is_some()
+    }
+
+    /// This stays true after the interpreter has gone, until another starts.
+    pub fn has_begun_shutdown(&mut self) -> bool {
+        self.link(self.build.runtime + self.build.layout.runtime_finalizing).is_some()
+    }
+
     /// Some bytes from `address` on, which are at least those in its page.
     #[inline]
     fn onwards(&mut self, address: Addr) -> Option<&'a [u8]> {

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::census::{Heap, Object};
 use super::classes::{Class, Kind};
-use super::layout::{FUNCTION_CLOSURE, MODULE_DICT, TYPE_DICT};
-use super::references::target;
+use super::layout::{FUNCTION_CLOSURE, FUNCTION_GLOBALS, MODULE_DICT, TYPE_DICT};
+use super::references::{attribute, target};
 use super::roles::Role;
 use crate::heap::graph::objects::{Hold, Target};
 use crate::runtimes::python::libraries::is_library_source;
@@ -62,6 +62,30 @@ impl Heap<'_> {
         modules.retain(|&module| self.of_kind(module, Kind::Module).is_some());
         modules
     }
+
+    /// A shutdown starts by emptying `sys.modules`. A module's variables last until the collector comes, since its
+    /// functions hold them, and another process may make the peak in that time. This gives each dict with its owner.
+    fn modules_in_shutdown(self) -> Vec<(Addr, Addr)> {
+        let mut reader = self.reader();
+        if !reader.has_begun_shutdown() || !reader.has_interpreter() {
+            return Vec::new();
+        }
+        let all_of = |kind| self.live_objects().filter(move |object| object.class.kind == kind);
+        let modules =
+            all_of(Kind::Module).map(|module| (module.address, self.pointer(module.address + MODULE_DICT)));
+        let globals =
+            all_of(Kind::Function).map(|function| self.pointer(function.address + FUNCTION_GLOBALS));
+        let mut seen = FxHashSet::default();
+        modules.chain(globals.map(|dict| (dict, dict))).filter(|&(_, dict)| seen.insert(dict)).collect()
+    }
+
+    /// A script loses its `__file__` when it has run to its end, but its loader keeps the path.
+    fn file_of_module(self, dict: Addr) -> Option<String> {
+        self.text_in(dict, "__file__").or_else(|| {
+            let loader = self.of_kind(self.look_up(dict, "__loader__")?, Kind::Other)?;
+            self.name(attribute(self, loader, "path")?).map(|path| path.to_string())
+        })
+    }
 }
 
 impl Namespaces {
@@ -70,6 +94,7 @@ impl Namespaces {
         let mut modules = Vec::from_iter(
             heap.imported_modules().into_iter().map(|module| (module, heap.pointer(module + MODULE_DICT))),
         );
+        modules.extend(heap.modules_in_shutdown());
         modules.sort_by_cached_key(|&(_, dict)| heap.text_in(dict, "__name__").as_deref() == Some(MAIN));
         let mut namespaces = Self::default();
         for (owner, dict) in modules.into_iter().chain(running.map(|dict| (dict, dict))) {
@@ -96,7 +121,7 @@ impl Namespaces {
             return;
         }
         let Some(own_name) = heap.text_in(dict, "__name__") else { return };
-        let file = heap.text_in(dict, "__file__");
+        let file = heap.file_of_module(dict);
         let is_users = file.as_deref().map_or(own_name == MAIN, |file| !is_library_source(file));
         let package = own_name.split('.').next().unwrap_or_default();
         let definitions = (!is_users).then(|| Rc::from(format!("(definitions in {package})")));

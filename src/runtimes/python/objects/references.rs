@@ -40,6 +40,20 @@ pub fn target(pointer: Addr, role: Role, hold: Hold, is_leaf: bool) -> Target {
     Target { entry: Entry { pointer, shape: role.shape() }, hold, is_leaf, length: None }
 }
 
+/// The value of a public attribute, wherever this version of Python keeps it.
+pub fn attribute(heap: Heap, instance: Object, name: &str) -> Option<Addr> {
+    let mut found = None;
+    let visit = &mut |steps: &[Step], Target { entry, .. }: Target| {
+        if Role::of(entry.shape) == Role::LibrarysAttributes {
+            found = found.or(heap.look_up(entry.pointer, name));
+        } else if steps.first().is_some_and(|step| &*step.name == name) {
+            found = Some(entry.pointer);
+        }
+    };
+    References { heap, namespaces: &Namespaces::default(), visit }.of_object(instance, Role::Value);
+    found
+}
+
 impl References<'_> {
     fn report(&mut self, name: Option<Rc<str>>, object: Object, role: Role) {
         let target = self.namespaces.target(object, role, Hold::Sure);
