@@ -262,7 +262,15 @@ fn a_stale_copy_in_a_variable_is_not_the_last_pointer() {
 #[test]
 fn a_tail_call_is_not_blamed_for_its_callers_variable() {
     let scratch = Scratch::built("pointers", "gcc -g -O2 tail.c -o guest");
-    check(&scratch, "tail.c", "./guest", &[("returned", "used", 7000)]);
+    check(&scratch, "tail.c", "./guest", &[("returned", "used", 7000)])
+        .assert_said("lost when work returned, with `text`, last seen at work (tail.c:18)");
+}
+
+#[test]
+fn an_inlined_function_is_not_said_to_return_where_its_variable_was_last_seen() {
+    let scratch = Scratch::built("pointers", "gcc -g -O2 inlined.c -o guest");
+    check(&scratch, "inlined.c", "./guest", &[("returned", "complained", 10 * 3000)])
+        .assert_said("lost when parse returned, with `text`, last seen at parse (inlined.c:12)");
 }
 
 #[test]

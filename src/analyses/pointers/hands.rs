@@ -99,6 +99,14 @@ struct Sighting {
     place: Option<(Addr, Rc<Mark>)>,
 }
 
+impl Sighting {
+    /// An inlined function, or one that ends in a tail call, has no instruction that returns. Only this line is known.
+    fn unseen_return(&self) -> PointerEvent {
+        let event = self.stamp.event(EventKind::Returned, Some(&self.variable.name));
+        PointerEvent { earlier: self.stamp.line().cloned(), ..event }
+    }
+}
+
 #[derive(Clone)]
 pub struct Hand {
     /// It must be looked at whenever the stack pointer is at least this.
@@ -300,7 +308,7 @@ impl Hand {
             });
         }
         if !is_running(&sighting, glance) {
-            return Some(sighting.stamp.event(EventKind::Returned, name));
+            return Some(sighting.unseen_return());
         }
         let loss = sighting.stamp.event(EventKind::LastSeen, name);
         // An optimiser forgets a variable after its last use. It lasts until the return, unless a loop has come round.
@@ -336,11 +344,11 @@ fn is_running(sighting: &Sighting, glance: &Glance) -> bool {
 
 /// `is_latest` says that no look has been left out since the sighting.
 fn returned(sighting: &Sighting, is_latest: bool, glance: &mut Glance) -> PointerEvent {
+    if sighting.variable.inlining > 0 {
+        return sighting.unseen_return();
+    }
     let Glance { memory, context, .. } = *glance;
     let name = Some(sighting.variable.name.as_str());
-    if sighting.variable.inlining > 0 {
-        return sighting.stamp.event(EventKind::Returned, name);
-    }
     let here = glance.calls[0].cursor();
     let stamp = glance.stamps.in_call(here, 0, memory, context);
     let mut event = stamp.event(EventKind::Returned, name);

@@ -69,7 +69,11 @@ fn sentence(event: &PointerEvent, is_lost: bool) -> String {
             format!("lost before {chain}, which reused the place that it had had in a container")
         }
         EventKind::HolderFreed => format!("lost at {chain}, which freed the block that held it"),
-        EventKind::Returned => format!("lost when {own} returned{with}{}", earlier(", last seen at ")),
+        EventKind::Returned => {
+            let unseen = event.earlier.as_ref().filter(|&seen| Some(seen) == event.calls.first());
+            let function = unseen.map_or(own, |call| shorten(&call.function));
+            format!("lost when {function} returned{with}{}", earlier(", last seen at "))
+        }
         EventKind::Unwound => format!("lost when an exception or a jump left {own}{with}"),
         EventKind::LastSeen => {
             format!("lost after {chain}, where it was last seen{}", variable(", in ").unwrap_or_default())
