@@ -1,19 +1,20 @@
 /* An idle server: it looks at the clock and at a file twenty times a second, and says when a second has passed. */
-#include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
 int main(void)
 {
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    struct sockaddr_in anywhere = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    struct sockaddr_un address = {AF_UNIX, "ticker.socket"};
     struct pollfd input = {listener, POLLIN};
     struct stat file;
 
-    bind(listener, (struct sockaddr *)&anywhere, sizeof anywhere);
+    bind(listener, (struct sockaddr *)&address, sizeof address);
     listen(listener, 1);
     for (int tick = 1; poll(&input, 1, 50) == 0; tick++) {
         time(NULL);
