@@ -106,7 +106,7 @@ fn another_versions_variables_are_named() {
 
 fn check_shutdown(scratch: &Scratch, python: &str) {
     // The parent either adds little to the peak, or so much that it must be read during the child's shutdown.
-    for (growth, may_be_earlier) in [(50, true), (5000, false)] {
+    for (growth, may_be_earlier) in [("50 1000", true), ("1 230000", true), ("5000 1000", false)] {
         let line = format!("--retainers=yes --whole-tree=yes {python} -B -S shutdown.py {growth}");
         let (json, _) = profile(scratch, &line);
         let processes = json["retainers"].as_array().unwrap();
@@ -119,11 +119,24 @@ fn check_shutdown(scratch: &Scratch, python: &str) {
         }
     }
 
-    // This one's peak is at its very end.
-    fs::write(scratch.path("script.py"), "KEPT = []\nfor _ in range(5000): KEPT.append(bytes(1000))\n")
-        .unwrap();
-    let (json, _) = profile(scratch, &format!("--retainers=yes {python} -S script.py"));
-    assert_keeps(&json["retainers"], "script.KEPT", 50 * UNIT);
+    let (json, _) = profile(scratch, &format!("--retainers=yes {python} -S handmade.py"));
+    assert_keeps(&json["retainers"], "handmade.KEPT", 50 * UNIT);
+    assert_keeps(&json["retainers"], "(cycles that await collection)", 20 * UNIT);
+    assert!(!json["retainers"].to_string().contains("rule.DATA"), "{}", json["retainers"]);
+    let (json, run) = profile(scratch, &format!("--retainers=yes {python} -S handmade.py quit"));
+    assert!(!json["retainers_at_exit"].to_string().contains("rule.DATA"), "{}", run.stderr);
+    assert!(json["leaks"]["definite"]["blocks"].as_u64() > Some(0), "{}", run.stderr);
+}
+
+#[test]
+fn a_workers_cache_has_one_name_and_one_holder_however_it_was_started() {
+    let scratch = Scratch::with("python");
+    for method in ["fork", "spawn"] {
+        let (_, run) =
+            profile(&scratch, &format!("--retainers=yes --whole-tree=yes {DEBIANS} -B workers.py {method}"));
+        run.assert_said("-> workers.full -> its cache");
+        assert!(!run.stderr.contains("workers.empty"), "{}", run.stderr);
+    }
 }
 
 #[test]

@@ -114,8 +114,8 @@ struct ProcessWatch {
     frozen: Option<Frozen>,
     latest: LatestBlocks,
     given_back: GivenBack,
-    /// `main` has returned, or a runtime has begun to unbind its variables.
-    is_exiting: bool,
+    /// Once `main` has returned, or a runtime has begun to unbind its variables, the last moment that has them.
+    last_whole_moment: Option<MomentNumber>,
 }
 
 #[derive(Clone, Default)]
@@ -185,9 +185,9 @@ impl PeakWatch {
         heap > self.moment.as_ref().map_or(0, |moment| moment.bytes + moment.bytes / GROWTH_PARTS)
     }
 
-    /// A later moment would lack some of their variables.
-    fn exiting_processes(&self) -> usize {
-        self.processes.iter().filter(|process| process.is_exiting).count()
+    /// Whether a later moment would lack the variables of a process that has begun to exit since this one.
+    fn is_last_view(&self) -> bool {
+        self.processes.iter().any(|process| process.last_whole_moment == Some(self.number))
     }
 
     fn need(&self, quality: Quality, context: &Context) -> Need {
@@ -196,7 +196,7 @@ impl PeakWatch {
             return Need::Required;
         }
         let Some(moment) = &self.moment else { return Need::None };
-        if heap < moment.bytes || self.exiting_processes() > 0 {
+        if heap < moment.bytes || self.is_last_view() {
             return Need::None;
         }
         if quality > moment.quality {
@@ -227,25 +227,23 @@ impl PeakWatch {
         if self.is_outgrown(profile.totals().heap) {
             return Need::Required;
         }
-        let own = self.processes.of(context.space());
-        if own.is_exiting {
-            return Need::None;
-        }
-        own.is_exiting = heap.is_tearing_down(memory);
-        if profile.totals().heap < peak - peak / SLACK_PARTS {
-            return Need::None;
-        }
-        // At the first sign of a runtime's end, every variable is still there, unless another has begun to end.
-        if own.is_exiting {
-            return if self.exiting_processes() == 1 { Need::Required } else { Need::None };
+        let is_near_peak = profile.totals().heap >= peak - peak / SLACK_PARTS;
+        let is_first_sign =
+            self.processes.of(context.space()).last_whole_moment.is_none() && heap.is_tearing_down(memory);
+        // At the first sign of a runtime's end, every variable is still there.
+        if is_first_sign {
+            let is_taken = is_near_peak && !self.is_last_view();
+            self.processes.of(context.space()).last_whole_moment = Some(self.number + u64::from(is_taken));
+            return if is_taken { Need::Required } else { Need::None };
         }
         let is_affordable =
             context.scene.now.instructions >= self.next_affordable[Quality::AfterAllocation as usize];
-        match change {
-            Some(_) if RETAKES.contains(&self.since_large_block) => Need::Required,
-            Some(_) if is_affordable && self.exiting_processes() == 0 => Need::Better,
-            _ => Need::None,
+        let is_retake = RETAKES.contains(&self.since_large_block);
+        let is_wanted = is_near_peak && change.is_some() && (is_retake || is_affordable);
+        if !is_wanted || self.is_last_view() {
+            return Need::None;
         }
+        if is_retake { Need::Required } else { Need::Better }
     }
 
     fn need_at_exit(
@@ -262,7 +260,7 @@ impl PeakWatch {
         let running = ThreadRoots::new(context.scene.thread, regs, Pause::AtCall);
         let is_better = !heap.has_objects()
             && self.moment.as_ref().is_some_and(is_later)
-            && self.exiting_processes() == 0
+            && !self.is_last_view()
             && exit_moment::shows_the_owners(running, memory, heap, context);
         if is_better { Need::Required } else { Need::None }
     }
@@ -380,7 +378,9 @@ impl PeakWatch {
         match event {
             ProcessEvent::Forked(fork) if !fork.shares_account => _ = self.processes.fork(fork, space),
             ProcessEvent::Started | ProcessEvent::Forked(_) => self.processes.of(space).moment = self.number,
-            ProcessEvent::Exiting => self.processes.of(space).is_exiting = true,
+            ProcessEvent::Exiting => {
+                _ = self.processes.of(space).last_whole_moment.get_or_insert(self.number)
+            }
             ProcessEvent::Gone(released) => {
                 self.count_unscanned(heap, context);
                 for old in released.iter().filter(|old| context.process.may_share(old.id)) {

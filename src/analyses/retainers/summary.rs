@@ -81,12 +81,16 @@ impl<'a> Path<'a> {
         label + &guess_note(guessed, self.bytes()).map(|note| format!(" [{note}]")).unwrap_or_default()
     }
 
-    /// What the reader must know before acting on the row. Whatever keeps one of its steps keeps the row too.
+    /// What the reader must know before acting on the row. Whatever keeps one of its steps keeps the row too,
+    /// unless it has only a side part of that.
     fn notes(&self) -> Vec<String> {
         let cycles = self.steps.iter().filter_map(|step| step.cycles.as_ref());
         let mut notes = Vec::from_iter(cycles.map(|cycles| format!("kept by {}", cycles.phrase())));
         let way = &self.steps[..self.steps.len() - 1];
-        let of_way = way.iter().flat_map(|step| &step.also_held_by).map(|rival| (rival, self.bytes()));
+        let of_way = way
+            .iter()
+            .flat_map(|step| &step.also_held_by)
+            .map(|rival| (rival, rival.bytes.min(self.bytes())));
         let own = self.rows().flat_map(|row| &row.also_held_by).map(|rival| (rival, rival.bytes));
         notes.extend(rivals_note(of_way.chain(own), self.bytes()));
         let sliced = Vec::from_iter(self.rows().filter_map(|row| row.sliced));

@@ -1,4 +1,4 @@
-"""A child waits in the middle of its shutdown, while its parent grows by so many thousand bytes."""
+"""A child waits in the middle of its shutdown, while its parent allocates so many blocks of such a size."""
 import os
 import sys
 
@@ -26,7 +26,7 @@ else:
     os.read(has_stopped[0], 1)
     LATE = []
     for _ in range(int(sys.argv[1])):
-        LATE.append(bytes(1000))
+        LATE.append(bytes(int(sys.argv[2])))
     # A better moment is taken only when enough time has passed.
     for _ in range(100):
         sum(range(5000))

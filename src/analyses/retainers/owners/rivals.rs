@@ -43,7 +43,11 @@ impl Owners<'_> {
         }
         self.rivals.sort_unstable();
         self.rivals.dedup();
-        let behind = self.guesses.bytes_behind(|block| self.graph.blocks.get(block).block.requested);
+        // An inherited block that another process counts is no part of these rows.
+        let counted_bytes = |block: usize| {
+            if self.search.is_counted[block] { self.graph.blocks.get(block).block.requested } else { 0 }
+        };
+        let behind = self.guesses.bytes_behind(counted_bytes);
         for &(block, tally) in &self.tallied {
             self.rows.weigh(tally, behind[block as usize]);
         }

@@ -14,7 +14,8 @@ use super::roles::Role;
 use crate::heap::graph::objects::{Hold, Target};
 use crate::runtimes::python::libraries::is_library_source;
 
-const MAIN: &str = "__main__";
+/// A worker that `multiprocessing` has spawned runs the script under the second.
+const SCRIPT_NAMES: [&str; 2] = ["__main__", "__mp_main__"];
 
 pub struct Namespace {
     /// A class's starts with its module's.
@@ -52,7 +53,7 @@ impl Heap<'_> {
         let mut modules = Vec::new();
         for module in self.live_objects().filter(|object| object.class.kind == Kind::Module) {
             let dict = self.pointer(module.address + MODULE_DICT);
-            if self.text_in(dict, "__name__").as_deref() == Some("sys")
+            if self.is_named(dict, "sys")
                 && let Some(table) =
                     self.look_up(dict, "modules").and_then(|table| self.of_kind(table, Kind::Dict))
             {
@@ -63,11 +64,17 @@ impl Heap<'_> {
         modules
     }
 
-    /// A shutdown starts by emptying `sys.modules`. A module's variables last until the collector comes, since its
-    /// functions hold them, and another process may make the peak in that time. This gives each dict with its owner.
-    fn modules_in_shutdown(self) -> Vec<(Addr, Addr)> {
+    fn is_named(self, dict: Addr, name: &str) -> bool {
+        self.text_in(dict, "__name__").as_deref() == Some(name)
+    }
+
+    /// A shutdown takes the modules out of `sys.modules`, and `sys` first. Their variables last until the collector comes,
+    /// since their functions hold them, and another process may make the peak in that time. This gives each dict with its
+    /// owner.
+    fn modules_in_shutdown(self, imported: &[(Addr, Addr)]) -> Vec<(Addr, Addr)> {
         let mut reader = self.reader();
-        if !reader.has_begun_shutdown() || !reader.has_interpreter() {
+        let is_ending = reader.has_begun_shutdown() && reader.has_interpreter();
+        if !is_ending || imported.iter().any(|&(_, dict)| self.is_named(dict, "sys")) {
             return Vec::new();
         }
         let all_of = |kind| self.live_objects().filter(move |object| object.class.kind == kind);
@@ -75,8 +82,20 @@ impl Heap<'_> {
             all_of(Kind::Module).map(|module| (module.address, self.pointer(module.address + MODULE_DICT)));
         let globals =
             all_of(Kind::Function).map(|function| self.pointer(function.address + FUNCTION_GLOBALS));
+        let mut found = Vec::from_iter(modules.chain(globals.map(|dict| (dict, dict))));
         let mut seen = FxHashSet::default();
-        modules.chain(globals.map(|dict| (dict, dict))).filter(|&(_, dict)| seen.insert(dict)).collect()
+        found.retain(|&(_, dict)| seen.insert(dict) && self.has_been_loaded(dict));
+        found
+    }
+
+    /// A namespace that the program has made by hand has never been a root, and may be garbage or a leak.
+    fn has_been_loaded(self, dict: Addr) -> bool {
+        let loader = self.of_kind(dict, Kind::Dict).and_then(|_| self.look_up(dict, "__loader__"));
+        loader.is_some_and(|loader| self.object_at(loader).is_some()) || self.is_script(dict)
+    }
+
+    fn is_script(self, dict: Addr) -> bool {
+        self.text_in(dict, "__name__").is_some_and(|name| SCRIPT_NAMES.contains(&name.as_str()))
     }
 
     /// A script loses its `__file__` when it has run to its end, but its loader keeps the path.
@@ -94,8 +113,8 @@ impl Namespaces {
         let mut modules = Vec::from_iter(
             heap.imported_modules().into_iter().map(|module| (module, heap.pointer(module + MODULE_DICT))),
         );
-        modules.extend(heap.modules_in_shutdown());
-        modules.sort_by_cached_key(|&(_, dict)| heap.text_in(dict, "__name__").as_deref() == Some(MAIN));
+        modules.extend(heap.modules_in_shutdown(&modules));
+        modules.sort_by_cached_key(|&(_, dict)| heap.is_script(dict));
         let mut namespaces = Self::default();
         for (owner, dict) in modules.into_iter().chain(running.map(|dict| (dict, dict))) {
             namespaces.add_module(owner, dict, heap);
@@ -122,17 +141,16 @@ impl Namespaces {
         }
         let Some(own_name) = heap.text_in(dict, "__name__") else { return };
         let file = heap.file_of_module(dict);
-        let is_users = file.as_deref().map_or(own_name == MAIN, |file| !is_library_source(file));
+        let is_script = heap.is_script(dict);
+        let is_users = file.as_deref().map_or(is_script, |file| !is_library_source(file));
         let package = own_name.split('.').next().unwrap_or_default();
         let definitions = (!is_users).then(|| Rc::from(format!("(definitions in {package})")));
         if is_users {
             self.users_modules.insert(own_name.clone());
         }
         // A script is known by its file.
-        let stem = file
-            .as_deref()
-            .filter(|_| own_name == MAIN)
-            .and_then(|file| Path::new(file).file_stem()?.to_str());
+        let stem =
+            file.as_deref().filter(|_| is_script).and_then(|file| Path::new(file).file_stem()?.to_str());
         let name = stem.unwrap_or(&own_name).to_owned();
         self.add(Namespace {
             name: name.clone(),
