@@ -121,9 +121,9 @@ fn check_awkward_stacks(scratch: &Scratch, python: &str) {
     for (size, start) in [
         (
             100_000,
-            format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:60) < (below main)"),
+            format!("{keep} < called_back (awkward.py:17) < call < <module> (awkward.py:65) < (below main)"),
         ),
-        (110_000, format!("{keep} < größe_大 (awkward.py:21) < <module> (awkward.py:61)")),
+        (110_000, format!("{keep} < größe_大 (awkward.py:21) < <module> (awkward.py:66)")),
         (120_000, format!("{keep} < descend (awkward.py:28){}", " < descend (awkward.py:26)".repeat(198))),
         (
             130_000,
@@ -131,9 +131,9 @@ fn check_awkward_stacks(scratch: &Scratch, python: &str) {
                 "{keep} < catch (awkward.py:35) < delegate (awkward.py:40) < throw (awkward.py:46) < call < <module>"
             ),
         ),
-        (140_000, "<module> (imported.py:3) < <module> (awkward.py:65)".to_owned()),
-        (150_000, "call < <module> (awkward.py:60)".to_owned()),
-        (160_000, format!("{keep} < <module> (awkward.py:70)")),
+        (140_000, "<module> (imported.py:3) < <module> (awkward.py:70)".to_owned()),
+        (150_000, "call < <module> (awkward.py:65)".to_owned()),
+        (160_000, format!("{keep} < <module> (awkward.py:75)")),
     ] {
         assert_starts(&stack_keeping(&stacks, size), &start);
     }

@@ -47,13 +47,18 @@ def throw() -> None:
 
 
 def reuse_code_objects() -> None:
+    """One that has run leaves a hole between live neighbours, which a copy of the next must fill."""
+    sources = ["\n" * number + f"keep({200_000 + 10_000 * number})" for number in range(6)]
+    models = [compile(source, f"made{number}.py", "exec") for number, source in enumerate(sources)]
+    rounds = [[None] * 1000 for _ in models]
     addresses = []
-    for number in range(6):
-        source = "\n" * number + f"keep({200_000 + 10_000 * number})"
-        codes = [compile(source, f"made{number}.py", "exec") for _ in range(1000)]
-        exec(code := max(codes, key=lambda code: id(code) in addresses))
-        addresses.append(id(code))
-        del code, codes
+    for model, copies in zip(models, rounds):
+        for index in range(1000):
+            copies[index] = model.replace()
+        chosen = next((index for index in range(1000) if id(copies[index]) in addresses), 900)
+        exec(copies[chosen])
+        addresses.append(id(copies[chosen]))
+        copies[chosen] = None
     print("reused:", len(set(addresses)) < len(addresses))
 
 
