@@ -284,3 +284,11 @@ fn a_lost_block_has_the_type_that_its_receiver_gave_it_and_no_other() {
         assert_sure(&found, "(lost) -> (allocated by beside_another(Image*))", 50_048);
     }
 }
+
+#[test]
+fn a_block_that_main_never_frees_is_that_of_its_local() {
+    let scratch = Scratch::with("owners");
+    for build in ["gcc brief.c", "gcc -static brief.c"] {
+        assert_sure(&profile(&scratch, build), "table (local in main, thread 1)", 2_000_000);
+    }
+}

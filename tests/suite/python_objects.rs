@@ -140,6 +140,24 @@ fn a_workers_cache_has_one_name_and_one_holder_however_it_was_started() {
 }
 
 #[test]
+fn a_second_holder_of_an_inherited_object_keeps_only_what_hangs_from_that() {
+    let line = format!("--retainers=yes --whole-tree=yes {DEBIANS} -S sides.py");
+    let (json, run) = profile(&Scratch::with("python"), &line);
+    let tree = &json["retainers"][0]["children"];
+    assert_eq!(assert_keeps(tree, "sides.PAIR -> shared", 50 * UNIT), ["sides.SECOND"]);
+    assert_eq!(assert_keeps(tree, "sides.PAIR -> own", 20 * UNIT), [""; 0]);
+    assert_eq!(run.stderr.matches("also held by sides.SECOND").count(), 1, "{}", run.stderr);
+}
+
+#[test]
+fn the_locals_of_a_program_that_has_ended_its_python_are_named() {
+    let scratch =
+        Scratch::built("python", "gcc -g -I/usr/include/python3.11 afterwards.c -o host -lpython3.11");
+    let (json, _) = profile(&scratch, "--retainers=yes ./host");
+    assert_keeps(&json["retainers"], "table (local in main, thread 1)", 200 * UNIT);
+}
+
+#[test]
 fn debians_variables_keep_their_names_through_a_shutdown() {
     check_shutdown(&Scratch::with("python"), DEBIANS);
 }

@@ -30,7 +30,10 @@ pub fn shows_the_owners(
     for stretch in &graph.root_stretches {
         graph.for_each_root_word(stretch.clone(), |_, pointer| pointers.push(pointer));
     }
-    let mut starts = Vec::from_iter(pointers.into_iter().filter_map(|pointer| graph.block_behind(pointer)));
+    // Among a program's globals, some number will seem to point into any large block.
+    let block_from =
+        |pointer| graph.block_behind(pointer).filter(|&block| graph.counts_as_start(pointer, block));
+    let mut starts = Vec::from_iter(pointers.into_iter().filter_map(block_from));
     starts.sort_unstable();
     starts.dedup();
     let mut is_reached = vec![false; graph.blocks.count()];

@@ -257,7 +257,7 @@ impl PeakWatch {
         let is_later = |moment: &Moment| {
             bytes > moment.bytes || (bytes == moment.bytes && moment.quality != Quality::BeforeRelease)
         };
-        let running = ThreadRoots::new(context.scene.thread, regs, Pause::AtCall);
+        let running = ThreadRoots::new(context.scene.thread, regs, Pause::Exiting);
         let is_better = !heap.has_objects()
             && self.moment.as_ref().is_some_and(is_later)
             && !self.is_last_view()
@@ -278,7 +278,7 @@ impl PeakWatch {
             Occasion::AfterAllocation => (Quality::AfterAllocation, Pause::AtCall),
             Occasion::Anywhere => (Quality::Anywhere, Pause::Anywhere),
             Occasion::BeforeRelease(_) => (Quality::BeforeRelease, Pause::AtCall),
-            Occasion::Exit => (Quality::Anywhere, Pause::AtCall),
+            Occasion::Exit => (Quality::Anywhere, Pause::Exiting),
         };
         let need = if matches!(occasion, Occasion::Exit) {
             self.need_at_exit(regs, memory, heap, context)
@@ -378,9 +378,7 @@ impl PeakWatch {
         match event {
             ProcessEvent::Forked(fork) if !fork.shares_account => _ = self.processes.fork(fork, space),
             ProcessEvent::Started | ProcessEvent::Forked(_) => self.processes.of(space).moment = self.number,
-            ProcessEvent::Exiting => {
-                _ = self.processes.of(space).last_whole_moment.get_or_insert(self.number)
-            }
+            ProcessEvent::Exiting => self.processes.of(space).last_whole_moment = Some(self.number),
             ProcessEvent::Gone(released) => {
                 self.count_unscanned(heap, context);
                 for old in released.iter().filter(|old| context.process.may_share(old.id)) {

@@ -82,7 +82,7 @@ impl<'a> Path<'a> {
     }
 
     /// What the reader must know before acting on the row. Whatever keeps one of its steps keeps the row too,
-    /// unless it has only a side part of that.
+    /// as far as its own bytes go.
     fn notes(&self) -> Vec<String> {
         let cycles = self.steps.iter().filter_map(|step| step.cycles.as_ref());
         let mut notes = Vec::from_iter(cycles.map(|cycles| format!("kept by {}", cycles.phrase())));

@@ -24,7 +24,7 @@ pub enum Pause {
     Anywhere,
     /// It has just made a call or returned from one, so nothing below its stack pointer is in use.
     AtCall,
-    /// It has called `_exit`, so only what a call preserves is still its callers'.
+    /// It has called `exit` or `_exit`, so only what a call preserves is still its callers'.
     Exiting,
 }
 

@@ -1,8 +1,13 @@
 //! Notes the other variables and fields that lead to a block, and weighs them by the bytes that they keep.
 
+use rustc_hash::FxHashMap;
+
 use super::{Owners, Source};
 use crate::analyses::retainers::rows::RowId;
 use crate::analyses::retainers::slots::Claim;
+
+/// An inherited block passes on only so many of its rivals.
+const MOST_INHERITED: usize = 8;
 
 impl Owners<'_> {
     /// A word from `source` points to a block that has an owner.
@@ -37,7 +42,39 @@ impl Owners<'_> {
         self.rows.branch_to(source.row(), owner)
     }
 
+    /// Another process counts an inherited block, so the rows cannot show which of their bytes hang from it. Its rivals go to
+    /// the first counted blocks below it.
+    fn pass_rivals_down(&mut self) {
+        let is_counted = self.search.is_counted;
+        let mut of_inherited: FxHashMap<u32, Vec<RowId>> = FxHashMap::default();
+        let add_to = |all: &mut FxHashMap<u32, Vec<RowId>>, block, rival| {
+            let known = all.entry(block).or_default();
+            if known.len() < MOST_INHERITED && !known.contains(&rival) {
+                known.push(rival);
+            }
+        };
+        for (block, rival) in self.rivals.extract_if(.., |&mut (block, _)| !is_counted[block as usize]) {
+            add_to(&mut of_inherited, block, rival);
+        }
+        if of_inherited.is_empty() {
+            return;
+        }
+        for &(block, from) in self.guesses.taken() {
+            let above = from.and_then(|from| of_inherited.get(&from)).cloned();
+            for rival in above.into_iter().flatten() {
+                if !is_counted[block as usize] {
+                    add_to(&mut of_inherited, block, rival);
+                } else if self.owners[block as usize]
+                    .is_some_and(|row| self.rows.branch_to(rival, row).is_some())
+                {
+                    self.rivals.push((block, rival));
+                }
+            }
+        }
+    }
+
     pub(super) fn weigh(&mut self) {
+        self.pass_rivals_down();
         if self.rivals.is_empty() && self.tallied.is_empty() {
             return;
         }

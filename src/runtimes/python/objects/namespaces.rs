@@ -88,7 +88,7 @@ impl Heap<'_> {
         found
     }
 
-    /// A namespace that the program has made by hand has never been a root, and may be garbage or a leak.
+    /// A namespace with no loader, as one made for `exec` is, has never been a root, and may be garbage or a leak.
     fn has_been_loaded(self, dict: Addr) -> bool {
         let loader = self.of_kind(dict, Kind::Dict).and_then(|_| self.look_up(dict, "__loader__"));
         loader.is_some_and(|loader| self.object_at(loader).is_some()) || self.is_script(dict)
