@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Seq
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::lost_pages::{LostPage, guarded};
+#[cfg(target_os = "linux")]
 use super::tape;
 use super::view::View;
 use crate::abi::PAGE_SIZE;

@@ -1,6 +1,8 @@
 //! The host's notices of what happens to files, from which `files::inotify` makes the guest's. Only Linux has them.
 
-use super::{HostFd, HostPath, tape};
+#[cfg(target_os = "linux")]
+use super::tape;
+use super::{HostFd, HostPath};
 use crate::abi::{Errno, WatchMask};
 
 #[derive(serde::Serialize, serde::Deserialize)]
